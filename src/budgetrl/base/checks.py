@@ -1,0 +1,90 @@
+"""Checks on single arguments, and on sizes before they are allocated."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import psutil
+
+from budgetrl.base.errors import InputError
+
+Array = np.ndarray[Any, Any]
+
+
+def whole(name: str, value: Any, least: int = 1) -> int:
+    """`value` as an int. 1e6 passes; 2.5, True and "3" do not."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0:
+        raise InputError(f"{name} must be a whole number, not {value!r}")
+    result = int(value)  # type: ignore[call-overload]
+    if not least <= result < 2**63:
+        raise InputError(f"{name} must be at least {least} and below 2**63, not {result}")
+    return result
+
+
+def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    """`value` as a finite float within [low, high]."""
+    try:
+        result = math.nan if isinstance(value, str | bytes) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        result = math.nan
+    if not math.isfinite(result):
+        raise InputError(f"{name} must be a finite number, not {value!r}")
+    if not low <= result <= high:
+        bounds = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
+        raise InputError(f"{name} must be {bounds}, not {result!r}")
+    return result
+
+
+def positive(name: str, value: Any, high: float = math.inf) -> float:
+    if real(name, value, 0, high) == 0:
+        raise InputError(f"{name} must be above 0")
+    return float(value)
+
+
+def floats(name: str, value: Any) -> Array:
+    """`value` as an array of finite floats."""
+    try:
+        array = np.asarray(value, dtype=float)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{name} must be an array of numbers: {error}") from None
+    if not np.isfinite(array).all():
+        where = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0].tolist()
+        raise InputError(f"{name}{where if array.ndim else ''} must be a finite number")
+    return array
+
+
+def flags(name: str, value: Any, *shapes: tuple[int, ...]) -> Array:
+    """`value` as a boolean array of one of the given shapes."""
+    is_boolean = isinstance(value, np.ndarray) and value.dtype == bool
+    array = value if is_boolean else floats(name, value)
+    if array.shape not in shapes:
+        raise InputError(f"{name} must have shape {' or '.join(map(str, shapes))}, not {array.shape}")
+    if not is_boolean and ((array != 0) & (array != 1)).any():
+        raise InputError(f"{name} must hold only true and false, or 1 and 0")
+    return array.astype(bool, order="C")
+
+
+def unknown(kind: str, name: Any, known: Iterable[str]) -> InputError:
+    known = list(known)
+    close = difflib.get_close_matches(str(name), known, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return InputError(f"unknown {kind} {name!r}.{hint} Choose from: {', '.join(known) or '(none)'}")
+
+
+def require_memory(what: str, size: float) -> None:
+    """Refuse `size` bytes if they pass the machine's memory or this process's address-space limit."""
+    if size < 2**26:
+        return
+    limit = psutil.virtual_memory().total
+    if hasattr(psutil, "RLIMIT_AS"):
+        process = psutil.Process()
+        cap = process.rlimit(psutil.RLIMIT_AS)[0]
+        if cap != psutil.RLIM_INFINITY:
+            limit = min(limit, cap - process.memory_info().vms)
+    if size > limit:
+        raise InputError(
+            f"{what} would need {size / 1e9:,.1f} GB of memory, and {limit / 1e9:,.1f} GB is available"
+        )

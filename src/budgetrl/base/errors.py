@@ -1,0 +1,28 @@
+"""The exceptions that budgetrl raises."""
+
+from typing import Any
+
+
+class InputError(ValueError):
+    """An argument or a file is wrong. The message names the place and the cause."""
+
+
+class Infeasible(InputError):
+    """No policy meets the cost limit. `least_costs` holds each cost's own minimum."""
+
+    def __init__(self, message: str, least_costs: Any) -> None:
+        super().__init__(message)
+        self.least_costs = least_costs
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.least_costs)
+
+
+class BudgetExhausted(RuntimeError):
+    """No available action's worst-case cost fits what is left of the budget."""
+
+
+def missing_extra(need: str, extra: str) -> InputError:
+    return InputError(
+        f"{need} needs the {extra!r} extra: in a clone of budgetrl, run  pip install '.[{extra}]'"
+    )

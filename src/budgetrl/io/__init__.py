@@ -1,0 +1,1 @@
+"""Tables, logs and Gymnasium environments, in and out."""

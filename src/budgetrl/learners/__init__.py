@@ -1,0 +1,1 @@
+"""One algorithm a file: its maths, settings, state and steps."""

@@ -1,0 +1,1 @@
+"""Problems, specs and policies, validated where they are made."""

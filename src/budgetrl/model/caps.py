@@ -1,0 +1,36 @@
+"""Budgets and cost limits: from the user's scalar or {name: value} to one entry a cost."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from budgetrl.base.checks import Array, real, unknown
+from budgetrl.base.errors import InputError
+
+Cap = float | Mapping[str, float] | None
+
+
+def cap_array(what: str, cap: Cap, names: Sequence[str]) -> Array:
+    """(M,) caps, infinite where a cost is uncapped."""
+    result = np.full(len(names), math.inf)
+    if cap is None:
+        return result
+    if not isinstance(cap, Mapping):
+        if len(names) > 1:
+            raise InputError(f"there are several costs, so give {what} by name, from {list(names)}")
+        result[0] = real(what, cap, 0)
+        return result
+    for name, value in cap.items():
+        if name not in names:
+            raise unknown(f"cost in {what}:", name, names)
+        result[names.index(name)] = real(f"{what} of {name!r}", value, 0)
+    return result
+
+
+def cap_value(caps: Array, names: Sequence[str]) -> Cap:
+    """The inverse of `cap_array`."""
+    named = {name: float(cap) for name, cap in zip(names, caps, strict=True) if cap < math.inf}
+    if not named:
+        return None
+    return named if len(names) > 1 else float(caps[0])

@@ -1,0 +1,81 @@
+"""The user's names for states, actions and costs, and their positions on array axes."""
+
+import numbers
+import reprlib
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from budgetrl.base.checks import whole
+from budgetrl.base.errors import InputError
+
+
+def plain(label: Any) -> Any:
+    """A label as it is stored: NumPy scalars become Python's, and lists become tuples."""
+    if isinstance(label, np.generic | np.ndarray):
+        label = label.tolist()
+    if isinstance(label, tuple | list):
+        return tuple(plain(part) for part in label)
+    if label is None or isinstance(label, str | int) or (isinstance(label, float) and np.isfinite(label)):
+        return label
+    raise InputError(f"a label must be a string, a finite number or a tuple of those, not {label!r}")
+
+
+class Labels(Sequence[Any]):
+    """An ordered set of labels. A count n stands for 0 to n − 1."""
+
+    def __init__(self, kind: str, labels: int | Iterable[Hashable]) -> None:
+        self.kind = kind
+        self._items: Sequence[Any]
+        self._positions: dict[Any, int] | None = None
+        if isinstance(labels, Labels):
+            self._items, self._positions = labels._items, labels._positions
+        elif isinstance(labels, numbers.Real):
+            self._items = range(whole(f"the number of {kind}s", labels))
+        elif isinstance(labels, str) or not isinstance(labels, Iterable):
+            raise InputError(f"{kind}s must be a count or a list of labels, not {labels!r}")
+        else:
+            self._items = tuple(plain(label) for label in labels)
+            self._positions = {}
+            for position, label in enumerate(self._items):
+                if self._positions.setdefault(label, position) != position:
+                    raise InputError(f"{kind} {label!r} is listed twice")
+            if not self._items:
+                raise InputError(f"there must be at least one {kind}")
+
+    def index(self, label: Any, start: int = 0, stop: int | None = None) -> int:
+        try:
+            if self._positions is not None:
+                return self._positions[label]
+            if 0 <= label < len(self._items) and label == int(label):
+                return int(label)
+        except (KeyError, TypeError, ValueError):
+            pass
+        raise InputError(f"unknown {self.kind} {label!r}; the {self.kind}s are {reprlib.repr(self[:7])}")
+
+    def positions_of(self, other: Iterable[Any]) -> list[int]:
+        """Where each of `other` stands here, matched by text, since a file's labels are strings."""
+        by_text = {str(label): position for position, label in enumerate(self)}
+        return [by_text[str(label)] if str(label) in by_text else self.index(label) for label in other]
+
+    def to_json(self) -> int | list[Any]:
+        return len(self) if self._positions is None else list(self)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items)
+
+    def __getitem__(self, position: Any) -> Any:
+        item = self._items[position]
+        return list(item) if isinstance(position, slice) else item
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Sequence):
+            return NotImplemented
+        return other is self or (len(self) == len(other) and list(self) == list(other))
+
+    def __repr__(self) -> str:
+        return repr(self._items if self._positions is None else list(self._items))

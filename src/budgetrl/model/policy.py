@@ -1,0 +1,130 @@
+"""A randomised policy that depends on the step and the state."""
+
+import csv
+import io
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array, floats, require_memory, whole
+from budgetrl.base.errors import InputError
+from budgetrl.model.labels import Labels
+from budgetrl.model.outcomes import SUM_TOLERANCE
+from budgetrl.storage.archive import reading, save_archive, unpack
+from budgetrl.storage.atomic import PathLike, replacing
+from budgetrl.storage.cells import to_cell
+
+
+class Choices(NamedTuple):
+    """A policy without labels: up to k actions at each step and state. Action −1 has no weight."""
+
+    actions: Array  # (H, S, k) int32
+    weights: Array  # (H, S, k)
+
+    @classmethod
+    def certain(cls, actions: Array) -> "Choices":
+        """From (H, S) actions, −1 where a state has none."""
+        actions = actions.astype(np.int32, copy=False)[..., None]
+        return cls(actions, (actions >= 0).astype(float))
+
+    @classmethod
+    def dense(cls, probabilities: Array) -> "Choices":
+        """From (H, S, A) probabilities."""
+        actions = np.where(probabilities > 0, np.arange(probabilities.shape[2], dtype=np.int32), np.int32(-1))
+        return cls(np.ascontiguousarray(actions), np.array(probabilities, float, order="C"))
+
+    @classmethod
+    def checked(cls, probabilities: Any, shape: tuple[int, int, int]) -> "Choices":
+        """From a user's (H, S, A) probabilities. A state may have none at all."""
+        array = floats("the policy", probabilities)
+        if array.shape != shape:
+            raise InputError(f"the policy must have shape (H, S, A) = {shape}, not {array.shape}")
+        _check_weights(array)
+        total = array.sum(axis=2, keepdims=True)
+        return cls.dense(array / np.where(total > 0, total, 1))
+
+
+def _check_weights(weights: Array) -> None:
+    total = weights.sum(axis=2)
+    good = ((total == 0) | (abs(total - 1) <= SUM_TOLERANCE)) & (weights >= 0).all(axis=2)
+    if not good.all():
+        step, state = np.argwhere(~good)[0]
+        raise InputError(
+            f"the policy's probabilities at step {step}, state position {state} must be at least 0 and "
+            f"sum to 1: they are {weights[step, state].tolist()}"
+        )
+
+
+class Policy:
+    """What to do at each step and state. Plans, runs, agents and fits each carry one.
+
+    Attributes:
+        states, actions: the labels that array axes follow.
+        horizon: the number of steps.
+    """
+
+    def __init__(self, choices: Choices, states: int | Iterable[Hashable], actions: int | Iterable[Hashable]):
+        self._choices = choices
+        self.states = Labels("state", states)
+        self.actions = Labels("action", actions)
+        self.horizon = len(choices.actions)
+
+    def probabilities(self) -> Array:
+        """(H, S, A). A state with no available action has all zeros."""
+        shape = (self.horizon, len(self.states), len(self.actions))
+        require_memory(f"a dense policy of shape {shape}", 8 * shape[0] * shape[1] * shape[2])
+        result = np.zeros(shape)
+        steps, states = np.ogrid[: shape[0], : shape[1]]
+        for k in range(self._choices.actions.shape[2]):
+            result[steps, states, self._choices.actions[..., k]] += self._choices.weights[..., k]
+        return result
+
+    def act(self, step: int, state: Hashable, rng: np.random.Generator | int | None = None) -> Any:
+        """Draw an action's label. `rng` is a NumPy generator or a seed."""
+        if (step := whole("step", step, 0)) >= self.horizon:
+            raise InputError(f"step {step} is past the last step, {self.horizon - 1}")
+        where = step, self.states.index(state)
+        cumulative = self._choices.weights[where].cumsum()
+        if cumulative[-1] == 0:
+            raise InputError(f"the policy has no action in state {state!r} at step {step}")
+        k = cumulative.searchsorted(np.random.default_rng(rng).random() * cumulative[-1], side="right")
+        return self.actions[self._choices.actions[where][k]]
+
+    def save(self, path: PathLike) -> None:
+        labels = {"states": self.states.to_json(), "actions": self.actions.to_json()}
+        save_archive(path, "policy", labels, self._choices._asdict())
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Policy":
+        with reading(path, "policy"):
+            document, arrays = unpack(path, "policy")
+            actions, weights = choices = Choices(**arrays)
+            policy = cls(choices, document["states"], document["actions"])
+            if (
+                (actions.dtype, weights.dtype, actions.ndim) != (np.int32, float, 3)
+                or actions.shape != weights.shape
+                or actions.shape[1] != len(policy.states)
+                or not -1 <= actions.min() <= actions.max() < len(policy.actions)
+                or weights[actions < 0].any()
+            ):
+                raise ValueError("its arrays do not match its labels")
+            _check_weights(weights)
+            return policy
+
+    def to_csv(self, path: PathLike) -> None:
+        """Write `step, state, action, probability`, a row for each action that may be taken."""
+        states, actions = ([to_cell(label) for label in axis] for axis in (self.states, self.actions))
+        with replacing(path) as file:
+            text = io.TextIOWrapper(file, "utf-8", newline="", write_through=True)
+            writer = csv.writer(text)
+            writer.writerow(["step", "state", "action", "probability"])
+            for step, (chosen, weights) in enumerate(zip(*self._choices, strict=True)):
+                state, k = np.nonzero(weights)
+                keys, repeat = np.unique(state * len(actions) + chosen[state, k], return_inverse=True)
+                for key, p in zip(keys.tolist(), np.bincount(repeat, weights[state, k]).tolist(), strict=True):
+                    writer.writerow([step, states[key // len(actions)], actions[key % len(actions)], p])
+            text.detach()
+
+    def __repr__(self) -> str:
+        return f"<Policy: {self.horizon} steps, {len(self.states)} states, {len(self.actions)} actions>"

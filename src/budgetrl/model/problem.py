@@ -1,0 +1,148 @@
+"""A finite-horizon decision problem with rewards and non-negative costs."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from budgetrl.base.checks import Array, floats, real, require_memory, whole
+from budgetrl.base.errors import InputError
+from budgetrl.model.arrays import rows_from_arrays
+from budgetrl.model.labels import Labels
+from budgetrl.model.outcomes import SUM_TOLERANCE, Rows, group
+from budgetrl.model.spec import Spec, cost_labels
+
+
+class Problem:
+    """A sparse table of outcomes, a horizon and a start distribution.
+
+    Make one with `from_arrays`, `read_problem`, `from_gymnasium` or `problems.load`.
+
+    Attributes:
+        states, actions, cost_names: the labels that array axes follow.
+        horizon: the most steps in an episode.
+        start: (S,) probabilities of the first state.
+        name: what reports call it.
+        spec: all that a learner is told about it.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        states: int | Iterable[Hashable],
+        actions: int | Iterable[Hashable],
+        *,
+        horizon: int,
+        start: Any,
+        cost_names: Iterable[str] = ("cost",),
+        name: str = "problem",
+        place: Callable[[int], str] = lambda row: "",
+    ) -> None:
+        self.states = Labels("state", states)
+        self.actions = Labels("action", actions)
+        self.cost_names = cost_labels(cost_names)
+        self.horizon = whole("horizon", horizon)
+        self.name = name
+        # The least that any use needs: values, occupancies and two policies for each step and state.
+        require_memory(
+            f"a horizon of {self.horizon:,} with {len(self.states):,} states",
+            64 * self.horizon * len(self.states),
+        )
+        self._layers = 1 if rows.step is None else self.horizon
+        self._outcomes = group(rows, self.states, self.actions, self.horizon, place)
+        self.start = self._start_distribution(start)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        transitions: Any,
+        rewards: Any,
+        costs: Any = None,
+        horizon: int | None = None,
+        start: Any = None,
+        mask: Any = None,
+        terminal: Any = None,
+        *,
+        states: Iterable[Hashable] | None = None,
+        actions: Iterable[Hashable] | None = None,
+    ) -> "Problem":
+        """A problem from dense arrays. For a time-varying one, give the first three a leading H axis.
+
+        Args:
+            transitions: (S, A, S) probabilities.
+            rewards: (S, A) or (S, A, S).
+            costs: like `rewards`, or `{name: array}` for several.
+            horizon: the most steps in an episode.
+            start: a state, `{state: probability}`, or (S,) probabilities.
+            mask: (S, A), true where an action is available.
+            terminal: (S,), true for states whose entry ends the episode.
+            states, actions: labels, if not 0, 1, 2 and so on.
+        """
+        transitions = floats("transitions", transitions)
+        horizon = whole("horizon", len(transitions) if horizon is None and transitions.ndim == 4 else horizon)
+        if costs is None:
+            costs = np.zeros(transitions.shape[:-1])
+        named = costs if isinstance(costs, Mapping) else {"cost": costs}
+        cost_names = cost_labels(named)
+        rows = rows_from_arrays(transitions, rewards, named, horizon, mask, terminal)
+        axes = []
+        for kind, given, size in zip(("action", "state"), (actions, states), transitions.shape[-2:], strict=True):
+            axes.append(Labels(kind, size if given is None else given))
+            if len(axes[-1]) != size:
+                raise InputError(f"{len(axes[-1])} {kind} labels were given for {size} {kind}s")
+        return cls(rows, axes[1], axes[0], horizon=horizon, start=start, cost_names=cost_names)
+
+    def _start_distribution(self, start: Any) -> Array:
+        weights = np.zeros(len(self.states))
+        if start is None and len(self.states) == 1:
+            weights[0] = 1
+        elif start is None:
+            raise InputError("give start: the first state, or {state: probability}")
+        elif isinstance(start, Mapping):
+            weights[self.states.positions_of(start)] = [real("start probability", p) for p in start.values()]
+        elif isinstance(start, list | np.ndarray | tuple) and np.ndim(start) and start not in self.states:
+            weights = floats("start", start)
+            if weights.shape != (len(self.states),):
+                raise InputError(f"start must have shape ({len(self.states)},), not {weights.shape}")
+        else:
+            weights[self.states.positions_of([start])] = 1
+        if weights.min() < 0 or abs(weights.sum() - 1) > SUM_TOLERANCE:
+            raise InputError(f"start probabilities must be at least 0 and sum to 1, not {weights.sum():.6g}")
+        stranded = (weights > 0) & ~self._available[0].any(axis=1)
+        if stranded.any():
+            raise InputError(f"start state {self.states[stranded.argmax()]!r} has no available action")
+        return weights / (1 if abs(weights.sum() - 1) < 1e-13 else weights.sum())
+
+    @cached_property
+    def _available(self) -> Array:
+        """(1 or H, S, A)."""
+        return (np.diff(self._outcomes.first) > 0).reshape(-1, len(self.states), len(self.actions))
+
+    @cached_property
+    def spec(self) -> Spec:
+        table, available = self._outcomes, self._available
+        worst = np.zeros((*available.shape, len(self.cost_names)))
+        worst[available] = np.maximum.reduceat(table.cost, table.first[:-1][available.ravel()].astype(int))
+        layer = slice(None) if self._layers > 1 else 0
+        return Spec(
+            self.states,
+            self.actions,
+            self.horizon,
+            (table.reward.min(), table.reward.max()),
+            dict(zip(self.cost_names, table.cost.max(axis=0), strict=True)),
+            mask=available[layer],
+            time_varying=self._layers > 1,
+            action_max_costs={name: worst[layer, ..., i] for i, name in enumerate(self.cost_names)},
+        )
+
+    def _rows(self) -> Rows:
+        table = self._outcomes
+        step, state, action = np.unravel_index(table.pairs(), self._available.shape)
+        return Rows(state, action, *table[1:], step if self._layers > 1 else None)  # type: ignore[call-arg]
+
+    def __repr__(self) -> str:
+        return (
+            f"<Problem {self.name!r}: {len(self.states)} states, {len(self.actions)} actions, "
+            f"horizon {self.horizon}, costs {list(self.cost_names)}>"
+        )

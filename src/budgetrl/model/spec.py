@@ -1,0 +1,104 @@
+"""All that a learner is told about a problem."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from budgetrl.base.checks import Array, flags, floats, real, require_memory, whole
+from budgetrl.base.errors import InputError
+from budgetrl.model.labels import Labels
+
+
+def cost_labels(names: Iterable[str]) -> Labels:
+    labels = Labels("cost", names)
+    if not all(isinstance(name, str) and name for name in labels):
+        raise InputError(f"cost names must be non-empty strings, not {list(labels)}")
+    return labels
+
+
+class Spec:
+    """The shape and bounds of a problem, without its dynamics.
+
+    Args:
+        states, actions: a count, or a list of labels.
+        horizon: the most steps in an episode.
+        reward_range: the least and greatest reward of one step.
+        max_cost: the greatest cost of one step, or `{name: greatest}` for several costs.
+        mask: (S, A) or (H, S, A), true where an action is available.
+        time_varying: whether outcomes depend on the step. If not, learners may pool what they see.
+        action_max_costs: tighter worst cases, of shape (A,), (S, A) or (H, S, A); `{name: array}` for
+            several costs. The attribute has shape (S, A, M) or (H, S, A, M).
+        max_return: the greatest total reward that is ever still to come in an episode, if you know it.
+    """
+
+    def __init__(
+        self,
+        states: int | Iterable[Hashable],
+        actions: int | Iterable[Hashable],
+        horizon: int,
+        reward_range: tuple[float, float],
+        max_cost: float | Mapping[str, float],
+        *,
+        mask: Any = None,
+        time_varying: bool = False,
+        action_max_costs: Any = None,
+        max_return: float | None = None,
+    ) -> None:
+        self.states = Labels("state", states)
+        self.actions = Labels("action", actions)
+        self.horizon = whole("horizon", horizon)
+        self.time_varying = bool(time_varying)
+        bounds = floats("reward_range", reward_range)
+        if bounds.shape != (2,) or bounds[0] > bounds[1]:
+            raise InputError(f"reward_range must be (least, greatest), not {reward_range!r}")
+        self.reward_range = (float(bounds[0]), float(bounds[1]))
+        named = max_cost if isinstance(max_cost, Mapping) else {"cost": max_cost}
+        self.cost_names = cost_labels(named)
+        self.max_cost = np.array([real("max_cost", value, 0) for value in named.values()])
+        self.max_return = None if max_return is None else real("max_return", max_return)
+        pairs = (len(self.states), len(self.actions))
+        require_memory(f"{pairs[0]:,} states and {pairs[1]:,} actions", 16 * pairs[0] * pairs[1])
+        self.mask = None if mask is None else flags("mask", mask, pairs, (self.horizon, *pairs))
+        self.action_max_costs = None if action_max_costs is None else self._bounds(action_max_costs, pairs)
+
+    def _bounds(self, given: Any, pairs: tuple[int, int]) -> Array:
+        shapes = [pairs[1:], pairs, (self.horizon, *pairs)]
+        if isinstance(given, Mapping):
+            columns = list(self.max_cost)
+            for name, value in given.items():
+                columns[self.cost_names.index(name)] = floats("action_max_costs", value)
+        else:
+            array, count = floats("action_max_costs", given), len(self.cost_names)
+            has_cost_axis = array.shape[-1:] == (count,) and (count > 1 or array.shape not in shapes)
+            if count > 1 and not has_cost_axis:
+                raise InputError("there are several costs, so give action_max_costs as {name: array}")
+            columns = list(np.moveaxis(array, -1, 0)) if has_cost_axis else [array]
+        for column, most in zip(columns, self.max_cost, strict=True):
+            if column.ndim and column.shape not in shapes:
+                raise InputError(f"action_max_costs must have one of the shapes {shapes}, not {column.shape}")
+            if column.min() < 0 or column.max() > most:
+                raise InputError(f"action_max_costs must lie between 0 and max_cost, which is {most:g}")
+        return np.stack(np.broadcast_arrays(np.empty(pairs), *columns)[1:], axis=-1)
+
+    @property
+    def _shape(self) -> tuple[int, int, int]:
+        return self.horizon, len(self.states), len(self.actions)
+
+    def _available(self) -> Array:
+        """A fresh (1 or H, S, A) mask."""
+        pairs = self._shape[1:]
+        return np.ones((1, *pairs), bool) if self.mask is None else self.mask.reshape(-1, *pairs).copy()
+
+    def _worst_costs(self) -> Array:
+        """A fresh (1 or H, S, A, M) array of the most that each action can cost."""
+        shape = (*self._shape[1:], len(self.cost_names))
+        if self.action_max_costs is None:
+            return np.broadcast_to(self.max_cost, (1, *shape)).copy()
+        return self.action_max_costs.reshape(-1, *shape).copy()
+
+    def __repr__(self) -> str:
+        return (
+            f"<Spec: {len(self.states)} states, {len(self.actions)} actions, horizon {self.horizon}, "
+            f"reward_range {self.reward_range}, max_cost {self.max_cost.tolist()}>"
+        )

@@ -1,0 +1,1 @@
+"""Policies fitted to logged episodes."""

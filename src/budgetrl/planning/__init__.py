@@ -1,0 +1,1 @@
+"""Exact planning and evaluation on a known or estimated model."""

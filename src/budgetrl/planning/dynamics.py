@@ -1,0 +1,64 @@
+"""Expected rewards, expected costs and moves: what planning needs of a problem or of an estimate."""
+
+import weakref
+from typing import NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.base.jit import inlined
+from budgetrl.model.outcomes import offsets
+from budgetrl.model.problem import Problem
+
+
+class Dynamics(NamedTuple):
+    """L is 1 or H, and pairs are numbered as in `Outcomes`. What a pair's moves leave of 1 ends the episode."""
+
+    horizon: int
+    start: Array  # (S,)
+    available: Array  # (L, S, A)
+    reward: Array  # (1 or H, S, A): may depend on the step even where the moves do not
+    cost: Array  # (L, S, A, M)
+    first: Array  # (L·S·A + 1,) uint32: where each pair's moves begin
+    target: Array  # (moves,) uint32
+    chance: Array  # (moves,)
+
+
+@inlined
+def layer(table: Array, step: int) -> int:
+    """The index of `step` on a leading axis of length 1 or H."""
+    return min(step, len(table) - 1)
+
+
+@inlined
+def expected(dynamics: Dynamics, pair: int, values: Array) -> float:
+    """The mean of (S,) `values` over the pair's next states."""
+    total = 0.0
+    for move in range(dynamics.first[pair], dynamics.first[pair + 1]):
+        i = np.uint64(move)
+        total += dynamics.chance[i] * values[dynamics.target[i]]
+    return total
+
+
+_derived: weakref.WeakKeyDictionary[Problem, Dynamics] = weakref.WeakKeyDictionary()
+
+
+def dynamics_of(problem: Problem) -> Dynamics:
+    if problem not in _derived:
+        table, available = problem._outcomes, problem._available
+        pair, moves = table.pairs(), ~table.terminated
+
+        def mean(values: Array) -> Array:
+            return np.bincount(pair, table.probability * values, available.size).reshape(available.shape)
+
+        _derived[problem] = Dynamics(
+            problem.horizon,
+            problem.start.copy(),
+            available,
+            mean(table.reward),
+            np.stack([mean(cost) for cost in table.cost.T], axis=-1),
+            offsets(pair[moves], available.size),
+            table.next_state[moves],
+            table.probability[moves],
+        )
+    return _derived[problem]

@@ -1,0 +1,111 @@
+"""Backward and forward passes over the steps of an episode."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.base.jit import kernel
+from budgetrl.model.policy import Choices
+from budgetrl.planning.dynamics import Dynamics, expected, layer
+
+
+class Corner(NamedTuple):
+    """A deterministic policy with its expected totals."""
+
+    reward: float
+    costs: Array  # (M,)
+    actions: Array  # (H, S)
+
+
+def best_response(dynamics: Dynamics, weight: float, prices: Array) -> tuple[Array, Array]:
+    """The (H, S) actions that maximise weight·reward − prices·costs, and their (H + 1, S) values."""
+    actions = np.empty((dynamics.horizon, len(dynamics.start)), np.int32)
+    values = np.zeros((dynamics.horizon + 1, len(dynamics.start)))
+    _maximise(dynamics, float(weight), dynamics.cost @ prices, actions, values)
+    return actions, values
+
+
+def corner(dynamics: Dynamics, weight: float, prices: Array) -> Corner:
+    actions, _ = best_response(dynamics, weight, prices)
+    totals, _ = follow(dynamics, Choices.certain(actions))
+    return Corner(totals[0], totals[1:], actions)
+
+
+def follow(dynamics: Dynamics, choices: Choices) -> tuple[Array, Array]:
+    """A policy's (1 + M,) expected reward and costs, and its (H + 1, S) chance of being in each state."""
+    totals = np.zeros(1 + dynamics.cost.shape[3])
+    occupancy = np.zeros((dynamics.horizon + 1, len(dynamics.start)))
+    occupancy[0] = dynamics.start
+    _forward(dynamics, choices.actions, choices.weights, totals, occupancy)
+    return totals, occupancy
+
+
+def policy_values(dynamics: Dynamics, choices: Choices, payoff: Array) -> Array:
+    """A policy's (H + 1, S) expected total of the (L, S, A) `payoff`."""
+    values = np.zeros((dynamics.horizon + 1, len(dynamics.start)))
+    _backward(dynamics, choices.actions, choices.weights, np.ascontiguousarray(payoff), values)
+    return values
+
+
+def mix(dynamics: Dynamics, corners: list[Corner], shares: Array) -> Choices:
+    """One randomised policy with the same totals as drawing a corner by `shares` for each episode.
+
+    In each state, a corner's action is weighted by how much of the state's occupancy is that corner's.
+    """
+    actions = np.stack([each.actions for each in corners], axis=2)
+    weights = np.empty(actions.shape)
+    for k, each in enumerate(corners):
+        weights[..., k] = shares[k] * follow(dynamics, Choices.certain(each.actions))[1][:-1]
+    weights[weights.sum(axis=2) == 0, shares.argmax()] = 1
+    weights /= weights.sum(axis=2, keepdims=True)
+    weights[actions < 0] = 0
+    return Choices(actions, weights)
+
+
+@kernel
+def _maximise(dynamics: Dynamics, weight: float, charge: Array, actions: Array, values: Array) -> None:
+    _, n_states, n_actions = dynamics.available.shape
+    for step in range(dynamics.horizon - 1, -1, -1):
+        at, paid, later = layer(dynamics.available, step), layer(dynamics.reward, step), values[step + 1]
+        for state in range(n_states):
+            best, chosen = -np.inf, -1
+            for action in range(n_actions):
+                if dynamics.available[at, state, action]:
+                    value = weight * dynamics.reward[paid, state, action] - charge[at, state, action]
+                    value += expected(dynamics, (at * n_states + state) * n_actions + action, later)
+                    if value > best:
+                        best, chosen = value, action
+            actions[step, state] = chosen
+            values[step, state] = best if chosen >= 0 else 0.0
+
+
+@kernel
+def _forward(dynamics: Dynamics, actions: Array, weights: Array, totals: Array, occupancy: Array) -> None:
+    _, n_states, n_actions = dynamics.available.shape
+    for step in range(dynamics.horizon):
+        at, paid = layer(dynamics.available, step), layer(dynamics.reward, step)
+        for state in range(n_states):
+            for k in range(actions.shape[2]):
+                flow = occupancy[step, state] * weights[step, state, k]
+                if flow > 0:
+                    action = actions[step, state, k]
+                    totals[0] += flow * dynamics.reward[paid, state, action]
+                    for i in range(len(totals) - 1):
+                        totals[1 + i] += flow * dynamics.cost[at, state, action, i]
+                    pair = (at * n_states + state) * n_actions + action
+                    for move in range(dynamics.first[pair], dynamics.first[pair + 1]):
+                        occupancy[step + 1, dynamics.target[move]] += flow * dynamics.chance[move]
+
+
+@kernel
+def _backward(dynamics: Dynamics, actions: Array, weights: Array, payoff: Array, values: Array) -> None:
+    _, n_states, n_actions = dynamics.available.shape
+    for step in range(dynamics.horizon - 1, -1, -1):
+        at, later = layer(dynamics.available, step), values[step + 1]
+        for state in range(n_states):
+            for k in range(actions.shape[2]):
+                if weights[step, state, k] > 0:
+                    action = actions[step, state, k]
+                    future = expected(dynamics, (at * n_states + state) * n_actions + action, later)
+                    values[step, state] += weights[step, state, k] * (payoff[at, state, action] + future)

@@ -1,0 +1,182 @@
+"""Exact answers for a known problem: `solve`, `evaluate` and `frontier`."""
+
+import heapq
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from budgetrl.base.checks import Array, whole
+from budgetrl.base.errors import Infeasible, InputError
+from budgetrl.model.caps import Cap, cap_array
+from budgetrl.model.policy import Choices, Policy
+from budgetrl.model.problem import Problem
+from budgetrl.planning.dynamics import Dynamics, dynamics_of
+from budgetrl.planning.induction import Corner, corner, follow, mix
+from budgetrl.planning.search import Mixture, Oracle, best_mixture
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """A policy's exact expected reward and (M,) costs an episode."""
+
+    reward: float
+    costs: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Plan(Evaluation):
+    """An optimal policy. `prices` (M,) is the reward that one more unit of each limit would buy."""
+
+    prices: Array
+    _make_policy: Callable[[], Policy] = field(repr=False)
+
+    @cached_property
+    def policy(self) -> Policy:
+        return self._make_policy()
+
+
+def solve(problem: Problem, cost_limit: Cap = None) -> Plan:
+    """The policy with the most expected reward whose expected costs an episode meet `cost_limit`.
+
+    Raises `Infeasible` if there is none.
+    """
+    dynamics = _dynamics(problem)
+    best = best_within(problem, cap_array("cost_limit", cost_limit, problem.cost_names))
+    choices = mix(dynamics, best.corners, best.shares)
+    policy = partial(Policy, choices, problem.states, problem.actions)
+    return Plan(best.reward, best.costs, best.prices, policy)
+
+
+def best_within(problem: Problem, limits: Array) -> Mixture:
+    dynamics = dynamics_of(problem)
+    best = best_mixture(thrifty_oracle(dynamics), limits)
+    if best.feasible:
+        return best
+    least = np.array([corner(dynamics, 0, price).costs @ price for price in np.eye(len(limits))])
+    capped = [i for i in range(len(limits)) if np.isfinite(limits[i])]
+    details = "; ".join(
+        f"{problem.cost_names[i]!r} is limited to {limits[i]:.6g} and its least is {least[i]:.6g}" for i in capped
+    )
+    together = "" if (least > limits).any() else " (each can be met alone, but not all together)"
+    raise Infeasible(f"no policy meets the cost limit: {details}{together}", least)
+
+
+def thrifty_oracle(dynamics: Dynamics) -> Oracle:
+    """Corners that break ties towards less cost, through a price too small to change any other choice."""
+    largest = dynamics.cost.max(axis=(0, 1, 2))
+    nudge = 1e-13 * (abs(dynamics.reward).max() or 1.0) / np.where(largest > 0, largest, 1)
+    return lambda weight, prices: corner(dynamics, weight, prices + weight * nudge)
+
+
+def evaluate(problem: Problem, policy: Policy | Any) -> Evaluation:
+    """The exact expected reward and costs of a `Policy` or an (H, S, A) array of probabilities."""
+    dynamics = _dynamics(problem)
+    if isinstance(policy, Policy):
+        choices = _aligned(problem, policy)
+    else:
+        choices = Choices.checked(policy, (problem.horizon, len(problem.states), len(problem.actions)))
+    totals, occupancy = follow(dynamics, choices)
+    reached = occupancy[:-1] > 0
+    available = np.broadcast_to(dynamics.available, (*reached.shape, len(problem.actions)))
+    barred = reached[..., None] & (choices.weights > 0) & ~np.take_along_axis(available, choices.actions, 2)
+    if barred.any():
+        step, state, k = np.argwhere(barred)[0]
+        raise InputError(
+            f"the policy takes action {problem.actions[choices.actions[step, state, k]]!r} in state "
+            f"{problem.states[state]!r} at step {step}, where it is unavailable"
+        )
+    idle = reached & ~choices.weights.any(axis=2)
+    if idle.any():
+        step, state = np.argwhere(idle)[0]
+        raise InputError(f"the policy reaches state {problem.states[state]!r} at step {step} and has no action there")
+    return Evaluation(float(totals[0]), totals[1:])
+
+
+def _aligned(problem: Problem, policy: Policy) -> Choices:
+    """The policy on the problem's axes: one from a log or a file may order its labels differently."""
+    if policy.horizon != problem.horizon:
+        raise InputError(f"the policy has {policy.horizon} steps, and the problem {problem.horizon}")
+    if policy.states == problem.states and policy.actions == problem.actions:
+        return policy._choices
+    states = problem.states.positions_of(policy.states)
+    renumber = np.array([*problem.actions.positions_of(policy.actions), -1], np.int32)
+    shape = (problem.horizon, len(problem.states), policy._choices.actions.shape[2])
+    choices = Choices(np.full(shape, -1, np.int32), np.zeros(shape))
+    choices.actions[:, states] = renumber[policy._choices.actions]
+    choices.weights[:, states] = policy._choices.weights
+    return choices
+
+
+def frontier(problem: Problem, max_corners: int | None = None) -> list[Plan]:
+    """A plan for each corner of the curve of best reward against cost, cheapest first.
+
+    Large problems have thousands of corners; `max_corners` keeps to those that shape the curve most. A
+    corner's price is the slope to the next one.
+    """
+    dynamics = _dynamics(problem)
+    if len(problem.cost_names) > 1:
+        raise InputError(f"a frontier needs one cost, and this problem has {list(problem.cost_names)}")
+    most = np.inf if max_corners is None else whole("max_corners", max_corners, 2)
+    oracle = thrifty_oracle(dynamics)
+
+    # A point is (cost, reward, the way to find its policy again), so that memory does not follow H·S·corners.
+    def point(find: Callable[[], Corner]) -> tuple[float, float, Callable[[], Corner]]:
+        found = find()
+        return float(found.costs[0]), float(found.reward), find
+
+    cheapest = max(best_mixture(oracle, corner(dynamics, 0, np.ones(1)).costs).corners, key=lambda c: -c.costs[0])
+    points = [point(lambda: cheapest), point(partial(oracle, 1.0, np.zeros(1)))]
+    slack = 1e-10 * max(abs(points[0][1]), abs(points[1][1]))
+    gaps: list[tuple[float, int, int, int]] = []
+
+    def look_between(left: int, right: int) -> None:
+        (low_cost, low_reward, _), (high_cost, high_reward, _) = points[left], points[right]
+        if high_cost > low_cost and high_reward > low_reward + slack:
+            slope = (high_reward - low_reward) / (high_cost - low_cost)
+            cost, reward, _ = found = point(partial(oracle, 1.0, np.array([slope])))
+            if (gap := reward - low_reward - slope * (cost - low_cost)) > slack:
+                points.append(found)
+                heapq.heappush(gaps, (-gap, left, len(points) - 1, right))
+
+    kept = [0, 1]
+    look_between(0, 1)
+    while gaps and len(kept) < most:
+        _, left, middle, right = heapq.heappop(gaps)
+        kept.append(middle)
+        look_between(left, middle)
+        look_between(middle, right)
+
+    hull = _upper_hull([points[i] for i in kept], slack)
+    slopes = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in zip(hull, hull[1:], strict=False)]
+
+    def policy(find: Callable[[], Corner]) -> Policy:
+        return Policy(Choices.certain(find().actions), problem.states, problem.actions)
+
+    return [
+        Plan(reward, np.array([cost]), np.array([slope]), partial(policy, find))
+        for (cost, reward, find), slope in zip(hull, [*slopes, 0.0], strict=True)
+    ]
+
+
+def _upper_hull(points: list[Any], slack: float) -> list[Any]:
+    """Drop the (cost, reward, ...) points that ties put on an edge or behind a corner."""
+    hull: list[Any] = []
+    for new in sorted(points, key=lambda point: (point[0], -point[1])):
+        if hull and new[1] <= hull[-1][1] + slack:
+            continue
+        while len(hull) > 1:
+            a, b = hull[-2:]
+            if b[1] - a[1] - (new[1] - a[1]) * (b[0] - a[0]) / (new[0] - a[0]) > slack:
+                break
+            hull.pop()
+        hull.append(new)
+    return hull
+
+
+def _dynamics(problem: Problem) -> Dynamics:
+    if not isinstance(problem, Problem):
+        raise InputError(f"expected a Problem, such as problems.load('frozen-lake'), not {problem!r}")
+    return dynamics_of(problem)

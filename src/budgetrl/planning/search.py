@@ -1,0 +1,157 @@
+"""The best mixture of deterministic policies under cost limits, by column generation.
+
+    maximise Σ wⱼ·rewardⱼ   subject to   Σ wⱼ·costsⱼ ≤ limits,   Σ wⱼ = 1,   w ≥ 0
+
+has a column for every deterministic policy but only a row for each limit. The simplex method needs only
+the column that improves most at the current dual prices, and backward induction on reward − prices·costs
+finds it. With one cost, each pivot is the intersection of the two corners that bracket the limit.
+
+The simplex is written out because a learner solves thousands of these programs of two or three rows, and
+a call to a general solver takes longer than the backward induction does.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.planning.induction import Corner
+
+# Called with a weight on reward and (M,) prices; returns the corner that is best for them.
+Oracle = Callable[[float, Array], Corner]
+
+_ROUNDING = 1e-12  # On the scaled program, whose entries are about 1.
+_MOST_PIVOTS = 100_000
+
+
+class Stopping(NamedTuple):
+    """Under a hard budget, episodes may be left unplayed."""
+
+    reward: float  # what an unplayed episode earns
+    budgets: Array  # (M,) caps on the mean cost over all episodes, played or not
+
+
+class Mixture(NamedTuple):
+    corners: list[Corner]
+    shares: Array  # sums to the share of episodes that are played
+    prices: Array  # (M,)
+    feasible: bool  # if not, this is the best mixture under limits that were raised as little as possible
+
+    @property
+    def reward(self) -> float:
+        return float(self.shares @ [each.reward for each in self.corners])
+
+    @property
+    def costs(self) -> Array:
+        return sum((w * each.costs for w, each in zip(self.shares, self.corners, strict=True)), 0 * self.prices)
+
+
+def best_mixture(
+    oracle: Oracle,
+    limits: Array,
+    stopping: Stopping | None = None,
+    known: Iterable[Corner] = (),
+    tolerance: float = _ROUNDING,
+) -> Mixture:
+    """Solve the program above, to within `tolerance` of the reward.
+
+    `limits` (M,) cap the mean cost of the played episodes and are infinite for uncapped costs. The search
+    starts from the `known` corners.
+    """
+    corners = list(known) or [oracle(1.0, np.zeros(len(limits)))]
+    program = _Program(corners, limits, stopping)
+    feasible = program.reach_limits(oracle)
+    prices = program.optimise(oracle, 1.0, tolerance)
+    shares = program.solution()
+    used = [j for j in program.corners if shares[j] > _ROUNDING]
+    return Mixture([program.corners[j] for j in used], shares[used], prices, feasible)
+
+
+class _Program:
+    """The scaled program. Columns: a slack a limit, the excess over all limits, stopping, the corners."""
+
+    def __init__(self, corners: list[Corner], limits: Array, stopping: Stopping | None) -> None:
+        caps = limits if stopping is None else np.concatenate([limits, stopping.budgets])
+        rows = np.flatnonzero(np.isfinite(caps))
+        self.n_costs = len(limits)
+        self.cost_of_row = rows % len(limits)
+        scale = np.max([caps[rows], *(each.costs[self.cost_of_row] for each in corners)], axis=0)
+        self.cost_scale = np.where(scale > 0, scale, 1.0)
+        self.reward_scale = max(abs(each.reward) for each in corners) or 1.0
+        self.bounds = np.append(caps[rows] / self.cost_scale, 1.0)
+
+        self.excess = n = len(rows)
+        self.columns = np.eye(n + 1)
+        self.columns[:, n] = [-1.0] * n + [0.0]
+        self.rewards = np.zeros(n + 1)
+        self.corners: dict[int, Corner] = {}
+        if stopping is not None:
+            # An unplayed episode saves budget, but makes no room under a limit on the played ones.
+            self._append(np.where(rows < len(limits), self.bounds[:-1], 0.0), stopping.reward)
+        for each in corners:
+            self._add(each)
+        self.basis = [*range(n), len(self.rewards) - 1]
+        overshoot = self.columns[:, -1] - self.bounds
+        if overshoot.max() > 0:
+            self.basis[overshoot.argmax()] = self.excess
+
+    def _append(self, costs: Array, reward: float) -> None:
+        self.columns = np.column_stack([self.columns, np.append(costs, 1.0)])
+        self.rewards = np.append(self.rewards, reward / self.reward_scale)
+
+    def _add(self, corner: Corner) -> None:
+        self.corners[len(self.rewards)] = corner
+        self._append(corner.costs[self.cost_of_row] / self.cost_scale, corner.reward)
+
+    def solution(self) -> Array:
+        values = np.zeros(len(self.rewards))
+        values[self.basis] = np.linalg.solve(self.columns[:, self.basis], self.bounds)
+        return values
+
+    def reach_limits(self, oracle: Oracle) -> bool:
+        """Minimise the excess, and raise the limits by what remains of it. True if that is nothing."""
+        if self.excess in self.basis:
+            self.optimise(oracle, 0.0, _ROUNDING)
+        if self.excess not in self.basis:
+            return True
+        remaining = self.solution()[self.excess]
+        self.bounds[:-1] += remaining
+        row = self.basis.index(self.excess)
+        self.basis[row] = int(abs(np.linalg.inv(self.columns[:, self.basis])[row, :-1]).argmax())
+        return bool(remaining <= 100 * _ROUNDING)
+
+    def optimise(self, oracle: Oracle, weight: float, tolerance: float) -> Array:
+        """Maximise reward (weight 1) or minimise the excess (weight 0). Returns the (M,) prices."""
+        asked = None
+        for _ in range(_MOST_PIVOTS):
+            objective = weight * self.rewards
+            objective[self.excess] = weight - 1
+            inverse = np.linalg.inv(self.columns[:, self.basis])
+            duals = objective[self.basis] @ inverse
+            gains = objective - duals @ self.columns
+            gains[[*self.basis, self.excess]] = 0
+            by_row = np.maximum(duals[:-1], 0) * self.reward_scale / self.cost_scale
+            prices = np.bincount(self.cost_of_row, by_row, self.n_costs).astype(float)
+            if weight == 0 and self.excess not in self.basis:
+                return prices
+            noise = _ROUNDING * (abs(objective) + abs(duals) @ abs(self.columns) + 1e-3)
+            improving = gains > noise
+            if asked is not None and gains[-1] <= max(noise[-1], tolerance * abs(objective[self.basis]).max() * weight):
+                return prices
+            if improving.any():
+                # Bland's rule, the first improving column, cannot cycle.
+                self._pivot(int(improving.argmax()), inverse)
+                asked = None
+            else:
+                asked = oracle(weight, prices)
+                self._add(asked)
+        raise ArithmeticError("the price search did not settle; please report this problem")
+
+    def _pivot(self, entering: int, inverse: Array) -> None:
+        rates = (inverse @ self.columns[:, entering]).tolist()
+        values = (inverse @ self.bounds).tolist()
+        floor = _ROUNDING * max(map(abs, rates))
+        blocking = [row for row, rate in enumerate(rates) if rate > floor]
+        leaving = min(blocking, key=lambda row: (max(values[row], 0) / rates[row], self.basis[row]))
+        self.basis[leaving] = entering

@@ -1,0 +1,1 @@
+"""The episode loop, the ledger, regret, and the live agent."""

@@ -1,0 +1,108 @@
+"""Versioned files: a JSON document, alone or in a ZIP archive beside `.npy` arrays."""
+
+import contextlib
+import io
+import json
+import math
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from budgetrl.base.checks import Array, require_memory
+from budgetrl.base.errors import InputError
+from budgetrl.storage.atomic import PathLike, replacing, write_bytes
+
+# Raise a number when its format changes, and migrate older files where they are read.
+VERSIONS = {"policy": 1, "agent": 1, "journal": 1, "result": 1, "trial": 1}
+
+_DAMAGE = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    EOFError,
+    RuntimeError,
+    SyntaxError,
+    tokenize.TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+@contextlib.contextmanager
+def reading(name: PathLike, kind: str) -> Iterator[None]:
+    """Whatever goes wrong while a file is taken apart is reported as a fault of that file."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror or error}") from None
+    except _DAMAGE as error:
+        raise InputError(f"{name} is damaged, or is not a budgetrl {kind} file ({error})") from None
+
+
+def check_version(kind: str, version: Any) -> None:
+    if not 1 <= version <= VERSIONS[kind]:
+        raise InputError(
+            f"it has {kind} format version {version}, and this budgetrl reads up to version "
+            f"{VERSIONS[kind]}: upgrade to a newer budgetrl"
+        )
+
+
+def _encode(kind: str, document: Mapping[str, Any]) -> bytes:
+    stamped = {"format": f"budgetrl-{kind}", "version": VERSIONS[kind], **document}
+    return json.dumps(stamped, default=lambda value: value.tolist(), allow_nan=False).encode()
+
+
+def _decode(kind: str, data: bytes) -> dict[str, Any]:
+    document = json.loads(data)
+    if document["format"] != f"budgetrl-{kind}":
+        raise InputError(f"it is a {document['format']!r} file, not a budgetrl {kind}")
+    check_version(kind, document["version"])
+    return document
+
+
+def save_document(path: PathLike, kind: str, document: Mapping[str, Any]) -> None:
+    write_bytes(path, _encode(kind, document))
+
+
+def load_document(path: PathLike, kind: str) -> dict[str, Any]:
+    with reading(path, kind):
+        return _decode(kind, Path(path).read_bytes())
+
+
+def pack(file: BinaryIO, kind: str, document: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("document.json", _encode(kind, document))
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.ascontiguousarray(array), (1, 0), allow_pickle=False)
+
+
+def save_archive(path: PathLike, kind: str, document: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
+    with replacing(path) as file:
+        pack(file, kind, document, arrays)
+
+
+def unpack(source: PathLike | BinaryIO, kind: str) -> tuple[dict[str, Any], dict[str, Array]]:
+    """The document and arrays of an archive. Call it, and use its result, inside `reading`."""
+    with zipfile.ZipFile(source) as archive:
+        require_memory("its contents", 2 * sum(member.file_size for member in archive.infolist()))
+        document = _decode(kind, archive.read("document.json"))
+        names = [name for name in archive.namelist() if name.endswith(".npy")]
+        return document, {name[:-4]: _array(name, archive.read(name)) for name in names}
+
+
+def _array(name: str, data: bytes) -> Array:
+    buffer = io.BytesIO(data)
+    np.lib.format.read_magic(buffer)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(buffer)
+    require_memory(f"array {name} of shape {shape}", math.prod(shape) * dtype.itemsize)
+    return np.frombuffer(data, dtype, offset=buffer.tell()).reshape(shape).copy()
