@@ -1,4 +1,4 @@
-"""How budgetrl uses Numba.
+"""How budgetrl uses Numba, which is imported only when the first kernel is called.
 
 `kernel` marks a function that Python calls, `inlined` one that both kernels and Python call, and
 `compiled_methods` a NamedTuple whose plain methods kernels may call. Kernels that run once a step are
@@ -9,21 +9,59 @@ import contextlib
 import functools
 import hashlib
 import logging
+import threading
 import types
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
-
-import numba
-from numba.core import event
-from numba.extending import overload_method, register_jitable
+from typing import Any, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T", bound=type)
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy"}
 _INLINE = {**_OPTIONS, "forceinline": True}
-_COMPILED_FOLDERS = ("base", "model", "planning", "learners", "running")
+_COMPILED_FOLDERS = ("base", "model", "planning", "learners", "running", "offline")
+_STEP_METHODS = ("due", "act", "observe", "end")
+
+_unregistered: list[Callable[..., Any]] = []
+_compiled_types: dict[str, type] = {}
+_registering = threading.Lock()
+
+
+def inlined(function: F) -> F:
+    _unregistered.append(function)
+    return function
+
+
+def compiled_methods(cls: T) -> T:
+    # Numba tells NamedTuples apart by name, and would run the first one's code for both.
+    if _compiled_types.setdefault(cls.__name__, cls) is not cls:
+        raise TypeError(f"two compiled state classes are named {cls.__name__}")
+    return cls
+
+
+def is_compiled(state: Any) -> bool:
+    return _compiled_types.get(type(state).__name__) is type(state)
+
+
+def kernel(function: F) -> F:
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        return _dispatcher(function, "", True)(*args)
+
+    return cast(F, call)
+
+
+def step_kernel(function: F, state: Any, *example: Any) -> F:
+    """`function` compiled for a learner's state and arguments of exactly the example's types.
+
+    The result skips Numba's type dispatch, which on a learner's state takes longer than a step does. For a
+    learner in plain Python it is `function` itself.
+    """
+    if not is_compiled(state):
+        return function
+    dispatcher = _dispatcher(function, type(state).__name__, False)
+    return dispatcher.compile(tuple(_numba().typeof(value) for value in (state, *example)))
 
 
 @functools.cache
@@ -34,83 +72,54 @@ def source_digest() -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 
-def _compile(function: Any, variant: str, **options: Any) -> Any:
+@functools.cache
+def _dispatcher(function: Any, variant: str, allocates: bool) -> Any:
+    with _registering:
+        numba = _numba()
+        while _unregistered:
+            numba.extending.register_jitable(**_INLINE)(_unregistered.pop())
+        for name in _STEP_METHODS if variant else ():
+            _expose(name)
     # Numba names a cache file after the function and watches only that function's own source file. With
     # the digest in the name, an edit to any inlined code leads to another file. With the variant in it, a
     # file holds one signature, so processes that compile different learners never write the same index.
     copy = types.FunctionType(function.__code__, function.__globals__, function.__name__)
     copy.__qualname__ = f"{function.__name__}_{variant}_{source_digest()}"
-    dispatcher = numba.njit(nogil=True, **_OPTIONS, **options)(copy)
+    dispatcher = numba.njit(nogil=True, **_OPTIONS, **({} if allocates else {"_nrt": False}))(copy)
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in memory.
         dispatcher.enable_caching()
     return dispatcher
 
 
-def kernel(function: F) -> F:
-    return _compile(function, "")
-
-
 @functools.cache
-def step_kernel(function: F, state_type: type) -> F:
-    """`function` compiled for one learner's state, or as it is for a learner in plain Python."""
-    if state_type not in _compiled_types.values():
-        return function
-    return _compile(function, state_type.__name__, _nrt=False)
+def _numba() -> Any:
+    import numba
+    import numba.extending
+    from numba.core import event
 
+    class Announcer(event.Listener):
+        def on_start(self, compilation: Any) -> None:
+            if compilation.data["dispatcher"].py_func.__module__.startswith("budgetrl."):
+                _explain_the_pause()
 
-def inlined(function: F) -> F:
-    return register_jitable(**_INLINE)(function)
+        def on_end(self, compilation: Any) -> None:
+            pass
 
-
-_compiled_types: dict[str, type] = {}
-
-
-def compiled_methods(*names: str) -> Callable[[T], T]:
-    """Let kernels call these methods of a NamedTuple."""
-
-    def register(cls: T) -> T:
-        # Numba tells NamedTuples apart by name, and would run the first one's code for both.
-        if _compiled_types.setdefault(cls.__name__, cls) is not cls:
-            raise TypeError(f"two compiled state classes are named {cls.__name__}")
-        for name in names:
-            _expose(name)
-        return cls
-
-    return register
+    event.register("numba:compile", Announcer())
+    return numba
 
 
 @functools.cache
 def _expose(name: str) -> None:
     def find(self: Any, *args: Any) -> Any:
-        if self.instance_class in _compiled_types.values():
-            return getattr(self.instance_class, name, None)
-        return None
+        return getattr(self.instance_class, name) if self.instance_class in _compiled_types.values() else None
 
-    overload_method(numba.types.BaseNamedTuple, name, jit_options=_INLINE, strict=False)(find)
-
-
-def bind(function: Any, *example: Any) -> Any:
-    """The machine code of `function` for arguments of exactly the example's types.
-
-    Calling it skips Numba's type dispatch, which on a learner's state takes longer than a step does.
-    """
-    if not isinstance(function, numba.core.dispatcher.Dispatcher):
-        return function
-    return function.compile(tuple(numba.typeof(value) for value in example))
+    # Numba binds a call's arguments by the signature of `find`, so it must be the method's own.
+    functools.update_wrapper(find, getattr(next(iter(_compiled_types.values())), name))
+    numba = _numba()
+    numba.extending.overload_method(numba.types.BaseNamedTuple, name, jit_options=_INLINE, strict=False)(find)
 
 
-class _Announcer(event.Listener):
-    """Explains the pause, once, when one of our kernels is not in the cache."""
-
-    said = False
-
-    def on_start(self, compilation: Any) -> None:
-        if not self.said and compilation.data["dispatcher"].py_func.__module__.startswith("budgetrl."):
-            self.said = True
-            logging.getLogger("budgetrl").warning("budgetrl: compiling for first use; later runs skip this")
-
-    def on_end(self, compilation: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _Announcer())
+@functools.cache
+def _explain_the_pause() -> None:
+    logging.getLogger("budgetrl").warning("budgetrl: compiling for first use; later runs skip this")

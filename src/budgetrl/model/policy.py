@@ -70,6 +70,16 @@ class Policy:
         self.actions = Labels("action", actions)
         self.horizon = len(choices.actions)
 
+    @classmethod
+    def from_probabilities(cls, probabilities: Any, states: Any = None, actions: Any = None) -> "Policy":
+        """From an (H, S, A) array, with labels if they are not 0, 1, 2 and so on."""
+        array = floats("the policy", probabilities)
+        if array.ndim != 3:
+            raise InputError(f"the policy must have shape (H, S, A), not {array.shape}")
+        states = Labels("state", array.shape[1] if states is None else states)
+        actions = Labels("action", array.shape[2] if actions is None else actions)
+        return cls(Choices.checked(array, (len(array), len(states), len(actions))), states, actions)
+
     def probabilities(self) -> Array:
         """(H, S, A). A state with no available action has all zeros."""
         shape = (self.horizon, len(self.states), len(self.actions))
@@ -90,6 +100,20 @@ class Policy:
             raise InputError(f"the policy has no action in state {state!r} at step {step}")
         k = cumulative.searchsorted(np.random.default_rng(rng).random() * cumulative[-1], side="right")
         return self.actions[self._choices.actions[where][k]]
+
+    def _on_axes(self, horizon: int, states: Labels, actions: Labels) -> Choices:
+        """On a problem's axes: a policy from a log or a file may order its labels differently."""
+        if self.horizon != horizon:
+            raise InputError(f"the policy has {self.horizon} steps, and the problem {horizon}")
+        if self.states == states and self.actions == actions:
+            return self._choices
+        where = states.positions_of(self.states)
+        renumber = np.array([*actions.positions_of(self.actions), -1], np.int32)
+        shape = (horizon, len(states), self._choices.actions.shape[2])
+        choices = Choices(np.full(shape, -1, np.int32), np.zeros(shape))
+        choices.actions[:, where] = renumber[self._choices.actions]
+        choices.weights[:, where] = self._choices.weights
+        return choices
 
     def save(self, path: PathLike) -> None:
         labels = {"states": self.states.to_json(), "actions": self.actions.to_json()}

@@ -101,7 +101,9 @@ class Problem:
             raise InputError("give start: the first state, or {state: probability}")
         elif isinstance(start, Mapping):
             weights[self.states.positions_of(start)] = [real("start probability", p) for p in start.values()]
-        elif isinstance(start, list | np.ndarray | tuple) and np.ndim(start) and start not in self.states:
+        elif (isinstance(start, list | np.ndarray) and np.ndim(start)) or (
+            isinstance(start, tuple) and start not in self.states
+        ):
             weights = floats("start", start)
             if weights.shape != (len(self.states),):
                 raise InputError(f"start must have shape ({len(self.states)},), not {weights.shape}")

@@ -75,7 +75,7 @@ def evaluate(problem: Problem, policy: Policy | Any) -> Evaluation:
     """The exact expected reward and costs of a `Policy` or an (H, S, A) array of probabilities."""
     dynamics = _dynamics(problem)
     if isinstance(policy, Policy):
-        choices = _aligned(problem, policy)
+        choices = policy._on_axes(problem.horizon, problem.states, problem.actions)
     else:
         choices = Choices.checked(policy, (problem.horizon, len(problem.states), len(problem.actions)))
     totals, occupancy = follow(dynamics, choices)
@@ -93,21 +93,6 @@ def evaluate(problem: Problem, policy: Policy | Any) -> Evaluation:
         step, state = np.argwhere(idle)[0]
         raise InputError(f"the policy reaches state {problem.states[state]!r} at step {step} and has no action there")
     return Evaluation(float(totals[0]), totals[1:])
-
-
-def _aligned(problem: Problem, policy: Policy) -> Choices:
-    """The policy on the problem's axes: one from a log or a file may order its labels differently."""
-    if policy.horizon != problem.horizon:
-        raise InputError(f"the policy has {policy.horizon} steps, and the problem {problem.horizon}")
-    if policy.states == problem.states and policy.actions == problem.actions:
-        return policy._choices
-    states = problem.states.positions_of(policy.states)
-    renumber = np.array([*problem.actions.positions_of(policy.actions), -1], np.int32)
-    shape = (problem.horizon, len(problem.states), policy._choices.actions.shape[2])
-    choices = Choices(np.full(shape, -1, np.int32), np.zeros(shape))
-    choices.actions[:, states] = renumber[policy._choices.actions]
-    choices.weights[:, states] = policy._choices.weights
-    return choices
 
 
 def frontier(problem: Problem, max_corners: int | None = None) -> list[Plan]:

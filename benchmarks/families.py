@@ -1,0 +1,105 @@
+"""Seeded families of problems outside the suite. Each function returns a problem and its cost limit.
+
+Defaults were tuned on seeds below 1,000; reported figures use seeds from 1,000.
+"""
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.toy_text.frozen_lake import generate_random_map
+
+import budgetrl as brl
+
+
+def limit_between(problem, fraction):
+    """A limit that far from the least cost to the cost of the unconstrained optimum."""
+    cheapest, dearest = (plan.costs[0] for plan in brl.frontier(problem, max_corners=2))
+    return cheapest + fraction * (dearest - cheapest)
+
+
+def _sized(seed, **options):
+    rng = np.random.default_rng(seed)
+    sizes = {"states": rng.integers(5, 30), "actions": rng.integers(2, 6), "horizon": rng.integers(5, 20)}
+    return brl.problems.load("random", **sizes, branching=rng.integers(2, 5), seed=seed, **options)
+
+
+def random(seed):
+    problem = _sized(seed)
+    return problem, limit_between(problem, 0.4)
+
+
+def time_varying(seed):
+    problem = _sized(seed, time_varying=True)
+    return problem, limit_between(problem, 0.4)
+
+
+def tight(seed):
+    problem = _sized(seed)
+    return problem, limit_between(problem, 0.03)
+
+
+def two_costs(seed):
+    """The first problem from this seed on in which both limits bind."""
+    while True:
+        problem = _sized(seed, costs=2)
+        limits = dict(zip(problem.cost_names, 0.88 * brl.solve(problem).costs, strict=True))
+        seed += 10_000
+        try:
+            if (brl.solve(problem, limits).prices > 0).all():
+                return problem, limits
+        except brl.Infeasible:
+            continue
+
+
+def bandit(seed):
+    """One step an episode; rewards and costs are coin flips, and one arm is free and worthless."""
+    rng = np.random.default_rng(seed)
+    arms = rng.integers(3, 11)
+    wins, charges = np.append(0, rng.uniform(0.1, 0.9, arms)), np.append(0, rng.uniform(0.1, 0.9, arms))
+    rows = [
+        (0, arm, 0, (win if reward else 1 - win) * (charge if cost else 1 - charge), reward, cost)
+        for arm, (win, charge) in enumerate(zip(wins, charges, strict=True))
+        for reward in (0, 1)
+        for cost in (0, 1)
+    ]
+    columns = ["state", "action", "next_state", "probability", "reward", "cost"]
+    problem = brl.read_problem(dict(zip(columns, zip(*rows, strict=True), strict=True)), horizon=1)
+    return problem, limit_between(problem, 0.6)
+
+
+def chain(seed):
+    """In each state one action, which costs, may move on; the others go back and pay a little at the start."""
+    rng = np.random.default_rng(seed)
+    length, actions, slip = rng.integers(10, 26), rng.integers(2, 4), rng.choice([0, 0.1, 0.3])
+    moves = np.zeros((length, actions, length))
+    rewards, costs = np.zeros((2, length, actions))
+    for state, onward in enumerate(rng.integers(actions, size=length)):
+        moves[state, :, max(state - 1, 0)] = 1
+        moves[state, onward] = 0
+        moves[state, onward, state] = slip
+        moves[state, onward, min(state + 1, length - 1)] += 1 - slip
+        rewards[state] = 0.01 * (state == 0)
+        rewards[state, onward], costs[state, onward] = state == length - 1, 1
+    problem = brl.Problem.from_arrays(moves, rewards, costs, horizon=2 * length, start=0)
+    return problem, limit_between(problem, 0.5)
+
+
+def river(seed):
+    length = int(np.random.default_rng(seed).integers(5, 11))
+    problem = brl.problems.load("river-swim", states=length, horizon=5 * length)
+    return problem, limit_between(problem, 0.5)
+
+
+def lake(seed):
+    """A random slippery map, on which the cost is a rare event. The first from this seed on that is fair."""
+    while True:
+        size = 4 + seed % 3
+        env = gymnasium.make("FrozenLake-v1", desc=generate_random_map(size, 0.85, seed))
+        hole = env.unwrapped.desc.ravel() == b"H"
+        problem = brl.from_gymnasium(env, lambda s, a, t, *_, hole=hole: hole[t] and not hole[s], 8 * size)
+        plan = brl.solve(problem, max(0.05, brl.frontier(problem, 2)[0].costs[0]))
+        seed += 10_000
+        if plan.costs[0] < 0.0501 and plan.prices[0] > 0 and plan.reward > 0.15:
+            return problem, 0.05
+
+
+FAMILIES = {each.__name__: each for each in (random, bandit, chain, river, two_costs, time_varying, tight, lake)}

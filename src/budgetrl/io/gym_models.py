@@ -1,0 +1,116 @@
+"""Problems from Gymnasium environments that publish their model, and problems as environments."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from budgetrl.base.errors import InputError
+from budgetrl.io.spaces import Tabular
+from budgetrl.model.problem import Problem
+from budgetrl.model.tabulate import Outcome, tabulate
+
+# Called with state, action, next_state, reward and terminated.
+StepFunction = Callable[[Any, Any, Any, Any, bool], Any]
+
+
+def horizon_of(env: Any, horizon: int | None) -> int:
+    """`horizon` if given, and else the environment's time limit."""
+    if horizon is None:
+        horizon = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+    if horizon is None and isinstance(env, gymnasium.Env) and env.has_wrapper_attr("_max_episode_steps"):
+        horizon = env.get_wrapper_attr("_max_episode_steps")
+    if horizon is None:
+        raise InputError("this environment has no time limit, so give horizon")
+    return horizon
+
+
+def from_gymnasium(
+    env: Any, cost: StepFunction | None = None, horizon: int | None = None, start: Any = None
+) -> Problem:
+    """The problem in an environment's table `P`.
+
+    Args:
+        cost: `cost(state, action, next_state, reward, terminated)` gives a number, or `{name: number}`.
+            Without it the problem has no costs.
+        horizon: by default, the environment's time limit.
+        start: by default, its `initial_state_distrib`.
+    """
+    core = getattr(env, "unwrapped", env)
+    if not hasattr(core, "P"):
+        raise InputError(f"{env} has no table P of transitions; learn(env, ...) needs none")
+    names: list[str] = []
+
+    def outcomes(state: int, action: int) -> Iterator[Outcome]:
+        for chance, reached, reward, terminated in _entry(_entry(core.P, state), action):
+            charged = 0.0 if cost is None else cost(state, action, reached, reward, terminated)
+            named = charged if isinstance(charged, Mapping) else {"cost": charged}
+            names[:] = names or named
+            if set(named) != set(names):
+                raise InputError(f"cost gave {list(named)} in state {state}, and {names} before")
+            yield Outcome(reached, chance, reward, [named[name] for name in names], terminated)
+
+    return tabulate(
+        outcomes,
+        Tabular("state", core.observation_space).labels,
+        Tabular("action", core.action_space).labels,
+        horizon=horizon_of(env, horizon),
+        start=getattr(core, "initial_state_distrib", None) if start is None else start,
+        cost_names=names,
+        name=getattr(getattr(env, "spec", None), "id", type(core).__name__),
+    )
+
+
+def _entry(table: Any, key: int) -> Any:
+    return table.get(key, {}) if isinstance(table, Mapping) else table[key]
+
+
+def to_gymnasium(problem: Problem) -> gymnasium.Env[int, int]:
+    """A problem as an environment whose observations and actions are positions in `.states` and `.actions`.
+
+    `info["cost"]` is a number, or `{name: number}` for several costs. `info["action_mask"]` marks the
+    available actions; any other is replaced by the first available one, and `info["replaced"]` says so.
+    """
+    return _ProblemEnv(problem)
+
+
+class _ProblemEnv(gymnasium.Env[int, int]):
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._max_episode_steps = problem.horizon
+        self.observation_space = gymnasium.spaces.Discrete(len(problem.states))
+        self.action_space = gymnasium.spaces.Discrete(len(problem.actions))
+        self._state, self._step, self._running = 0, 0, False
+
+    def _draw(self, chances: Any) -> int:
+        cumulative = chances.cumsum()
+        return int(cumulative.searchsorted(self.np_random.random() * cumulative[-1], side="right"))
+
+    def _layer(self) -> int:
+        return min(self._step, self._problem._layers - 1)
+
+    def _mask(self) -> Any:
+        return self._problem._available[self._layer(), self._state].astype(np.int8)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._state, self._step, self._running = self._draw(self._problem.start), 0, True
+        return self._state, {"action_mask": self._mask()}
+
+    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
+        if not self._running:
+            raise gymnasium.error.ResetNeeded("no episode is running: call reset")
+        if not self.action_space.contains(action):
+            raise InputError(f"action {action!r} is not in {self.action_space}")
+        problem, table, mask = self._problem, self._problem._outcomes, self._mask()
+        taken = int(action if mask[action] else mask.argmax())
+        pair = (self._layer() * len(problem.states) + self._state) * len(problem.actions) + taken
+        row = int(table.first[pair]) + self._draw(table.probability[table.first[pair] : table.first[pair + 1]])
+        self._state, self._step = int(table.next_state[row]), self._step + 1
+        terminated, truncated = bool(table.terminated[row]), self._step == problem.horizon
+        self._running = not (terminated or truncated)
+        costs = table.cost[row].tolist()
+        cost = costs[0] if len(costs) == 1 else dict(zip(problem.cost_names, costs, strict=True))
+        info = {"cost": cost, "action_mask": self._mask(), "replaced": taken != action}
+        return self._state, float(table.reward[row]), terminated, truncated, info

@@ -1,0 +1,113 @@
+"""Logged episodes."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.base.errors import InputError
+from budgetrl.io.headers import Layout
+from budgetrl.io.tables import Table
+from budgetrl.model.labels import Labels
+from budgetrl.model.spec import Spec
+
+_LAYOUT = Layout(("episode", "step", "state", "action", "reward", "next_state"), ("terminated", "truncated"))
+
+
+class Log(NamedTuple):
+    """N rows, episode by episode and step by step: each step 0 begins an episode."""
+
+    name: str
+    states: Labels
+    actions: Labels
+    cost_names: list[str]
+    step: Array
+    state: Array
+    action: Array
+    next_state: Array
+    reward: Array
+    cost: Array  # (N, M)
+    terminated: Array
+
+
+def read_log(source: Any, horizon: int, check: Callable[[Log, Table], None] | None = None) -> Log:
+    """A CSV file, Parquet file or data frame. `check` sees the rows in the source's order, to refuse some."""
+    table = Table(source, _LAYOUT)
+    cost_names, cost = table.costs()
+    if not cost_names:
+        raise InputError(f"{table.name}: no column named cost or cost_<name>")
+    step, episode, terminated = table.whole_numbers("step"), table.codes("episode"), table.flags("terminated")
+    truncated = table.flags("truncated")
+    states, (state, next_state) = table.labels("state", "next_state", may_be_empty=terminated)
+    actions, (action,) = table.labels("action")
+    order = _in_sequence(episode, step)
+
+    def refuse(bad: Array, message: Callable[[int], str]) -> None:
+        in_source_order = np.empty(len(bad), bool)
+        in_source_order[order] = bad
+        table.refuse(in_source_order, message)
+
+    def previous(values: Array) -> Array:
+        return np.roll(values[order], 1)
+
+    continues = episode[order] == previous(episode)
+    continues[0] = False
+    refuse(~continues & (step[order] != 0), lambda i: f"the episode begins at step {step[i]}; steps count from 0")
+    refuse(
+        continues & (step[order] != previous(step) + 1),
+        lambda i: f"step {step[i]} is repeated in its episode, or the step before it is missing",
+    )
+    refuse(continues & previous(terminated | truncated), lambda i: f"the episode had ended before step {step[i]}")
+    table.refuse(step >= horizon, lambda i: f"step {step[i]} does not fit a horizon of {horizon}")
+    if "terminated" not in table:
+        terminated[order] = ~np.roll(continues, -1) & (step[order] < horizon - 1) & ~truncated[order]
+
+    columns = (step, state, action, next_state, table.numbers("reward"), cost, terminated)
+    if check is not None:
+        check(Log(table.name, states, actions, cost_names, *columns), table)
+    return Log(table.name, states, actions, cost_names, *(column[order] for column in columns))
+
+
+def _in_sequence(episode: Array, step: Array) -> Array | slice:
+    """The order that sorts rows by their episode's first appearance and then by step."""
+    begins = np.append(True, episode[1:] != episode[:-1])
+    heads = np.flatnonzero(begins)
+    _, first, which = np.unique(episode[heads], return_index=True, return_inverse=True)
+    if len(first) == len(heads) and (begins[1:] | (step[1:] > step[:-1])).all():
+        return slice(None)
+    return np.lexsort((step, np.repeat(first[which], np.diff(heads, append=len(step)))))
+
+
+def read_log_for(source: Any, spec: Spec) -> tuple[Array, ...]:
+    """Step, state, action, reward, cost, next state and terminated, on the spec's axes and within its bounds."""
+    axes: list[Array] = []
+
+    def check(log: Log, table: Table) -> None:
+        if set(log.cost_names) != set(spec.cost_names) and len(log.cost_names) + len(spec.cost_names) > 2:
+            raise InputError(f"{log.name} has the costs {log.cost_names}, not {list(spec.cost_names)}")
+        for ours, theirs, columns in (
+            (spec.states, log.states, (log.state, log.next_state)),
+            (spec.actions, log.actions, (log.action,)),
+        ):
+            by_text = {str(label): position for position, label in enumerate(ours)}
+            axes.append(np.array([by_text.get(str(label), -1) for label in theirs], np.int32))
+            for column in columns:
+                if (stranger := axes[-1][column] < 0).any():
+                    row = stranger.argmax()
+                    raise InputError(f"{table.place(row)}the problem has no {ours.kind} {theirs[column[row]]!r}")
+        axes.append(np.array([log.cost_names.index(n) if len(log.cost_names) > 1 else 0 for n in spec.cost_names]))
+        low, high = spec.reward_range
+        table.refuse(
+            (log.reward < low) | (log.reward > high),
+            lambda i: f"reward {log.reward[i]:g} is outside reward_range, {spec.reward_range}",
+        )
+        table.refuse(
+            (log.cost[:, axes[2]] > spec.max_cost).any(axis=1),
+            lambda i: f"cost {log.cost[i].squeeze()} is above max_cost, {spec.max_cost.squeeze()}",
+        )
+
+    log = read_log(source, spec.horizon, check)
+    states, actions, costs = axes
+    cost = np.ascontiguousarray(log.cost[:, costs])
+    return log.step, states[log.state], actions[log.action], log.reward, cost, states[log.next_state], log.terminated

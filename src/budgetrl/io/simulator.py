@@ -1,0 +1,54 @@
+"""A Gymnasium environment without a model, seen in labels, rewards, costs and masks."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from budgetrl.base.errors import InputError
+from budgetrl.io.gym_models import StepFunction
+from budgetrl.io.spaces import Tabular
+
+
+class Feedback(NamedTuple):
+    """The arguments of `Agent.observe`, in order."""
+
+    reward: Any
+    cost: Any
+    next_state: Any
+    terminated: bool
+    truncated: bool
+    next_mask: Any
+
+
+class Simulator:
+    def __init__(self, env: Any, cost: StepFunction | None, reward: StepFunction | None, bins: Any) -> None:
+        self._env, self._cost, self._reward = env, cost, reward
+        self.states = Tabular("state", env.observation_space, bins)
+        self.actions = Tabular("action", env.action_space)
+
+    def reset(self, seed: int | None) -> tuple[Any, Any]:
+        """The first state and its mask."""
+        self._observation, info = self._env.reset(seed=seed)
+        return self.states.label(self._observation), info.get("action_mask")
+
+    def step(self, label: Any) -> Feedback:
+        action, before = self.actions.element(label), self._observation
+        before = before.copy() if isinstance(before, np.ndarray) else before  # Some environments reuse it.
+        self._observation, reward, *cost, terminated, truncated, info = self._env.step(action)
+        seen = (before, action, self._observation, reward, terminated)
+        if self._cost is not None:
+            cost = [self._cost(*seen)]
+        elif not cost and isinstance(info, Mapping) and "cost" in info:
+            cost = [info["cost"]]
+        elif not cost:
+            raise InputError(
+                "the environment reported no cost. Return it third in a 6-tuple, put it in info['cost'], "
+                "or give cost=lambda state, action, next_state, reward, terminated: ..."
+            )
+        if self._reward is not None:
+            reward = self._reward(*seen)
+        elif np.ndim(reward):
+            reward = reward[0]
+        state = self.states.label(self._observation)
+        return Feedback(reward, cost[0], state, bool(terminated), bool(truncated), info.get("action_mask"))

@@ -1,0 +1,135 @@
+"""CSV files, Parquet files and data frames, opened as lazy frames whose rows can be named in errors."""
+
+import csv
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from budgetrl.base.errors import InputError
+from budgetrl.io.headers import Layout, standard
+
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 100  # lines
+
+
+class Source(NamedTuple):
+    name: str
+    frame: pl.LazyFrame  # our columns alone, under their standard names
+    place: Callable[[int], str]  # of a row of `frame`
+    separator: str = ""  # of a CSV file
+    is_file: bool = True
+
+    def collect(self, query: pl.LazyFrame) -> pl.DataFrame:
+        try:
+            return query.collect(engine="streaming")
+        except pl.exceptions.PolarsError as error:
+            if self.separator:
+                _find_broken_line(Path(self.name), self.separator)
+            raise InputError(f"cannot read {self.name}: {str(error).splitlines()[0]}") from None
+
+
+def open_source(source: Any, layout: Layout) -> Source:
+    if not isinstance(source, str | os.PathLike):
+        frame = _select(_as_frame(source), layout, "the data frame")
+        return Source("the data frame", frame, lambda row: f"the data frame, row {row}", is_file=False)
+    path = Path(source)
+    try:
+        if path.suffix.lower() in (".parquet", ".pq"):
+            frame = _select(pl.scan_parquet(path, glob=False), layout, str(path))
+            return Source(str(path), frame, lambda row: f"{path}, row {row + 1}")
+        return _open_csv(path, layout)
+    except (OSError, csv.Error, pl.exceptions.PolarsError) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _as_frame(source: Any) -> pl.LazyFrame:
+    if isinstance(source, pl.DataFrame | pl.LazyFrame):
+        return source.lazy()
+    if not hasattr(source, "items"):
+        raise InputError(f"expected a path, a data frame or {{column: values}}, not {type(source).__name__}")
+
+    def series(name: Any, values: Any) -> pl.Series:
+        if hasattr(values, "to_numpy") and not isinstance(values, pl.Series):
+            plain = getattr(values.dtype, "char", "O") != "O"
+            values = values.to_numpy() if plain else values.to_numpy(object, na_value=None).tolist()
+        return pl.Series(str(name), values, strict=False, nan_to_null=True)
+
+    try:
+        return pl.DataFrame([series(*column) for column in source.items()]).lazy()
+    except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
+        raise InputError(f"cannot read the data frame: {error}") from None
+
+
+def _select(frame: pl.LazyFrame, layout: Layout, place: str, titles: list[str] | None = None) -> pl.LazyFrame:
+    try:
+        found = layout.locate(titles or frame.collect_schema().names())
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+    return frame.select(pl.nth(position).alias(name) for name, position in found.items())
+
+
+def _lines(path: Path) -> Iterator[str]:
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        try:
+            yield from iter(lambda: file.readline(2**20), "")
+        except UnicodeDecodeError:
+            raise InputError(f"{path} is not UTF-8 text: save it as 'CSV UTF-8' or as Parquet") from None
+
+
+def _open_csv(path: Path, layout: Layout) -> Source:
+    """The header is the first line that, with some separator, names most of the required columns."""
+    lines = list(itertools.islice(_lines(path), _HEADER_WITHIN))
+    splits = [
+        (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
+        for number, line in enumerate(lines, 1)
+        for separator in _SEPARATORS
+    ]
+    scores = [len({*map(standard, titles)} & {*layout.required}) for _, _, titles in splits]
+    if max(scores, default=0) < 2:
+        raise InputError(
+            f"{path} has no header in its first {_HEADER_WITHIN} lines. It needs the columns "
+            f"{', '.join(layout.required)}, separated by commas, semicolons, tabs or bars"
+        )
+    header, separator, titles = splits[scores.index(max(scores))]
+    frame = pl.scan_csv(
+        path,
+        has_header=False,
+        skip_lines=header - 1,
+        separator=separator,
+        eol_char="\r" if lines[header - 1].endswith("\r") else "\n",
+        infer_schema=False,
+        glob=False,
+    ).slice(1)
+
+    def place(row: int) -> str:
+        reader = csv.reader(itertools.islice(_lines(path), header, None), delimiter=separator)
+        try:
+            for _ in itertools.islice(reader, row):
+                pass
+        except csv.Error:
+            return f"{path}, row {row + 1} below the header"
+        return f"{path}, line {header + reader.line_num + 1}"
+
+    return Source(str(path), _select(frame, layout, f"{path}, line {header}", titles), place, separator)
+
+
+def _find_broken_line(path: Path, separator: str) -> None:
+    """Name the line on which a CSV file stops being a table, since polars does not."""
+    reader = csv.reader(_lines(path), delimiter=separator, strict=True)
+    width, line = 0, 1
+    try:
+        for cells in reader:
+            if not width and {"state", "action"} <= {*map(standard, cells)}:
+                width = len(cells)
+            if 0 < width < len(cells):
+                raise InputError(
+                    f"{path}, line {line}: {len(cells)} cells under a header of {width}. "
+                    f"Put quotes around any cell that holds {separator!r}"
+                )
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: a quote is unclosed or misplaced ({error})") from None

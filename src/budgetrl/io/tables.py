@@ -1,0 +1,190 @@
+"""A table's cells as checked numbers, flags and labels, and the way back to a file."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from budgetrl.base.checks import Array
+from budgetrl.base.errors import InputError
+from budgetrl.io.headers import Layout, is_cost
+from budgetrl.io.sources import open_source
+from budgetrl.model.labels import Labels
+from budgetrl.storage.atomic import PathLike, replacing
+from budgetrl.storage.cells import from_cell, to_cell
+
+_LABELS = ("state", "action", "next_state")
+_FLAGS = ("terminated", "truncated")
+_TRUE, _FALSE = ["true", "t", "yes", "y", "1", "1.0"], ["false", "f", "no", "n", "0", "0.0", ""]
+
+# What a number's text shows of the file's decimal mark. "1,500" and "1.500" could be grouped thousands.
+_COMMA, _POINT, _SURE = 1, 2, 4
+_GROUPED = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+
+
+class Table:
+    """The non-empty rows of a source. Cells are converted as they stream in, so no text is kept."""
+
+    def __init__(self, source: Any, layout: Layout) -> None:
+        self._source = open_source(source, layout)
+        self.name = self._source.name
+        self._types = self._source.frame.collect_schema()
+        self._rows = self._source.frame.with_row_index("row")
+        if nested := [name for name, kind in self._types.items() if kind.is_nested() or kind.is_object()]:
+            raise InputError(f"{self.name}: column {nested[0]!r} must hold single numbers or strings")
+        self._spelt = [name for name, kind in self._types.items() if self._is_number(name) and kind == pl.String]
+        filled = pl.any_horizontal(self._text(name) != "" for name in self._types)
+        marks = pl.lit(0, pl.UInt8)
+        for name in self._spelt:
+            marks |= self._marks(name)
+        query = self._rows.filter(filled).select("row", *map(self._converted, self._types), marks=marks)
+        self._cells = self._source.collect(query)
+        if self._cells.is_empty():
+            raise InputError(f"{self.name} has a header but no rows")
+        self._check_decimal_mark(self._cells.drop_in_place("marks").to_numpy())
+
+    def __contains__(self, column: str) -> bool:
+        return column in self._types
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+    @staticmethod
+    def _is_number(column: str) -> bool:
+        return column not in (*_LABELS, *_FLAGS, "episode")
+
+    def _text(self, column: str) -> pl.Expr:
+        text = pl.col(column).cast(pl.String).str.strip_chars().fill_null("")
+        # A frame stores whole numbers as floats when some are missing.
+        return text.str.strip_suffix(".0") if self._types[column].is_float() else text
+
+    def _converted(self, column: str) -> pl.Expr:
+        text = self._text(column)
+        if column in _FLAGS:
+            word = text.str.to_lowercase()
+            return pl.when(word.is_in(_TRUE)).then(True).when(word.is_in(_FALSE)).then(False).alias(column)
+        if not self._is_number(column):
+            return text.cast(pl.Categorical)
+        if column not in self._spelt:
+            return pl.col(column).cast(pl.Float64, strict=False)
+        return text.str.replace_many([",", "−"], [".", "-"]).cast(pl.Float64, strict=False)
+
+    def _marks(self, column: str) -> pl.Expr:
+        text = self._text(column)
+        mark = sum(text.str.contains(s, literal=True).cast(pl.UInt8) * b for s, b in ((",", _COMMA), (".", _POINT)))
+        return (mark + ((mark > 0) & ~text.str.contains(_GROUPED)).cast(pl.UInt8) * _SURE).cast(pl.UInt8)  # type: ignore[union-attr,operator]
+
+    def _check_decimal_mark(self, marks: Array) -> None:
+        seen = int(np.bitwise_or.reduce(marks))
+        if seen & _COMMA and seen & _POINT:
+            rarer = min((marks & _COMMA > 0, marks & _POINT > 0), key=np.sum)
+            for column in self._spelt:
+                self.numbers(column, blank=0)
+            self.refuse(rarer, lambda _: "the numbers mix decimal commas and points. Use one, and no digit groups")
+        unusual = _POINT if self._source.separator == ";" else _COMMA
+        if seen == unusual:
+            self.refuse(
+                marks > 0,
+                lambda _: "a mark before three digits could be a decimal mark or group thousands. "
+                "Save the numbers without digit groups, or with another number of decimals",
+            )
+
+    def place(self, row: int) -> str:
+        """The start of an error message about a row."""
+        return f"{self._source.place(self._cells['row'][int(row)])}: "
+
+    def refuse(self, bad: Array, message: Callable[[int], str]) -> None:
+        if bad.any():
+            raise InputError(self.place(int(bad.argmax())) + message(int(bad.argmax())))
+
+    def _refuse_cells(self, bad: Array, column: str, wanted: str) -> None:
+        def message(row: int) -> str:
+            cell = self._rows.filter(pl.col("row") == self._cells["row"][row]).select(self._text(column))
+            text = self._source.collect(cell).item()
+            return f"{column} is {repr(text[:60]) if text else 'empty'}; it must be {wanted}"
+
+        self.refuse(bad, message)
+
+    def numbers(self, column: str, blank: float | None = None) -> Array:
+        """A column of finite numbers. Empty cells are an error, unless `blank` stands for them."""
+        values = self._cells[column].to_numpy()
+        bad = ~np.isfinite(values)
+        if blank is not None and bad.any():
+            empty = self._source.collect(self._rows.select(self._text(column) == "")).to_series()
+            empty_here = empty.gather(self._cells["row"]).to_numpy()
+            values, bad = np.where(empty_here, blank, values), bad & ~empty_here
+        self._refuse_cells(bad, column, "a finite number")
+        return values
+
+    def whole_numbers(self, column: str, blank: float | None = None) -> Array:
+        values = self.numbers(column, blank)
+        self._refuse_cells((values % 1 != 0) | (values < 0) | (values >= 2**31), column, "a whole number from 0")
+        return values.astype(np.int32)
+
+    def flags(self, column: str) -> Array:
+        if column not in self:
+            return np.zeros(len(self), bool)
+        self._refuse_cells(self._cells[column].is_null().to_numpy(), column, "true or false, or 1 or 0")
+        return self._cells[column].to_numpy()
+
+    def costs(self) -> tuple[list[str], Array]:
+        """The costs' names and (N, M) values; no names if the table has no cost column."""
+        columns = [name for name in self._types if is_cost(name)]
+        values = np.zeros((len(self), len(columns) or 1))
+        for i, column in enumerate(columns):
+            values[:, i] = self.numbers(column)
+            self._refuse_cells(values[:, i] < 0, column, "0 or more")
+        return [column.removeprefix("cost_") for column in columns], values
+
+    def codes(self, column: str, may_be_empty: Array | bool = False) -> Array:
+        """A number for each cell, equal where the cells are."""
+        empty = (self._cells[column] == "").to_numpy()
+        self._refuse_cells(empty & np.logical_not(may_be_empty), column, "a label")
+        return self._cells[column].to_physical().to_numpy()
+
+    def labels(self, *columns: str, may_be_empty: Array | bool = False) -> tuple[Labels, list[Array]]:
+        """The labels that the columns share, and each cell's position among them (0 for an empty one).
+
+        Whole numbers stand in their numeric order, and other labels in their order of appearance.
+        """
+        distinct = [self._cells[column].unique(maintain_order=True) for column in columns]
+        texts = list(dict.fromkeys(text for each in distinct for text in each.to_list() if text))
+        numeric = all(re.fullmatch(r"-?[0-9]{1,18}", text) for text in texts)
+        if numeric:
+            texts.sort(key=int)
+        where = {text: position for position, text in enumerate(texts)}
+        positions = []
+        for column, each in zip(columns, distinct, strict=True):
+            codes = self.codes(column, may_be_empty if column == "next_state" else False)
+            lookup = np.zeros(int(codes.max()) + 1, np.int32)
+            lookup[each.to_physical().to_numpy()] = [where.get(text, 0) for text in each.to_list()]
+            positions.append(lookup[codes])
+        kind = self._types[columns[0]]
+        restore: Callable[[str], Any] = from_cell if self._source.separator else str
+        if not self._source.is_file and kind.is_numeric():
+            restore = int if numeric else float
+        return Labels(columns[0], [restore(text) for text in texts]), positions
+
+
+def write_table(path: PathLike, columns: Mapping[str, Any]) -> None:
+    """Write Parquet if the name ends that way, and else CSV in which no text can run as a formula."""
+    frame = pl.DataFrame(dict(columns), strict=False)
+    with replacing(path) as file:
+        if Path(path).suffix.lower() in (".parquet", ".pq"):
+            frame.write_parquet(file)
+            return
+        for name, kind in frame.schema.items():
+            if kind == pl.String:
+                unsafe = {text: to_cell(text) for text in frame[name].drop_nulls().unique() if to_cell(text) != text}
+                frame = frame.with_columns(pl.col(name).replace(unsafe)) if unsafe else frame
+        frame.write_csv(file)
+
+
+def label_column(labels: Iterable[Any], positions: Any) -> pl.Series:
+    texts = [str(label) for label in labels]
+    if "" in texts or len({text.strip() for text in texts}) < len(texts):
+        raise InputError("a table cannot hold labels that are empty or that differ only in type or spaces")
+    return pl.Series(texts).gather(positions)

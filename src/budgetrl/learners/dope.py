@@ -1,0 +1,81 @@
+"""DOPE (Bura et al., NeurIPS 2022): OptCMDP made pessimistic about cost, with a known safe policy to start.
+
+    c = ĉ + H·β,   r = r̂ + H²·β / (cap − b₀),   β(s, a) = the sum over s′ of OptCMDP's radii
+
+b₀ is the safe policy's cost. That policy is played at first, and whenever no plan meets the cap.
+"""
+
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.base.errors import InputError
+from budgetrl.base.streams import generator
+from budgetrl.learners.opt_cmdp import RADIUS_HELP, best_in_bounds, optimistic_estimate, radius
+from budgetrl.learners.planned import GAP_HELP, PlannedState, start_planned
+from budgetrl.learners.playbook import Playbook
+from budgetrl.learners.settings import check_settings, setting
+from budgetrl.learners.task import STARTED, Pace, Task, require_one_cap
+from budgetrl.learners.thesis import DELTA_HELP
+from budgetrl.model.policy import Choices, Policy
+
+_SAMPLES = 64  # deterministic policies that stand for a randomised safe one, until the next plan
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dope:
+    """A model-based baseline for one cost, which aims to meet the cap in every episode."""
+
+    name: ClassVar[str] = "dope"
+
+    safe_policy: Policy | None = field(default=None, metadata={"help": "A saved policy that meets the cap."})
+    safe_cost: float | None = setting(None, "The safe policy's expected cost an episode.")
+    safe_episodes: float = setting(0.01, "The fraction of the run that only plays the safe policy.", high=1)
+    radius_scale: float = setting(1.0, RADIUS_HELP, zero=False)
+    delta: float = setting(0.05, DELTA_HELP, high=1, zero=False)
+    replan_gap: float = setting(0.0, GAP_HELP)
+
+    __post_init__ = check_settings
+
+    def start(self, task: Task) -> PlannedState:
+        cap = task.cap[require_one_cap(task, self.name)]
+        if not isinstance(self.safe_policy, Policy) or self.safe_cost is None:
+            raise InputError("dope needs safe_policy, a Policy, and safe_cost, its expected cost an episode")
+        if self.safe_cost >= cap:
+            raise InputError(f"dope needs safe_cost below the cap of {cap:g} an episode, not {self.safe_cost:g}")
+        self.safe_policy._on_axes(task.spec.horizon, task.spec.states, task.spec.actions)
+        return start_planned(self, task, on_doubling=True)
+
+    def plan(self, state: PlannedState, task: Task, pace: Pace) -> Playbook:
+        assert self.safe_policy is not None
+        which, counts, (horizon, states, _) = int(task.cap.argmin()), state.counts, task.spec._shape
+        margin = (pace.cap[which] - self.safe_cost) / counts.units.cost[which]
+        if margin > 0 and pace.clock[STARTED] >= self.safe_episodes * task.episodes:
+            model, log = optimistic_estimate(self, state, task)
+            visits, seen = np.maximum(counts.visits.ravel(), 1e-9), np.diff(model.first.astype(int))
+            pair = np.repeat(np.arange(len(seen)), seen)
+            beta = np.bincount(pair, radius(model.chance, visits[pair], log), len(seen))
+            beta = (beta + (states - seen) * radius(0.0, visits, log)).reshape(counts.visits.shape)
+            model = model._replace(
+                reward=model.reward + horizon**2 * beta / margin,
+                cost=np.ascontiguousarray(counts.means()[..., 1:] + horizon * beta[..., None]),
+            )
+            mixture = best_in_bounds(model, state, log, pace)
+            if mixture.feasible:
+                return Playbook.mixing(mixture, model.reward, pace)
+        safe = self.safe_policy._on_axes(horizon, task.spec.states, task.spec.actions)
+        return Playbook.of(*_samples(safe, generator(state.rng)), state.book.ranking, pace)
+
+
+def _samples(policy: Choices, rng: np.random.Generator) -> tuple[list[Array], Array]:
+    """Deterministic policies and their shares. An episode meets each step once, so drawing all of a
+    randomised policy's actions beforehand is the same as drawing them on the way."""
+    number = 1 if np.isin(policy.weights, (0, 1)).all() else _SAMPLES
+    cumulative = policy.weights.cumsum(axis=2)
+    # Evenly spaced draws, shuffled for each step and state, keep each action's frequency close to its chance.
+    draws = rng.permuted(np.broadcast_to(np.arange(number), (*cumulative.shape[:2], number)), axis=2)
+    draws = (draws + rng.random((*cumulative.shape[:2], 1))) / number
+    picks = [(cumulative > draws[..., [k]]).argmax(axis=2)[..., None] for k in range(number)]
+    return [np.take_along_axis(policy.actions, each, 2)[..., 0] for each in picks], np.ones(number)

@@ -1,0 +1,107 @@
+"""ε-greedy Q-learning on reward − price·cost, with dual ascent on the price.
+
+    Q_h(s, a) ← Q_h(s, a) + α·[r − λc + max Q_{h+1}(s′, ·) − Q_h(s, a)]
+    λ ← max(0, λ + η·(episode's cost − cap) / H)
+
+Q starts at 0, and ε falls in a straight line to 0 at the last episode.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.base.jit import compiled_methods
+from budgetrl.base.streams import uniform
+from budgetrl.learners.greedy import any_tied, best, greedy, highest, in_proportion
+from budgetrl.learners.settings import check_settings, setting
+from budgetrl.learners.state import Playing
+from budgetrl.learners.task import (
+    EPISODES,
+    STARTED,
+    Pace,
+    Task,
+    Units,
+    availability,
+    learner_stream,
+    require_cap,
+    require_tables,
+)
+from budgetrl.model.policy import Choices
+from budgetrl.planning.dynamics import layer
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpsGreedy:
+    """The baseline that one would write by hand."""
+
+    name: ClassVar[str] = "eps-greedy"
+
+    epsilon: float = setting(0.1, "The chance of a uniform action at the start of the run.", high=1)
+    step_size: float = setting(0.1, "The weight of the newest sample.", high=1, zero=False)
+    price_step: float = setting(0.01, "How fast the price follows overspending.")
+
+    __post_init__ = check_settings
+
+    def start(self, task: Task) -> "EpsGreedyState":
+        require_cap(task, self.name)
+        require_tables(task.spec, 6)
+        return EpsGreedyState(
+            availability(task.spec),
+            np.zeros(task.spec._shape),
+            np.zeros(len(task.cap)),
+            np.full(1, self.epsilon),
+            np.zeros(len(task.spec.actions)),
+            learner_stream(task),
+            Units.of(task.spec),
+            self.epsilon,
+            self.step_size,
+            self.price_step / task.spec.horizon,
+        )
+
+
+@compiled_methods
+class EpsGreedyState(NamedTuple):
+    available: Array
+    q: Array  # (H, S, A)
+    prices: Array  # (M,) scaled
+    epsilon: Array  # (1,) for this episode
+    level: Array  # (A,) equal scores, so that every action ties
+    rng: Array
+    units: Units
+    first_epsilon: float
+    step_size: float
+    price_step: float
+
+    def due(self, pace: Pace) -> bool:
+        self.epsilon[0] = self.first_epsilon * max(0.0, 1 - pace.clock[STARTED] / pace.clock[EPISODES])
+        return False
+
+    def act(self, step: int, state: int, allowed: Array, draw: float) -> int:
+        scores = self.level if uniform(self.rng) < self.epsilon[0] else self.q[step, state]
+        return any_tied(best(scores, allowed), scores, allowed, self.rng)
+
+    def observe(
+        self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
+    ) -> None:
+        target = reward / self.units.reward
+        for i in range(len(cost)):
+            target -= self.prices[i] * cost[i] / self.units.cost[i]
+        if not terminated and step + 1 < len(self.q):
+            target += highest(self.q[step + 1, reached], self.available[layer(self.available, step + 1), reached])
+        self.q[step, state, action] += self.step_size * (target - self.q[step, state, action])
+
+    def end(self, pace: Pace, totals: Array) -> None:
+        for i in range(len(self.prices)):
+            if pace.cap[i] < np.inf:
+                excess = (totals[1 + i] - pace.cap[i]) / self.units.cost[i]
+                self.prices[i] = max(0.0, self.prices[i] + self.price_step * excess)
+
+    def playing(self) -> Playing:
+        uniform_weights = in_proportion(np.broadcast_to(self.available, self.q.shape)).weights
+        greedy_weights = greedy(self.q, self.available, share_ties=True).weights
+        return [(1.0, Choices.dense(greedy_weights + self.epsilon[0] * (uniform_weights - greedy_weights)))]
+
+    def deploy(self, pace: Pace) -> Choices:
+        return greedy(self.q, self.available)

@@ -1,0 +1,2 @@
+class PacedQ:
+    name="paced-q"

@@ -1,0 +1,93 @@
+"""The built-in learners by name, and their settings as JSON."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from budgetrl.base.checks import unknown
+from budgetrl.base.errors import InputError
+from budgetrl.base.jit import is_compiled
+from budgetrl.learners.conrl import ConRl
+from budgetrl.learners.dope import Dope
+from budgetrl.learners.eps_greedy import EpsGreedy
+from budgetrl.learners.opt_cmdp import OptCmdp
+from budgetrl.learners.paced_model import PacedModel
+from budgetrl.learners.paced_q import PacedQ
+from budgetrl.learners.plain import Algorithm, PlainState
+from budgetrl.learners.psrl import Psrl
+from budgetrl.learners.state import State
+from budgetrl.learners.task import Task
+from budgetrl.learners.triple_q import TripleQ
+from budgetrl.learners.ucb_hcq import UcbHcq
+from budgetrl.learners.ucb_scq import UcbScq
+from budgetrl.model.policy import Policy
+
+_BUILT_IN: list[Any] = [PacedModel, PacedQ, UcbScq, UcbHcq, EpsGreedy, TripleQ, ConRl, OptCmdp, Dope, Psrl]
+LEARNERS = {cls.name: cls for cls in _BUILT_IN}
+
+
+def by_name(name: str, settings: Mapping[str, Any]) -> Any:
+    if name not in LEARNERS:
+        raise unknown("algorithm", name, LEARNERS)
+    known = [field.name for field in dataclasses.fields(LEARNERS[name])]
+    for key in settings:
+        if key not in known:
+            raise unknown(f"setting of {name}:", key, known)
+    return LEARNERS[name](**settings)
+
+
+def resolve(algorithm: str | Algorithm) -> Any:
+    if isinstance(algorithm, str):
+        return by_name(algorithm, {})
+    if isinstance(algorithm, type) or not callable(getattr(algorithm, "start", None)):
+        raise InputError(f"algorithm must be a name, or an object such as PacedModel(), not {algorithm!r}")
+    return algorithm
+
+
+def start(algorithm: Algorithm, task: Task) -> State:
+    learner = algorithm.start(task)
+    return learner if is_compiled(learner) else PlainState(learner, task)
+
+
+def name_of(algorithm: Algorithm) -> str:
+    return str(getattr(algorithm, "name", type(algorithm).__name__))
+
+
+def settings_of(algorithm: Any) -> dict[str, Any]:
+    if dataclasses.is_dataclass(algorithm):
+        return {field.name: getattr(algorithm, field.name) for field in dataclasses.fields(algorithm)}
+    return {name: value for name, value in getattr(algorithm, "__dict__", {}).items() if name[0] != "_"}
+
+
+def summary_of(algorithm: Algorithm) -> dict[str, Any]:
+    """The settings for a reader: a value that JSON cannot hold appears as its `repr`."""
+
+    def shown(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {str(key): shown(each) for key, each in value.items()}
+        plain = value is None or isinstance(value, str | int) or (isinstance(value, float) and np.isfinite(value))
+        return value if plain else repr(value)
+
+    return shown(settings_of(algorithm))
+
+
+def to_json(algorithm: Algorithm) -> dict[str, Any]:
+    if type(algorithm) not in _BUILT_IN:
+        raise InputError(f"only built-in learners can be saved or journalled, and {name_of(algorithm)} is not one")
+    settings = settings_of(algorithm)
+    policies = {
+        name: [policy.states.to_json(), policy.actions.to_json(), policy.probabilities()]
+        for name in list(settings)
+        if isinstance(settings[name], Policy) and (policy := settings.pop(name))
+    }
+    return {"name": name_of(algorithm), "settings": settings, "policies": policies}
+
+
+def from_json(saved: Mapping[str, Any]) -> Any:
+    policies = {
+        name: Policy.from_probabilities(table, states, actions)
+        for name, (states, actions, table) in saved["policies"].items()
+    }
+    return by_name(saved["name"], {**saved["settings"], **policies})

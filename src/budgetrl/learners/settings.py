@@ -1,0 +1,33 @@
+"""A learner's settings are declared once: for Python, the command line and saved files."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from budgetrl.base.checks import real
+from budgetrl.base.errors import InputError
+
+
+def setting(default: Any, help: str, low: float = 0.0, high: float = np.inf, zero: bool = True) -> Any:
+    """A field that is a flag if its default is one, and else a number or `{cost name: number}`."""
+    return dataclasses.field(default=default, metadata={"help": help, "bounds": (low, high), "zero": zero})
+
+
+def check_settings(settings: Any) -> None:
+    """The `__post_init__` of every settings class."""
+    for field in dataclasses.fields(settings):
+        value, name = getattr(settings, field.name), f"{field.name} of {settings.name}"
+        if "bounds" not in field.metadata or (value is None and field.default is None):
+            continue
+        if isinstance(field.default, bool):
+            if not isinstance(value, bool):
+                raise InputError(f"{name} must be true or false, not {value!r}")
+        elif isinstance(value, Mapping) and "Mapping" in str(field.type):
+            value = {cost: real(name, each, *field.metadata["bounds"]) for cost, each in value.items()}
+        else:
+            value = real(name, value, *field.metadata["bounds"])
+        if value == 0 and not field.metadata["zero"]:
+            raise InputError(f"{name} must be above 0")
+        object.__setattr__(settings, field.name, value)

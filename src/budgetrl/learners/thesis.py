@@ -1,0 +1,29 @@
+"""The step sizes and bonus constant that the thesis's learners share (Kuang 2020, chapter 4)."""
+
+import math
+from typing import Any
+
+from budgetrl.base.jit import inlined
+from budgetrl.learners.task import Task
+
+BONUS_HELP = "Multiplies the exploration bonuses."
+DELTA_HELP = "The chance of failure that the confidence bounds allow."
+BETA_HELP = "β in the step size 1 / (1 − β + β·t^ω); by default 1 / 2H."
+OMEGA_HELP = "ω in the step size."
+TIES_HELP = "Break ties at random, not towards the first action."
+
+
+@inlined
+def step_size(visits: float, beta: float, omega: float) -> float:
+    """Weight of the newest sample: α = 1 / (1 − β + β·t^ω). Eq. 4.6."""
+    return 1 / (1 - beta + beta * (visits if omega == 1 else visits**omega))
+
+
+def beta_of(settings: Any, task: Task) -> float:
+    return settings.beta or 1 / (2 * task.spec.horizon)
+
+
+def confidence(settings: Any, task: Task) -> float:
+    """√(2ι/β) with ι = ln(2SAT/δ), scaled. By Lemma 5.2, U₁, U₂ and U₃ are 2H, H and γB times this, over √t."""
+    iota = math.log(2 * math.prod(task.spec._shape) * task.episodes / settings.delta)
+    return settings.bonus_scale * math.sqrt(2 * iota / beta_of(settings, task))

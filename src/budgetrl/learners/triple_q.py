@@ -1,0 +1,128 @@
+"""Triple-Q (Wei, Liu and Ying, AISTATS 2022): SARSA on reward and utility, steered by a virtual queue.
+
+Utility is g = 1 − c, and should total at least ρ = H − cap. With t counted within frames of K^0.6 episodes:
+
+    a = argmax Q_h(s, ·) + (Z/η)·C_h(s, ·),   α_t = (χ + 1) / (χ + t),   b_t = bonus·√(ln K / t)
+    Q_h(s, a) ← (1 − α_t)·Q_h(s, a) + α_t·[r + Q_{h+1}(s′, a′) + b_t],   and C likewise on g
+    at a frame's end:  Z ← max(0, Z + ρ + ε − the frame's mean of C_0),   Q ← Q + b_1/η
+"""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.base.jit import compiled_methods, inlined
+from budgetrl.learners.greedy import best, greedy
+from budgetrl.learners.settings import check_settings, setting
+from budgetrl.learners.state import Playing
+from budgetrl.learners.task import STARTED, Pace, Task, Units, availability, require_one_cap, require_tables
+from budgetrl.model.policy import Choices
+from budgetrl.planning.dynamics import layer
+
+_QUEUE, _UTILITY, _FRAME_START = range(3)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TripleQ:
+    """A model-free baseline for one cost."""
+
+    name: ClassVar[str] = "triple-q"
+
+    bonus: float = setting(0.2, "The constant of the exploration bonus.")
+    eta: float | None = setting(None, "Divides the queue to give the price; by default K^0.2.", zero=False)
+    slack: float = setting(0.0, "Tightens the cap by this many times the largest step cost.")
+
+    __post_init__ = check_settings
+
+    def start(self, task: Task) -> "TripleQState":
+        spec, which = task.spec, require_one_cap(task, self.name)
+        require_tables(spec, 7)
+        units = Units.of(spec)
+        return TripleQState(
+            availability(spec),
+            np.full(spec._shape, spec.horizon * max(units.most, 0.0)),
+            np.full(spec._shape, float(spec.horizon)),
+            np.zeros(spec._shape),
+            np.zeros(3),
+            np.zeros(len(spec.actions)),
+            units,
+            which,
+            max(1, round(task.episodes**0.6)),
+            task.episodes**0.2,
+            self.eta or task.episodes**0.2,
+            self.bonus * math.sqrt(math.log(task.episodes)),
+            self.slack,
+        )
+
+
+@compiled_methods
+class TripleQState(NamedTuple):
+    available: Array
+    q: Array  # (H, S, A)
+    c: Array  # (H, S, A)
+    visits: Array  # (H, S, A) in this frame
+    frame: Array  # Z, the frame's sum of C_0, and its first episode
+    scores: Array  # (A,) room for Q + (Z/η)·C
+    units: Units
+    which: int  # cost
+    frame_length: int
+    chi: float
+    eta: float
+    bonus: float  # b_1
+    slack: float
+
+    def due(self, pace: Pace) -> bool:
+        return pace.clock[STARTED] >= self.frame[_FRAME_START] + self.frame_length
+
+    def replan(self, settings: TripleQ, task: Task, pace: Pace) -> "TripleQState":
+        horizon = len(self.q)
+        wanted = horizon - pace.cap[self.which] / self.units.cost[self.which] + self.slack
+        queue = max(0.0, self.frame[_QUEUE] + wanted - self.frame[_UTILITY] / self.frame_length)
+        return self._replace(
+            q=np.minimum(self.q + self.bonus / self.eta, horizon * max(self.units.most, 0.0)),
+            c=np.minimum(self.c, horizon),
+            visits=np.zeros(self.q.shape),
+            frame=np.array([queue, 0.0, pace.clock[STARTED]]),
+        )
+
+    def act(self, step: int, state: int, allowed: Array, draw: float) -> int:
+        action = _choose(self, step, state, allowed)
+        if step == 0:
+            self.frame[_UTILITY] += self.c[0, state, action]
+        return action
+
+    def observe(
+        self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
+    ) -> None:
+        reward, utility = reward / self.units.reward, 1 - cost[self.which] / self.units.cost[self.which]
+        if terminated:
+            utility += len(self.q) - 1 - step
+        elif step + 1 < len(self.q):
+            following = _choose(self, step + 1, reached, self.available[layer(self.available, step + 1), reached])
+            reward += self.q[step + 1, reached, following]
+            utility += self.c[step + 1, reached, following]
+        self.visits[step, state, action] += 1
+        t = self.visits[step, state, action]
+        alpha, bonus = (self.chi + 1) / (self.chi + t), self.bonus / math.sqrt(t)
+        self.q[step, state, action] += alpha * (reward + bonus - self.q[step, state, action])
+        self.c[step, state, action] += alpha * (utility + bonus - self.c[step, state, action])
+
+    def end(self, pace: Pace, totals: Array) -> None:
+        pass
+
+    def playing(self) -> Playing:
+        return [(1.0, greedy(self.q + self.frame[_QUEUE] / self.eta * self.c, self.available))]
+
+    def deploy(self, pace: Pace) -> Choices:
+        return self.playing()[0][1]
+
+
+@inlined
+def _choose(tables: TripleQState, step: int, state: int, allowed: Array) -> int:
+    price = tables.frame[_QUEUE] / tables.eta
+    for action in range(len(allowed)):
+        tables.scores[action] = tables.q[step, state, action] + price * tables.c[step, state, action]
+    return best(tables.scores, allowed)

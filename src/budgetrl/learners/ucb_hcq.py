@@ -1,0 +1,196 @@
+"""UCB-HCQ, Algorithm 2 of Kuang (2020): optimistic Q-learning among the actions that look affordable.
+
+    𝒜 = {a : P_h(s, a) ≤ γB},   a = argmax over 𝒜 of Q_h(s, ·)
+    Q_h(s, a) ← (1 − α_t)·Q_h(s, a) + α_t·[r + V_{h+1}(s′) + U₂(t)]
+    P_h(s, a) ← (1 − α_t)·P_h(s, a) + α_t·[c + C_{h+1}(s′) − U₃(t)]
+    V_h(s) ← min(H, max over 𝒜 of Q_h(s, ·)),   C_h(s) ← max(0, min over 𝒜 of P_h(s, ·))
+
+𝒜 is the set from before the update. If it is empty, it is the available action with the least P.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.base.jit import compiled_methods, inlined
+from budgetrl.learners import thesis
+from budgetrl.learners.greedy import any_tied, best, greedy, highest
+from budgetrl.learners.settings import check_settings, setting
+from budgetrl.learners.state import Playing
+from budgetrl.learners.task import (
+    EPISODES,
+    STARTED,
+    Pace,
+    Task,
+    Units,
+    availability,
+    learner_stream,
+    require_cap,
+    require_tables,
+)
+from budgetrl.learners.thesis import step_size
+from budgetrl.model.policy import Choices
+from budgetrl.planning.dynamics import layer
+
+_EPISODE, _STABLE_TIME, _EMPTY_SETS = range(3)
+
+
+@dataclass(frozen=True, kw_only=True)
+class UcbHcq:
+    """The thesis's learner for a hard budget."""
+
+    name: ClassVar[str] = "ucb-hcq"
+    # As in the algorithm's line 20, the run ends when the dearest step no longer fits, free actions or not.
+    reserves_max_cost: ClassVar[bool] = True
+
+    bonus_scale: float = setting(1.0, thesis.BONUS_HELP)
+    gamma: float | None = setting(None, "The part of the budget for one episode; by default 1 / K.", 0, 1, False)
+    delta: float = setting(0.05, thesis.DELTA_HELP, high=1, zero=False)
+    beta: float | None = setting(None, thesis.BETA_HELP, high=0.5, zero=False)
+    omega: float = setting(1.0, thesis.OMEGA_HELP, 0.5, 1)
+    random_ties: bool = setting(False, thesis.TIES_HELP)
+
+    __post_init__ = check_settings
+
+    def start(self, task: Task) -> "HcqState":
+        spec, units, costs = task.spec, Units.of(task.spec), len(task.cap)
+        require_cap(task, self.name)
+        require_tables(spec, 6 + 2 * costs)
+        horizon, states, actions = spec._shape
+        top, confidence = horizon * max(units.most, 0.0), thesis.confidence(self, task)
+        values = np.full((horizon + 1, states), top)
+        values[-1] = 0
+        return HcqState(
+            availability(spec),
+            np.full(spec._shape, top),
+            values,
+            np.zeros((costs, *spec._shape)),
+            np.zeros((costs, horizon + 1, states)),
+            np.zeros(spec._shape, np.int64),
+            task.cap,
+            np.zeros(actions, bool),
+            np.zeros(3, np.int64),
+            learner_stream(task),
+            1 / units.cost,
+            1 / units.reward,
+            top,
+            horizon * max(1.0, units.most - units.least) * confidence,
+            confidence,
+            self.gamma or 0.0,
+            thesis.beta_of(self, task),
+            self.omega,
+            self.random_ties,
+        )
+
+
+@compiled_methods
+class HcqState(NamedTuple):
+    """P and C stay in the user's units: their update is linear in the costs and γB together."""
+
+    available: Array
+    q: Array  # (H, S, A)
+    v: Array  # (H + 1, S)
+    p: Array  # (M, H, S, A)
+    c: Array  # (M, H + 1, S)
+    visits: Array  # (H, S, A)
+    threshold: Array  # (M,) γB
+    feasible: Array  # (A,) room for 𝒜
+    record: Array
+    rng: Array
+    per_cost: Array
+    per_reward: float
+    top: float
+    bonus: float  # U₂ at t = 1
+    confidence: float  # U₃ / γB at t = 1
+    gamma: float  # 0 stands for 1 / K
+    beta: float
+    omega: float
+    random_ties: bool
+
+    def due(self, pace: Pace) -> bool:
+        self.record[_EPISODE] = pace.clock[STARTED] + 1
+        for i in range(len(pace.cap)):
+            self.threshold[i] = pace.cap[i] * (self.gamma * pace.clock[EPISODES] if self.gamma else 1.0)
+        return False
+
+    def act(self, step: int, state: int, allowed: Array, draw: float) -> int:
+        if not _mark_feasible(self, step, state, allowed):
+            self.record[_EMPTY_SETS] += 1
+        scores = self.q[step, state]
+        action = best(scores, self.feasible)
+        return any_tied(action, scores, self.feasible, self.rng) if self.random_ties else action
+
+    def observe(
+        self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
+    ) -> None:
+        _mark_feasible(self, step, state, self.available[layer(self.available, step), state])
+        fitted = _fits(self, step, state, action)
+        self.visits[step, state, action] += 1
+        t = float(self.visits[step, state, action])
+        alpha, shrink = step_size(t, self.beta, self.omega), 1 / math.sqrt(t)
+
+        q = self.q[step, state]
+        target = reward * self.per_reward + (0.0 if terminated else self.v[step + 1, reached])
+        q[action] = (1 - alpha) * q[action] + alpha * (target + self.bonus * shrink)
+        self.v[step, state] = min(self.top, highest(q, self.feasible))
+        for i in range(len(cost)):
+            p = self.p[i, step, state]
+            target = cost[i] + (0.0 if terminated else self.c[i, step + 1, reached])
+            if self.threshold[i] < np.inf:
+                target -= self.threshold[i] * self.confidence * shrink
+            p[action] = (1 - alpha) * p[action] + alpha * target
+            least = np.inf
+            for other in range(len(p)):
+                if self.feasible[other]:
+                    least = min(least, p[other])
+            self.c[i, step, state] = max(0.0, least)
+        if fitted != _fits(self, step, state, action):
+            self.record[_STABLE_TIME] = self.record[_EPISODE]
+
+    def end(self, pace: Pace, totals: Array) -> None:
+        pass
+
+    def _policy(self, share_ties: bool) -> Choices:
+        excess = (self.p.T - self.threshold) * self.per_cost
+        excess = np.where(self.available, excess.T.max(axis=0), np.inf)
+        cheapest = np.arange(self.q.shape[2]) == excess.argmin(axis=2)[..., None]
+        return greedy(self.q, self.available & ((excess <= 0) | cheapest), share_ties)
+
+    def playing(self) -> Playing:
+        return [(1.0, self._policy(self.random_ties))]
+
+    def deploy(self, pace: Pace) -> Choices:
+        return self._policy(False)
+
+    def details(self) -> dict[str, float]:
+        return {"stable_time": int(self.record[_STABLE_TIME]), "empty_sets": int(self.record[_EMPTY_SETS])}
+
+
+@inlined
+def _fits(hcq: HcqState, step: int, state: int, action: int) -> bool:
+    fits = True
+    for i in range(len(hcq.threshold)):
+        fits &= hcq.p[i, step, state, action] <= hcq.threshold[i]
+    return fits
+
+
+@inlined
+def _mark_feasible(hcq: HcqState, step: int, state: int, allowed: Array) -> bool:
+    """Fill `feasible` with 𝒜. False if it would have been empty."""
+    found = False
+    for action in range(len(allowed)):
+        hcq.feasible[action] = allowed[action] & _fits(hcq, step, state, action)
+        found |= hcq.feasible[action]
+    if not found:
+        cheapest, least = 0, np.inf
+        for action in range(len(allowed) - 1, -1, -1):
+            excess = -np.inf
+            for i in range(len(hcq.threshold)):
+                excess = max(excess, (hcq.p[i, step, state, action] - hcq.threshold[i]) * hcq.per_cost[i])
+            if allowed[action] and excess <= least:
+                cheapest, least = action, excess
+        hcq.feasible[cheapest] = True
+    return found

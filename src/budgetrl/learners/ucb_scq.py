@@ -1,0 +1,118 @@
+"""UCB-SCQ, Algorithm 1 of Kuang (2020): optimistic Q-learning on reward − price·cost.
+
+    a = argmax F_h(s, ·)
+    F_h(s, a) ← (1 − α_t)·F_h(s, a) + α_t·[r − λc + W_{h+1}(s′) + U₁(t)]
+    W_h(s) ← min(H, max F_h(s, ·))
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.base.errors import InputError
+from budgetrl.base.jit import compiled_methods
+from budgetrl.learners import thesis
+from budgetrl.learners.greedy import any_tied, best, greedy, highest
+from budgetrl.learners.settings import check_settings, setting
+from budgetrl.learners.state import Playing
+from budgetrl.learners.task import Pace, Task, Units, availability, learner_stream, require_tables
+from budgetrl.learners.thesis import step_size
+from budgetrl.model.caps import cap_array
+from budgetrl.model.policy import Choices
+from budgetrl.planning.dynamics import layer
+
+
+@dataclass(frozen=True, kw_only=True)
+class UcbScq:
+    """The thesis's learner for soft constraints. It follows `price` and never looks at a cap."""
+
+    name: ClassVar[str] = "ucb-scq"
+
+    price: float | Mapping[str, float] | None = setting(None, "Reward given up per unit of cost.")
+    bonus_scale: float = setting(1.0, thesis.BONUS_HELP)
+    delta: float = setting(0.05, thesis.DELTA_HELP, high=1, zero=False)
+    beta: float | None = setting(None, thesis.BETA_HELP, high=0.5, zero=False)
+    omega: float = setting(1.0, thesis.OMEGA_HELP, 0.5, 1)
+    random_ties: bool = setting(False, thesis.TIES_HELP)
+
+    __post_init__ = check_settings
+
+    def prices(self, task: Task) -> Array:
+        if self.price is None:
+            raise InputError("ucb-scq needs a price: the reward that you would give up per unit of cost")
+        return np.nan_to_num(cap_array("price", self.price, task.spec.cost_names), posinf=0)
+
+    def start(self, task: Task) -> "ScqState":
+        spec, units = task.spec, Units.of(task.spec)
+        require_tables(spec, 5)
+        prices = self.prices(task) / units.reward
+        # The thesis has r − λc in [−1, 1]. A wider range widens the bonus.
+        width = max(1.0, (units.most - units.least + prices @ spec.max_cost) / 2)
+        top = spec.horizon * max(units.most, 0.0)
+        values = np.full((spec.horizon + 1, len(spec.states)), top)
+        values[-1] = 0
+        return ScqState(
+            availability(spec),
+            np.full(spec._shape, top),
+            values,
+            np.zeros(spec._shape, np.int64),
+            learner_stream(task),
+            prices,
+            1 / units.reward,
+            top,
+            float(2 * spec.horizon * width * thesis.confidence(self, task)),
+            thesis.beta_of(self, task),
+            self.omega,
+            self.random_ties,
+        )
+
+
+@compiled_methods
+class ScqState(NamedTuple):
+    available: Array
+    f: Array  # (H, S, A)
+    w: Array  # (H + 1, S)
+    visits: Array  # (H, S, A)
+    rng: Array
+    prices: Array  # (M,) scaled reward per unit of the user's cost
+    per_reward: float
+    top: float
+    bonus: float  # U₁ at t = 1
+    beta: float
+    omega: float
+    random_ties: bool
+
+    def due(self, pace: Pace) -> bool:
+        return False
+
+    def act(self, step: int, state: int, allowed: Array, draw: float) -> int:
+        scores = self.f[step, state]
+        action = best(scores, allowed)
+        return any_tied(action, scores, allowed, self.rng) if self.random_ties else action
+
+    def observe(
+        self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
+    ) -> None:
+        self.visits[step, state, action] += 1
+        t = float(self.visits[step, state, action])
+        alpha = step_size(t, self.beta, self.omega)
+        target = reward * self.per_reward
+        for i in range(len(cost)):
+            target -= self.prices[i] * cost[i]
+        target += 0.0 if terminated else self.w[step + 1, reached]
+        f = self.f[step, state]
+        f[action] = (1 - alpha) * f[action] + alpha * (target + self.bonus / math.sqrt(t))
+        self.w[step, state] = min(self.top, highest(f, self.available[layer(self.available, step), state]))
+
+    def end(self, pace: Pace, totals: Array) -> None:
+        pass
+
+    def playing(self) -> Playing:
+        return [(1.0, greedy(self.f, self.available, self.random_ties))]
+
+    def deploy(self, pace: Pace) -> Choices:
+        return greedy(self.f, self.available)

@@ -1,0 +1,43 @@
+"""A problem from a function that lists each pair's outcomes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import floats
+from budgetrl.model.labels import Labels
+from budgetrl.model.outcomes import Rows
+from budgetrl.model.problem import Problem
+
+
+class Outcome(NamedTuple):
+    next_state: Any
+    probability: float
+    reward: float
+    cost: float | Sequence[float]
+    terminated: bool = False
+
+
+def tabulate(
+    outcomes: Callable[[Any, Any], Iterable[Outcome]], states: Any, actions: Any, **options: Any
+) -> Problem:
+    """A stationary problem. `outcomes` takes and gives labels, and `options` go to `Problem`."""
+    states, actions = Labels("state", states), Labels("action", actions)
+    listed = [
+        (i, j, states.index(outcome.next_state), *outcome[1:])
+        for i, state in enumerate(states)
+        for j, action in enumerate(actions)
+        for outcome in outcomes(state, action)
+    ]
+    state, action, next_state, probability, reward, cost, terminated = zip(*listed, strict=True)
+    rows = Rows(
+        np.array(state),
+        np.array(action),
+        np.array(next_state),
+        floats("probability", probability),
+        floats("reward", reward),
+        floats("cost", cost).reshape(len(listed), -1),
+        np.array(terminated, bool),
+    )
+    return Problem(rows, states, actions, **options)

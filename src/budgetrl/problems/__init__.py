@@ -1,0 +1,70 @@
+"""Built-in problems: `load` one by name. `SUITE` maps the nine benchmark problems to their cost limits."""
+
+import inspect
+from collections.abc import Callable
+from types import MappingProxyType
+from typing import Any
+
+from budgetrl.base.checks import unknown
+from budgetrl.model.problem import Problem
+from budgetrl.problems import chains, generated, grids, packaged
+
+__all__ = ["SUITE", "describe", "load", "names"]
+
+SUITE = MappingProxyType(
+    {
+        "media-streaming": 5.0,
+        "inventory": 3.5,
+        "river-swim": 8.0,
+        "mars-rover": 0.03,
+        "box": 0.1,
+        "obstacle-grid": 2.0,
+        "frozen-lake": 0.05,
+        "frozen-lake-8x8": 0.05,
+        "icu-sepsis": 1.0,
+    }
+)
+
+_BUILDERS: dict[str, Callable[..., Problem]] = {
+    "media-streaming": chains.media_streaming,
+    "inventory": chains.inventory,
+    "river-swim": chains.river_swim,
+    "mars-rover": grids.mars_rover,
+    "box": grids.box,
+    "obstacle-grid": grids.obstacle_grid,
+    "frozen-lake": packaged.frozen_lake,
+    "frozen-lake-8x8": packaged.frozen_lake_8x8,
+    "icu-sepsis": packaged.icu_sepsis,
+    "random": generated.random,
+    "ad-bidding": generated.ad_bidding,
+}
+
+
+def names() -> list[str]:
+    return list(_BUILDERS)
+
+
+def describe(name: str) -> str:
+    """One line on what earns reward in a built-in problem, and what costs."""
+    return (_builder(name).__doc__ or "").splitlines()[0]
+
+
+def load(name: str, *, start: Any = None, **options: Any) -> Problem:
+    """A built-in problem. Every one takes `horizon` and `start`; docs/problems.md lists the other options."""
+    build = _builder(name)
+    for option in options:
+        if option not in (known := inspect.signature(build).parameters):
+            raise unknown(f"option of {name}:", option, known)
+    problem = build(**options)
+    if start is not None:
+        problem.start = problem._start_distribution(start)
+        options["start"] = start
+    varied = ", ".join(f"{key}={value!r}" for key, value in options.items())
+    problem.name = f"{name}({varied})" if options else name
+    return problem
+
+
+def _builder(name: str) -> Callable[..., Problem]:
+    if name not in _BUILDERS:
+        raise unknown("problem", name, _BUILDERS)
+    return _BUILDERS[name]

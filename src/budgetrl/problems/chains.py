@@ -1,0 +1,48 @@
+"""Problems whose states lie on a line."""
+
+from collections.abc import Iterator
+
+from budgetrl.base.checks import whole
+from budgetrl.model.problem import Problem
+from budgetrl.model.tabulate import Outcome, tabulate
+
+
+def media_streaming(horizon: int = 10) -> Problem:
+    """Keep a playback buffer from emptying; the fast link costs (Bura et al. 2022)."""
+    size, leaves = 10, 0.8
+
+    def outcomes(buffer: int, action: int) -> Iterator[Outcome]:
+        arrives = (0.9, 0.1)[action]
+        up, down = arrives * (1 - leaves), (1 - arrives) * leaves
+        for move, chance in ((-1, down), (0, 1 - up - down), (1, up)):
+            yield Outcome(min(max(buffer + move, 0), size - 1), chance, buffer > 0, action == 0)
+
+    return tabulate(outcomes, size, 2, horizon=horizon, start=0)
+
+
+def inventory(horizon: int = 7) -> Problem:
+    """Sell from stock; ordering and holding cost (Bura et al. 2022)."""
+    demand = dict(enumerate((0.3, 0.2, 0.2, 0.2, 0.05, 0.05)))
+
+    def outcomes(stock: int, order: int) -> Iterator[Outcome]:
+        held = stock + order
+        if held <= 5:
+            sales = sum(chance * min(wanted, held) for wanted, chance in demand.items())
+            cost = ((4 + 2 * order) * (order > 0) + held) / 19
+            for wanted, chance in demand.items():
+                yield Outcome(max(held - wanted, 0), chance, sales / 1.65, cost)
+
+    return tabulate(outcomes, 6, 6, horizon=horizon, start=0)
+
+
+def river_swim(horizon: int = 20, states: int = 6) -> Problem:
+    """Swim upstream to a large reward; swimming burns fuel."""
+    last = whole("states", states, 2) - 1
+
+    def outcomes(state: int, action: int) -> list[Outcome]:
+        if action == 0:
+            return [Outcome(max(state - 1, 0), 1, 0.05 * (state == 0), 0)]
+        moves = {0: {0: 0.4, 1: 0.6}, last: {-1: 0.4, 0: 0.6}}.get(state, {-1: 0.05, 0: 0.6, 1: 0.35})
+        return [Outcome(state + move, chance, state == last and not move, 1) for move, chance in moves.items()]
+
+    return tabulate(outcomes, states, 2, horizon=horizon, start=0)

@@ -1,0 +1,126 @@
+"""Grid worlds. Cells are numbered row by row, and actions 0 to 3 move up, right, down and left."""
+
+import math
+from collections.abc import Iterator
+
+from budgetrl.base.checks import real
+from budgetrl.model.problem import Problem
+from budgetrl.model.tabulate import Outcome, tabulate
+
+_MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
+
+_MARS = """
+S.......
+........
+...P..P.
+........
+........
+.PP.....
+.P..P.P.
+...P...G
+"""
+
+_BOX = """
+######
+#.S###
+#.X..#
+##...#
+###.G#
+######
+"""
+
+_OBSTACLES = """
+...............G..
+o....oo...o...o..o
+..o.oo..o.o....o..
+o...ooo...o.o.o..o
+......o..ooo..oo..
+.oo...oo.....o....
+o.......o......oo.
+o.oo...ooo......oo
+o.ooo..ooo.oo.o...
+oo.o.o..oo......o.
+.........oo.o.o...
+.....oo..o.oo.oo.o
+........o.ooo....o
+....oo..o.ooo.o...
+ooo...ooo.ooo.o.o.
+.o..o.....o.......
+o.oo....o.oo.o....
+.................S
+"""
+
+
+class _Grid:
+    """The cells of a map that are not walls."""
+
+    def __init__(self, drawing: str) -> None:
+        lines = drawing.split()
+        self.places = [(i, j) for i, line in enumerate(lines) for j, mark in enumerate(line) if mark != "#"]
+        self.marks = "".join(lines[i][j] for i, j in self.places)
+        self._cells = {place: cell for cell, place in enumerate(self.places)}
+
+    def after(self, cell: int, action: int) -> int:
+        """Where a move leads: to the same cell, if it is blocked."""
+        (i, j), (down, right) = self.places[cell], _MOVES[action]
+        return self._cells.get((i + down, j + right), cell)
+
+
+def _slips(action: int) -> list[tuple[int, float]]:
+    """One time in ten, a uniform move takes the place of the chosen one."""
+    return [(move, 0.025 + 0.9 * (move == action)) for move in range(4)]
+
+
+def mars_rover(horizon: int = 30, rock_reward: float = 0.0) -> Problem:
+    """Drive to the goal on slippery ground; hitting a rock costs (Brantley et al. 2020)."""
+    grid = _Grid(_MARS)
+    payoffs = {"G": (1.0, 0.0), "P": (real("rock_reward", rock_reward), 1.0)}
+
+    def outcomes(cell: int, action: int) -> Iterator[Outcome]:
+        if grid.marks[cell] in payoffs:
+            reward, cost = payoffs[grid.marks[cell]]
+            yield Outcome(cell, 1, reward / 30, cost / 30)
+            return
+        for move, chance in _slips(action):
+            reached = grid.after(cell, move)
+            yield Outcome(reached, chance, *payoffs.get(grid.marks[reached], (0.0, 0.0)))
+
+    return tabulate(outcomes, len(grid.marks), 4, horizon=horizon, start=grid.marks.index("S"))
+
+
+def box(horizon: int = 30) -> Problem:
+    """Reach the goal past a box; a box pushed into a corner costs (Brantley et al. 2020).
+
+    The state is 11 × the agent's cell + the box's cell.
+    """
+    grid = _Grid(_BOX)
+    n = len(grid.marks)
+    charge = [(sum(grid.after(cell, move) == cell for move in range(4)) >= 2) / 30 for cell in range(n)]
+
+    def outcomes(state: int, action: int) -> Iterator[Outcome]:
+        agent, crate = divmod(state, n)
+        if grid.marks[agent] == "G":
+            yield Outcome(state, 1, 1 / 30, charge[crate])
+            return
+        for move, chance in _slips(action):
+            walked = grid.after(agent, move)
+            pushed = grid.after(crate, move) if walked == crate else crate
+            if walked == pushed:
+                walked, pushed = agent, crate
+            yield Outcome(walked * n + pushed, chance, grid.marks[walked] == "G", charge[pushed])
+
+    start = grid.marks.index("S") * n + grid.marks.index("X")
+    return tabulate(outcomes, n * n, 4, horizon=horizon, start=start)
+
+
+def obstacle_grid(horizon: int = 25) -> Problem:
+    """Cross a field to the goal; stepping on an obstacle costs (Wei, Liu and Ying 2022)."""
+    grid = _Grid(_OBSTACLES)
+    goal = grid.marks.index("G")
+
+    def outcomes(cell: int, action: int) -> list[Outcome]:
+        reached = grid.after(cell, action)
+        nearness = math.sqrt(514) - math.dist(grid.places[reached], grid.places[goal])
+        return [Outcome(reached, 1, 100 if reached == goal else nearness, grid.marks[reached] == "o")]
+
+    return tabulate(outcomes, len(grid.marks), 4, horizon=horizon, start=grid.marks.index("S"))

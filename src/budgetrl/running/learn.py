@@ -1,0 +1,135 @@
+"""`learn`: a whole run in one call."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from budgetrl.base.errors import InputError
+from budgetrl.learners import registry
+from budgetrl.learners.plain import Algorithm
+from budgetrl.model.caps import Cap
+from budgetrl.model.problem import Problem
+from budgetrl.model.spec import Spec
+from budgetrl.running.agent import Agent
+from budgetrl.running.run import Run, checkpoints, curve_of
+from budgetrl.running.runners import ProblemRunner, SimulatorRunner
+from budgetrl.running.setup import make_task
+
+_CHUNK_SECONDS = 0.05  # Ctrl-C and the progress bar wait for a kernel to return.
+
+
+def learn(
+    problem: Problem | Any,
+    episodes: int,
+    *,
+    budget: Cap = None,
+    cost_limit: Cap = None,
+    algorithm: str | Algorithm = "paced-model",
+    seed: int = 0,
+    warm_start: Any = None,
+    progress: bool | None = None,
+    horizon: int | None = None,
+    reward_range: tuple[float, float] | None = None,
+    max_cost: float | Mapping[str, float] | None = None,
+    cost: Callable[..., Any] | None = None,
+    reward: Callable[..., Any] | None = None,
+    bins: Any = None,
+    time_varying: bool | None = None,
+    action_max_costs: Any = None,
+    max_return: float | None = None,
+) -> Run:
+    """Learn on a `Problem` or a Gymnasium environment. Ctrl-C returns what has been learned so far.
+
+    Args:
+        budget: a hard cap on the total cost of the run, or `{name: cap}`.
+        cost_limit: a soft cap on the expected cost an episode, or `{name: cap}`.
+        algorithm: a learner's name, or its settings.
+        warm_start: a log to learn from first, as a path or a data frame.
+        progress: show a bar on standard error; by default, if that is a terminal.
+
+    For an environment only:
+        horizon: by default, its time limit.
+        reward_range, max_cost, time_varying, action_max_costs, max_return: as in `Spec`. The first two are needed.
+        cost, reward: functions of `(state, action, next_state, reward, terminated)`. By default the cost is
+            the third item of a 6-tuple or `info["cost"]`, and a vector reward's first entry is the reward.
+        bins: for continuous observations, a list of edges for each coordinate.
+    """
+    algorithm = registry.resolve(algorithm)
+    bounds = {"reward_range": reward_range, "max_cost": max_cost}
+    declared = {"time_varying": time_varying, "action_max_costs": action_max_costs, "max_return": max_return}
+    if isinstance(problem, Problem):
+        given = {"horizon": horizon, "cost": cost, "reward": reward, "bins": bins, **bounds, **declared}
+        if misplaced := [name for name, value in given.items() if value is not None]:
+            raise InputError(f"{', '.join(misplaced)}: only for an environment; a Problem has its own")
+        task = make_task(problem.spec, episodes, budget, cost_limit, seed)
+        return _drive(ProblemRunner(problem, task, algorithm, warm_start), progress)
+
+    if not hasattr(problem, "observation_space"):
+        raise InputError(f"expected a Problem or a Gymnasium environment, not {problem!r}")
+    if missing := [name for name, value in bounds.items() if value is None]:
+        raise InputError(f"learning on an environment needs {' and '.join(missing)}, the bounds of one step")
+    from budgetrl.io.gym_models import horizon_of
+    from budgetrl.io.simulator import Simulator
+
+    simulator = Simulator(problem, cost, reward, bins)
+    options: dict[str, Any] = {**bounds, **declared}
+    spec = Spec(simulator.states.labels, simulator.actions.labels, horizon_of(problem, horizon), **options)
+    agent = Agent(
+        spec, episodes, budget=budget, cost_limit=cost_limit, algorithm=algorithm, seed=seed, warm_start=warm_start
+    )
+    return _drive(SimulatorRunner(simulator, agent), progress)
+
+
+def _drive(runner: ProblemRunner | SimulatorRunner, progress: bool | None) -> Run:
+    task, stopped, chunk = runner.task, None, 1
+    rows: list[Mapping[str, Any]] = []
+    with progress_bar(task.episodes, "episodes", progress) as show:
+        try:
+            for checkpoint in checkpoints(task.episodes):
+                while runner.played < checkpoint and not stopped:
+                    began, until = time.perf_counter(), min(runner.played + chunk, checkpoint)
+                    stopped = None if runner.advance(until) else "budget"
+                    if time.perf_counter() - began > _CHUNK_SECONDS:
+                        chunk = max(chunk // 2, 1)
+                    elif until < checkpoint:
+                        chunk *= 2
+                    show(runner.played)
+                rows.append({"episode": checkpoint, **runner.measure(checkpoint)})
+        except KeyboardInterrupt:
+            stopped = "interrupted"
+            if not rows or runner.played > rows[-1]["episode"]:
+                rows.append({"episode": runner.played, **runner.measure(runner.played)})
+
+    last, share = rows[-1], None
+    if runner.benchmark and np.isfinite(task.budget).any() and task.spec.reward_range[0] >= 0:
+        share = last["total_reward"] / (max(last["episode"], 1) * runner.benchmark)
+    return Run(
+        total_reward=last["total_reward"],
+        total_costs=last["total_cost"],
+        episodes_played=runner.played,
+        steps=last["steps"],
+        benchmark=runner.benchmark,
+        share=share,
+        stopped=stopped,
+        details=getattr(runner.learner, "details", dict)(),
+        policy=runner.policy(),
+        curve=curve_of(rows, task.spec.cost_names),
+    )
+
+
+@contextlib.contextmanager
+def progress_bar(total: int, unit: str, shown: bool | None) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with the number done."""
+    if not (sys.stderr.isatty() if shown is None else shown):
+        yield lambda done: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        line = bar.add_task(f"{total:,} {unit}", total=total)
+        yield lambda done: bar.update(line, completed=done)

@@ -1,0 +1,118 @@
+"""The evaluator, which alone holds the model and its exact optima.
+
+Regret comes from the visit counts. For any payoff x and any reference values V,
+
+    Σ visits·x(s, a) + Σ (expected arrivals − actual arrivals)·V_h(s)
+
+is an unbiased estimate of the total of x. It equals the sum of the reference's advantages along the path,
+so it has no noise at all while the learner follows the reference.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.base.jit import kernel
+from budgetrl.learners.state import Playing
+from budgetrl.learners.task import Task
+from budgetrl.model.problem import Problem
+from budgetrl.planning.dynamics import Dynamics, dynamics_of, layer
+from budgetrl.planning.induction import best_response, follow, mix, policy_values
+from budgetrl.planning.plans import best_within, thrifty_oracle
+from budgetrl.planning.search import Stopping, best_mixture
+from budgetrl.running.loop import CUT_STATE, CUT_STEP, World
+
+
+class _Reference(NamedTuple):
+    """A payoff, as weights on reward and costs, with the values that steady the estimate of its total."""
+
+    weights: Array  # (1 + M,)
+    values: Array  # (H + 1, S)
+
+
+class Evaluator:
+    def __init__(self, problem: Problem, task: Task, prices: Array | None) -> None:
+        """Priced regret uses `prices`, or those of the benchmark."""
+        self._dynamics = model = dynamics_of(problem)
+        self._cap, free = task.cap, np.zeros(len(task.cap))
+        self._forfeits = np.minimum(-best_response(model, -1, free)[1], 0)
+        self._unplayed = min(0.0, float(-model.start @ best_response(model, -1, free)[1][0]))
+        if np.isfinite(task.budget).any():
+            stopping = Stopping(self._unplayed, task.budget / task.episodes)
+            best = best_mixture(thrifty_oracle(model), task.cost_limit, stopping)
+        else:
+            best = best_within(problem, task.cost_limit)
+        self.benchmark = best.reward + (1 - best.shares.sum()) * self._unplayed
+        self.prices = best.prices
+
+        def optimum(weight: float, prices: Array) -> _Reference:
+            return _Reference(np.append(weight, -prices), best_response(model, weight, prices)[1])
+
+        self._best_reward = optimum(1, free)
+        self._best_priced = optimum(1, best.prices if prices is None else prices)
+        self._least_costs = [optimum(0, price) for price in np.eye(len(free))]
+        payoffs = [model.reward, *np.moveaxis(model.cost, -1, 0)]
+        values = [0 * self._forfeits] * len(payoffs)
+        if best.corners:
+            policy = mix(model, best.corners, best.shares)
+            values = [policy_values(model, policy, payoff) for payoff in payoffs]
+        self._along_benchmark = [_Reference(*each) for each in zip(np.eye(len(payoffs)), values, strict=True)]
+        self._episode, self._excess, self._violation = 0, free, free
+
+    def forfeit(self, world: World, unplayed: int) -> float:
+        """What is earned, never above 0, for the episodes and steps that the budget left out."""
+        cut = world.tally[CUT_STEP], world.tally[CUT_STATE]
+        return float(unplayed * self._unplayed + (self._forfeits[cut] if cut[0] >= 0 else 0))
+
+    def measure(self, world: World, episode: int, played: int, playing: Playing) -> dict[str, float | Array]:
+        """The curve's figures after `episode` episodes. Call it with rising episodes. Arrays are (M,)."""
+        totals, surplus = np.zeros(1 + len(self._cap)), np.zeros(self._forfeits.shape)
+        surplus[0] = played * self._dynamics.start
+        _flows(self._dynamics, world.visits, totals, surplus)
+        if world.tally[CUT_STEP] >= 0:
+            surplus[world.tally[CUT_STEP], world.tally[CUT_STATE]] -= 1
+        totals[0] += self.forfeit(world, episode - played)
+
+        def total(reference: _Reference) -> float:
+            return float(reference.weights @ totals + (surplus * reference.values).sum())
+
+        def regret(reference: _Reference, episodes: int = episode) -> float:
+            return float(episodes * (self._dynamics.start @ reference.values[0]) - total(reference))
+
+        reward, *costs = map(total, self._along_benchmark)
+        now = sum((share * follow(self._dynamics, each)[0] for share, each in playing), 0 * totals)
+        # Clipping noisy samples would be biased, so exact excesses are joined by straight lines.
+        excess = np.maximum(now[1:] - self._cap, 0)
+        mean_excess = (excess + self._excess) / 2 if self._episode else excess
+        self._violation = self._violation + (min(episode, played) - min(self._episode, played)) * mean_excess
+        self._episode, self._excess = episode, excess
+        return {
+            "regret": episode * self.benchmark - reward,
+            "reward_regret": regret(self._best_reward),
+            "cost_regret": np.array([regret(each, played) for each in self._least_costs]),
+            "priced_regret": regret(self._best_priced),
+            "violation": np.maximum(np.array(costs) - episode * self._cap, 0),
+            "strict_violation": self._violation,
+            "policy_reward": now[0] if episode == played else self._unplayed,
+            "policy_cost": now[1:] * (episode == played),
+        }
+
+
+@kernel
+def _flows(model: Dynamics, visits: Array, totals: Array, surplus: Array) -> None:
+    """Add the visits' expected payoffs to `totals`, and expected less actual arrivals to `surplus`."""
+    horizon, n_states, n_actions = visits.shape
+    for step in range(horizon):
+        at = layer(model.available, step)
+        for state in range(n_states):
+            for action in range(n_actions):
+                n = visits[step, state, action]
+                if n:
+                    surplus[step, state] -= n
+                    totals[0] += n * model.reward[at, state, action]
+                    for i in range(len(totals) - 1):
+                        totals[1 + i] += n * model.cost[at, state, action, i]
+                    pair = (at * n_states + state) * n_actions + action
+                    for move in range(model.first[pair], model.first[pair + 1]):
+                        surplus[step + 1, model.target[move]] += n * model.chance[move]
