@@ -12,8 +12,8 @@ import budgetrl as brl
 
 def limit_between(problem, fraction):
     """A limit that far from the least cost to the cost of the unconstrained optimum."""
-    cheapest, dearest = (plan.costs[0] for plan in brl.frontier(problem, max_corners=2))
-    return cheapest + fraction * (dearest - cheapest)
+    ends = [plan.costs[0] for plan in brl.frontier(problem, max_corners=2)]
+    return ends[0] + fraction * (ends[-1] - ends[0])
 
 
 def _sized(seed, **options):
@@ -102,4 +102,44 @@ def lake(seed):
             return problem, 0.05
 
 
-FAMILIES = {each.__name__: each for each in (random, bandit, chain, river, two_costs, time_varying, tight, lake)}
+def _grid_moves(size, slip):
+    cells = np.arange(size * size)
+    moves = np.zeros((len(cells), 4, len(cells)))
+    for way, (down, right) in enumerate([(-1, 0), (0, 1), (1, 0), (0, -1)]):
+        reached = np.clip(cells // size + down, 0, size - 1) * size + np.clip(cells % size + right, 0, size - 1)
+        moves[cells, :, reached] += slip / 4
+        moves[cells, way, reached] += 1 - slip
+    return moves
+
+
+def hazards(seed):
+    """A slippery grid in which hazards and the far corner end the episode, and the budget allows few falls."""
+    rng = np.random.default_rng(seed)
+    while True:
+        size = int(rng.integers(6, 10))
+        hazard, goal = rng.random(size * size) < 0.14, np.arange(size * size) == size * size - 1
+        hazard[[0, -1]] = False
+        moves = _grid_moves(size, rng.choice([0.1, 0.2]))
+        payoffs = [np.broadcast_to(each, moves.shape) for each in (goal, hazard)]
+        problem = brl.Problem.from_arrays(moves, *payoffs, 4 * size, 0, terminal=hazard | goal)
+        ends = brl.frontier(problem, max_corners=2)
+        if ends[0].costs[0] < 0.01 and 0.03 < ends[-1].costs[0] < 0.2 and ends[-1].reward > 0.5:
+            return problem, 0.02
+
+
+def maze(seed):
+    """A deterministic grid with tolls, in which nearness to a goal pays a little and the goal a lot."""
+    rng = np.random.default_rng(seed)
+    size = int(rng.integers(10, 17))
+    moves, (row, column) = _grid_moves(size, 0), np.divmod(np.arange(size * size), size)
+    distance = np.hypot(row - size + 1, column - rng.integers(size))
+    pay, toll = np.where(distance > 0, 0.2 - 0.1 * distance / size, 1), rng.random(size * size) < 0.35
+    toll[0] = False
+    problem = brl.Problem.from_arrays(moves, moves @ pay, moves @ toll, 2 * size, 0)
+    return problem, max(limit_between(problem, 0.4), 0.5)
+
+
+FAMILIES = {
+    each.__name__: each
+    for each in (random, bandit, chain, river, two_costs, time_varying, tight, lake, hazards, maze)
+}

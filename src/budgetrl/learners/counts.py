@@ -21,6 +21,7 @@ class Counts(NamedTuple):
     sums: Array  # (L, S, A, 1 + M): reward, then costs
     squares: Array  # (L, S, A, 1 + M)
     starts: Array  # (S,)
+    ends: Array  # (S,) whether an episode has terminated there
     head: Array  # (L, S, A): the pair's newest move, or −1
     moves: Array  # (room, 4): a pair, a next state, the pair's move before this one, and a tally
     used: Array  # (1,) rows of `moves`
@@ -38,6 +39,7 @@ class Counts(NamedTuple):
             np.zeros(payoffs),
             np.zeros(payoffs),
             np.zeros(shape[1]),
+            np.zeros(shape[1], bool),
             np.full(shape, -1, np.int64),
             np.zeros((0, 4), np.int64),
             np.zeros(1, np.int64),
@@ -112,7 +114,9 @@ def count(
         payoff = rounded(cost[i - 1] / counts.units.cost[i - 1] if i else reward / counts.units.reward)
         counts.sums[at, state, action, i] += payoff
         counts.squares[at, state, action, i] += payoff * payoff
-    if not ended:
+    if ended:
+        counts.ends[reached] = True
+    else:
         move = counts.head[at, state, action]
         while move >= 0 and counts.moves[move, _TARGET] != reached:
             move = counts.moves[move, _NEXT]

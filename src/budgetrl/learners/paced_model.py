@@ -16,7 +16,7 @@ from budgetrl.learners.state import Playing
 from budgetrl.learners.task import *
 from budgetrl.model.policy import Choices
 from budgetrl.planning.dynamics import Dynamics, layer
-from budgetrl.planning.induction import best_response, corner
+from budgetrl.planning.induction import best_response, corner, follow
 from budgetrl.planning.search import Stopping, best_mixture
 
 
@@ -24,13 +24,23 @@ from budgetrl.planning.search import Stopping, best_mixture
 class PacedModel:
     name: ClassVar[str] = "paced-model"
 
-    kappa: float = 1.0
-    lp: float = 0.25
+    kappa: float = 0.7
+    lp: float = 0.5
     eps: float = 0.002
     ep: float = 0.5
     nu: float = 1.0
-    share: float = 1.0
-    known: float = 0.0
+    share: float = 0.0
+    known: float = 0.1
+    kp: float = 0.25
+    rr: float = 1.0
+    up: float = 1.0
+    hyper: float = 0.25
+    cv: float = 1.0
+    eb: float = 100.0
+    rp: float = 0.5
+    pcap: float = 100.0
+    cmul: float = 4.0
+    relief: float = 0.0
     gap: float = 0.1
     stale: float = 0.3
     cprior: float = 0.0
@@ -75,16 +85,44 @@ class PacedModelState(NamedTuple):
         length = max(visits.sum() / max(counts.starts.sum(), 1), 1)
         width = s.kappa * length**-s.lp * np.log1p(visits.sum(axis=2, keepdims=True) / np.maximum(visits, 1)) ** s.logp / np.sqrt(np.maximum(n_eff, 1))
         eps = s.eps * max(visits.sum() / tried, 1) ** s.ep
+        kn = s.known * max(visits.sum() / tried, 1) ** s.kp
+        seen = (visits > 0).any(axis=2)
+        u = 1 - (seen | counts.ends | ~self.available.any(axis=2)).mean()
+        u = u ** s.up if u else 0.0
+        moves = np.diff(model.first.astype(int)).reshape(visits.shape)
+        stay = np.bincount(np.repeat(np.arange(visits.size), moves.ravel()), model.chance, visits.size).reshape(visits.shape)
+        noisy = (moves + (stay < 1 - 1e-9) > 1) | (noise > 1e-9).any(axis=-1)
+        rate = ((noisy & (visits > 1)).sum() + 1) / ((visits > 1).sum() + 1)
+        kn *= rate ** s.rp
+        eps *= rate ** s.rp
         if s.cprior:
             worst = task.spec._worst_costs() / counts.units.cost
             seen = (visits > 0)[..., None]
             ratio = (model.cost * seen).sum(axis=(0,1,2)) / np.maximum((worst * seen).sum(axis=(0,1,2)), 1e-9)
             w = (s.cprior / (s.cprior + visits))[..., None]
-            model = model._replace(cost=(1 - w) * model.cost + w * ratio * worst)
+            model = model._replace(cost=(1 - w) * model.cost + w * s.cmul * ratio * worst)
+        if s.eb:
+            worst = np.broadcast_to(task.spec._worst_costs() / counts.units.cost, model.cost.shape)
+            cost = model.cost.copy()
+            for i in range(cost.shape[3]):
+                on = self.available & (worst[..., i] > 0)
+                n = visits[on]; x = counts.sums[..., 1 + i][on] / worst[..., i][on]
+                G = 1 / (1 + np.exp(-np.linspace(-6, 6, 25)))
+                ll = x[:, None] * np.log(G) + (n - x)[:, None] * np.log1p(-G)
+                lk = np.exp(ll - ll.max(axis=1, keepdims=True, initial=-np.inf))
+                pr = np.ones(25) / 25
+                for _ in range(15):
+                    pr = (pr * ((1 / (lk @ pr)) @ lk) + 0.04) / (len(n) + 1)
+                post = (lk @ (pr * G)) / (lk @ pr)
+                w = s.eb / (s.eb + n) * np.where(n == 0, 1, 1)
+                need = (pr @ G) * worst[..., i][on].sum() / max(min(pace.hard[i], pace.cap[i] * 2) / counts.units.cost[i] * max(pace.clock[1] - pace.clock[0], 1), 1e-9)
+                post = post * np.where(n == 0, min(1, s.cmul * need), 1)
+                cost[..., i][on] = (1 - w) * cost[..., i][on] + w * post * worst[..., i][on]
+            model = model._replace(cost=cost)
         hard = rounded(pace.hard / counts.units.cost)
         soft = rounded(pace.soft / counts.units.cost)
         reward, ranking = np.empty((2, *task.spec._shape))
-        _optimism(model, model.cost @ self.prices, noise @ np.append(1, self.prices**2), visits, width, eps / (eps + visits), s.known / (1e-9+s.known + visits), self.ceiling, s.nu, reward, ranking)
+        _optimism(model, model.cost @ self.prices, noise @ np.append(1, s.cv * self.prices**2), visits, width, u * eps / (eps + visits), kn / (1e-9+kn + visits), self.ceiling, s.nu, reward, ranking, counts.units.most * s.rr, s.hyper * (1 + self.prices @ self.prices))
         oracle = partial(corner, model._replace(reward=reward))
         stopping = None
         if np.isfinite(hard).any():
@@ -96,6 +134,9 @@ class PacedModelState(NamedTuple):
             mixture = best_mixture(oracle, np.minimum(soft, hard), None, known, s.tol)
         span = counts.horizon * (max(counts.units.most, 0) - min(counts.units.least, 0))
         prices = np.minimum(mixture.prices, span / np.maximum(rounded(pace.cap / counts.units.cost), 1e-6))
+        if s.pcap < 50:
+            gain = sum(w * follow(model, Choices.certain(c.actions))[0][0] for w, c in zip(mixture.shares, mixture.corners)) - (stopping.reward if stopping else 0)
+            prices = np.minimum(prices, s.pcap * max(gain, 0) / np.maximum(np.minimum(hard, soft), 1e-6))
         self.news[1] += 1
         self.news[0] = 0
         return self._replace(book=Playbook.mixing(mixture, ranking, pace), counts=counts.with_room(steps_to_come(counts, pace)), planned_visits=visits.copy(), prices=prices)
@@ -132,7 +173,8 @@ class PacedModelState(NamedTuple):
         width = -self.pess * length**-self.lp / np.sqrt(np.maximum(n_eff, 1))
         reward, ranking = np.empty((2, counts.horizon, *usable.shape[1:]))
         none = np.zeros(width.shape)
-        _optimism(model, model.cost @ self.prices, noise @ np.append(1, self.prices**2), counts.visits, width, none, none, self.ceiling, self.nu, reward, ranking)
+        prices = best_mixture(partial(corner, model), rounded(pace.cap / counts.units.cost), tolerance=1e-3).prices
+        _optimism(model, model.cost @ prices, noise @ np.append(1, prices**2), counts.visits, width, none, none, self.ceiling, self.nu, reward, ranking, 0.0, 0.0)
         return plan_within(model._replace(reward=reward), rounded(pace.cap / counts.units.cost))
 
 
@@ -178,7 +220,7 @@ def _estimate(counts, available, share):
 
 
 @kernel
-def _optimism(model, charge, noise, visits, width, doubt, doubt2, ceiling, nu, reward, ranking):
+def _optimism(model, charge, noise, visits, width, doubt, doubt2, ceiling, nu, reward, ranking, most, hyper):
     _, n_states, n_actions = model.available.shape
     later = np.zeros(n_states)
     spread = np.zeros((n_states, n_actions))
@@ -186,7 +228,7 @@ def _optimism(model, charge, noise, visits, width, doubt, doubt2, ceiling, nu, r
     top = 0.0
     for step in range(model.horizon - 1, -1, -1):
         at = layer(model.available, step)
-        pooled, weight = 0.0, 1e-9
+        pooled, weight = hyper, 1.0
         best = -np.inf
         for state in range(n_states):
             for action in range(n_actions):
@@ -206,17 +248,21 @@ def _optimism(model, charge, noise, visits, width, doubt, doubt2, ceiling, nu, r
                         pooled += spread[state, action]
                         weight += (n - 1) / n
         pooled /= weight
+        new_top = 0.0
         for state in range(n_states):
             value = -np.inf
+            known = True
             for action in range(n_actions):
                 if model.available[at, state, action]:
                     n = visits[at, state, action]
+                    known &= n > 0
                     var = (n * spread[state, action] + nu * pooled) / max(n - 1 + nu, nu)
                     head = max(ceiling[step] - plain[state, action], 0.0)
-                    bonus = width[at, state, action] * math.sqrt(var) + doubt[at, state, action] * head + doubt2[at, state, action] * max(best - plain[state, action], 0.0)
+                    bonus = width[at, state, action] * math.sqrt(var) + doubt[at, state, action] * max(head - charge[at, state, action], 0.0) + doubt2[at, state, action] * max(min(ceiling[step], most + top) - plain[state, action] - charge[at, state, action], 0.0)
                     bonus = min(bonus, head)
-                    if n == 0 and doubt[at, state, action] > 0:
-                        bonus = ceiling[step]
+                    if n == 0:
+                        bonus = min(ceiling[step], most + top)
+                        bonus += doubt[at, state, action] * (ceiling[step] - bonus)
                     reward[step, state, action] = model.reward[at, state, action] + bonus
                     ranking[step, state, action] = plain[state, action] + bonus
                     value = max(value, plain[state, action] + bonus)
@@ -224,3 +270,6 @@ def _optimism(model, charge, noise, visits, width, doubt, doubt2, ceiling, nu, r
                     reward[step, state, action] = 0.0
                     ranking[step, state, action] = 0.0
             later[state] = value if value > -np.inf else 0.0
+            if known:
+                new_top = max(new_top, later[state])
+        top = new_top

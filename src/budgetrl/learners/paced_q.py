@@ -1,2 +1,192 @@
+"""Paced Q-learning: model-free, with O(HSA) memory and O(A) work a step.
+
+Tables of reward to go Q, cost to go P and optimism to go B all follow the action that is greedy for
+Q − λ·P + B, so they describe one policy, and a change of price needs no relearning:
+
+    X_h(s, a) ← (1 − α_t)·X_h(s, a) + α_t·[x + X_{h+1}(s′, a′)]     for (X, x) = (Q, r), (P, c), (B, b_t)
+
+After each episode the price λ rises if the episode cost more than the pace, and falls if it cost less.
+No guarantee is proved.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.base.jit import compiled_methods, inlined
+from budgetrl.learners.greedy import greedy, in_proportion
+from budgetrl.learners.settings import check_settings, setting
+from budgetrl.learners.state import Playing
+from budgetrl.learners.task import (
+    EPISODES,
+    STARTED,
+    Pace,
+    Task,
+    Units,
+    availability,
+    best_returns,
+    require_cap,
+    require_tables,
+    rounded,
+)
+from budgetrl.learners.thesis import BONUS_HELP, step_size
+from budgetrl.model.policy import Choices
+from budgetrl.planning.dynamics import layer
+
+_VISITS, _NOISE, _B, _Q, _P = range(5)  # A cell of the table; P has an entry for each cost.
+_VOTE, _OPTIMISM = range(2)
+
+
+@dataclass(frozen=True, kw_only=True)
 class PacedQ:
-    name="paced-q"
+    """Our model-free learner. It needs only a cap."""
+
+    name: ClassVar[str] = "paced-q"
+
+    bonus_scale: float = setting(1.0, BONUS_HELP)
+    kappa: float = 0.15
+    floor: float = 0.02
+    bp: float = 0.5
+    bm: float = 0.5
+    extra: int = 2
+    eta: float = 0.3
+    tp: float = 1.0
+    lp: float = 0.5
+
+    __post_init__ = check_settings
+
+    def start(self, task: Task) -> "PacedQState":
+        spec, costs, units = task.spec, len(task.cap), Units.of(task.spec)
+        require_cap(task, self.name)
+        require_tables(spec, 10 + costs)
+        cells = np.zeros((*spec._shape, _P + costs))
+        cells[..., _B] = best_returns(spec)[:-1, None, None]
+        return PacedQState(
+            availability(spec),
+            cells,
+            np.zeros(spec._shape),
+            np.zeros(spec._shape[1:], np.int64),
+            np.zeros(costs),
+            np.zeros(costs),
+            np.zeros(_P + costs),
+            np.zeros(_P + costs),
+            np.ones(2),
+            units,
+            min(0.0, spec.horizon * units.least),
+            self.bm * spec.horizon**-self.bp,
+            self.bonus_scale * self.kappa * spec.horizon**-self.lp * math.sqrt(math.log(task.episodes + 1)),
+            self.bonus_scale * self.floor * math.log(task.episodes + 1),
+            0 if spec.time_varying else min(self.extra, spec.horizon - 1),
+            self.eta,
+            self.tp,
+        )
+
+
+@compiled_methods
+class PacedQState(NamedTuple):
+    available: Array
+    cells: Array  # (H, S, A, 4 + M), scaled
+    votes: Array  # (H, S, A): how often, and how lately, an action was the best without optimism
+    cursor: Array  # (S, A): the step that a pair's next sample is shared with
+    prices: Array  # (M,) scaled
+    swings: Array  # (M,) sum of squared differences between an episode's cost and the pace
+    opening: Array  # a cell: the recent mean at step 0
+    sample: Array  # a cell: room for a step's scaled payoffs
+    phase: Array  # the weights of this episode's votes and of its optimism
+    units: Units
+    forfeit: float
+    beta: float
+    width: float
+    floor: float
+    shared: int
+    eta: float
+    tp: float
+
+    def due(self, pace: Pace) -> bool:
+        self.phase[_VOTE] = (pace.clock[STARTED] + 1.0) ** 6
+        self.phase[_OPTIMISM] = max(0.0, 1 - pace.clock[STARTED] / pace.clock[EPISODES]) ** self.tp
+        return False
+
+    def act(self, step: int, state: int, allowed: Array, draw: float) -> int:
+        action = _greedy(self, step, state, allowed)
+        self.votes[step, state, action] += self.phase[_VOTE]
+        if step == 0:
+            self.opening[_VISITS] += 1
+            for i in range(_B, len(self.opening)):
+                rate = 1 / math.sqrt(self.opening[_VISITS])
+                self.opening[i] += rate * (self.cells[0, state, action, i] - self.opening[i])
+        return action
+
+    def observe(
+        self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
+    ) -> None:
+        self.sample[_Q] = rounded(reward / self.units.reward)
+        for i in range(len(cost)):
+            self.sample[_P + i] = rounded(cost[i] / self.units.cost[i])
+        _update(self, step, state, action, reached, terminated)
+        # Where outcomes do not depend on the step, a sample serves other steps too, last step first.
+        for _ in range(self.shared):
+            other = self.cursor[state, action] = (self.cursor[state, action] - 1) % len(self.cells)
+            if other != step:
+                _update(self, other, state, action, reached, terminated)
+
+    def end(self, pace: Pace, totals: Array) -> None:
+        gain = max(abs(self.opening[_Q] + self.phase[_OPTIMISM] * self.opening[_B] - self.forfeit), 1e-9)
+        for i in range(len(self.prices)):
+            if pace.cap[i] < np.inf:
+                target = rounded(min(pace.hard[i], pace.soft[i]) / self.units.cost[i])
+                excess = rounded(totals[1 + i] / self.units.cost[i]) - target
+                worth = gain / max(self.opening[_P + i], rounded(pace.cap[i] / self.units.cost[i]), 1e-6)
+                self.swings[i] += excess * excess
+                move = self.eta * (self.prices[i] + 0.1 * worth) * excess / math.sqrt(self.swings[i] + 1e-12)
+                most = 2 * worth if pace.hard[i] <= pace.soft[i] else 1e6
+                self.prices[i] = min(max(self.prices[i] + move, 0.0), most)
+
+    def _priced(self) -> Array:
+        return self.cells[..., _Q] - self.cells[..., _P:] @ self.prices
+
+    def playing(self) -> Playing:
+        return [(1.0, greedy(self._priced() + self.phase[_OPTIMISM] * self.cells[..., _B], self.available))]
+
+    def deploy(self, pace: Pace) -> Choices:
+        """The votes mix the policies on either side of the price, as the run itself did to keep its pace."""
+        best = greedy(self._priced() - 1e9 * (self.cells[..., _VISITS] == 0), self.available).actions
+        votes = self.votes * self.available
+        return in_proportion(np.where(votes.any(axis=2, keepdims=True), votes, best == np.arange(votes.shape[2])))
+
+
+@inlined
+def _greedy(tables: PacedQState, step: int, state: int, allowed: Array) -> int:
+    chosen, highest = -1, -np.inf
+    for action in range(len(allowed)):
+        if allowed[action]:
+            cell = tables.cells[step, state, action]
+            score = cell[_Q] + tables.phase[_OPTIMISM] * cell[_B]
+            for i in range(len(tables.prices)):
+                score -= tables.prices[i] * cell[_P + i]
+            if cell[_VISITS] == 0:
+                return action
+            if score > highest or chosen < 0:
+                chosen, highest = action, score
+    return chosen
+
+
+@inlined
+def _update(tables: PacedQState, step: int, state: int, action: int, reached: int, terminated: bool) -> None:
+    cell, following = tables.cells[step, state, action], -1
+    if not terminated and step + 1 < len(tables.cells):
+        offered = tables.available[layer(tables.available, step + 1), reached]
+        following = _greedy(tables, step + 1, reached, offered)
+    cell[_VISITS] += 1
+    t = cell[_VISITS]
+    alpha, surprise = step_size(t, tables.beta, 1.0), 0.0
+    for i in range(_Q, len(cell)):
+        error = tables.sample[i] + (tables.cells[step + 1, reached, following, i] if following >= 0 else 0.0) - cell[i]
+        cell[i] += alpha * error
+        surprise += error if i == _Q else -tables.prices[i - _P] * error
+    cell[_NOISE] += alpha * (surprise * surprise - cell[_NOISE])
+    bonus = tables.width * math.sqrt(cell[_NOISE] * alpha) + tables.floor / t
+    cell[_B] += alpha * (bonus + (tables.cells[step + 1, reached, following, _B] if following >= 0 else 0.0) - cell[_B])

@@ -69,7 +69,10 @@ def best_mixture(
 
 
 class _Program:
-    """The scaled program. Columns: a slack a limit, the excess over all limits, stopping, the corners."""
+    """The scaled program. Columns: a slack a limit, the excess over all limits, stopping, the corners.
+
+    Costs enter as their difference from the limit, which keeps corners that crowd around it distinct.
+    """
 
     def __init__(self, corners: list[Corner], limits: Array, stopping: Stopping | None) -> None:
         caps = limits if stopping is None else np.concatenate([limits, stopping.budgets])
@@ -79,7 +82,8 @@ class _Program:
         scale = np.max([caps[rows], *(each.costs[self.cost_of_row] for each in corners)], axis=0)
         self.cost_scale = np.where(scale > 0, scale, 1.0)
         self.reward_scale = max(abs(each.reward) for each in corners) or 1.0
-        self.bounds = np.append(caps[rows] / self.cost_scale, 1.0)
+        self.caps = caps[rows]
+        self.bounds = np.append(np.zeros(len(rows)), 1.0)
 
         self.excess = n = len(rows)
         self.columns = np.eye(n + 1)
@@ -88,7 +92,7 @@ class _Program:
         self.corners: dict[int, Corner] = {}
         if stopping is not None:
             # An unplayed episode saves budget, but makes no room under a limit on the played ones.
-            self._append(np.where(rows < len(limits), self.bounds[:-1], 0.0), stopping.reward)
+            self._append(np.where(rows < len(limits), self.caps, 0.0), stopping.reward)
         for each in corners:
             self._add(each)
         self.basis = [*range(n), len(self.rewards) - 1]
@@ -97,12 +101,12 @@ class _Program:
             self.basis[overshoot.argmax()] = self.excess
 
     def _append(self, costs: Array, reward: float) -> None:
-        self.columns = np.column_stack([self.columns, np.append(costs, 1.0)])
+        self.columns = np.column_stack([self.columns, np.append((costs - self.caps) / self.cost_scale, 1.0)])
         self.rewards = np.append(self.rewards, reward / self.reward_scale)
 
     def _add(self, corner: Corner) -> None:
         self.corners[len(self.rewards)] = corner
-        self._append(corner.costs[self.cost_of_row] / self.cost_scale, corner.reward)
+        self._append(corner.costs[self.cost_of_row], corner.reward)
 
     def solution(self) -> Array:
         values = np.zeros(len(self.rewards))
@@ -127,8 +131,8 @@ class _Program:
         for _ in range(_MOST_PIVOTS):
             objective = weight * self.rewards
             objective[self.excess] = weight - 1
-            inverse = np.linalg.inv(self.columns[:, self.basis])
-            duals = objective[self.basis] @ inverse
+            basis = self.columns[:, self.basis]
+            duals = np.linalg.solve(basis.T, objective[self.basis])
             gains = objective - duals @ self.columns
             gains[[*self.basis, self.excess]] = 0
             by_row = np.maximum(duals[:-1], 0) * self.reward_scale / self.cost_scale
@@ -141,16 +145,15 @@ class _Program:
                 return prices
             if improving.any():
                 # Bland's rule, the first improving column, cannot cycle.
-                self._pivot(int(improving.argmax()), inverse)
+                self._pivot(int(improving.argmax()), basis)
                 asked = None
             else:
                 asked = oracle(weight, prices)
                 self._add(asked)
         raise ArithmeticError("the price search did not settle; please report this problem")
 
-    def _pivot(self, entering: int, inverse: Array) -> None:
-        rates = (inverse @ self.columns[:, entering]).tolist()
-        values = (inverse @ self.bounds).tolist()
+    def _pivot(self, entering: int, basis: Array) -> None:
+        rates, values = np.linalg.solve(basis, np.transpose([self.columns[:, entering], self.bounds])).T.tolist()
         floor = _ROUNDING * max(map(abs, rates))
         blocking = [row for row, rate in enumerate(rates) if rate > floor]
         leaving = min(blocking, key=lambda row: (max(values[row], 0) / rates[row], self.basis[row]))
