@@ -66,7 +66,7 @@ def learn(
         if misplaced := [name for name, value in given.items() if value is not None]:
             raise InputError(f"{', '.join(misplaced)}: only for an environment; a Problem has its own")
         task = make_task(problem.spec, episodes, budget, cost_limit, seed)
-        return _drive(ProblemRunner(problem, task, algorithm, warm_start), progress)
+        return drive(ProblemRunner(problem, task, algorithm, warm_start), progress)
 
     if not hasattr(problem, "observation_space"):
         raise InputError(f"expected a Problem or a Gymnasium environment, not {problem!r}")
@@ -81,10 +81,10 @@ def learn(
     agent = Agent(
         spec, episodes, budget=budget, cost_limit=cost_limit, algorithm=algorithm, seed=seed, warm_start=warm_start
     )
-    return _drive(SimulatorRunner(simulator, agent), progress)
+    return drive(SimulatorRunner(simulator, agent), progress)
 
 
-def _drive(runner: ProblemRunner | SimulatorRunner, progress: bool | None) -> Run:
+def drive(runner: ProblemRunner | SimulatorRunner, progress: bool | None) -> Run:
     task, stopped, chunk = runner.task, None, 1
     rows: list[Mapping[str, Any]] = []
     with progress_bar(task.episodes, "episodes", progress) as show:

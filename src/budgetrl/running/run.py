@@ -45,12 +45,16 @@ def checkpoints(episodes: int) -> list[int]:
 
 
 def curve_of(rows: list[Mapping[str, Any]], cost_names: Sequence[str]) -> dict[str, Array]:
-    """Rows as columns. A figure with an entry for each of several costs gets a column `<figure>_<name>` each."""
     curve = {}
     for figure in rows[0]:
         values = np.array([row[figure] for row in rows])
-        if values.ndim == 1 or len(cost_names) == 1:
-            curve[figure] = values.ravel()
-        else:
-            curve.update({f"{figure}_{name}": values[:, i].copy() for i, name in enumerate(cost_names)})
+        if values.ndim == 1:
+            curve[figure] = values
+        for i, name in enumerate(cost_names) if values.ndim > 1 else ():
+            curve[column_of(figure, name, cost_names)] = values[:, i].copy()
     return curve
+
+
+def column_of(figure: str, cost: str, cost_names: Sequence[str]) -> str:
+    """A figure that has an entry for each of several costs gets a column `<figure>_<cost>` for each."""
+    return figure if len(cost_names) == 1 else f"{figure}_{cost}"

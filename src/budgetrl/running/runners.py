@@ -28,6 +28,7 @@ class ProblemRunner:
         prices = algorithm.prices(task) if hasattr(type(algorithm), "prices") else None  # type: ignore[attr-defined]
         self._evaluator = Evaluator(problem, task, prices)
         self.benchmark: float | None = float(self._evaluator.benchmark)
+        self.prices = self._evaluator.prices
         self._world = World.of(problem, task.seed)
         self._play = step_kernel(play, self.learner, self._ledger, self._pace, self._world, 0, False)
 

@@ -1,0 +1,32 @@
+"""The `budgetrl` command."""
+
+import sys
+from collections.abc import Sequence
+
+import cyclopts
+
+from budgetrl import __version__
+from budgetrl.base.errors import InputError
+from budgetrl.cli import commands
+from budgetrl.cli.output import say
+
+_BAD_INPUT, _INTERRUPTED = 2, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    app = cyclopts.App(
+        name="budgetrl",
+        help="Reinforcement learning under a budget.",
+        version=__version__,
+        default_parameter=cyclopts.Parameter(negative=()),
+    )
+    for order, command in enumerate(commands.ALL):
+        app.command(command, sort_key=order)
+    try:
+        command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
+        return command(*bound.args, **bound.kwargs) or 0
+    except (cyclopts.CycloptsError, InputError, OSError) as error:
+        say(f"budgetrl: {error}", sys.stderr)
+        return _BAD_INPUT
+    except KeyboardInterrupt:
+        return _INTERRUPTED

@@ -1,0 +1,167 @@
+"""The commands. Their docstrings are their help."""
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import budgetrl as brl
+from budgetrl.base.checks import whole
+from budgetrl.cli import options
+from budgetrl.cli.options import Budget, CostLimit, Episodes, Json, LearnerOptions, Out, ProblemName, ProblemOptions
+from budgetrl.cli.output import deliver, say, say_json, say_table
+from budgetrl.experiments.dispatch import dask_executor, local_executor
+from budgetrl.learners import registry
+from budgetrl.model.caps import cap_array
+from budgetrl.report import words
+from budgetrl.report.folder import write_page
+from budgetrl.running.learn import drive
+from budgetrl.running.runners import ProblemRunner
+from budgetrl.running.setup import make_task
+from budgetrl.storage.archive import load_document
+
+_NO_OPTIONS, _NO_SETTINGS = ProblemOptions(), LearnerOptions()
+_ALGORITHMS = ", ".join(registry.LEARNERS)
+
+
+def problems(*, json: Json = False) -> None:
+    """List the built-in problems."""
+    listed = [
+        {"name": name, "cost_limit": brl.problems.SUITE.get(name), "description": brl.problems.describe(name)}
+        for name in brl.problems.names()
+    ]
+    if json:
+        say_json({"problems": listed})
+    else:
+        say_table([["name", "suite limit", ""], *([str(cell or "") for cell in each.values()] for each in listed)])
+
+
+def solve(
+    problem: ProblemName,
+    /,
+    *,
+    cost_limit: CostLimit = None,
+    out: Out = None,
+    json: Json = False,
+    shape: ProblemOptions = _NO_OPTIONS,
+) -> None:
+    """Find the exact best policy of a known problem."""
+    from budgetrl.report.results import of_plan
+
+    loaded, limit = shape.load(problem), options.numbers("cost_limit", cost_limit)
+    plan = brl.solve(loaded, limit)
+    deliver(of_plan(loaded, cap_array("cost_limit", limit, loaded.cost_names), plan), plan.policy, loaded, out, json)
+
+
+def learn(
+    problem: ProblemName,
+    /,
+    *,
+    episodes: Episodes,
+    budget: Budget = None,
+    cost_limit: CostLimit = None,
+    algorithm: Annotated[str, Parameter(help=f"One of {_ALGORITHMS}.")] = "paced-model",
+    seed: Annotated[int, Parameter(help="The same seed gives the same run.")] = 0,
+    warm_start: Annotated[Path | None, Parameter(help="A log to learn from first.")] = None,
+    out: Out = None,
+    json: Json = False,
+    shape: ProblemOptions = _NO_OPTIONS,
+    settings: LearnerOptions = _NO_SETTINGS,  # type: ignore[valid-type]
+) -> int:
+    """Learn a policy from samples, and score the run against the exact optimum."""
+    from budgetrl.report.results import of_run
+
+    learner, loaded = options.learner(algorithm, settings), shape.load(problem)
+    caps = options.numbers("budget", budget), options.numbers("cost_limit", cost_limit)
+    task = make_task(loaded.spec, whole("episodes", episodes), *caps, seed)
+    runner = ProblemRunner(loaded, task, learner, warm_start)
+    if out is not None:
+        out.mkdir(parents=True, exist_ok=True)  # Fail before a long run, not after it.
+    run = drive(runner, progress=None)
+    deliver(of_run(loaded, task, learner, run, runner.prices), run.policy, loaded, out, json)
+    return 130 if run.stopped == "interrupted" else 0
+
+
+def fit(
+    log: Annotated[Path, Parameter(help="Logged episodes, as CSV or Parquet.")],
+    /,
+    *,
+    horizon: Annotated[int, Parameter(help="The most steps in an episode.")],
+    cost_limit: CostLimit = None,
+    min_visits: Annotated[int, Parameter(help="Use an action only where it was logged this often.")] = 10,
+    caution: Annotated[float, Parameter(help="Plan the cost this many standard errors below its limit.")] = 1.0,
+    time_varying: Annotated[bool, Parameter(help="Keep each step's outcomes apart.", show_default=False)] = False,
+    seed: Annotated[int, Parameter(help="Of the resampling.")] = 0,
+    out: Out = None,
+    json: Json = False,
+) -> None:
+    """Find the best policy that a log supports, with intervals."""
+    from budgetrl.report.results import of_fit
+
+    limit = options.numbers("cost_limit", cost_limit)
+    settings = {"min_visits": min_visits, "caution": caution, "time_varying": time_varying, "seed": seed}
+    fitted = brl.fit(log, horizon, limit, **settings)  # type: ignore[arg-type]
+    result = of_fit(log.name, cap_array("cost_limit", limit, fitted.cost_names), settings, fitted)
+    deliver(result, fitted.policy, None, out, json)
+
+
+def compare(
+    problem: Annotated[list[str], Parameter(help="Built-in problems' names, or outcome tables.")],
+    /,
+    *,
+    algorithm: Annotated[
+        list[str],
+        Parameter(
+            consume_multiple=True,
+            help=f"Any of {_ALGORITHMS}. Add settings as NAME:SETTING=VALUE; with VALUE,VALUE the best is chosen.",
+        ),
+    ],
+    episodes: Episodes,
+    out: Annotated[Path, Parameter(help="A folder for the results. Runs that it holds are not repeated.")],
+    seeds: Annotated[int, Parameter(help="Runs to report, for each problem and learner.")] = 20,
+    budget: Budget = None,
+    cost_limit: CostLimit = None,
+    soft: Annotated[bool, Parameter(help="Use the suite's limits as soft limits, not budgets.", show_default=False)] = False,
+    tuning_seeds: Annotated[int, Parameter(help="Other runs, on which settings are chosen.")] = 3,
+    workers: Annotated[int | None, Parameter(help="Local processes; by default, one a core.")] = None,
+    scheduler: Annotated[str | None, Parameter(help="The address of a Dask scheduler to run on.")] = None,
+    json: Json = False,
+    shape: ProblemOptions = _NO_OPTIONS,
+) -> int:
+    """Run learners on problems over many seeds. Exits with 1 if any run failed."""
+    grids, loaded = [options.grid(text) for text in algorithm], [shape.load(name) for name in problem]
+    local = None if workers is None else local_executor(whole("workers", workers))
+    with dask_executor(scheduler) if scheduler else contextlib.nullcontext(local) as executor:
+        results = brl.compare(
+            loaded,
+            grids,
+            whole("episodes", episodes),
+            seeds,
+            executor,
+            out,
+            budget=options.numbers("budget", budget),
+            cost_limit=options.numbers("cost_limit", cost_limit),
+            soft=soft,
+            tuning_seeds=tuning_seeds,
+        )
+    if json:
+        say_json({**results, "summary": results.summary})
+    else:
+        result = load_document(out / "result.json", "result")
+        for each in result["problems"]:
+            say(each["name"])
+            say_table(words.standings(each))
+            say("")
+        say("\n".join(words.answer(result)))
+    say(f"Report: {out / 'report.html'}", sys.stderr)
+    return int(any(results["error"]))
+
+
+def report(folder: Annotated[Path, Parameter(help="What --out wrote.")], /) -> None:
+    """Build a folder's HTML report again."""
+    say(str(write_page(folder)))
+
+
+ALL = (problems, solve, learn, fit, compare, report)

@@ -1,0 +1,109 @@
+"""Options that several commands share, and their text turned into arguments."""
+
+import dataclasses
+import itertools
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from budgetrl import problems
+from budgetrl.base.errors import InputError
+from budgetrl.learners import registry
+from budgetrl.model.caps import Cap
+from budgetrl.model.policy import Policy
+from budgetrl.model.problem import Problem
+
+_SEVERAL = "For several costs, repeat it as NAME=VALUE."
+Budget = Annotated[list[str] | None, Parameter(help=f"A hard cap on the total cost of a run. {_SEVERAL}")]
+CostLimit = Annotated[list[str] | None, Parameter(help=f"A cap on the expected cost an episode. {_SEVERAL}")]
+Episodes = Annotated[float, Parameter(help="The number of episodes in a run.")]
+Json = Annotated[bool, Parameter(help="Print one JSON object.", show_default=False)]
+Out = Annotated[Path | None, Parameter(help="A folder for the results, the policy and an HTML report.")]
+ProblemName = Annotated[str, Parameter(help="A built-in problem's name, or a CSV or Parquet outcome table.")]
+
+
+@Parameter(name="*", group="Problem")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ProblemOptions:
+    horizon: Annotated[int | None, Parameter(help="The most steps in an episode.")] = None
+    start: Annotated[str | None, Parameter(help="The first state.")] = None
+    option: Annotated[list[str] | None, Parameter(help="NAME=VALUE for a built-in problem, as in states=50.")] = None
+
+    def load(self, name: str) -> Problem:
+        options = {key: _value(key, text) for key, text in map(_assignment, self.option or [])}
+        if name in problems.names() or not (Path(name).suffix or Path(name).exists()):
+            options.update({} if self.horizon is None else {"horizon": self.horizon})
+            return problems.load(name, **{"start": self.start, **options})
+        if options:
+            raise InputError("--option is for built-in problems, not files")
+        from budgetrl.io.models import read_problem
+
+        return read_problem(name, self.horizon, self.start)
+
+
+def _learner_options() -> Any:
+    """One option for each setting of any learner. Its help lists who has it, with their defaults."""
+    fields: dict[str, list[tuple[str, dataclasses.Field[Any]]]] = {}
+    for name, cls in registry.LEARNERS.items():
+        for field in dataclasses.fields(cls):
+            fields.setdefault(field.name, []).append((name, field))
+    options = []
+    for setting, owners in fields.items():
+        first = owners[0][1]
+        who = ", ".join(name if field.default in (None, False) else f"{name}: {field.default}" for name, field in owners)
+        kind: Any = bool | None if isinstance(first.default, bool) else list[str] | None
+        options.append((setting, Annotated[kind, Parameter(help=f"{first.metadata['help']} ({who})")], None))
+    cls = dataclasses.make_dataclass("LearnerOptions", options, frozen=True, kw_only=True)
+    return Parameter(name="*", group="Learner settings")(cls)
+
+
+LearnerOptions = _learner_options()
+
+
+def learner(name: str, options: Any) -> Any:
+    settings = {}
+    for setting, given in vars(options).items():
+        if isinstance(given, bool):
+            settings[setting] = given
+        elif given is not None:
+            settings[setting] = Policy.load(given[-1]) if setting == "safe_policy" else numbers(setting, given)
+    return registry.by_name(name, settings)
+
+
+def grid(text: str) -> list[Any]:
+    """`ucb-hcq:bonus_scale=1,0.01:omega=0.8` is every combination of those settings."""
+    name, *parts = text.split(":")
+    choices = {key: [_value(key, each) for each in values.split(",")] for key, values in map(_assignment, parts)}
+    return [registry.by_name(name, dict(zip(choices, each, strict=True))) for each in itertools.product(*choices.values())]
+
+
+def numbers(option: str, texts: list[str] | None) -> Cap:
+    """One number, or NAME=VALUE for each of several costs."""
+    if texts is None:
+        return None
+    if len(texts) == 1 and "=" not in texts[0]:
+        return _value(option, texts[0])
+    return {name.strip(): _value(option, value) for name, _, value in (_named(option, text) for text in texts)}
+
+
+def _named(option: str, text: str) -> tuple[str, str, str]:
+    if "=" not in text:
+        raise InputError(f"{option} is given several times, so each must be NAME=VALUE, not {text!r}")
+    return text.rpartition("=")
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"expected NAME=VALUE, not {text!r}")
+    return name.replace("-", "_"), value
+
+
+def _value(name: str, text: str) -> Any:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    try:
+        return int(text) if text.isdecimal() else float(text)
+    except ValueError:
+        raise InputError(f"{name} must be a number, not {text!r}") from None

@@ -1,0 +1,43 @@
+"""Printing results. Labels come from users' files, so nothing in them may act on the terminal."""
+
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TextIO
+
+from budgetrl.model.policy import Policy
+from budgetrl.model.problem import Problem
+from budgetrl.report import words
+
+
+def _harmless(text: str) -> str:
+    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
+
+
+def say(text: str, file: TextIO | None = None) -> None:
+    print(_harmless(text), file=file)
+
+
+def say_json(value: Any) -> None:
+    print(json.dumps(value, default=lambda array: array.tolist()))
+
+
+def say_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def deliver(
+    result: Mapping[str, Any], policy: Policy, problem: Problem | None, out: Path | None, as_json: bool
+) -> None:
+    """Print first, so that a folder that cannot be written does not lose the answer."""
+    say_json(result) if as_json else say("\n".join(words.answer(result)))
+    if out is not None:
+        from budgetrl.report.folder import save_result
+        from budgetrl.report.results import pictures
+
+        tables = {"curve": result["curve"]} if "curve" in result else {}
+        page = save_result(out, {**result, **pictures(policy, problem)}, tables, policy)
+        say(f"Report: {page}", sys.stderr)

@@ -1,0 +1,93 @@
+"""`compare`: problems × learners × settings × seeds."""
+
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from budgetrl.base.checks import require_memory, whole
+from budgetrl.experiments.dispatch import Record, run_all
+from budgetrl.experiments.entries import Venue, describe, equipped, grids, venues
+from budgetrl.experiments.results import Cell, Comparison
+from budgetrl.experiments.trials import Trial
+from budgetrl.model.caps import Cap, cap_array
+from budgetrl.running.run import column_of
+from budgetrl.storage.atomic import PathLike
+
+_FIRST_TUNING_SEED = 10**9
+_TOLERATED_VIOLATION = 0.05  # of a soft limit, when settings are chosen
+
+
+def compare(
+    problems: Any,
+    algorithms: Any,
+    episodes: int,
+    seeds: int = 20,
+    executor: Executor | None = None,
+    out: PathLike | None = None,
+    *,
+    budget: Cap = None,
+    cost_limit: Cap = None,
+    soft: bool = False,
+    tuning_seeds: int = 3,
+    progress: bool | None = None,
+) -> Comparison:
+    """Run every learner on every problem with seeds 0 to `seeds` − 1.
+
+    Args:
+        problems: a list, or `{label: item}`. An item is a `Problem`, a built-in's name, or `(either, limit)`
+            with its own cost limit an episode.
+        algorithms: a list, or `{label: item}`. An item is a name, settings, or a list of settings from which
+            the best is chosen for each problem on `tuning_seeds` other seeds.
+        executor: where to run; by default, a process for each local core.
+        out: a folder for the results and the report. Runs that it already holds are not repeated.
+        budget, cost_limit: for all problems. Without them, suite problems use their own limits.
+        soft: treat a problem's own limit as a `cost_limit`, not as a budget of limit × episodes.
+    """
+    episodes, seeds = whole("episodes", episodes), whole("seeds", seeds)
+    tuning = range(_FIRST_TUNING_SEED, _FIRST_TUNING_SEED + whole("tuning_seeds", tuning_seeds))
+    places, learners = venues(problems, episodes, budget, cost_limit, soft), grids(algorithms)
+    runs = len(places) * sum(seeds + len(tuning) * len(grid) for grid in learners.values())
+    require_memory(f"the curves of {runs:,} runs", 5e4 * runs)
+    folder = None if out is None else Path(out) / "runs"
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def run(candidates: list[tuple[Venue, Any]], seeds: range) -> list[list[Record]]:
+        ready = [(venue, equipped(algorithm, venue, episodes)[0]) for venue, algorithm in candidates]
+        trials = [Trial(v.problem, each, episodes, v.budget, v.cost_limit, seed) for v, each in ready for seed in seeds]
+        records = run_all(trials, executor, folder, progress)
+        return [records[i : i + len(seeds)] for i in range(0, len(records), len(seeds))]
+
+    pairs = [(place, name) for place in places for name in learners]
+    tried = [(place, name, each) for place, name in pairs if len(learners[name]) > 1 for each in learners[name]]
+    scores: dict[tuple[str, str], list[tuple[float, float]]] = {pair: [] for pair in pairs}
+    for (place, name, _), records in zip(tried, run([(places[p], each) for p, _, each in tried], tuning), strict=True):
+        scores[place, name].append(_score(records, places[place], episodes))
+    chosen = [
+        (places[place], learners[name][found.index(max(found)) if found else 0])
+        for (place, name), found in scores.items()
+    ]
+    cells = [
+        Cell(*pair, describe(algorithm), equipped(algorithm, venue, episodes)[1], venue, records)
+        for pair, (venue, algorithm), records in zip(pairs, chosen, run(chosen, range(seeds)), strict=True)
+    ]
+    comparison = Comparison(cells, episodes)
+    if out is not None:
+        comparison._save(Path(out))
+    return comparison
+
+
+def _score(records: list[Record], venue: Venue, episodes: int) -> tuple[float, float]:
+    """Higher is better: first the least violation beyond what is tolerated, then the least regret."""
+    if any("error" in record for record in records):
+        return -np.inf, -np.inf
+
+    def mean(column: str) -> float:
+        return float(np.mean([record["curve"][column][-1] for record in records]))
+
+    names = venue.problem.cost_names
+    limits = episodes * cap_array("cost_limit", venue.cost_limit, names)
+    excess = [mean(column_of("violation", name, names)) / max(limit, 1e-12) for name, limit in zip(names, limits, strict=True)]
+    return -max(*excess, _TOLERATED_VIOLATION), -mean("regret")

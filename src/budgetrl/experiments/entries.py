@@ -1,0 +1,102 @@
+"""The problems and learners of a comparison, from the several ways of giving them."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from budgetrl import problems as built_in
+from budgetrl.base.errors import InputError
+from budgetrl.learners import registry
+from budgetrl.learners.dope import Dope
+from budgetrl.learners.ucb_scq import UcbScq
+from budgetrl.model.caps import Cap, cap_array, cap_value
+from budgetrl.model.policy import Choices, Policy
+from budgetrl.model.problem import Problem
+from budgetrl.planning.dynamics import dynamics_of
+from budgetrl.planning.induction import corner
+from budgetrl.running.regret import Evaluator
+from budgetrl.running.setup import make_task
+
+
+class Venue(NamedTuple):
+    """A problem with its caps."""
+
+    problem: Problem
+    budget: Cap
+    cost_limit: Cap
+
+
+def _listed(items: Any, what: str) -> list[tuple[str | None, Any]]:
+    if isinstance(items, Mapping):
+        listed = [(str(label), item) for label, item in items.items()]
+    else:
+        many = isinstance(items, Iterable) and not isinstance(items, str)
+        listed = [(None, item) for item in (items if many else [items])]  # type: ignore[misc]
+    if not listed:
+        raise InputError(f"give at least one {what}")
+    return listed  # type: ignore[return-value]
+
+
+def _add(entries: dict[str, Any], label: str, entry: Any) -> None:
+    names = (label if n == 1 else f"{label} #{n}" for n in range(1, len(entries) + 2))
+    entries[next(name for name in names if name not in entries)] = entry
+
+
+def venues(problems: Any, episodes: int, budget: Cap, cost_limit: Cap, soft: bool) -> dict[str, Venue]:
+    entries: dict[str, Venue] = {}
+    for label, item in _listed(problems, "problem"):
+        problem, limit = item if isinstance(item, tuple) else (item, None)
+        problem = built_in.load(problem) if isinstance(problem, str) else problem
+        if not isinstance(problem, Problem):
+            raise InputError(f"expected a Problem or a built-in problem's name, not {problem!r}")
+        venue = Venue(problem, budget, cost_limit)
+        if limit is None and budget is None and cost_limit is None:
+            limit = built_in.SUITE.get(problem.name)
+            if limit is None:
+                raise InputError(f"{problem.name} has no cost limit of its own: give a budget or a cost limit")
+        if limit is not None:
+            total = cap_value(episodes * cap_array("the limit", limit, problem.cost_names), problem.cost_names)
+            venue = Venue(problem, None, limit) if soft else Venue(problem, total, None)
+        make_task(problem.spec, episodes, venue.budget, venue.cost_limit, 0)
+        _add(entries, label or problem.name, venue)
+    return entries
+
+
+def grids(algorithms: Any) -> dict[str, list[Any]]:
+    """Each learner's label, and the settings to choose from."""
+    entries: dict[str, list[Any]] = {}
+    for label, item in _listed(algorithms, "algorithm"):
+        grid = [registry.resolve(each) for _, each in _listed(item, "choice of settings")]
+        default = f"{registry.name_of(grid[0])} tuned" if len(grid) > 1 else describe(grid[0])
+        _add(entries, label or default, grid)
+    return entries
+
+
+def describe(algorithm: Any) -> str:
+    """Its name, and the settings that differ from their defaults."""
+    fields = dataclasses.fields(algorithm) if dataclasses.is_dataclass(algorithm) else ()
+    defaults = {field.name: field.default for field in fields}
+    changed = [
+        f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}"
+        for name, value in registry.summary_of(algorithm).items()
+        if name not in defaults or value != defaults[name]
+    ]
+    return f"{registry.name_of(algorithm)}({', '.join(changed)})" if changed else registry.name_of(algorithm)
+
+
+def equipped(algorithm: Any, venue: Venue, episodes: int) -> tuple[Any, str]:
+    """Two baselines cannot start without knowledge of the model. They get it, with a note that says so."""
+    problem, names = venue.problem, venue.problem.cost_names
+    task = make_task(problem.spec, episodes, venue.budget, venue.cost_limit, 0)
+    if isinstance(algorithm, UcbScq) and algorithm.price is None:
+        price = cap_value(Evaluator(problem, task, None).prices, names)
+        return dataclasses.replace(algorithm, price=price), "given the optimal price"
+    if isinstance(algorithm, Dope) and algorithm.safe_policy is None:
+        which = np.eye(len(names))[task.cap.argmin()]
+        cheapest = corner(dynamics_of(problem), 0, which)
+        policy = Policy(Choices.certain(cheapest.actions), problem.states, problem.actions)
+        given = dataclasses.replace(algorithm, safe_policy=policy, safe_cost=cheapest.costs @ which)
+        return given, "given the cheapest policy"
+    return algorithm, ""

@@ -1,0 +1,113 @@
+"""A comparison's runs as tidy tables."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.experiments.dispatch import Record
+from budgetrl.experiments.entries import Venue
+from budgetrl.model.caps import cap_array
+from budgetrl.report.folder import save_result
+from budgetrl.running.core import caps_to_json
+from budgetrl.running.run import column_of
+
+Columns = dict[str, list[Any]]
+_BANDED = ("regret", "violation", "strict_violation", "total_cost")
+
+
+class Cell(NamedTuple):
+    """One learner's runs on one problem, seed by seed."""
+
+    problem: str
+    algorithm: str
+    settings: str
+    note: str
+    venue: Venue
+    records: list[Record]
+
+    @property
+    def finished(self) -> list[Record]:
+        return [record for record in self.records if "error" not in record]
+
+    def heading(self) -> dict[str, Any]:
+        return {"problem": self.problem, "algorithm": self.algorithm, "settings": self.settings, "note": self.note}
+
+    def figures(self, record: Record) -> dict[str, Any]:
+        """Those of the whole run. The curve's last policy gives way to the one that is handed over."""
+        names = self.venue.problem.cost_names
+        last = {name: column[-1] for name, column in record["curve"].items() if name != "episode"}
+        costs = {column_of("policy_cost", name, names): c for name, c in zip(names, record["deployed_costs"], strict=True)}
+        kept = {name: record[name] for name in ("share", "benchmark", "episodes_played", "seconds")}
+        return {**kept, **last, "policy_reward": record["deployed_reward"], **costs}
+
+
+class Comparison(dict[str, list[Any]]):
+    """`{column: values}` with a row for each run, which `pandas.DataFrame` and `polars.DataFrame` accept.
+
+    A run that failed has its message in `error`, and no figures. docs/formats.md lists the columns.
+    """
+
+    def __init__(self, cells: list[Cell], episodes: int) -> None:
+        self._cells, self._episodes = cells, episodes
+        rows = [
+            {**cell.heading(), "seed": seed, "error": record.get("error", "")}
+            | ({} if "error" in record else cell.figures(record))
+            for cell in cells
+            for seed, record in enumerate(cell.records)
+        ]
+        super().__init__(_columns(rows))
+
+    @property
+    def summary(self) -> Columns:
+        """A row for each problem and learner: means, with the half-width of a 95% interval in `<figure>_ci`."""
+        return _columns([self._summarise(cell) for cell in self._cells])
+
+    @property
+    def curves(self) -> Columns:
+        """A row for each run and checkpoint."""
+        return _columns(
+            [
+                {"problem": cell.problem, "algorithm": cell.algorithm, "seed": seed, **dict(zip(curve, row, strict=True))}
+                for cell in self._cells
+                for seed, curve in enumerate(record.get("curve", {}) for record in cell.records)
+                for row in zip(*curve.values(), strict=True)
+            ]
+        )
+
+    @staticmethod
+    def _summarise(cell: Cell) -> dict[str, Any]:
+        errors = [record["error"] for record in cell.records if "error" in record]
+        row = {**cell.heading(), "runs": len(cell.finished), "failed": len(errors), "error": errors[0] if errors else ""}
+        for name, values in _columns([cell.figures(record) for record in cell.finished]).items():
+            if None not in values:
+                row[name], row[f"{name}_ci"] = (float(each) for each in _interval(np.array(values, float)))
+                row.update({"worst_share": min(values)} if name == "share" else {})
+        return row
+
+    def _save(self, folder: Path) -> None:
+        problems: dict[str, dict[str, Any]] = {}
+        for cell in self._cells:
+            names, (_, budget, limit) = cell.venue.problem.cost_names, cell.venue
+            caps = {"budget": cap_array("", budget, names), "cost_limit": cap_array("", limit, names)}
+            about = {"name": cell.problem, "cost_names": list(names), **{k: caps_to_json(v) for k, v in caps.items()}}
+            curves = _columns([record["curve"] for record in cell.finished])
+            bands = {name: _interval(np.array(runs)) for name, runs in curves.items() if name.startswith(_BANDED)}
+            entry = {**self._summarise(cell), "episode": curves.get("episode", [[]])[0], "bands": bands}
+            problems.setdefault(cell.problem, {**about, "learners": []})["learners"].append(entry)
+        result = {"kind": "compare", "episodes": self._episodes, "problems": list(problems.values())}
+        save_result(folder, result, {"results": self, "summary": self.summary, "curves": self.curves})
+
+
+def _interval(samples: Array) -> tuple[Array, Array]:
+    """The mean over the first axis, and the half-width of Student's 95% interval (0 for a single sample)."""
+    from scipy.special import stdtrit
+
+    n, mean = len(samples), samples.mean(axis=0)
+    return mean, stdtrit(n - 1, 0.975) * samples.std(axis=0, ddof=1) / np.sqrt(n) if n > 1 else 0 * mean
+
+
+def _columns(rows: list[dict[str, Any]]) -> Columns:
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: [row.get(name) for row in rows] for name in names}

@@ -1,0 +1,89 @@
+"""One run of a comparison: what identifies it, and what is kept of it."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import inspect
+import time
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from budgetrl.base.jit import source_digest
+from budgetrl.learners import registry
+from budgetrl.model.caps import Cap
+from budgetrl.model.policy import Policy
+from budgetrl.model.problem import Problem
+from budgetrl.planning.plans import evaluate
+from budgetrl.running.learn import drive
+from budgetrl.running.runners import ProblemRunner
+from budgetrl.running.setup import make_task
+
+
+class Trial(NamedTuple):
+    problem: Problem
+    algorithm: Any
+    episodes: int
+    budget: Cap
+    cost_limit: Cap
+    seed: int
+
+    def key(self) -> str:
+        """Changes with anything that could change the result, our code and the learner's included."""
+        return _digest([source_digest(), *self])[:32]
+
+
+def run_trial(trial: Trial) -> dict[str, Any]:
+    problem, algorithm, *settings = trial
+    runner = ProblemRunner(problem, make_task(problem.spec, *settings), algorithm)  # type: ignore[arg-type]
+    began = time.perf_counter()
+    run = drive(runner, progress=False)
+    seconds = time.perf_counter() - began
+    if run.stopped == "interrupted":
+        raise KeyboardInterrupt
+    deployed = evaluate(problem, run.policy)
+    return {
+        "share": run.share,
+        "benchmark": run.benchmark,
+        "episodes_played": run.episodes_played,
+        "seconds": seconds,
+        "deployed_reward": deployed.reward,
+        "deployed_costs": deployed.costs.tolist(),
+        "curve": {name: column.tolist() for name, column in run.curve.items()},
+    }
+
+
+def _digest(value: Any) -> str:
+    parts: Any
+    if isinstance(value, np.ndarray):
+        parts = [value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
+    elif isinstance(value, Problem):
+        return _problem_digest(value)
+    elif isinstance(value, Policy):
+        parts = [_digest(value._choices), list(value.states), list(value.actions)]
+    elif isinstance(value, Mapping):
+        parts = sorted((repr(key), _digest(each)) for key, each in value.items())
+    elif isinstance(value, list | tuple):
+        parts = [_digest(each) for each in value]
+    elif hasattr(value, "start") or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
+        state = {**getattr(value, "__dict__", {}), **registry.settings_of(value)}
+        parts = [type(value).__qualname__, _source(type(value)), _digest(state)]
+    else:
+        parts = float(value) if type(value) is int and abs(value) < 2**53 else value
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+@functools.lru_cache(maxsize=1)
+def _problem_digest(problem: Problem) -> str:
+    labels = [repr(axis) for axis in (problem.states, problem.actions, problem.cost_names)]
+    return _digest([problem._outcomes, problem.start, problem.horizon, labels])
+
+
+@functools.cache
+def _source(cls: type) -> str:
+    """The whole file, since settings and the learner that they start are often two classes."""
+    with contextlib.suppress(OSError, TypeError):
+        return inspect.getsource(inspect.getmodule(cls) or cls)
+    return ""

@@ -1,0 +1,126 @@
+"""Plotly figures, as plain dictionaries."""
+
+import html
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Figure = dict[str, Any]
+
+# Okabe and Ito's colours, then three of Paul Tol's. Lines also differ in their dashes.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#882255", "#999933", "#444444")
+_DASHES = ("solid", "dash", "dot")
+_SYMBOLS = ("diamond", "circle", "square")
+_ROWS_IN_VIEW = 30
+
+
+class Series(NamedTuple):
+    name: str
+    x: Sequence[float]
+    y: Sequence[float]
+    margin: Sequence[float] | None = None  # half the width of a band
+    style: int = 0
+
+
+def _text(label: Any) -> str:
+    """Plotly reads tags in text, so users' labels are escaped for it too."""
+    return html.escape(str(label), quote=False)
+
+
+def _figure(traces: list[dict[str, Any]], x: str, y: str, **layout: Any) -> Figure:
+    axis = {"gridcolor": "#e8e8e8", "zerolinecolor": "#bbbbbb", "automargin": True}
+    return {
+        "data": traces,
+        "layout": {
+            "height": 340 + 12 * sum(trace.get("showlegend", True) for trace in traces),
+            "margin": {"t": 10, "r": 20, "b": 50, "l": 60},
+            "font": {"family": "system-ui, sans-serif", "size": 13},
+            "legend": {"orientation": "h", "y": 1.02, "yanchor": "bottom"},
+            "showlegend": True,
+            "hoverlabel": {"namelength": -1},
+            **layout,
+            "xaxis": {"title": {"text": _text(x)}, **axis, **layout.get("xaxis", {})},
+            "yaxis": {"title": {"text": _text(y)}, **axis, **layout.get("yaxis", {})},
+        },
+    }
+
+
+def _guide(name: str, x: Sequence[float], y: Sequence[float]) -> dict[str, Any]:
+    return {"name": name, "x": x, "y": y, "mode": "lines", "line": {"color": "#777777", "dash": "longdash", "width": 1.5}}
+
+
+def lines(series: Sequence[Series], y: str, guides: Sequence[Series] = ()) -> Figure:
+    traces = [_guide(*guide[:3]) for guide in guides]
+    for each in series:
+        colour = _COLOURS[each.style % len(_COLOURS)]
+        shared = {"name": _text(each.name), "legendgroup": str(each.style), "mode": "lines"}
+        if each.margin is not None:
+            edge = [*np.add(each.y, each.margin).tolist(), *np.subtract(each.y, each.margin).tolist()[::-1]]
+            band = {"fill": "toself", "fillcolor": colour, "opacity": 0.18, "line": {"width": 0}, "hoverinfo": "skip"}
+            traces.append({**shared, **band, "x": [*each.x, *each.x[::-1]], "y": edge, "showlegend": False})
+        line = {"color": colour, "dash": _DASHES[each.style % len(_DASHES)], "width": 2.2}
+        traces.append({**shared, "x": each.x, "y": each.y, "line": line})
+    return _figure(traces, "episode", y)
+
+
+class Point(NamedTuple):
+    name: str
+    cost: float
+    reward: float
+    cost_interval: Sequence[float] | None = None
+    reward_interval: Sequence[float] | None = None
+
+
+def reward_against_cost(corners: Sequence[Sequence[float]], points: Sequence[Point], cap: float | None, cost: str) -> Figure:
+    traces = []
+    if corners:
+        x, y = zip(*corners, strict=True)
+        line = {"color": _COLOURS[0]}
+        traces.append({"name": "best possible", "x": x, "y": y, "mode": "lines+markers", "line": line, "marker": {"size": 4}})
+    for i, point in enumerate(points):
+        marker = {"size": 12, "color": _COLOURS[1 + i], "symbol": _SYMBOLS[i]}
+        traces.append({"name": point.name, "x": [point.cost], "y": [point.reward], "mode": "markers", "marker": marker})
+        for axis, at, interval in (("x", point.cost, point.cost_interval), ("y", point.reward, point.reward_interval)):
+            if interval is not None:
+                traces[-1][f"error_{axis}"] = {"array": [interval[1] - at], "arrayminus": [at - interval[0]]}
+    if cap is not None:
+        rewards = [*(y for _, y in corners), *(y for p in points for y in (p.reward_interval or [p.reward]))]
+        traces.append(_guide("cap", [cap, cap], [min(rewards), max(rewards)]))
+    return _figure(traces, f"{cost} an episode", "reward an episode")
+
+
+def policy(view: Mapping[str, Any]) -> Figure:
+    action, states = np.array(view["action"]), view["states"]
+    used = np.unique(action[action >= 0])
+    names = [_text(view["actions"][each]) for each in used]
+    steps = [(i + edge) / len(used) for i in range(len(used)) for edge in (0, 1)]
+    distinct = [[at, _COLOURS[i // 2 % len(_COLOURS)]] for i, at in enumerate(steps)]
+    heatmap = {
+        "type": "heatmap",
+        "x": view["steps"],
+        "z": np.where(action >= 0, used.searchsorted(action), None).tolist(),  # type: ignore[call-overload]
+        "text": [
+            [f"{_text(state)}: {_text(view['actions'][a])} ({p:.0%})" if a >= 0 else "" for a, p in zip(row, ps, strict=True)]
+            for state, row, ps in zip(states, view["action"], view["probability"], strict=True)
+        ],
+        "hoverinfo": "x+text",
+        "hoverongaps": False,
+        "colorscale": distinct if len(used) <= len(_COLOURS) else "Viridis",
+        "zmin": -0.5,
+        "zmax": len(used) - 0.5,
+        "ygap": 1,
+        "colorbar": {"title": {"text": "action"}, "tickvals": list(range(len(used))), "ticktext": names},
+    }
+    rows = min(len(states), _ROWS_IN_VIEW)
+    ticks = {"tickvals": list(range(len(states))), "ticktext": [_text(state[:40]) for state in states]}
+    return _figure(
+        [heatmap],
+        "step",
+        "state",
+        height=max(130 + 18 * rows, 90 + 16 * min(len(used), 40), 260),
+        showlegend=False,
+        dragmode="pan",
+        xaxis={"showgrid": False, "zeroline": False, "fixedrange": True},
+        yaxis={**ticks, "range": [rows - 0.5, -0.5], "showgrid": False, "zeroline": False},
+    )

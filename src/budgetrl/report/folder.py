@@ -1,0 +1,35 @@
+"""A results folder: `result.json`, which is all that the page is built from, and the files beside it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from budgetrl.model.policy import Policy
+from budgetrl.storage.archive import load_document, reading, save_document
+from budgetrl.storage.atomic import write_bytes
+
+
+def save_result(
+    folder: Path, result: Mapping[str, Any], tables: Mapping[str, Mapping[str, Any]], policy: Policy | None = None
+) -> Path:
+    """Returns the page's path."""
+    from budgetrl.io.tables import write_table
+
+    folder.mkdir(parents=True, exist_ok=True)
+    if policy is not None:
+        policy.save(folder / "policy.zip")
+        policy.to_csv(folder / "policy.csv")
+    for name, columns in tables.items():
+        write_table(folder / f"{name}.csv", columns)
+    save_document(folder / "result.json", "result", result)
+    return write_page(folder)
+
+
+def write_page(folder: Path) -> Path:
+    from budgetrl.report.page import render
+
+    result = load_document(folder / "result.json", "result")
+    with reading(folder / "result.json", "result"):
+        page = render(result).encode()
+    write_bytes(folder / "report.html", page)
+    return folder / "report.html"

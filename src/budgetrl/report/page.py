@@ -1,0 +1,122 @@
+"""One self-contained HTML page for a result."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jinja2
+from plotly.offline import get_plotlyjs
+
+from budgetrl.report import figures, words
+from budgetrl.report.figures import Figure, Point, Series
+from budgetrl.report.words import Result
+from budgetrl.running.run import column_of
+
+_REGRET = "The expected reward lost so far against the optimum at the cap. A flat line means optimal play."
+_VIOLATION = "Expected cost above the cap. The strict kind lets no cheap episode make up for a dear one."
+_SPEND = "The total so far, against even spending of what is allowed."
+_BANDS = " Bands are 95% intervals for the mean over seeds."
+_SETTINGS = ("problem", "horizon", "algorithm", "episodes", "budget", "cost_limit", "seed")
+
+
+class Section(NamedTuple):
+    heading: str
+    text: str = ""
+    figure: Figure | None = None
+    table: list[list[str]] | None = None
+    major: bool = False
+
+
+def render(result: Result) -> str:
+    build = {"solve": _solve, "learn": _learn, "fit": _fit, "compare": _compare}[result["kind"]]
+    templates = jinja2.Environment(loader=jinja2.PackageLoader("budgetrl.report", "."), autoescape=True)
+    return templates.get_template("page.html").render(
+        title=words.title(result), answer=words.answer(result), sections=list(build(result)), plotly=get_plotlyjs()
+    )
+
+
+def _capped(result: Result, episodes: int) -> Iterator[tuple[str, str, float | None]]:
+    """Each cost's name, the words that tell it from the others, and its cap."""
+    names = result["cost_names"]
+    for name, cap in zip(names, words.caps_of(result, episodes), strict=True):
+        yield name, f" of {name}" if len(names) > 1 else "", cap
+
+
+def _even_spending(cap: float | None, episodes: int) -> list[Series]:
+    return [] if cap is None else [Series("allowed", [0, episodes], [0, cap * episodes])]
+
+
+def _frontier(result: Result, point: Point, cap: float | None) -> Iterator[Section]:
+    if result["frontier"]:
+        figure = figures.reward_against_cost(result["frontier"], [point], cap, result["cost_names"][0])
+        yield Section("Reward against cost", "The curve's slope is what one more unit of budget would buy.", figure)
+
+
+def _policy_and_settings(result: Result) -> Iterator[Section]:
+    view = result["policy_view"]
+    text = "The likeliest action. "
+    text += "The most visited states come first, and blank cells are never reached. " * view["by_visits"]
+    yield Section("Policy", text + "Drag to see more states; policy.csv has them all.", figures.policy(view))
+
+    def shown(value: Any) -> str:
+        return ", ".join(map(shown, value)) if isinstance(value, list) else "none" if value is None else str(value)
+
+    settings = {**{name: result[name] for name in _SETTINGS if name in result}, **result.get("settings", {})}
+    yield Section("Settings", table=[["setting", "value"], *([name, shown(value)] for name, value in settings.items())])
+
+
+def _solve(result: Result) -> Iterator[Section]:
+    yield from _frontier(result, Point("this policy", result["costs"][0], result["reward"]), result["cost_limit"][0])
+    yield from _policy_and_settings(result)
+
+
+def _learn(result: Result) -> Iterator[Section]:
+    curve, episodes, names = result["curve"], result["episodes"], result["cost_names"]
+
+    def series(name: str, column: str, style: int = 0) -> Series:
+        return Series(name, curve["episode"], curve[column], style=style)
+
+    yield Section("Regret", _REGRET, figures.lines([series(result["algorithm"], "regret")], "regret"))
+    for name, of, cap in _capped(result, episodes):
+        spent = [series("spent", column_of("total_cost", name, names))]
+        yield Section(f"Spend{of}", _SPEND, figures.lines(spent, name, _even_spending(cap, episodes)))
+        if cap is not None:
+            kinds = [("net", "violation"), ("strict", "strict_violation")]
+            both = [series(kind, column_of(figure, name, names), i) for i, (kind, figure) in enumerate(kinds)]
+            yield Section(f"Violation{of}", _VIOLATION, figures.lines(both, "violation"))
+    learned = Point("learned policy", result["policy_costs"][0], result["policy_reward"])
+    yield from _frontier(result, learned, words.caps_of(result, episodes)[0])
+    yield from _policy_and_settings(result)
+
+
+def _fit(result: Result) -> Iterator[Section]:
+    for i, name in enumerate(result["cost_names"]):
+        intervals = result["cost_intervals"][i], result["reward_interval"]
+        points = [
+            Point("fitted policy", result["costs"][i], result["reward"], *intervals),
+            Point("logged behaviour", result["logged_costs"][i], result["logged_reward"]),
+        ]
+        figure = figures.reward_against_cost([], points, result["cost_limit"][i], name)
+        yield Section(f"Reward against {name}", "Bars are 95% intervals.", figure)
+    if result["thin_states"]:
+        listed = ", ".join(map(str, result["thin_states"][:500]))
+        yield Section("Thinly covered states", f"More data would help most in these, in this order: {listed}.")
+    yield from _policy_and_settings(result)
+
+
+def _compare(result: Result) -> Iterator[Section]:
+    for problem in result["problems"]:
+
+        def bands(column: str, problem: Result = problem) -> list[Series]:
+            return [
+                Series(each["algorithm"], each["episode"], *each["bands"][column], style)
+                for style, each in enumerate(problem["learners"])
+                if each["runs"]
+            ]
+
+        yield Section(problem["name"], "Means over seeds, ± a 95% interval.", table=words.standings(problem), major=True)
+        yield Section("Regret", _REGRET + _BANDS, figures.lines(bands("regret"), "regret"))
+        for name, of, cap in _capped(problem, result["episodes"]):
+            spent, strict = (bands(column_of(f, name, problem["cost_names"])) for f in ("total_cost", "strict_violation"))
+            yield Section(f"Spend{of}", _SPEND, figures.lines(spent, name, _even_spending(cap, result["episodes"])))
+            if cap is not None:
+                yield Section(f"Strict violation{of}", _VIOLATION, figures.lines(strict, "strict violation"))

@@ -1,0 +1,78 @@
+"""What `solve`, `learn` and `fit` found, as the documents that `result.json` holds."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.learners import registry
+from budgetrl.learners.task import Task
+from budgetrl.model.policy import Policy
+from budgetrl.model.problem import Problem
+from budgetrl.offline.fit import Fit
+from budgetrl.planning.dynamics import dynamics_of
+from budgetrl.planning.induction import follow
+from budgetrl.planning.plans import Plan, evaluate, frontier
+from budgetrl.running.core import caps_to_json
+from budgetrl.running.run import Run
+
+_MOST_CORNERS = 40
+_MOST_STATES, _MOST_STEPS = 1000, 200  # of a policy, on the page
+
+
+def _fields(record: Run | Fit) -> dict[str, Any]:
+    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record) if field.name != "policy"}
+
+
+def _about(kind: str, problem: Problem) -> dict[str, Any]:
+    return {"kind": kind, "problem": problem.name, "horizon": problem.horizon, "cost_names": list(problem.cost_names)}
+
+
+def of_plan(problem: Problem, limits: Array, plan: Plan) -> dict[str, Any]:
+    figures = {"reward": plan.reward, "costs": plan.costs, "prices": plan.prices}
+    return {**_about("solve", problem), "cost_limit": caps_to_json(limits), **figures}
+
+
+def of_run(problem: Problem, task: Task, algorithm: Any, run: Run, prices: Array) -> dict[str, Any]:
+    deployed = evaluate(problem, run.policy)
+    return {
+        **_about("learn", problem),
+        "algorithm": registry.name_of(algorithm),
+        "settings": registry.summary_of(algorithm),
+        "episodes": task.episodes,
+        "budget": caps_to_json(task.budget),
+        "cost_limit": caps_to_json(task.cost_limit),
+        "seed": task.seed,
+        **_fields(run),
+        "policy_reward": deployed.reward,
+        "policy_costs": deployed.costs,
+        "prices": prices,
+    }
+
+
+def of_fit(name: str, limits: Array, settings: dict[str, Any], fitted: Fit) -> dict[str, Any]:
+    about = {"kind": "fit", "problem": name, "horizon": fitted.policy.horizon, "cost_limit": caps_to_json(limits)}
+    return {**about, "settings": settings, **_fields(fitted)}
+
+
+def pictures(policy: Policy, problem: Problem | None) -> dict[str, Any]:
+    """What only the page needs: the policy's likeliest actions and, with a model of one cost, the frontier."""
+    actions, weights = policy._choices
+    reached = weights.any(axis=2).astype(float)
+    if problem is not None:
+        reached = follow(dynamics_of(problem), policy._choices)[1][:-1]
+    states = np.argsort(-reached.sum(axis=0), kind="stable")[: min(_MOST_STATES, reached.any(axis=0).sum())]
+    steps = np.arange(0, policy.horizon, -(-policy.horizon // _MOST_STEPS))
+    actions, weights, shown = (array[np.ix_(steps, states)] for array in (actions, weights, reached > 0))
+    likeliest = np.take_along_axis(actions, weights.argmax(axis=2)[..., None], axis=2)
+    view = {
+        "steps": steps,
+        "states": [str(policy.states[state]) for state in states],
+        "actions": [str(action) for action in policy.actions],
+        "action": np.where(shown, likeliest[..., 0], -1).T,
+        "probability": (weights * (actions == likeliest)).sum(axis=2).round(3).T,
+        "by_visits": problem is not None,
+    }
+    corners = frontier(problem, _MOST_CORNERS) if problem is not None and len(problem.cost_names) == 1 else []
+    return {"policy_view": view, "frontier": [[plan.costs[0], plan.reward] for plan in corners]}

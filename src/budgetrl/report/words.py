@@ -1,0 +1,142 @@
+"""Each kind of result in plain sentences, for the terminal and for the top of its page."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from budgetrl.running.run import column_of
+
+Result = Mapping[str, Any]
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value + 0.0:,.5g}"
+
+
+def _costs(result: Result, values: Sequence[float], caps: Sequence[float | None] = (), cap_word: str = "") -> str:
+    names, parts = result["cost_names"], []
+    for i, value in enumerate(values):
+        against = f" ({cap_word} {number(cap)})" if caps and (cap := caps[i]) is not None else ""
+        parts.append(f"{names[i] + ' ' if len(names) > 1 else ''}{number(value)}{against}")
+    return ", ".join(parts)
+
+
+def caps_of(result: Result, episodes: int) -> list[float | None]:
+    """The cap an episode on each cost."""
+    pairs = zip(result["budget"], result["cost_limit"], strict=True)
+    given = [[cap for cap in (budget and budget / episodes, limit) if cap is not None] for budget, limit in pairs]
+    return [min(caps, default=None) for caps in given]
+
+
+def _margins(result: Result, caps: Sequence[float | None]) -> list[str]:
+    return [
+        f"At the margin, one more unit of {name} would buy {number(price)} more reward."
+        if price > 0
+        else f"The cap on {name} does not bind: more of it would buy nothing."
+        for name, price, cap in zip(result["cost_names"], result["prices"], caps, strict=True)
+        if cap is not None
+    ]
+
+
+def _solve(result: Result) -> list[str]:
+    return [
+        f"The best policy earns a reward of {result['reward']:,.7g} an episode, "
+        f"at a cost of {_costs(result, result['costs'], result['cost_limit'], 'limit')}.",
+        *_margins(result, result["cost_limit"]),
+    ]
+
+
+def _learn(result: Result) -> list[str]:
+    episodes, played, caps = result["episodes"], result["episodes_played"], caps_of(result, result["episodes"])
+    lines = [
+        f"{result['algorithm']} earned a reward of {number(result['total_reward'])} in {played:,} episodes, "
+        f"and spent {_costs(result, result['total_costs'], result['budget'], 'budget')}."
+    ]
+    best = number(result["benchmark"] * result["curve"]["episode"][-1])
+    if result["share"] is None:
+        lines.append(f"The optimum, with the model known in advance, would earn {best} on average.")
+    else:
+        lines.append(f"That is a share of {result['share']:.3f} of the optimum, which earns {best} with the model known.")
+    if result["stopped"] == "budget":
+        lines.append(f"It stopped after {played:,} of {episodes:,} episodes: no action fitted the budget that was left.")
+    if result["stopped"] == "interrupted":
+        lines.append(f"It was interrupted after {played:,} of {episodes:,} episodes.")
+    lines.append(
+        f"The learned policy earns {number(result['policy_reward'])} an episode (optimum {number(result['benchmark'])}), "
+        f"at a cost of {_costs(result, result['policy_costs'], caps, 'cap')}."
+    )
+    details = ", ".join(f"{name.replace('_', ' ')} {number(value)}" for name, value in result["details"].items())
+    return [*lines, *_margins(result, caps), *([f"The learner reports: {details}."] if details else [])]
+
+
+def _fit(result: Result) -> list[str]:
+    def between(interval: Sequence[float]) -> str:
+        return f"{number(interval[0])} to {number(interval[1])}"
+
+    thin = result["thin_states"]
+    coverage = "Every state has an action that was logged often enough."
+    if thin:
+        coverage = (
+            f"The log covers {len(thin):,} states too thinly, in which the policy spends {number(result['thin_visits'])} "
+            f"steps an episode: {', '.join(map(repr, thin[:10]))}{' and others' if len(thin) > 10 else ''}."
+        )
+    return [
+        f"The fitted policy should earn a reward of {number(result['reward'])} an episode "
+        f"(95% interval {between(result['reward_interval'])}).",
+        f"It should cost {_costs(result, result['costs'], result['cost_limit'], 'limit')}, "
+        f"with a 95% interval of {' and '.join(map(between, result['cost_intervals']))}.",
+        f"The {result['episodes']:,} logged episodes earned {number(result['logged_reward'])} each, "
+        f"at a cost of {_costs(result, result['logged_costs'])}.",
+        coverage,
+    ]
+
+
+def _compare(result: Result) -> list[str]:
+    lines = []
+    for problem in result["problems"]:
+        done = [each for each in problem["learners"] if each["runs"]]
+        if not done:
+            lines.append(f"On {problem['name']}, no run finished.")
+            continue
+        best = min(done, key=lambda each: each["regret"])
+        names = problem["cost_names"]
+        allowed = [cap and cap * result["episodes"] for cap in caps_of(problem, result["episodes"])]
+        spent = _costs(problem, [best[column_of("total_cost", name, names)] for name in names], allowed, "allowed")
+        distance = f"a share of {best['share']:.3f}" if "share" in best else f"a regret of {number(best['regret'])}"
+        lines.append(
+            f"On {problem['name']}, {best['algorithm']} came closest to the optimum, with {distance}: "
+            f"it earned {number(best['total_reward'])} and spent {spent}."
+        )
+    failed = sum(each["failed"] for problem in result["problems"] for each in problem["learners"])
+    return [*lines, *([f"{failed} runs failed; the table gives the reasons."] if failed else [])]
+
+
+def answer(result: Result) -> list[str]:
+    return {"solve": _solve, "learn": _learn, "fit": _fit, "compare": _compare}[result["kind"]](result)
+
+
+def title(result: Result) -> str:
+    if result["kind"] == "compare":
+        return f"A comparison over {result['episodes']:,} episodes"
+    lead = {"solve": "The best policy for", "learn": "Learning on", "fit": "A policy fitted to"}[result["kind"]]
+    return f"{lead} {result['problem']}"
+
+
+def standings(problem: Result) -> list[list[str]]:
+    """A comparison's table for one problem, header first and best learner next."""
+
+    def shown(learner: Result, figure: str) -> str:
+        if figure not in learner:
+            return "–"
+        text = f"{learner[figure]:.3f}" if figure == "share" else number(float(f"{learner[figure]:.4g}"))
+        margin = float(format(learner[f"{figure}_ci"], ".2g"))
+        return f"{text} ± {number(margin)}" if learner["runs"] > 1 else text
+
+    names = problem["cost_names"]
+    violations = [column_of("strict_violation", name, names) for name in names]
+    figures = ["share", "regret", *violations, "seconds"]
+    rows = [["learner", *(figure.replace("_", " ") for figure in figures), "remarks"]]
+    for learner in sorted(problem["learners"], key=lambda each: each.get("regret", float("inf"))):
+        failure = f"{learner['failed']} failed: {learner['error']}" if learner["failed"] else ""
+        remarks = [learner["settings"] * (learner["settings"] != learner["algorithm"]), learner["note"], failure]
+        rows.append([learner["algorithm"], *(shown(learner, f) for f in figures), "; ".join(filter(None, remarks))])
+    return rows
