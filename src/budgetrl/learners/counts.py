@@ -22,6 +22,7 @@ class Counts(NamedTuple):
     squares: Array  # (L, S, A, 1 + M)
     starts: Array  # (S,)
     ends: Array  # (S,) whether an episode has terminated there
+    record: Array  # (1,) the highest reward
     head: Array  # (L, S, A): the pair's newest move, or −1
     moves: Array  # (room, 4): a pair, a next state, the pair's move before this one, and a tally
     used: Array  # (1,) rows of `moves`
@@ -40,6 +41,7 @@ class Counts(NamedTuple):
             np.zeros(payoffs),
             np.zeros(shape[1]),
             np.zeros(shape[1], bool),
+            np.full(1, -1.0),
             np.full(shape, -1, np.int64),
             np.zeros((0, 4), np.int64),
             np.zeros(1, np.int64),
@@ -58,6 +60,15 @@ class Counts(NamedTuple):
         """(L, S, A, 1 + M), with `unseen` for pairs that were never tried."""
         visits = self.visits[..., None]
         return np.where(visits > 0, self.sums / np.maximum(visits, 1), unseen)
+
+    def variances(self) -> Array:
+        """(L, S, A, 1 + M)."""
+        return np.maximum(self.squares / np.maximum(self.visits, 1)[..., None] - self.means() ** 2, 0)
+
+    def is_noisy(self) -> Array:
+        """(L, S, A): whether a pair has had more than one outcome."""
+        newest = np.append(self.moves[: self.used[0], _TALLY], 0)[self.head]
+        return ((newest > 0) & (newest < self.visits)) | (self.variances() > 1e-9).any(axis=3)
 
     def transitions(self) -> tuple[Array, Array, Array]:
         """The pair, next state and tally of each move, sorted by pair. What is missing ended the episode."""
@@ -114,6 +125,7 @@ def count(
         payoff = rounded(cost[i - 1] / counts.units.cost[i - 1] if i else reward / counts.units.reward)
         counts.sums[at, state, action, i] += payoff
         counts.squares[at, state, action, i] += payoff * payoff
+    counts.record[0] = max(counts.record[0], rounded(reward / counts.units.reward))
     if ended:
         counts.ends[reached] = True
     else:

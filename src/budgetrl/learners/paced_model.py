@@ -1,4 +1,19 @@
-"""experiment"""
+"""The default learner: plan optimistically on the counted model, at the price that keeps the pace.
+
+Each plan has three steps.
+
+1. Estimate. Moves and rewards are plain means. Costs are shrunk towards a prior that is learned from all
+   pairs, so the learner knows what trying something new tends to cost.
+2. Add optimism, in one backward pass at the last price. A pair with n samples gets
+
+       width·√(variance of its backed-up value / n)  +  doubt/(doubt + n)·(hope − its value)
+
+   The first term covers the noise among outcomes that were seen, and the second one that was not.
+3. Find the best mixture of policies whose estimated cost meets the pace, and draw one for each episode.
+   Under a budget, stopping early is one of the options, which keeps the price finite.
+
+The constants were chosen by trial (docs/learners/paced-model.md). No guarantee is proved.
+"""
 
 import math
 from dataclasses import dataclass
@@ -11,48 +26,65 @@ from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, kernel
 from budgetrl.learners.counts import Counts, count, is_full, steps_to_come
 from budgetrl.learners.playbook import Playbook, look_up, plan_within
+from budgetrl.learners.priors import shrunk_costs
 from budgetrl.learners.settings import check_settings, setting
 from budgetrl.learners.state import Playing
-from budgetrl.learners.task import *
+from budgetrl.learners.task import (
+    EPISODES,
+    STARTED,
+    Pace,
+    Task,
+    availability,
+    best_returns,
+    require_cap,
+    require_tables,
+    rounded,
+)
+from budgetrl.learners.thesis import BONUS_HELP
 from budgetrl.model.policy import Choices
 from budgetrl.planning.dynamics import Dynamics, layer
 from budgetrl.planning.induction import best_response, corner, follow
-from budgetrl.planning.search import Stopping, best_mixture
+from budgetrl.planning.search import Mixture, Stopping, best_mixture
+
+_WIDTH = 0.7
+_DOUBT = 0.1
+_STALE_RATE = 0.2
+_TOLERANCE = 1e-3
+_MOSS = 2
+_TIGHT = 1
+_TAPER = 0.5
+_EPS = 0.002
+_PESS = 0.5
+_KP = 0.25
+_CV = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class PacedModel:
+    """Our model-based learner. It needs only a cap."""
+
     name: ClassVar[str] = "paced-model"
 
-    kappa: float = 0.7
-    lp: float = 0.5
-    eps: float = 0.002
-    ep: float = 0.5
-    nu: float = 1.0
-    share: float = 0.0
-    known: float = 0.1
-    kp: float = 0.25
-    rr: float = 1.0
-    up: float = 1.0
-    hyper: float = 0.25
-    cv: float = 1.0
-    eb: float = 100.0
-    rp: float = 0.5
-    pcap: float = 100.0
-    cmul: float = 4.0
-    relief: float = 0.0
-    gap: float = 0.1
-    stale: float = 0.3
-    cprior: float = 0.0
-    pess: float = 0.3
-    logp: float = 0.5
-    tol: float = 1e-3
+    bonus_scale: float = setting(1.0, BONUS_HELP)
+    replan_gap: float = setting(0.06, "Plan again after this fraction of the episodes so far, or sooner on news.")
+
+    __post_init__ = check_settings
 
     def start(self, task: Task) -> "PacedModelState":
         require_cap(task, self.name)
         require_tables(task.spec, 6)
         counts = Counts.empty(task.spec)
-        return PacedModelState(availability(task.spec), counts, Playbook.empty(task.spec), np.zeros(counts.visits.shape), np.zeros(3), np.zeros(len(task.cap)), best_returns(task.spec), self.gap, self.stale, self.share, self.pess, self.nu, self.lp)
+        return PacedModelState(
+            availability(task.spec),
+            counts,
+            Playbook.empty(task.spec),
+            np.zeros(counts.visits.shape),
+            np.zeros(1),
+            np.zeros(len(task.cap)),
+            rounded(task.spec._worst_costs() / counts.units.cost),
+            best_returns(task.spec)[:-1],
+            self.replan_gap,
+        )
 
 
 @compiled_methods
@@ -60,97 +92,56 @@ class PacedModelState(NamedTuple):
     available: Array
     counts: Counts
     book: Playbook
-    planned_visits: Array
-    news: Array
-    prices: Array
-    ceiling: Array
+    planned_visits: Array  # (L, S, A) when the plan was made
+    news: Array  # (1,) steps since then on pairs whose count has more than tripled
+    prices: Array  # (M,) scaled, for the next bonuses
+    worst_costs: Array  # (1 or H, S, A, M) scaled
+    ceiling: Array  # (H,) the most reward to go
     gap: float
-    stale: float
-    share: float
-    pess: float
-    nu: float
-    lp: float
 
     def due(self, pace: Pace) -> bool:
-        made = self.book.made_at[0]
-        waited = pace.clock[STARTED] - made
-        left = abs(pace.clock[EPISODES] - made)
-        return waited >= self.gap * min(made, 2 * left) or self.news[0] > self.stale * waited + 0.5 or is_full(self.counts, pace)
+        made_at = self.book.made_at[0]
+        waited = pace.clock[STARTED] - made_at
+        # Plans also crowd towards the end, so that the budget is used up but lasts.
+        on_schedule = waited >= self.gap * min(made_at, 2 * abs(pace.clock[EPISODES] - made_at))
+        return on_schedule or self.news[0] > 0.5 + _STALE_RATE * waited or is_full(self.counts, pace)
 
-    def replan(self, s, task, pace):
+    def replan(self, settings: PacedModel, task: Task, pace: Pace) -> "PacedModelState":
         counts = self.counts
-        model, noise, n_eff = _estimate(counts, self.available, s.share)
-        visits = counts.visits
-        tried = max((visits > 0).sum(), 1)
-        length = max(visits.sum() / max(counts.starts.sum(), 1), 1)
-        width = s.kappa * length**-s.lp * np.log1p(visits.sum(axis=2, keepdims=True) / np.maximum(visits, 1)) ** s.logp / np.sqrt(np.maximum(n_eff, 1))
-        eps = s.eps * max(visits.sum() / tried, 1) ** s.ep
-        kn = s.known * max(visits.sum() / tried, 1) ** s.kp
-        seen = (visits > 0).any(axis=2)
-        u = 1 - (seen | counts.ends | ~self.available.any(axis=2)).mean()
-        u = u ** s.up if u else 0.0
-        moves = np.diff(model.first.astype(int)).reshape(visits.shape)
-        stay = np.bincount(np.repeat(np.arange(visits.size), moves.ravel()), model.chance, visits.size).reshape(visits.shape)
-        noisy = (moves + (stay < 1 - 1e-9) > 1) | (noise > 1e-9).any(axis=-1)
-        rate = ((noisy & (visits > 1)).sum() + 1) / ((visits > 1).sum() + 1)
-        kn *= rate ** s.rp
-        eps *= rate ** s.rp
-        if s.cprior:
-            worst = task.spec._worst_costs() / counts.units.cost
-            seen = (visits > 0)[..., None]
-            ratio = (model.cost * seen).sum(axis=(0,1,2)) / np.maximum((worst * seen).sum(axis=(0,1,2)), 1e-9)
-            w = (s.cprior / (s.cprior + visits))[..., None]
-            model = model._replace(cost=(1 - w) * model.cost + w * s.cmul * ratio * worst)
-        if s.eb:
-            worst = np.broadcast_to(task.spec._worst_costs() / counts.units.cost, model.cost.shape)
-            cost = model.cost.copy()
-            for i in range(cost.shape[3]):
-                on = self.available & (worst[..., i] > 0)
-                n = visits[on]; x = counts.sums[..., 1 + i][on] / worst[..., i][on]
-                G = 1 / (1 + np.exp(-np.linspace(-6, 6, 25)))
-                ll = x[:, None] * np.log(G) + (n - x)[:, None] * np.log1p(-G)
-                lk = np.exp(ll - ll.max(axis=1, keepdims=True, initial=-np.inf))
-                pr = np.ones(25) / 25
-                for _ in range(15):
-                    pr = (pr * ((1 / (lk @ pr)) @ lk) + 0.04) / (len(n) + 1)
-                post = (lk @ (pr * G)) / (lk @ pr)
-                w = s.eb / (s.eb + n) * np.where(n == 0, 1, 1)
-                need = (pr @ G) * worst[..., i][on].sum() / max(min(pace.hard[i], pace.cap[i] * 2) / counts.units.cost[i] * max(pace.clock[1] - pace.clock[0], 1), 1e-9)
-                post = post * np.where(n == 0, min(1, s.cmul * need), 1)
-                cost[..., i][on] = (1 - w) * cost[..., i][on] + w * post * worst[..., i][on]
-            model = model._replace(cost=cost)
-        hard = rounded(pace.hard / counts.units.cost)
-        soft = rounded(pace.soft / counts.units.cost)
-        reward, ranking = np.empty((2, *task.spec._shape))
-        _optimism(model, model.cost @ self.prices, noise @ np.append(1, s.cv * self.prices**2), visits, width, u * eps / (eps + visits), kn / (1e-9+kn + visits), self.ceiling, s.nu, reward, ranking, counts.units.most * s.rr, s.hyper * (1 + self.prices @ self.prices))
-        oracle = partial(corner, model._replace(reward=reward))
-        stopping = None
+        hard, soft = rounded(pace.hard / counts.units.cost), rounded(pace.soft / counts.units.cost)
+        target, left = np.minimum(hard, soft), max(pace.clock[EPISODES] - pace.clock[STARTED], 1)
+        model = self._estimate(self.available, left * target)
+        reward, ranking = self._with_bonuses(model, self.prices, *self._optimism(model, settings, left))
+
+        oracle, stopping = partial(corner, model._replace(reward=reward)), None
         if np.isfinite(hard).any():
-            worst = 0.0 if counts.units.least >= 0 else min(0.0, -model.start @ best_response(model, -1, 0 * self.prices)[1][0])
-            stopping = Stopping(worst, hard)
-        known = [oracle(1.0, self.prices * f) for f in ((0.8, 1.25) if self.prices.any() else (1,))]
-        mixture = best_mixture(oracle, soft, stopping, known, s.tol)
+            stopping = Stopping(self._forfeit(model), hard)
+        # The new price is seldom far from the last, so two corners around that one shorten the search.
+        known = [oracle(1.0, factor * self.prices) for factor in ((0.8, 1.25) if self.prices.any() else (1,))]
+        mixture = best_mixture(oracle, soft, stopping, known, _TOLERANCE)
         if not mixture.corners:
-            mixture = best_mixture(oracle, np.minimum(soft, hard), None, known, s.tol)
-        span = counts.horizon * (max(counts.units.most, 0) - min(counts.units.least, 0))
-        prices = np.minimum(mixture.prices, span / np.maximum(rounded(pace.cap / counts.units.cost), 1e-6))
-        if s.pcap < 50:
-            gain = sum(w * follow(model, Choices.certain(c.actions))[0][0] for w, c in zip(mixture.shares, mixture.corners)) - (stopping.reward if stopping else 0)
-            prices = np.minimum(prices, s.pcap * max(gain, 0) / np.maximum(np.minimum(hard, soft), 1e-6))
-        self.news[1] += 1
-        self.news[0] = 0
-        return self._replace(book=Playbook.mixing(mixture, ranking, pace), counts=counts.with_room(steps_to_come(counts, pace)), planned_visits=visits.copy(), prices=prices)
+            mixture = best_mixture(oracle, target, None, known, _TOLERANCE)
+        return self._replace(
+            counts=counts.with_room(steps_to_come(counts, pace)),
+            book=Playbook.mixing(mixture, ranking, pace),
+            planned_visits=counts.visits.copy(),
+            news=np.zeros(1),
+            prices=_sober_prices(model, mixture, stopping.reward if stopping else self._forfeit(model), target),
+        )
 
     def act(self, step: int, state: int, allowed: Array, draw: float) -> int:
         action = look_up(self.book, step, state, allowed, draw)
         at = layer(self.available, step)
-        if self.planned_visits[at, state, action] == 0 and self.counts.visits[at, state, action] > 0:
+        planned, visits = self.planned_visits[at, state], self.counts.visits[at, state]
+        if planned[action] == 0 and visits[action] > 0:  # The plan wanted something new, and this is no longer.
             for other in range(len(allowed)):
-                if allowed[other] and self.planned_visits[at, state, other] == 0 and self.counts.visits[at, state, other] < self.counts.visits[at, state, action]:
+                if allowed[other] and planned[other] == 0 and visits[other] < visits[action]:
                     action = other
         return action
 
-    def observe(self, step, state, action, reward, cost, reached, terminated) -> None:
+    def observe(
+        self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
+    ) -> None:
         visits = count(self.counts, step, state, action, reward, cost, reached, terminated)
         if visits > 3 * self.planned_visits[layer(self.available, step), state, action]:
             self.news[0] += 1
@@ -161,115 +152,137 @@ class PacedModelState(NamedTuple):
     def playing(self) -> Playing:
         return self.book.playing()
 
-    def details(self):
-        return {"plans": int(self.news[1])}
-
     def deploy(self, pace: Pace) -> Choices:
+        """The same plan with the bonuses reversed, so that it does not rest on a few lucky samples."""
+        visits, limits = self.counts.visits, rounded(pace.cap / self.counts.units.cost)
+        tried = self.available & (visits > 0)
+        model = self._estimate(tried | (self.available & ~tried.any(axis=2, keepdims=True)), 0 * self.prices)
+        fear = _PESS / (_PESS + visits)
+        model = model._replace(cost=model.cost + fear[..., None] * (self.worst_costs - model.cost) * (model.cost > 0))
+        prices = best_mixture(partial(corner, model), limits, tolerance=_TOLERANCE).prices
+        floor = np.minimum(-best_response(model, -1, 0 * prices)[1][:-1].max(axis=1), 0)
+        width = -_PESS * _WIDTH / np.sqrt(self._length() * np.maximum(visits, 1))
+        reward, _ = self._with_bonuses(model, np.minimum(prices, 1e3), width, -fear, floor, floor)
+        return plan_within(model._replace(reward=reward), limits)
+
+    def _estimate(self, available: Array, funds: Array) -> Dynamics:
         counts = self.counts
-        tried = self.available & (counts.visits > 0)
-        usable = tried | (self.available & ~tried.any(axis=2, keepdims=True))
-        model, noise, n_eff = _estimate(counts, usable, self.share)
-        length = max(counts.visits.sum() / max(counts.starts.sum(), 1), 1)
-        width = -self.pess * length**-self.lp / np.sqrt(np.maximum(n_eff, 1))
-        reward, ranking = np.empty((2, counts.horizon, *usable.shape[1:]))
-        none = np.zeros(width.shape)
-        prices = best_mixture(partial(corner, model), rounded(pace.cap / counts.units.cost), tolerance=1e-3).prices
-        _optimism(model, model.cost @ prices, noise @ np.append(1, prices**2), counts.visits, width, none, none, self.ceiling, self.nu, reward, ranking, 0.0, 0.0)
-        return plan_within(model._replace(reward=reward), rounded(pace.cap / counts.units.cost))
+        pair, target, tally = counts.transitions()
+        payoffs = counts.means()
+        worst = np.broadcast_to(self.worst_costs, payoffs[..., 1:].shape) * available[..., None]
+        for i in range(len(funds)):
+            seen = counts.visits, counts.sums[..., 1 + i], counts.squares[..., 1 + i]
+            payoffs[..., 1 + i] = shrunk_costs(*seen, worst[..., i], funds[i])
+        return counts.dynamics(available, payoffs, pair, target, tally / counts.visits.ravel()[pair])
+
+    def _length(self) -> float:
+        """The mean steps in an episode."""
+        return max(self.counts.visits.sum() / max(self.counts.starts.sum(), 1), 1)
+
+    def _forfeit(self, model: Dynamics) -> float:
+        """What an unplayed episode earns."""
+        if self.counts.units.least >= 0:
+            return 0.0
+        return min(0.0, -model.start @ best_response(model, -1, 0 * self.prices)[1][0])
+
+    def _optimism(self, model: Dynamics, settings: PacedModel, left: int) -> tuple[Array, Array, Array, Array]:
+        """(L, S, A) weights on each pair's deviation and hope, and the (H,) hopes of tried and untried pairs."""
+        counts, visits, most = self.counts, self.counts.visits, self.counts.units.most
+        n, played = np.maximum(visits, 1), max(counts.starts.sum(), 1)
+
+        # A pair's width grows while its state is visited and it is not, so no action is written off for good.
+        # The errors of an episode's steps partly cancel, so their bonuses must not simply add up.
+        rivals = visits.sum(axis=2, keepdims=True)
+        if _MOSS == 1:
+            rivals = rivals * left / played / np.maximum(self.available.sum(axis=2, keepdims=True), 1)
+        if _MOSS == 2:
+            rivals = rivals * min(1, left / played)
+        width = _WIDTH * np.sqrt(np.log1p(rivals / n) / (n * self._length()))
+
+        # Doubt grows slowly with experience, for the same reason, and fades where outcomes repeat exactly.
+        repeated = visits > 1
+        noisy = (counts.is_noisy()[repeated].sum() + 1) / (repeated.sum() + 1)
+        experience = n[visits > 0].mean() if visits.any() else 1.0
+        doubt = _DOUBT * math.sqrt(noisy) * experience**_KP * (left / (left + played)) ** _TAPER
+
+        # Hope is a move to the best state known. Beyond that, it needs a reason: a reward in the declared
+        # range that was never seen, or states that were never entered.
+        best = best_response(model, 1, self.prices)[1].max(axis=1).clip(0)
+        unseen_reward = max(most - counts.record[0], 0) * np.arange(counts.horizon - 1, -1, -1)
+        entered = visits.any(axis=2) | counts.ends | ~self.available.any(axis=2)
+        first_hope = np.minimum(most + best[1:] + unseen_reward, self.ceiling)
+        hope = np.minimum(np.maximum(most, best[:-1]) + unseen_reward, self.ceiling) if _TIGHT else first_hope
+        unknown = (1 - entered.mean()) ** 2
+        first_hope = first_hope + unknown * (self.ceiling - first_hope)
+        hope = hope + unknown * _EPS / _DOUBT * (self.ceiling - hope)
+        doubt *= settings.bonus_scale
+        return settings.bonus_scale * width, doubt / (doubt + visits + 1e-300), hope, first_hope
+
+    def _with_bonuses(self, model: Dynamics, prices: Array, *optimism: Array) -> tuple[Array, Array]:
+        """(H, S, A) rewards with their bonuses, and the priced values that they lead to."""
+        weights = np.append(1, _CV * prices**2)
+        reward, values = np.zeros((2, model.horizon, *model.available.shape[1:]))
+        noise, charge = self.counts.variances() @ weights, model.cost @ prices
+        _add_bonuses(model, self.counts.visits, charge, noise, weights.sum() / 4, self.ceiling, *optimism, reward, values)
+        return reward, values
 
 
-_STRENGTHS = np.array([1e-3, 0.1, 0.3, 1, 3, 10, 30, 100])
+def _sober_prices(model: Dynamics, mixture: Mixture, forfeit: float, target: Array) -> Array:
+    """The plan's prices, but no more than its reward without bonuses per unit of cost.
 
-def _estimate(counts, available, share):
-    pair, target, tally = counts.transitions()
-    visits = counts.visits
-    means = counts.means()
-    noise = np.maximum(counts.squares / np.maximum(visits, 1)[..., None] - means**2, 0)
-    if not share or not len(pair):
-        return counts.dynamics(available, means, pair, target, tally / visits.ravel()[pair]), noise, visits
-    from scipy import sparse
-    L, S, A = visits.shape
-    n = visits.ravel()
-    ends = n - np.bincount(pair, tally, len(n))
-    N = sparse.csr_array((np.append(tally, ends[ends > 0]), (np.append(pair, np.flatnonzero(ends > 0)), np.append(target, np.full((ends > 0).sum(), S)))), shape=(len(n), S + 1))
-    # siblings, each weighted equally up to 10 visits
-    wt = 1 / (n + 10)
-    st = np.arange(len(n)) // A
-    G = sparse.csr_array((wt, (st, np.arange(len(n)))), shape=(L * S, len(n)))
-    pool = G @ N
-    tot = G @ n
-    C = N.tocoo()
-    sib = (pool[st[C.row], C.col] - wt[C.row] * C.data)
-    den = tot[st[C.row]] - wt[C.row] * n[C.row]
-    ok = den > 1e-9
-    q = np.maximum(sib[ok], 0) / den[ok]
-    c, m = C.data[ok], n[C.row][ok]
-    # leave-one-out Brier-like log score
-    ll = [(c * np.log((c - 1 + k * q + 1e-3/S) / (m - 1 + k + 1e-3))).sum() for k in _STRENGTHS]
-    k = _STRENGTHS[int(np.argmax(ll))] * share
-    if k < 0.01:
-        return counts.dynamics(available, means, pair, target, tally / n[pair]), noise, visits
-    on = available.ravel() & (n > 0)
-    B = sparse.csr_array((np.where(on, k / np.maximum(tot[st], 1e-12), 0), (np.arange(len(n)), st)), shape=(len(n), L * S))
-    B.eliminate_zeros()
-    P = (N + B @ pool)[:, :S].tocoo()
-    sm = (G @ counts.sums.reshape(len(n), -1))[st] / np.maximum(tot[st], 1e-12)[:, None]
-    if share != 1.0001:
-      means = np.where(on[:, None], (counts.sums.reshape(len(n), -1) + k * sm) / (n + k)[:, None], 0).reshape(means.shape) if share == 1.0002 else means
-    return counts.dynamics(available, means, P.row, P.col, P.data / (n[P.row] + k * on[P.row])), noise, visits + k
+    Bonuses grow with the price and the price with the bonuses, so without this they could chase each other.
+    """
+    rewards = [follow(model, Choices.certain(each.actions))[0][0] for each in mixture.corners]
+    gain = max(mixture.shares @ (np.array(rewards) - forfeit), 0)
+    return np.minimum(mixture.prices, gain / np.maximum(target, 1e-6))
 
 
 @kernel
-def _optimism(model, charge, noise, visits, width, doubt, doubt2, ceiling, nu, reward, ranking, most, hyper):
+def _add_bonuses(
+    model: Dynamics,
+    visits: Array,
+    charge: Array,
+    noise: Array,
+    widest: float,
+    ceiling: Array,
+    width: Array,
+    doubt: Array,
+    hope: Array,
+    first_hope: Array,
+    reward: Array,
+    values: Array,
+) -> None:
+    """`noise` is the variance of a pair's priced payoff, and `widest` that of a fair coin over its range."""
     _, n_states, n_actions = model.available.shape
-    later = np.zeros(n_states)
-    spread = np.zeros((n_states, n_actions))
-    plain = np.zeros((n_states, n_actions))
-    top = 0.0
+    later, variance = np.zeros(n_states), np.zeros((n_states, n_actions))
     for step in range(model.horizon - 1, -1, -1):
-        at = layer(model.available, step)
-        pooled, weight = hyper, 1.0
-        best = -np.inf
+        at, q = layer(model.available, step), values[step]
+        # A few equal samples show no variance, so each pair borrows one sample's worth from all the others.
+        pooled, pairs = widest, 1.0
         for state in range(n_states):
             for action in range(n_actions):
-                if model.available[at, state, action]:
-                    pair = (at * n_states + state) * n_actions + action
-                    mean, square = 0.0, 0.0
+                n = visits[at, state, action]
+                if model.available[at, state, action] and n > 0:
+                    pair, mean, square = (at * n_states + state) * n_actions + action, 0.0, 0.0
                     for move in range(model.first[pair], model.first[pair + 1]):
                         value = later[model.target[move]]
                         mean += model.chance[move] * value
                         square += model.chance[move] * value * value
-                    spread[state, action] = max(square - mean * mean, 0.0) + noise[at, state, action]
-                    plain[state, action] = model.reward[at, state, action] - charge[at, state, action] + mean
-                    n = visits[at, state, action]
-                    if n > 0:
-                        best = max(best, plain[state, action])
-                    if n > 1:
-                        pooled += spread[state, action]
-                        weight += (n - 1) / n
-        pooled /= weight
-        new_top = 0.0
+                    q[state, action] = model.reward[at, state, action] + mean
+                    variance[state, action] = max(square - mean * mean, 0.0) + noise[at, state, action]
+                    pooled, pairs = pooled + variance[state, action], pairs + (n - 1) / n
+        pooled /= pairs
         for state in range(n_states):
-            value = -np.inf
-            known = True
+            best = -np.inf
             for action in range(n_actions):
                 if model.available[at, state, action]:
-                    n = visits[at, state, action]
-                    known &= n > 0
-                    var = (n * spread[state, action] + nu * pooled) / max(n - 1 + nu, nu)
-                    head = max(ceiling[step] - plain[state, action], 0.0)
-                    bonus = width[at, state, action] * math.sqrt(var) + doubt[at, state, action] * max(head - charge[at, state, action], 0.0) + doubt2[at, state, action] * max(min(ceiling[step], most + top) - plain[state, action] - charge[at, state, action], 0.0)
-                    bonus = min(bonus, head)
-                    if n == 0:
-                        bonus = min(ceiling[step], most + top)
-                        bonus += doubt[at, state, action] * (ceiling[step] - bonus)
+                    n, price, weight = visits[at, state, action], charge[at, state, action], doubt[at, state, action]
+                    bonus = first_hope[step]
+                    if n > 0:
+                        bonus = width[at, state, action] * math.sqrt(variance[state, action] + pooled / n)
+                        bonus += abs(weight) * (hope[step] - q[state, action]) * (weight * (hope[step] - q[state, action]) > 0)
+                        bonus = min(bonus, max(ceiling[step] - q[state, action] + price, 0.0))
                     reward[step, state, action] = model.reward[at, state, action] + bonus
-                    ranking[step, state, action] = plain[state, action] + bonus
-                    value = max(value, plain[state, action] + bonus)
-                else:
-                    reward[step, state, action] = 0.0
-                    ranking[step, state, action] = 0.0
-            later[state] = value if value > -np.inf else 0.0
-            if known:
-                new_top = max(new_top, later[state])
-        top = new_top
+                    q[state, action] += bonus - price
+                    best = max(best, q[state, action])
+            later[state] = best if best > -np.inf else 0.0

@@ -47,14 +47,14 @@ class PacedQ:
     name: ClassVar[str] = "paced-q"
 
     bonus_scale: float = setting(1.0, BONUS_HELP)
-    kappa: float = 0.15
-    floor: float = 0.02
+    kappa: float = 0.4
+    floor: float = 0.1
     bp: float = 0.5
-    bm: float = 0.5
+    bm: float = 0.7
     extra: int = 2
     eta: float = 0.3
     tp: float = 1.0
-    lp: float = 0.5
+    lp: float = 1.0
 
     __post_init__ = check_settings
 
