@@ -106,7 +106,9 @@ def _grid_moves(size, slip):
     cells = np.arange(size * size)
     moves = np.zeros((len(cells), 4, len(cells)))
     for way, (down, right) in enumerate([(-1, 0), (0, 1), (1, 0), (0, -1)]):
-        reached = np.clip(cells // size + down, 0, size - 1) * size + np.clip(cells % size + right, 0, size - 1)
+        reached = np.clip(cells // size + down, 0, size - 1) * size + np.clip(
+            cells % size + right, 0, size - 1
+        )
         moves[cells, :, reached] += slip / 4
         moves[cells, way, reached] += 1 - slip
     return moves

@@ -8,7 +8,18 @@ from scipy.optimize import linprog
 import budgetrl as brl
 
 ROOT = Path(__file__).parent.parent
-NAMES = ["paced-model", "paced-q", "ucb-scq", "ucb-hcq", "eps-greedy", "triple-q", "conrl", "opt-cmdp", "dope", "psrl"]
+NAMES = [
+    "paced-model",
+    "paced-q",
+    "ucb-scq",
+    "ucb-hcq",
+    "eps-greedy",
+    "triple-q",
+    "conrl",
+    "opt-cmdp",
+    "dope",
+    "psrl",
+]
 SEVERAL_COSTS = [name for name in NAMES if name not in ("triple-q", "dope")]
 
 
@@ -38,7 +49,9 @@ def random_arrays(seed, costs=1):
     rng = np.random.default_rng(seed)
     states, actions, horizon = rng.integers(2, 6), rng.integers(2, 4), rng.integers(1, 6)
     shape = (horizon, states, actions) if rng.random() < 0.4 else (states, actions)
-    moves = rng.random((*shape, states)) * (rng.random((*shape, states)) < 0.6) + 0.1 * np.eye(states)[:, None]
+    moves = (
+        rng.random((*shape, states)) * (rng.random((*shape, states)) < 0.6) + 0.1 * np.eye(states)[:, None]
+    )
     draw = (lambda: rng.integers(0, 3, shape) / 2) if rng.random() < 0.4 else (lambda: rng.random(shape))
     mask = rng.random((states, actions)) < 0.8
     mask[:, 0] = True
@@ -100,11 +113,24 @@ def sample_log(problem, probabilities, episodes, seed):
     cumulative = np.append(0, table.probability.cumsum())
     episode, state = np.arange(episodes), rng.choice(len(problem.start), episodes, p=problem.start)
     for step in range(problem.horizon):
-        action = (probabilities[state].cumsum(axis=1) > rng.random((len(state), 1)) * (1 - 1e-12)).argmax(axis=1)
+        action = (probabilities[state].cumsum(axis=1) > rng.random((len(state), 1)) * (1 - 1e-12)).argmax(
+            axis=1
+        )
         low, high = (table.first[state * len(problem.actions) + action + i].astype(int) for i in (0, 1))
         row = np.clip(cumulative.searchsorted(cumulative[low] + rng.random(len(state))) - 1, low, high - 1)
         reached, ended = table.next_state[row].astype(int), table.terminated[row]
-        parts.append((episode, 0 * episode + step, state, action, table.reward[row], table.cost[row, 0], reached, ended))
+        parts.append(
+            (
+                episode,
+                0 * episode + step,
+                state,
+                action,
+                table.reward[row],
+                table.cost[row, 0],
+                reached,
+                ended,
+            )
+        )
         episode, state = episode[~ended], reached[~ended]
     return dict(zip(LOG_COLUMNS, map(np.concatenate, zip(*parts, strict=True)), strict=True))
 

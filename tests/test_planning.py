@@ -69,8 +69,13 @@ def test_plan_mixes_two_actions_when_the_limit_falls_between_them():
 def test_solve_agrees_with_an_occupancy_lp(seed, costs, at_corner):
     arrays, rng = random_arrays(seed, costs), np.random.default_rng(seed)
     problem = brl.Problem.from_arrays(**arrays)
-    priced = {**arrays, "rewards": arrays["rewards"] - sum(rng.exponential() * c for c in arrays["costs"].values())}
-    limits = brl.solve(brl.Problem.from_arrays(**priced)).costs * (1 if at_corner else rng.uniform(0.9, 1.3, costs))
+    priced = {
+        **arrays,
+        "rewards": arrays["rewards"] - sum(rng.exponential() * c for c in arrays["costs"].values()),
+    }
+    limits = brl.solve(brl.Problem.from_arrays(**priced)).costs * (
+        1 if at_corner else rng.uniform(0.9, 1.3, costs)
+    )
     named, expected = dict(zip(problem.cost_names, limits, strict=True)), occupancy_lp(arrays, limits)
     if expected is None:
         with pytest.raises(brl.Infeasible):

@@ -20,11 +20,15 @@ from budgetrl.running.setup import make_task
 
 
 def runner_for(problem, algorithm, episodes, budget=None, cost_limit=None, seed=0):
-    return ProblemRunner(problem, make_task(problem.spec, episodes, budget, cost_limit, seed), resolve(algorithm))
+    return ProblemRunner(
+        problem, make_task(problem.spec, episodes, budget, cost_limit, seed), resolve(algorithm)
+    )
 
 
 def same_state(one, other):
-    return all(np.array_equal(a, b) for (_, a), (_, b) in zip(arrays_of(one, ""), arrays_of(other, ""), strict=True))
+    return all(
+        np.array_equal(a, b) for (_, a), (_, b) in zip(arrays_of(one, ""), arrays_of(other, ""), strict=True)
+    )
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -98,7 +102,13 @@ def test_no_run_spends_more_than_its_budget(seed, costs, name, most):
 
 def test_the_run_stops_mid_episode_and_says_so():
     run = brl.learn(arms((1, 1), horizon=10), 5, budget=23)
-    assert (run.stopped, run.steps, run.episodes_played, run.total_costs[0], run.share) == ("budget", 23, 3, 23, 1)
+    assert (run.stopped, run.steps, run.episodes_played, run.total_costs[0], run.share) == (
+        "budget",
+        23,
+        3,
+        23,
+        1,
+    )
 
 
 def test_free_actions_stay_open_when_the_money_is_gone():
@@ -153,7 +163,13 @@ def test_counters_survive_ten_billion_steps():
     runner._pace.clock[0] = runner._world.tally[STEPS] = 10**10
     assert not runner.advance(10**10 + 100)
     last = runner.measure(runner.played)
-    assert last["steps"] == last["total_reward"] == last["total_cost"][0] == runner.learner.visits.item() == 10**10 + 5
+    assert (
+        last["steps"]
+        == last["total_reward"]
+        == last["total_cost"][0]
+        == runner.learner.visits.item()
+        == 10**10 + 5
+    )
 
 
 def test_ctrl_c_keeps_what_was_learned():

@@ -27,13 +27,21 @@ def unit_problem(seed, states=3, actions=3, horizon=4):
 @pytest.mark.parametrize("steps", [{}, {"beta": 0.5}, {"beta": 0.2, "omega": 0.7}])
 @pytest.mark.parametrize("scale", [1, 1e-3])
 @pytest.mark.parametrize("name", ["ucb-scq", "ucb-hcq"])
-@pytest.mark.parametrize("problem", [unit_problem(0)[0], brl.problems.load("frozen-lake", horizon=8)], ids=["random", "lake"])
+@pytest.mark.parametrize(
+    "problem", [unit_problem(0)[0], brl.problems.load("frozen-lake", horizon=8)], ids=["random", "lake"]
+)
 def test_learners_match_the_pseudocode_step_for_step(problem, name, scale, steps):
     episodes, allowance = 300, 0.05 if len(problem.states) > 3 else 1.1
     if name == "ucb-scq":
-        ours, plain = brl.UcbScq(price=0.7, bonus_scale=scale, **steps), Scq(problem, episodes, 0.7, scale=scale, **steps)
+        ours, plain = (
+            brl.UcbScq(price=0.7, bonus_scale=scale, **steps),
+            Scq(problem, episodes, 0.7, scale=scale, **steps),
+        )
     else:
-        ours, plain = brl.UcbHcq(bonus_scale=scale, **steps), Hcq(problem, episodes, allowance, scale=scale, **steps)
+        ours, plain = (
+            brl.UcbHcq(bonus_scale=scale, **steps),
+            Hcq(problem, episodes, allowance, scale=scale, **steps),
+        )
     agent = brl.Agent(problem.spec, episodes, cost_limit=allowance, algorithm=ours)
     for _, step, state, action, *outcome in play(agent, problem, episodes):
         assert plain.act(step, state) == action
@@ -48,7 +56,9 @@ def test_learners_match_the_pseudocode_step_for_step(problem, name, scale, steps
 
 def test_scq_with_a_small_bonus_reaches_the_priced_optimum_of_frozen_lake():
     problem = brl.problems.load("frozen-lake")
-    value = brl.evaluate(problem, brl.learn(problem, 10**6, algorithm=brl.UcbScq(price=1, bonus_scale=1e-4)).policy)
+    value = brl.evaluate(
+        problem, brl.learn(problem, 10**6, algorithm=brl.UcbScq(price=1, bonus_scale=1e-4)).policy
+    )
     assert value.reward - value.costs[0] == pytest.approx(0.263159, rel=0.02)
 
 
@@ -57,7 +67,11 @@ def test_hcq_spends_far_more_than_its_allowance_and_runs_dry():
     run = brl.learn(problem, 10_000, budget=20_000, algorithm=brl.UcbHcq(bonus_scale=1e-4))
     assert run.benchmark == pytest.approx(6)
     assert run.policy.probabilities()[:, 0, 0].tolist() == [0] * 4 + [1] * 6
-    assert (run.stopped, round(run.episodes_played / 10_000, 2), round(run.share, 2)) == ("budget", 0.29, 0.41)
+    assert (run.stopped, round(run.episodes_played / 10_000, 2), round(run.share, 2)) == (
+        "budget",
+        0.29,
+        0.41,
+    )
     assert 0 < run.details["stable_time"] < run.episodes_played
 
 
@@ -133,7 +147,11 @@ def test_lemmas_41_and_51(seed, table):
         first, *rest = weights(len(samples), horizon)
         reached, later = np.array([each[0] for each in samples], int), np.array([each[1] for each in samples])
         bonuses = sign * np.array([plain.bonus(factor, i + 1) for i in range(len(samples))])
-        assert pairs[h, s, a] == pytest.approx(first * start + rest @ (payoff[s, a, reached] + later + bonuses))
+        assert pairs[h, s, a] == pytest.approx(
+            first * start + rest @ (payoff[s, a, reached] + later + bonuses)
+        )
         noise = (payoff[s, a] + best_states[h + 1])[reached] - best_pairs[h, s, a]
-        error = first * (start - best_pairs[h, s, a]) + rest @ (noise + later - best_states[h + 1, reached] + bonuses)
+        error = first * (start - best_pairs[h, s, a]) + rest @ (
+            noise + later - best_states[h + 1, reached] + bonuses
+        )
         assert pairs[h, s, a] - best_pairs[h, s, a] == pytest.approx(error)

@@ -31,7 +31,9 @@ class Scq(Thesis):
 
     def observe(self, h, s, a, r, c, reached, terminated):
         t = self.N[h, s, a] = self.N[h, s, a] + 1
-        target = r - self.price * c + self.later(self.W, h, reached, terminated) + self.bonus(8 * self.H**2, t)
+        target = (
+            r - self.price * c + self.later(self.W, h, reached, terminated) + self.bonus(8 * self.H**2, t)
+        )
         self.F[h, s, a] = (1 - self.alpha(t)) * self.F[h, s, a] + self.alpha(t) * target
         self.W[h, s] = min(self.H, max(self.F[h, s, b] for b in self.actions))
 

@@ -74,7 +74,45 @@ _HOMES = {
     "Run": "running.run",
 }
 
-__all__ = ["Agent", "Algorithm", "BudgetExhausted", "Comparison", "ConRl", "Dope", "EpsGreedy", "Evaluation", "Fit", "Infeasible", "InputError", "Learner", "OptCmdp", "PacedModel", "PacedQ", "Plan", "Policy", "Problem", "Psrl", "Run", "Spec", "Task", "TripleQ", "UcbHcq", "UcbScq", "check_learner", "compare", "evaluate", "fit", "from_gymnasium", "frontier", "learn", "problems", "read_problem", "solve", "to_gymnasium", "write_problem"]
+__all__ = [
+    "Agent",
+    "Algorithm",
+    "BudgetExhausted",
+    "Comparison",
+    "ConRl",
+    "Dope",
+    "EpsGreedy",
+    "Evaluation",
+    "Fit",
+    "Infeasible",
+    "InputError",
+    "Learner",
+    "OptCmdp",
+    "PacedModel",
+    "PacedQ",
+    "Plan",
+    "Policy",
+    "Problem",
+    "Psrl",
+    "Run",
+    "Spec",
+    "Task",
+    "TripleQ",
+    "UcbHcq",
+    "UcbScq",
+    "check_learner",
+    "compare",
+    "evaluate",
+    "fit",
+    "from_gymnasium",
+    "frontier",
+    "learn",
+    "problems",
+    "read_problem",
+    "solve",
+    "to_gymnasium",
+    "write_problem",
+]
 
 
 def __getattr__(name: str) -> Any:

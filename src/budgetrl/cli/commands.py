@@ -10,7 +10,16 @@ from cyclopts import Parameter
 import budgetrl as brl
 from budgetrl.base.checks import whole
 from budgetrl.cli import options
-from budgetrl.cli.options import Budget, CostLimit, Episodes, Json, LearnerOptions, Out, ProblemName, ProblemOptions
+from budgetrl.cli.options import (
+    Budget,
+    CostLimit,
+    Episodes,
+    Json,
+    LearnerOptions,
+    Out,
+    ProblemName,
+    ProblemOptions,
+)
 from budgetrl.cli.output import deliver, say, say_json, say_table
 from budgetrl.experiments.dispatch import dask_executor, local_executor
 from budgetrl.learners import registry
@@ -35,7 +44,9 @@ def problems(*, json: Json = False) -> None:
     if json:
         say_json({"problems": listed})
     else:
-        say_table([["name", "suite limit", ""], *([str(cell or "") for cell in each.values()] for each in listed)])
+        say_table(
+            [["name", "suite limit", ""], *([str(cell or "") for cell in each.values()] for each in listed)]
+        )
 
 
 def solve(
@@ -52,7 +63,13 @@ def solve(
 
     loaded, limit = shape.load(problem), options.numbers("cost_limit", cost_limit)
     plan = brl.solve(loaded, limit)
-    deliver(of_plan(loaded, cap_array("cost_limit", limit, loaded.cost_names), plan), plan.policy, loaded, out, json)
+    deliver(
+        of_plan(loaded, cap_array("cost_limit", limit, loaded.cost_names), plan),
+        plan.policy,
+        loaded,
+        out,
+        json,
+    )
 
 
 def learn(
@@ -91,8 +108,12 @@ def fit(
     horizon: Annotated[int, Parameter(help="The most steps in an episode.")],
     cost_limit: CostLimit = None,
     min_visits: Annotated[int, Parameter(help="Use an action only where it was logged this often.")] = 10,
-    caution: Annotated[float, Parameter(help="Plan the cost this many standard errors below its limit.")] = 1.0,
-    time_varying: Annotated[bool, Parameter(help="Keep each step's outcomes apart.", show_default=False)] = False,
+    caution: Annotated[
+        float, Parameter(help="Plan the cost this many standard errors below its limit.")
+    ] = 1.0,
+    time_varying: Annotated[
+        bool, Parameter(help="Keep each step's outcomes apart.", show_default=False)
+    ] = False,
     seed: Annotated[int, Parameter(help="Of the resampling.")] = 0,
     out: Out = None,
     json: Json = False,
@@ -123,7 +144,9 @@ def compare(
     seeds: Annotated[int, Parameter(help="Runs to report, for each problem and learner.")] = 20,
     budget: Budget = None,
     cost_limit: CostLimit = None,
-    soft: Annotated[bool, Parameter(help="Use the suite's limits as soft limits, not budgets.", show_default=False)] = False,
+    soft: Annotated[
+        bool, Parameter(help="Use the suite's limits as soft limits, not budgets.", show_default=False)
+    ] = False,
     tuning_seeds: Annotated[int, Parameter(help="Other runs, on which settings are chosen.")] = 3,
     workers: Annotated[int | None, Parameter(help="Local processes; by default, one a core.")] = None,
     scheduler: Annotated[str | None, Parameter(help="The address of a Dask scheduler to run on.")] = None,

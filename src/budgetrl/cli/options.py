@@ -28,7 +28,9 @@ ProblemName = Annotated[str, Parameter(help="A built-in problem's name, or a CSV
 class ProblemOptions:
     horizon: Annotated[int | None, Parameter(help="The most steps in an episode.")] = None
     start: Annotated[str | None, Parameter(help="The first state.")] = None
-    option: Annotated[list[str] | None, Parameter(help="NAME=VALUE for a built-in problem, as in states=50.")] = None
+    option: Annotated[
+        list[str] | None, Parameter(help="NAME=VALUE for a built-in problem, as in states=50.")
+    ] = None
 
     def load(self, name: str) -> Problem:
         options = {key: _value(key, text) for key, text in map(_assignment, self.option or [])}
@@ -51,7 +53,9 @@ def _learner_options() -> Any:
     options = []
     for setting, owners in fields.items():
         first = owners[0][1]
-        who = ", ".join(name if field.default in (None, False) else f"{name}: {field.default}" for name, field in owners)
+        who = ", ".join(
+            name if field.default in (None, False) else f"{name}: {field.default}" for name, field in owners
+        )
         kind: Any = bool | None if isinstance(first.default, bool) else list[str] | None
         options.append((setting, Annotated[kind, Parameter(help=f"{first.metadata['help']} ({who})")], None))
     cls = dataclasses.make_dataclass("LearnerOptions", options, frozen=True, kw_only=True)
@@ -67,15 +71,22 @@ def learner(name: str, options: Any) -> Any:
         if isinstance(given, bool):
             settings[setting] = given
         elif given is not None:
-            settings[setting] = Policy.load(given[-1]) if setting == "safe_policy" else numbers(setting, given)
+            settings[setting] = (
+                Policy.load(given[-1]) if setting == "safe_policy" else numbers(setting, given)
+            )
     return registry.by_name(name, settings)
 
 
 def grid(text: str) -> list[Any]:
     """`ucb-hcq:bonus_scale=1,0.01:omega=0.8` is every combination of those settings."""
     name, *parts = text.split(":")
-    choices = {key: [_value(key, each) for each in values.split(",")] for key, values in map(_assignment, parts)}
-    return [registry.by_name(name, dict(zip(choices, each, strict=True))) for each in itertools.product(*choices.values())]
+    choices = {
+        key: [_value(key, each) for each in values.split(",")] for key, values in map(_assignment, parts)
+    }
+    return [
+        registry.by_name(name, dict(zip(choices, each, strict=True)))
+        for each in itertools.product(*choices.values())
+    ]
 
 
 def numbers(option: str, texts: list[str] | None) -> Cap:
@@ -84,7 +95,9 @@ def numbers(option: str, texts: list[str] | None) -> Cap:
         return None
     if len(texts) == 1 and "=" not in texts[0]:
         return _value(option, texts[0])
-    return {name.strip(): _value(option, value) for name, _, value in (_named(option, text) for text in texts)}
+    return {
+        name.strip(): _value(option, value) for name, _, value in (_named(option, text) for text in texts)
+    }
 
 
 def _named(option: str, text: str) -> tuple[str, str, str]:

@@ -56,14 +56,22 @@ def compare(
 
     def run(candidates: list[tuple[Venue, Any]], seeds: range) -> list[list[Record]]:
         ready = [(venue, equipped(algorithm, venue, episodes)[0]) for venue, algorithm in candidates]
-        trials = [Trial(v.problem, each, episodes, v.budget, v.cost_limit, seed) for v, each in ready for seed in seeds]
+        trials = [
+            Trial(v.problem, each, episodes, v.budget, v.cost_limit, seed)
+            for v, each in ready
+            for seed in seeds
+        ]
         records = run_all(trials, executor, folder, progress)
         return [records[i : i + len(seeds)] for i in range(0, len(records), len(seeds))]
 
     pairs = [(place, name) for place in places for name in learners]
-    tried = [(place, name, each) for place, name in pairs if len(learners[name]) > 1 for each in learners[name]]
+    tried = [
+        (place, name, each) for place, name in pairs if len(learners[name]) > 1 for each in learners[name]
+    ]
     scores: dict[tuple[str, str], list[tuple[float, float]]] = {pair: [] for pair in pairs}
-    for (place, name, _), records in zip(tried, run([(places[p], each) for p, _, each in tried], tuning), strict=True):
+    for (place, name, _), records in zip(
+        tried, run([(places[p], each) for p, _, each in tried], tuning), strict=True
+    ):
         scores[place, name].append(_score(records, places[place], episodes))
     chosen = [
         (places[place], learners[name][found.index(max(found)) if found else 0])
@@ -89,5 +97,8 @@ def _score(records: list[Record], venue: Venue, episodes: int) -> tuple[float, f
 
     names = venue.problem.cost_names
     limits = episodes * cap_array("cost_limit", venue.cost_limit, names)
-    excess = [mean(column_of("violation", name, names)) / max(limit, 1e-12) for name, limit in zip(names, limits, strict=True)]
+    excess = [
+        mean(column_of("violation", name, names)) / max(limit, 1e-12)
+        for name, limit in zip(names, limits, strict=True)
+    ]
     return -max(*excess, _TOLERATED_VIOLATION), -mean("regret")

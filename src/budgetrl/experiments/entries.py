@@ -55,9 +55,13 @@ def venues(problems: Any, episodes: int, budget: Cap, cost_limit: Cap, soft: boo
         if limit is None and budget is None and cost_limit is None:
             limit = built_in.SUITE.get(problem.name)
             if limit is None:
-                raise InputError(f"{problem.name} has no cost limit of its own: give a budget or a cost limit")
+                raise InputError(
+                    f"{problem.name} has no cost limit of its own: give a budget or a cost limit"
+                )
         if limit is not None:
-            total = cap_value(episodes * cap_array("the limit", limit, problem.cost_names), problem.cost_names)
+            total = cap_value(
+                episodes * cap_array("the limit", limit, problem.cost_names), problem.cost_names
+            )
             venue = Venue(problem, None, limit) if soft else Venue(problem, total, None)
         make_task(problem.spec, episodes, venue.budget, venue.cost_limit, 0)
         _add(entries, label or problem.name, venue)

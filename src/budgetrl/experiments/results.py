@@ -32,13 +32,21 @@ class Cell(NamedTuple):
         return [record for record in self.records if "error" not in record]
 
     def heading(self) -> dict[str, Any]:
-        return {"problem": self.problem, "algorithm": self.algorithm, "settings": self.settings, "note": self.note}
+        return {
+            "problem": self.problem,
+            "algorithm": self.algorithm,
+            "settings": self.settings,
+            "note": self.note,
+        }
 
     def figures(self, record: Record) -> dict[str, Any]:
         """Those of the whole run. The curve's last policy gives way to the one that is handed over."""
         names = self.venue.problem.cost_names
         last = {name: column[-1] for name, column in record["curve"].items() if name != "episode"}
-        costs = {column_of("policy_cost", name, names): c for name, c in zip(names, record["deployed_costs"], strict=True)}
+        costs = {
+            column_of("policy_cost", name, names): c
+            for name, c in zip(names, record["deployed_costs"], strict=True)
+        }
         kept = {name: record[name] for name in ("share", "benchmark", "episodes_played", "seconds")}
         return {**kept, **last, "policy_reward": record["deployed_reward"], **costs}
 
@@ -69,7 +77,12 @@ class Comparison(dict[str, list[Any]]):
         """A row for each run and checkpoint."""
         return _columns(
             [
-                {"problem": cell.problem, "algorithm": cell.algorithm, "seed": seed, **dict(zip(curve, row, strict=True))}
+                {
+                    "problem": cell.problem,
+                    "algorithm": cell.algorithm,
+                    "seed": seed,
+                    **dict(zip(curve, row, strict=True)),
+                }
                 for cell in self._cells
                 for seed, curve in enumerate(record.get("curve", {}) for record in cell.records)
                 for row in zip(*curve.values(), strict=True)
@@ -79,7 +92,12 @@ class Comparison(dict[str, list[Any]]):
     @staticmethod
     def _summarise(cell: Cell) -> dict[str, Any]:
         errors = [record["error"] for record in cell.records if "error" in record]
-        row = {**cell.heading(), "runs": len(cell.finished), "failed": len(errors), "error": errors[0] if errors else ""}
+        row = {
+            **cell.heading(),
+            "runs": len(cell.finished),
+            "failed": len(errors),
+            "error": errors[0] if errors else "",
+        }
         for name, values in _columns([cell.figures(record) for record in cell.finished]).items():
             if None not in values:
                 row[name], row[f"{name}_ci"] = (float(each) for each in _interval(np.array(values, float)))
@@ -91,9 +109,15 @@ class Comparison(dict[str, list[Any]]):
         for cell in self._cells:
             names, (_, budget, limit) = cell.venue.problem.cost_names, cell.venue
             caps = {"budget": cap_array("", budget, names), "cost_limit": cap_array("", limit, names)}
-            about = {"name": cell.problem, "cost_names": list(names), **{k: caps_to_json(v) for k, v in caps.items()}}
+            about = {
+                "name": cell.problem,
+                "cost_names": list(names),
+                **{k: caps_to_json(v) for k, v in caps.items()},
+            }
             curves = _columns([record["curve"] for record in cell.finished])
-            bands = {name: _interval(np.array(runs)) for name, runs in curves.items() if name.startswith(_BANDED)}
+            bands = {
+                name: _interval(np.array(runs)) for name, runs in curves.items() if name.startswith(_BANDED)
+            }
             entry = {**self._summarise(cell), "episode": curves.get("episode", [[]])[0], "bands": bands}
             problems.setdefault(cell.problem, {**about, "learners": []})["learners"].append(entry)
         result = {"kind": "compare", "episodes": self._episodes, "problems": list(problems.values())}

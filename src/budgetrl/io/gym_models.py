@@ -106,7 +106,9 @@ class _ProblemEnv(gymnasium.Env[int, int]):
         problem, table, mask = self._problem, self._problem._outcomes, self._mask()
         taken = int(action if mask[action] else mask.argmax())
         pair = (self._layer() * len(problem.states) + self._state) * len(problem.actions) + taken
-        row = int(table.first[pair]) + self._draw(table.probability[table.first[pair] : table.first[pair + 1]])
+        row = int(table.first[pair]) + self._draw(
+            table.probability[table.first[pair] : table.first[pair + 1]]
+        )
         self._state, self._step = int(table.next_state[row]), self._step + 1
         terminated, truncated = bool(table.terminated[row]), self._step == problem.horizon
         self._running = not (terminated or truncated)

@@ -53,12 +53,16 @@ def read_log(source: Any, horizon: int, check: Callable[[Log, Table], None] | No
 
     continues = episode[order] == previous(episode)
     continues[0] = False
-    refuse(~continues & (step[order] != 0), lambda i: f"the episode begins at step {step[i]}; steps count from 0")
+    refuse(
+        ~continues & (step[order] != 0), lambda i: f"the episode begins at step {step[i]}; steps count from 0"
+    )
     refuse(
         continues & (step[order] != previous(step) + 1),
         lambda i: f"step {step[i]} is repeated in its episode, or the step before it is missing",
     )
-    refuse(continues & previous(terminated | truncated), lambda i: f"the episode had ended before step {step[i]}")
+    refuse(
+        continues & previous(terminated | truncated), lambda i: f"the episode had ended before step {step[i]}"
+    )
     table.refuse(step >= horizon, lambda i: f"step {step[i]} does not fit a horizon of {horizon}")
     if "terminated" not in table:
         terminated[order] = ~np.roll(continues, -1) & (step[order] < horizon - 1) & ~truncated[order]
@@ -95,8 +99,12 @@ def read_log_for(source: Any, spec: Spec) -> tuple[Array, ...]:
             for column in columns:
                 if (stranger := axes[-1][column] < 0).any():
                     row = stranger.argmax()
-                    raise InputError(f"{table.place(row)}the problem has no {ours.kind} {theirs[column[row]]!r}")
-        axes.append(np.array([log.cost_names.index(n) if len(log.cost_names) > 1 else 0 for n in spec.cost_names]))
+                    raise InputError(
+                        f"{table.place(row)}the problem has no {ours.kind} {theirs[column[row]]!r}"
+                    )
+        axes.append(
+            np.array([log.cost_names.index(n) if len(log.cost_names) > 1 else 0 for n in spec.cost_names])
+        )
         low, high = spec.reward_range
         table.refuse(
             (log.reward < low) | (log.reward > high),
@@ -110,4 +118,12 @@ def read_log_for(source: Any, spec: Spec) -> tuple[Array, ...]:
     log = read_log(source, spec.horizon, check)
     states, actions, costs = axes
     cost = np.ascontiguousarray(log.cost[:, costs])
-    return log.step, states[log.state], actions[log.action], log.reward, cost, states[log.next_state], log.terminated
+    return (
+        log.step,
+        states[log.state],
+        actions[log.action],
+        log.reward,
+        cost,
+        states[log.next_state],
+        log.terminated,
+    )

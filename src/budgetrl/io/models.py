@@ -30,7 +30,9 @@ def read_problem(path: PathLike | Any, horizon: int | None = None, start: Any = 
     step = table.whole_numbers("step") if "step" in table else None
     last = whole("horizon", _horizon(table, step) if horizon is None else horizon) - 1
     if step is not None:
-        table.refuse(step > last, lambda i: f"step {step[i]} is past the last step, {last}; steps count from 0")
+        table.refuse(
+            step > last, lambda i: f"step {step[i]} is past the last step, {last}; steps count from 0"
+        )
         if step.min() > 0:
             raise InputError(f"{table.name}: its first step is {step.min()}, but steps count from 0")
     if start is None and "start" in table:

@@ -63,7 +63,9 @@ def _axes(space: Any, edges: Iterator[Array]) -> Iterator[range | Array]:
     elif isinstance(space, spaces.MultiBinary):
         yield from [range(2)] * math.prod(space.shape)
     elif isinstance(space, spaces.Box) and np.dtype(space.dtype).kind in "iub":
-        yield from (range(int(low), int(high) + 1) for low, high in zip(space.low.flat, space.high.flat, strict=True))
+        yield from (
+            range(int(low), int(high) + 1) for low, high in zip(space.low.flat, space.high.flat, strict=True)
+        )
     elif isinstance(space, spaces.Box):
         for _ in space.low.flat:
             if (given := next(edges, None)) is None:

@@ -35,7 +35,9 @@ class Table:
         self._rows = self._source.frame.with_row_index("row")
         if nested := [name for name, kind in self._types.items() if kind.is_nested() or kind.is_object()]:
             raise InputError(f"{self.name}: column {nested[0]!r} must hold single numbers or strings")
-        self._spelt = [name for name, kind in self._types.items() if self._is_number(name) and kind == pl.String]
+        self._spelt = [
+            name for name, kind in self._types.items() if self._is_number(name) and kind == pl.String
+        ]
         filled = pl.any_horizontal(self._text(name) != "" for name in self._types)
         marks = pl.lit(0, pl.UInt8)
         for name in self._spelt:
@@ -74,7 +76,9 @@ class Table:
 
     def _marks(self, column: str) -> pl.Expr:
         text = self._text(column)
-        mark = sum(text.str.contains(s, literal=True).cast(pl.UInt8) * b for s, b in ((",", _COMMA), (".", _POINT)))
+        mark = sum(
+            text.str.contains(s, literal=True).cast(pl.UInt8) * b for s, b in ((",", _COMMA), (".", _POINT))
+        )
         return (mark + ((mark > 0) & ~text.str.contains(_GROUPED)).cast(pl.UInt8) * _SURE).cast(pl.UInt8)  # type: ignore[union-attr,operator]
 
     def _check_decimal_mark(self, marks: Array) -> None:
@@ -83,13 +87,17 @@ class Table:
             rarer = min((marks & _COMMA > 0, marks & _POINT > 0), key=np.sum)
             for column in self._spelt:
                 self.numbers(column, blank=0)
-            self.refuse(rarer, lambda _: "the numbers mix decimal commas and points. Use one, and no digit groups")
+            self.refuse(
+                rarer, lambda _: "the numbers mix decimal commas and points. Use one, and no digit groups"
+            )
         unusual = _POINT if self._source.separator == ";" else _COMMA
         if seen == unusual:
             self.refuse(
                 marks > 0,
-                lambda _: "a mark before three digits could be a decimal mark or group thousands. "
-                "Save the numbers without digit groups, or with another number of decimals",
+                lambda _: (
+                    "a mark before three digits could be a decimal mark or group thousands. "
+                    "Save the numbers without digit groups, or with another number of decimals"
+                ),
             )
 
     def place(self, row: int) -> str:
@@ -121,7 +129,9 @@ class Table:
 
     def whole_numbers(self, column: str, blank: float | None = None) -> Array:
         values = self.numbers(column, blank)
-        self._refuse_cells((values % 1 != 0) | (values < 0) | (values >= 2**31), column, "a whole number from 0")
+        self._refuse_cells(
+            (values % 1 != 0) | (values < 0) | (values >= 2**31), column, "a whole number from 0"
+        )
         return values.astype(np.int32)
 
     def flags(self, column: str) -> Array:
@@ -178,7 +188,9 @@ def write_table(path: PathLike, columns: Mapping[str, Any]) -> None:
             return
         for name, kind in frame.schema.items():
             if kind == pl.String:
-                unsafe = {text: to_cell(text) for text in frame[name].drop_nulls().unique() if to_cell(text) != text}
+                unsafe = {
+                    text: to_cell(text) for text in frame[name].drop_nulls().unique() if to_cell(text) != text
+                }
                 frame = frame.with_columns(pl.col(name).replace(unsafe)) if unsafe else frame
         frame.write_csv(file)
 

@@ -1,6 +1,6 @@
 """ConRL (Brantley et al., NeurIPS 2020): constrained planning on the estimate, with bonuses on the payoffs.
 
-    maximise the value of r̂ + β   subject to   the value of ĉ − β ≤ cap,   β = bonus/√n, or 1 if n = 0
+maximise the value of r̂ + β   subject to   the value of ĉ − β ≤ cap,   β = bonus/√n, or 1 if n = 0
 """
 
 from dataclasses import dataclass

@@ -22,7 +22,7 @@ class Counts(NamedTuple):
     squares: Array  # (L, S, A, 1 + M)
     starts: Array  # (S,)
     ends: Array  # (S,) whether an episode has terminated there
-    record: Array  # (1,) the highest reward
+    records: Array  # (2,) the highest reward after which the episode went on, and terminated
     head: Array  # (L, S, A): the pair's newest move, or −1
     moves: Array  # (room, 4): a pair, a next state, the pair's move before this one, and a tally
     used: Array  # (1,) rows of `moves`
@@ -41,7 +41,7 @@ class Counts(NamedTuple):
             np.zeros(payoffs),
             np.zeros(shape[1]),
             np.zeros(shape[1], bool),
-            np.full(1, -1.0),
+            np.full(2, -1.0),
             np.full(shape, -1, np.int64),
             np.zeros((0, 4), np.int64),
             np.zeros(1, np.int64),
@@ -54,7 +54,9 @@ class Counts(NamedTuple):
         needed = int(self.used[0]) + steps
         if needed <= len(self.moves):
             return self
-        return self._replace(moves=np.concatenate([self.moves, np.zeros((2 * needed - len(self.moves), 4), int)]))
+        return self._replace(
+            moves=np.concatenate([self.moves, np.zeros((2 * needed - len(self.moves), 4), int)])
+        )
 
     def means(self, unseen: Any = 0.0) -> Array:
         """(L, S, A, 1 + M), with `unseen` for pairs that were never tried."""
@@ -76,7 +78,9 @@ class Counts(NamedTuple):
         order = np.argsort(moves[:, _PAIR], kind="stable")
         return moves[order, _PAIR], moves[order, _TARGET], moves[order, _TALLY]
 
-    def dynamics(self, available: Array, payoffs: Array, pair: Array, target: Array, chance: Array) -> Dynamics:
+    def dynamics(
+        self, available: Array, payoffs: Array, pair: Array, target: Array, chance: Array
+    ) -> Dynamics:
         """A model of (L, S, A, 1 + M) `payoffs` and moves that are sorted by pair."""
         starts = self.starts if self.starts.any() else np.ones(len(self.starts))
         return Dynamics(
@@ -125,7 +129,7 @@ def count(
         payoff = rounded(cost[i - 1] / counts.units.cost[i - 1] if i else reward / counts.units.reward)
         counts.sums[at, state, action, i] += payoff
         counts.squares[at, state, action, i] += payoff * payoff
-    counts.record[0] = max(counts.record[0], rounded(reward / counts.units.reward))
+    counts.records[int(ended)] = max(counts.records[int(ended)], rounded(reward / counts.units.reward))
     if ended:
         counts.ends[reached] = True
     else:

@@ -44,7 +44,9 @@ class Dope:
         if not isinstance(self.safe_policy, Policy) or self.safe_cost is None:
             raise InputError("dope needs safe_policy, a Policy, and safe_cost, its expected cost an episode")
         if self.safe_cost >= cap:
-            raise InputError(f"dope needs safe_cost below the cap of {cap:g} an episode, not {self.safe_cost:g}")
+            raise InputError(
+                f"dope needs safe_cost below the cap of {cap:g} an episode, not {self.safe_cost:g}"
+            )
         self.safe_policy._on_axes(task.spec.horizon, task.spec.states, task.spec.actions)
         return start_planned(self, task, on_doubling=True)
 

@@ -89,7 +89,9 @@ class EpsGreedyState(NamedTuple):
         for i in range(len(cost)):
             target -= self.prices[i] * cost[i] / self.units.cost[i]
         if not terminated and step + 1 < len(self.q):
-            target += highest(self.q[step + 1, reached], self.available[layer(self.available, step + 1), reached])
+            target += highest(
+                self.q[step + 1, reached], self.available[layer(self.available, step + 1), reached]
+            )
         self.q[step, state, action] += self.step_size * (target - self.q[step, state, action])
 
     def end(self, pace: Pace, totals: Array) -> None:

@@ -46,17 +46,18 @@ from budgetrl.planning.dynamics import Dynamics, layer
 from budgetrl.planning.induction import best_response, corner, follow
 from budgetrl.planning.search import Mixture, Stopping, best_mixture
 
-_WIDTH = 0.7
-_DOUBT = 0.1
-_STALE_RATE = 0.2
-_TOLERANCE = 1e-3
-_MOSS = 2
-_TIGHT = 1
-_TAPER = 0.5
-_EPS = 0.002
-_PESS = 0.5
-_KP = 0.25
-_CV = 1.0
+_WIDTH = 0.65  # Less loses arms of noisy bandits for good, and more burns small budgets.
+_PLENTY = (
+    1000  # Samples a pair over the run. With fewer, close contests cannot be settled, and the width shrinks.
+)
+_DOUBT = 0.1  # The pseudo-count of an unseen outcome, at the start.
+_REPEATS = 3  # Hope for this many more of the best repeatable reward: with 1, some runs never find a far one.
+_FAR_HOPE = 0.02  # How much of a tried pair's hope goes to states that were never entered.
+_NEWS_RATE = (
+    0.2  # News an episode that makes a plan stale. A plan that aimed at untried pairs has more than 1.
+)
+_FEAR = 0.5  # The pseudo-count of the worst outcome, and the share of the width, in a policy to deploy.
+_TOLERANCE = 1e-3  # of the price search: far below the estimate's own error
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +67,9 @@ class PacedModel:
     name: ClassVar[str] = "paced-model"
 
     bonus_scale: float = setting(1.0, BONUS_HELP)
-    replan_gap: float = setting(0.06, "Plan again after this fraction of the episodes so far, or sooner on news.")
+    replan_gap: float = setting(
+        0.06, "Plan again after this fraction of the episodes so far, or sooner on news."
+    )
 
     __post_init__ = check_settings
 
@@ -104,7 +107,7 @@ class PacedModelState(NamedTuple):
         waited = pace.clock[STARTED] - made_at
         # Plans also crowd towards the end, so that the budget is used up but lasts.
         on_schedule = waited >= self.gap * min(made_at, 2 * abs(pace.clock[EPISODES] - made_at))
-        return on_schedule or self.news[0] > 0.5 + _STALE_RATE * waited or is_full(self.counts, pace)
+        return on_schedule or self.news[0] > 0.5 + _NEWS_RATE * waited or is_full(self.counts, pace)
 
     def replan(self, settings: PacedModel, task: Task, pace: Pace) -> "PacedModelState":
         counts = self.counts
@@ -126,14 +129,18 @@ class PacedModelState(NamedTuple):
             book=Playbook.mixing(mixture, ranking, pace),
             planned_visits=counts.visits.copy(),
             news=np.zeros(1),
-            prices=_sober_prices(model, mixture, stopping.reward if stopping else self._forfeit(model), target),
+            prices=_sober_prices(
+                model, mixture, stopping.reward if stopping else self._forfeit(model), target
+            ),
         )
 
     def act(self, step: int, state: int, allowed: Array, draw: float) -> int:
         action = look_up(self.book, step, state, allowed, draw)
         at = layer(self.available, step)
         planned, visits = self.planned_visits[at, state], self.counts.visits[at, state]
-        if planned[action] == 0 and visits[action] > 0:  # The plan wanted something new, and this is no longer.
+        if (
+            planned[action] == 0 and visits[action] > 0
+        ):  # The plan wanted something new, and this is no longer.
             for other in range(len(allowed)):
                 if allowed[other] and planned[other] == 0 and visits[other] < visits[action]:
                     action = other
@@ -157,11 +164,13 @@ class PacedModelState(NamedTuple):
         visits, limits = self.counts.visits, rounded(pace.cap / self.counts.units.cost)
         tried = self.available & (visits > 0)
         model = self._estimate(tried | (self.available & ~tried.any(axis=2, keepdims=True)), 0 * self.prices)
-        fear = _PESS / (_PESS + visits)
-        model = model._replace(cost=model.cost + fear[..., None] * (self.worst_costs - model.cost) * (model.cost > 0))
+        fear = _FEAR / (_FEAR + visits)
+        model = model._replace(
+            cost=model.cost + fear[..., None] * (self.worst_costs - model.cost) * (model.cost > 0)
+        )
         prices = best_mixture(partial(corner, model), limits, tolerance=_TOLERANCE).prices
         floor = np.minimum(-best_response(model, -1, 0 * prices)[1][:-1].max(axis=1), 0)
-        width = -_PESS * _WIDTH / np.sqrt(self._length() * np.maximum(visits, 1))
+        width = -_FEAR * _WIDTH / np.sqrt(self._length() * np.maximum(visits, 1))
         reward, _ = self._with_bonuses(model, np.minimum(prices, 1e3), width, -fear, floor, floor)
         return plan_within(model._replace(reward=reward), limits)
 
@@ -185,45 +194,59 @@ class PacedModelState(NamedTuple):
             return 0.0
         return min(0.0, -model.start @ best_response(model, -1, 0 * self.prices)[1][0])
 
-    def _optimism(self, model: Dynamics, settings: PacedModel, left: int) -> tuple[Array, Array, Array, Array]:
+    def _optimism(
+        self, model: Dynamics, settings: PacedModel, left: int
+    ) -> tuple[Array, Array, Array, Array]:
         """(L, S, A) weights on each pair's deviation and hope, and the (H,) hopes of tried and untried pairs."""
         counts, visits, most = self.counts, self.counts.visits, self.counts.units.most
         n, played = np.maximum(visits, 1), max(counts.starts.sum(), 1)
 
-        # A pair's width grows while its state is visited and it is not, so no action is written off for good.
+        # A pair's width grows while others are tried and it is not, so no action is written off for good,
+        # and it fades in the second half of the run, when less is left to gain.
         # The errors of an episode's steps partly cancel, so their bonuses must not simply add up.
-        rivals = visits.sum(axis=2, keepdims=True)
-        if _MOSS == 1:
-            rivals = rivals * left / played / np.maximum(self.available.sum(axis=2, keepdims=True), 1)
-        if _MOSS == 2:
-            rivals = rivals * min(1, left / played)
-        width = _WIDTH * np.sqrt(np.log1p(rivals / n) / (n * self._length()))
+        experience = n[visits > 0].mean() if visits.any() else 1.0
+        rivals = visits.sum(axis=2, keepdims=True) + 2 * experience
+        width = _WIDTH * np.sqrt(np.log1p(rivals * min(1, left / played) / n) / (n * self._length()))
+        plenty = (left + played) * self._length() / max((visits > 0).sum(), 1) / _PLENTY
+        width *= min(1, plenty) ** 0.4
 
         # Doubt grows slowly with experience, for the same reason, and fades where outcomes repeat exactly.
         repeated = visits > 1
         noisy = (counts.is_noisy()[repeated].sum() + 1) / (repeated.sum() + 1)
-        experience = n[visits > 0].mean() if visits.any() else 1.0
-        doubt = _DOUBT * math.sqrt(noisy) * experience**_KP * (left / (left + played)) ** _TAPER
+        doubt = _DOUBT * math.sqrt(noisy) * experience**0.25 * math.sqrt(left / (left + played))
 
-        # Hope is a move to the best state known. Beyond that, it needs a reason: a reward in the declared
-        # range that was never seen, or states that were never entered.
+        # Hope is a move to the best state known. Beyond that, it needs a reason: a reward that can be
+        # repeated, one in the declared range that was never seen, or states that were never entered.
         best = best_response(model, 1, self.prices)[1].max(axis=1).clip(0)
-        unseen_reward = max(most - counts.record[0], 0) * np.arange(counts.horizon - 1, -1, -1)
+        steps_left = np.arange(counts.horizon - 1, -1, -1)
+        repeats = max(counts.records[0], 0) * np.minimum(steps_left, _REPEATS)
+        unseen_reward = max(most - counts.records.max(), 0) * steps_left
         entered = visits.any(axis=2) | counts.ends | ~self.available.any(axis=2)
         first_hope = np.minimum(most + best[1:] + unseen_reward, self.ceiling)
-        hope = np.minimum(np.maximum(most, best[:-1]) + unseen_reward, self.ceiling) if _TIGHT else first_hope
+        hope = np.minimum(np.maximum(most, best[:-1]) + repeats + unseen_reward, self.ceiling)
+        # Squared, since a few states that were never entered are most likely out of reach.
         unknown = (1 - entered.mean()) ** 2
         first_hope = first_hope + unknown * (self.ceiling - first_hope)
-        hope = hope + unknown * _EPS / _DOUBT * (self.ceiling - hope)
+        hope = hope + unknown * _FAR_HOPE * (self.ceiling - hope)
         doubt *= settings.bonus_scale
         return settings.bonus_scale * width, doubt / (doubt + visits + 1e-300), hope, first_hope
 
     def _with_bonuses(self, model: Dynamics, prices: Array, *optimism: Array) -> tuple[Array, Array]:
         """(H, S, A) rewards with their bonuses, and the priced values that they lead to."""
-        weights = np.append(1, _CV * prices**2)
+        weights = np.append(1, prices**2)
         reward, values = np.zeros((2, model.horizon, *model.available.shape[1:]))
         noise, charge = self.counts.variances() @ weights, model.cost @ prices
-        _add_bonuses(model, self.counts.visits, charge, noise, weights.sum() / 4, self.ceiling, *optimism, reward, values)
+        _add_bonuses(
+            model,
+            self.counts.visits,
+            charge,
+            noise,
+            weights.sum() / 4,
+            self.ceiling,
+            *optimism,
+            reward,
+            values,
+        )
         return reward, values
 
 
@@ -252,7 +275,10 @@ def _add_bonuses(
     reward: Array,
     values: Array,
 ) -> None:
-    """`noise` is the variance of a pair's priced payoff, and `widest` that of a fair coin over its range."""
+    """`noise` is the variance of a pair's priced payoff, and `widest` that of a fair coin over its range.
+
+    With negative `width` and `doubt`, the bonuses are penalties and `hope` is a floor.
+    """
     _, n_states, n_actions = model.available.shape
     later, variance = np.zeros(n_states), np.zeros((n_states, n_actions))
     for step in range(model.horizon - 1, -1, -1):
@@ -276,11 +302,15 @@ def _add_bonuses(
             best = -np.inf
             for action in range(n_actions):
                 if model.available[at, state, action]:
-                    n, price, weight = visits[at, state, action], charge[at, state, action], doubt[at, state, action]
+                    n, price, weight = (
+                        visits[at, state, action],
+                        charge[at, state, action],
+                        doubt[at, state, action],
+                    )
                     bonus = first_hope[step]
                     if n > 0:
                         bonus = width[at, state, action] * math.sqrt(variance[state, action] + pooled / n)
-                        bonus += abs(weight) * (hope[step] - q[state, action]) * (weight * (hope[step] - q[state, action]) > 0)
+                        bonus += max(weight * (hope[step] - q[state, action]), 0.0) * np.sign(weight)
                         bonus = min(bonus, max(ceiling[step] - q[state, action] + price, 0.0))
                     reward[step, state, action] = model.reward[at, state, action] + bonus
                     q[state, action] += bonus - price

@@ -1,7 +1,7 @@
 """Paced Q-learning: model-free, with O(HSA) memory and O(A) work a step.
 
 Tables of reward to go Q, cost to go P and optimism to go B all follow the action that is greedy for
-Q − λ·P + B, so they describe one policy, and a change of price needs no relearning:
+Q − λ·P + (1 − k/K)²·B, so they describe one policy, and a change of price needs no relearning:
 
     X_h(s, a) ← (1 − α_t)·X_h(s, a) + α_t·[x + X_{h+1}(s′, a′)]     for (X, x) = (Q, r), (P, c), (B, b_t)
 
@@ -39,6 +39,16 @@ from budgetrl.planning.dynamics import layer
 _VISITS, _NOISE, _B, _Q, _P = range(5)  # A cell of the table; P has an entry for each cost.
 _VOTE, _OPTIMISM = range(2)
 
+# β = this / √H. The thesis's 1/2H forgets so fast that noisy values never settle; 1 keeps stale targets.
+_MEMORY = 0.7
+# b_t = width·√(ln K)·(standard error of the cell)/H + floor·ln K/(t·√H). Both are split over the steps, since
+# B adds them up. The floor keeps a cell that has seen only equal samples from being written off.
+_WIDTH, _FLOOR = 0.4, 0.35
+_SHARED_STEPS = 2  # A constant, so that a step stays O(A). Each costs as much time as the step's own update.
+# The price moves by a fraction of itself, scaled as in AdaGrad, so no unit or problem size enters. A tenth of
+# the reward per unit of cost is added, so that it can leave 0.
+_PRICE_STEP, _PRICE_FLOOR = 0.3, 0.1
+
 
 @dataclass(frozen=True, kw_only=True)
 class PacedQ:
@@ -47,14 +57,6 @@ class PacedQ:
     name: ClassVar[str] = "paced-q"
 
     bonus_scale: float = setting(1.0, BONUS_HELP)
-    kappa: float = 0.4
-    floor: float = 0.1
-    bp: float = 0.5
-    bm: float = 0.7
-    extra: int = 2
-    eta: float = 0.3
-    tp: float = 1.0
-    lp: float = 1.0
 
     __post_init__ = check_settings
 
@@ -62,6 +64,7 @@ class PacedQ:
         spec, costs, units = task.spec, len(task.cap), Units.of(task.spec)
         require_cap(task, self.name)
         require_tables(spec, 10 + costs)
+        root, log = math.sqrt(spec.horizon), math.log(task.episodes + 1)
         cells = np.zeros((*spec._shape, _P + costs))
         cells[..., _B] = best_returns(spec)[:-1, None, None]
         return PacedQState(
@@ -76,12 +79,10 @@ class PacedQ:
             np.ones(2),
             units,
             min(0.0, spec.horizon * units.least),
-            self.bm * spec.horizon**-self.bp,
-            self.bonus_scale * self.kappa * spec.horizon**-self.lp * math.sqrt(math.log(task.episodes + 1)),
-            self.bonus_scale * self.floor * math.log(task.episodes + 1),
-            0 if spec.time_varying else min(self.extra, spec.horizon - 1),
-            self.eta,
-            self.tp,
+            _MEMORY / root,
+            self.bonus_scale * _WIDTH * math.sqrt(log) / spec.horizon,
+            self.bonus_scale * _FLOOR * log / root,
+            0 if spec.time_varying else min(_SHARED_STEPS, spec.horizon - 1),
         )
 
 
@@ -89,7 +90,7 @@ class PacedQ:
 class PacedQState(NamedTuple):
     available: Array
     cells: Array  # (H, S, A, 4 + M), scaled
-    votes: Array  # (H, S, A): how often, and how lately, an action was the best without optimism
+    votes: Array  # (H, S, A): how often, and how lately, an action was taken
     cursor: Array  # (S, A): the step that a pair's next sample is shared with
     prices: Array  # (M,) scaled
     swings: Array  # (M,) sum of squared differences between an episode's cost and the pace
@@ -97,17 +98,16 @@ class PacedQState(NamedTuple):
     sample: Array  # a cell: room for a step's scaled payoffs
     phase: Array  # the weights of this episode's votes and of its optimism
     units: Units
-    forfeit: float
+    forfeit: float  # the least that an unplayed episode can earn
     beta: float
     width: float
     floor: float
-    shared: int
-    eta: float
-    tp: float
+    shared: int  # steps that a sample also updates
 
     def due(self, pace: Pace) -> bool:
+        # Exploring is worth less as the run goes on. The late episodes, which hardly explore, get the votes.
         self.phase[_VOTE] = (pace.clock[STARTED] + 1.0) ** 6
-        self.phase[_OPTIMISM] = max(0.0, 1 - pace.clock[STARTED] / pace.clock[EPISODES]) ** self.tp
+        self.phase[_OPTIMISM] = max(0.0, 1 - pace.clock[STARTED] / pace.clock[EPISODES]) ** 2
         return False
 
     def act(self, step: int, state: int, allowed: Array, draw: float) -> int:
@@ -141,7 +141,13 @@ class PacedQState(NamedTuple):
                 excess = rounded(totals[1 + i] / self.units.cost[i]) - target
                 worth = gain / max(self.opening[_P + i], rounded(pace.cap[i] / self.units.cost[i]), 1e-6)
                 self.swings[i] += excess * excess
-                move = self.eta * (self.prices[i] + 0.1 * worth) * excess / math.sqrt(self.swings[i] + 1e-12)
+                move = (
+                    _PRICE_STEP
+                    * (self.prices[i] + _PRICE_FLOOR * worth)
+                    * excess
+                    / math.sqrt(self.swings[i] + 1e-12)
+                )
+                # At a price above its reward per unit of cost, a policy is worse than stopping early.
                 most = 2 * worth if pace.hard[i] <= pace.soft[i] else 1e6
                 self.prices[i] = min(max(self.prices[i] + move, 0.0), most)
 
@@ -155,7 +161,9 @@ class PacedQState(NamedTuple):
         """The votes mix the policies on either side of the price, as the run itself did to keep its pace."""
         best = greedy(self._priced() - 1e9 * (self.cells[..., _VISITS] == 0), self.available).actions
         votes = self.votes * self.available
-        return in_proportion(np.where(votes.any(axis=2, keepdims=True), votes, best == np.arange(votes.shape[2])))
+        return in_proportion(
+            np.where(votes.any(axis=2, keepdims=True), votes, best == np.arange(votes.shape[2]))
+        )
 
 
 @inlined
@@ -184,9 +192,15 @@ def _update(tables: PacedQState, step: int, state: int, action: int, reached: in
     t = cell[_VISITS]
     alpha, surprise = step_size(t, tables.beta, 1.0), 0.0
     for i in range(_Q, len(cell)):
-        error = tables.sample[i] + (tables.cells[step + 1, reached, following, i] if following >= 0 else 0.0) - cell[i]
+        error = (
+            tables.sample[i]
+            + (tables.cells[step + 1, reached, following, i] if following >= 0 else 0.0)
+            - cell[i]
+        )
         cell[i] += alpha * error
         surprise += error if i == _Q else -tables.prices[i - _P] * error
     cell[_NOISE] += alpha * (surprise * surprise - cell[_NOISE])
     bonus = tables.width * math.sqrt(cell[_NOISE] * alpha) + tables.floor / t
-    cell[_B] += alpha * (bonus + (tables.cells[step + 1, reached, following, _B] if following >= 0 else 0.0) - cell[_B])
+    cell[_B] += alpha * (
+        bonus + (tables.cells[step + 1, reached, following, _B] if following >= 0 else 0.0) - cell[_B]
+    )

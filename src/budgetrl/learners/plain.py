@@ -22,7 +22,14 @@ class Learner(Protocol):
         """An action for which the (A,) `allowed` is true."""
 
     def observe(
-        self, step: int, state: int, action: int, reward: float, cost: Array, next_state: int, terminated: bool
+        self,
+        step: int,
+        state: int,
+        action: int,
+        reward: float,
+        cost: Array,
+        next_state: int,
+        terminated: bool,
     ) -> None:
         """`cost` is (M,). The future is worth 0 if `terminated`, and after the last step."""
 

@@ -64,7 +64,10 @@ class PlannedState(NamedTuple):
         self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
     ) -> None:
         visits = count(self.counts, step, state, action, reward, cost, reached, terminated)
-        if not self.on_doubling or visits >= 2 * self.planned_visits[layer(self.available, step), state, action]:
+        if (
+            not self.on_doubling
+            or visits >= 2 * self.planned_visits[layer(self.available, step), state, action]
+        ):
             self.stale[0] = True
 
     def end(self, pace: Pace, totals: Array) -> None:

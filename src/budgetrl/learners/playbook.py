@@ -32,7 +32,9 @@ class Playbook(NamedTuple):
     def empty(cls, spec: Spec) -> "Playbook":
         horizon, states, actions = spec._shape
         first = np.broadcast_to(spec._available().argmax(axis=2), (1, horizon, states))
-        return cls(first.astype(np.int32, order="C"), np.ones(1), np.zeros((1, states, actions)), np.full(1, -1))
+        return cls(
+            first.astype(np.int32, order="C"), np.ones(1), np.zeros((1, states, actions)), np.full(1, -1)
+        )
 
     @classmethod
     def of(cls, policies: list[Array], shares: Array, ranking: Array, pace: Pace) -> "Playbook":

@@ -7,9 +7,9 @@ from budgetrl.base.checks import Array
 # The fractions of its worst case that a pair may cost on average: dense near 0 and 1, for rare events.
 _LEVELS = 1 / (1 + np.exp(-np.array([-20, *np.linspace(-6, 6, 23), 20])))
 _LOG_ODDS = np.log([_LEVELS, 1 - _LEVELS])
-_TRIALS = 2.0
-_FIRST = 2.0
-_LEAST_TAIL = 0.001
+# Strain is the cost of trying every pair once, over the funds. A tried pair is valued at the low half of its
+# posterior, or more of it as the strain passes 1/30; an untried one counts in full from a strain of 1/2.
+_LEAST_TAIL, _TRIALS, _FIRST = 0.5, 15.0, 2.0
 _ROUNDS = 15  # of EM: stopping early keeps the prior smooth
 _OWN_SAMPLES = 300  # beyond which a pair's own mean is finer than the levels, and takes over
 

@@ -67,7 +67,9 @@ def summary_of(algorithm: Algorithm) -> dict[str, Any]:
     def shown(value: Any) -> Any:
         if isinstance(value, Mapping):
             return {str(key): shown(each) for key, each in value.items()}
-        plain = value is None or isinstance(value, str | int) or (isinstance(value, float) and np.isfinite(value))
+        plain = (
+            value is None or isinstance(value, str | int) or (isinstance(value, float) and np.isfinite(value))
+        )
         return value if plain else repr(value)
 
     return shown(settings_of(algorithm))
@@ -75,7 +77,9 @@ def summary_of(algorithm: Algorithm) -> dict[str, Any]:
 
 def to_json(algorithm: Algorithm) -> dict[str, Any]:
     if type(algorithm) not in _BUILT_IN:
-        raise InputError(f"only built-in learners can be saved or journalled, and {name_of(algorithm)} is not one")
+        raise InputError(
+            f"only built-in learners can be saved or journalled, and {name_of(algorithm)} is not one"
+        )
     settings = settings_of(algorithm)
     policies = {
         name: [policy.states.to_json(), policy.actions.to_json(), policy.probabilities()]

@@ -63,7 +63,11 @@ def restored(fresh: Any, prefix: str, saved: Mapping[str, Array]) -> Any:
         if isinstance(value, np.ndarray):
             array = parts[name] = saved[key]
             fixed = 1 if name in getattr(fresh, "GROWS", ()) else 0
-            same = (array.dtype, array.ndim, array.shape[fixed:]) == (value.dtype, value.ndim, value.shape[fixed:])
+            same = (array.dtype, array.ndim, array.shape[fixed:]) == (
+                value.dtype,
+                value.ndim,
+                value.shape[fixed:],
+            )
             if not same or (array.dtype.kind == "f" and np.isnan(array).any()):
                 raise ValueError(f"{key} does not fit the agent's settings")
         elif isinstance(value, tuple):

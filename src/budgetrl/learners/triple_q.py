@@ -101,7 +101,9 @@ class TripleQState(NamedTuple):
         if terminated:
             utility += len(self.q) - 1 - step
         elif step + 1 < len(self.q):
-            following = _choose(self, step + 1, reached, self.available[layer(self.available, step + 1), reached])
+            following = _choose(
+                self, step + 1, reached, self.available[layer(self.available, step + 1), reached]
+            )
             reward += self.q[step + 1, reached, following]
             utility += self.c[step + 1, reached, following]
         self.visits[step, state, action] += 1

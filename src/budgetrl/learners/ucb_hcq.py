@@ -47,7 +47,9 @@ class UcbHcq:
     reserves_max_cost: ClassVar[bool] = True
 
     bonus_scale: float = setting(1.0, thesis.BONUS_HELP)
-    gamma: float | None = setting(None, "The part of the budget for one episode; by default 1 / K.", 0, 1, False)
+    gamma: float | None = setting(
+        None, "The part of the budget for one episode; by default 1 / K.", 0, 1, False
+    )
     delta: float = setting(0.05, thesis.DELTA_HELP, high=1, zero=False)
     beta: float | None = setting(None, thesis.BETA_HELP, high=0.5, zero=False)
     omega: float = setting(1.0, thesis.OMEGA_HELP, 0.5, 1)

@@ -1,8 +1,8 @@
 """UCB-SCQ, Algorithm 1 of Kuang (2020): optimistic Q-learning on reward − price·cost.
 
-    a = argmax F_h(s, ·)
-    F_h(s, a) ← (1 − α_t)·F_h(s, a) + α_t·[r − λc + W_{h+1}(s′) + U₁(t)]
-    W_h(s) ← min(H, max F_h(s, ·))
+a = argmax F_h(s, ·)
+F_h(s, a) ← (1 − α_t)·F_h(s, a) + α_t·[r − λc + W_{h+1}(s′) + U₁(t)]
+W_h(s) ← min(H, max F_h(s, ·))
 """
 
 import math

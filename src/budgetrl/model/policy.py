@@ -146,7 +146,9 @@ class Policy:
             for step, (chosen, weights) in enumerate(zip(*self._choices, strict=True)):
                 state, k = np.nonzero(weights)
                 keys, repeat = np.unique(state * len(actions) + chosen[state, k], return_inverse=True)
-                for key, p in zip(keys.tolist(), np.bincount(repeat, weights[state, k]).tolist(), strict=True):
+                for key, p in zip(
+                    keys.tolist(), np.bincount(repeat, weights[state, k]).tolist(), strict=True
+                ):
                     writer.writerow([step, states[key // len(actions)], actions[key % len(actions)], p])
             text.detach()
 

@@ -87,7 +87,9 @@ class Problem:
         cost_names = cost_labels(named)
         rows = rows_from_arrays(transitions, rewards, named, horizon, mask, terminal)
         axes = []
-        for kind, given, size in zip(("action", "state"), (actions, states), transitions.shape[-2:], strict=True):
+        for kind, given, size in zip(
+            ("action", "state"), (actions, states), transitions.shape[-2:], strict=True
+        ):
             axes.append(Labels(kind, size if given is None else given))
             if len(axes[-1]) != size:
                 raise InputError(f"{len(axes[-1])} {kind} labels were given for {size} {kind}s")

@@ -29,7 +29,11 @@ class Estimator:
 
     def __init__(self, log: Log, horizon: int, min_visits: int, time_varying: bool) -> None:
         self.log, self.horizon = log, horizon
-        self.shape = layers, states, actions = horizon if time_varying else 1, len(log.states), len(log.actions)
+        self.shape = layers, states, actions = (
+            horizon if time_varying else 1,
+            len(log.states),
+            len(log.actions),
+        )
         self.payoffs = 1 + log.cost.shape[1]
         what = f"a fit with a horizon of {horizon:,}, {states:,} states and {actions:,} actions"
         require_memory(what, 64.0 * self.payoffs * states * (horizon + layers * actions))
@@ -69,7 +73,10 @@ class Estimator:
         chance, means = tally.moves / visits[pair], tally.sums / visits[:, None]
         following = pair // (self.shape[1] * self.shape[2]) + (self.shape[0] > 1)
         silent = ~np.append(self.supported.any(axis=2), np.ones((1, self.shape[1]), bool), axis=0)
-        means += np.bincount(pair, chance * silent[following, self._target], len(visits))[:, None] * self._worst_step
+        means += (
+            np.bincount(pair, chance * silent[following, self._target], len(visits))[:, None]
+            * self._worst_step
+        )
         means = means.reshape(*self.shape, -1)
         start = tally.starts / tally.starts.sum()
         reward, cost = np.ascontiguousarray(means[..., 0]), np.ascontiguousarray(means[..., 1:])
@@ -87,7 +94,9 @@ class Estimator:
         variances = []
         for i, (payoff, logged) in enumerate(zip(payoffs, [log.reward, *log.cost.T], strict=True)):
             own = max(logged @ logged - self.whole.visits @ means[:, i] ** 2, 0) / len(logged)
-            variances.append(own + _future_variance(model, policy, occupancy, policy_values(model, policy, payoff)))
+            variances.append(
+                own + _future_variance(model, policy, occupancy, policy_values(model, policy, payoff))
+            )
         return np.sqrt(np.array(variances) / np.maximum(self.visits, 1)[..., None])
 
 
@@ -102,7 +111,14 @@ def plan(model: Dynamics, limits: Array, shift: Array | None = None) -> tuple[Ch
 
 @kernel
 def _add_up(
-    step: Array, state: Array, outcome: Array, reward: Array, cost: Array, weights: Array, sums: Array, starts: Array
+    step: Array,
+    state: Array,
+    outcome: Array,
+    reward: Array,
+    cost: Array,
+    weights: Array,
+    sums: Array,
+    starts: Array,
 ) -> None:
     episode = -1
     for row in range(len(step)):
@@ -127,7 +143,11 @@ def _future_variance(model: Dynamics, policy: Choices, occupancy: Array, values:
             for k in range(policy.actions.shape[2]):
                 flow = occupancy[step, state] * policy.weights[step, state, k]
                 if flow > 0:
-                    pair = (layer(model.available, step) * n_states + state) * n_actions + policy.actions[step, state, k]
-                    total += flow * max(expected(model, pair, squared) - expected(model, pair, later) ** 2, 0.0)
+                    pair = (layer(model.available, step) * n_states + state) * n_actions + policy.actions[
+                        step, state, k
+                    ]
+                    total += flow * max(
+                        expected(model, pair, squared) - expected(model, pair, later) ** 2, 0.0
+                    )
                     steps += flow
     return total / steps

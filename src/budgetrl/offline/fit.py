@@ -83,7 +83,9 @@ def fit(
     if not feasible:
         least = np.array([corner(model, 0, price).costs @ price for price in np.eye(len(limits))])
         named = ", ".join(f"{name} {value:.6g}" for name, value in zip(data.cost_names, least, strict=True))
-        raise Infeasible(f"no policy that the log supports meets the cost limit; the least are: {named}", least)
+        raise Infeasible(
+            f"no policy that the log supports meets the cost limit; the least are: {named}", least
+        )
 
     # Costs get one margin as a whole, which the bootstrap can size; rewards get a shift for each pair.
     shift = _PESSIMISM * estimator.standard_errors(model, policy)
@@ -111,7 +113,13 @@ def fit(
 
 
 def _result(
-    log: Log, estimator: Estimator, model: Dynamics, policy: Choices, bias: Array, reach: Array, min_visits: int
+    log: Log,
+    estimator: Estimator,
+    model: Dynamics,
+    policy: Choices,
+    bias: Array,
+    reach: Array,
+    min_visits: int,
 ) -> Fit:
     totals, occupancy = follow(model, policy)
     totals -= bias

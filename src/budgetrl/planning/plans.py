@@ -58,7 +58,8 @@ def best_within(problem: Problem, limits: Array) -> Mixture:
     least = np.array([corner(dynamics, 0, price).costs @ price for price in np.eye(len(limits))])
     capped = [i for i in range(len(limits)) if np.isfinite(limits[i])]
     details = "; ".join(
-        f"{problem.cost_names[i]!r} is limited to {limits[i]:.6g} and its least is {least[i]:.6g}" for i in capped
+        f"{problem.cost_names[i]!r} is limited to {limits[i]:.6g} and its least is {least[i]:.6g}"
+        for i in capped
     )
     together = "" if (least > limits).any() else " (each can be met alone, but not all together)"
     raise Infeasible(f"no policy meets the cost limit: {details}{together}", least)
@@ -91,7 +92,9 @@ def evaluate(problem: Problem, policy: Policy | Any) -> Evaluation:
     idle = reached & ~choices.weights.any(axis=2)
     if idle.any():
         step, state = np.argwhere(idle)[0]
-        raise InputError(f"the policy reaches state {problem.states[state]!r} at step {step} and has no action there")
+        raise InputError(
+            f"the policy reaches state {problem.states[state]!r} at step {step} and has no action there"
+        )
     return Evaluation(float(totals[0]), totals[1:])
 
 
@@ -112,7 +115,9 @@ def frontier(problem: Problem, max_corners: int | None = None) -> list[Plan]:
         found = find()
         return float(found.costs[0]), float(found.reward), find
 
-    cheapest = max(best_mixture(oracle, corner(dynamics, 0, np.ones(1)).costs).corners, key=lambda c: -c.costs[0])
+    cheapest = max(
+        best_mixture(oracle, corner(dynamics, 0, np.ones(1)).costs).corners, key=lambda c: -c.costs[0]
+    )
     points = [point(lambda: cheapest), point(partial(oracle, 1.0, np.zeros(1)))]
     slack = 1e-10 * max(abs(points[0][1]), abs(points[1][1]))
     gaps: list[tuple[float, int, int, int]] = []

@@ -44,7 +44,9 @@ class Mixture(NamedTuple):
 
     @property
     def costs(self) -> Array:
-        return sum((w * each.costs for w, each in zip(self.shares, self.corners, strict=True)), 0 * self.prices)
+        return sum(
+            (w * each.costs for w, each in zip(self.shares, self.corners, strict=True)), 0 * self.prices
+        )
 
 
 def best_mixture(
@@ -141,7 +143,9 @@ class _Program:
                 return prices
             noise = _ROUNDING * (abs(objective) + abs(duals) @ abs(self.columns) + 1e-3)
             improving = gains > noise
-            if asked is not None and gains[-1] <= max(noise[-1], tolerance * abs(objective[self.basis]).max() * weight):
+            if asked is not None and gains[-1] <= max(
+                noise[-1], tolerance * abs(objective[self.basis]).max() * weight
+            ):
                 return prices
             if improving.any():
                 # Bland's rule, the first improving column, cannot cycle.
@@ -153,7 +157,9 @@ class _Program:
         raise ArithmeticError("the price search did not settle; please report this problem")
 
     def _pivot(self, entering: int, basis: Array) -> None:
-        rates, values = np.linalg.solve(basis, np.transpose([self.columns[:, entering], self.bounds])).T.tolist()
+        rates, values = np.linalg.solve(
+            basis, np.transpose([self.columns[:, entering], self.bounds])
+        ).T.tolist()
         floor = _ROUNDING * max(map(abs, rates))
         blocking = [row for row, rate in enumerate(rates) if rate > floor]
         leaving = min(blocking, key=lambda row: (max(values[row], 0) / rates[row], self.basis[row]))

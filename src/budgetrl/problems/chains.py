@@ -43,6 +43,8 @@ def river_swim(horizon: int = 20, states: int = 6) -> Problem:
         if action == 0:
             return [Outcome(max(state - 1, 0), 1, 0.05 * (state == 0), 0)]
         moves = {0: {0: 0.4, 1: 0.6}, last: {-1: 0.4, 0: 0.6}}.get(state, {-1: 0.05, 0: 0.6, 1: 0.35})
-        return [Outcome(state + move, chance, state == last and not move, 1) for move, chance in moves.items()]
+        return [
+            Outcome(state + move, chance, state == last and not move, 1) for move, chance in moves.items()
+        ]
 
     return tabulate(outcomes, states, 2, horizon=horizon, start=0)

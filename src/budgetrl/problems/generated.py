@@ -60,7 +60,9 @@ def ad_bidding(horizon: int = 24) -> Problem:
     price_chance = np.array([1, 3, 3, 1])[level] * rivalry**level * (1 - rivalry) ** (3 - level)
     won = np.array(bids)[bid] >= prices[level]
     click_chance = won * np.array(list(clicks.values()))[visitor]
-    chance = price_chance * np.where(clicked, click_chance, 1 - click_chance) * traffic[step + 1, next_visitor]
+    chance = (
+        price_chance * np.where(clicked, click_chance, 1 - click_chance) * traffic[step + 1, next_visitor]
+    )
     cost = (won * prices[level])[:, None]
     rows = Rows(visitor, bid, next_visitor, chance, clicked, cost, np.zeros(len(step), bool), step)
     return Problem(rows, list(clicks), bids, horizon=horizon, start=traffic[0])

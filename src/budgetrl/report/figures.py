@@ -9,7 +9,18 @@ import numpy as np
 Figure = dict[str, Any]
 
 # Okabe and Ito's colours, then three of Paul Tol's. Lines also differ in their dashes.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#882255", "#999933", "#444444")
+_COLOURS = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+    "#332288",
+    "#882255",
+    "#999933",
+    "#444444",
+)
 _DASHES = ("solid", "dash", "dot")
 _SYMBOLS = ("diamond", "circle", "square")
 _ROWS_IN_VIEW = 30
@@ -47,7 +58,13 @@ def _figure(traces: list[dict[str, Any]], x: str, y: str, **layout: Any) -> Figu
 
 
 def _guide(name: str, x: Sequence[float], y: Sequence[float]) -> dict[str, Any]:
-    return {"name": name, "x": x, "y": y, "mode": "lines", "line": {"color": "#777777", "dash": "longdash", "width": 1.5}}
+    return {
+        "name": name,
+        "x": x,
+        "y": y,
+        "mode": "lines",
+        "line": {"color": "#777777", "dash": "longdash", "width": 1.5},
+    }
 
 
 def lines(series: Sequence[Series], y: str, guides: Sequence[Series] = ()) -> Figure:
@@ -57,7 +74,13 @@ def lines(series: Sequence[Series], y: str, guides: Sequence[Series] = ()) -> Fi
         shared = {"name": _text(each.name), "legendgroup": str(each.style), "mode": "lines"}
         if each.margin is not None:
             edge = [*np.add(each.y, each.margin).tolist(), *np.subtract(each.y, each.margin).tolist()[::-1]]
-            band = {"fill": "toself", "fillcolor": colour, "opacity": 0.18, "line": {"width": 0}, "hoverinfo": "skip"}
+            band = {
+                "fill": "toself",
+                "fillcolor": colour,
+                "opacity": 0.18,
+                "line": {"width": 0},
+                "hoverinfo": "skip",
+            }
             traces.append({**shared, **band, "x": [*each.x, *each.x[::-1]], "y": edge, "showlegend": False})
         line = {"color": colour, "dash": _DASHES[each.style % len(_DASHES)], "width": 2.2}
         traces.append({**shared, "x": each.x, "y": each.y, "line": line})
@@ -72,16 +95,32 @@ class Point(NamedTuple):
     reward_interval: Sequence[float] | None = None
 
 
-def reward_against_cost(corners: Sequence[Sequence[float]], points: Sequence[Point], cap: float | None, cost: str) -> Figure:
+def reward_against_cost(
+    corners: Sequence[Sequence[float]], points: Sequence[Point], cap: float | None, cost: str
+) -> Figure:
     traces = []
     if corners:
         x, y = zip(*corners, strict=True)
         line = {"color": _COLOURS[0]}
-        traces.append({"name": "best possible", "x": x, "y": y, "mode": "lines+markers", "line": line, "marker": {"size": 4}})
+        traces.append(
+            {
+                "name": "best possible",
+                "x": x,
+                "y": y,
+                "mode": "lines+markers",
+                "line": line,
+                "marker": {"size": 4},
+            }
+        )
     for i, point in enumerate(points):
         marker = {"size": 12, "color": _COLOURS[1 + i], "symbol": _SYMBOLS[i]}
-        traces.append({"name": point.name, "x": [point.cost], "y": [point.reward], "mode": "markers", "marker": marker})
-        for axis, at, interval in (("x", point.cost, point.cost_interval), ("y", point.reward, point.reward_interval)):
+        traces.append(
+            {"name": point.name, "x": [point.cost], "y": [point.reward], "mode": "markers", "marker": marker}
+        )
+        for axis, at, interval in (
+            ("x", point.cost, point.cost_interval),
+            ("y", point.reward, point.reward_interval),
+        ):
             if interval is not None:
                 traces[-1][f"error_{axis}"] = {"array": [interval[1] - at], "arrayminus": [at - interval[0]]}
     if cap is not None:
@@ -101,7 +140,10 @@ def policy(view: Mapping[str, Any]) -> Figure:
         "x": view["steps"],
         "z": np.where(action >= 0, used.searchsorted(action), None).tolist(),  # type: ignore[call-overload]
         "text": [
-            [f"{_text(state)}: {_text(view['actions'][a])} ({p:.0%})" if a >= 0 else "" for a, p in zip(row, ps, strict=True)]
+            [
+                f"{_text(state)}: {_text(view['actions'][a])} ({p:.0%})" if a >= 0 else ""
+                for a, p in zip(row, ps, strict=True)
+            ]
             for state, row, ps in zip(states, view["action"], view["probability"], strict=True)
         ],
         "hoverinfo": "x+text",

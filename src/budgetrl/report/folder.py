@@ -10,7 +10,10 @@ from budgetrl.storage.atomic import write_bytes
 
 
 def save_result(
-    folder: Path, result: Mapping[str, Any], tables: Mapping[str, Mapping[str, Any]], policy: Policy | None = None
+    folder: Path,
+    result: Mapping[str, Any],
+    tables: Mapping[str, Mapping[str, Any]],
+    policy: Policy | None = None,
 ) -> Path:
     """Returns the page's path."""
     from budgetrl.io.tables import write_table

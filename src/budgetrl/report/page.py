@@ -30,7 +30,10 @@ def render(result: Result) -> str:
     build = {"solve": _solve, "learn": _learn, "fit": _fit, "compare": _compare}[result["kind"]]
     templates = jinja2.Environment(loader=jinja2.PackageLoader("budgetrl.report", "."), autoescape=True)
     return templates.get_template("page.html").render(
-        title=words.title(result), answer=words.answer(result), sections=list(build(result)), plotly=get_plotlyjs()
+        title=words.title(result),
+        answer=words.answer(result),
+        sections=list(build(result)),
+        plotly=get_plotlyjs(),
     )
 
 
@@ -48,7 +51,9 @@ def _even_spending(cap: float | None, episodes: int) -> list[Series]:
 def _frontier(result: Result, point: Point, cap: float | None) -> Iterator[Section]:
     if result["frontier"]:
         figure = figures.reward_against_cost(result["frontier"], [point], cap, result["cost_names"][0])
-        yield Section("Reward against cost", "The curve's slope is what one more unit of budget would buy.", figure)
+        yield Section(
+            "Reward against cost", "The curve's slope is what one more unit of budget would buy.", figure
+        )
 
 
 def _policy_and_settings(result: Result) -> Iterator[Section]:
@@ -58,14 +63,24 @@ def _policy_and_settings(result: Result) -> Iterator[Section]:
     yield Section("Policy", text + "Drag to see more states; policy.csv has them all.", figures.policy(view))
 
     def shown(value: Any) -> str:
-        return ", ".join(map(shown, value)) if isinstance(value, list) else "none" if value is None else str(value)
+        return (
+            ", ".join(map(shown, value))
+            if isinstance(value, list)
+            else "none"
+            if value is None
+            else str(value)
+        )
 
     settings = {**{name: result[name] for name in _SETTINGS if name in result}, **result.get("settings", {})}
-    yield Section("Settings", table=[["setting", "value"], *([name, shown(value)] for name, value in settings.items())])
+    yield Section(
+        "Settings", table=[["setting", "value"], *([name, shown(value)] for name, value in settings.items())]
+    )
 
 
 def _solve(result: Result) -> Iterator[Section]:
-    yield from _frontier(result, Point("this policy", result["costs"][0], result["reward"]), result["cost_limit"][0])
+    yield from _frontier(
+        result, Point("this policy", result["costs"][0], result["reward"]), result["cost_limit"][0]
+    )
     yield from _policy_and_settings(result)
 
 
@@ -99,7 +114,9 @@ def _fit(result: Result) -> Iterator[Section]:
         yield Section(f"Reward against {name}", "Bars are 95% intervals.", figure)
     if result["thin_states"]:
         listed = ", ".join(map(str, result["thin_states"][:500]))
-        yield Section("Thinly covered states", f"More data would help most in these, in this order: {listed}.")
+        yield Section(
+            "Thinly covered states", f"More data would help most in these, in this order: {listed}."
+        )
     yield from _policy_and_settings(result)
 
 
@@ -113,10 +130,16 @@ def _compare(result: Result) -> Iterator[Section]:
                 if each["runs"]
             ]
 
-        yield Section(problem["name"], "Means over seeds, ± a 95% interval.", table=words.standings(problem), major=True)
+        yield Section(
+            problem["name"], "Means over seeds, ± a 95% interval.", table=words.standings(problem), major=True
+        )
         yield Section("Regret", _REGRET + _BANDS, figures.lines(bands("regret"), "regret"))
         for name, of, cap in _capped(problem, result["episodes"]):
-            spent, strict = (bands(column_of(f, name, problem["cost_names"])) for f in ("total_cost", "strict_violation"))
-            yield Section(f"Spend{of}", _SPEND, figures.lines(spent, name, _even_spending(cap, result["episodes"])))
+            spent, strict = (
+                bands(column_of(f, name, problem["cost_names"])) for f in ("total_cost", "strict_violation")
+            )
+            yield Section(
+                f"Spend{of}", _SPEND, figures.lines(spent, name, _even_spending(cap, result["episodes"]))
+            )
             if cap is not None:
                 yield Section(f"Strict violation{of}", _VIOLATION, figures.lines(strict, "strict violation"))

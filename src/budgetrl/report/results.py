@@ -22,11 +22,20 @@ _MOST_STATES, _MOST_STEPS = 1000, 200  # of a policy, on the page
 
 
 def _fields(record: Run | Fit) -> dict[str, Any]:
-    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record) if field.name != "policy"}
+    return {
+        field.name: getattr(record, field.name)
+        for field in dataclasses.fields(record)
+        if field.name != "policy"
+    }
 
 
 def _about(kind: str, problem: Problem) -> dict[str, Any]:
-    return {"kind": kind, "problem": problem.name, "horizon": problem.horizon, "cost_names": list(problem.cost_names)}
+    return {
+        "kind": kind,
+        "problem": problem.name,
+        "horizon": problem.horizon,
+        "cost_names": list(problem.cost_names),
+    }
 
 
 def of_plan(problem: Problem, limits: Array, plan: Plan) -> dict[str, Any]:
@@ -52,7 +61,12 @@ def of_run(problem: Problem, task: Task, algorithm: Any, run: Run, prices: Array
 
 
 def of_fit(name: str, limits: Array, settings: dict[str, Any], fitted: Fit) -> dict[str, Any]:
-    about = {"kind": "fit", "problem": name, "horizon": fitted.policy.horizon, "cost_limit": caps_to_json(limits)}
+    about = {
+        "kind": "fit",
+        "problem": name,
+        "horizon": fitted.policy.horizon,
+        "cost_limit": caps_to_json(limits),
+    }
     return {**about, "settings": settings, **_fields(fitted)}
 
 

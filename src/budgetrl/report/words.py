@@ -12,7 +12,9 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value + 0.0:,.5g}"
 
 
-def _costs(result: Result, values: Sequence[float], caps: Sequence[float | None] = (), cap_word: str = "") -> str:
+def _costs(
+    result: Result, values: Sequence[float], caps: Sequence[float | None] = (), cap_word: str = ""
+) -> str:
     names, parts = result["cost_names"], []
     for i, value in enumerate(values):
         against = f" ({cap_word} {number(cap)})" if caps and (cap := caps[i]) is not None else ""
@@ -23,7 +25,9 @@ def _costs(result: Result, values: Sequence[float], caps: Sequence[float | None]
 def caps_of(result: Result, episodes: int) -> list[float | None]:
     """The cap an episode on each cost."""
     pairs = zip(result["budget"], result["cost_limit"], strict=True)
-    given = [[cap for cap in (budget and budget / episodes, limit) if cap is not None] for budget, limit in pairs]
+    given = [
+        [cap for cap in (budget and budget / episodes, limit) if cap is not None] for budget, limit in pairs
+    ]
     return [min(caps, default=None) for caps in given]
 
 
@@ -46,7 +50,11 @@ def _solve(result: Result) -> list[str]:
 
 
 def _learn(result: Result) -> list[str]:
-    episodes, played, caps = result["episodes"], result["episodes_played"], caps_of(result, result["episodes"])
+    episodes, played, caps = (
+        result["episodes"],
+        result["episodes_played"],
+        caps_of(result, result["episodes"]),
+    )
     lines = [
         f"{result['algorithm']} earned a reward of {number(result['total_reward'])} in {played:,} episodes, "
         f"and spent {_costs(result, result['total_costs'], result['budget'], 'budget')}."
@@ -55,16 +63,22 @@ def _learn(result: Result) -> list[str]:
     if result["share"] is None:
         lines.append(f"The optimum, with the model known in advance, would earn {best} on average.")
     else:
-        lines.append(f"That is a share of {result['share']:.3f} of the optimum, which earns {best} with the model known.")
+        lines.append(
+            f"That is a share of {result['share']:.3f} of the optimum, which earns {best} with the model known."
+        )
     if result["stopped"] == "budget":
-        lines.append(f"It stopped after {played:,} of {episodes:,} episodes: no action fitted the budget that was left.")
+        lines.append(
+            f"It stopped after {played:,} of {episodes:,} episodes: no action fitted the budget that was left."
+        )
     if result["stopped"] == "interrupted":
         lines.append(f"It was interrupted after {played:,} of {episodes:,} episodes.")
     lines.append(
         f"The learned policy earns {number(result['policy_reward'])} an episode (optimum {number(result['benchmark'])}), "
         f"at a cost of {_costs(result, result['policy_costs'], caps, 'cap')}."
     )
-    details = ", ".join(f"{name.replace('_', ' ')} {number(value)}" for name, value in result["details"].items())
+    details = ", ".join(
+        f"{name.replace('_', ' ')} {number(value)}" for name, value in result["details"].items()
+    )
     return [*lines, *_margins(result, caps), *([f"The learner reports: {details}."] if details else [])]
 
 
@@ -100,8 +114,12 @@ def _compare(result: Result) -> list[str]:
         best = min(done, key=lambda each: each["regret"])
         names = problem["cost_names"]
         allowed = [cap and cap * result["episodes"] for cap in caps_of(problem, result["episodes"])]
-        spent = _costs(problem, [best[column_of("total_cost", name, names)] for name in names], allowed, "allowed")
-        distance = f"a share of {best['share']:.3f}" if "share" in best else f"a regret of {number(best['regret'])}"
+        spent = _costs(
+            problem, [best[column_of("total_cost", name, names)] for name in names], allowed, "allowed"
+        )
+        distance = (
+            f"a share of {best['share']:.3f}" if "share" in best else f"a regret of {number(best['regret'])}"
+        )
         lines.append(
             f"On {problem['name']}, {best['algorithm']} came closest to the optimum, with {distance}: "
             f"it earned {number(best['total_reward'])} and spent {spent}."
@@ -117,7 +135,9 @@ def answer(result: Result) -> list[str]:
 def title(result: Result) -> str:
     if result["kind"] == "compare":
         return f"A comparison over {result['episodes']:,} episodes"
-    lead = {"solve": "The best policy for", "learn": "Learning on", "fit": "A policy fitted to"}[result["kind"]]
+    lead = {"solve": "The best policy for", "learn": "Learning on", "fit": "A policy fitted to"}[
+        result["kind"]
+    ]
     return f"{lead} {result['problem']}"
 
 
@@ -137,6 +157,12 @@ def standings(problem: Result) -> list[list[str]]:
     rows = [["learner", *(figure.replace("_", " ") for figure in figures), "remarks"]]
     for learner in sorted(problem["learners"], key=lambda each: each.get("regret", float("inf"))):
         failure = f"{learner['failed']} failed: {learner['error']}" if learner["failed"] else ""
-        remarks = [learner["settings"] * (learner["settings"] != learner["algorithm"]), learner["note"], failure]
-        rows.append([learner["algorithm"], *(shown(learner, f) for f in figures), "; ".join(filter(None, remarks))])
+        remarks = [
+            learner["settings"] * (learner["settings"] != learner["algorithm"]),
+            learner["note"],
+            failure,
+        ]
+        rows.append(
+            [learner["algorithm"], *(shown(learner, f) for f in figures), "; ".join(filter(None, remarks))]
+        )
     return rows

@@ -72,7 +72,9 @@ class Agent:
                 mask = flags("mask", mask, (len(self.spec.actions),))
             if current is not None and current.is_waiting:
                 if not current.in_doubt:
-                    raise InputError(f"{_naming(key)}the last action awaits its outcome: call observe or cancel")
+                    raise InputError(
+                        f"{_naming(key)}the last action awaits its outcome: call observe or cancel"
+                    )
                 self.abandon(key)
                 current = None
             if mask is None and current is not None and current.state == position:
@@ -116,7 +118,9 @@ class Agent:
             reward = real("reward", reward, *self.spec.reward_range)
             beyond = self._read_cost(cost, self._core.worst(current))
             terminated, truncated = bool(terminated), bool(truncated)
-            reached = current.state if terminated and next_state is None else self.spec.states.index(next_state)
+            reached = (
+                current.state if terminated and next_state is None else self.spec.states.index(next_state)
+            )
             if next_mask is not None:
                 next_mask = flags("next_mask", next_mask, (len(self.spec.actions),))
             may_be_stuck = next_mask is not None or self._has_idle_states
@@ -130,7 +134,9 @@ class Agent:
                 )  # fmt: skip
             self._core.observe(key, reward, self._cost, reached, terminated, truncated, next_mask)
             if beyond:
-                raise InputError(f"{beyond}. It has been charged, but the budget is safe only within that bound")
+                raise InputError(
+                    f"{beyond}. It has been charged, but the budget is safe only within that bound"
+                )
 
     def cancel(self, episode: Hashable = None) -> None:
         """The episode's last action was not carried out: release its reservation."""
@@ -160,7 +166,9 @@ class Agent:
                 caps[name] = np.where(np.isfinite(new), new, caps[name])
             committed = ledger.spent + ledger.reserved
             if (caps["budget"] < np.minimum(committed, task.budget)).any():
-                raise InputError(f"the budget cannot go below the {committed.squeeze()} that is spent or reserved")
+                raise InputError(
+                    f"the budget cannot go below the {committed.squeeze()} that is spent or reserved"
+                )
             if self._recorder is not None:
                 saved = {name: caps_to_json(value) for name, value in caps.items()}
                 self._recorder.record("adjust", None, episodes=episodes, **saved)
@@ -174,7 +182,9 @@ class Agent:
 
     def _require_action(self, step: int, state: int, mask: Array | None, remark: str) -> None:
         if not np.count_nonzero(self._core.offered(step, state, mask)):
-            raise InputError(f"state {self.spec.states[state]!r} has no available action at step {step}{remark}")
+            raise InputError(
+                f"state {self.spec.states[state]!r} has no available action at step {step}{remark}"
+            )
 
     def _read_cost(self, cost: Any, worst: Array) -> str:
         """Fill `_cost`. Returns a complaint if it passes the bound."""
@@ -230,7 +240,9 @@ class Agent:
         states, actions = self.spec.states, self.spec.actions
         with self._lock:
             return {
-                key: OpenEpisode(each.step, states[each.state], actions[each.action] if each.is_waiting else None)
+                key: OpenEpisode(
+                    each.step, states[each.state], actions[each.action] if each.is_waiting else None
+                )
                 for key, each in self._core.episodes.items()
             }
 

@@ -76,7 +76,16 @@ class Core:
         stage = 2 if opening else 0
         while True:
             action = self._choose(
-                self.learner, self.ledger, self.pace, self.draws, episode.totals, step, state, offered, stage, forced
+                self.learner,
+                self.ledger,
+                self.pace,
+                self.draws,
+                episode.totals,
+                step,
+                state,
+                offered,
+                stage,
+                forced,
             )
             if action != _REPLAN:
                 break
@@ -162,9 +171,13 @@ class Core:
         elif kind == "observe":
             cost = np.array(event["cost"], float).reshape(len(spec.cost_names))
             ending = bool(event["terminated"]), bool(event["truncated"])
-            self.observe(key, float(event["reward"]), cost, position("next_state", spec.states), *ending, mask)
+            self.observe(
+                key, float(event["reward"]), cost, position("next_state", spec.states), *ending, mask
+            )
         elif kind == "adjust":
-            self.adjust(int(event["episodes"]), *(caps_from_json(event[name]) for name in ("budget", "cost_limit")))
+            self.adjust(
+                int(event["episodes"]), *(caps_from_json(event[name]) for name in ("budget", "cost_limit"))
+            )
         else:
             {"cancel": self.cancel, "abandon": self.abandon}[kind](key)
 

@@ -79,7 +79,13 @@ def learn(
     options: dict[str, Any] = {**bounds, **declared}
     spec = Spec(simulator.states.labels, simulator.actions.labels, horizon_of(problem, horizon), **options)
     agent = Agent(
-        spec, episodes, budget=budget, cost_limit=cost_limit, algorithm=algorithm, seed=seed, warm_start=warm_start
+        spec,
+        episodes,
+        budget=budget,
+        cost_limit=cost_limit,
+        algorithm=algorithm,
+        seed=seed,
+        warm_start=warm_start,
     )
     return drive(SimulatorRunner(simulator, agent), progress)
 

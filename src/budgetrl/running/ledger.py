@@ -28,7 +28,14 @@ class Ledger(NamedTuple):
         if reserves_max_cost:
             worst[...] = spec.max_cost
         nothing = np.zeros(len(task.budget))
-        return cls(task.budget.copy(), nothing, nothing.copy(), spec.max_cost.copy(), worst, np.zeros(len(spec.actions), bool))
+        return cls(
+            task.budget.copy(),
+            nothing,
+            nothing.copy(),
+            spec.max_cost.copy(),
+            worst,
+            np.zeros(len(spec.actions), bool),
+        )
 
 
 @inlined
@@ -67,7 +74,9 @@ def permit(ledger: Ledger, step: int, state: int, available: Array) -> bool:
 @inlined
 def reserve(ledger: Ledger, step: int, state: int, action: int) -> None:
     for i in range(len(ledger.budget)):
-        ledger.reserved[i] = add_up(ledger.reserved[i], ledger.worst[layer(ledger.worst, step), state, action, i])
+        ledger.reserved[i] = add_up(
+            ledger.reserved[i], ledger.worst[layer(ledger.worst, step), state, action, i]
+        )
 
 
 @inlined

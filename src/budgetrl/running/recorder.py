@@ -55,7 +55,17 @@ class Recorder:
         from budgetrl.io.tables import label_column, write_table
 
         spec = self.core.task.spec
-        names = ("episode", "step", "state", "action", "reward", "cost", "next_state", "terminated", "truncated")
+        names = (
+            "episode",
+            "step",
+            "state",
+            "action",
+            "reward",
+            "cost",
+            "next_state",
+            "terminated",
+            "truncated",
+        )
         columns: dict[str, list[Any]] = {name: [] for name in names}
         with reading(self.journal.path, "journal"):
             for event in self.journal.events():

@@ -11,8 +11,8 @@ from budgetrl.learners.task import STARTED, Task
 from budgetrl.model.policy import Policy
 from budgetrl.model.problem import Problem
 from budgetrl.running.agent import Agent
-from budgetrl.running.loop import EXHAUSTED, REPLAN, STEPS, World, play
 from budgetrl.running.ledger import opening_pace
+from budgetrl.running.loop import EXHAUSTED, REPLAN, STEPS, World, play
 from budgetrl.running.regret import Evaluator
 from budgetrl.running.setup import make_learner, make_ledger
 
@@ -43,7 +43,9 @@ class ProblemRunner:
             while status is None or status == REPLAN:
                 if status == REPLAN:
                     self.learner = self.learner.replan(self._algorithm, self.task, self._pace)
-                status = self._play(self.learner, self._ledger, self._pace, self._world, until, status == REPLAN)
+                status = self._play(
+                    self.learner, self._ledger, self._pace, self._world, until, status == REPLAN
+                )
         return status != EXHAUSTED
 
     def measure(self, episode: int) -> dict[str, Any]:

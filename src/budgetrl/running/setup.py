@@ -50,7 +50,14 @@ def make_learner(task: Task, algorithm: Algorithm, warm_start: Any) -> Any:
 
 
 def _replay(
-    learner: Any, step: Array, state: Array, action: Array, reward: Array, cost: Array, reached: Array, ended: Array
+    learner: Any,
+    step: Array,
+    state: Array,
+    action: Array,
+    reward: Array,
+    cost: Array,
+    reached: Array,
+    ended: Array,
 ) -> None:
     for i in range(len(step)):
         at = np.int64(step[i]), np.int64(state[i]), np.int64(action[i])

@@ -49,7 +49,11 @@ def take(core: Core) -> tuple[dict[str, Any], dict[str, Array]]:
 def restore(document: Mapping[str, Any], arrays: Mapping[str, Array]) -> Core:
     """Call it inside `reading`, which turns whatever fails into a message about the file."""
     bounds = arrays.get("spec.action_max_costs")
-    named = None if bounds is None else dict(zip(document["spec"]["max_cost"], np.moveaxis(bounds, -1, 0), strict=True))
+    named = (
+        None
+        if bounds is None
+        else dict(zip(document["spec"]["max_cost"], np.moveaxis(bounds, -1, 0), strict=True))
+    )
     spec = Spec(**document["spec"], mask=arrays.get("spec.mask"), action_max_costs=named)
     episodes, budget, limit, seed = document["first_task"]
     budget, limit = (caps_from_json(caps).reshape(len(spec.cost_names)) for caps in (budget, limit))
@@ -57,7 +61,13 @@ def restore(document: Mapping[str, Any], arrays: Mapping[str, Array]) -> Core:
     core = Core(task, registry.from_json(document["algorithm"]))
     for part in _PARTS:
         setattr(core, part, restored(getattr(core, part), part, arrays))
-    core.task = Task(spec, whole("episodes", core.pace.clock[EPISODES]), core.ledger.budget.copy(), core.pace.cost_limit.copy(), task.seed)
+    core.task = Task(
+        spec,
+        whole("episodes", core.pace.clock[EPISODES]),
+        core.ledger.budget.copy(),
+        core.pace.cost_limit.copy(),
+        task.seed,
+    )
     core.draws[:], core.masked[:] = arrays["draws"], arrays["masked"]
     core.numbered = whole("numbered", document["numbered"], 0)
     horizon, states, actions = spec._shape

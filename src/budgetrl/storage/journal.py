@@ -41,7 +41,9 @@ class Journal:
 
     def _create(self, snapshot: bytes) -> None:
         if self._one("SELECT count(*) FROM sqlite_master"):
-            raise InputError(f"{self.path} already exists: continue it with Agent.resume, or choose a new path")
+            raise InputError(
+                f"{self.path} already exists: continue it with Agent.resume, or choose a new path"
+            )
         self._db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
         self._db.execute(f"PRAGMA user_version = {VERSIONS['journal']}")
         self._db.execute("CREATE TABLE events (id INTEGER PRIMARY KEY, body TEXT NOT NULL)")

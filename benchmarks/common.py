@@ -1,0 +1,51 @@
+"""What the benchmarks share: timing, and writing a table into the docs."""
+
+import re
+import sys
+import time
+from pathlib import Path
+
+import budgetrl as brl
+
+ROOT = Path(__file__).parent.parent
+RUNS = ROOT / "results"  # Finished runs are kept here, so an interrupted benchmark resumes.
+sys.path.insert(0, str(ROOT / "tests"))  # for `helpers`
+
+
+def seconds(work, repeats=3):
+    """The least time of several, after a first call that may compile."""
+    work()
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def publish(name, rows):
+    """Print a Markdown table, and put it between the `<!-- name -->` marks of the docs."""
+    lines = ["| " + " | ".join(map(str, row)) + " |" for row in rows]
+    table = "\n".join([lines[0], "|" + "---|" * len(rows[0]), *lines[1:]])
+    print(table, end="\n\n", flush=True)
+    marks = re.compile(f"(<!-- {name} -->\n).*?(<!-- /{name} -->)", re.S)
+    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
+        if marks.search(text := page.read_text()):
+            page.write_text(marks.sub(lambda found: f"{found[1]}{table}\n{found[2]}", text))
+
+
+def summaries(problems, algorithms, episodes, seeds, folder, **options):
+    """`{(problem, learner): its row of the summary}`. icu-sepsis, which is slow, gets a quarter of the seeds."""
+    rows = {}
+    for group, count in (
+        ([p for p in problems if p != "icu-sepsis"], seeds),
+        ([p for p in problems if p == "icu-sepsis"], max(seeds // 4, 2)),
+    ):
+        if group:
+            summary = brl.compare(
+                group, algorithms, episodes, count, out=RUNS / folder / str(count), **options
+            ).summary
+            for values in zip(*summary.values(), strict=True):
+                row = dict(zip(summary, values, strict=True))
+                rows[row["problem"], row["algorithm"]] = row
+    return rows

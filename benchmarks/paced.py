@@ -1,0 +1,73 @@
+"""The paced learners at their defaults: `python benchmarks/paced.py [model] [q] [families] [headline]`."""
+
+import sys
+
+import numpy as np
+from common import publish, summaries
+from families import FAMILIES
+
+import budgetrl as brl
+
+SUITE = list(brl.problems.SUITE)
+HCQ = [brl.UcbHcq(bonus_scale=scale) for scale in (1, 1e-2, 1e-3, 1e-4, 1e-5)]
+
+
+def share(row):
+    return f"{row['share']:.3f} ({row['worst_share']:.2f})"
+
+
+def model():
+    runs = [summaries(SUITE, ["paced-model"], 10**power, 20, "paced") for power in (3, 4, 5)]
+    rows = [["problem", "10³ episodes", "10⁴", "10⁵", "policy's reward ÷ optimum", "policy's cost ÷ limit"]]
+    for name, limit in brl.problems.SUITE.items():
+        cells = [each[name, "paced-model"] for each in runs]
+        deployed = cells[-1]["policy_reward"] / cells[-1]["benchmark"], cells[-1]["policy_cost"] / limit
+        rows.append([name, *map(share, cells), *(f"{ratio:.3f}" for ratio in deployed)])
+    publish("paced-model", rows)
+
+
+def q():
+    short = summaries(SUITE, ["paced-q"], 10**5, 20, "paced")
+    long = summaries(SUITE, ["paced-q", HCQ[1:]], 10**6, 4, "paced", tuning_seeds=1)
+    rows = [["problem", "paced-q, 10⁵ episodes", "paced-q, 10⁶", "tuned UCB-HCQ, 10⁶"]]
+    rows += [
+        [
+            name,
+            share(short[name, "paced-q"]),
+            share(long[name, "paced-q"]),
+            share(long[name, "ucb-hcq tuned"]),
+        ]
+        for name in SUITE
+    ]
+    publish("paced-q", rows)
+
+
+def families():
+    rows = [["family", "paced-model", "paced-q"]]
+    for name, make in FAMILIES.items():
+        results = brl.compare([make(seed) for seed in range(1000, 1012)], rows[0][1:], 10_000, 1)
+        shares = np.reshape(results["share"], (-1, 2)).T
+        rows.append([name.replace("_", " "), *(f"{each.mean():.3f} ({each.min():.2f})" for each in shares)])
+    publish("families", rows)
+
+
+def headline():
+    learners = {
+        "paced-model": "paced-model",
+        "paced-q": "paced-q",
+        "UCB-HCQ as published": "ucb-hcq",
+        "UCB-HCQ tuned": HCQ,
+    }
+    cells = summaries(SUITE, learners, 10_000, 20, "paced")
+    publish(
+        "headline",
+        [
+            ["problem", *learners],
+            *([name, *(f"{cells[name, each]['share']:.2f}" for each in learners)] for name in SUITE),
+        ],
+    )
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ["model", "headline", "families", "q"]:
+        {"model": model, "q": q, "families": families, "headline": headline}[part]()

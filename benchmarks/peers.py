@@ -1,0 +1,66 @@
+"""Times other libraries. `speed.py` runs it in an environment of their own; it prints JSON last."""
+
+import json
+import sys
+import time
+
+import numpy as np
+
+
+def rlberry_steps_a_second(model, steps=50_000):
+    from rlberry.envs import FiniteMDP
+    from rlberry_scool.agents.tabular_rl import QLAgent
+
+    states, actions = model["state"].max() + 1, model["action"].max() + 1
+    moves, rewards = np.zeros((states, actions, states)), np.zeros((states, actions))
+    np.add.at(moves, (model["state"], model["action"], model["next_state"]), model["probability"])
+    np.add.at(rewards, (model["state"], model["action"]), model["probability"] * model["reward"])
+    agent = QLAgent(FiniteMDP(rewards, moves), exploration_type="epsilon", exploration_rate=0.1)
+    began = time.perf_counter()
+    agent.fit(steps)
+    return steps / (time.perf_counter() - began)
+
+
+def storm_seconds_and_value(model, horizon=50, limit=1.0):
+    """One extra first step draws the start. Terminal states already absorb, for nothing."""
+    import stormpy
+
+    states, builder = (
+        len(model["start"]),
+        stormpy.SparseMatrixBuilder(force_dimensions=False, has_custom_row_grouping=True),
+    )
+    pairs, choice = np.unique(model["state"] * 1000 + model["action"], return_inverse=True)
+    for row, pair in enumerate(pairs):
+        if row == 0 or pair // 1000 != pairs[row - 1] // 1000:
+            builder.new_row_group(row)
+        for i in np.flatnonzero(choice == row):
+            builder.add_next_value(row, int(model["next_state"][i]), model["probability"][i])
+    builder.new_row_group(len(pairs))
+    for state in np.flatnonzero(model["start"]):
+        builder.add_next_value(len(pairs), int(state), model["start"][state])
+    labels = stormpy.storage.StateLabeling(states + 1)
+    labels.add_label("init")
+    labels.add_label_to_state("init", states)
+    payoffs = {
+        name: stormpy.SparseRewardModel(
+            optional_state_action_reward_vector=[
+                *np.bincount(choice, model["probability"] * model[name].ravel()),
+                0,
+            ]
+        )
+        for name in ("reward", "cost")
+    }
+    matrix = builder.build(overridden_column_count=states + 1)
+    mdp = stormpy.storage.SparseMdp(stormpy.SparseModelComponents(matrix, labels, payoffs))
+    query = f'multi(R{{"reward"}}max=? [C<={horizon + 1}], R{{"cost"}}<={limit} [C<={horizon + 1}])'
+    formula, times = stormpy.parse_properties(query)[0], []
+    for _ in range(3):
+        began = time.perf_counter()
+        value = stormpy.model_checking(mdp, formula).at(states)
+        times.append(time.perf_counter() - began)
+    return min(times), value
+
+
+if __name__ == "__main__":
+    measure = {"rlberry": rlberry_steps_a_second, "storm": storm_seconds_and_value}[sys.argv[1]]
+    print("\n" + json.dumps(measure(dict(np.load(sys.argv[2])))))

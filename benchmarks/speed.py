@@ -1,0 +1,182 @@
+"""Speed, side by side with C and with other libraries. Needs `cc` and `uv`, and an otherwise idle machine."""
+
+import ctypes
+import json
+import subprocess
+import time
+
+import gymnasium as gym
+import numpy as np
+from common import ROOT, RUNS, publish, seconds
+from scipy import sparse
+from scipy.optimize import linprog
+
+import budgetrl as brl
+from budgetrl.experiments.dispatch import local_executor
+from budgetrl.planning.dynamics import dynamics_of
+from budgetrl.running.loop import World
+from budgetrl.running.setup import make_task
+
+WORK = RUNS / "speed"
+
+
+def peer(name, problem):
+    python = WORK / "peers" / "bin" / "python"
+    if not python.exists():
+        subprocess.run(["uv", "venv", "-q", python.parent.parent], check=True)
+        subprocess.run(
+            ["uv", "pip", "install", "-q", "--python", python, "rlberry-scool", "stormpy"], check=True
+        )
+    np.savez(
+        WORK / "model.npz",
+        start=problem.start,
+        **{k: v for k, v in problem._rows()._asdict().items() if v is not None},
+    )
+    done = subprocess.run(
+        [python, ROOT / "benchmarks" / "peers.py", name, WORK / "model.npz"],
+        check=True,
+        stdout=subprocess.PIPE,
+        cwd=WORK,
+    )
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def thesis_loops(name, episodes):
+    subprocess.run(
+        [
+            "cc",
+            "-O2",
+            "-shared",
+            "-fPIC",
+            ROOT / "benchmarks" / "thesis_loop.c",
+            "-lm",
+            "-o",
+            WORK / f"{name}.so",
+        ],
+        check=True,
+    )
+    loop = ctypes.CDLL(WORK / f"{name}.so").run
+    loop.restype = ctypes.c_long
+    problem, limit = brl.problems.load(name), brl.problems.SUITE[name]
+    rlberry, world = peer("rlberry", problem), World.of(problem, 0)
+    for hard, algorithm in enumerate(
+        [brl.UcbScq(price=0.05, bonus_scale=1e-4), brl.UcbHcq(bonus_scale=1e-4)]
+    ):
+        state, earned = algorithm.start(make_task(problem.spec, episodes, None, limit, 0)), ctypes.c_double()
+        constants = (limit, state.bonus, state.confidence) if hard else (0.05, state.bonus, 0)
+        arguments = [
+            hard,
+            *map(ctypes.c_long, (episodes, *problem.spec._shape)),
+            *(array.ctypes for array in world[:7]),
+            ctypes.c_uint64(world.rng[0]),
+            *map(ctypes.c_double, constants),
+            ctypes.byref(earned),
+        ]
+
+        def ours(algorithm=algorithm):
+            return brl.learn(problem, episodes, cost_limit=limit, algorithm=algorithm)
+
+        run = ours()
+        assert loop(*arguments) == run.steps, "the C loop must play the very same run"
+        assert np.isclose(earned.value, run.total_reward)
+        rate, c_rate = (
+            run.steps / seconds(ours, 2),
+            run.steps / seconds(lambda arguments=arguments: loop(*arguments), 2),
+        )
+        work = f"`learn`, {algorithm.name} on {name}", f"{rate / 1e6:.0f} million steps/s"
+        yield *work, f"plain C, {c_rate / 1e6:.0f} million", f"{rate / c_rate:.2f}×"
+        yield "the same", "", f"rlberry-scool's Q-learning, {rlberry:,.0f}", f"{rate / rlberry:,.0f}×"
+
+
+def highs(problem, limit):
+    """Seconds for the occupancy LP, without building it."""
+    model, (horizon, states, actions) = dynamics_of(problem), problem.spec._shape
+    moves = sparse.csr_array((model.chance, model.target, model.first), shape=(states * actions, states))
+    leaving = sparse.kron(sparse.eye(horizon * states), np.ones((1, actions)))
+    flow = (leaving - sparse.kron(sparse.eye(horizon, k=-1), moves.T)).tocsr()
+    reward, cost = (np.tile(each.ravel(), horizon) for each in (model.reward, model.cost))
+    began = time.perf_counter()
+    best = linprog(-reward, [cost], [limit], flow, np.append(model.start, np.zeros((horizon - 1) * states)))
+    elapsed = time.perf_counter() - began
+    assert abs(best.fun + brl.solve(problem, limit).reward) < 1e-4
+    return elapsed
+
+
+def planners():
+    lake, sepsis = brl.problems.load("frozen-lake-8x8"), brl.problems.load("icu-sepsis")
+    lp, ours = highs(lake, 0.05), seconds(lambda: brl.solve(lake, 0.05).policy)
+    yield (
+        "`solve`, frozen-lake-8x8",
+        f"{1000 * ours:.1f} ms",
+        f"the occupancy LP in HiGHS, {lp:.1f} s",
+        f"{lp / ours:,.0f}×",
+    )
+    ours = seconds(lambda: brl.learn(lake, 10_000, budget=500))
+    yield "paced-model, 10⁴ episodes of it", f"{ours:.2f} s", "that one LP", f"{lp / ours:.1f}×"
+    (storm, value), ours = peer("storm", sepsis), seconds(lambda: brl.solve(sepsis, 1).policy)
+    assert abs(value - brl.solve(sepsis, 1).reward) < 1e-3
+    yield (
+        "`solve`, icu-sepsis, with the policy",
+        f"{ours:.3f} s",
+        f"stormpy, value only, {storm:.2f} s",
+        f"{storm / ours:.1f}×",
+    )
+
+
+def two_cores():
+    def job(workers):
+        return seconds(
+            lambda: brl.compare(["river-swim"], ["paced-q"], 100_000, 16, local_executor(workers)), 1
+        )
+
+    one, two = job(1), job(2)
+    yield "`compare`, 16 seeds on two cores", f"{two:.1f} s", f"one core, {one:.1f} s", f"{one / two:.2f}×"
+
+
+def live_steps(episodes=10_000):
+    """The environment's steps are timed alone, and then replayed to a twin of the agent that chose them."""
+    spec, env = brl.Spec(16, 4, 30, (0, 1), 1.0), gym.make("FrozenLake-v1")
+    first, twin = (brl.Agent(spec, episodes, budget=episodes) for _ in "12")
+    calls = []
+    for episode in range(episodes):
+        state, _ = env.reset(seed=None if episode else 0)
+        for step in range(30):
+            action = first.act(state)
+            reached, reward, ended, _, _ = env.step(action)
+            calls.append((step, state, action, (reward, float(ended and not reward), reached, ended)))
+            first.observe(*calls[-1][-1])
+            state = reached
+            if ended:
+                break
+    stepping = 0.0
+    for step, _, action, _ in calls:
+        if step == 0:
+            env.reset(seed=None if stepping else 0)
+        began = time.perf_counter()
+        env.step(action)
+        stepping += time.perf_counter() - began
+    began = time.perf_counter()
+    for _, state, _, outcome in calls:
+        twin.act(state)
+        twin.observe(*outcome)
+    ours, theirs = (1e6 * each / len(calls) for each in (time.perf_counter() - began, stepping))
+    yield (
+        "`act` plus `observe`, paced-model, planning included",
+        f"{ours:.1f} µs",
+        f"FrozenLake-v1's `step`, {theirs:.1f} µs",
+        f"{theirs / ours:.2f}×",
+    )
+
+
+if __name__ == "__main__":
+    WORK.mkdir(parents=True, exist_ok=True)
+    parts = (
+        thesis_loops("river-swim", 2 * 10**6),
+        thesis_loops("frozen-lake-8x8", 10**6),
+        planners(),
+        two_cores(),
+        live_steps(),
+    )
+    publish(
+        "speed", [["work", "budgetrl", "against", "speed ratio"], *(row for part in parts for row in part)]
+    )

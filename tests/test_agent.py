@@ -1,0 +1,146 @@
+import numpy as np
+import pytest
+from helpers import NAMES, arms, play, settings_for
+
+import budgetrl as brl
+
+SPEC = brl.Spec(["dry", ("wet", 2)], ["wait", "water"], 3, (0, 1), 2.0, action_max_costs=[0, 2])
+
+
+def paying_agent(budget=10, **options):
+    """Every action may cost 2."""
+    return brl.Agent(
+        brl.Spec(["dry", "wet"], ["wait", "water"], 3, (0, 1), 2.0), 10, budget=budget, **options
+    )
+
+
+def test_labels_go_in_and_come_out():
+    agent = brl.Agent(SPEC, 200, budget=10**4)
+    for _ in range(600):
+        action = agent.act(("wet", 2))
+        agent.observe(action == "water", 0.0, ("wet", 2))
+    assert agent.policy.act(0, ("wet", 2)) == "water"
+    assert agent.episodes_played == 200
+
+
+def test_each_open_action_holds_its_reservation():
+    agent = paying_agent(5)
+    agent.act("dry", episode="a"), agent.act("dry", episode=("b", 1))
+    with pytest.raises(brl.BudgetExhausted):
+        agent.act("dry", episode="c")
+    assert (agent.episodes_played, agent.reserved[0], agent.spent[0]) == (2, 4, 0)
+    agent.observe(1, 0.5, "wet", episode="a")
+    agent.act("dry", episode="c")
+    agent.cancel(("b", 1))
+    assert (agent.episodes_played, agent.reserved[0], agent.spent[0]) == (2, 2, 0.5)
+    assert agent.open_episodes["a"] == (1, "wet", None)
+    agent.abandon("c")
+    assert (agent.reserved[0], agent.spent[0], list(agent.open_episodes)) == (0, 2.5, ["a"])
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        (lambda agent: agent.act("dry"), "awaits its outcome"),
+        (lambda agent: agent.observe(1, 1, "dry", episode=7), "call act first"),
+        (lambda agent: agent.observe(1, 1, "damp"), "unknown state 'damp'"),
+        (lambda agent: agent.observe(float("nan"), 1, "dry"), "reward must be a finite"),
+        (lambda agent: agent.observe(1.5, 1, "dry"), "between 0 and 1"),
+        (lambda agent: agent.observe(1, float("nan"), "dry"), "cost must be a finite"),
+        (lambda agent: agent.observe(1, -1.0, "dry"), "at least 0"),
+        (lambda agent: agent.observe(1, None, "dry"), "cost must be"),
+        (lambda agent: agent.observe(1, [1, 1], "dry"), "a value for each"),
+        (lambda agent: agent.observe(1, 1, "dry", next_mask=[1, 1, 1]), "shape"),
+        (lambda agent: agent.observe(1, 1, "dry", next_mask=[0, 0]), "no available action"),
+    ],
+)
+def test_a_wrong_call_keeps_the_reservation_and_can_be_retried(wrong, message):
+    agent = paying_agent()
+    agent.act("dry")
+    with pytest.raises(brl.InputError, match=message):
+        wrong(agent)
+    assert (agent.reserved[0], agent.spent[0]) == (2, 0)
+    agent.observe(1, 1, "dry")
+    assert (agent.reserved[0], agent.spent[0]) == (0, 1)
+
+
+def test_a_cost_above_its_bound_is_charged_once_and_raised():
+    agent = paying_agent()
+    agent.act("dry")
+    for message in ("above its declared bound", "call act first"):
+        with pytest.raises(brl.InputError, match=message):
+            agent.observe(1, 7, "dry")
+    assert (agent.spent[0], agent.reserved[0]) == (7, 0)
+
+
+@pytest.mark.parametrize(
+    ("terminated", "truncated", "value"), [(True, False, 0), (True, True, 0), (False, True, 3)]
+)
+def test_only_truncation_bootstraps(terminated, truncated, value):
+    agent = paying_agent(algorithm=brl.UcbScq(price=0, bonus_scale=0))
+    agent.act("dry")
+    agent.observe(0, 0, "wet", terminated, truncated)
+    assert agent._core.learner.f[0, 0, 0] == value
+    assert not agent.open_episodes
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_masks_are_respected_in_play_and_in_the_policy(name):
+    problem = arms((1, 0), (0.2, 0), (0.6, 0), horizon=2)
+    agent, mask = (
+        brl.Agent(problem.spec, 300, cost_limit=1, algorithm=settings_for(name, problem)),
+        np.int8([0, 1, 1]),
+    )
+    for _ in range(600):
+        action = agent.act(0, mask)
+        assert action
+        agent.observe([1, 0.2, 0.6][action], 0, 0, next_mask=mask)
+    assert not agent.policy.probabilities()[..., 0].any()
+
+
+def test_the_budget_and_the_episode_count_can_change():
+    problem = arms((1, 1), (0, 0))
+    agent = brl.Agent(problem.spec, 2000, budget=400)
+    play(agent, problem, 1000)
+    assert agent.spent[0] == pytest.approx(200, rel=0.2)
+    with pytest.raises(brl.InputError, match="cannot go below"):
+        agent.adjust(budget=100)
+    agent.adjust(budget=1800, episodes=3000)
+    play(agent, problem, 1000)
+    assert agent.spent[0] == pytest.approx(1000, rel=0.07)
+    agent.adjust(budget=1200)
+    play(agent, problem, 1000)
+    assert 1190 <= agent.spent[0] <= 1200
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_loaded_agent_continues_bit_for_bit_with_episodes_open(name, tmp_path):
+    problem = brl.problems.load("random", states=4, actions=3, horizon=5)
+    agent = brl.Agent(problem.spec, 60, budget=200, algorithm=settings_for(name, problem), seed=5)
+
+    def carry_on(agent, seed):
+        rng, actions = np.random.default_rng(seed), []
+        for key in rng.integers(4, size=250).tolist():
+            state, waiting = agent.open_episodes.get(key, (0, 0, None))[1:]
+            if waiting is None:
+                actions.append(agent.act(state, episode=key))
+            else:
+                cost = rng.random() * problem.spec.action_max_costs[state, waiting]
+                agent.observe(rng.uniform(*problem.spec.reward_range), cost, rng.integers(4), episode=key)
+        return actions, agent.spent.tolist(), agent.policy.probabilities().tolist()
+
+    carry_on(agent, 0)
+    agent.adjust(budget=220, episodes=70)
+    agent.save(tmp_path / "agent.zip")
+    loaded = brl.Agent.load(tmp_path / "agent.zip")
+    assert loaded.open_episodes == agent.open_episodes != {}
+    assert carry_on(loaded, 1) == carry_on(agent, 1)
+
+
+def test_several_costs_are_given_by_name():
+    agent = brl.Agent(brl.Spec(1, 2, 1, (0, 1), {"fuel": 1, "time": 5}), 9, budget={"time": 6})
+    agent.act(0)
+    agent.observe(1, {"time": 2, "fuel": 0.5}, 0)
+    assert agent.spent.tolist() == [0.5, 2]
+    with pytest.raises(brl.BudgetExhausted):
+        agent.act(0)

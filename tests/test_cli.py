@@ -1,0 +1,109 @@
+import json
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+from helpers import ROOT
+
+import budgetrl as brl
+from budgetrl.cli import main
+
+MACHINE = f"{ROOT}/examples/machine.csv --horizon 12 --start new"
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(command, code=0):
+        assert main(command.split()) == code
+        captured = capsys.readouterr()
+        return captured.err if code == 2 else captured.out
+
+    return run
+
+
+def test_problems_lists_every_built_in(cli):
+    assert [line.split()[0] for line in cli("problems").splitlines()[1:]] == brl.problems.names()
+
+
+def test_solve(cli):
+    assert "0.2282379" in cli("solve frozen-lake --cost-limit 0.05")
+    result = json.loads(
+        cli("solve random --option costs=2 --horizon 5 --cost-limit c0=2 --cost-limit c1=2.1 --json")
+    )
+    plan = brl.solve(brl.problems.load("random", costs=2, horizon=5), {"c0": 2, "c1": 2.1})
+    assert (result["reward"], result["prices"]) == (plan.reward, plan.prices.tolist())
+
+
+def test_learn_passes_settings_and_saves_everything(cli, tmp_path):
+    options = "--algorithm ucb-scq --price 1.5 --bonus-scale 1e-4 --random-ties --seed 4"
+    result = json.loads(
+        cli(f"learn {MACHINE} --episodes 1e3 --budget 90000 {options} --json --out {tmp_path}")
+    )
+    problem = brl.read_problem(ROOT / "examples" / "machine.csv", 12, "new")
+    run = brl.learn(
+        problem,
+        1000,
+        budget=90_000,
+        seed=4,
+        algorithm=brl.UcbScq(price=1.5, bonus_scale=1e-4, random_ties=True),
+    )
+    assert (result["total_reward"], result["share"], result["steps"]) == (
+        run.total_reward,
+        run.share,
+        run.steps,
+    )
+    assert brl.evaluate(problem, brl.Policy.load(tmp_path / "policy.zip")).reward == result["policy_reward"]
+    assert pl.read_csv(tmp_path / "curve.csv")["regret"].to_list() == run.curve["regret"].tolist()
+    assert pl.read_csv(tmp_path / "policy.csv").row(0) == (0, "new", "run", 1.0)
+    page = (tmp_path / "report.html").read_bytes()
+    (tmp_path / "report.html").unlink()
+    cli(f"report {tmp_path}")
+    assert (tmp_path / "report.html").read_bytes() == page
+
+
+def test_fit(cli):
+    result = json.loads(cli(f"fit {ROOT}/examples/machine_log.csv --horizon 12 --cost-limit 90 --json"))
+    assert result["reward"] == brl.fit(ROOT / "examples" / "machine_log.csv", 12, 90).reward
+
+
+def test_compare_with_a_grid(cli, tmp_path):
+    printed = cli(
+        f"compare inventory --algorithm paced-q ucb-hcq:bonus_scale=1,1e-4 --episodes 500 --seeds 2 --out {tmp_path}"
+    )
+    assert "ucb-hcq tuned" in printed
+    assert "paced-q came closest" in printed
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("solve frozen-lak", "Did you mean 'frozen-lake'"),
+        ("solve missing.csv --horizon 3", "cannot read missing.csv"),
+        ("solve box --cost-limit 0", "least is 0.033255"),
+        ("solve box --cost-limit much", "must be a number"),
+        ("solve box --horizon 1000000000", "GB of memory"),
+        ("learn box --episodes 10", "needs a budget"),
+        ("learn box --budget 1", "--episodes"),
+        ("learn box --episodes 10 --budget 1 --price 2", "unknown setting of paced-model"),
+        ("report nowhere", "cannot read"),
+        ("frobnicate", "frobnicate"),
+    ],
+)
+def test_bad_input_exits_2_with_a_message(cli, command, message):
+    assert message in cli(command, code=2)
+
+
+def test_labels_cannot_act_on_the_terminal(cli, tmp_path):
+    (tmp_path / "m.csv").write_text("state,action,next_state,probability,reward,cost_\x1b[2J\na,x,a,1,1,1\n")
+    printed = cli(f"solve {tmp_path}/m.csv --horizon 1 --cost-limit 2")
+    assert "\x1b" not in printed
+    assert r"\x1b[2J" in printed
+
+
+def test_help_does_not_import_numba():
+    code = "import sys; from budgetrl.cli import main; main(['learn', '--help']); assert 'numba' not in sys.modules"
+    assert (
+        "--bonus-scale"
+        in subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
+    )

@@ -1,0 +1,55 @@
+"""Each kind of page in a real browser."""
+
+import shutil
+
+import pytest
+from helpers import ROOT
+from playwright.sync_api import sync_playwright
+
+from budgetrl.cli import main
+
+LABEL = "<script>alert(1)</script>"
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
+COMMANDS = {
+    "solve": "solve {model} --horizon 12 --start new --cost-limit 90",
+    "learn": "learn {model} --horizon 12 --start new --episodes 300 --budget 27000",
+    "fit": "fit {log} --horizon 12 --cost-limit 90",
+    "compare": "compare {model} --horizon 12 --start new --algorithm paced-q ucb-hcq --episodes 99 --seeds 2 --budget 9000",
+}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if chromium is None:
+        pytest.skip("Chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+
+
+@pytest.mark.parametrize("kind", COMMANDS)
+def test_a_page_draws_offline_and_shows_labels_as_text(browser, tmp_path, kind):
+    files = {"model": tmp_path / "<b>model.csv", "log": tmp_path / "<b>log.csv"}
+    for file, name in zip(files.values(), ("machine.csv", "machine_log.csv"), strict=True):
+        file.write_text(
+            (ROOT / "examples" / name).read_text().replace("worn", LABEL).replace("service", "<i>mend</i>")
+        )
+    assert main([*COMMANDS[kind].format(**files).split(), "--out", str(tmp_path)]) == 0
+
+    page, trouble, address = browser.new_page(), [], (tmp_path / "report.html").as_uri()
+    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+    page.on(
+        "request", lambda request: request.url.startswith((address, "data:")) or trouble.append(request.url)
+    )
+    page.on("pageerror", lambda error: trouble.append(error))
+    page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
+    page.goto(address)
+    page.wait_for_function(
+        "[...document.querySelectorAll('.plot')].every(p => p.querySelector('.trace, .hm image'))"
+    )
+    assert page.locator(".plot").count() >= 2
+    assert "earn" in page.inner_text("#answer")
+    assert "<b>" in page.inner_text("body")
+    if kind != "compare":
+        assert {LABEL, "<i>mend</i>"} <= set(page.locator("svg text").all_text_contents())
+    assert not trouble

@@ -1,0 +1,56 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from helpers import ROOT
+
+import budgetrl as brl
+
+
+def test_kernels_are_compiled_once_never_stale_and_need_no_writable_folder(tmp_path):
+    package = shutil.copytree(
+        ROOT / "src" / "budgetrl", tmp_path / "budgetrl", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    (tmp_path / "file").touch()
+    blocked = str(tmp_path / "file" / "below")
+    env = {
+        **os.environ,
+        "PYTHONPATH": str(tmp_path),
+        "HOME": blocked,
+        "XDG_CACHE_HOME": blocked,
+        "NUMBA_CACHE_DIR": "",
+    }
+    code = """
+from budgetrl import problems
+from budgetrl.planning import dynamics, induction
+model = dynamics.dynamics_of(problems.load("inventory"))
+print(round(induction.best_response(model, 1, model.start[:1] * 0)[1][0, 0]))
+"""
+
+    def run():
+        done = subprocess.run(
+            [sys.executable, "-c", code], env=env, capture_output=True, text=True, check=True
+        )
+        return int(done.stdout), "compiling" in done.stderr
+
+    assert [run(), run()] == [(7, True), (7, False)]
+    inlined = package / "planning" / "dynamics.py"
+    inlined.write_text(inlined.read_text().replace("    return total\n", "    return 0 * total\n"))
+    assert run() == (1, True)
+    # A file in the cache folder's place makes it unwritable, even for root.
+    shutil.rmtree(package / "planning" / "__pycache__")
+    (package / "planning" / "__pycache__").touch()
+    assert run() == (1, True)
+
+
+def test_a_missing_extra_names_its_install_command(monkeypatch):
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    with pytest.raises(brl.InputError, match=r"pip install '\.\[sepsis\]'"):
+        brl.problems.load("icu-sepsis")
+
+
+def test_every_public_name_exists_and_is_documented():
+    reference = (ROOT / "docs" / "reference.md").read_text()
+    assert [name for name in brl.__all__ if getattr(brl, name) is None or f"`{name}" not in reference] == []

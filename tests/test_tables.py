@@ -1,0 +1,184 @@
+"""Models and logs as people save them, and arrays as they pass them."""
+
+import re
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from helpers import ROOT, random_arrays
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import budgetrl as brl
+
+MODEL = (ROOT / "examples" / "machine.csv").read_text()
+LOG = "".join((ROOT / "examples" / "machine_log.csv").read_text().splitlines(keepends=True)[:241])
+HEADER = "state,action,next_state,probability,reward,cost\n"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text, encoding="utf-8"):
+        (tmp_path / "table.csv").write_bytes(text.encode(encoding))
+        return tmp_path / "table.csv"
+
+    return save
+
+
+def solved(path):
+    return brl.solve(brl.read_problem(path, horizon=12, start="new"), 90).reward
+
+
+def fitted(path):
+    return brl.fit(path, 12, 150).reward
+
+
+def with_header(change):
+    return lambda text: change(text.partition("\n")[0]) + "\n" + text.partition("\n")[2]
+
+
+MESSES = {
+    "semicolons and decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
+    "tabs": lambda text: text.replace(",", "\t"),
+    "byte-order mark and CRLF": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "CR alone": lambda text: text.replace("\n", "\r"),
+    "header case and spaces": with_header(lambda line: line.title().replace("_", " ").replace(",", " , ")),
+    "units in the header": with_header(lambda line: line.replace("cost", "Cost (EUR)")),
+    "title rows": lambda text: 'Machine "B", state of 2026\n\n,,\n' + text,
+    "empty rows": lambda text: text.replace("\n", "\n\n", 3).replace("\nworn", "\n,,,,,\nworn", 1) + "\n\n",
+    "quotes": lambda text: re.sub(r"[^,\n]+", r'"\g<0>"', text),
+    "spaces after commas": lambda text: text.replace(",", ", "),
+    "an extra column": lambda text: text.replace("\n", ",remark\n"),
+}
+
+
+@pytest.mark.parametrize("mess", MESSES)
+@pytest.mark.parametrize(("text", "result"), [(MODEL, solved), (LOG, fitted)], ids=["model", "log"])
+def test_a_messy_file_gives_the_clean_result(saved, text, result, mess):
+    clean = result(saved(text))
+    assert result(saved(MESSES[mess](text))) == clean
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            HEADER + "a,x,a,0.5,1,0\n\na,x,a,0.49,1,0\n",
+            r"line 2: probabilities of state 'a', action 'x' sum to 0.99",
+        ),
+        ("title\n" + HEADER + "a,x,a,1,1,0\n\na,y,a,1,lots,0\n", "line 5: reward is 'lots'"),
+        (HEADER + "a,x,a,1,,0\n", "line 2: reward is empty"),
+        (HEADER + "a,x,a,1,1,-2\n", "line 2: cost is '-2'"),
+        (HEADER + "a,,a,1,1,0\n", "line 2: action is empty"),
+        (HEADER + "a,x,A,1,1,0\n", "line 2: .*leads to state 'A', which has no available action"),
+        (HEADER + "a,x,a,1,1,0\na,y,a,1,0,5,0\n", "line 3: 7 cells under a header of 6"),
+        (HEADER + 'a,x,a,1,"1,500",0\n', "line 2: .*group thousands"),
+        (
+            HEADER.replace(",", ";") + "a;x;a;0,5;1;0\na;x;a;0,5;1;0\na;y;a;1;1.500;0\n",
+            "line 4: .*mix decimal",
+        ),
+        (HEADER.replace("cost", "cots"), "rename it 'cost'"),
+        (HEADER.replace("reward", "gain"), "line 1: no column named reward"),
+        (HEADER.replace("cost", "Reward"), "both stand for 'reward'"),
+        (HEADER, "no rows"),
+        ("", "no header"),
+    ],
+)
+def test_a_wrong_model_is_refused_with_its_line_and_cause(saved, text, message):
+    with pytest.raises(brl.InputError, match=message):
+        brl.read_problem(saved(text), horizon=2, start="a")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_other_encodings_are_named(saved, encoding):
+    with pytest.raises(brl.InputError, match="not UTF-8"):
+        brl.read_problem(saved(HEADER + "Größe,x,Größe,1,1,0\n", encoding), horizon=2)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("1,1,a,x,1,0,a\n", "line 2: the episode begins at step 1"),
+        ("1,0,a,x,1,0,a\n2,0,a,x,1,0,a\n1,0,a,x,1,0,a\n", "line 4: step 0 is repeated"),
+        ("1,0,a,x,1,0,a\n1,1,a,x,1,0,a\n1,2,a,x,1,0,a\n", "line 4: step 2 does not fit a horizon of 2"),
+        ("1,0.5,a,x,1,0,a\n", "line 2: step is '0.5'"),
+    ],
+)
+def test_a_wrong_log_is_refused_with_its_line_and_cause(saved, rows, message):
+    with pytest.raises(brl.InputError, match=message):
+        brl.fit(saved("episode,step,state,action,reward,cost,next_state\n" + rows), 2)
+
+
+def test_a_warm_start_outside_the_problem_is_refused(saved):
+    problem = brl.read_problem(ROOT / "examples" / "machine.csv", 12, "new")
+    with pytest.raises(brl.InputError, match=r"line \d+: the problem has no action 'mend'"):
+        brl.learn(problem, 5, budget=5, warm_start=saved(LOG.replace("service", "mend")))
+
+
+def test_data_frames_and_shuffled_rows_give_the_same_fit(saved):
+    path = saved(LOG)
+    assert fitted(pd.read_csv(path)) == fitted(pl.read_csv(path)) == fitted(path)
+    shuffled = brl.fit(pd.read_csv(path).sample(frac=1, random_state=0), 12)
+    assert shuffled.logged_reward == pytest.approx(brl.fit(path, 12).logged_reward)
+    assert shuffled.policy.act(0, "new") == "run"
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_labels_stay_text_through_export(tmp_path, suffix):
+    labels = ["007", "7", "NA", "Größe", "=1+1", "'=x", "a,b", 'say "hi"', "null"]
+    problem = brl.Problem.from_arrays(np.eye(9)[:, None], np.arange(9)[:, None], None, 1, "NA", states=labels)
+    brl.write_problem(problem, tmp_path / f"p{suffix}")
+    assert brl.read_problem(tmp_path / f"p{suffix}").states == labels
+    brl.solve(problem).policy.to_csv(tmp_path / "policy.csv")
+    assert not any(re.search(r'(^|,)"?=', file.read_text(), re.M) for file in tmp_path.glob("*.csv"))
+
+
+@settings(max_examples=30)
+@given(seed=st.integers(0, 10**6), suffix=st.sampled_from([".csv", ".parquet"]))
+def test_an_exported_problem_reads_back_the_same(tmp_path, seed, suffix):
+    problem = brl.Problem.from_arrays(**random_arrays(seed, 2))
+    brl.write_problem(problem, tmp_path / f"p{suffix}")
+    again = brl.read_problem(tmp_path / f"p{suffix}")
+    assert (again.horizon, again.cost_names, again.start.tolist()) == (
+        problem.horizon,
+        problem.cost_names,
+        problem.start.tolist(),
+    )
+    assert all(map(np.array_equal, again._outcomes[1:], problem._outcomes[1:]))
+    assert brl.solve(again).reward == brl.solve(problem).reward
+
+
+@pytest.mark.parametrize("thirds", [["0.333333"] * 3, [repr(1 / 3 + 1e-15), repr(1 / 3), repr(1 / 3)]])
+def test_rounded_probabilities_are_accepted(saved, thirds):
+    problem = brl.read_problem(saved(HEADER + "".join(f"a,x,a,{p},3,0\n" for p in thirds)), horizon=100)
+    assert brl.solve(problem).reward == pytest.approx(300, rel=1e-12)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_craam_style_files(saved, first):
+    rows = [(0, 0, 0, 1, 1), (0, 1, 1, 1, 0), (1, 0, 1, 1, 5)]
+    body = "".join(f'"{s + first}","{a + first}","{t + first}",{p},{r}\n' for s, a, t, p, r in rows)
+    problem = brl.read_problem(
+        saved('"idstatefrom","idaction","idstateto","probability","reward"\n' + body), 3, first
+    )
+    assert (problem.states, brl.solve(problem, 0).reward) == ([str(first), str(first + 1)], 10)
+
+
+def test_transitions_in_the_wrong_order_are_refused():
+    with pytest.raises(brl.InputError, match=r"\(S, A, S\).*swap"):
+        brl.Problem.from_arrays(np.ones((2, 5, 5)) / 5, np.zeros((5, 2)), None, 3, 0)
+
+
+def test_a_long_chain_takes_memory_that_follows_its_rows(saved):
+    path = saved(
+        HEADER + "".join(f"{s},on,{(s + 1) % 50_000},1,1,1\n{s},stay,{s},1,0,0\n" for s in range(50_000))
+    )
+    solved(ROOT / "examples" / "machine.csv")
+    tracemalloc.start()
+    reward = brl.solve(brl.read_problem(path, horizon=10, start="0"), 4).reward
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert reward == pytest.approx(4)
+    assert peak < 100e6
