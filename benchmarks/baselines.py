@@ -4,11 +4,11 @@ from common import publish, summaries
 
 import budgetrl as brl
 
-SEEDS, TUNING_SEEDS = 8, 2
+SEEDS, TUNING_SEEDS = 5, 1
 
 
 def learners(gap):
-    """Each baseline's defaults, and six settings to choose from. Planning baselines wait `gap` between plans."""
+    """Each baseline's defaults, and six settings to choose from. Planners wait `gap` between plans."""
     scales, radii = (1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6), (1e-2, 1e-3, 1e-4, 1e-5, 1e-7, 1e-9)
     baselines = {
         brl.UcbScq(): [brl.UcbScq(bonus_scale=scale) for scale in scales],
@@ -36,7 +36,7 @@ def learners(gap):
 
 if __name__ == "__main__":
     suite, cells = list(brl.problems.SUITE), {}
-    for problems, gap in ((suite[:-1], 0.01), (suite[-1:], 0.2)):
+    for problems, gap in ((suite[:-1], 0.05), (suite[-1:], 0.3)):
         cells |= summaries(problems, learners(gap), 10_000, SEEDS, "baselines", tuning_seeds=TUNING_SEEDS)
 
     def table(figure, digits, unit=lambda name: 1):

@@ -27,8 +27,8 @@ def model():
 
 
 def q():
-    short = summaries(SUITE, ["paced-q"], 10**5, 20, "paced")
-    long = summaries(SUITE, ["paced-q", HCQ[1:]], 10**6, 4, "paced", tuning_seeds=1)
+    short = summaries(SUITE, ["paced-q"], 10**5, 10, "paced")
+    long = summaries(SUITE, ["paced-q", HCQ[1:]], 10**6, 3, "paced", tuning_seeds=1)
     rows = [["problem", "paced-q, 10⁵ episodes", "paced-q, 10⁶", "tuned UCB-HCQ, 10⁶"]]
     rows += [
         [

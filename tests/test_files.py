@@ -24,7 +24,7 @@ def machine():
 
 
 def test_version_1_problem_and_policy():
-    assert brl.evaluate(machine(), brl.Policy.load(SAVED / "policy.zip")).costs == pytest.approx([90])
+    assert brl.evaluate(machine(), brl.Policy.load(SAVED / "policy.zip")).costs == pytest.approx([40])
 
 
 @pytest.mark.parametrize("path", sorted(SAVED.glob("agent-*.zip")), ids=lambda path: path.stem)

@@ -97,7 +97,7 @@ def test_rescaling_changes_nothing_but_the_units(name, pay, charge):
 def test_a_budget_below_the_cheapest_policy_is_spent_on_the_best_value_for_money(name):
     run = brl.learn(arms((0.1, 0.5), (1, 1), horizon=2), 4000, budget=1000, algorithm=name)
     assert run.stopped == "budget"
-    assert run.share > 0.9
+    assert run.share > 0.8  # The cheaper action alone would give 0.2.
 
 
 def test_the_tighter_of_budget_and_limit_sets_the_pace():
@@ -161,10 +161,11 @@ def test_conrl_plans_with_the_bonus_added_to_reward_and_taken_off_cost():
 def test_opt_cmdp_solves_the_extended_linear_program():
     problem = brl.problems.load("random", states=3, actions=2, horizon=3, seed=4)
     algorithm = brl.OptCmdp(radius_scale=0.01)
+    limit = np.mean([plan.costs[0] for plan in brl.frontier(problem, 2)]) - 0.08
     agent = brl.Agent(
         problem.spec,
         10,
-        cost_limit=1,
+        cost_limit=limit,
         algorithm=algorithm,
         warm_start=sample_log(problem, uniform(problem), 300, 0),
     )

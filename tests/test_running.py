@@ -125,7 +125,7 @@ def test_quitting_a_task_of_negative_rewards_gains_nothing():
 
 
 def test_regret_estimates_agree_with_exact_evaluation_of_every_episode():
-    problem, episodes, limit, price = brl.problems.load("media-streaming", horizon=5), 150, 2.0, 0.5
+    problem, episodes, limit, price = brl.problems.load("media-streaming", horizon=5), 150, 0.6, 0.2
     corners = brl.frontier(problem)
     best = [brl.solve(problem, limit).reward, corners[-1].reward, -corners[0].costs[0]]
     best.append(max(plan.reward - price * plan.costs[0] for plan in corners))

@@ -28,7 +28,7 @@ def saved(tmp_path):
 
 
 def solved(path):
-    return brl.solve(brl.read_problem(path, horizon=12, start="new"), 90).reward
+    return brl.solve(brl.read_problem(path, horizon=12, start="new"), 40).reward
 
 
 def fitted(path):

@@ -33,6 +33,12 @@ def inlined(function: F) -> F:
     return function
 
 
+@inlined
+def index(position: int) -> int:
+    """A position that the compiler can see is not negative, so it drops the code for counting from the end."""
+    return position & 0x3FFFFFFFFFFFFFFF
+
+
 def compiled_methods(cls: T) -> T:
     # Numba tells NamedTuples apart by name, and would run the first one's code for both.
     if _compiled_types.setdefault(cls.__name__, cls) is not cls:

@@ -5,7 +5,7 @@ from enum import IntEnum
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import inlined
+from budgetrl.base.jit import index, inlined
 
 
 class Role(IntEnum):
@@ -51,6 +51,6 @@ def pick(cumulative: Array, low: int, high: int, u: float) -> int:
             high = middle
         else:
             low = middle + 1
-    while low < high and cumulative[low] <= u:
+    while low < high and cumulative[index(low)] <= u:
         low += 1
     return low

@@ -12,8 +12,8 @@ from budgetrl.model.policy import Choices
 def best(scores: Array, allowed: Array) -> int:
     """The first allowed action with the highest score, or −1 if none is allowed."""
     chosen, highest = -1, -np.inf
-    for action in range(len(scores)):
-        if allowed[action] and (scores[action] > highest or chosen < 0):
+    for action in range(len(allowed)):
+        if allowed[action] and (chosen < 0 or scores[action] > highest):
             chosen, highest = action, scores[action]
     return chosen
 
@@ -21,8 +21,10 @@ def best(scores: Array, allowed: Array) -> int:
 @inlined
 def highest(scores: Array, allowed: Array) -> float:
     """The highest allowed score, or 0 if no action is allowed."""
-    chosen = best(scores, allowed)
-    return scores[chosen] if chosen >= 0 else 0.0
+    top = -np.inf
+    for action in range(len(allowed)):
+        top = scores[action] if allowed[action] & (scores[action] > top) else top
+    return top if top > -np.inf else 0.0
 
 
 @inlined

@@ -35,7 +35,7 @@ from budgetrl.learners.thesis import step_size
 from budgetrl.model.policy import Choices
 from budgetrl.planning.dynamics import layer
 
-_EPISODE, _STABLE_TIME, _EMPTY_SETS = range(3)
+_EPISODE, _STABLE_TIME, _EMPTY_SETS, _MARKED = range(4)  # The last: where `feasible` holds, or −1.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +74,7 @@ class UcbHcq:
             np.zeros(spec._shape, np.int64),
             task.cap,
             np.zeros(actions, bool),
-            np.zeros(3, np.int64),
+            np.array([0, 0, 0, -1]),
             learner_stream(task),
             1 / units.cost,
             1 / units.reward,
@@ -121,6 +121,7 @@ class HcqState(NamedTuple):
     def act(self, step: int, state: int, allowed: Array, draw: float) -> int:
         if not _mark_feasible(self, step, state, allowed):
             self.record[_EMPTY_SETS] += 1
+        self.record[_MARKED] = step * self.q.shape[1] + state
         scores = self.q[step, state]
         action = best(scores, self.feasible)
         return any_tied(action, scores, self.feasible, self.rng) if self.random_ties else action
@@ -128,7 +129,9 @@ class HcqState(NamedTuple):
     def observe(
         self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
     ) -> None:
-        _mark_feasible(self, step, state, self.available[layer(self.available, step), state])
+        if self.record[_MARKED] != step * self.q.shape[1] + state:  # Another episode has acted in between.
+            _mark_feasible(self, step, state, self.available[layer(self.available, step), state])
+        self.record[_MARKED] = -1
         fitted = _fits(self, step, state, action)
         self.visits[step, state, action] += 1
         t = float(self.visits[step, state, action])
@@ -145,9 +148,8 @@ class HcqState(NamedTuple):
                 target -= self.threshold[i] * self.confidence * shrink
             p[action] = (1 - alpha) * p[action] + alpha * target
             least = np.inf
-            for other in range(len(p)):
-                if self.feasible[other]:
-                    least = min(least, p[other])
+            for other in range(self.available.shape[2]):
+                least = p[other] if self.feasible[other] & (p[other] < least) else least
             self.c[i, step, state] = max(0.0, least)
         if fitted != _fits(self, step, state, action):
             self.record[_STABLE_TIME] = self.record[_EPISODE]
@@ -173,9 +175,9 @@ class HcqState(NamedTuple):
 
 @inlined
 def _fits(hcq: HcqState, step: int, state: int, action: int) -> bool:
-    fits = True
-    for i in range(len(hcq.threshold)):
-        fits &= hcq.p[i, step, state, action] <= hcq.threshold[i]
+    fits, i = hcq.p[0, step, state, action] <= hcq.threshold[0], 1
+    while i < len(hcq.threshold) and fits:  # Written so that one cost pays for no loop.
+        fits, i = hcq.p[i, step, state, action] <= hcq.threshold[i], i + 1
     return fits
 
 

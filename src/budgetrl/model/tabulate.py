@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from budgetrl.base.checks import floats
+from budgetrl.base.checks import floats, require_memory
 from budgetrl.model.labels import Labels
 from budgetrl.model.outcomes import Rows
 from budgetrl.model.problem import Problem
@@ -24,6 +24,7 @@ def tabulate(
 ) -> Problem:
     """A stationary problem. `outcomes` takes and gives labels, and `options` go to `Problem`."""
     states, actions = Labels("state", states), Labels("action", actions)
+    require_memory(f"{len(states):,} states and {len(actions):,} actions", 600 * len(states) * len(actions))
     listed = [
         (i, j, states.index(outcome.next_state), *outcome[1:])
         for i, state in enumerate(states)

@@ -26,8 +26,8 @@ class Dynamics(NamedTuple):
 
 @inlined
 def layer(table: Array, step: int) -> int:
-    """The index of `step` on a leading axis of length 1 or H."""
-    return min(step, len(table) - 1)
+    """The index of `step` on a leading axis of length 1 or H. The step must be below H."""
+    return step if len(table) > 1 else 0
 
 
 @inlined

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import inlined
+from budgetrl.base.jit import index, inlined
 from budgetrl.base.streams import Role, pick, stream, uniform
 from budgetrl.learners.state import State
 from budgetrl.learners.task import OPEN, STARTED, Pace
@@ -104,7 +104,7 @@ def play(learner: State, ledger: Ledger, pace: Pace, world: World, until: int, p
         if not planned and is_due(learner, ledger, pace):
             return REPLAN
         planned = False
-        state = pick(world.start, 0, n_states, uniform(world.rng))
+        state = index(pick(world.start, 0, n_states, uniform(world.rng)))
         roomy = is_roomy(ledger, horizon)
         if not roomy and not permit(ledger, 0, state, learner.available[0, state]):
             return EXHAUSTED
@@ -120,11 +120,11 @@ def play(learner: State, ledger: Ledger, pace: Pace, world: World, until: int, p
                     world.earned[0] += world.totals[0]
                     return EXHAUSTED
                 allowed = ledger.allowed
-            action = learner.act(step, state, allowed, draw)
+            action = index(learner.act(step, state, allowed, draw))
             world.visits[step, state, action] += 1
-            pair = (step * world.layer_stride + state) * n_actions + action
+            pair = index((step * world.layer_stride + state) * n_actions + action)
             low, high = np.int64(world.first[pair]), np.int64(world.first[pair + 1])
-            row = pick(world.cumulative, low, high, uniform(world.rng))
+            row = index(pick(world.cumulative, low, high, uniform(world.rng)))
             reached, ended = np.int64(world.next_state[row]), world.terminated[row]
             reward, cost = world.reward[row], world.cost[row]
             settle(learner, ledger, world.totals, step, state, action, reward, cost, reached, ended)
