@@ -99,9 +99,7 @@ def test_spaces_that_are_not_tabular_are_refused(space, message):
 def test_taxi_masks_are_respected():
     """Only a masked pick-up or drop-off pays −10, which the declared range would refuse."""
     env, fuel = gym.make("Taxi-v4"), lambda state, action, *rest: action < 4
-    run = brl.learn(
-        env, 30, budget=10**4, cost=fuel, horizon=30, reward_range=(-1, 20), max_cost=1
-    )
+    run = brl.learn(env, 30, budget=10**4, cost=fuel, horizon=30, reward_range=(-1, 20), max_cost=1)
     assert run.steps > run.total_costs[0] > 500
 
 

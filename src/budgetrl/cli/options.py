@@ -59,7 +59,9 @@ def _learner_options() -> Any:
         kind: Any = bool | None if isinstance(first.default, bool) else list[str] | None
         options.append((setting, Annotated[kind, Parameter(help=f"{first.metadata['help']} ({who})")], None))
     cls = dataclasses.make_dataclass("LearnerOptions", options, frozen=True, kw_only=True)
-    cls.__module__ = __name__  # cyclopts does not look into classes that seem to be from the standard library.
+    cls.__module__ = (
+        __name__  # cyclopts does not look into classes that seem to be from the standard library.
+    )
     return Parameter(name="*", group="Learner settings")(cls)
 
 
