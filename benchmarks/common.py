@@ -35,7 +35,7 @@ def publish(name, rows):
 
 
 def summaries(problems, algorithms, episodes, seeds, folder, **options):
-    """`{(problem, learner): its row of the summary}`. icu-sepsis, which is slow, gets a quarter of the seeds."""
+    """`{(problem, learner): its row of the summary}`. icu-sepsis, being slow, gets 1/4 of the seeds."""
     rows = {}
     for group, count in (
         ([p for p in problems if p != "icu-sepsis"], seeds),

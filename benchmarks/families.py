@@ -67,7 +67,7 @@ def bandit(seed):
 
 
 def chain(seed):
-    """In each state one action, which costs, may move on; the others go back and pay a little at the start."""
+    """In each state one action, which costs, may move on; the others go back. The start pays a little."""
     rng = np.random.default_rng(seed)
     length, actions, slip = rng.integers(10, 26), rng.integers(2, 4), rng.choice([0, 0.1, 0.3])
     moves = np.zeros((length, actions, length))
@@ -115,7 +115,7 @@ def _grid_moves(size, slip):
 
 
 def hazards(seed):
-    """A slippery grid in which hazards and the far corner end the episode, and the budget allows few falls."""
+    """A slippery grid where hazards and the far corner end the episode. The budget allows few falls."""
     rng = np.random.default_rng(seed)
     while True:
         size = int(rng.integers(6, 10))

@@ -81,8 +81,10 @@ if __name__ == "__main__":
             ],
             [
                 "`fit` at limit 1 on 100,000 icu-sepsis episodes under the clinicians' policy, 10 logs",
-                f"exact survival {survival.min():.3f} to {survival.max():.3f} at a cost of {cost.min():.3f} to {cost.max():.3f}; "
-                f"{((survival >= 0.85) & (cost <= 1.02)).sum()} logs have at least 0.85 at no more than 1.02; "
+                f"exact survival {survival.min():.3f} to {survival.max():.3f} "
+                f"at a cost of {cost.min():.3f} to {cost.max():.3f}; "
+                f"{((survival >= 0.85) & (cost <= 1.02)).sum()} logs have "
+                "at least 0.85 at no more than 1.02; "
                 f"{inside.sum():.0f} reward intervals hold the truth",
             ],
             [

@@ -41,9 +41,8 @@ def measured(work, size):
 if __name__ == "__main__" and sys.argv[1:]:
     began = time.perf_counter()
     globals()[sys.argv[1]](int(sys.argv[2]))
-    print(
-        f"{time.perf_counter() - began:.1f} s, {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB"
-    )
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    print(f"{time.perf_counter() - began:.1f} s, {peak / 1e9:.2f} GB")
 elif __name__ == "__main__":
     RUNS.mkdir(exist_ok=True)
     for size in (1000, 10**6, 10**7):

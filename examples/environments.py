@@ -9,9 +9,8 @@ def report(name: str, run: brl.Run, budget: float) -> None:
     episode, total = run.curve["episode"], run.curve["total_reward"]
     first, last = episode.searchsorted([0.1 * episode[-1], 0.8 * episode[-1]])
     early, late = total[first] / episode[first], (total[-1] - total[last]) / (episode[-1] - episode[last])
-    print(
-        f"{name}: {early:.2f} an episode at first, {late:.2f} at the end; spent {run.total_costs[0]:.0f} of {budget}"
-    )
+    spent = f"spent {run.total_costs[0]:.0f} of {budget}"
+    print(f"{name}: {early:.2f} an episode at first, {late:.2f} at the end; {spent}")
 
 
 # Tuple observations. Each extra card costs 1.

@@ -45,7 +45,7 @@ def settings_for(name, problem):
 
 
 def random_arrays(seed, costs=1):
-    """Arguments of `from_arrays`, with masks, termination, negative rewards, ties and time-variation by chance."""
+    """Arguments of `from_arrays`, by chance time-varying or with masks, ends, losses and ties."""
     rng = np.random.default_rng(seed)
     states, actions, horizon = rng.integers(2, 6), rng.integers(2, 4), rng.integers(1, 6)
     shape = (horizon, states, actions) if rng.random() < 0.4 else (states, actions)

@@ -69,7 +69,8 @@ def test_fit(cli):
 
 def test_compare_with_a_grid(cli, tmp_path):
     printed = cli(
-        f"compare inventory --algorithm paced-q ucb-hcq:bonus_scale=1,1e-4 --episodes 500 --seeds 2 --out {tmp_path}"
+        f"compare inventory --algorithm paced-q ucb-hcq:bonus_scale=1,1e-4 "
+        f"--episodes 500 --seeds 2 --out {tmp_path}"
     )
     assert "ucb-hcq tuned" in printed
     assert "paced-q came closest" in printed
@@ -102,7 +103,7 @@ def test_labels_cannot_act_on_the_terminal(cli, tmp_path):
 
 
 def test_help_does_not_import_numba():
-    code = "import sys; from budgetrl.cli import main; main(['learn', '--help']); assert 'numba' not in sys.modules"
+    code = "import sys, budgetrl.cli as c; c.main(['learn', '--help']); assert 'numba' not in sys.modules"
     assert (
         "--bonus-scale"
         in subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout

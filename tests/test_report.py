@@ -14,7 +14,8 @@ COMMANDS = {
     "solve": "solve {model} --horizon 12 --start new --cost-limit 90",
     "learn": "learn {model} --horizon 12 --start new --episodes 300 --budget 27000",
     "fit": "fit {log} --horizon 12 --cost-limit 90",
-    "compare": "compare {model} --horizon 12 --start new --algorithm paced-q ucb-hcq --episodes 99 --seeds 2 --budget 9000",
+    "compare": "compare {model} --horizon 12 --start new --algorithm paced-q ucb-hcq "
+    "--episodes 99 --seeds 2 --budget 9000",
 }
 
 

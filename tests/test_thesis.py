@@ -121,7 +121,7 @@ def test_lemma_b4(horizon, i):
 @settings(max_examples=12)
 @given(st.integers(0, 10**6), st.sampled_from(["f", "q", "p"]))
 def test_lemmas_41_and_51(seed, table):
-    """A table is a weighted sum of its targets (4.1), so its error is one of noise, later errors and bonuses (5.1)."""
+    """A table is a weighted sum of targets (4.1), and its error of noise, later errors and bonuses (5.1)."""
     (problem, moves, rewards, costs), horizon, episodes = unit_problem(seed, 2, 2, 3), 3, 40
     algorithm = brl.UcbScq(price=0.5, bonus_scale=0.01) if table == "f" else brl.UcbHcq(bonus_scale=0.01)
     agent = brl.Agent(problem.spec, episodes, cost_limit=1.5, algorithm=algorithm)

@@ -34,9 +34,9 @@ def inlined(function: F) -> F:
 
 
 @inlined
-def index(position: int) -> int:
-    """A position that the compiler can see is not negative, so it drops the code for counting from the end."""
-    return position & 0x3FFFFFFFFFFFFFFF
+def index(position: Any) -> int:
+    """A position that is plainly not negative, so the compiler drops the code for counting from the end."""
+    return int(position) & 0x3FFFFFFFFFFFFFFF
 
 
 def compiled_methods(cls: T) -> T:

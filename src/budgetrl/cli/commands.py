@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -85,7 +86,7 @@ def learn(
     out: Out = None,
     json: Json = False,
     shape: ProblemOptions = _NO_OPTIONS,
-    settings: LearnerOptions = _NO_SETTINGS,  # type: ignore[valid-type]
+    settings: LearnerOptions = _NO_SETTINGS,
 ) -> int:
     """Learn a policy from samples, and score the run against the exact optimum."""
     from budgetrl.report.results import of_run
@@ -136,7 +137,8 @@ def compare(
         list[str],
         Parameter(
             consume_multiple=True,
-            help=f"Any of {_ALGORITHMS}. Add settings as NAME:SETTING=VALUE; with VALUE,VALUE the best is chosen.",
+            help=f"Any of {_ALGORITHMS}. Add settings as NAME:SETTING=VALUE; "
+            "with VALUE,VALUE the best is chosen.",
         ),
     ],
     episodes: Episodes,
@@ -187,4 +189,4 @@ def report(folder: Annotated[Path, Parameter(help="What --out wrote.")], /) -> N
     say(str(write_page(folder)))
 
 
-ALL = (problems, solve, learn, fit, compare, report)
+ALL: tuple[Callable[..., int | None], ...] = (problems, solve, learn, fit, compare, report)

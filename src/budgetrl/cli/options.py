@@ -59,9 +59,7 @@ def _learner_options() -> Any:
         kind: Any = bool | None if isinstance(first.default, bool) else list[str] | None
         options.append((setting, Annotated[kind, Parameter(help=f"{first.metadata['help']} ({who})")], None))
     cls = dataclasses.make_dataclass("LearnerOptions", options, frozen=True, kw_only=True)
-    cls.__module__ = (
-        __name__  # cyclopts does not look into classes that seem to be from the standard library.
-    )
+    cls.__module__ = __name__  # cyclopts does not look into what seems to be the standard library's.
     return Parameter(name="*", group="Learner settings")(cls)
 
 
@@ -69,7 +67,7 @@ LearnerOptions = _learner_options()
 
 
 def learner(name: str, options: Any) -> Any:
-    settings = {}
+    settings: dict[str, Any] = {}
     for setting, given in vars(options).items():
         if isinstance(given, bool):
             settings[setting] = given

@@ -69,7 +69,7 @@ class Comparison(dict[str, list[Any]]):
 
     @property
     def summary(self) -> Columns:
-        """A row for each problem and learner: means, with the half-width of a 95% interval in `<figure>_ci`."""
+        """A row for each problem and learner: means, and half of a 95% interval in `<figure>_ci`."""
         return _columns([self._summarise(cell) for cell in self._cells])
 
     @property

@@ -69,7 +69,7 @@ def _digest(value: Any) -> str:
         parts = [_digest(each) for each in value]
     elif hasattr(value, "start") or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
         state = {**getattr(value, "__dict__", {}), **registry.settings_of(value)}
-        parts = [type(value).__qualname__, _source(type(value)), _digest(state)]
+        parts = [type(value).__qualname__, _source(value.__class__), _digest(state)]
     else:
         parts = float(value) if type(value) is int and abs(value) < 2**53 else value
     return hashlib.sha256(repr(parts).encode()).hexdigest()

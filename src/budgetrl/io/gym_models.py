@@ -66,7 +66,7 @@ def _entry(table: Any, key: int) -> Any:
     return table.get(key, {}) if isinstance(table, Mapping) else table[key]
 
 
-def to_gymnasium(problem: Problem) -> gymnasium.Env[int, int]:
+def to_gymnasium(problem: Problem) -> gymnasium.Env[Any, Any]:
     """A problem as an environment whose observations and actions are positions in `.states` and `.actions`.
 
     `info["cost"]` is a number, or `{name: number}` for several costs. `info["action_mask"]` marks the
@@ -75,7 +75,7 @@ def to_gymnasium(problem: Problem) -> gymnasium.Env[int, int]:
     return _ProblemEnv(problem)
 
 
-class _ProblemEnv(gymnasium.Env[int, int]):
+class _ProblemEnv(gymnasium.Env[Any, Any]):
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._max_episode_steps = problem.horizon

@@ -84,7 +84,7 @@ def _in_sequence(episode: Array, step: Array) -> Array | slice:
 
 
 def read_log_for(source: Any, spec: Spec) -> tuple[Array, ...]:
-    """Step, state, action, reward, cost, next state and terminated, on the spec's axes and within its bounds."""
+    """Step, state, action, reward, cost, next state and terminated, on the spec's axes and in its bounds."""
     axes: list[Array] = []
 
     def check(log: Log, table: Table) -> None:
@@ -98,7 +98,7 @@ def read_log_for(source: Any, spec: Spec) -> tuple[Array, ...]:
             axes.append(np.array([by_text.get(str(label), -1) for label in theirs], np.int32))
             for column in columns:
                 if (stranger := axes[-1][column] < 0).any():
-                    row = stranger.argmax()
+                    row = int(stranger.argmax())
                     raise InputError(
                         f"{table.place(row)}the problem has no {ours.kind} {theirs[column[row]]!r}"
                     )

@@ -76,10 +76,9 @@ class Table:
 
     def _marks(self, column: str) -> pl.Expr:
         text = self._text(column)
-        mark = sum(
-            text.str.contains(s, literal=True).cast(pl.UInt8) * b for s, b in ((",", _COMMA), (".", _POINT))
-        )
-        return (mark + ((mark > 0) & ~text.str.contains(_GROUPED)).cast(pl.UInt8) * _SURE).cast(pl.UInt8)  # type: ignore[union-attr,operator]
+        comma, point = (text.str.contains(sign, literal=True).cast(pl.UInt8) for sign in ",.")
+        mark = comma * _COMMA + point * _POINT
+        return (mark + ((mark > 0) & ~text.str.contains(_GROUPED)).cast(pl.UInt8) * _SURE).cast(pl.UInt8)
 
     def _check_decimal_mark(self, marks: Array) -> None:
         seen = int(np.bitwise_or.reduce(marks))
@@ -104,7 +103,7 @@ class Table:
         """The start of an error message about a row."""
         return f"{self._source.place(self._cells['row'][int(row)])}: "
 
-    def refuse(self, bad: Array, message: Callable[[int], str]) -> None:
+    def refuse(self, bad: Array | np.bool_, message: Callable[[int], str]) -> None:
         if bad.any():
             raise InputError(self.place(int(bad.argmax())) + message(int(bad.argmax())))
 

@@ -26,7 +26,8 @@ class ConRl:
     bonus: float = setting(0.001, "The constant of the exploration bonus.")
     replan_gap: float = setting(0.0, GAP_HELP)
 
-    __post_init__ = check_settings
+    def __post_init__(self) -> None:
+        check_settings(self)
 
     def start(self, task: Task) -> PlannedState:
         return start_planned(self, task)

@@ -29,8 +29,6 @@ class Counts(NamedTuple):
     units: Units
     horizon: int
 
-    GROWS = ("moves",)  # type: ignore[misc]
-
     @classmethod
     def empty(cls, spec: Spec) -> "Counts":
         shape = availability(spec).shape
@@ -93,6 +91,9 @@ class Counts(NamedTuple):
             target.astype(np.uint32),
             chance,
         )
+
+    def growing(self) -> tuple[str, ...]:
+        return ("moves",)
 
     def sound(self) -> bool:
         moves = self.moves[: self.used[0]]

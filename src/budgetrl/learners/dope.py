@@ -37,7 +37,8 @@ class Dope:
     delta: float = setting(0.05, DELTA_HELP, high=1, zero=False)
     replan_gap: float = setting(0.0, GAP_HELP)
 
-    __post_init__ = check_settings
+    def __post_init__(self) -> None:
+        check_settings(self)
 
     def start(self, task: Task) -> PlannedState:
         cap = task.cap[require_one_cap(task, self.name)]

@@ -42,7 +42,8 @@ class EpsGreedy:
     step_size: float = setting(0.1, "The weight of the newest sample.", high=1, zero=False)
     price_step: float = setting(0.01, "How fast the price follows overspending.")
 
-    __post_init__ = check_settings
+    def __post_init__(self) -> None:
+        check_settings(self)
 
     def start(self, task: Task) -> "EpsGreedyState":
         require_cap(task, self.name)

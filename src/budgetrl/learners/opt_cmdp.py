@@ -36,7 +36,8 @@ class OptCmdp:
     delta: float = setting(0.05, DELTA_HELP, high=1, zero=False)
     replan_gap: float = setting(0.0, GAP_HELP)
 
-    __post_init__ = check_settings
+    def __post_init__(self) -> None:
+        check_settings(self)
 
     def start(self, task: Task) -> PlannedState:
         return start_planned(self, task, on_doubling=True)
@@ -79,7 +80,7 @@ def best_in_bounds(model: Dynamics, state: PlannedState, log: float, pace: Pace)
 
 @kernel
 def _extended_induction(model: Dynamics, visits: Array, log: float, weights: Array, actions: Array) -> Array:
-    """Fill (H, S) `actions`, and return the (S + 1, 1 + M) totals from step 0. State S is the episode's end."""
+    """Fill (H, S) `actions`; return the (S + 1, 1 + M) totals from step 0. State S ends the episode."""
     _, n_states, n_actions = model.available.shape
     totals, values = np.zeros((n_states + 1, len(weights))), np.zeros(n_states + 1)
     room, gain = np.full(n_states + 1, -1.0), np.empty(len(weights))

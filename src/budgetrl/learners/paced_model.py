@@ -47,15 +47,12 @@ from budgetrl.planning.induction import best_response, corner, follow
 from budgetrl.planning.search import Mixture, Stopping, best_mixture
 
 _WIDTH = 0.65  # Less loses arms of noisy bandits for good, and more burns small budgets.
-_PLENTY = (
-    1000  # Samples a pair over the run. With fewer, close contests cannot be settled, and the width shrinks.
-)
+# Samples a pair over the run. With fewer, close contests cannot be settled, and the width shrinks.
+_PLENTY = 1000
 _DOUBT = 0.1  # The pseudo-count of an unseen outcome, at the start.
 _REPEATS = 3  # Hope for this many more of the best repeatable reward: with 1, some runs never find a far one.
 _FAR_HOPE = 0.02  # How much of a tried pair's hope goes to states that were never entered.
-_NEWS_RATE = (
-    0.2  # News an episode that makes a plan stale. A plan that aimed at untried pairs has more than 1.
-)
+_NEWS_RATE = 0.2  # News an episode that makes a plan stale. One that aimed at untried pairs has more than 1.
 _FEAR = 0.5  # The pseudo-count of the worst outcome, and the share of the width, in a policy to deploy.
 _TOLERANCE = 1e-3  # of the price search: far below the estimate's own error
 
@@ -71,7 +68,8 @@ class PacedModel:
         0.06, "Plan again after this fraction of the episodes so far, or sooner on news."
     )
 
-    __post_init__ = check_settings
+    def __post_init__(self) -> None:
+        check_settings(self)
 
     def start(self, task: Task) -> "PacedModelState":
         require_cap(task, self.name)
@@ -88,6 +86,15 @@ class PacedModel:
             best_returns(task.spec)[:-1],
             self.replan_gap,
         )
+
+
+class _Optimism(NamedTuple):
+    """With negative weights, the bonuses are penalties and the hopes are floors."""
+
+    width: Array  # (L, S, A) weight on a pair's deviation
+    doubt: Array  # (L, S, A) weight on its hope
+    hope: Array  # (H,) for a tried pair
+    first_hope: Array  # (H,) for an untried one
 
 
 @compiled_methods
@@ -114,7 +121,7 @@ class PacedModelState(NamedTuple):
         hard, soft = rounded(pace.hard / counts.units.cost), rounded(pace.soft / counts.units.cost)
         target, left = np.minimum(hard, soft), max(pace.clock[EPISODES] - pace.clock[STARTED], 1)
         model = self._estimate(self.available, left * target)
-        reward, ranking = self._with_bonuses(model, self.prices, *self._optimism(model, settings, left))
+        reward, ranking = self._with_bonuses(model, self.prices, self._optimism(model, settings, left))
 
         oracle, stopping = partial(corner, model._replace(reward=reward)), None
         if np.isfinite(hard).any():
@@ -138,9 +145,7 @@ class PacedModelState(NamedTuple):
         action = look_up(self.book, step, state, allowed, draw)
         at = layer(self.available, step)
         planned, visits = self.planned_visits[at, state], self.counts.visits[at, state]
-        if (
-            planned[action] == 0 and visits[action] > 0
-        ):  # The plan wanted something new, and this is no longer.
+        if planned[action] == 0 and visits[action] > 0:  # The plan wanted something new, and this is not.
             for other in range(len(allowed)):
                 if allowed[other] and planned[other] == 0 and visits[other] < visits[action]:
                     action = other
@@ -171,7 +176,7 @@ class PacedModelState(NamedTuple):
         prices = best_mixture(partial(corner, model), limits, tolerance=_TOLERANCE).prices
         floor = np.minimum(-best_response(model, -1, 0 * prices)[1][:-1].max(axis=1), 0)
         width = -_FEAR * _WIDTH / np.sqrt(self._length() * np.maximum(visits, 1))
-        reward, _ = self._with_bonuses(model, np.minimum(prices, 1e3), width, -fear, floor, floor)
+        reward, _ = self._with_bonuses(model, np.minimum(prices, 1e3), _Optimism(width, -fear, floor, floor))
         return plan_within(model._replace(reward=reward), limits)
 
     def _estimate(self, available: Array, funds: Array) -> Dynamics:
@@ -194,10 +199,7 @@ class PacedModelState(NamedTuple):
             return 0.0
         return min(0.0, -model.start @ best_response(model, -1, 0 * self.prices)[1][0])
 
-    def _optimism(
-        self, model: Dynamics, settings: PacedModel, left: int
-    ) -> tuple[Array, Array, Array, Array]:
-        """(L, S, A) weights on each pair's deviation and hope, and the (H,) hopes of tried and untried pairs."""
+    def _optimism(self, model: Dynamics, settings: PacedModel, left: int) -> _Optimism:
         counts, visits, most = self.counts, self.counts.visits, self.counts.units.most
         n, played = np.maximum(visits, 1), max(counts.starts.sum(), 1)
 
@@ -229,24 +231,15 @@ class PacedModelState(NamedTuple):
         first_hope = first_hope + unknown * (self.ceiling - first_hope)
         hope = hope + unknown * _FAR_HOPE * (self.ceiling - hope)
         doubt *= settings.bonus_scale
-        return settings.bonus_scale * width, doubt / (doubt + visits + 1e-300), hope, first_hope
+        return _Optimism(settings.bonus_scale * width, doubt / (doubt + visits + 1e-300), hope, first_hope)
 
-    def _with_bonuses(self, model: Dynamics, prices: Array, *optimism: Array) -> tuple[Array, Array]:
+    def _with_bonuses(self, model: Dynamics, prices: Array, optimism: _Optimism) -> tuple[Array, Array]:
         """(H, S, A) rewards with their bonuses, and the priced values that they lead to."""
         weights = np.append(1, prices**2)
         reward, values = np.zeros((2, model.horizon, *model.available.shape[1:]))
         noise, charge = self.counts.variances() @ weights, model.cost @ prices
-        _add_bonuses(
-            model,
-            self.counts.visits,
-            charge,
-            noise,
-            weights.sum() / 4,
-            self.ceiling,
-            *optimism,
-            reward,
-            values,
-        )
+        visits, widest = self.counts.visits, weights.sum() / 4
+        _add_bonuses(model, visits, charge, noise, widest, self.ceiling, optimism, reward, values)
         return reward, values
 
 
@@ -268,17 +261,12 @@ def _add_bonuses(
     noise: Array,
     widest: float,
     ceiling: Array,
-    width: Array,
-    doubt: Array,
-    hope: Array,
-    first_hope: Array,
+    optimism: _Optimism,
     reward: Array,
     values: Array,
 ) -> None:
-    """`noise` is the variance of a pair's priced payoff, and `widest` that of a fair coin over its range.
-
-    With negative `width` and `doubt`, the bonuses are penalties and `hope` is a floor.
-    """
+    """`noise` is the variance of a pair's priced payoff, and `widest` that of a fair coin over its range."""
+    width, doubt, hope, first_hope = optimism
     _, n_states, n_actions = model.available.shape
     later, variance = np.zeros(n_states), np.zeros((n_states, n_actions))
     for step in range(model.horizon - 1, -1, -1):
@@ -302,11 +290,8 @@ def _add_bonuses(
             best = -np.inf
             for action in range(n_actions):
                 if model.available[at, state, action]:
-                    n, price, weight = (
-                        visits[at, state, action],
-                        charge[at, state, action],
-                        doubt[at, state, action],
-                    )
+                    n, price = visits[at, state, action], charge[at, state, action]
+                    weight = doubt[at, state, action]
                     bonus = first_hope[step]
                     if n > 0:
                         bonus = width[at, state, action] * math.sqrt(variance[state, action] + pooled / n)

@@ -58,7 +58,8 @@ class PacedQ:
 
     bonus_scale: float = setting(1.0, BONUS_HELP)
 
-    __post_init__ = check_settings
+    def __post_init__(self) -> None:
+        check_settings(self)
 
     def start(self, task: Task) -> "PacedQState":
         spec, costs, units = task.spec, len(task.cap), Units.of(task.spec)

@@ -26,8 +26,6 @@ class Playbook(NamedTuple):
     ranking: Array  # (1 or H, S, A): what to do instead of an action that is not allowed
     made_at: Array  # (1,) episodes started by then, or −1 before the first plan
 
-    GROWS = ("policies", "cumulative", "ranking")  # type: ignore[misc]
-
     @classmethod
     def empty(cls, spec: Spec) -> "Playbook":
         horizon, states, actions = spec._shape
@@ -48,6 +46,9 @@ class Playbook(NamedTuple):
     def playing(self) -> Playing:
         shares = np.diff(self.cumulative, prepend=0)
         return [(share, Choices.certain(each)) for share, each in zip(shares, self.policies, strict=True)]
+
+    def growing(self) -> tuple[str, ...]:
+        return "policies", "cumulative", "ranking"
 
     def sound(self) -> bool:
         return bool(

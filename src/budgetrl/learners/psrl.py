@@ -32,7 +32,8 @@ class Psrl:
     slack: float = setting(0.0, "Tightens the cap by this many times the largest step cost.")
     replan_gap: float = setting(0.0, GAP_HELP)
 
-    __post_init__ = check_settings
+    def __post_init__(self) -> None:
+        check_settings(self)
 
     def start(self, task: Task) -> PlannedState:
         pairs, states = int(availability(task.spec).sum()), len(task.spec.states)

@@ -16,7 +16,6 @@ def setting(default: Any, help: str, low: float = 0.0, high: float = np.inf, zer
 
 
 def check_settings(settings: Any) -> None:
-    """The `__post_init__` of every settings class."""
     for field in dataclasses.fields(settings):
         value, name = getattr(settings, field.name), f"{field.name} of {settings.name}"
         if "bounds" not in field.metadata or (value is None and field.default is None):

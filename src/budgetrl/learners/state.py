@@ -55,20 +55,16 @@ def arrays_of(state: Any, prefix: str) -> Iterator[tuple[str, Array]]:
 def restored(fresh: Any, prefix: str, saved: Mapping[str, Array]) -> Any:
     """`fresh` with its arrays replaced by saved ones, checked so that no kernel can index out of bounds.
 
-    A tuple names the arrays that may have grown in `GROWS`, and checks the indices it holds in `sound`.
+    A tuple names the arrays that may have grown in `growing`, and checks the indices it holds in `sound`.
     """
     parts = {}
     for name, value in fresh._asdict().items():
         key = f"{prefix}.{name}"
         if isinstance(value, np.ndarray):
             array = parts[name] = saved[key]
-            fixed = 1 if name in getattr(fresh, "GROWS", ()) else 0
-            same = (array.dtype, array.ndim, array.shape[fixed:]) == (
-                value.dtype,
-                value.ndim,
-                value.shape[fixed:],
-            )
-            if not same or (array.dtype.kind == "f" and np.isnan(array).any()):
+            fixed = 1 if name in getattr(fresh, "growing", tuple)() else 0
+            forms = {(each.dtype, each.ndim, each.shape[fixed:]) for each in (array, value)}
+            if len(forms) > 1 or (array.dtype.kind == "f" and np.isnan(array).any()):
                 raise ValueError(f"{key} does not fit the agent's settings")
         elif isinstance(value, tuple):
             parts[name] = restored(value, key, saved)

@@ -1,7 +1,7 @@
 """What a learner is told: the task before the run, and the pace before each episode."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,7 +57,7 @@ class Units(NamedTuple):
 
 
 @inlined
-def rounded(scaled: float) -> float:
+def rounded(scaled: Any) -> Any:
     """To single precision. A change of units alters only the last bits, which must not break ties."""
     return np.float64(np.float32(scaled))
 

@@ -24,6 +24,6 @@ def beta_of(settings: Any, task: Task) -> float:
 
 
 def confidence(settings: Any, task: Task) -> float:
-    """√(2ι/β) with ι = ln(2SAT/δ), scaled. By Lemma 5.2, U₁, U₂ and U₃ are 2H, H and γB times this, over √t."""
+    """√(2ι/β) with ι = ln(2SAT/δ), scaled. U₁, U₂ and U₃ are 2H, H and γB times this over √t (Lemma 5.2)."""
     iota = math.log(2 * math.prod(task.spec._shape) * task.episodes / settings.delta)
     return settings.bonus_scale * math.sqrt(2 * iota / beta_of(settings, task))

@@ -35,7 +35,8 @@ class TripleQ:
     eta: float | None = setting(None, "Divides the queue to give the price; by default K^0.2.", zero=False)
     slack: float = setting(0.0, "Tightens the cap by this many times the largest step cost.")
 
-    __post_init__ = check_settings
+    def __post_init__(self) -> None:
+        check_settings(self)
 
     def start(self, task: Task) -> "TripleQState":
         spec, which = task.spec, require_one_cap(task, self.name)

@@ -55,7 +55,8 @@ class UcbHcq:
     omega: float = setting(1.0, thesis.OMEGA_HELP, 0.5, 1)
     random_ties: bool = setting(False, thesis.TIES_HELP)
 
-    __post_init__ = check_settings
+    def __post_init__(self) -> None:
+        check_settings(self)
 
     def start(self, task: Task) -> "HcqState":
         spec, units, costs = task.spec, Units.of(task.spec), len(task.cap)

@@ -39,7 +39,8 @@ class UcbScq:
     omega: float = setting(1.0, thesis.OMEGA_HELP, 0.5, 1)
     random_ties: bool = setting(False, thesis.TIES_HELP)
 
-    __post_init__ = check_settings
+    def __post_init__(self) -> None:
+        check_settings(self)
 
     def prices(self, task: Task) -> Array:
         if self.price is None:

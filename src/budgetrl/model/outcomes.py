@@ -63,7 +63,7 @@ def group(rows: Rows, states: Labels, actions: Labels, horizon: int, place: Call
         step = "" if rows.step is None else f" at step {rows.step[row]}"
         return f"state {states[rows.state[row]]!r}, action {actions[rows.action[row]]!r}{step}"
 
-    def refuse(bad: Array, message: Callable[[int], str]) -> None:
+    def refuse(bad: Array | np.bool_, message: Callable[[int], str]) -> None:
         if bad.any():
             row = int(bad.argmax())
             raise InputError(place(row) + message(row))

@@ -143,7 +143,7 @@ class Problem:
     def _rows(self) -> Rows:
         table = self._outcomes
         step, state, action = np.unravel_index(table.pairs(), self._available.shape)
-        return Rows(state, action, *table[1:], step if self._layers > 1 else None)  # type: ignore[call-arg]
+        return Rows(state, action, *table[1:], step if self._layers > 1 else None)
 
     def __repr__(self) -> str:
         return (

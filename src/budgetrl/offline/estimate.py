@@ -83,7 +83,7 @@ class Estimator:
         return Dynamics(self.horizon, start, self.supported, reward, cost, self._first, self._target, chance)
 
     def standard_errors(self, model: Dynamics, policy: Choices) -> Array:
-        """(L, S, A, 1 + M): of each pair's payoff plus the policy's value after it, where the policy meets it.
+        """(L, S, A, 1 + M): of each pair's payoff plus the policy's value after it.
 
         The variance is pooled over pairs: a pair's own is least reliable just where it matters, when it has
         few samples and they all happen to be good.

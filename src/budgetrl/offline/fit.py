@@ -67,7 +67,7 @@ def fit(
     """Learn from logged episodes: a CSV file, a Parquet file or a data frame (docs/formats.md).
 
     Args:
-        cost_limit: on the expected cost an episode. `Infeasible` is raised if the log supports no such policy.
+        cost_limit: on the expected cost an episode. Raises `Infeasible` if the log supports none.
         min_visits: an action is used in a state only if it was logged there this often, or no other was.
         caution: how many standard errors the cost is planned below its limit.
         time_varying: keep each step's outcomes apart, which takes far more data.
@@ -99,7 +99,7 @@ def fit(
             chosen, _ = plan(copy, limits, shift)
             # Taking off the gap of a fixed policy, whose mean is about 0, steadies the mean.
             gaps.append([follow(copy, each)[0] - follow(model, each)[0] for each in (chosen, policy)])
-        chosen_gaps, fixed_gaps = np.moveaxis(gaps, 1, 0)
+        chosen_gaps, fixed_gaps = np.moveaxis(np.array(gaps), 1, 0)
         return _UNSEEN_LUCK * (chosen_gaps - fixed_gaps).mean(axis=0), chosen_gaps.std(axis=0, ddof=1)
 
     if np.isfinite(limits).any():

@@ -12,7 +12,7 @@ from budgetrl.model.problem import Problem
 
 
 class Dynamics(NamedTuple):
-    """L is 1 or H, and pairs are numbered as in `Outcomes`. What a pair's moves leave of 1 ends the episode."""
+    """L is 1 or H; pairs are numbered as in `Outcomes`. What a pair's moves leave of 1 ends the episode."""
 
     horizon: int
     start: Array  # (S,)

@@ -1,6 +1,7 @@
 """Exact answers for a known problem: `solve`, `evaluate` and `frontier`."""
 
 import heapq
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -140,7 +141,7 @@ def frontier(problem: Problem, max_corners: int | None = None) -> list[Plan]:
         look_between(middle, right)
 
     hull = _upper_hull([points[i] for i in kept], slack)
-    slopes = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in zip(hull, hull[1:], strict=False)]
+    slopes = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in itertools.pairwise(hull)]
 
     def policy(find: Callable[[], Corner]) -> Policy:
         return Policy(Choices.certain(find().actions), problem.states, problem.actions)

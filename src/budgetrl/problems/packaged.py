@@ -25,7 +25,7 @@ def _lake(size: str, horizon: int) -> Problem:
     from budgetrl.io.gym_models import from_gymnasium
 
     env = FrozenLakeEnv(map_name=size)
-    hole = env.desc.ravel() == b"H"
+    hole = np.ravel(env.desc) == b"H"
     return from_gymnasium(env, lambda state, _, reached, *rest: hole[reached] and not hole[state], horizon)
 
 

@@ -63,13 +63,9 @@ def _policy_and_settings(result: Result) -> Iterator[Section]:
     yield Section("Policy", text + "Drag to see more states; policy.csv has them all.", figures.policy(view))
 
     def shown(value: Any) -> str:
-        return (
-            ", ".join(map(shown, value))
-            if isinstance(value, list)
-            else "none"
-            if value is None
-            else str(value)
-        )
+        if isinstance(value, list):
+            return ", ".join(map(shown, value))
+        return "none" if value is None else str(value)
 
     settings = {**{name: result[name] for name in _SETTINGS if name in result}, **result.get("settings", {})}
     yield Section(
@@ -125,9 +121,10 @@ def _compare(result: Result) -> Iterator[Section]:
 
         def bands(column: str, problem: Result = problem) -> list[Series]:
             return [
-                Series(each["algorithm"], each["episode"], *each["bands"][column], style)
+                Series(each["algorithm"], each["episode"], mean, margin, style)
                 for style, each in enumerate(problem["learners"])
                 if each["runs"]
+                for mean, margin in [each["bands"][column]]
             ]
 
         yield Section(

@@ -71,7 +71,7 @@ def of_fit(name: str, limits: Array, settings: dict[str, Any], fitted: Fit) -> d
 
 
 def pictures(policy: Policy, problem: Problem | None) -> dict[str, Any]:
-    """What only the page needs: the policy's likeliest actions and, with a model of one cost, the frontier."""
+    """What only the page needs: the likeliest actions and, with a model of one cost, the frontier."""
     actions, weights = policy._choices
     reached = weights.any(axis=2).astype(float)
     if problem is not None:

@@ -64,16 +64,19 @@ def _learn(result: Result) -> list[str]:
         lines.append(f"The optimum, with the model known in advance, would earn {best} on average.")
     else:
         lines.append(
-            f"That is a share of {result['share']:.3f} of the optimum, which earns {best} with the model known."
+            f"That is a share of {result['share']:.3f} of the optimum, "
+            f"which earns {best} with the model known."
         )
     if result["stopped"] == "budget":
         lines.append(
-            f"It stopped after {played:,} of {episodes:,} episodes: no action fitted the budget that was left."
+            f"It stopped after {played:,} of {episodes:,} episodes: "
+            "no action fitted the budget that was left."
         )
     if result["stopped"] == "interrupted":
         lines.append(f"It was interrupted after {played:,} of {episodes:,} episodes.")
     lines.append(
-        f"The learned policy earns {number(result['policy_reward'])} an episode (optimum {number(result['benchmark'])}), "
+        f"The learned policy earns {number(result['policy_reward'])} an episode "
+        f"(optimum {number(result['benchmark'])}), "
         f"at a cost of {_costs(result, result['policy_costs'], caps, 'cap')}."
     )
     details = ", ".join(
@@ -90,7 +93,8 @@ def _fit(result: Result) -> list[str]:
     coverage = "Every state has an action that was logged often enough."
     if thin:
         coverage = (
-            f"The log covers {len(thin):,} states too thinly, in which the policy spends {number(result['thin_visits'])} "
+            f"The log covers {len(thin):,} states too thinly, "
+            f"in which the policy spends {number(result['thin_visits'])} "
             f"steps an episode: {', '.join(map(repr, thin[:10]))}{' and others' if len(thin) > 10 else ''}."
         )
     return [

@@ -195,7 +195,8 @@ class Agent:
         if isinstance(cost, Mapping):
             values = [cost[name] for name in names] if cost.keys() == set(names) else []
         else:
-            values = list(cost) if isinstance(cost, list | tuple) or getattr(cost, "ndim", 0) else [cost]
+            several = isinstance(cost, list | tuple) or getattr(cost, "ndim", 0) > 0
+            values = list(cost) if several else [cost]
         if len(values) != len(names):
             raise InputError(f"cost must have a value for each of {list(names)}, not {cost!r}")
         complaint = ""

@@ -18,8 +18,10 @@ _EPISODES = 200
 def check_learner(algorithm: str | Algorithm | Callable[[Problem], Algorithm]) -> None:
     """Raise `AssertionError`, naming the rule, unless the learner keeps to the protocol.
 
-    It must take only allowed actions, also when the budget narrows them; give a valid policy without changing
-    its behaviour; repeat itself for a seed; and share nothing between runs. How well it learns is not checked.
+    It must take only allowed actions, also when the budget narrows them; give a valid policy without
+    changing its behaviour; repeat itself for a seed; and share nothing between runs. How well it learns is
+    not checked.
+
     A learner whose settings depend on the problem may be given as a function from a `Problem` to them.
     """
     for problem in (

@@ -53,7 +53,8 @@ def learn(
 
     For an environment only:
         horizon: by default, its time limit.
-        reward_range, max_cost, time_varying, action_max_costs, max_return: as in `Spec`. The first two are needed.
+        reward_range, max_cost: the bounds of one step, which are needed.
+        time_varying, action_max_costs, max_return: as in `Spec`.
         cost, reward: functions of `(state, action, next_state, reward, terminated)`. By default the cost is
             the third item of a 6-tuple or `info["cost"]`, and a vector reward's first entry is the reward.
         bins: for continuous observations, a list of edges for each coordinate.

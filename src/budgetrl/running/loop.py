@@ -123,9 +123,9 @@ def play(learner: State, ledger: Ledger, pace: Pace, world: World, until: int, p
             action = index(learner.act(step, state, allowed, draw))
             world.visits[step, state, action] += 1
             pair = index((step * world.layer_stride + state) * n_actions + action)
-            low, high = np.int64(world.first[pair]), np.int64(world.first[pair + 1])
+            low, high = index(world.first[pair]), index(world.first[pair + 1])
             row = index(pick(world.cumulative, low, high, uniform(world.rng)))
-            reached, ended = np.int64(world.next_state[row]), world.terminated[row]
+            reached, ended = index(world.next_state[row]), world.terminated[row]
             reward, cost = world.reward[row], world.cost[row]
             settle(learner, ledger, world.totals, step, state, action, reward, cost, reached, ended)
             state = reached

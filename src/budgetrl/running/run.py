@@ -19,7 +19,8 @@ class Run:
         total_costs: (M,).
         episodes_played: those in which an action was taken.
         benchmark: the best expected reward an episode at the cap; None without a model.
-        share: total_reward ÷ (episodes × benchmark); None without a budget or a model, or with negative rewards.
+        share: total_reward ÷ (episodes × benchmark); None without a budget or a model, or if rewards
+            can be negative.
         policy: for deployment. It aims at the cap an episode, and never stops.
         curve: `{column: array}` at up to 100 episodes (docs/formats.md).
         stopped: None, or why the run ended early: "budget" or "interrupted".
