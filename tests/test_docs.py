@@ -30,7 +30,7 @@ def test_a_page_runs_and_its_links_and_tables_are_there(page, tmp_path, monkeypa
 
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
 def test_an_example_runs(example, capsys):
-    runpy.run_path(example, run_name="__main__")
+    runpy.run_path(str(example), run_name="__main__")
     printed = capsys.readouterr().out
     assert re.search(r"\d", printed)
     for early, late in re.findall(r"(\S+) an episode at first, (\S+) at the end", printed):
