@@ -39,6 +39,11 @@ def index(position: Any) -> int:
     return int(position) & 0x3FFFFFFFFFFFFFFF
 
 
+def few(count: int) -> range:
+    """`range(count)`, for a loop over actions or costs that runs once a step."""
+    return range(count)
+
+
 def compiled_methods(cls: T) -> T:
     # Numba tells NamedTuples apart by name, and would run the first one's code for both.
     if _compiled_types.setdefault(cls.__name__, cls) is not cls:
@@ -102,6 +107,8 @@ def _numba() -> Any:
     import numba
     import numba.extending
     from numba.core import event
+
+    import budgetrl.base.short_range  # noqa: F401
 
     class Announcer(event.Listener):
         def on_start(self, compilation: Any) -> None:

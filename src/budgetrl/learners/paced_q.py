@@ -16,7 +16,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import compiled_methods, inlined
+from budgetrl.base.jit import compiled_methods, few, inlined
 from budgetrl.learners.greedy import greedy, in_proportion
 from budgetrl.learners.settings import check_settings, setting
 from budgetrl.learners.state import Playing
@@ -125,7 +125,7 @@ class PacedQState(NamedTuple):
         self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
     ) -> None:
         self.sample[_Q] = rounded(reward / self.units.reward)
-        for i in range(len(cost)):
+        for i in few(len(cost)):
             self.sample[_P + i] = rounded(cost[i] / self.units.cost[i])
         _update(self, step, state, action, reached, terminated)
         # Where outcomes do not depend on the step, a sample serves other steps too, last step first.
@@ -136,7 +136,7 @@ class PacedQState(NamedTuple):
 
     def end(self, pace: Pace, totals: Array) -> None:
         gain = max(abs(self.opening[_Q] + self.phase[_OPTIMISM] * self.opening[_B] - self.forfeit), 1e-9)
-        for i in range(len(self.prices)):
+        for i in few(len(self.prices)):
             if pace.cap[i] < np.inf:
                 target = rounded(min(pace.hard[i], pace.soft[i]) / self.units.cost[i])
                 excess = rounded(totals[1 + i] / self.units.cost[i]) - target
@@ -170,11 +170,11 @@ class PacedQState(NamedTuple):
 @inlined
 def _greedy(tables: PacedQState, step: int, state: int, allowed: Array) -> int:
     chosen, highest = -1, -np.inf
-    for action in range(len(allowed)):
+    for action in few(len(allowed)):
         if allowed[action]:
             cell = tables.cells[step, state, action]
             score = cell[_Q] + tables.phase[_OPTIMISM] * cell[_B]
-            for i in range(len(tables.prices)):
+            for i in few(len(tables.prices)):
                 score -= tables.prices[i] * cell[_P + i]
             if cell[_VISITS] == 0:
                 return action

@@ -15,7 +15,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import compiled_methods, inlined
+from budgetrl.base.jit import compiled_methods, few, inlined
 from budgetrl.learners import thesis
 from budgetrl.learners.greedy import any_tied, best, greedy, highest
 from budgetrl.learners.settings import check_settings, setting
@@ -115,7 +115,7 @@ class HcqState(NamedTuple):
 
     def due(self, pace: Pace) -> bool:
         self.record[_EPISODE] = pace.clock[STARTED] + 1
-        for i in range(len(pace.cap)):
+        for i in few(len(pace.cap)):
             self.threshold[i] = pace.cap[i] * (self.gamma * pace.clock[EPISODES] if self.gamma else 1.0)
         return False
 
@@ -142,14 +142,14 @@ class HcqState(NamedTuple):
         target = reward * self.per_reward + (0.0 if terminated else self.v[step + 1, reached])
         q[action] = (1 - alpha) * q[action] + alpha * (target + self.bonus * shrink)
         self.v[step, state] = min(self.top, highest(q, self.feasible))
-        for i in range(len(cost)):
+        for i in few(len(cost)):
             p = self.p[i, step, state]
             target = cost[i] + (0.0 if terminated else self.c[i, step + 1, reached])
             if self.threshold[i] < np.inf:
                 target -= self.threshold[i] * self.confidence * shrink
             p[action] = (1 - alpha) * p[action] + alpha * target
             least = np.inf
-            for other in range(self.available.shape[2]):
+            for other in few(self.available.shape[2]):
                 least = p[other] if self.feasible[other] & (p[other] < least) else least
             self.c[i, step, state] = max(0.0, least)
         if fitted != _fits(self, step, state, action):
@@ -186,14 +186,14 @@ def _fits(hcq: HcqState, step: int, state: int, action: int) -> bool:
 def _mark_feasible(hcq: HcqState, step: int, state: int, allowed: Array) -> bool:
     """Fill `feasible` with 𝒜. False if it would have been empty."""
     found = False
-    for action in range(len(allowed)):
+    for action in few(len(allowed)):
         hcq.feasible[action] = allowed[action] & _fits(hcq, step, state, action)
         found |= hcq.feasible[action]
     if not found:
         cheapest, least = 0, np.inf
         for action in range(len(allowed) - 1, -1, -1):
             excess = -np.inf
-            for i in range(len(hcq.threshold)):
+            for i in few(len(hcq.threshold)):
                 excess = max(excess, (hcq.p[i, step, state, action] - hcq.threshold[i]) * hcq.per_cost[i])
             if allowed[action] and excess <= least:
                 cheapest, least = action, excess

@@ -14,7 +14,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
-from budgetrl.base.jit import compiled_methods
+from budgetrl.base.jit import compiled_methods, few
 from budgetrl.learners import thesis
 from budgetrl.learners.greedy import any_tied, best, greedy, highest
 from budgetrl.learners.settings import check_settings, setting
@@ -102,7 +102,7 @@ class ScqState(NamedTuple):
         t = float(self.visits[step, state, action])
         alpha = step_size(t, self.beta, self.omega)
         target = reward * self.per_reward
-        for i in range(len(cost)):
+        for i in few(len(cost)):
             target -= self.prices[i] * cost[i]
         target += 0.0 if terminated else self.w[step + 1, reached]
         f = self.f[step, state]

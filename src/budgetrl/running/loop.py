@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import index, inlined
+from budgetrl.base.jit import few, index, inlined
 from budgetrl.base.streams import Role, pick, stream, uniform
 from budgetrl.learners.state import State
 from budgetrl.learners.task import OPEN, STARTED, Pace
@@ -92,7 +92,7 @@ def settle(
 ) -> None:
     charge(ledger, cost)
     totals[0] += reward
-    for i in range(len(cost)):
+    for i in few(len(cost)):
         totals[1 + i] += cost[i]
     learner.observe(step, state, action, reward, cost, reached, terminated)
 
@@ -109,7 +109,7 @@ def play(learner: State, ledger: Ledger, pace: Pace, world: World, until: int, p
         if not roomy and not permit(ledger, 0, state, learner.available[0, state]):
             return EXHAUSTED
         draw = open_episode(pace, world.draws)
-        for i in range(len(world.totals)):
+        for i in few(len(world.totals)):
             world.totals[i] = 0.0
         for step in range(horizon):
             allowed = learner.available[layer(learner.available, step), state]
