@@ -31,8 +31,8 @@ def highest(scores: Array, allowed: Array) -> float:
 def any_tied(chosen: int, scores: Array, allowed: Array, rng: Array) -> int:
     """A uniform choice among the allowed actions that score the same as `chosen`, which is their first."""
     tied = 1
-    for action in range(chosen + 1, len(scores)):
-        if allowed[action] and scores[action] == scores[chosen]:
+    for action in few(len(scores)):
+        if action > chosen and allowed[action] and scores[action] == scores[chosen]:
             tied += 1
             if uniform(rng) * tied < 1:
                 chosen = action

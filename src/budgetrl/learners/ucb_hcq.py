@@ -17,7 +17,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, few, inlined
 from budgetrl.learners import thesis
-from budgetrl.learners.greedy import any_tied, best, greedy, highest
+from budgetrl.learners.greedy import any_tied, greedy
 from budgetrl.learners.settings import check_settings, setting
 from budgetrl.learners.state import Playing
 from budgetrl.learners.task import (
@@ -35,7 +35,7 @@ from budgetrl.learners.thesis import step_size
 from budgetrl.model.policy import Choices
 from budgetrl.planning.dynamics import layer
 
-_EPISODE, _STABLE_TIME, _EMPTY_SETS, _MARKED = range(4)  # The last: where `feasible` holds, or −1.
+_EPISODE, _STABLE_TIME, _EMPTY_SETS = range(3)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,8 +74,9 @@ class UcbHcq:
             np.zeros((costs, horizon + 1, states)),
             np.zeros(spec._shape, np.int64),
             task.cap,
+            np.ones(spec._shape, bool),
             np.zeros(actions, bool),
-            np.array([0, 0, 0, -1]),
+            np.zeros(3, np.int64),
             learner_stream(task),
             1 / units.cost,
             1 / units.reward,
@@ -100,7 +101,8 @@ class HcqState(NamedTuple):
     c: Array  # (M, H + 1, S)
     visits: Array  # (H, S, A)
     threshold: Array  # (M,) γB
-    feasible: Array  # (A,) room for 𝒜
+    fits: Array  # (H, S, A) whether P ≤ γB for every cost
+    feasible: Array  # (A,) room for 𝒜, to break ties in
     record: Array
     rng: Array
     per_cost: Array
@@ -116,44 +118,59 @@ class HcqState(NamedTuple):
     def due(self, pace: Pace) -> bool:
         self.record[_EPISODE] = pace.clock[STARTED] + 1
         for i in few(len(pace.cap)):
-            self.threshold[i] = pace.cap[i] * (self.gamma * pace.clock[EPISODES] if self.gamma else 1.0)
+            threshold = pace.cap[i] * (self.gamma * pace.clock[EPISODES] if self.gamma else 1.0)
+            if threshold != self.threshold[i]:
+                self.threshold[i] = threshold
+                for step, state, action in np.ndindex(self.q.shape):
+                    self.fits[step, state, action] = _fits(self, step, state, action)
         return False
 
     def act(self, step: int, state: int, allowed: Array, draw: float) -> int:
-        if not _mark_feasible(self, step, state, allowed):
+        scores, fits = self.q[step, state], self.fits[step, state]
+        chosen, top = -1, -np.inf
+        for action in few(len(allowed)):
+            if allowed[action] and fits[action] and scores[action] > top:
+                chosen, top = action, scores[action]
+        if chosen < 0:
             self.record[_EMPTY_SETS] += 1
-        self.record[_MARKED] = step * self.q.shape[1] + state
-        scores = self.q[step, state]
-        action = best(scores, self.feasible)
-        return any_tied(action, scores, self.feasible, self.rng) if self.random_ties else action
+            return _cheapest(self, step, state, allowed)
+        if self.random_ties:
+            for action in few(len(allowed)):
+                self.feasible[action] = allowed[action] and fits[action]
+            return any_tied(chosen, scores, self.feasible, self.rng)
+        return chosen
 
     def observe(
         self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
     ) -> None:
-        if self.record[_MARKED] != step * self.q.shape[1] + state:  # Another episode has acted in between.
-            _mark_feasible(self, step, state, self.available[layer(self.available, step), state])
-        self.record[_MARKED] = -1
-        fitted = _fits(self, step, state, action)
+        offered, fits = self.available[layer(self.available, step), state], self.fits[step, state]
+        if_empty = action if fits[action] else _cheapest(self, step, state, offered)
         self.visits[step, state, action] += 1
         t = float(self.visits[step, state, action])
         alpha, shrink = step_size(t, self.beta, self.omega), 1 / math.sqrt(t)
 
-        q = self.q[step, state]
+        q, top = self.q[step, state], -np.inf
         target = reward * self.per_reward + (0.0 if terminated else self.v[step + 1, reached])
         q[action] = (1 - alpha) * q[action] + alpha * (target + self.bonus * shrink)
-        self.v[step, state] = min(self.top, highest(q, self.feasible))
+        for other in few(len(offered)):
+            if offered[other] and fits[other]:
+                top = max(top, q[other])
+        self.v[step, state] = min(self.top, top if top > -np.inf else q[if_empty])
+
+        still_fits = True
         for i in few(len(cost)):
-            p = self.p[i, step, state]
+            p, least = self.p[i, step, state], np.inf
             target = cost[i] + (0.0 if terminated else self.c[i, step + 1, reached])
             if self.threshold[i] < np.inf:
                 target -= self.threshold[i] * self.confidence * shrink
             p[action] = (1 - alpha) * p[action] + alpha * target
-            least = np.inf
-            for other in few(self.available.shape[2]):
-                least = p[other] if self.feasible[other] & (p[other] < least) else least
-            self.c[i, step, state] = max(0.0, least)
-        if fitted != _fits(self, step, state, action):
-            self.record[_STABLE_TIME] = self.record[_EPISODE]
+            still_fits &= p[action] <= self.threshold[i]
+            for other in few(len(offered)):
+                if offered[other] and fits[other]:
+                    least = min(least, p[other])
+            self.c[i, step, state] = max(0.0, least if least < np.inf else p[if_empty])
+        if still_fits != fits[action]:
+            fits[action], self.record[_STABLE_TIME] = still_fits, self.record[_EPISODE]
 
     def end(self, pace: Pace, totals: Array) -> None:
         pass
@@ -176,26 +193,20 @@ class HcqState(NamedTuple):
 
 @inlined
 def _fits(hcq: HcqState, step: int, state: int, action: int) -> bool:
-    fits, i = hcq.p[0, step, state, action] <= hcq.threshold[0], 1
-    while i < len(hcq.threshold) and fits:  # Written so that one cost pays for no loop.
-        fits, i = hcq.p[i, step, state, action] <= hcq.threshold[i], i + 1
+    fits = True
+    for i in few(len(hcq.threshold)):
+        fits &= hcq.p[i, step, state, action] <= hcq.threshold[i]
     return fits
 
 
 @inlined
-def _mark_feasible(hcq: HcqState, step: int, state: int, allowed: Array) -> bool:
-    """Fill `feasible` with 𝒜. False if it would have been empty."""
-    found = False
+def _cheapest(hcq: HcqState, step: int, state: int, allowed: Array) -> int:
+    """The first allowed action whose P is least above γB, in its worst cost."""
+    cheapest, least = -1, np.inf
     for action in few(len(allowed)):
-        hcq.feasible[action] = allowed[action] & _fits(hcq, step, state, action)
-        found |= hcq.feasible[action]
-    if not found:
-        cheapest, least = 0, np.inf
-        for action in range(len(allowed) - 1, -1, -1):
-            excess = -np.inf
-            for i in few(len(hcq.threshold)):
-                excess = max(excess, (hcq.p[i, step, state, action] - hcq.threshold[i]) * hcq.per_cost[i])
-            if allowed[action] and excess <= least:
-                cheapest, least = action, excess
-        hcq.feasible[cheapest] = True
-    return found
+        excess = -np.inf
+        for i in few(len(hcq.threshold)):
+            excess = max(excess, (hcq.p[i, step, state, action] - hcq.threshold[i]) * hcq.per_cost[i])
+        if allowed[action] and (cheapest < 0 or excess < least):
+            cheapest, least = action, excess
+    return cheapest
