@@ -20,7 +20,12 @@ if __name__ == "__main__":
     curves = pl.DataFrame(brl.compare(["box"], algorithms, EPISODES, SEEDS).curves)
     figure, axes = plt.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
     for name, (_, colour, dash) in LEARNERS.items():
-        means = curves.filter(algorithm=name).group_by("episode").mean().sort("episode")
+        means = (
+            curves.filter(algorithm=name)
+            .group_by("episode")
+            .agg(pl.mean("total_reward", "total_cost"))
+            .sort("episode")
+        )
         for each, column in zip(axes, ("total_reward", "total_cost"), strict=True):
             each.plot(means["episode"], means[column], dash, color=colour, label=name)
     limit = brl.problems.SUITE["box"]
