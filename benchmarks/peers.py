@@ -24,11 +24,10 @@ def rlberry_steps_a_second(model, steps=50_000):
 def storm_seconds_and_value(model, horizon=50, limit=1.0):
     """One extra first step draws the start. Terminal states already absorb, for nothing."""
     import stormpy
+    from stormpy import datastructures, models
 
-    states, builder = (
-        len(model["start"]),
-        stormpy.SparseMatrixBuilder(force_dimensions=False, has_custom_row_grouping=True),
-    )
+    states = len(model["start"])
+    builder = datastructures.SparseMatrixBuilder(force_dimensions=False, has_custom_row_grouping=True)
     pairs, choice = np.unique(model["state"] * 1000 + model["action"], return_inverse=True)
     for row, pair in enumerate(pairs):
         if row == 0 or pair // 1000 != pairs[row - 1] // 1000:
@@ -38,11 +37,11 @@ def storm_seconds_and_value(model, horizon=50, limit=1.0):
     builder.new_row_group(len(pairs))
     for state in np.flatnonzero(model["start"]):
         builder.add_next_value(len(pairs), int(state), model["start"][state])
-    labels = stormpy.storage.StateLabeling(states + 1)
+    labels = models.StateLabeling(states + 1)
     labels.add_label("init")
     labels.add_label_to_state("init", states)
     payoffs = {
-        name: stormpy.SparseRewardModel(
+        name: models.SparseRewardModel(
             optional_state_action_reward_vector=[
                 *np.bincount(choice, model["probability"] * model[name].ravel()),
                 0,
@@ -51,12 +50,12 @@ def storm_seconds_and_value(model, horizon=50, limit=1.0):
         for name in ("reward", "cost")
     }
     matrix = builder.build(overridden_column_count=states + 1)
-    mdp = stormpy.storage.SparseMdp(stormpy.SparseModelComponents(matrix, labels, payoffs))
+    mdp = models.SparseMdp(models.SparseModelComponents(matrix, labels, payoffs))
     query = f'multi(R{{"reward"}}max=? [C<={horizon + 1}], R{{"cost"}}<={limit} [C<={horizon + 1}])'
     formula, times = stormpy.parse_properties(query)[0], []
     for _ in range(3):
         began = time.perf_counter()
-        value = stormpy.model_checking(mdp, formula).at(states)
+        value = stormpy.model_checking(mdp, formula)[states].value
         times.append(time.perf_counter() - began)
     return min(times), value
 

@@ -25,7 +25,7 @@ def peer(name, problem):
     if not python.exists():
         subprocess.run(["uv", "venv", "-q", python.parent.parent], check=True)
         subprocess.run(
-            ["uv", "pip", "install", "-q", "--python", python, "rlberry-scool", "stormpy"], check=True
+            ["uv", "pip", "install", "-q", "--python", python, "rlberry-scool", "stormpy>=2,<3"], check=True
         )
     np.savez(
         WORK / "model.npz",

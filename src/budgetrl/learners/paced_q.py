@@ -1,7 +1,7 @@
 """Paced Q-learning: model-free, with O(HSA) memory and O(A) work a step.
 
 Tables of reward to go Q, cost to go P and optimism to go B all follow the action that is greedy for
-Q − λ·P + (1 − k/K)²·B, so they describe one policy, and a change of price needs no relearning:
+Q − λ·P + (1 − k/K)⁴·B, so they describe one policy, and a change of price needs no relearning:
 
     X_h(s, a) ← (1 − α_t)·X_h(s, a) + α_t·[x + X_{h+1}(s′, a′)]     for (X, x) = (Q, r), (P, c), (B, b_t)
 
@@ -39,11 +39,12 @@ from budgetrl.planning.dynamics import layer
 _VISITS, _NOISE, _B, _Q, _P = range(5)  # A cell of the table; P has an entry for each cost.
 _VOTE, _OPTIMISM = range(2)
 
-# β = this / √H. The thesis's 1/2H forgets so fast that noisy values never settle; 1 keeps stale targets.
-_MEMORY = 0.7
+# β = memory / H^power. The thesis's 1/2H forgets so fast that noisy values never settle. With a power of 1/2,
+# long episodes keep their first optimism for much of the run.
+_MEMORY, _MEMORY_POWER = 0.7, 0.6
 # b_t = width·√(ln K)·(standard error of the cell)/H + floor·ln K/(t·√H). Both are split over the steps, since
 # B adds them up. The floor keeps a cell that has seen only equal samples from being written off.
-_WIDTH, _FLOOR = 0.4, 0.35
+_WIDTH, _FLOOR = 0.25, 0.35
 _SHARED_STEPS = 2  # A constant, so that a step stays O(A). Each costs as much time as the step's own update.
 # The price moves by a fraction of itself, scaled as in AdaGrad, so no unit or problem size enters. A tenth of
 # the reward per unit of cost is added, so that it can leave 0.
@@ -80,7 +81,7 @@ class PacedQ:
             np.ones(2),
             units,
             min(0.0, spec.horizon * units.least),
-            _MEMORY / root,
+            _MEMORY / spec.horizon**_MEMORY_POWER,
             self.bonus_scale * _WIDTH * math.sqrt(log) / spec.horizon,
             self.bonus_scale * _FLOOR * log / root,
             0 if spec.time_varying else min(_SHARED_STEPS, spec.horizon - 1),
@@ -108,7 +109,7 @@ class PacedQState(NamedTuple):
     def due(self, pace: Pace) -> bool:
         # Exploring is worth less as the run goes on. The late episodes, which hardly explore, get the votes.
         self.phase[_VOTE] = (pace.clock[STARTED] + 1.0) ** 6
-        self.phase[_OPTIMISM] = max(0.0, 1 - pace.clock[STARTED] / pace.clock[EPISODES]) ** 2
+        self.phase[_OPTIMISM] = max(0.0, 1 - pace.clock[STARTED] / pace.clock[EPISODES]) ** 4
         return False
 
     def act(self, step: int, state: int, allowed: Array, draw: float) -> int:
