@@ -126,40 +126,37 @@ def planners():
 def two_cores():
     def job(workers):
         return seconds(
-            lambda: brl.compare(["river-swim"], ["paced-q"], 100_000, 16, local_executor(workers)), 1
+            lambda: brl.compare(["river-swim"], ["paced-q"], 100_000, 32, local_executor(workers)), 2
         )
 
     one, two = job(1), job(2)
-    yield "`compare`, 16 seeds on two cores", f"{two:.1f} s", f"one core, {one:.1f} s", f"{one / two:.2f}×"
+    yield "`compare`, 32 seeds on two cores", f"{two:.1f} s", f"one core, {one:.1f} s", f"{one / two:.2f}×"
 
 
 def live_steps(episodes=10_000):
-    """The environment's steps are timed alone, and then replayed to a twin of the agent that chose them."""
-    spec, env = brl.Spec(16, 4, 30, (0, 1), 1.0), gym.make("FrozenLake-v1")
-    first, twin = (brl.Agent(spec, episodes, budget=episodes) for _ in "12")
-    calls = []
+    """Each episode that an agent plays is timed twice over: on a twin environment, and on a twin agent."""
+    spec, elapsed, steps = brl.Spec(16, 4, 30, (0, 1), 1.0), np.zeros(2), 0
+    agent, twin_agent = (brl.Agent(spec, episodes, budget=episodes) for _ in "12")
+    env, twin_env = (gym.make("FrozenLake-v1") for _ in "12")
     for episode in range(episodes):
-        state, _ = env.reset(seed=None if episode else 0)
-        for step in range(30):
-            action = first.act(state)
+        state, calls, ended = env.reset(seed=episode)[0], [], False
+        while not ended and len(calls) < spec.horizon:
+            action = agent.act(state)
             reached, reward, ended, _, _ = env.step(action)
-            calls.append((step, state, action, (reward, float(ended and not reward), reached, ended)))
-            first.observe(*calls[-1][-1])
+            calls.append((state, action, (reward, float(ended and not reward), reached, ended)))
+            agent.observe(*calls[-1][-1])
             state = reached
-            if ended:
-                break
-    stepping = 0.0
-    for step, _, action, _ in calls:
-        if step == 0:
-            env.reset(seed=None if stepping else 0)
+        twin_env.reset(seed=episode)
         began = time.perf_counter()
-        env.step(action)
-        stepping += time.perf_counter() - began
-    began = time.perf_counter()
-    for _, state, _, outcome in calls:
-        twin.act(state)
-        twin.observe(*outcome)
-    ours, theirs = (1e6 * each / len(calls) for each in (time.perf_counter() - began, stepping))
+        for state, _, outcome in calls:
+            twin_agent.act(state)
+            twin_agent.observe(*outcome)
+        between = time.perf_counter()
+        for _, action, _ in calls:
+            twin_env.step(action)
+        elapsed += between - began, time.perf_counter() - between
+        steps += len(calls)
+    ours, theirs = 1e6 * elapsed / steps
     yield (
         "`act` plus `observe`, paced-model, planning included",
         f"{ours:.1f} µs",

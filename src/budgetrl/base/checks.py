@@ -27,7 +27,7 @@ def whole(name: str, value: Any, least: int = 1) -> int:
 def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """`value` as a finite float within [low, high]."""
     try:
-        result = math.nan if isinstance(value, str | bytes) else float(value)
+        result = math.nan if isinstance(value, (str, bytes)) else float(value)
     except (TypeError, ValueError, OverflowError):
         result = math.nan
     if not math.isfinite(result):

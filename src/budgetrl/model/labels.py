@@ -48,9 +48,10 @@ class Labels(Sequence[Any]):
         try:
             if self._positions is not None:
                 return self._positions[label]
-            if 0 <= label < len(self._items) and label == int(label):
-                return int(label)
-        except (KeyError, TypeError, ValueError):
+            position = label if type(label) is int else int(label)
+            if position == label and position in self._items:
+                return position
+        except (KeyError, TypeError, ValueError, OverflowError):
             pass
         raise InputError(f"unknown {self.kind} {label!r}; the {self.kind}s are {reprlib.repr(self[:7])}")
 

@@ -54,7 +54,7 @@ class Agent:
     def _adopt(self, core: Core, journal: PathLike | Recorder | None) -> Self:
         self._core, self.spec = core, core.task.spec
         self._recorder = journal if isinstance(journal, Recorder | None) else Recorder.create(journal, core)
-        self._lock = threading.RLock()
+        self._lock, self._actions = threading.RLock(), tuple(self.spec.actions)
         self._cost = np.zeros(len(self.spec.cost_names))
         self._has_idle_states = not core.declared.any(axis=2).all()
         return self
@@ -95,7 +95,7 @@ class Agent:
                 except (OSError, InputError):
                     core.cancel(key)
                     raise
-            return self.spec.actions[action]
+            return self._actions[action]
 
     def observe(
         self,
@@ -116,7 +116,7 @@ class Agent:
             key = None if episode is None else plain(episode)
             current = self._waiting(key)
             reward = real("reward", reward, *self.spec.reward_range)
-            beyond = self._read_cost(cost, self._core.worst(current))
+            beyond = self._read_cost(cost, current)
             terminated, truncated = bool(terminated), bool(truncated)
             reached = (
                 current.state if terminated and next_state is None else self.spec.states.index(next_state)
@@ -186,12 +186,15 @@ class Agent:
                 f"state {self.spec.states[state]!r} has no available action at step {step}{remark}"
             )
 
-    def _read_cost(self, cost: Any, worst: Array) -> str:
+    def _read_cost(self, cost: Any, episode: Episode) -> str:
         """Fill `_cost`. Returns a complaint if it passes the bound."""
-        if type(cost) is float and len(worst) == 1 and 0 <= cost <= worst[0]:
-            self._cost[0] = cost
-            return ""
-        names = self.spec.cost_names
+        names, bounds = self.spec.cost_names, self._core.ledger.worst
+        if type(cost) is float and len(self._cost) == 1:  # The usual case, which must be quick.
+            at = episode.step if len(bounds) > 1 else 0
+            if 0 <= cost <= bounds.item(at, episode.state, episode.action, 0):
+                self._cost[0] = cost
+                return ""
+        worst = self._core.worst(episode)
         if isinstance(cost, Mapping):
             values = [cost[name] for name in names] if cost.keys() == set(names) else []
         else:

@@ -59,12 +59,12 @@ class Core:
         declared = self.declared[step if self._last_layer else 0, state]
         return declared if mask is None else declared & mask
 
-    def _show(self, step: int, state: int, offered: Array, is_mask: bool) -> None:
+    def _show(self, step: int, state: int, offered: Array) -> None:
         """Learners plan on and bootstrap from every action that a state has ever offered."""
         at = step if self._last_layer else 0
         if self.masked[at, state]:
             self.learner.available[at, state] |= offered
-        elif is_mask:
+        else:
             self.learner.available[at, state], self.masked[at, state] = offered, True
 
     def act(self, key: Hashable, state: int, mask: Array | None, forced: int = _NO_ACTION) -> int:
@@ -72,7 +72,8 @@ class Core:
         episode = self.episodes.get(key) or Episode(np.zeros(2 + len(self.ledger.spent)))
         step, opening = episode.step, episode.number < 0
         offered = self.offered(step, state, mask)
-        self._show(step, state, offered, mask is not None)
+        if mask is not None or self.masked.item(step if self._last_layer else 0, state):
+            self._show(step, state, offered)
         stage = 2 if opening else 0
         while True:
             action = self._choose(
@@ -112,7 +113,7 @@ class Core:
         step, state, action = episode.step, episode.state, episode.action
         goes_on = not terminated and step + 1 < self._horizon
         if next_mask is not None and not terminated and (goes_on or not self._last_layer):
-            self._show(step + 1, reached, self.offered(step + 1, reached, next_mask), True)
+            self._show(step + 1, reached, self.offered(step + 1, reached, next_mask))
         ends = truncated or not goes_on
         self.waiting -= 1
         episode.step, episode.state, episode.action = step + 1, reached, _NO_ACTION
