@@ -56,9 +56,25 @@ MESSES = {
 
 @pytest.mark.parametrize("mess", MESSES)
 @pytest.mark.parametrize(("text", "result"), [(MODEL, solved), (LOG, fitted)], ids=["model", "log"])
-def test_a_messy_file_gives_the_clean_result(saved, text, result, mess):
+def test_a_messy_file_gives_the_clean_result(saved, text, result, mess, caplog):
     clean = result(saved(text))
     assert result(saved(MESSES[mess](text))) == clean
+    assert "warning" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("1,1,b,RUN,1,0,a", "line 2: 'RUN' and 'run' are read as two actions"),
+        ("1,1,b,run.,1,0,a", "line 2: 'run.' and 'run' are read as two actions"),
+        ("1,1,b,run,1,0,\uff41", "line 2: 'a' and '\uff41' are read as two states"),
+        ("1,1,a,run,1,0,b", "line 2: state 'a' is not the step before's next_state, 'b'. Rows like this: 1."),
+    ],
+)
+def test_a_likely_slip_in_a_log_gets_a_warning(saved, caplog, row, message):
+    rows = ["episode,step,state,action,reward,cost,next_state", row, "1,0,a,run,1,0,b", "2,0,a,run,1,0,b"]
+    assert brl.fit(saved("\n".join(rows)), 2, 1).logged_reward == 1.5
+    assert message in caplog.text
 
 
 @pytest.mark.parametrize(

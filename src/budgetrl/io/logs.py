@@ -64,6 +64,14 @@ def read_log(source: Any, horizon: int, check: Callable[[Log, Table], None] | No
         continues & previous(terminated | truncated), lambda i: f"the episode had ended before step {step[i]}"
     )
     table.refuse(step >= horizon, lambda i: f"step {step[i]} does not fit a horizon of {horizon}")
+    if (jumps := np.flatnonzero(continues & (state[order] != previous(next_state)))).size:
+        before, row = np.arange(len(step))[order][[jumps[0] - 1, jumps[0]]]
+        here, expected = states[state[row]], states[next_state[before]]
+        table.warn(
+            row,
+            f"state {here!r} is not the step before's next_state, {expected!r}. "
+            f"Rows like this: {len(jumps):,}. Each is used as it stands",
+        )
     if "terminated" not in table:
         terminated[order] = ~np.roll(continues, -1) & (step[order] < horizon - 1) & ~truncated[order]
 

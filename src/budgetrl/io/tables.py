@@ -1,6 +1,8 @@
 """A table's cells as checked numbers, flags and labels, and the way back to a file."""
 
+import logging
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -107,6 +109,10 @@ class Table:
         if bad.any():
             raise InputError(self.place(int(bad.argmax())) + message(int(bad.argmax())))
 
+    def warn(self, row: int, message: str) -> None:
+        """For what is allowed, but more often a slip."""
+        logging.getLogger("budgetrl").warning("budgetrl: warning: %s%s", self.place(row), message)
+
     def _refuse_cells(self, bad: Array, column: str, wanted: str) -> None:
         def message(row: int) -> str:
             cell = self._rows.filter(pl.col("row") == self._cells["row"][row]).select(self._text(column))
@@ -171,11 +177,28 @@ class Table:
             lookup = np.zeros(int(codes.max()) + 1, np.int32)
             lookup[each.to_physical().to_numpy()] = [where.get(text, 0) for text in each.to_list()]
             positions.append(lookup[codes])
+        if twins := _lookalikes(texts):
+            rows = [np.flatnonzero(np.any([each == where[text] for each in positions], 0)) for text in twins]
+            self.warn(
+                min(rows, key=len)[0],
+                f"{twins[0]!r} and {twins[1]!r} are read as two {columns[0]}s. "
+                "If they are one, write them alike",
+            )
         kind = self._types[columns[0]]
         restore: Callable[[str], Any] = from_cell if self._source.separator else str
         if not self._source.is_file and kind.is_numeric():
             restore = int if numeric else float
         return Labels(columns[0], [restore(text) for text in texts]), positions
+
+
+def _lookalikes(texts: list[str]) -> tuple[str, str] | None:
+    """The first two texts that differ only in case, Unicode form or a full stop at the end."""
+    seen: dict[str, str] = {}
+    for text in texts:
+        plain = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+        if (first := seen.setdefault(plain, text)) != text:
+            return first, text
+    return None
 
 
 def write_table(path: PathLike, columns: Mapping[str, Any]) -> None:

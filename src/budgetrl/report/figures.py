@@ -67,13 +67,15 @@ def _guide(name: str, x: Sequence[float], y: Sequence[float]) -> dict[str, Any]:
     }
 
 
-def lines(series: Sequence[Series], y: str, guides: Sequence[Series] = ()) -> Figure:
+def lines(series: Sequence[Series], y: str, guides: Sequence[Series] = (), floor: float = 0) -> Figure:
+    """Bands stop at `floor`, the least that the figure can be."""
     traces = [_guide(*guide[:3]) for guide in guides]
     for each in series:
         colour = _COLOURS[each.style % len(_COLOURS)]
         shared = {"name": _text(each.name), "legendgroup": str(each.style), "mode": "lines"}
         if each.margin is not None:
-            edge = [*np.add(each.y, each.margin).tolist(), *np.subtract(each.y, each.margin).tolist()[::-1]]
+            low = np.maximum(np.subtract(each.y, each.margin), floor)
+            edge = [*np.add(each.y, each.margin).tolist(), *low.tolist()[::-1]]
             band = {
                 "fill": "toself",
                 "fillcolor": colour,

@@ -130,7 +130,9 @@ def _compare(result: Result) -> Iterator[Section]:
         yield Section(
             problem["name"], "Means over seeds, ± a 95% interval.", table=words.standings(problem), major=True
         )
-        yield Section("Regret", _REGRET + _BANDS, figures.lines(bands("regret"), "regret"))
+        yield Section(
+            "Regret", _REGRET + _BANDS, figures.lines(bands("regret"), "regret", floor=float("-inf"))
+        )
         for name, of, cap in _capped(problem, result["episodes"]):
             spent, strict = (
                 bands(column_of(f, name, problem["cost_names"])) for f in ("total_cost", "strict_violation")
