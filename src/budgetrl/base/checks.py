@@ -38,12 +38,6 @@ def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) 
     return result
 
 
-def positive(name: str, value: Any, high: float = math.inf) -> float:
-    if real(name, value, 0, high) == 0:
-        raise InputError(f"{name} must be above 0")
-    return float(value)
-
-
 def floats(name: str, value: Any) -> Array:
     """`value` as an array of finite floats."""
     try:

@@ -12,6 +12,10 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value + 0.0:,.5g}"
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def _costs(
     result: Result, values: Sequence[float], caps: Sequence[float | None] = (), cap_word: str = ""
 ) -> str:
@@ -56,7 +60,8 @@ def _learn(result: Result) -> list[str]:
         caps_of(result, result["episodes"]),
     )
     lines = [
-        f"{result['algorithm']} earned a reward of {number(result['total_reward'])} in {played:,} episodes, "
+        f"{result['algorithm']} earned a reward of {number(result['total_reward'])} "
+        f"in {_counted(played, 'episode')}, "
         f"and spent {_costs(result, result['total_costs'], result['budget'], 'budget')}."
     ]
     best = number(result["benchmark"] * result["curve"]["episode"][-1])
@@ -93,7 +98,7 @@ def _fit(result: Result) -> list[str]:
     coverage = "Every state has an action that was logged often enough."
     if thin:
         coverage = (
-            f"The log covers {len(thin):,} states too thinly, "
+            f"The log covers {_counted(len(thin), 'state')} too thinly, "
             f"in which the policy spends {number(result['thin_visits'])} "
             f"steps an episode: {', '.join(map(repr, thin[:10]))}{' and others' if len(thin) > 10 else ''}."
         )
@@ -129,7 +134,7 @@ def _compare(result: Result) -> list[str]:
             f"it earned {number(best['total_reward'])} and spent {spent}."
         )
     failed = sum(each["failed"] for problem in result["problems"] for each in problem["learners"])
-    return [*lines, *([f"{failed} runs failed; the table gives the reasons."] if failed else [])]
+    return [*lines, *([f"{_counted(failed, 'run')} failed; the table gives the reasons."] if failed else [])]
 
 
 def answer(result: Result) -> list[str]:
