@@ -12,15 +12,19 @@ RUNS = ROOT / "results"  # Finished runs are kept here, so an interrupted benchm
 sys.path.insert(0, str(ROOT / "tests"))  # for `helpers`
 
 
+def seconds_each(*works, repeats=5):
+    """Each one's least time, after a call that may compile. They take turns, so drift slows them alike."""
+    times = [[] for _ in works]
+    for _ in range(1 + repeats):
+        for work, taken in zip(works, times, strict=True):
+            began = time.perf_counter()
+            work()
+            taken.append(time.perf_counter() - began)
+    return [min(taken[1:]) for taken in times]
+
+
 def seconds(work, repeats=3):
-    """The least time of several, after a first call that may compile."""
-    work()
-    times = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - began)
-    return min(times)
+    return seconds_each(work, repeats=repeats)[0]
 
 
 def publish(name, rows):

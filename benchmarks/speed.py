@@ -4,10 +4,11 @@ import ctypes
 import json
 import subprocess
 import time
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
-from common import ROOT, RUNS, publish, seconds
+from common import ROOT, RUNS, publish, seconds, seconds_each
 from scipy import sparse
 from scipy.optimize import linprog
 
@@ -79,10 +80,7 @@ def thesis_loops(name, episodes):
         run = ours()
         assert loop(*arguments) == run.steps, "the C loop must play the very same run"
         assert np.isclose(earned.value, run.total_reward)
-        rate, c_rate = (
-            run.steps / seconds(ours, 2),
-            run.steps / seconds(lambda arguments=arguments: loop(*arguments), 2),
-        )
+        rate, c_rate = (run.steps / each for each in seconds_each(ours, partial(loop, *arguments)))
         work = f"`learn`, {algorithm.name} on {name}", f"{rate / 1e6:.0f} million steps/s"
         yield *work, f"plain C, {c_rate / 1e6:.0f} million", f"{rate / c_rate:.2f}×"
         yield "the same", "", f"rlberry-scool's Q-learning, {rlberry:,.0f}", f"{rate / rlberry:,.0f}×"
@@ -125,11 +123,9 @@ def planners():
 
 def two_cores():
     def job(workers):
-        return seconds(
-            lambda: brl.compare(["river-swim"], ["paced-q"], 100_000, 32, local_executor(workers)), 2
-        )
+        brl.compare(["river-swim"], ["paced-q"], 100_000, 32, local_executor(workers))
 
-    one, two = job(1), job(2)
+    one, two = seconds_each(partial(job, 1), partial(job, 2))
     yield "`compare`, 32 seeds on two cores", f"{two:.1f} s", f"one core, {one:.1f} s", f"{one / two:.2f}×"
 
 
