@@ -7,13 +7,13 @@ import time
 from functools import partial
 
 import gymnasium as gym
+import loky
 import numpy as np
 from common import ROOT, RUNS, publish, seconds, seconds_each
 from scipy import sparse
 from scipy.optimize import linprog
 
 import budgetrl as brl
-from budgetrl.experiments.dispatch import local_executor
 from budgetrl.planning.dynamics import dynamics_of
 from budgetrl.running.loop import World
 from budgetrl.running.setup import make_task
@@ -122,10 +122,10 @@ def planners():
 
 
 def two_cores():
-    def job(workers):
-        brl.compare(["river-swim"], ["paced-q"], 100_000, 32, local_executor(workers))
-
-    one, two = seconds_each(partial(job, 1), partial(job, 2))
+    """A pool for each side: resizing one pool would charge a worker's start to the two cores alone."""
+    job = partial(brl.compare, ["river-swim"], ["paced-q"], 100_000, 32)
+    with loky.ProcessPoolExecutor(1) as single, loky.ProcessPoolExecutor(2) as double:
+        one, two = seconds_each(partial(job, single), partial(job, double))
     yield "`compare`, 32 seeds on two cores", f"{two:.1f} s", f"one core, {one:.1f} s", f"{one / two:.2f}×"
 
 
