@@ -14,6 +14,8 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import budgetrl as brl
+from budgetrl.model.problem import rows_of
+from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import dynamics_of
 from budgetrl.running.loop import World
 from budgetrl.running.setup import make_task
@@ -31,7 +33,7 @@ def peer(name, problem):
     np.savez(
         WORK / "model.npz",
         start=problem.start,
-        **{k: v for k, v in problem._rows()._asdict().items() if v is not None},
+        **{k: v for k, v in rows_of(problem)._asdict().items() if v is not None},
     )
     done = subprocess.run(
         [python, ROOT / "benchmarks" / "peers.py", name, WORK / "model.npz"],
@@ -67,7 +69,7 @@ def thesis_loops(name, episodes):
         constants = (limit, state.bonus, state.confidence) if hard else (0.05, state.bonus, 0)
         arguments = [
             hard,
-            *map(ctypes.c_long, (episodes, *problem.spec._shape)),
+            *map(ctypes.c_long, (episodes, *shape_of(problem.spec))),
             *(array.ctypes for array in world[:7]),
             ctypes.c_uint64(world.rng[0]),
             *map(ctypes.c_double, constants),
@@ -88,7 +90,7 @@ def thesis_loops(name, episodes):
 
 def highs(problem, limit):
     """Seconds for the occupancy LP, without building it."""
-    model, (horizon, states, actions) = dynamics_of(problem), problem.spec._shape
+    model, (horizon, states, actions) = dynamics_of(problem), shape_of(problem.spec)
     moves = sparse.csr_array((model.chance, model.target, model.first), shape=(states * actions, states))
     leaving = sparse.kron(sparse.eye(horizon * states), np.ones((1, actions)))
     flow = (leaving - sparse.kron(sparse.eye(horizon, k=-1), moves.T)).tocsr()

@@ -14,7 +14,7 @@ from budgetrl.base.errors import InputError
 Array = np.ndarray[Any, Any]
 
 
-def whole(name: str, value: Any, least: int = 1) -> int:
+def whole_number(name: str, value: Any, least: int = 1) -> int:
     """`value` as an int. 1e6 passes; 2.5, True and "3" do not."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0:
         raise InputError(f"{name} must be a whole number, not {value!r}")

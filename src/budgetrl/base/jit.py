@@ -39,7 +39,7 @@ def index(position: Any) -> int:
     return int(position) & 0x3FFFFFFFFFFFFFFF
 
 
-def few(count: int) -> range:
+def short_range(count: int) -> range:
     """`range(count)`, for a loop over actions or costs that runs once a step."""
     return range(count)
 

@@ -1,4 +1,4 @@
-"""Teaches Numba `jit.few`: a range whose loop is neither unrolled nor vectorised.
+"""Teaches Numba `jit.short_range`: a range whose loop is neither unrolled nor vectorised.
 
 A step has several loops over actions and costs, each a few turns long. Made ready for thousands of turns,
 they take most of the registers and a third of the time. LLVM's switches for that are process-wide, and would
@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils, imputils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from budgetrl.base.jit import few
+from budgetrl.base.jit import short_range
 
 
 class ShortRange(types.SimpleIteratorType):
@@ -26,12 +26,12 @@ class _Layout(models.StructModel):
         super().__init__(manager, kind, [("next", types.EphemeralPointer(types.intp)), ("stop", types.intp)])
 
 
-@type_callable(few)
+@type_callable(short_range)
 def _type(context: Any) -> Any:
     return lambda count: ShortRange()
 
 
-@lower_builtin(few, types.intp)
+@lower_builtin(short_range, types.intp)
 def _start(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     loop = context.make_helper(builder, signature.return_type)
     loop.next, loop.stop = cgutils.alloca_once_value(builder, cgutils.intp_t(0)), arguments[0]

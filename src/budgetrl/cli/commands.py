@@ -9,7 +9,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import budgetrl as brl
-from budgetrl.base.checks import whole
+from budgetrl.base.checks import whole_number
 from budgetrl.cli import options
 from budgetrl.cli.options import (
     Budget,
@@ -93,7 +93,7 @@ def learn(
 
     learner, loaded = options.learner(algorithm, settings), shape.load(problem)
     caps = options.numbers("budget", budget), options.numbers("cost_limit", cost_limit)
-    task = make_task(loaded.spec, whole("episodes", episodes), *caps, seed)
+    task = make_task(loaded.spec, whole_number("episodes", episodes), *caps, seed)
     runner = ProblemRunner(loaded, task, learner, warm_start)
     if out is not None:
         out.mkdir(parents=True, exist_ok=True)  # Fail before a long run, not after it.
@@ -157,12 +157,12 @@ def compare(
 ) -> int:
     """Run learners on problems over many seeds. Exits with 1 if any run failed."""
     grids, loaded = [options.grid(text) for text in algorithm], [shape.load(name) for name in problem]
-    local = None if workers is None else local_executor(whole("workers", workers))
+    local = None if workers is None else local_executor(whole_number("workers", workers))
     with dask_executor(scheduler) if scheduler else contextlib.nullcontext(local) as executor:
         results = brl.compare(
             loaded,
             grids,
-            whole("episodes", episodes),
+            whole_number("episodes", episodes),
             seeds,
             executor,
             out,

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from budgetrl.base.checks import require_memory, whole
+from budgetrl.base.checks import require_memory, whole_number
 from budgetrl.experiments.dispatch import Record, run_all
-from budgetrl.experiments.entries import Venue, describe, equipped, grids, venues
+from budgetrl.experiments.entries import CappedProblem, capped_problems, describe, equipped, grids
 from budgetrl.experiments.results import Cell, Comparison
 from budgetrl.experiments.trials import Trial
 from budgetrl.model.caps import Cap, cap_array
@@ -45,17 +45,17 @@ def compare(
         budget, cost_limit: for all problems. Without them, suite problems use their own limits.
         soft: treat a problem's own limit as a `cost_limit`, not as a budget of limit × episodes.
     """
-    episodes, seeds = whole("episodes", episodes), whole("seeds", seeds)
-    tuning = range(_FIRST_TUNING_SEED, _FIRST_TUNING_SEED + whole("tuning_seeds", tuning_seeds))
-    places, learners = venues(problems, episodes, budget, cost_limit, soft), grids(algorithms)
+    episodes, seeds = whole_number("episodes", episodes), whole_number("seeds", seeds)
+    tuning = range(_FIRST_TUNING_SEED, _FIRST_TUNING_SEED + whole_number("tuning_seeds", tuning_seeds))
+    places, learners = capped_problems(problems, episodes, budget, cost_limit, soft), grids(algorithms)
     runs = len(places) * sum(seeds + len(tuning) * len(grid) for grid in learners.values())
     require_memory(f"the curves of {runs:,} runs", 5e4 * runs)
     folder = None if out is None else Path(out) / "runs"
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
 
-    def run(candidates: list[tuple[Venue, Any]], seeds: range) -> list[list[Record]]:
-        ready = [(venue, equipped(algorithm, venue, episodes)[0]) for venue, algorithm in candidates]
+    def run(candidates: list[tuple[CappedProblem, Any]], seeds: range) -> list[list[Record]]:
+        ready = [(capped, equipped(algorithm, capped, episodes)[0]) for capped, algorithm in candidates]
         trials = [
             Trial(v.problem, each, episodes, v.budget, v.cost_limit, seed)
             for v, each in ready
@@ -78,8 +78,8 @@ def compare(
         for (place, name), found in scores.items()
     ]
     cells = [
-        Cell(*pair, describe(algorithm), equipped(algorithm, venue, episodes)[1], venue, records)
-        for pair, (venue, algorithm), records in zip(pairs, chosen, run(chosen, range(seeds)), strict=True)
+        Cell(*pair, describe(algorithm), equipped(algorithm, capped, episodes)[1], capped, records)
+        for pair, (capped, algorithm), records in zip(pairs, chosen, run(chosen, range(seeds)), strict=True)
     ]
     comparison = Comparison(cells, episodes)
     if out is not None:
@@ -87,7 +87,7 @@ def compare(
     return comparison
 
 
-def _score(records: list[Record], venue: Venue, episodes: int) -> tuple[float, float]:
+def _score(records: list[Record], capped: CappedProblem, episodes: int) -> tuple[float, float]:
     """Higher is better: first the least violation beyond what is tolerated, then the least regret."""
     if any("error" in record for record in records):
         return -np.inf, -np.inf
@@ -95,8 +95,8 @@ def _score(records: list[Record], venue: Venue, episodes: int) -> tuple[float, f
     def mean(column: str) -> float:
         return float(np.mean([record["curve"][column][-1] for record in records]))
 
-    names = venue.problem.cost_names
-    limits = episodes * cap_array("cost_limit", venue.cost_limit, names)
+    names = capped.problem.cost_names
+    limits = episodes * cap_array("cost_limit", capped.cost_limit, names)
     excess = [
         mean(column_of("violation", name, names)) / max(limit, 1e-12)
         for name, limit in zip(names, limits, strict=True)

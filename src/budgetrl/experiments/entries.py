@@ -20,7 +20,7 @@ from budgetrl.running.regret import Evaluator
 from budgetrl.running.setup import make_task
 
 
-class Venue(NamedTuple):
+class CappedProblem(NamedTuple):
     """A problem with its caps."""
 
     problem: Problem
@@ -44,14 +44,16 @@ def _add(entries: dict[str, Any], label: str, entry: Any) -> None:
     entries[next(name for name in names if name not in entries)] = entry
 
 
-def venues(problems: Any, episodes: int, budget: Cap, cost_limit: Cap, soft: bool) -> dict[str, Venue]:
-    entries: dict[str, Venue] = {}
+def capped_problems(
+    problems: Any, episodes: int, budget: Cap, cost_limit: Cap, soft: bool
+) -> dict[str, CappedProblem]:
+    entries: dict[str, CappedProblem] = {}
     for label, item in _listed(problems, "problem"):
         problem, limit = item if isinstance(item, tuple) else (item, None)
         problem = built_in.load(problem) if isinstance(problem, str) else problem
         if not isinstance(problem, Problem):
             raise InputError(f"expected a Problem or a built-in problem's name, not {problem!r}")
-        venue = Venue(problem, budget, cost_limit)
+        capped = CappedProblem(problem, budget, cost_limit)
         if limit is None and budget is None and cost_limit is None:
             limit = built_in.SUITE.get(problem.name)
             if limit is None:
@@ -62,9 +64,9 @@ def venues(problems: Any, episodes: int, budget: Cap, cost_limit: Cap, soft: boo
             total = cap_value(
                 episodes * cap_array("the limit", limit, problem.cost_names), problem.cost_names
             )
-            venue = Venue(problem, None, limit) if soft else Venue(problem, total, None)
-        make_task(problem.spec, episodes, venue.budget, venue.cost_limit, 0)
-        _add(entries, label or problem.name, venue)
+            capped = CappedProblem(problem, None, limit) if soft else CappedProblem(problem, total, None)
+        make_task(problem.spec, episodes, capped.budget, capped.cost_limit, 0)
+        _add(entries, label or problem.name, capped)
     return entries
 
 
@@ -90,10 +92,10 @@ def describe(algorithm: Any) -> str:
     return f"{registry.name_of(algorithm)}({', '.join(changed)})" if changed else registry.name_of(algorithm)
 
 
-def equipped(algorithm: Any, venue: Venue, episodes: int) -> tuple[Any, str]:
+def equipped(algorithm: Any, capped: CappedProblem, episodes: int) -> tuple[Any, str]:
     """Two baselines cannot start without knowledge of the model. They get it, with a note that says so."""
-    problem, names = venue.problem, venue.problem.cost_names
-    task = make_task(problem.spec, episodes, venue.budget, venue.cost_limit, 0)
+    problem, names = capped.problem, capped.problem.cost_names
+    task = make_task(problem.spec, episodes, capped.budget, capped.cost_limit, 0)
     if isinstance(algorithm, UcbScq) and algorithm.price is None:
         price = cap_value(Evaluator(problem, task, None).prices, names)
         return dataclasses.replace(algorithm, price=price), "given the optimal price"

@@ -7,7 +7,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.experiments.dispatch import Record
-from budgetrl.experiments.entries import Venue
+from budgetrl.experiments.entries import CappedProblem
 from budgetrl.model.caps import cap_array
 from budgetrl.report.folder import save_result
 from budgetrl.running.core import caps_to_json
@@ -24,7 +24,7 @@ class Cell(NamedTuple):
     algorithm: str
     settings: str
     note: str
-    venue: Venue
+    capped: CappedProblem
     records: list[Record]
 
     @property
@@ -41,7 +41,7 @@ class Cell(NamedTuple):
 
     def figures(self, record: Record) -> dict[str, Any]:
         """Those of the whole run. The curve's last policy gives way to the one that is handed over."""
-        names = self.venue.problem.cost_names
+        names = self.capped.problem.cost_names
         last = {name: column[-1] for name, column in record["curve"].items() if name != "episode"}
         costs = {
             column_of("policy_cost", name, names): c
@@ -107,7 +107,7 @@ class Comparison(dict[str, list[Any]]):
     def _save(self, folder: Path) -> None:
         problems: dict[str, dict[str, Any]] = {}
         for cell in self._cells:
-            names, (_, budget, limit) = cell.venue.problem.cost_names, cell.venue
+            names, (_, budget, limit) = cell.capped.problem.cost_names, cell.capped
             caps = {"budget": cap_array("", budget, names), "cost_limit": cap_array("", limit, names)}
             about = {
                 "name": cell.problem,

@@ -14,8 +14,8 @@ import numpy as np
 from budgetrl.base.jit import source_digest
 from budgetrl.learners import registry
 from budgetrl.model.caps import Cap
-from budgetrl.model.policy import Policy
-from budgetrl.model.problem import Problem
+from budgetrl.model.policy import Policy, choices_of
+from budgetrl.model.problem import Problem, outcomes_of
 from budgetrl.planning.plans import evaluate
 from budgetrl.running.learn import drive
 from budgetrl.running.runners import ProblemRunner
@@ -62,7 +62,7 @@ def _digest(value: Any) -> str:
     elif isinstance(value, Problem):
         return _problem_digest(value)
     elif isinstance(value, Policy):
-        parts = [_digest(value._choices), list(value.states), list(value.actions)]
+        parts = [_digest(choices_of(value)), list(value.states), list(value.actions)]
     elif isinstance(value, Mapping):
         parts = sorted((repr(key), _digest(each)) for key, each in value.items())
     elif isinstance(value, list | tuple):
@@ -78,7 +78,7 @@ def _digest(value: Any) -> str:
 @functools.lru_cache(maxsize=1)
 def _problem_digest(problem: Problem) -> str:
     labels = [repr(axis) for axis in (problem.states, problem.actions, problem.cost_names)]
-    return _digest([problem._outcomes, problem.start, problem.horizon, labels])
+    return _digest([outcomes_of(problem), problem.start, problem.horizon, labels])
 
 
 @functools.cache

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from budgetrl.base.checks import Array, whole
+from budgetrl.base.checks import Array, whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.io.headers import Layout, cost_column
 from budgetrl.io.tables import Table, label_column, write_table
 from budgetrl.model.outcomes import Rows
-from budgetrl.model.problem import Problem
+from budgetrl.model.problem import Problem, rows_of
 from budgetrl.storage.atomic import PathLike
 
 _LAYOUT = Layout(
@@ -28,7 +28,7 @@ def read_problem(path: PathLike | Any, horizon: int | None = None, start: Any = 
     actions, (action,) = table.labels("action")
     names, cost = table.costs()
     step = table.whole_numbers("step") if "step" in table else None
-    last = whole("horizon", _horizon(table, step) if horizon is None else horizon) - 1
+    last = whole_number("horizon", _horizon(table, step) if horizon is None else horizon) - 1
     if step is not None:
         table.refuse(
             step > last, lambda i: f"step {step[i]} is past the last step, {last}; steps count from 0"
@@ -73,7 +73,7 @@ def _one_each(table: Table, column: str, values: Array, owner: Array, count: int
 
 def write_problem(problem: Problem, path: PathLike) -> None:
     """Export a problem, with its horizon and start, as a CSV or Parquet table that `read_problem` reads."""
-    rows = problem._rows()
+    rows = rows_of(problem)
     write_table(
         path,
         {

@@ -13,6 +13,7 @@ from budgetrl.learners.planned import GAP_HELP, PlannedState, start_planned
 from budgetrl.learners.playbook import Playbook
 from budgetrl.learners.settings import check_settings, setting
 from budgetrl.learners.task import Pace, Task
+from budgetrl.model.spec import shape_of
 from budgetrl.planning.induction import corner
 from budgetrl.planning.search import best_mixture
 
@@ -33,7 +34,7 @@ class ConRl:
         return start_planned(self, task)
 
     def plan(self, state: PlannedState, task: Task, pace: Pace) -> Playbook:
-        counts, (_, states, actions) = state.counts, task.spec._shape
+        counts, (_, states, actions) = state.counts, shape_of(task.spec)
         bonus = np.where(counts.visits > 0, self.bonus / np.sqrt(np.maximum(counts.visits, 1)), 1.0)
         payoffs = counts.means() + bonus[..., None] * [1, *[-1] * len(pace.cap)]
 

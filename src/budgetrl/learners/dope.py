@@ -19,7 +19,8 @@ from budgetrl.learners.playbook import Playbook
 from budgetrl.learners.settings import check_settings, setting
 from budgetrl.learners.task import STARTED, Pace, Task, require_one_cap
 from budgetrl.learners.thesis import DELTA_HELP
-from budgetrl.model.policy import Choices, Policy
+from budgetrl.model.policy import Choices, Policy, on_axes
+from budgetrl.model.spec import shape_of
 
 _SAMPLES = 64  # deterministic policies that stand for a randomised safe one, until the next plan
 
@@ -48,12 +49,12 @@ class Dope:
             raise InputError(
                 f"dope needs safe_cost below the cap of {cap:g} an episode, not {self.safe_cost:g}"
             )
-        self.safe_policy._on_axes(task.spec.horizon, task.spec.states, task.spec.actions)
+        on_axes(self.safe_policy, task.spec.horizon, task.spec.states, task.spec.actions)
         return start_planned(self, task, on_doubling=True)
 
     def plan(self, state: PlannedState, task: Task, pace: Pace) -> Playbook:
         assert self.safe_policy is not None
-        which, counts, (horizon, states, _) = int(task.cap.argmin()), state.counts, task.spec._shape
+        which, counts, (horizon, states, _) = int(task.cap.argmin()), state.counts, shape_of(task.spec)
         margin = (pace.cap[which] - self.safe_cost) / counts.units.cost[which]
         if margin > 0 and pace.clock[STARTED] >= self.safe_episodes * task.episodes:
             model, log = optimistic_estimate(self, state, task)
@@ -68,7 +69,7 @@ class Dope:
             mixture = best_in_bounds(model, state, log, pace)
             if mixture.feasible:
                 return Playbook.mixing(mixture, model.reward, pace)
-        safe = self.safe_policy._on_axes(horizon, task.spec.states, task.spec.actions)
+        safe = on_axes(self.safe_policy, horizon, task.spec.states, task.spec.actions)
         return Playbook.of(*_samples(safe, generator(state.rng)), state.book.ranking, pace)
 
 

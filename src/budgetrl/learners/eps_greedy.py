@@ -29,6 +29,7 @@ from budgetrl.learners.task import (
     require_tables,
 )
 from budgetrl.model.policy import Choices
+from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer
 
 
@@ -50,7 +51,7 @@ class EpsGreedy:
         require_tables(task.spec, 6)
         return EpsGreedyState(
             availability(task.spec),
-            np.zeros(task.spec._shape),
+            np.zeros(shape_of(task.spec)),
             np.zeros(len(task.cap)),
             np.full(1, self.epsilon),
             np.zeros(len(task.spec.actions)),

@@ -3,7 +3,7 @@
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import few, inlined
+from budgetrl.base.jit import inlined, short_range
 from budgetrl.base.streams import uniform
 from budgetrl.model.policy import Choices
 
@@ -12,7 +12,7 @@ from budgetrl.model.policy import Choices
 def best(scores: Array, allowed: Array) -> int:
     """The first allowed action with the highest score, or −1 if none is allowed."""
     chosen, highest = -1, -np.inf
-    for action in few(len(allowed)):
+    for action in short_range(len(allowed)):
         if allowed[action] and (chosen < 0 or scores[action] > highest):
             chosen, highest = action, scores[action]
     return chosen
@@ -22,7 +22,7 @@ def best(scores: Array, allowed: Array) -> int:
 def highest(scores: Array, allowed: Array) -> float:
     """The highest allowed score, or 0 if no action is allowed."""
     top = -np.inf
-    for action in few(len(allowed)):
+    for action in short_range(len(allowed)):
         top = scores[action] if allowed[action] & (scores[action] > top) else top
     return top if top > -np.inf else 0.0
 
@@ -31,7 +31,7 @@ def highest(scores: Array, allowed: Array) -> float:
 def any_tied(chosen: int, scores: Array, allowed: Array, rng: Array) -> int:
     """A uniform choice among the allowed actions that score the same as `chosen`, which is their first."""
     tied = 1
-    for action in few(len(scores)):
+    for action in short_range(len(scores)):
         if action > chosen and allowed[action] and scores[action] == scores[chosen]:
             tied += 1
             if uniform(rng) * tied < 1:

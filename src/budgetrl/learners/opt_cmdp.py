@@ -19,6 +19,7 @@ from budgetrl.learners.playbook import Playbook
 from budgetrl.learners.settings import check_settings, setting
 from budgetrl.learners.task import Pace, Task
 from budgetrl.learners.thesis import DELTA_HELP
+from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import Dynamics, layer
 from budgetrl.planning.induction import Corner
 from budgetrl.planning.search import Mixture, best_mixture
@@ -50,7 +51,9 @@ class OptCmdp:
 def optimistic_estimate(settings: Any, state: PlannedState, task: Task) -> tuple[Dynamics, float]:
     """The counted moves with the most favourable payoffs in their bounds, and L."""
     counts = state.counts
-    log = settings.radius_scale * math.log(6 * math.prod(task.spec._shape) * task.episodes / settings.delta)
+    log = settings.radius_scale * math.log(
+        6 * math.prod(shape_of(task.spec)) * task.episodes / settings.delta
+    )
     with np.errstate(divide="ignore"):
         width = np.sqrt(log / counts.visits)[..., None]
     means = counts.means()

@@ -42,6 +42,7 @@ from budgetrl.learners.task import (
 )
 from budgetrl.learners.thesis import BONUS_HELP
 from budgetrl.model.policy import Choices
+from budgetrl.model.spec import worst_costs
 from budgetrl.planning.dynamics import Dynamics, layer
 from budgetrl.planning.induction import best_response, corner, follow
 from budgetrl.planning.search import Mixture, Stopping, best_mixture
@@ -82,7 +83,7 @@ class PacedModel:
             np.zeros(counts.visits.shape),
             np.zeros(1),
             np.zeros(len(task.cap)),
-            rounded(task.spec._worst_costs() / counts.units.cost),
+            rounded(worst_costs(task.spec) / counts.units.cost),
             best_returns(task.spec)[:-1],
             self.replan_gap,
         )

@@ -16,7 +16,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import compiled_methods, few, inlined
+from budgetrl.base.jit import compiled_methods, inlined, short_range
 from budgetrl.learners.greedy import greedy, in_proportion
 from budgetrl.learners.settings import check_settings, setting
 from budgetrl.learners.state import Playing
@@ -34,6 +34,7 @@ from budgetrl.learners.task import (
 )
 from budgetrl.learners.thesis import BONUS_HELP, step_size
 from budgetrl.model.policy import Choices
+from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer
 
 _VISITS, _NOISE, _B, _Q, _P = range(5)  # A cell of the table; P has an entry for each cost.
@@ -67,13 +68,13 @@ class PacedQ:
         require_cap(task, self.name)
         require_tables(spec, 10 + costs)
         root, log = math.sqrt(spec.horizon), math.log(task.episodes + 1)
-        cells = np.zeros((*spec._shape, _P + costs))
+        cells = np.zeros((*shape_of(spec), _P + costs))
         cells[..., _B] = best_returns(spec)[:-1, None, None]
         return PacedQState(
             availability(spec),
             cells,
-            np.zeros(spec._shape),
-            np.zeros(spec._shape[1:], np.int64),
+            np.zeros(shape_of(spec)),
+            np.zeros(shape_of(spec)[1:], np.int64),
             np.zeros(costs),
             np.zeros(costs),
             np.zeros(_P + costs),
@@ -126,7 +127,7 @@ class PacedQState(NamedTuple):
         self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
     ) -> None:
         self.sample[_Q] = rounded(reward / self.units.reward)
-        for i in few(len(cost)):
+        for i in short_range(len(cost)):
             self.sample[_P + i] = rounded(cost[i] / self.units.cost[i])
         _update(self, step, state, action, reached, terminated)
         # Where outcomes do not depend on the step, a sample serves other steps too, last step first.
@@ -137,7 +138,7 @@ class PacedQState(NamedTuple):
 
     def end(self, pace: Pace, totals: Array) -> None:
         gain = max(abs(self.opening[_Q] + self.phase[_OPTIMISM] * self.opening[_B] - self.forfeit), 1e-9)
-        for i in few(len(self.prices)):
+        for i in short_range(len(self.prices)):
             if pace.cap[i] < np.inf:
                 target = rounded(min(pace.hard[i], pace.soft[i]) / self.units.cost[i])
                 excess = rounded(totals[1 + i] / self.units.cost[i]) - target
@@ -171,11 +172,11 @@ class PacedQState(NamedTuple):
 @inlined
 def _greedy(tables: PacedQState, step: int, state: int, allowed: Array) -> int:
     chosen, highest = -1, -np.inf
-    for action in few(len(allowed)):
+    for action in short_range(len(allowed)):
         if allowed[action]:
             cell = tables.cells[step, state, action]
             score = cell[_Q] + tables.phase[_OPTIMISM] * cell[_B]
-            for i in few(len(tables.prices)):
+            for i in short_range(len(tables.prices)):
                 score -= tables.prices[i] * cell[_P + i]
             if cell[_VISITS] == 0:
                 return action

@@ -10,6 +10,7 @@ from budgetrl.base.errors import InputError
 from budgetrl.learners.state import Playing
 from budgetrl.learners.task import Pace, Task, availability
 from budgetrl.model.policy import Choices
+from budgetrl.model.spec import shape_of
 
 
 class Learner(Protocol):
@@ -51,7 +52,7 @@ class PlainState:
         for method in ("act", "observe", "policy"):
             if not callable(getattr(learner, method, None)):
                 raise InputError(f"start returned {learner!r}, which has no method {method}")
-        self._learner, self._shape = learner, task.spec._shape
+        self._learner, self._shape = learner, shape_of(task.spec)
         self.available = availability(task.spec)
 
     def due(self, pace: Pace) -> bool:

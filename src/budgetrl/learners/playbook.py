@@ -12,7 +12,7 @@ from budgetrl.learners.greedy import best
 from budgetrl.learners.state import Playing
 from budgetrl.learners.task import STARTED, Pace
 from budgetrl.model.policy import Choices
-from budgetrl.model.spec import Spec
+from budgetrl.model.spec import Spec, declared_mask, shape_of
 from budgetrl.planning.dynamics import Dynamics
 from budgetrl.planning.induction import corner, mix
 from budgetrl.planning.search import Mixture, best_mixture
@@ -28,8 +28,8 @@ class Playbook(NamedTuple):
 
     @classmethod
     def empty(cls, spec: Spec) -> "Playbook":
-        horizon, states, actions = spec._shape
-        first = np.broadcast_to(spec._available().argmax(axis=2), (1, horizon, states))
+        horizon, states, actions = shape_of(spec)
+        first = np.broadcast_to(declared_mask(spec).argmax(axis=2), (1, horizon, states))
         return cls(
             first.astype(np.int32, order="C"), np.ones(1), np.zeros((1, states, actions)), np.full(1, -1)
         )

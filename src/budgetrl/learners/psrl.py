@@ -18,6 +18,7 @@ from budgetrl.learners.planned import GAP_HELP, PlannedState, start_planned
 from budgetrl.learners.playbook import Playbook
 from budgetrl.learners.settings import check_settings, setting
 from budgetrl.learners.task import STARTED, Pace, Task, availability
+from budgetrl.model.spec import shape_of
 from budgetrl.planning.induction import corner
 
 
@@ -41,7 +42,7 @@ class Psrl:
         return start_planned(self, task)
 
     def plan(self, state: PlannedState, task: Task, pace: Pace) -> Playbook:
-        counts, (horizon, states, _) = state.counts, task.spec._shape
+        counts, (horizon, states, _) = state.counts, shape_of(task.spec)
         pair, target, tally = counts.transitions()
         pairs, kept = np.flatnonzero(state.available), state.available.ravel()[pair]
         seen = np.zeros((len(pairs), states + 1))  # The last outcome is the episode's end.

@@ -9,7 +9,7 @@ from budgetrl.base.checks import Array, require_memory
 from budgetrl.base.errors import InputError
 from budgetrl.base.jit import inlined
 from budgetrl.base.streams import Role, stream
-from budgetrl.model.spec import Spec
+from budgetrl.model.spec import Spec, declared_mask, shape_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +74,8 @@ def best_returns(spec: Spec) -> Array:
 
 def availability(spec: Spec) -> Array:
     """A fresh (L, S, A) mask, where L is H if the outcomes or the mask depend on the step, and else 1."""
-    mask = spec._available()
-    return np.broadcast_to(mask, spec._shape).copy() if spec.time_varying else mask
+    mask = declared_mask(spec)
+    return np.broadcast_to(mask, shape_of(spec)).copy() if spec.time_varying else mask
 
 
 def learner_stream(task: Task) -> Array:
@@ -97,6 +97,6 @@ def require_one_cap(task: Task, name: str) -> int:
 
 def require_tables(spec: Spec, tables: float) -> None:
     """Refuse a problem on which this many (H, S, A) tables would not fit."""
-    horizon, states, actions = spec._shape
+    horizon, states, actions = shape_of(spec)
     what = f"learning with a horizon of {horizon:,}, {states:,} states and {actions:,} actions"
     require_memory(what, 8.0 * tables * horizon * states * actions)

@@ -5,6 +5,7 @@ from typing import Any
 
 from budgetrl.base.jit import inlined
 from budgetrl.learners.task import Task
+from budgetrl.model.spec import shape_of
 
 BONUS_HELP = "Multiplies the exploration bonuses."
 DELTA_HELP = "The chance of failure that the confidence bounds allow."
@@ -25,5 +26,5 @@ def beta_of(settings: Any, task: Task) -> float:
 
 def confidence(settings: Any, task: Task) -> float:
     """√(2ι/β) with ι = ln(2SAT/δ), scaled. U₁, U₂ and U₃ are 2H, H and γB times this over √t (Lemma 5.2)."""
-    iota = math.log(2 * math.prod(task.spec._shape) * task.episodes / settings.delta)
+    iota = math.log(2 * math.prod(shape_of(task.spec)) * task.episodes / settings.delta)
     return settings.bonus_scale * math.sqrt(2 * iota / beta_of(settings, task))

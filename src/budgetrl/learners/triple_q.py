@@ -20,6 +20,7 @@ from budgetrl.learners.settings import check_settings, setting
 from budgetrl.learners.state import Playing
 from budgetrl.learners.task import STARTED, Pace, Task, Units, availability, require_one_cap, require_tables
 from budgetrl.model.policy import Choices
+from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer
 
 _QUEUE, _UTILITY, _FRAME_START = range(3)
@@ -44,9 +45,9 @@ class TripleQ:
         units = Units.of(spec)
         return TripleQState(
             availability(spec),
-            np.full(spec._shape, spec.horizon * max(units.most, 0.0)),
-            np.full(spec._shape, float(spec.horizon)),
-            np.zeros(spec._shape),
+            np.full(shape_of(spec), spec.horizon * max(units.most, 0.0)),
+            np.full(shape_of(spec), float(spec.horizon)),
+            np.zeros(shape_of(spec)),
             np.zeros(3),
             np.zeros(len(spec.actions)),
             units,

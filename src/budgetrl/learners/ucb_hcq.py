@@ -15,7 +15,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import compiled_methods, few, inlined
+from budgetrl.base.jit import compiled_methods, inlined, short_range
 from budgetrl.learners import thesis
 from budgetrl.learners.greedy import any_tied, greedy
 from budgetrl.learners.settings import check_settings, setting
@@ -33,6 +33,7 @@ from budgetrl.learners.task import (
 )
 from budgetrl.learners.thesis import step_size
 from budgetrl.model.policy import Choices
+from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer
 
 _EPISODE, _STABLE_TIME, _EMPTY_SETS = range(3)
@@ -62,19 +63,19 @@ class UcbHcq:
         spec, units, costs = task.spec, Units.of(task.spec), len(task.cap)
         require_cap(task, self.name)
         require_tables(spec, 6 + 2 * costs)
-        horizon, states, actions = spec._shape
+        horizon, states, actions = shape_of(spec)
         top, confidence = horizon * max(units.most, 0.0), thesis.confidence(self, task)
         values = np.full((horizon + 1, states), top)
         values[-1] = 0
         return HcqState(
             availability(spec),
-            np.full(spec._shape, top),
+            np.full(shape_of(spec), top),
             values,
-            np.zeros((costs, *spec._shape)),
+            np.zeros((costs, *shape_of(spec))),
             np.zeros((costs, horizon + 1, states)),
-            np.zeros(spec._shape, np.int64),
+            np.zeros(shape_of(spec), np.int64),
             task.cap,
-            np.ones(spec._shape, bool),
+            np.ones(shape_of(spec), bool),
             np.zeros(actions, bool),
             np.zeros(3, np.int64),
             learner_stream(task),
@@ -117,7 +118,7 @@ class HcqState(NamedTuple):
 
     def due(self, pace: Pace) -> bool:
         self.record[_EPISODE] = pace.clock[STARTED] + 1
-        for i in few(len(pace.cap)):
+        for i in short_range(len(pace.cap)):
             threshold = pace.cap[i] * (self.gamma * pace.clock[EPISODES] if self.gamma else 1.0)
             if threshold != self.threshold[i]:
                 self.threshold[i] = threshold
@@ -128,14 +129,14 @@ class HcqState(NamedTuple):
     def act(self, step: int, state: int, allowed: Array, draw: float) -> int:
         scores, fits = self.q[step, state], self.fits[step, state]
         chosen, top = -1, -np.inf
-        for action in few(len(allowed)):
+        for action in short_range(len(allowed)):
             if allowed[action] and fits[action] and scores[action] > top:
                 chosen, top = action, scores[action]
         if chosen < 0:
             self.record[_EMPTY_SETS] += 1
             return _cheapest(self, step, state, allowed)
         if self.random_ties:
-            for action in few(len(allowed)):
+            for action in short_range(len(allowed)):
                 self.feasible[action] = allowed[action] and fits[action]
             return any_tied(chosen, scores, self.feasible, self.rng)
         return chosen
@@ -152,20 +153,20 @@ class HcqState(NamedTuple):
         q, top = self.q[step, state], -np.inf
         target = reward * self.per_reward + (0.0 if terminated else self.v[step + 1, reached])
         q[action] = (1 - alpha) * q[action] + alpha * (target + self.bonus * shrink)
-        for other in few(len(offered)):
+        for other in short_range(len(offered)):
             if offered[other] and fits[other]:
                 top = max(top, q[other])
         self.v[step, state] = min(self.top, top if top > -np.inf else q[if_empty])
 
         still_fits = True
-        for i in few(len(cost)):
+        for i in short_range(len(cost)):
             p, least = self.p[i, step, state], np.inf
             target = cost[i] + (0.0 if terminated else self.c[i, step + 1, reached])
             if self.threshold[i] < np.inf:
                 target -= self.threshold[i] * self.confidence * shrink
             p[action] = (1 - alpha) * p[action] + alpha * target
             still_fits &= p[action] <= self.threshold[i]
-            for other in few(len(offered)):
+            for other in short_range(len(offered)):
                 if offered[other] and fits[other]:
                     least = min(least, p[other])
             self.c[i, step, state] = max(0.0, least if least < np.inf else p[if_empty])
@@ -194,7 +195,7 @@ class HcqState(NamedTuple):
 @inlined
 def _fits(hcq: HcqState, step: int, state: int, action: int) -> bool:
     fits = True
-    for i in few(len(hcq.threshold)):
+    for i in short_range(len(hcq.threshold)):
         fits &= hcq.p[i, step, state, action] <= hcq.threshold[i]
     return fits
 
@@ -203,9 +204,9 @@ def _fits(hcq: HcqState, step: int, state: int, action: int) -> bool:
 def _cheapest(hcq: HcqState, step: int, state: int, allowed: Array) -> int:
     """The first allowed action whose P is least above γB, in its worst cost."""
     cheapest, least = -1, np.inf
-    for action in few(len(allowed)):
+    for action in short_range(len(allowed)):
         excess = -np.inf
-        for i in few(len(hcq.threshold)):
+        for i in short_range(len(hcq.threshold)):
             excess = max(excess, (hcq.p[i, step, state, action] - hcq.threshold[i]) * hcq.per_cost[i])
         if allowed[action] and (cheapest < 0 or excess < least):
             cheapest, least = action, excess

@@ -14,7 +14,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
-from budgetrl.base.jit import compiled_methods, few
+from budgetrl.base.jit import compiled_methods, short_range
 from budgetrl.learners import thesis
 from budgetrl.learners.greedy import any_tied, best, greedy, highest
 from budgetrl.learners.settings import check_settings, setting
@@ -23,6 +23,7 @@ from budgetrl.learners.task import Pace, Task, Units, availability, learner_stre
 from budgetrl.learners.thesis import step_size
 from budgetrl.model.caps import cap_array
 from budgetrl.model.policy import Choices
+from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer
 
 
@@ -58,9 +59,9 @@ class UcbScq:
         values[-1] = 0
         return ScqState(
             availability(spec),
-            np.full(spec._shape, top),
+            np.full(shape_of(spec), top),
             values,
-            np.zeros(spec._shape, np.int64),
+            np.zeros(shape_of(spec), np.int64),
             learner_stream(task),
             prices,
             1 / units.reward,
@@ -102,7 +103,7 @@ class ScqState(NamedTuple):
         t = float(self.visits[step, state, action])
         alpha = step_size(t, self.beta, self.omega)
         target = reward * self.per_reward
-        for i in few(len(cost)):
+        for i in short_range(len(cost)):
             target -= self.prices[i] * cost[i]
         target += 0.0 if terminated else self.w[step + 1, reached]
         f = self.f[step, state]

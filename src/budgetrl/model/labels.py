@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from budgetrl.base.checks import whole
+from budgetrl.base.checks import whole_number
 from budgetrl.base.errors import InputError
 
 
-def plain(label: Any) -> Any:
+def as_label(label: Any) -> Any:
     """A label as it is stored: NumPy scalars become Python's, and lists become tuples."""
     if isinstance(label, np.generic | np.ndarray):
         label = label.tolist()
     if isinstance(label, tuple | list):
-        return tuple(plain(part) for part in label)
+        return tuple(as_label(part) for part in label)
     if label is None or isinstance(label, str | int) or (isinstance(label, float) and np.isfinite(label)):
         return label
     raise InputError(f"a label must be a string, a finite number or a tuple of those, not {label!r}")
@@ -32,11 +32,11 @@ class Labels(Sequence[Any]):
         if isinstance(labels, Labels):
             self._items, self._positions = labels._items, labels._positions
         elif isinstance(labels, numbers.Real):
-            self._items = range(whole(f"the number of {kind}s", labels))
+            self._items = range(whole_number(f"the number of {kind}s", labels))
         elif isinstance(labels, str) or not isinstance(labels, Iterable):
             raise InputError(f"{kind}s must be a count or a list of labels, not {labels!r}")
         else:
-            self._items = tuple(plain(label) for label in labels)
+            self._items = tuple(as_label(label) for label in labels)
             self._positions = {}
             for position, label in enumerate(self._items):
                 if self._positions.setdefault(label, position) != position:

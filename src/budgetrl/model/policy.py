@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from budgetrl.base.checks import Array, floats, require_memory, whole
+from budgetrl.base.checks import Array, floats, require_memory, whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.model.labels import Labels
 from budgetrl.model.outcomes import SUM_TOLERANCE
@@ -92,7 +92,7 @@ class Policy:
 
     def act(self, step: int, state: Hashable, rng: np.random.Generator | int | None = None) -> Any:
         """Draw an action's label. `rng` is a NumPy generator or a seed."""
-        if (step := whole("step", step, 0)) >= self.horizon:
+        if (step := whole_number("step", step, 0)) >= self.horizon:
             raise InputError(f"step {step} is past the last step, {self.horizon - 1}")
         where = step, self.states.index(state)
         cumulative = self._choices.weights[where].cumsum()
@@ -100,20 +100,6 @@ class Policy:
             raise InputError(f"the policy has no action in state {state!r} at step {step}")
         k = cumulative.searchsorted(np.random.default_rng(rng).random() * cumulative[-1], side="right")
         return self.actions[self._choices.actions[where][k]]
-
-    def _on_axes(self, horizon: int, states: Labels, actions: Labels) -> Choices:
-        """On a problem's axes: a policy from a log or a file may order its labels differently."""
-        if self.horizon != horizon:
-            raise InputError(f"the policy has {self.horizon} steps, and the problem {horizon}")
-        if self.states == states and self.actions == actions:
-            return self._choices
-        where = states.positions_of(self.states)
-        renumber = np.array([*actions.positions_of(self.actions), -1], np.int32)
-        shape = (horizon, len(states), self._choices.actions.shape[2])
-        choices = Choices(np.full(shape, -1, np.int32), np.zeros(shape))
-        choices.actions[:, where] = renumber[self._choices.actions]
-        choices.weights[:, where] = self._choices.weights
-        return choices
 
     def save(self, path: PathLike) -> None:
         labels = {"states": self.states.to_json(), "actions": self.actions.to_json()}
@@ -154,3 +140,22 @@ class Policy:
 
     def __repr__(self) -> str:
         return f"<Policy: {self.horizon} steps, {len(self.states)} states, {len(self.actions)} actions>"
+
+
+def choices_of(policy: Policy) -> Choices:
+    return policy._choices
+
+
+def on_axes(policy: Policy, horizon: int, states: Labels, actions: Labels) -> Choices:
+    """On a problem's axes: a policy from a log or a file may order its labels differently."""
+    if policy.horizon != horizon:
+        raise InputError(f"the policy has {policy.horizon} steps, and the problem {horizon}")
+    if policy.states == states and policy.actions == actions:
+        return policy._choices
+    where = states.positions_of(policy.states)
+    renumber = np.array([*actions.positions_of(policy.actions), -1], np.int32)
+    shape = (horizon, len(states), policy._choices.actions.shape[2])
+    choices = Choices(np.full(shape, -1, np.int32), np.zeros(shape))
+    choices.actions[:, where] = renumber[policy._choices.actions]
+    choices.weights[:, where] = policy._choices.weights
+    return choices

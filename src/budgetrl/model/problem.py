@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from budgetrl.base.checks import Array, floats, real, require_memory, whole
+from budgetrl.base.checks import Array, floats, real, require_memory, whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.model.arrays import rows_from_arrays
 from budgetrl.model.labels import Labels
-from budgetrl.model.outcomes import SUM_TOLERANCE, Rows, group
+from budgetrl.model.outcomes import SUM_TOLERANCE, Outcomes, Rows, group
 from budgetrl.model.spec import Spec, cost_labels
 
 
@@ -42,7 +42,7 @@ class Problem:
         self.states = Labels("state", states)
         self.actions = Labels("action", actions)
         self.cost_names = cost_labels(cost_names)
-        self.horizon = whole("horizon", horizon)
+        self.horizon = whole_number("horizon", horizon)
         self.name = name
         # The least that any use needs: values, occupancies and two policies for each step and state.
         require_memory(
@@ -80,7 +80,9 @@ class Problem:
             states, actions: labels, if not 0, 1, 2 and so on.
         """
         transitions = floats("transitions", transitions)
-        horizon = whole("horizon", len(transitions) if horizon is None and transitions.ndim == 4 else horizon)
+        horizon = whole_number(
+            "horizon", len(transitions) if horizon is None and transitions.ndim == 4 else horizon
+        )
         if costs is None:
             costs = np.zeros(transitions.shape[:-1])
         named = costs if isinstance(costs, Mapping) else {"cost": costs}
@@ -140,13 +142,23 @@ class Problem:
             action_max_costs={name: worst[layer, ..., i] for i, name in enumerate(self.cost_names)},
         )
 
-    def _rows(self) -> Rows:
-        table = self._outcomes
-        step, state, action = np.unravel_index(table.pairs(), self._available.shape)
-        return Rows(state, action, *table[1:], step if self._layers > 1 else None)
-
     def __repr__(self) -> str:
         return (
             f"<Problem {self.name!r}: {len(self.states)} states, {len(self.actions)} actions, "
             f"horizon {self.horizon}, costs {list(self.cost_names)}>"
         )
+
+
+def outcomes_of(problem: Problem) -> Outcomes:
+    return problem._outcomes
+
+
+def available_in(problem: Problem) -> Array:
+    """(1 or H, S, A)."""
+    return problem._available
+
+
+def rows_of(problem: Problem) -> Rows:
+    table = problem._outcomes
+    step, state, action = np.unravel_index(table.pairs(), problem._available.shape)
+    return Rows(state, action, *table[1:], step if problem._layers > 1 else None)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from budgetrl.base.checks import Array, flags, floats, real, require_memory, whole
+from budgetrl.base.checks import Array, flags, floats, real, require_memory, whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.model.labels import Labels
 
@@ -47,7 +47,7 @@ class Spec:
     ) -> None:
         self.states = Labels("state", states)
         self.actions = Labels("action", actions)
-        self.horizon = whole("horizon", horizon)
+        self.horizon = whole_number("horizon", horizon)
         self.time_varying = bool(time_varying)
         bounds = floats("reward_range", reward_range)
         if bounds.shape != (2,) or bounds[0] > bounds[1]:
@@ -81,24 +81,27 @@ class Spec:
                 raise InputError(f"action_max_costs must lie between 0 and max_cost, which is {most:g}")
         return np.stack(np.broadcast_arrays(np.empty(pairs), *columns)[1:], axis=-1)
 
-    @property
-    def _shape(self) -> tuple[int, int, int]:
-        return self.horizon, len(self.states), len(self.actions)
-
-    def _available(self) -> Array:
-        """A fresh (1 or H, S, A) mask."""
-        pairs = self._shape[1:]
-        return np.ones((1, *pairs), bool) if self.mask is None else self.mask.reshape(-1, *pairs).copy()
-
-    def _worst_costs(self) -> Array:
-        """A fresh (1 or H, S, A, M) array of the most that each action can cost."""
-        shape = (*self._shape[1:], len(self.cost_names))
-        if self.action_max_costs is None:
-            return np.broadcast_to(self.max_cost, (1, *shape)).copy()
-        return self.action_max_costs.reshape(-1, *shape).copy()
-
     def __repr__(self) -> str:
         return (
             f"<Spec: {len(self.states)} states, {len(self.actions)} actions, horizon {self.horizon}, "
             f"reward_range {self.reward_range}, max_cost {self.max_cost.tolist()}>"
         )
+
+
+def shape_of(spec: Spec) -> tuple[int, int, int]:
+    """(H, S, A)."""
+    return spec.horizon, len(spec.states), len(spec.actions)
+
+
+def declared_mask(spec: Spec) -> Array:
+    """A fresh (1 or H, S, A) mask."""
+    pairs = shape_of(spec)[1:]
+    return np.ones((1, *pairs), bool) if spec.mask is None else spec.mask.reshape(-1, *pairs).copy()
+
+
+def worst_costs(spec: Spec) -> Array:
+    """A fresh (1 or H, S, A, M) array of the most that each action can cost."""
+    shape = (*shape_of(spec)[1:], len(spec.cost_names))
+    if spec.action_max_costs is None:
+        return np.broadcast_to(spec.max_cost, (1, *shape)).copy()
+    return spec.action_max_costs.reshape(-1, *shape).copy()

@@ -52,8 +52,8 @@ class Estimator:
         self._target = target[self._is_move].astype(np.uint32)
         self._first = offsets(self._pair[self._is_move], layers * states * actions)
 
-        self.whole = self.tally(np.ones(self.episodes))
-        self.visits = self.whole.visits.reshape(self.shape)
+        self.unweighted = self.tally(np.ones(self.episodes))
+        self.visits = self.unweighted.visits.reshape(self.shape)
         most = self.visits.max(axis=2, keepdims=True)
         self.supported = self.visits >= np.clip(most, 1, min_visits)
         self._worst_step = np.array([min(log.reward.min(), 0), *log.cost.max(axis=0)])
@@ -89,11 +89,11 @@ class Estimator:
         few samples and they all happen to be good.
         """
         log, occupancy = self.log, follow(model, policy)[1]
-        means = self.whole.sums / np.maximum(self.whole.visits, 1)[:, None]
+        means = self.unweighted.sums / np.maximum(self.unweighted.visits, 1)[:, None]
         payoffs = [model.reward, *np.moveaxis(model.cost, -1, 0)]
         variances = []
         for i, (payoff, logged) in enumerate(zip(payoffs, [log.reward, *log.cost.T], strict=True)):
-            own = max(logged @ logged - self.whole.visits @ means[:, i] ** 2, 0) / len(logged)
+            own = max(logged @ logged - self.unweighted.visits @ means[:, i] ** 2, 0) / len(logged)
             variances.append(
                 own + _future_variance(model, policy, occupancy, policy_values(model, policy, payoff))
             )

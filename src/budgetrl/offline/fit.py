@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from budgetrl.base.checks import Array, real, whole
+from budgetrl.base.checks import Array, real, whole_number
 from budgetrl.base.errors import Infeasible
 from budgetrl.io.logs import Log, read_log
 from budgetrl.model.caps import Cap, cap_array
@@ -73,12 +73,12 @@ def fit(
         time_varying: keep each step's outcomes apart, which takes far more data.
         seed: of the resampling.
     """
-    horizon, min_visits = whole("horizon", horizon), whole("min_visits", min_visits)
-    caution, rng = real("caution", caution, 0), np.random.default_rng(whole("seed", seed, 0))
+    horizon, min_visits = whole_number("horizon", horizon), whole_number("min_visits", min_visits)
+    caution, rng = real("caution", caution, 0), np.random.default_rng(whole_number("seed", seed, 0))
     data = read_log(log, horizon)
     limits = cap_array("cost_limit", cost_limit, data.cost_names)
     estimator = Estimator(data, horizon, min_visits, bool(time_varying))
-    model = estimator.model(estimator.whole)
+    model = estimator.model(estimator.unweighted)
     policy, feasible = plan(model, limits)
     if not feasible:
         least = np.array([corner(model, 0, price).costs @ price for price in np.eye(len(limits))])

@@ -8,7 +8,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined
 from budgetrl.model.outcomes import offsets
-from budgetrl.model.problem import Problem
+from budgetrl.model.problem import Problem, available_in, outcomes_of
 
 
 class Dynamics(NamedTuple):
@@ -45,7 +45,7 @@ _derived: weakref.WeakKeyDictionary[Problem, Dynamics] = weakref.WeakKeyDictiona
 
 def dynamics_of(problem: Problem) -> Dynamics:
     if problem not in _derived:
-        table, available = problem._outcomes, problem._available
+        table, available = outcomes_of(problem), available_in(problem)
         pair, moves = table.pairs(), ~table.terminated
 
         def mean(values: Array) -> Array:

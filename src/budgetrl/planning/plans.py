@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from budgetrl.base.checks import Array, whole
+from budgetrl.base.checks import Array, whole_number
 from budgetrl.base.errors import Infeasible, InputError
 from budgetrl.model.caps import Cap, cap_array
-from budgetrl.model.policy import Choices, Policy
+from budgetrl.model.policy import Choices, Policy, on_axes
 from budgetrl.model.problem import Problem
 from budgetrl.planning.dynamics import Dynamics, dynamics_of
 from budgetrl.planning.induction import Corner, corner, follow, mix
@@ -77,7 +77,7 @@ def evaluate(problem: Problem, policy: Policy | Any) -> Evaluation:
     """The exact expected reward and costs of a `Policy` or an (H, S, A) array of probabilities."""
     dynamics = _dynamics(problem)
     if isinstance(policy, Policy):
-        choices = policy._on_axes(problem.horizon, problem.states, problem.actions)
+        choices = on_axes(policy, problem.horizon, problem.states, problem.actions)
     else:
         choices = Choices.checked(policy, (problem.horizon, len(problem.states), len(problem.actions)))
     totals, occupancy = follow(dynamics, choices)
@@ -108,7 +108,7 @@ def frontier(problem: Problem, max_corners: int | None = None) -> list[Plan]:
     dynamics = _dynamics(problem)
     if len(problem.cost_names) > 1:
         raise InputError(f"a frontier needs one cost, and this problem has {list(problem.cost_names)}")
-    most = np.inf if max_corners is None else whole("max_corners", max_corners, 2)
+    most = np.inf if max_corners is None else whole_number("max_corners", max_corners, 2)
     oracle = thrifty_oracle(dynamics)
 
     # A point is (cost, reward, the way to find its policy again), so that memory does not follow H·S·corners.

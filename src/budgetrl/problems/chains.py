@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from budgetrl.base.checks import whole
+from budgetrl.base.checks import whole_number
 from budgetrl.model.problem import Problem
 from budgetrl.model.tabulate import Outcome, tabulate
 
@@ -37,7 +37,7 @@ def inventory(horizon: int = 7) -> Problem:
 
 def river_swim(horizon: int = 20, states: int = 6) -> Problem:
     """Swim upstream to a large reward; swimming burns fuel."""
-    last = whole("states", states, 2) - 1
+    last = whole_number("states", states, 2) - 1
 
     def outcomes(state: int, action: int) -> list[Outcome]:
         if action == 0:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from budgetrl.base.checks import require_memory, whole
+from budgetrl.base.checks import require_memory, whole_number
 from budgetrl.model.outcomes import Rows
 from budgetrl.model.problem import Problem
 
@@ -20,11 +20,15 @@ def random(
 
     Each pair has `branching` outcomes, with rewards and costs in [0, 1]. Several costs are named c0, c1, ….
     """
-    states, actions, horizon = whole("states", states), whole("actions", actions), whole("horizon", horizon)
-    branching, costs = whole("branching", branching), whole("costs", costs)
+    states, actions, horizon = (
+        whole_number("states", states),
+        whole_number("actions", actions),
+        whole_number("horizon", horizon),
+    )
+    branching, costs = whole_number("branching", branching), whole_number("costs", costs)
     shape = (horizon if time_varying else 1, states, actions, branching)
     require_memory("this random problem", (100 + 24 * costs) * np.prod(shape, dtype=float))
-    rng = np.random.default_rng(whole("seed", seed, 0))
+    rng = np.random.default_rng(whole_number("seed", seed, 0))
     step, state, action, _ = np.indices(shape, np.int32).reshape(4, -1)
     effort = rng.random((*shape[:3], 1, costs))
     reward = 0.3 * effort.mean(axis=-1) + 0.5 * rng.random((*shape[:3], 1)) + 0.2 * rng.random(shape)
@@ -47,7 +51,7 @@ def ad_bidding(horizon: int = 24) -> Problem:
 
     The state is the kind of visitor and the action is the bid. Buyers and rivals both peak in the evening.
     """
-    horizon = whole("horizon", horizon)
+    horizon = whole_number("horizon", horizon)
     require_memory(f"ad-bidding with a horizon of {horizon:,}", 1e5 * horizon)
     clicks = {"browser": 0.05, "searcher": 0.2, "buyer": 0.45}
     bids, prices = [0, 1, 2, 4], np.array([0.5, 1, 2, 4])

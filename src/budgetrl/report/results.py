@@ -8,7 +8,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.learners import registry
 from budgetrl.learners.task import Task
-from budgetrl.model.policy import Policy
+from budgetrl.model.policy import Policy, choices_of
 from budgetrl.model.problem import Problem
 from budgetrl.offline.fit import Fit
 from budgetrl.planning.dynamics import dynamics_of
@@ -72,10 +72,10 @@ def of_fit(name: str, limits: Array, settings: dict[str, Any], fitted: Fit) -> d
 
 def pictures(policy: Policy, problem: Problem | None) -> dict[str, Any]:
     """What only the page needs: the likeliest actions and, with a model of one cost, the frontier."""
-    actions, weights = policy._choices
+    actions, weights = choices_of(policy)
     reached = weights.any(axis=2).astype(float)
     if problem is not None:
-        reached = follow(dynamics_of(problem), policy._choices)[1][:-1]
+        reached = follow(dynamics_of(problem), choices_of(policy))[1][:-1]
     states = np.argsort(-reached.sum(axis=0), kind="stable")[: min(_MOST_STATES, reached.any(axis=0).sum())]
     steps = np.arange(0, policy.horizon, -(-policy.horizon // _MOST_STEPS))
     actions, weights, shown = (array[np.ix_(steps, states)] for array in (actions, weights, reached > 0))

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from budgetrl.base.checks import Array, flags, real, whole
+from budgetrl.base.checks import Array, flags, real, whole_number
 from budgetrl.base.errors import BudgetExhausted, InputError
 from budgetrl.learners import registry
 from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.task import STARTED
 from budgetrl.model.caps import Cap, cap_array
-from budgetrl.model.labels import plain
+from budgetrl.model.labels import as_label
 from budgetrl.model.policy import Policy
 from budgetrl.model.spec import Spec
 from budgetrl.running import snapshots
@@ -66,7 +66,7 @@ class Agent:
         customer's, that tells overlapping episodes apart; it may be used again once its episode has ended.
         """
         with self._lock:
-            core, key = self._core, None if episode is None else plain(episode)
+            core, key = self._core, None if episode is None else as_label(episode)
             position, current = self.spec.states.index(state), core.episodes.get(key)
             if mask is not None:
                 mask = flags("mask", mask, (len(self.spec.actions),))
@@ -113,7 +113,7 @@ class Agent:
         its declared bound is charged, and its step counted, before the error is raised.
         """
         with self._lock:
-            key = None if episode is None else plain(episode)
+            key = None if episode is None else as_label(episode)
             current = self._waiting(key)
             reward = real("reward", reward, *self.spec.reward_range)
             beyond = self._read_cost(cost, current)
@@ -141,7 +141,7 @@ class Agent:
     def cancel(self, episode: Hashable = None) -> None:
         """The episode's last action was not carried out: release its reservation."""
         with self._lock:
-            self._waiting(key := plain(episode))
+            self._waiting(key := as_label(episode))
             if self._recorder is not None:
                 self._recorder.record("cancel", key)
             self._core.cancel(key)
@@ -149,7 +149,7 @@ class Agent:
     def abandon(self, episode: Hashable = None) -> None:
         """Close an episode that will not go on. An action whose outcome is unknown costs its worst case."""
         with self._lock:
-            if (key := plain(episode)) not in self._core.episodes:
+            if (key := as_label(episode)) not in self._core.episodes:
                 raise InputError(f"{_naming(key)}no episode is open")
             if self._recorder is not None:
                 self._recorder.record("abandon", key)
@@ -159,7 +159,7 @@ class Agent:
         """Raise or lower the totals for the whole run. What is not given stays as it is."""
         with self._lock:
             task, ledger = self._core.task, self._core.ledger
-            episodes = task.episodes if episodes is None else whole("episodes", episodes)
+            episodes = task.episodes if episodes is None else whole_number("episodes", episodes)
             caps = {"budget": task.budget, "cost_limit": task.cost_limit}
             for name, given in (("budget", budget), ("cost_limit", cost_limit)):
                 new = cap_array(name, given, self.spec.cost_names)

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import few, inlined
+from budgetrl.base.jit import inlined, short_range
 from budgetrl.learners.task import EPISODES, OPEN, STARTED, Pace, Task
+from budgetrl.model.spec import worst_costs
 from budgetrl.planning.dynamics import layer
 
 
@@ -24,7 +25,7 @@ class Ledger(NamedTuple):
 
     @classmethod
     def opening(cls, task: Task, reserves_max_cost: bool) -> "Ledger":
-        spec, worst = task.spec, task.spec._worst_costs()
+        spec, worst = task.spec, worst_costs(task.spec)
         if reserves_max_cost:
             worst[...] = spec.max_cost
         nothing = np.zeros(len(task.budget))
@@ -50,7 +51,7 @@ def add_up(a: float, b: float) -> float:
 def is_roomy(ledger: Ledger, steps: int) -> bool:
     """Whether this many steps fit whatever they cost, with a wide margin for rounding."""
     roomy = True
-    for i in few(len(ledger.budget)):
+    for i in short_range(len(ledger.budget)):
         most = ledger.spent[i] + ledger.reserved[i] + steps * ledger.max_cost[i]
         roomy &= most * (1 + 1e-15 * (steps + 4)) <= ledger.budget[i]
     return roomy
@@ -60,9 +61,9 @@ def is_roomy(ledger: Ledger, steps: int) -> bool:
 def permit(ledger: Ledger, step: int, state: int, available: Array) -> bool:
     """Fill `ledger.allowed` with the (A,) available actions that fit. False if none does."""
     worst, found = ledger.worst[layer(ledger.worst, step), state], False
-    for action in few(len(available)):
+    for action in short_range(len(available)):
         fits = available[action]
-        for i in few(len(ledger.budget)):
+        for i in short_range(len(ledger.budget)):
             # A free action can do no harm, even after a cost above its bound has broken the budget.
             total = add_up(add_up(ledger.spent[i], ledger.reserved[i]), worst[action, i])
             fits &= (total <= ledger.budget[i]) | (worst[action, i] == 0)
@@ -73,7 +74,7 @@ def permit(ledger: Ledger, step: int, state: int, available: Array) -> bool:
 
 @inlined
 def reserve(ledger: Ledger, step: int, state: int, action: int) -> None:
-    for i in few(len(ledger.budget)):
+    for i in short_range(len(ledger.budget)):
         ledger.reserved[i] = add_up(
             ledger.reserved[i], ledger.worst[layer(ledger.worst, step), state, action, i]
         )
@@ -82,7 +83,7 @@ def reserve(ledger: Ledger, step: int, state: int, action: int) -> None:
 @inlined
 def release(ledger: Ledger, step: int, state: int, action: int, others: int) -> None:
     """Undo `reserve`. With no `others` waiting, the rounding that has built up is dropped too."""
-    for i in few(len(ledger.budget)):
+    for i in short_range(len(ledger.budget)):
         held = ledger.worst[layer(ledger.worst, step), state, action, i]
         left = ledger.reserved[i] - held
         left *= 1 + 2.0**-52 if ledger.reserved[i] - left > held else 1.0
@@ -91,7 +92,7 @@ def release(ledger: Ledger, step: int, state: int, action: int, others: int) -> 
 
 @inlined
 def charge(ledger: Ledger, cost: Array) -> None:
-    for i in few(len(cost)):
+    for i in short_range(len(cost)):
         ledger.spent[i] = add_up(ledger.spent[i], cost[i])
 
 
@@ -103,7 +104,7 @@ def opening_pace(task: Task) -> Pace:
 def set_pace(ledger: Ledger, pace: Pace) -> None:
     """Spread what is left over the episodes that are left, of which open ones are on average half done."""
     left = pace.clock[EPISODES] - pace.clock[STARTED] + 0.5 * pace.clock[OPEN]
-    for i in few(len(pace.cap)):
+    for i in short_range(len(pace.cap)):
         limit, spent = pace.cost_limit[i], ledger.spent[i]
         pace.hard[i] = max(ledger.budget[i] - spent, 0.0) / max(left, 1.0)
         pace.soft[i] = min(limit, max(limit * pace.clock[EPISODES] - spent, 0.0) / max(left, 1.0))

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import few, index, inlined
+from budgetrl.base.jit import index, inlined, short_range
 from budgetrl.base.streams import Role, pick, stream, uniform
 from budgetrl.learners.state import State
 from budgetrl.learners.task import OPEN, STARTED, Pace
-from budgetrl.model.problem import Problem
+from budgetrl.model.problem import Problem, outcomes_of
+from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer
 from budgetrl.running.ledger import Ledger, charge, is_roomy, permit, set_pace
 
@@ -37,7 +38,7 @@ class World(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, seed: int) -> "World":
-        table = problem._outcomes
+        table = outcomes_of(problem)
         running = table.probability.cumsum()
         before = np.append(0, running)[table.first[:-1]]
         return cls(
@@ -50,11 +51,11 @@ class World(NamedTuple):
             table.terminated,
             stream(seed, Role.WORLD),
             stream(seed, Role.EPISODES),
-            np.zeros(problem.spec._shape, np.int64),
+            np.zeros(shape_of(problem.spec), np.int64),
             np.array([0, -1, -1]),
             np.zeros(1),
             np.zeros(1 + len(problem.cost_names)),
-            len(problem.states) * (problem._layers > 1),
+            len(problem.states) * problem.spec.time_varying,
         )
 
 
@@ -92,7 +93,7 @@ def settle(
 ) -> None:
     charge(ledger, cost)
     totals[0] += reward
-    for i in few(len(cost)):
+    for i in short_range(len(cost)):
         totals[1 + i] += cost[i]
     learner.observe(step, state, action, reward, cost, reached, terminated)
 
@@ -109,7 +110,7 @@ def play(learner: State, ledger: Ledger, pace: Pace, world: World, until: int, p
         if not roomy and not permit(ledger, 0, state, learner.available[0, state]):
             return EXHAUSTED
         draw = open_episode(pace, world.draws)
-        for i in few(len(world.totals)):
+        for i in short_range(len(world.totals)):
             world.totals[i] = 0.0
         for step in range(horizon):
             allowed = learner.available[layer(learner.available, step), state]

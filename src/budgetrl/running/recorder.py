@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from budgetrl.model.labels import plain
+from budgetrl.model.labels import as_label
 from budgetrl.running import snapshots
 from budgetrl.running.core import Core
 from budgetrl.storage.archive import pack, reading, unpack
@@ -33,7 +33,7 @@ class Recorder:
             after, archive = journal.snapshot()
             core = snapshots.restore(*unpack(io.BytesIO(archive), "agent"))
             for event in journal.events(after):
-                core.apply(event, plain(event["key"]))
+                core.apply(event, as_label(event["key"]))
                 replayed += 1
             on_failure.pop_all()
         for episode in core.episodes.values():

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from budgetrl.base.checks import Array, whole
+from budgetrl.base.checks import Array, whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.base.jit import step_kernel
 from budgetrl.learners import registry
@@ -22,10 +22,10 @@ def make_task(spec: Spec, episodes: int, budget: Cap, cost_limit: Cap, seed: int
         raise InputError(f"expected a Spec, such as problem.spec, not {spec!r}")
     return Task(
         spec,
-        whole("episodes", episodes),
+        whole_number("episodes", episodes),
         cap_array("budget", budget, spec.cost_names),
         cap_array("cost_limit", cost_limit, spec.cost_names),
-        whole("seed", seed, 0),
+        whole_number("seed", seed, 0),
     )
 
 

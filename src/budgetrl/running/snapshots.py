@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from budgetrl.base.checks import Array, flags, whole
+from budgetrl.base.checks import Array, flags, whole_number
 from budgetrl.learners import registry
 from budgetrl.learners.state import arrays_of, restored
 from budgetrl.learners.task import EPISODES, OPEN, Task
-from budgetrl.model.labels import plain
-from budgetrl.model.spec import Spec
+from budgetrl.model.labels import as_label
+from budgetrl.model.spec import Spec, shape_of
 from budgetrl.running.core import Core, Episode, caps_from_json, caps_to_json
 
 _PARTS = ("learner", "ledger", "pace")
@@ -57,24 +57,24 @@ def restore(document: Mapping[str, Any], arrays: Mapping[str, Array]) -> Core:
     spec = Spec(**document["spec"], mask=arrays.get("spec.mask"), action_max_costs=named)
     episodes, budget, limit, seed = document["first_task"]
     budget, limit = (caps_from_json(caps).reshape(len(spec.cost_names)) for caps in (budget, limit))
-    task = Task(spec, whole("episodes", episodes), budget, limit, whole("seed", seed, 0))
+    task = Task(spec, whole_number("episodes", episodes), budget, limit, whole_number("seed", seed, 0))
     core = Core(task, registry.from_json(document["algorithm"]))
     for part in _PARTS:
         setattr(core, part, restored(getattr(core, part), part, arrays))
     core.task = Task(
         spec,
-        whole("episodes", core.pace.clock[EPISODES]),
+        whole_number("episodes", core.pace.clock[EPISODES]),
         core.ledger.budget.copy(),
         core.pace.cost_limit.copy(),
         task.seed,
     )
     core.draws[:], core.masked[:] = arrays["draws"], arrays["masked"]
-    core.numbered = whole("numbered", document["numbered"], 0)
-    horizon, states, actions = spec._shape
+    core.numbered = whole_number("numbered", document["numbered"], 0)
+    horizon, states, actions = shape_of(spec)
     for saved in document["episodes"]:
-        core.episodes[plain(saved["key"])] = Episode(
+        core.episodes[as_label(saved["key"])] = Episode(
             np.array(saved["totals"], float).reshape(2 + len(budget)),
-            whole("number", saved["number"], 0),
+            whole_number("number", saved["number"], 0),
             range(horizon).index(saved["step"]),
             range(states).index(saved["state"]),
             range(-1, actions).index(saved["action"]) - 1,
