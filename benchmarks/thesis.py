@@ -9,11 +9,11 @@ from common import ROOT, publish
 from helpers import arms
 
 import budgetrl as brl
-from budgetrl.learners.thesis import step_size
+from budgetrl.learners.thesis.formulas import step_size
 from budgetrl.planning.dynamics import dynamics_of
 from budgetrl.planning.induction import best_response
-from budgetrl.running.runners import ProblemRunner
 from budgetrl.running.setup import make_task
+from budgetrl.training.runners import ProblemRunner
 
 SEEDS = 1000
 

@@ -1,3 +1,6 @@
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from helpers import NAMES, arms, play, settings_for
@@ -144,3 +147,29 @@ def test_several_costs_are_given_by_name():
     assert agent.spent.tolist() == [0.5, 2]
     with pytest.raises(brl.BudgetExhausted):
         agent.act(0)
+
+
+@pytest.mark.parametrize("name", ["paced-model", "paced-q"])
+def test_threads_share_one_budget(name):
+    agent = brl.Agent(brl.Spec(3, 2, 2, (0, 1), 1.0), 4000, budget=1500, algorithm=name)
+
+    def work(key):
+        rng, paid = np.random.default_rng(key), 0
+        try:
+            while True:
+                agent.act(int(rng.integers(3)), episode=key)
+                cost = rng.integers(1, 5) / 4
+                paid += cost
+                agent.observe(rng.random(), cost, 0, episode=key)
+        except brl.BudgetExhausted:
+            return paid
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(6) as pool:
+            paid = sum(pool.map(work, range(6)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert 1499 < paid == agent.spent[0] <= 1500
+    assert agent.reserved[0] == 0

@@ -14,7 +14,7 @@ import pytest
 from helpers import play
 
 import budgetrl as brl
-from budgetrl.running import recorder
+from budgetrl.live import recorder
 
 SPEC = brl.Spec(["a", "b"], ["x", "y"], 4, (0, 1), 1.0)
 

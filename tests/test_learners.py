@@ -6,8 +6,8 @@ from helpers import NAMES, SEVERAL_COSTS, arms, play, sample_log, settings_for, 
 from scipy.optimize import linprog
 
 import budgetrl as brl
-from budgetrl.learners.opt_cmdp import best_in_bounds, optimistic_estimate
-from budgetrl.learners.priors import shrunk_costs
+from budgetrl.learners.baselines.opt_cmdp import best_in_bounds, optimistic_estimate
+from budgetrl.learners.paced.priors import shrunk_costs
 
 PACED = ["paced-model", "paced-q"]
 

@@ -1,5 +1,6 @@
 """The loop, the ledger and the evaluator."""
 
+import contextlib
 import signal
 from fractions import Fraction
 
@@ -11,12 +12,12 @@ from hypothesis import strategies as st
 
 import budgetrl as brl
 from budgetrl.base.streams import Role, draw, stream
+from budgetrl.learners.protocol import arrays_of
 from budgetrl.learners.registry import resolve
-from budgetrl.learners.state import arrays_of
 from budgetrl.running.ledger import add_up
 from budgetrl.running.loop import STEPS
-from budgetrl.running.runners import ProblemRunner
 from budgetrl.running.setup import make_task
+from budgetrl.training.runners import ProblemRunner
 
 
 def runner_for(problem, algorithm, episodes, budget=None, cost_limit=None, seed=0):
@@ -44,23 +45,35 @@ def test_a_paused_run_equals_an_uninterrupted_one(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_the_loop_and_an_agent_agree_on_the_same_samples(name):
-    problem = brl.problems.load("frozen-lake", horizon=12)
+@pytest.mark.parametrize(
+    ("problem", "budget", "limit"),
+    [
+        (brl.problems.load("frozen-lake", horizon=12), 100, 0.3),
+        (brl.problems.load("random", states=4, horizon=6, seed=2), 20, None),
+        (brl.problems.load("river-swim", horizon=6), 20, None),
+    ],
+    ids=["ample", "runs out", "only free actions are left"],
+)
+def test_the_loop_and_an_agent_agree_on_the_same_samples(name, problem, budget, limit):
+    if name == "dope" and problem.name.startswith("random"):
+        budget = 1.01 * 80 * brl.frontier(problem, 2)[0].costs[0]
     algorithm, table, rng = settings_for(name, problem), problem._outcomes, stream(3, Role.WORLD)
-    runner = runner_for(problem, algorithm, 80, 100, 0.3, seed=3)
+    runner = runner_for(problem, algorithm, 80, budget, limit, seed=3)
     runner.advance(80)
-    agent = brl.Agent(problem.spec, 80, budget=100, cost_limit=0.3, algorithm=algorithm, seed=3)
-    for _ in range(80):
-        state = int(problem.start.cumsum().searchsorted(draw(rng)))
-        for _ in range(12):
-            low, high = table.first[4 * state + agent.act(state) :][:2]
-            row = low + table.probability[low:high].cumsum().searchsorted(draw(rng))
-            state = int(table.next_state[row])
-            agent.observe(table.reward[row], table.cost[row], state, table.terminated[row])
-            if table.terminated[row]:
-                break
+    agent = brl.Agent(problem.spec, 80, budget=budget, cost_limit=limit, algorithm=algorithm, seed=3)
+    with contextlib.suppress(brl.BudgetExhausted):
+        for _ in range(80):
+            state = int(problem.start.cumsum().searchsorted(draw(rng)))
+            for _ in range(problem.horizon):
+                low, high = table.first[len(problem.actions) * state + agent.act(state) :][:2]
+                row = low + table.probability[low:high].cumsum().searchsorted(draw(rng))
+                state = int(table.next_state[row])
+                agent.observe(table.reward[row], table.cost[row], state, table.terminated[row])
+                if table.terminated[row]:
+                    break
+    assert (agent.spent, agent.episodes_played) == (runner.measure(80)["total_cost"], runner.played)
+    assert np.array_equal(agent.policy.probabilities(), runner.policy().probabilities())
     assert same_state(runner.learner, agent._core.learner)
-    assert agent.spent == runner.measure(80)["total_cost"]
 
 
 @given(st.floats(0, 1e12), st.floats(0, 1e12))

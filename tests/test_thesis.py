@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from transcriptions import Hcq, Scq
 
 import budgetrl as brl
-from budgetrl.learners.thesis import step_size
-from budgetrl.running.runners import ProblemRunner
+from budgetrl.learners.thesis.formulas import step_size
 from budgetrl.running.setup import make_task
+from budgetrl.training.runners import ProblemRunner
 
 
 def unit_problem(seed, states=3, actions=3, horizon=4):

@@ -10,27 +10,27 @@ if TYPE_CHECKING:
     from budgetrl.experiments.results import Comparison
     from budgetrl.io.gym_models import from_gymnasium, to_gymnasium
     from budgetrl.io.models import read_problem, write_problem
-    from budgetrl.learners.conrl import ConRl
-    from budgetrl.learners.dope import Dope
-    from budgetrl.learners.eps_greedy import EpsGreedy
-    from budgetrl.learners.opt_cmdp import OptCmdp
-    from budgetrl.learners.paced_model import PacedModel
-    from budgetrl.learners.paced_q import PacedQ
+    from budgetrl.learners.baselines.conrl import ConRl
+    from budgetrl.learners.baselines.dope import Dope
+    from budgetrl.learners.baselines.eps_greedy import EpsGreedy
+    from budgetrl.learners.baselines.opt_cmdp import OptCmdp
+    from budgetrl.learners.baselines.psrl import Psrl
+    from budgetrl.learners.baselines.triple_q import TripleQ
+    from budgetrl.learners.paced.model_based import PacedModel
+    from budgetrl.learners.paced.model_free import PacedQ
     from budgetrl.learners.plain import Algorithm, Learner
-    from budgetrl.learners.psrl import Psrl
     from budgetrl.learners.task import Task
-    from budgetrl.learners.triple_q import TripleQ
-    from budgetrl.learners.ucb_hcq import UcbHcq
-    from budgetrl.learners.ucb_scq import UcbScq
+    from budgetrl.learners.thesis.ucb_hcq import UcbHcq
+    from budgetrl.learners.thesis.ucb_scq import UcbScq
+    from budgetrl.live.agent import Agent
     from budgetrl.model.policy import Policy
     from budgetrl.model.problem import Problem
     from budgetrl.model.spec import Spec
     from budgetrl.offline.fit import Fit, fit
     from budgetrl.planning.plans import Evaluation, Plan, evaluate, frontier, solve
-    from budgetrl.running.agent import Agent
-    from budgetrl.running.conformance import check_learner
-    from budgetrl.running.learn import learn
     from budgetrl.running.run import Run
+    from budgetrl.training.conformance import check_learner
+    from budgetrl.training.learn import learn
 
 __version__ = "0.1.0"
 
@@ -45,19 +45,19 @@ _HOMES = {
     "to_gymnasium": "io.gym_models",
     "read_problem": "io.models",
     "write_problem": "io.models",
-    "ConRl": "learners.conrl",
-    "Dope": "learners.dope",
-    "EpsGreedy": "learners.eps_greedy",
-    "OptCmdp": "learners.opt_cmdp",
-    "PacedModel": "learners.paced_model",
-    "PacedQ": "learners.paced_q",
+    "ConRl": "learners.baselines.conrl",
+    "Dope": "learners.baselines.dope",
+    "EpsGreedy": "learners.baselines.eps_greedy",
+    "OptCmdp": "learners.baselines.opt_cmdp",
+    "PacedModel": "learners.paced.model_based",
+    "PacedQ": "learners.paced.model_free",
     "Algorithm": "learners.plain",
     "Learner": "learners.plain",
-    "Psrl": "learners.psrl",
+    "Psrl": "learners.baselines.psrl",
     "Task": "learners.task",
-    "TripleQ": "learners.triple_q",
-    "UcbHcq": "learners.ucb_hcq",
-    "UcbScq": "learners.ucb_scq",
+    "TripleQ": "learners.baselines.triple_q",
+    "UcbHcq": "learners.thesis.ucb_hcq",
+    "UcbScq": "learners.thesis.ucb_scq",
     "Policy": "model.policy",
     "Problem": "model.problem",
     "Spec": "model.spec",
@@ -68,9 +68,9 @@ _HOMES = {
     "evaluate": "planning.plans",
     "frontier": "planning.plans",
     "solve": "planning.plans",
-    "Agent": "running.agent",
-    "check_learner": "running.conformance",
-    "learn": "running.learn",
+    "Agent": "live.agent",
+    "check_learner": "training.conformance",
+    "learn": "training.learn",
     "Run": "running.run",
 }
 

@@ -20,7 +20,7 @@ T = TypeVar("T", bound=type)
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy"}
 _INLINE = {**_OPTIONS, "forceinline": True}
-_COMPILED_FOLDERS = ("base", "model", "planning", "learners", "running", "offline")
+_COMPILED_FOLDERS = ("base", "model", "planning", "learners", "running", "live", "training", "offline")
 _STEP_METHODS = ("due", "act", "observe", "end")
 
 _unregistered: list[Callable[..., Any]] = []
@@ -79,7 +79,7 @@ def step_kernel(function: F, state: Any, *example: Any) -> F:
 def source_digest() -> str:
     """A hash of all the code that a kernel can contain."""
     package = Path(__file__).parent.parent
-    files = sorted(file for folder in _COMPILED_FOLDERS for file in (package / folder).glob("*.py"))
+    files = sorted(file for folder in _COMPILED_FOLDERS for file in (package / folder).rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 

@@ -27,10 +27,10 @@ from budgetrl.learners import registry
 from budgetrl.model.caps import cap_array
 from budgetrl.report import words
 from budgetrl.report.folder import write_page
-from budgetrl.running.learn import drive
-from budgetrl.running.runners import ProblemRunner
 from budgetrl.running.setup import make_task
 from budgetrl.storage.archive import load_document
+from budgetrl.training.learn import drive
+from budgetrl.training.runners import ProblemRunner
 
 _NO_OPTIONS, _NO_SETTINGS = ProblemOptions(), LearnerOptions()
 _ALGORITHMS = ", ".join(registry.LEARNERS)

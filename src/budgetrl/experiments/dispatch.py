@@ -8,8 +8,8 @@ from typing import Any
 
 from budgetrl.base.errors import InputError, missing_extra
 from budgetrl.experiments.trials import Trial, run_trial
-from budgetrl.running.learn import progress_bar
 from budgetrl.storage.archive import load_document, save_document
+from budgetrl.training.learn import progress_bar
 
 # A trial's figures, or {"error": why there are none}.
 Record = dict[str, Any]

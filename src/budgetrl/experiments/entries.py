@@ -9,8 +9,8 @@ import numpy as np
 from budgetrl import problems as built_in
 from budgetrl.base.errors import InputError
 from budgetrl.learners import registry
-from budgetrl.learners.dope import Dope
-from budgetrl.learners.ucb_scq import UcbScq
+from budgetrl.learners.baselines.dope import Dope
+from budgetrl.learners.thesis.ucb_scq import UcbScq
 from budgetrl.model.caps import Cap, cap_array, cap_value
 from budgetrl.model.policy import Choices, Policy
 from budgetrl.model.problem import Problem

@@ -8,9 +8,8 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.experiments.dispatch import Record
 from budgetrl.experiments.entries import CappedProblem
-from budgetrl.model.caps import cap_array
+from budgetrl.model.caps import cap_array, caps_to_json
 from budgetrl.report.folder import save_result
-from budgetrl.running.core import caps_to_json
 from budgetrl.running.run import column_of
 
 Columns = dict[str, list[Any]]

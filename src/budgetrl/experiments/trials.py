@@ -17,9 +17,9 @@ from budgetrl.model.caps import Cap
 from budgetrl.model.policy import Policy, choices_of
 from budgetrl.model.problem import Problem, outcomes_of
 from budgetrl.planning.plans import evaluate
-from budgetrl.running.learn import drive
-from budgetrl.running.runners import ProblemRunner
 from budgetrl.running.setup import make_task
+from budgetrl.training.learn import drive
+from budgetrl.training.runners import ProblemRunner
 
 
 class Trial(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
-from budgetrl.learners.state import Playing
+from budgetrl.learners.protocol import Playing
 from budgetrl.learners.task import Pace, Task, availability
 from budgetrl.model.policy import Choices
 from budgetrl.model.spec import shape_of

@@ -9,19 +9,19 @@ import numpy as np
 from budgetrl.base.checks import unknown
 from budgetrl.base.errors import InputError
 from budgetrl.base.jit import is_compiled
-from budgetrl.learners.conrl import ConRl
-from budgetrl.learners.dope import Dope
-from budgetrl.learners.eps_greedy import EpsGreedy
-from budgetrl.learners.opt_cmdp import OptCmdp
-from budgetrl.learners.paced_model import PacedModel
-from budgetrl.learners.paced_q import PacedQ
+from budgetrl.learners.baselines.conrl import ConRl
+from budgetrl.learners.baselines.dope import Dope
+from budgetrl.learners.baselines.eps_greedy import EpsGreedy
+from budgetrl.learners.baselines.opt_cmdp import OptCmdp
+from budgetrl.learners.baselines.psrl import Psrl
+from budgetrl.learners.baselines.triple_q import TripleQ
+from budgetrl.learners.paced.model_based import PacedModel
+from budgetrl.learners.paced.model_free import PacedQ
 from budgetrl.learners.plain import Algorithm, PlainState
-from budgetrl.learners.psrl import Psrl
-from budgetrl.learners.state import State
+from budgetrl.learners.protocol import State
 from budgetrl.learners.task import Task
-from budgetrl.learners.triple_q import TripleQ
-from budgetrl.learners.ucb_hcq import UcbHcq
-from budgetrl.learners.ucb_scq import UcbScq
+from budgetrl.learners.thesis.ucb_hcq import UcbHcq
+from budgetrl.learners.thesis.ucb_scq import UcbScq
 from budgetrl.model.policy import Policy
 
 _BUILT_IN: list[Any] = [PacedModel, PacedQ, UcbScq, UcbHcq, EpsGreedy, TripleQ, ConRl, OptCmdp, Dope, Psrl]

@@ -34,3 +34,11 @@ def cap_value(caps: Array, names: Sequence[str]) -> Cap:
     if not named:
         return None
     return named if len(names) > 1 else float(caps[0])
+
+
+def caps_to_json(caps: Array) -> list[float | None]:
+    return [None if cap == np.inf else cap for cap in caps.tolist()]
+
+
+def caps_from_json(caps: list[float | None]) -> Array:
+    return np.array([np.inf if cap is None else cap for cap in caps], float)

@@ -8,13 +8,13 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.learners import registry
 from budgetrl.learners.task import Task
+from budgetrl.model.caps import caps_to_json
 from budgetrl.model.policy import Policy, choices_of
 from budgetrl.model.problem import Problem
 from budgetrl.offline.fit import Fit
 from budgetrl.planning.dynamics import dynamics_of
 from budgetrl.planning.induction import follow
 from budgetrl.planning.plans import Plan, evaluate, frontier
-from budgetrl.running.core import caps_to_json
 from budgetrl.running.run import Run
 
 _MOST_CORNERS = 40

@@ -1,1 +1,1 @@
-"""The episode loop, the ledger, regret, and the live agent."""
+"""The steps of an episode, the compiled loop, and regret."""

@@ -7,7 +7,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import index, inlined, short_range
 from budgetrl.base.streams import Role, pick, stream, uniform
-from budgetrl.learners.state import State
+from budgetrl.learners.protocol import State
 from budgetrl.learners.task import OPEN, STARTED, Pace
 from budgetrl.model.problem import Problem, outcomes_of
 from budgetrl.model.spec import shape_of

@@ -14,7 +14,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import kernel
-from budgetrl.learners.state import Playing
+from budgetrl.learners.protocol import Playing
 from budgetrl.learners.task import Task
 from budgetrl.model.problem import Problem
 from budgetrl.planning.dynamics import Dynamics, dynamics_of, layer

@@ -10,8 +10,9 @@ from budgetrl.base.checks import Array
 from budgetrl.base.jit import step_kernel
 from budgetrl.base.streams import Role, stream
 from budgetrl.learners.plain import Algorithm
-from budgetrl.learners.state import State
+from budgetrl.learners.protocol import State
 from budgetrl.learners.task import EPISODES, OPEN, STARTED, Pace, Task, availability
+from budgetrl.model.caps import caps_from_json
 from budgetrl.planning.dynamics import layer
 from budgetrl.running.ledger import Ledger, charge, opening_pace, permit, release, reserve
 from budgetrl.running.loop import close_episode, is_due, open_episode, settle
@@ -181,14 +182,6 @@ class Core:
             )
         else:
             {"cancel": self.cancel, "abandon": self.abandon}[kind](key)
-
-
-def caps_to_json(caps: Array) -> list[float | None]:
-    return [None if cap == np.inf else cap for cap in caps.tolist()]
-
-
-def caps_from_json(caps: list[float | None]) -> Array:
-    return np.array([np.inf if cap is None else cap for cap in caps], float)
 
 
 def _choose(

@@ -11,13 +11,13 @@ from budgetrl.base.errors import BudgetExhausted, InputError
 from budgetrl.learners import registry
 from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.task import STARTED
-from budgetrl.model.caps import Cap, cap_array
+from budgetrl.live import snapshots
+from budgetrl.live.recorder import Recorder
+from budgetrl.live.session import UNAFFORDABLE, Core, Episode
+from budgetrl.model.caps import Cap, cap_array, caps_to_json
 from budgetrl.model.labels import as_label
 from budgetrl.model.policy import Policy
 from budgetrl.model.spec import Spec
-from budgetrl.running import snapshots
-from budgetrl.running.core import UNAFFORDABLE, Core, Episode, caps_to_json
-from budgetrl.running.recorder import Recorder
 from budgetrl.running.setup import make_task
 from budgetrl.storage.archive import reading, save_archive, unpack
 from budgetrl.storage.atomic import PathLike

@@ -7,8 +7,8 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods
 from budgetrl.learners.counts import Counts, count, is_full, steps_to_come
-from budgetrl.learners.playbook import Playbook, has_waited, look_up, plan_on_counts
-from budgetrl.learners.state import Playing
+from budgetrl.learners.plan import Playbook, has_waited, look_up, plan_on_counts
+from budgetrl.learners.protocol import Playing
 from budgetrl.learners.task import Pace, Task, availability, learner_stream, require_cap, require_tables
 from budgetrl.model.policy import Choices
 from budgetrl.planning.dynamics import layer

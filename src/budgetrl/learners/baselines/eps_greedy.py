@@ -15,8 +15,8 @@ from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods
 from budgetrl.base.streams import uniform
 from budgetrl.learners.greedy import any_tied, best, greedy, highest, in_proportion
+from budgetrl.learners.protocol import Playing
 from budgetrl.learners.settings import check_settings, setting
-from budgetrl.learners.state import Playing
 from budgetrl.learners.task import (
     EPISODES,
     STARTED,

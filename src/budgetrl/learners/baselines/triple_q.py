@@ -16,8 +16,8 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, inlined
 from budgetrl.learners.greedy import best, greedy
+from budgetrl.learners.protocol import Playing
 from budgetrl.learners.settings import check_settings, setting
-from budgetrl.learners.state import Playing
 from budgetrl.learners.task import STARTED, Pace, Task, Units, availability, require_one_cap, require_tables
 from budgetrl.model.policy import Choices
 from budgetrl.model.spec import shape_of

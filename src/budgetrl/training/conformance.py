@@ -8,9 +8,9 @@ from budgetrl.learners.plain import Algorithm
 from budgetrl.model.problem import Problem
 from budgetrl.model.tabulate import Outcome, tabulate
 from budgetrl.planning.plans import evaluate
-from budgetrl.running.learn import learn
-from budgetrl.running.runners import ProblemRunner
 from budgetrl.running.setup import make_task
+from budgetrl.training.learn import learn
+from budgetrl.training.runners import ProblemRunner
 
 _EPISODES = 200
 

@@ -8,9 +8,9 @@ from budgetrl.base.errors import BudgetExhausted
 from budgetrl.base.jit import step_kernel
 from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.task import STARTED, Task
+from budgetrl.live.agent import Agent
 from budgetrl.model.policy import Policy
 from budgetrl.model.problem import Problem
-from budgetrl.running.agent import Agent
 from budgetrl.running.ledger import opening_pace
 from budgetrl.running.loop import EXHAUSTED, REPLAN, STEPS, World, play
 from budgetrl.running.regret import Evaluator

@@ -9,8 +9,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from budgetrl.learners.planned import GAP_HELP, PlannedState, start_planned
-from budgetrl.learners.playbook import Playbook
+from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, start_planned
+from budgetrl.learners.plan import Playbook
 from budgetrl.learners.settings import check_settings, setting
 from budgetrl.learners.task import Pace, Task
 from budgetrl.model.spec import shape_of

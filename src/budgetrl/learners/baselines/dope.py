@@ -13,12 +13,12 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
 from budgetrl.base.streams import generator
-from budgetrl.learners.opt_cmdp import RADIUS_HELP, best_in_bounds, optimistic_estimate, radius
-from budgetrl.learners.planned import GAP_HELP, PlannedState, start_planned
-from budgetrl.learners.playbook import Playbook
+from budgetrl.learners.baselines.opt_cmdp import RADIUS_HELP, best_in_bounds, optimistic_estimate, radius
+from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, start_planned
+from budgetrl.learners.plan import Playbook
 from budgetrl.learners.settings import check_settings, setting
 from budgetrl.learners.task import STARTED, Pace, Task, require_one_cap
-from budgetrl.learners.thesis import DELTA_HELP
+from budgetrl.learners.thesis.formulas import DELTA_HELP
 from budgetrl.model.policy import Choices, Policy, on_axes
 from budgetrl.model.spec import shape_of
 

@@ -14,11 +14,11 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, kernel
-from budgetrl.learners.planned import GAP_HELP, PlannedState, start_planned
-from budgetrl.learners.playbook import Playbook
+from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, start_planned
+from budgetrl.learners.plan import Playbook
 from budgetrl.learners.settings import check_settings, setting
 from budgetrl.learners.task import Pace, Task
-from budgetrl.learners.thesis import DELTA_HELP
+from budgetrl.learners.thesis.formulas import DELTA_HELP
 from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import Dynamics, layer
 from budgetrl.planning.induction import Corner

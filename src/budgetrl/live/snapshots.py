@@ -7,11 +7,12 @@ import numpy as np
 
 from budgetrl.base.checks import Array, flags, whole_number
 from budgetrl.learners import registry
-from budgetrl.learners.state import arrays_of, restored
+from budgetrl.learners.protocol import arrays_of, restored
 from budgetrl.learners.task import EPISODES, OPEN, Task
+from budgetrl.live.session import Core, Episode
+from budgetrl.model.caps import caps_from_json, caps_to_json
 from budgetrl.model.labels import as_label
 from budgetrl.model.spec import Spec, shape_of
-from budgetrl.running.core import Core, Episode, caps_from_json, caps_to_json
 
 _PARTS = ("learner", "ledger", "pace")
 

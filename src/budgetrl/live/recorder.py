@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from budgetrl.live import snapshots
+from budgetrl.live.session import Core
 from budgetrl.model.labels import as_label
-from budgetrl.running import snapshots
-from budgetrl.running.core import Core
 from budgetrl.storage.archive import pack, reading, unpack
 from budgetrl.storage.atomic import PathLike
 from budgetrl.storage.journal import Journal

@@ -15,12 +15,12 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
 from budgetrl.base.jit import compiled_methods, short_range
-from budgetrl.learners import thesis
 from budgetrl.learners.greedy import any_tied, best, greedy, highest
+from budgetrl.learners.protocol import Playing
 from budgetrl.learners.settings import check_settings, setting
-from budgetrl.learners.state import Playing
 from budgetrl.learners.task import Pace, Task, Units, availability, learner_stream, require_tables
-from budgetrl.learners.thesis import step_size
+from budgetrl.learners.thesis import formulas
+from budgetrl.learners.thesis.formulas import step_size
 from budgetrl.model.caps import cap_array
 from budgetrl.model.policy import Choices
 from budgetrl.model.spec import shape_of
@@ -34,11 +34,11 @@ class UcbScq:
     name: ClassVar[str] = "ucb-scq"
 
     price: float | Mapping[str, float] | None = setting(None, "Reward given up per unit of cost.")
-    bonus_scale: float = setting(1.0, thesis.BONUS_HELP)
-    delta: float = setting(0.05, thesis.DELTA_HELP, high=1, zero=False)
-    beta: float | None = setting(None, thesis.BETA_HELP, high=0.5, zero=False)
-    omega: float = setting(1.0, thesis.OMEGA_HELP, 0.5, 1)
-    random_ties: bool = setting(False, thesis.TIES_HELP)
+    bonus_scale: float = setting(1.0, formulas.BONUS_HELP)
+    delta: float = setting(0.05, formulas.DELTA_HELP, high=1, zero=False)
+    beta: float | None = setting(None, formulas.BETA_HELP, high=0.5, zero=False)
+    omega: float = setting(1.0, formulas.OMEGA_HELP, 0.5, 1)
+    random_ties: bool = setting(False, formulas.TIES_HELP)
 
     def __post_init__(self) -> None:
         check_settings(self)
@@ -66,8 +66,8 @@ class UcbScq:
             prices,
             1 / units.reward,
             top,
-            float(2 * spec.horizon * width * thesis.confidence(self, task)),
-            thesis.beta_of(self, task),
+            float(2 * spec.horizon * width * formulas.confidence(self, task)),
+            formulas.beta_of(self, task),
             self.omega,
             self.random_ties,
         )

@@ -25,10 +25,10 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, kernel
 from budgetrl.learners.counts import Counts, count, is_full, steps_to_come
-from budgetrl.learners.playbook import Playbook, look_up, plan_within
-from budgetrl.learners.priors import shrunk_costs
+from budgetrl.learners.paced.priors import shrunk_costs
+from budgetrl.learners.plan import Playbook, look_up, plan_within
+from budgetrl.learners.protocol import Playing
 from budgetrl.learners.settings import check_settings, setting
-from budgetrl.learners.state import Playing
 from budgetrl.learners.task import (
     EPISODES,
     STARTED,
@@ -40,7 +40,7 @@ from budgetrl.learners.task import (
     require_tables,
     rounded,
 )
-from budgetrl.learners.thesis import BONUS_HELP
+from budgetrl.learners.thesis.formulas import BONUS_HELP
 from budgetrl.model.policy import Choices
 from budgetrl.model.spec import worst_costs
 from budgetrl.planning.dynamics import Dynamics, layer

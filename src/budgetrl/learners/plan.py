@@ -9,7 +9,7 @@ from budgetrl.base.jit import inlined
 from budgetrl.base.streams import pick
 from budgetrl.learners.counts import Counts
 from budgetrl.learners.greedy import best
-from budgetrl.learners.state import Playing
+from budgetrl.learners.protocol import Playing
 from budgetrl.learners.task import STARTED, Pace
 from budgetrl.model.policy import Choices
 from budgetrl.model.spec import Spec, declared_mask, shape_of

@@ -18,8 +18,8 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, inlined, short_range
 from budgetrl.learners.greedy import greedy, in_proportion
+from budgetrl.learners.protocol import Playing
 from budgetrl.learners.settings import check_settings, setting
-from budgetrl.learners.state import Playing
 from budgetrl.learners.task import (
     EPISODES,
     STARTED,
@@ -32,7 +32,7 @@ from budgetrl.learners.task import (
     require_tables,
     rounded,
 )
-from budgetrl.learners.thesis import BONUS_HELP, step_size
+from budgetrl.learners.thesis.formulas import BONUS_HELP, step_size
 from budgetrl.model.policy import Choices
 from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer

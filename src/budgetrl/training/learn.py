@@ -11,13 +11,13 @@ import numpy as np
 from budgetrl.base.errors import InputError
 from budgetrl.learners import registry
 from budgetrl.learners.plain import Algorithm
+from budgetrl.live.agent import Agent
 from budgetrl.model.caps import Cap
 from budgetrl.model.problem import Problem
 from budgetrl.model.spec import Spec
-from budgetrl.running.agent import Agent
 from budgetrl.running.run import Run, checkpoints, curve_of
-from budgetrl.running.runners import ProblemRunner, SimulatorRunner
 from budgetrl.running.setup import make_task
+from budgetrl.training.runners import ProblemRunner, SimulatorRunner
 
 _CHUNK_SECONDS = 0.05  # Ctrl-C and the progress bar wait for a kernel to return.
 

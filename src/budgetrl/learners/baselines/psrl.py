@@ -14,8 +14,8 @@ import numpy as np
 
 from budgetrl.base.checks import require_memory
 from budgetrl.base.streams import generator
-from budgetrl.learners.planned import GAP_HELP, PlannedState, start_planned
-from budgetrl.learners.playbook import Playbook
+from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, start_planned
+from budgetrl.learners.plan import Playbook
 from budgetrl.learners.settings import check_settings, setting
 from budgetrl.learners.task import STARTED, Pace, Task, availability
 from budgetrl.model.spec import shape_of

@@ -16,10 +16,9 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, inlined, short_range
-from budgetrl.learners import thesis
 from budgetrl.learners.greedy import any_tied, greedy
+from budgetrl.learners.protocol import Playing
 from budgetrl.learners.settings import check_settings, setting
-from budgetrl.learners.state import Playing
 from budgetrl.learners.task import (
     EPISODES,
     STARTED,
@@ -31,7 +30,8 @@ from budgetrl.learners.task import (
     require_cap,
     require_tables,
 )
-from budgetrl.learners.thesis import step_size
+from budgetrl.learners.thesis import formulas
+from budgetrl.learners.thesis.formulas import step_size
 from budgetrl.model.policy import Choices
 from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer
@@ -47,14 +47,14 @@ class UcbHcq:
     # As in the algorithm's line 20, the run ends when the dearest step no longer fits, free actions or not.
     reserves_max_cost: ClassVar[bool] = True
 
-    bonus_scale: float = setting(1.0, thesis.BONUS_HELP)
+    bonus_scale: float = setting(1.0, formulas.BONUS_HELP)
     gamma: float | None = setting(
         None, "The part of the budget for one episode; by default 1 / K.", 0, 1, False
     )
-    delta: float = setting(0.05, thesis.DELTA_HELP, high=1, zero=False)
-    beta: float | None = setting(None, thesis.BETA_HELP, high=0.5, zero=False)
-    omega: float = setting(1.0, thesis.OMEGA_HELP, 0.5, 1)
-    random_ties: bool = setting(False, thesis.TIES_HELP)
+    delta: float = setting(0.05, formulas.DELTA_HELP, high=1, zero=False)
+    beta: float | None = setting(None, formulas.BETA_HELP, high=0.5, zero=False)
+    omega: float = setting(1.0, formulas.OMEGA_HELP, 0.5, 1)
+    random_ties: bool = setting(False, formulas.TIES_HELP)
 
     def __post_init__(self) -> None:
         check_settings(self)
@@ -64,7 +64,7 @@ class UcbHcq:
         require_cap(task, self.name)
         require_tables(spec, 6 + 2 * costs)
         horizon, states, actions = shape_of(spec)
-        top, confidence = horizon * max(units.most, 0.0), thesis.confidence(self, task)
+        top, confidence = horizon * max(units.most, 0.0), formulas.confidence(self, task)
         values = np.full((horizon + 1, states), top)
         values[-1] = 0
         return HcqState(
@@ -85,7 +85,7 @@ class UcbHcq:
             horizon * max(1.0, units.most - units.least) * confidence,
             confidence,
             self.gamma or 0.0,
-            thesis.beta_of(self, task),
+            formulas.beta_of(self, task),
             self.omega,
             self.random_ties,
         )

@@ -1,0 +1,1 @@
+"""Caps, what is spent and reserved, and the pace that follows from them."""

@@ -1,0 +1,1 @@
+"""Published and customary learners, to compare with."""

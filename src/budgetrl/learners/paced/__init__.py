@@ -1,0 +1,1 @@
+"""Our learners, which need only a cap."""

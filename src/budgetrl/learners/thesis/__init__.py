@@ -1,0 +1,1 @@
+"""The two learners of Kuang (2020), line for line."""

@@ -1,0 +1,1 @@
+"""An agent for a live system: overlapping episodes, saved files and the journal."""

@@ -1,0 +1,1 @@
+"""Whole runs on a problem or an environment."""
