@@ -1,7 +1,7 @@
 """Reinforcement learning under a budget, for finite-horizon tabular problems."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from budgetrl import problems
@@ -115,7 +115,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name == "problems":
         return importlib.import_module("budgetrl.problems")
     if name not in _HOMES:

@@ -4,17 +4,18 @@ import difflib
 import math
 import numbers
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 import psutil
 
 from budgetrl.base.errors import InputError
 
+# Of any shape and element type. A comment or docstring gives the shape where an array is introduced.
 Array = np.ndarray[Any, Any]
 
 
-def whole_number(name: str, value: Any, least: int = 1) -> int:
+def whole_number(name: str, value: object, least: int = 1) -> int:
     """`value` as an int. 1e6 passes; 2.5, True and "3" do not."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0:
         raise InputError(f"{name} must be a whole number, not {value!r}")
@@ -24,7 +25,7 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     return result
 
 
-def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+def real(name: str, value: SupportsFloat, low: float = -math.inf, high: float = math.inf) -> float:
     """`value` as a finite float within [low, high]."""
     try:
         result = math.nan if isinstance(value, (str, bytes)) else float(value)
@@ -38,7 +39,7 @@ def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) 
     return result
 
 
-def floats(name: str, value: Any) -> Array:
+def floats(name: str, value: object) -> Array:
     """`value` as an array of finite floats."""
     try:
         array = np.asarray(value, dtype=float)
@@ -50,10 +51,10 @@ def floats(name: str, value: Any) -> Array:
     return array
 
 
-def flags(name: str, value: Any, *shapes: tuple[int, ...]) -> Array:
+def flags(name: str, value: object, *shapes: tuple[int, ...]) -> Array:
     """`value` as a boolean array of one of the given shapes."""
     is_boolean = isinstance(value, np.ndarray) and value.dtype == bool
-    array = value if is_boolean else floats(name, value)
+    array = np.asanyarray(value) if is_boolean else floats(name, value)
     if array.shape not in shapes:
         raise InputError(f"{name} must have shape {' or '.join(map(str, shapes))}, not {array.shape}")
     if not is_boolean and ((array != 0) & (array != 1)).any():
@@ -61,7 +62,7 @@ def flags(name: str, value: Any, *shapes: tuple[int, ...]) -> Array:
     return array.astype(bool, order="C")
 
 
-def unknown(kind: str, name: Any, known: Iterable[str]) -> InputError:
+def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     known = list(known)
     close = difflib.get_close_matches(str(name), known, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""

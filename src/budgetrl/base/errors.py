@@ -1,6 +1,9 @@
 """The exceptions that budgetrl raises."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Self
+
+if TYPE_CHECKING:
+    from budgetrl.base.checks import Array
 
 
 class InputError(ValueError):
@@ -10,11 +13,11 @@ class InputError(ValueError):
 class Infeasible(InputError):
     """No policy meets the cost limit. `least_costs` holds each cost's own minimum."""
 
-    def __init__(self, message: str, least_costs: Any) -> None:
+    def __init__(self, message: str, least_costs: "Array") -> None:
         super().__init__(message)
         self.least_costs = least_costs
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[Self], tuple[str, "Array"]]:
         return type(self), (str(self), self.least_costs)
 
 

@@ -12,10 +12,10 @@ import budgetrl as brl
 from budgetrl.base.checks import whole_number
 from budgetrl.cli import options
 from budgetrl.cli.options import (
+    AsJson,
     Budget,
     CostLimit,
     Episodes,
-    Json,
     LearnerOptions,
     Out,
     ProblemName,
@@ -36,7 +36,7 @@ _NO_OPTIONS, _NO_SETTINGS = ProblemOptions(), LearnerOptions()
 _ALGORITHMS = ", ".join(registry.LEARNERS)
 
 
-def problems(*, json: Json = False) -> None:
+def problems(*, json: AsJson = False) -> None:
     """List the built-in problems."""
     listed = [
         {"name": name, "cost_limit": brl.problems.SUITE.get(name), "description": brl.problems.describe(name)}
@@ -56,7 +56,7 @@ def solve(
     *,
     cost_limit: CostLimit = None,
     out: Out = None,
-    json: Json = False,
+    json: AsJson = False,
     shape: ProblemOptions = _NO_OPTIONS,
 ) -> None:
     """Find the exact best policy of a known problem."""
@@ -84,7 +84,7 @@ def learn(
     seed: Annotated[int, Parameter(help="The same seed gives the same run.")] = 0,
     warm_start: Annotated[Path | None, Parameter(help="A log to learn from first.")] = None,
     out: Out = None,
-    json: Json = False,
+    json: AsJson = False,
     shape: ProblemOptions = _NO_OPTIONS,
     settings: LearnerOptions = _NO_SETTINGS,
 ) -> int:
@@ -117,14 +117,16 @@ def fit(
     ] = False,
     seed: Annotated[int, Parameter(help="Of the resampling.")] = 0,
     out: Out = None,
-    json: Json = False,
+    json: AsJson = False,
 ) -> None:
     """Find the best policy that a log supports, with intervals."""
     from budgetrl.report.results import of_fit
 
     limit = options.numbers("cost_limit", cost_limit)
     settings = {"min_visits": min_visits, "caution": caution, "time_varying": time_varying, "seed": seed}
-    fitted = brl.fit(log, horizon, limit, **settings)  # type: ignore[arg-type]
+    fitted = brl.fit(
+        log, horizon, limit, min_visits=min_visits, caution=caution, time_varying=time_varying, seed=seed
+    )
     result = of_fit(log.name, cap_array("cost_limit", limit, fitted.cost_names), settings, fitted)
     deliver(result, fitted.policy, None, out, json)
 
@@ -152,7 +154,7 @@ def compare(
     tuning_seeds: Annotated[int, Parameter(help="Other runs, on which settings are chosen.")] = 3,
     workers: Annotated[int | None, Parameter(help="Local processes; by default, one a core.")] = None,
     scheduler: Annotated[str | None, Parameter(help="The address of a Dask scheduler to run on.")] = None,
-    json: Json = False,
+    json: AsJson = False,
     shape: ProblemOptions = _NO_OPTIONS,
 ) -> int:
     """Run learners on problems over many seeds. Exits with 1 if any run failed."""

@@ -3,13 +3,14 @@
 import dataclasses
 import itertools
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from budgetrl import problems
 from budgetrl.base.errors import InputError
 from budgetrl.learners import registry
+from budgetrl.learners.plain import Algorithm
 from budgetrl.model.caps import Cap
 from budgetrl.model.policy import Policy
 from budgetrl.model.problem import Problem
@@ -18,7 +19,7 @@ _SEVERAL = "For several costs, repeat it as NAME=VALUE."
 Budget = Annotated[list[str] | None, Parameter(help=f"A hard cap on the total cost of a run. {_SEVERAL}")]
 CostLimit = Annotated[list[str] | None, Parameter(help=f"A cap on the expected cost an episode. {_SEVERAL}")]
 Episodes = Annotated[float, Parameter(help="The number of episodes in a run.")]
-Json = Annotated[bool, Parameter(help="Print one JSON object.", show_default=False)]
+AsJson = Annotated[bool, Parameter(help="Print one JSON object.", show_default=False)]
 Out = Annotated[Path | None, Parameter(help="A folder for the results, the policy and an HTML report.")]
 ProblemName = Annotated[str, Parameter(help="A built-in problem's name, or a CSV or Parquet outcome table.")]
 
@@ -44,9 +45,9 @@ class ProblemOptions:
         return read_problem(name, self.horizon, self.start)
 
 
-def _learner_options() -> Any:
+def _learner_options() -> type:
     """One option for each setting of any learner. Its help lists who has it, with their defaults."""
-    fields: dict[str, list[tuple[str, dataclasses.Field[Any]]]] = {}
+    fields: dict[str, list[tuple[str, dataclasses.Field[object]]]] = {}
     for name, cls in registry.LEARNERS.items():
         for field in dataclasses.fields(cls):
             fields.setdefault(field.name, []).append((name, field))
@@ -56,18 +57,24 @@ def _learner_options() -> Any:
         who = ", ".join(
             name if field.default in (None, False) else f"{name}: {field.default}" for name, field in owners
         )
-        kind: Any = bool | None if isinstance(first.default, bool) else list[str] | None
+        kind: object = bool | None if isinstance(first.default, bool) else list[str] | None
         options.append((setting, Annotated[kind, Parameter(help=f"{first.metadata['help']} ({who})")], None))
     cls = dataclasses.make_dataclass("LearnerOptions", options, frozen=True, kw_only=True)
     cls.__module__ = __name__  # cyclopts does not look into what seems to be the standard library's.
     return Parameter(name="*", group="Learner settings")(cls)
 
 
-LearnerOptions = _learner_options()
+if TYPE_CHECKING:
+
+    class LearnerOptions:
+        """Its fields are known only at run time."""
+
+else:
+    LearnerOptions = _learner_options()
 
 
-def learner(name: str, options: Any) -> Any:
-    settings: dict[str, Any] = {}
+def learner(name: str, options: LearnerOptions) -> Algorithm:
+    settings: dict[str, Cap | Policy] = {}
     for setting, given in vars(options).items():
         if isinstance(given, bool):
             settings[setting] = given
@@ -78,7 +85,7 @@ def learner(name: str, options: Any) -> Any:
     return registry.by_name(name, settings)
 
 
-def grid(text: str) -> list[Any]:
+def grid(text: str) -> list[Algorithm]:
     """`ucb-hcq:bonus_scale=1,0.01:omega=0.8` is every combination of those settings."""
     name, *parts = text.split(":")
     choices = {
@@ -114,7 +121,7 @@ def _assignment(text: str) -> tuple[str, str]:
     return name.replace("-", "_"), value
 
 
-def _value(name: str, text: str) -> Any:
+def _value(name: str, text: str) -> bool | int | float:
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     try:

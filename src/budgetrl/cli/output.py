@@ -2,9 +2,9 @@
 
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 from budgetrl.model.policy import Policy
 from budgetrl.model.problem import Problem
@@ -19,7 +19,7 @@ def say(text: str, file: TextIO | None = None) -> None:
     print(_harmless(text), file=file)
 
 
-def say_json(value: Any) -> None:
+def say_json(value: object) -> None:
     print(json.dumps(value, default=lambda array: array.tolist()))
 
 
@@ -30,7 +30,7 @@ def say_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def deliver(
-    result: Mapping[str, Any], policy: Policy, problem: Problem | None, out: Path | None, as_json: bool
+    result: words.Result, policy: Policy, problem: Problem | None, out: Path | None, as_json: bool
 ) -> None:
     """Print first, so that a folder that cannot be written does not lose the answer."""
     say_json(result) if as_json else say("\n".join(words.answer(result)))

@@ -2,15 +2,23 @@
 
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from budgetrl.base.checks import require_memory, whole_number
-from budgetrl.experiments.dispatch import Record, run_all
-from budgetrl.experiments.entries import CappedProblem, capped_problems, describe, equipped, grids
+from budgetrl.experiments.dispatch import run_all
+from budgetrl.experiments.entries import (
+    Algorithms,
+    CappedProblem,
+    Problems,
+    capped_problems,
+    describe,
+    equipped,
+    grids,
+)
 from budgetrl.experiments.results import Cell, Comparison
-from budgetrl.experiments.trials import Trial
+from budgetrl.experiments.trials import Record, Trial
+from budgetrl.learners.plain import Algorithm
 from budgetrl.model.caps import Cap, cap_array
 from budgetrl.running.run import column_of
 from budgetrl.storage.atomic import PathLike
@@ -20,8 +28,8 @@ _TOLERATED_VIOLATION = 0.05  # of a soft limit, when settings are chosen
 
 
 def compare(
-    problems: Any,
-    algorithms: Any,
+    problems: Problems,
+    algorithms: Algorithms,
     episodes: int,
     seeds: int = 20,
     executor: Executor | None = None,
@@ -54,7 +62,7 @@ def compare(
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
 
-    def run(candidates: list[tuple[CappedProblem, Any]], seeds: range) -> list[list[Record]]:
+    def run(candidates: list[tuple[CappedProblem, Algorithm]], seeds: range) -> list[list[Record]]:
         ready = [(capped, equipped(algorithm, capped, episodes)[0]) for capped, algorithm in candidates]
         trials = [
             Trial(v.problem, each, episodes, v.budget, v.cost_limit, seed)

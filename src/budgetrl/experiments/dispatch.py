@@ -4,15 +4,11 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, as_completed
 from pathlib import Path
-from typing import Any
 
 from budgetrl.base.errors import InputError, missing_extra
-from budgetrl.experiments.trials import Trial, run_trial
+from budgetrl.experiments.trials import Record, Trial, run_trial
 from budgetrl.storage.archive import load_document, save_document
 from budgetrl.training.learn import progress_bar
-
-# A trial's figures, or {"error": why there are none}.
-Record = dict[str, Any]
 
 
 def local_executor(workers: int | None = None) -> Executor:

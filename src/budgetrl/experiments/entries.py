@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from budgetrl import problems as built_in
 from budgetrl.base.errors import InputError
 from budgetrl.learners import registry
 from budgetrl.learners.baselines.dope import Dope
+from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.thesis.ucb_scq import UcbScq
 from budgetrl.model.caps import Cap, cap_array, cap_value
 from budgetrl.model.policy import Choices, Policy
@@ -18,6 +19,15 @@ from budgetrl.planning.dynamics import dynamics_of
 from budgetrl.planning.induction import corner
 from budgetrl.running.regret import Evaluator
 from budgetrl.running.setup import make_task
+
+_Item = TypeVar("_Item")
+
+# A problem or a built-in one's name, perhaps with its own cost limit.
+ProblemEntry = Problem | str | tuple[Problem | str, Cap]
+Problems = Problem | str | Iterable[ProblemEntry] | Mapping[str, ProblemEntry]
+# A learner's name or settings, or several settings to choose from.
+AlgorithmEntry = Algorithm | str | Iterable[Algorithm | str]
+Algorithms = Algorithm | str | Iterable[AlgorithmEntry] | Mapping[str, AlgorithmEntry]
 
 
 class CappedProblem(NamedTuple):
@@ -28,27 +38,33 @@ class CappedProblem(NamedTuple):
     cost_limit: Cap
 
 
-def _listed(items: Any, what: str) -> list[tuple[str | None, Any]]:
+def _listed(
+    items: Mapping[str, _Item | str] | Iterable[_Item | str] | _Item | str, what: str
+) -> list[tuple[str | None, _Item | str]]:
+    """Each item with the label that the user gave it, if any."""
+    listed: list[tuple[str | None, _Item | str]]
     if isinstance(items, Mapping):
         listed = [(str(label), item) for label, item in items.items()]
+    elif isinstance(items, str) or not isinstance(items, Iterable):
+        listed = [(None, items)]
     else:
-        many = isinstance(items, Iterable) and not isinstance(items, str)
-        listed = [(None, item) for item in (items if many else [items])]  # type: ignore[misc]
+        listed = [(None, item) for item in items]
     if not listed:
         raise InputError(f"give at least one {what}")
-    return listed  # type: ignore[return-value]
+    return listed
 
 
-def _add(entries: dict[str, Any], label: str, entry: Any) -> None:
+def _add(entries: dict[str, _Item], label: str, entry: _Item) -> None:
     names = (label if n == 1 else f"{label} #{n}" for n in range(1, len(entries) + 2))
     entries[next(name for name in names if name not in entries)] = entry
 
 
 def capped_problems(
-    problems: Any, episodes: int, budget: Cap, cost_limit: Cap, soft: bool
+    problems: Problems, episodes: int, budget: Cap, cost_limit: Cap, soft: bool
 ) -> dict[str, CappedProblem]:
     entries: dict[str, CappedProblem] = {}
-    for label, item in _listed(problems, "problem"):
+    listed: list[tuple[str | None, ProblemEntry]] = _listed(problems, "problem")
+    for label, item in listed:
         problem, limit = item if isinstance(item, tuple) else (item, None)
         problem = built_in.load(problem) if isinstance(problem, str) else problem
         if not isinstance(problem, Problem):
@@ -70,20 +86,23 @@ def capped_problems(
     return entries
 
 
-def grids(algorithms: Any) -> dict[str, list[Any]]:
+def grids(algorithms: Algorithms) -> dict[str, list[Algorithm]]:
     """Each learner's label, and the settings to choose from."""
-    entries: dict[str, list[Any]] = {}
-    for label, item in _listed(algorithms, "algorithm"):
-        grid = [registry.resolve(each) for _, each in _listed(item, "choice of settings")]
+    entries: dict[str, list[Algorithm]] = {}
+    listed: list[tuple[str | None, AlgorithmEntry]] = _listed(algorithms, "algorithm")
+    for label, item in listed:
+        choices: list[tuple[str | None, Algorithm | str]] = _listed(item, "choice of settings")
+        grid = [registry.resolve(each) for _, each in choices]
         default = f"{registry.name_of(grid[0])} tuned" if len(grid) > 1 else describe(grid[0])
         _add(entries, label or default, grid)
     return entries
 
 
-def describe(algorithm: Any) -> str:
+def describe(algorithm: Algorithm) -> str:
     """Its name, and the settings that differ from their defaults."""
-    fields = dataclasses.fields(algorithm) if dataclasses.is_dataclass(algorithm) else ()
-    defaults = {field.name: field.default for field in fields}
+    defaults: dict[str, object] = {}
+    if dataclasses.is_dataclass(algorithm):
+        defaults = {field.name: field.default for field in dataclasses.fields(algorithm)}
     changed = [
         f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}"
         for name, value in registry.summary_of(algorithm).items()
@@ -92,7 +111,7 @@ def describe(algorithm: Any) -> str:
     return f"{registry.name_of(algorithm)}({', '.join(changed)})" if changed else registry.name_of(algorithm)
 
 
-def equipped(algorithm: Any, capped: CappedProblem, episodes: int) -> tuple[Any, str]:
+def equipped(algorithm: Algorithm, capped: CappedProblem, episodes: int) -> tuple[Algorithm, str]:
     """Two baselines cannot start without knowledge of the model. They get it, with a note that says so."""
     problem, names = capped.problem, capped.problem.cost_names
     task = make_task(problem.spec, episodes, capped.budget, capped.cost_limit, 0)

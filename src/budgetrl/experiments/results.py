@@ -1,17 +1,19 @@
 """A comparison's runs as tidy tables."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.experiments.dispatch import Record
 from budgetrl.experiments.entries import CappedProblem
+from budgetrl.experiments.trials import Record
 from budgetrl.model.caps import cap_array, caps_to_json
 from budgetrl.report.folder import save_result
 from budgetrl.running.run import column_of
 
+# A table as we hand it to the user, who knows from a column's name whether it holds text or numbers.
 Columns = dict[str, list[Any]]
 _BANDED = ("regret", "violation", "strict_violation", "total_cost")
 
@@ -30,7 +32,7 @@ class Cell(NamedTuple):
     def finished(self) -> list[Record]:
         return [record for record in self.records if "error" not in record]
 
-    def heading(self) -> dict[str, Any]:
+    def heading(self) -> dict[str, str]:
         return {
             "problem": self.problem,
             "algorithm": self.algorithm,
@@ -38,7 +40,7 @@ class Cell(NamedTuple):
             "note": self.note,
         }
 
-    def figures(self, record: Record) -> dict[str, Any]:
+    def figures(self, record: Record) -> dict[str, object]:
         """Those of the whole run. The curve's last policy gives way to the one that is handed over."""
         names = self.capped.problem.cost_names
         last = {name: column[-1] for name, column in record["curve"].items() if name != "episode"}
@@ -50,7 +52,7 @@ class Cell(NamedTuple):
         return {**kept, **last, "policy_reward": record["deployed_reward"], **costs}
 
 
-class Comparison(dict[str, list[Any]]):
+class Comparison(Columns):
     """`{column: values}` with a row for each run, which `pandas.DataFrame` and `polars.DataFrame` accept.
 
     A run that failed has its message in `error`, and no figures. docs/formats.md lists the columns.
@@ -89,9 +91,9 @@ class Comparison(dict[str, list[Any]]):
         )
 
     @staticmethod
-    def _summarise(cell: Cell) -> dict[str, Any]:
+    def _summarise(cell: Cell) -> dict[str, object]:
         errors = [record["error"] for record in cell.records if "error" in record]
-        row = {
+        row: dict[str, object] = {
             **cell.heading(),
             "runs": len(cell.finished),
             "failed": len(errors),
@@ -104,7 +106,8 @@ class Comparison(dict[str, list[Any]]):
         return row
 
     def _save(self, folder: Path) -> None:
-        problems: dict[str, dict[str, Any]] = {}
+        problems: dict[str, dict[str, object]] = {}
+        learners: dict[str, list[dict[str, object]]] = {}
         for cell in self._cells:
             names, (_, budget, limit) = cell.capped.problem.cost_names, cell.capped
             caps = {"budget": cap_array("", budget, names), "cost_limit": cap_array("", limit, names)}
@@ -118,7 +121,8 @@ class Comparison(dict[str, list[Any]]):
                 name: _interval(np.array(runs)) for name, runs in curves.items() if name.startswith(_BANDED)
             }
             entry = {**self._summarise(cell), "episode": curves.get("episode", [[]])[0], "bands": bands}
-            problems.setdefault(cell.problem, {**about, "learners": []})["learners"].append(entry)
+            learners.setdefault(cell.problem, []).append(entry)
+            problems[cell.problem] = {**about, "learners": learners[cell.problem]}
         result = {"kind": "compare", "episodes": self._episodes, "problems": list(problems.values())}
         save_result(folder, result, {"results": self, "summary": self.summary, "curves": self.curves})
 
@@ -131,6 +135,6 @@ def _interval(samples: Array) -> tuple[Array, Array]:
     return mean, stdtrit(n - 1, 0.975) * samples.std(axis=0, ddof=1) / np.sqrt(n) if n > 1 else 0 * mean
 
 
-def _columns(rows: list[dict[str, Any]]) -> Columns:
+def _columns(rows: Sequence[Mapping[str, object]]) -> Columns:
     names = dict.fromkeys(name for row in rows for name in row)
     return {name: [row.get(name) for row in rows] for name in names}

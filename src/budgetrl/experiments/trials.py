@@ -7,12 +7,13 @@ import hashlib
 import inspect
 import time
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
 from budgetrl.base.jit import source_digest
 from budgetrl.learners import registry
+from budgetrl.learners.plain import Algorithm
 from budgetrl.model.caps import Cap
 from budgetrl.model.policy import Policy, choices_of
 from budgetrl.model.problem import Problem, outcomes_of
@@ -22,9 +23,22 @@ from budgetrl.training.learn import drive
 from budgetrl.training.runners import ProblemRunner
 
 
+class Record(TypedDict, total=False):
+    """A trial's figures, or else only `error`, which says why there are none."""
+
+    share: float | None
+    benchmark: float | None
+    episodes_played: int
+    seconds: float
+    deployed_reward: float
+    deployed_costs: list[float]
+    curve: dict[str, list[float]]
+    error: str
+
+
 class Trial(NamedTuple):
     problem: Problem
-    algorithm: Any
+    algorithm: Algorithm
     episodes: int
     budget: Cap
     cost_limit: Cap
@@ -35,9 +49,10 @@ class Trial(NamedTuple):
         return _digest([source_digest(), *self])[:32]
 
 
-def run_trial(trial: Trial) -> dict[str, Any]:
-    problem, algorithm, *settings = trial
-    runner = ProblemRunner(problem, make_task(problem.spec, *settings), algorithm)  # type: ignore[arg-type]
+def run_trial(trial: Trial) -> Record:
+    problem = trial.problem
+    task = make_task(problem.spec, trial.episodes, trial.budget, trial.cost_limit, trial.seed)
+    runner = ProblemRunner(problem, task, trial.algorithm)
     began = time.perf_counter()
     run = drive(runner, progress=False)
     seconds = time.perf_counter() - began
@@ -55,8 +70,8 @@ def run_trial(trial: Trial) -> dict[str, Any]:
     }
 
 
-def _digest(value: Any) -> str:
-    parts: Any
+def _digest(value: object) -> str:
+    parts: object
     if isinstance(value, np.ndarray):
         parts = [value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
     elif isinstance(value, Problem):
@@ -69,7 +84,8 @@ def _digest(value: Any) -> str:
         parts = [_digest(each) for each in value]
     elif hasattr(value, "start") or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
         state = {**getattr(value, "__dict__", {}), **registry.settings_of(value)}
-        parts = [type(value).__qualname__, _source(value.__class__), _digest(state)]
+        cls: type = type(value)
+        parts = [cls.__qualname__, _source(cls), _digest(state)]
     else:
         parts = float(value) if type(value) is int and abs(value) < 2**53 else value
     return hashlib.sha256(repr(parts).encode()).hexdigest()

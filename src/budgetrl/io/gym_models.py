@@ -1,21 +1,29 @@
 """Problems from Gymnasium environments that publish their model, and problems as environments."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import gymnasium
 import numpy as np
 
+from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
-from budgetrl.io.spaces import Tabular
-from budgetrl.model.problem import Problem
+from budgetrl.io.spaces import Element, Tabular
+from budgetrl.model.problem import Problem, Start
 from budgetrl.model.tabulate import Outcome, tabulate
 
 # Called with state, action, next_state, reward and terminated.
-StepFunction = Callable[[Any, Any, Any, Any, bool], Any]
+CostFunction = Callable[[Element, Element, Element, float, bool], float | Mapping[str, float]]
+RewardFunction = Callable[[Element, Element, Element, float, bool], float]
+# Gymnasium's `info`, in which each key has a type of its own.
+Info = dict[str, Any]
+# A state or an action of `to_gymnasium`'s environment. Its spaces give NumPy's integers.
+Position = int | np.integer
+
+_Entry = TypeVar("_Entry")
 
 
-def horizon_of(env: Any, horizon: int | None) -> int:
+def horizon_of(env: gymnasium.Env[Element, Element], horizon: int | None) -> int:
     """`horizon` if given, and else the environment's time limit."""
     if horizon is None:
         horizon = getattr(getattr(env, "spec", None), "max_episode_steps", None)
@@ -27,7 +35,10 @@ def horizon_of(env: Any, horizon: int | None) -> int:
 
 
 def from_gymnasium(
-    env: Any, cost: StepFunction | None = None, horizon: int | None = None, start: Any = None
+    env: gymnasium.Env[Element, Element],
+    cost: CostFunction | None = None,
+    horizon: int | None = None,
+    start: Start | None = None,
 ) -> Problem:
     """The problem in an environment's table `P`.
 
@@ -43,7 +54,7 @@ def from_gymnasium(
     names: list[str] = []
 
     def outcomes(state: int, action: int) -> Iterator[Outcome]:
-        for chance, reached, reward, terminated in _entry(_entry(core.P, state), action):
+        for chance, reached, reward, terminated in _entry(_entry(core.P, state, {}), action, ()):
             charged = 0.0 if cost is None else cost(state, action, reached, reward, terminated)
             named = charged if isinstance(charged, Mapping) else {"cost": charged}
             names[:] = names or named
@@ -62,11 +73,11 @@ def from_gymnasium(
     )
 
 
-def _entry(table: Any, key: int) -> Any:
-    return table.get(key, {}) if isinstance(table, Mapping) else table[key]
+def _entry(table: Mapping[int, _Entry] | Sequence[_Entry], key: int, default: _Entry) -> _Entry:
+    return table.get(key, default) if isinstance(table, Mapping) else table[key]
 
 
-def to_gymnasium(problem: Problem) -> gymnasium.Env[Any, Any]:
+def to_gymnasium(problem: Problem) -> gymnasium.Env[Position, Position]:
     """A problem as an environment whose observations and actions are positions in `.states` and `.actions`.
 
     `info["cost"]` is a number, or `{name: number}` for several costs. `info["action_mask"]` marks the
@@ -75,7 +86,7 @@ def to_gymnasium(problem: Problem) -> gymnasium.Env[Any, Any]:
     return _ProblemEnv(problem)
 
 
-class _ProblemEnv(gymnasium.Env[Any, Any]):
+class _ProblemEnv(gymnasium.Env[Position, Position]):
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._max_episode_steps = problem.horizon
@@ -83,22 +94,24 @@ class _ProblemEnv(gymnasium.Env[Any, Any]):
         self.action_space = gymnasium.spaces.Discrete(len(problem.actions))
         self._state, self._step, self._running = 0, 0, False
 
-    def _draw(self, chances: Any) -> int:
+    def _draw(self, chances: Array) -> int:
         cumulative = chances.cumsum()
         return int(cumulative.searchsorted(self.np_random.random() * cumulative[-1], side="right"))
 
     def _layer(self) -> int:
         return min(self._step, self._problem._layers - 1)
 
-    def _mask(self) -> Any:
+    def _mask(self) -> Array:
         return self._problem._available[self._layer(), self._state].astype(np.int8)
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: Mapping[str, object] | None = None
+    ) -> tuple[int, Info]:
         super().reset(seed=seed)
         self._state, self._step, self._running = self._draw(self._problem.start), 0, True
         return self._state, {"action_mask": self._mask()}
 
-    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Position) -> tuple[int, float, bool, bool, Info]:
         if not self._running:
             raise gymnasium.error.ResetNeeded("no episode is running: call reset")
         if not self.action_space.contains(action):

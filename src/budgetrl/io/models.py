@@ -1,16 +1,16 @@
 """Problems as outcome tables in CSV or Parquet files."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from budgetrl.base.checks import Array, whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.io.headers import Layout, cost_column
+from budgetrl.io.table_source import TableSource
 from budgetrl.io.tables import Table, label_column, write_table
 from budgetrl.model.outcomes import Rows
-from budgetrl.model.problem import Problem, rows_of
+from budgetrl.model.problem import Problem, Start, rows_of
 from budgetrl.storage.atomic import PathLike
 
 _LAYOUT = Layout(
@@ -18,7 +18,7 @@ _LAYOUT = Layout(
 )
 
 
-def read_problem(path: PathLike | Any, horizon: int | None = None, start: Any = None) -> Problem:
+def read_problem(path: TableSource, horizon: int | None = None, start: Start | None = None) -> Problem:
     """A problem from an outcome table: a CSV or Parquet file, or a data frame (docs/formats.md).
 
     `horizon` and `start` (a state, or `{state: probability}`) may be left out if the table holds them.

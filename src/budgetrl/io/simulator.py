@@ -1,41 +1,52 @@
 """A Gymnasium environment without a model, seen in labels, rewards, costs and masks."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
+import gymnasium
 import numpy as np
+from numpy.typing import ArrayLike
 
 from budgetrl.base.errors import InputError
-from budgetrl.io.gym_models import StepFunction
-from budgetrl.io.spaces import Tabular
+from budgetrl.io.gym_models import CostFunction, RewardFunction
+from budgetrl.io.spaces import Bins, Element, Tabular
+from budgetrl.model.labels import Label
 
 
 class Feedback(NamedTuple):
     """The arguments of `Agent.observe`, in order."""
 
-    reward: Any
-    cost: Any
-    next_state: Any
+    reward: float
+    cost: float | Mapping[str, float] | ArrayLike
+    next_state: Label
     terminated: bool
     truncated: bool
-    next_mask: Any
+    next_mask: ArrayLike | None
 
 
 class Simulator:
-    def __init__(self, env: Any, cost: StepFunction | None, reward: StepFunction | None, bins: Any) -> None:
+    def __init__(
+        self,
+        env: gymnasium.Env[Element, Element],
+        cost: CostFunction | None,
+        reward: RewardFunction | None,
+        bins: Bins | None,
+    ) -> None:
         self._env, self._cost, self._reward = env, cost, reward
         self.states = Tabular("state", env.observation_space, bins)
         self.actions = Tabular("action", env.action_space)
 
-    def reset(self, seed: int | None) -> tuple[Any, Any]:
+    def reset(self, seed: int | None) -> tuple[Label, ArrayLike | None]:
         """The first state and its mask."""
         self._observation, info = self._env.reset(seed=seed)
         return self.states.label(self._observation), info.get("action_mask")
 
-    def step(self, label: Any) -> Feedback:
+    def step(self, label: Hashable) -> Feedback:
         action, before = self.actions.element(label), self._observation
         before = before.copy() if isinstance(before, np.ndarray) else before  # Some environments reuse it.
-        self._observation, reward, *cost, terminated, truncated, info = self._env.step(action)
+        # Wider than Gymnasium's own type: a cost may come third, and the reward may be a vector.
+        returned: tuple[Any, ...] = self._env.step(action)
+        self._observation, reward, *cost, terminated, truncated, info = returned
         seen = (before, action, self._observation, reward, terminated)
         if self._cost is not None:
             cost = [self._cost(*seen)]

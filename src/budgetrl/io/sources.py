@@ -3,14 +3,15 @@
 import csv
 import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
 
 from budgetrl.base.errors import InputError
 from budgetrl.io.headers import Layout, standard
+from budgetrl.io.table_source import NamedColumns, PolarsFrame, TableSource
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 100  # lines
@@ -32,7 +33,7 @@ class Source(NamedTuple):
             raise InputError(f"cannot read {self.name}: {str(error).splitlines()[0]}") from None
 
 
-def open_source(source: Any, layout: Layout) -> Source:
+def open_source(source: TableSource, layout: Layout) -> Source:
     if not isinstance(source, str | os.PathLike):
         frame = _select(_as_frame(source), layout, "the data frame")
         return Source("the data frame", frame, lambda row: f"the data frame, row {row}", is_file=False)
@@ -46,20 +47,20 @@ def open_source(source: Any, layout: Layout) -> Source:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _as_frame(source: Any) -> pl.LazyFrame:
+def _as_frame(source: PolarsFrame | NamedColumns) -> pl.LazyFrame:
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return source.lazy()
-    if not hasattr(source, "items"):
+    if (named_columns := getattr(source, "items", None)) is None:
         raise InputError(f"expected a path, a data frame or {{column: values}}, not {type(source).__name__}")
 
-    def series(name: Any, values: Any) -> pl.Series:
-        if hasattr(values, "to_numpy") and not isinstance(values, pl.Series):
+    def series(name: Hashable, values: Iterable[object]) -> pl.Series:
+        if hasattr(values, "to_numpy") and hasattr(values, "dtype") and not isinstance(values, pl.Series):
             plain = getattr(values.dtype, "char", "O") != "O"
             values = values.to_numpy() if plain else values.to_numpy(object, na_value=None).tolist()
         return pl.Series(str(name), values, strict=False, nan_to_null=True)
 
     try:
-        return pl.DataFrame([series(*column) for column in source.items()]).lazy()
+        return pl.DataFrame([series(*column) for column in named_columns()]).lazy()
     except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
         raise InputError(f"cannot read the data frame: {error}") from None
 

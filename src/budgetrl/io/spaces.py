@@ -2,15 +2,21 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from budgetrl.base.checks import Array, floats, require_memory
 from budgetrl.base.errors import InputError
-from budgetrl.model.labels import Labels
+from budgetrl.model.labels import Label, Labels
+
+# An observation or an action in the form that the user's environment has for it, which its space decides.
+Element: TypeAlias = Any
+# The edges of the bins, for each continuous coordinate of a space.
+Bins = Iterable[ArrayLike]
 
 
 class Tabular:
@@ -19,7 +25,7 @@ class Tabular:
     `bins` holds the edges for each continuous coordinate, whose number is that of `np.digitize`.
     """
 
-    def __init__(self, kind: str, space: Any, bins: Any = None) -> None:
+    def __init__(self, kind: str, space: spaces.Space[Element], bins: Bins | None = None) -> None:
         self._space = space
         edges = iter([] if bins is None else [_edges(each) for each in bins])
         self._axes = list(_axes(space, edges))
@@ -33,7 +39,7 @@ class Tabular:
         else:
             self.labels = Labels(kind, itertools.product(*ranges))
 
-    def label(self, element: Any) -> Any:
+    def label(self, element: Element) -> Label:
         if isinstance(self._space, spaces.Discrete):
             return element.item() if isinstance(element, np.generic | np.ndarray) else element
         return tuple(
@@ -41,18 +47,18 @@ class Tabular:
             for value, axis in zip(_flat(element), self._axes, strict=True)
         )
 
-    def element(self, label: Any) -> Any:
+    def element(self, label: Label) -> Element:
         return _build(self._space, iter(label if isinstance(label, tuple) else [label]).__next__)
 
 
-def _edges(given: Any) -> Array:
+def _edges(given: ArrayLike) -> Array:
     edges = floats("bins", given)
     if edges.ndim != 1 or (np.diff(edges) <= 0).any():
         raise InputError(f"bins must hold a list of rising edges for each coordinate, not {given!r}")
     return edges
 
 
-def _axes(space: Any, edges: Iterator[Array]) -> Iterator[range | Array]:
+def _axes(space: spaces.Space[Element], edges: Iterator[Array]) -> Iterator[range | Array]:
     if isinstance(space, spaces.Tuple):
         for part in space:
             yield from _axes(part, edges)
@@ -78,15 +84,16 @@ def _axes(space: Any, edges: Iterator[Array]) -> Iterator[range | Array]:
         raise InputError(f"{space} is not supported: use Discrete, MultiDiscrete, MultiBinary, Box or Tuple")
 
 
-def _flat(element: Any) -> list[Any]:
+def _flat(element: Element) -> list[float]:
     if isinstance(element, tuple):
         return [value for part in element for value in _flat(part)]
     return np.ravel(element).tolist()
 
 
-def _build(space: Any, take: Callable[[], int]) -> Any:
+def _build(space: spaces.Space[Element], take: Callable[[], int]) -> Element:
     if isinstance(space, spaces.Tuple):
         return tuple(_build(part, take) for part in space)
     if isinstance(space, spaces.Discrete):
         return take()
-    return np.array([take() for _ in range(math.prod(space.shape))], space.dtype).reshape(space.shape)
+    shape = space.shape or ()
+    return np.array([take() for _ in range(math.prod(shape))], space.dtype).reshape(shape)

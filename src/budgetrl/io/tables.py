@@ -3,9 +3,8 @@
 import logging
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,6 +13,7 @@ from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
 from budgetrl.io.headers import Layout, is_cost
 from budgetrl.io.sources import open_source
+from budgetrl.io.table_source import TableSource
 from budgetrl.model.labels import Labels
 from budgetrl.storage.atomic import PathLike, replacing
 from budgetrl.storage.cells import from_cell, to_cell
@@ -30,7 +30,7 @@ _GROUPED = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 class Table:
     """The non-empty rows of a source. Cells are converted as they stream in, so no text is kept."""
 
-    def __init__(self, source: Any, layout: Layout) -> None:
+    def __init__(self, source: TableSource, layout: Layout) -> None:
         self._source = open_source(source, layout)
         self.name = self._source.name
         self._types = self._source.frame.collect_schema()
@@ -185,7 +185,7 @@ class Table:
                 "If they are one, write them alike",
             )
         kind = self._types[columns[0]]
-        restore: Callable[[str], Any] = from_cell if self._source.separator else str
+        restore: Callable[[str], Hashable] = from_cell if self._source.separator else str
         if not self._source.is_file and kind.is_numeric():
             restore = int if numeric else float
         return Labels(columns[0], [restore(text) for text in texts]), positions
@@ -201,7 +201,7 @@ def _lookalikes(texts: list[str]) -> tuple[str, str] | None:
     return None
 
 
-def write_table(path: PathLike, columns: Mapping[str, Any]) -> None:
+def write_table(path: PathLike, columns: Mapping[str, Iterable[object]]) -> None:
     """Write Parquet if the name ends that way, and else CSV in which no text can run as a formula."""
     frame = pl.DataFrame(dict(columns), strict=False)
     with replacing(path) as file:
@@ -217,7 +217,7 @@ def write_table(path: PathLike, columns: Mapping[str, Any]) -> None:
         frame.write_csv(file)
 
 
-def label_column(labels: Iterable[Any], positions: Any) -> pl.Series:
+def label_column(labels: Iterable[Hashable], positions: Array | list[int]) -> pl.Series:
     texts = [str(label) for label in labels]
     if "" in texts or len({text.strip() for text in texts}) < len(texts):
         raise InputError("a table cannot hold labels that are empty or that differ only in type or spaces")

@@ -1,9 +1,9 @@
 """Dense arrays as outcome rows."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from budgetrl.base.checks import Array, flags, floats
 from budgetrl.base.errors import InputError
@@ -11,7 +11,12 @@ from budgetrl.model.outcomes import Rows
 
 
 def rows_from_arrays(
-    transitions: Array, rewards: Any, costs: Mapping[str, Any], horizon: int, mask: Any, terminal: Any
+    transitions: Array,
+    rewards: ArrayLike,
+    costs: Mapping[str, ArrayLike],
+    horizon: int,
+    mask: ArrayLike | None,
+    terminal: ArrayLike | None,
 ) -> Rows:
     shape = transitions.shape
     varying = len(shape) == 4
@@ -34,7 +39,7 @@ def rows_from_arrays(
     where = np.nonzero(present & available[..., None])
     state, action, next_state = where[-3:]
 
-    def at_rows(name: str, value: Any) -> Array:
+    def at_rows(name: str, value: ArrayLike) -> Array:
         array = floats(name, value)
         if array.shape not in (shape, shape[:-1]):
             raise InputError(f"{name} must have shape {shape[:-1]} or {shape}, not {array.shape}")

@@ -3,15 +3,21 @@
 import numbers
 import reprlib
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from budgetrl.base.checks import whole_number
 from budgetrl.base.errors import InputError
 
+# A user's name for a state or an action, as we hand it back: a string, a number or a tuple of those. The
+# user knows which, and should not have to narrow a union to use it. Arguments are `Hashable` instead.
+Label: TypeAlias = Any
+# The labels of an axis, or a count n that stands for 0 to n − 1.
+LabelsLike = int | Iterable[Hashable]
 
-def as_label(label: Any) -> Any:
+
+def as_label(label: object) -> Label:
     """A label as it is stored: NumPy scalars become Python's, and lists become tuples."""
     if isinstance(label, np.generic | np.ndarray):
         label = label.tolist()
@@ -22,13 +28,13 @@ def as_label(label: Any) -> Any:
     raise InputError(f"a label must be a string, a finite number or a tuple of those, not {label!r}")
 
 
-class Labels(Sequence[Any]):
+class Labels(Sequence[Label]):
     """An ordered set of labels. A count n stands for 0 to n − 1."""
 
-    def __init__(self, kind: str, labels: int | Iterable[Hashable]) -> None:
+    def __init__(self, kind: str, labels: LabelsLike) -> None:
         self.kind = kind
-        self._items: Sequence[Any]
-        self._positions: dict[Any, int] | None = None
+        self._items: range | tuple[Label, ...]
+        self._positions: dict[Hashable, int] | None = None
         if isinstance(labels, Labels):
             self._items, self._positions = labels._items, labels._positions
         elif isinstance(labels, numbers.Real):
@@ -44,7 +50,7 @@ class Labels(Sequence[Any]):
             if not self._items:
                 raise InputError(f"there must be at least one {kind}")
 
-    def index(self, label: Any, start: int = 0, stop: int | None = None) -> int:
+    def index(self, label: Label, start: int = 0, stop: int | None = None) -> int:
         try:
             if self._positions is not None:
                 return self._positions[label]
@@ -55,23 +61,22 @@ class Labels(Sequence[Any]):
             pass
         raise InputError(f"unknown {self.kind} {label!r}; the {self.kind}s are {reprlib.repr(self[:7])}")
 
-    def positions_of(self, other: Iterable[Any]) -> list[int]:
+    def positions_of(self, other: Iterable[object]) -> list[int]:
         """Where each of `other` stands here, matched by text, since a file's labels are strings."""
         by_text = {str(label): position for position, label in enumerate(self)}
         return [by_text[str(label)] if str(label) in by_text else self.index(label) for label in other]
 
-    def to_json(self) -> int | list[Any]:
+    def to_json(self) -> int | list[Label]:
         return len(self) if self._positions is None else list(self)
 
     def __len__(self) -> int:
         return len(self._items)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Label]:
         return iter(self._items)
 
-    def __getitem__(self, position: Any) -> Any:
-        item = self._items[position]
-        return list(item) if isinstance(position, slice) else item
+    def __getitem__(self, position: int | np.integer | slice) -> Label:
+        return list(self._items[position]) if isinstance(position, slice) else self._items[position]
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Sequence):

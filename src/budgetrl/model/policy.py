@@ -2,14 +2,15 @@
 
 import csv
 import io
-from collections.abc import Hashable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from budgetrl.base.checks import Array, floats, require_memory, whole_number
 from budgetrl.base.errors import InputError
-from budgetrl.model.labels import Labels
+from budgetrl.model.labels import Label, Labels, LabelsLike
 from budgetrl.model.outcomes import SUM_TOLERANCE
 from budgetrl.storage.archive import reading, save_archive, unpack
 from budgetrl.storage.atomic import PathLike, replacing
@@ -35,7 +36,7 @@ class Choices(NamedTuple):
         return cls(np.ascontiguousarray(actions), np.array(probabilities, float, order="C"))
 
     @classmethod
-    def checked(cls, probabilities: Any, shape: tuple[int, int, int]) -> "Choices":
+    def checked(cls, probabilities: ArrayLike, shape: tuple[int, int, int]) -> "Choices":
         """From a user's (H, S, A) probabilities. A state may have none at all."""
         array = floats("the policy", probabilities)
         if array.shape != shape:
@@ -64,14 +65,16 @@ class Policy:
         horizon: the number of steps.
     """
 
-    def __init__(self, choices: Choices, states: int | Iterable[Hashable], actions: int | Iterable[Hashable]):
+    def __init__(self, choices: Choices, states: LabelsLike, actions: LabelsLike):
         self._choices = choices
         self.states = Labels("state", states)
         self.actions = Labels("action", actions)
         self.horizon = len(choices.actions)
 
     @classmethod
-    def from_probabilities(cls, probabilities: Any, states: Any = None, actions: Any = None) -> "Policy":
+    def from_probabilities(
+        cls, probabilities: ArrayLike, states: LabelsLike | None = None, actions: LabelsLike | None = None
+    ) -> "Policy":
         """From an (H, S, A) array, with labels if they are not 0, 1, 2 and so on."""
         array = floats("the policy", probabilities)
         if array.ndim != 3:
@@ -90,7 +93,7 @@ class Policy:
             result[steps, states, self._choices.actions[..., k]] += self._choices.weights[..., k]
         return result
 
-    def act(self, step: int, state: Hashable, rng: np.random.Generator | int | None = None) -> Any:
+    def act(self, step: int, state: Hashable, rng: np.random.Generator | int | None = None) -> Label:
         """Draw an action's label. `rng` is a NumPy generator or a seed."""
         if (step := whole_number("step", step, 0)) >= self.horizon:
             raise InputError(f"step {step} is past the last step, {self.horizon - 1}")

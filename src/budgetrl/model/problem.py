@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from budgetrl.base.checks import Array, floats, real, require_memory, whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.model.arrays import rows_from_arrays
-from budgetrl.model.labels import Labels
+from budgetrl.model.labels import Label, Labels, LabelsLike
 from budgetrl.model.outcomes import SUM_TOLERANCE, Outcomes, Rows, group
 from budgetrl.model.spec import Spec, cost_labels
+
+# Where episodes begin: a state, `{state: probability}`, or (S,) probabilities.
+Start = Hashable | Mapping[Label, float] | ArrayLike
 
 
 class Problem:
@@ -30,11 +33,11 @@ class Problem:
     def __init__(
         self,
         rows: Rows,
-        states: int | Iterable[Hashable],
-        actions: int | Iterable[Hashable],
+        states: LabelsLike,
+        actions: LabelsLike,
         *,
         horizon: int,
-        start: Any,
+        start: Start | None,
         cost_names: Iterable[str] = ("cost",),
         name: str = "problem",
         place: Callable[[int], str] = lambda row: "",
@@ -56,13 +59,13 @@ class Problem:
     @classmethod
     def from_arrays(
         cls,
-        transitions: Any,
-        rewards: Any,
-        costs: Any = None,
+        transitions: ArrayLike,
+        rewards: ArrayLike,
+        costs: ArrayLike | Mapping[str, ArrayLike] | None = None,
         horizon: int | None = None,
-        start: Any = None,
-        mask: Any = None,
-        terminal: Any = None,
+        start: Start | None = None,
+        mask: ArrayLike | None = None,
+        terminal: ArrayLike | None = None,
         *,
         states: Iterable[Hashable] | None = None,
         actions: Iterable[Hashable] | None = None,
@@ -97,7 +100,7 @@ class Problem:
                 raise InputError(f"{len(axes[-1])} {kind} labels were given for {size} {kind}s")
         return cls(rows, axes[1], axes[0], horizon=horizon, start=start, cost_names=cost_names)
 
-    def _start_distribution(self, start: Any) -> Array:
+    def _start_distribution(self, start: Start | None) -> Array:
         weights = np.zeros(len(self.states))
         if start is None and len(self.states) == 1:
             weights[0] = 1

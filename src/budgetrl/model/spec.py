@@ -1,13 +1,13 @@
 """All that a learner is told about a problem."""
 
-from collections.abc import Hashable, Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from budgetrl.base.checks import Array, flags, floats, real, require_memory, whole_number
 from budgetrl.base.errors import InputError
-from budgetrl.model.labels import Labels
+from budgetrl.model.labels import Labels, LabelsLike
 
 
 def cost_labels(names: Iterable[str]) -> Labels:
@@ -34,15 +34,15 @@ class Spec:
 
     def __init__(
         self,
-        states: int | Iterable[Hashable],
-        actions: int | Iterable[Hashable],
+        states: LabelsLike,
+        actions: LabelsLike,
         horizon: int,
         reward_range: tuple[float, float],
         max_cost: float | Mapping[str, float],
         *,
-        mask: Any = None,
+        mask: ArrayLike | None = None,
         time_varying: bool = False,
-        action_max_costs: Any = None,
+        action_max_costs: ArrayLike | Mapping[str, ArrayLike] | None = None,
         max_return: float | None = None,
     ) -> None:
         self.states = Labels("state", states)
@@ -62,7 +62,7 @@ class Spec:
         self.mask = None if mask is None else flags("mask", mask, pairs, (self.horizon, *pairs))
         self.action_max_costs = None if action_max_costs is None else self._bounds(action_max_costs, pairs)
 
-    def _bounds(self, given: Any, pairs: tuple[int, int]) -> Array:
+    def _bounds(self, given: ArrayLike | Mapping[str, ArrayLike], pairs: tuple[int, int]) -> Array:
         shapes = [pairs[1:], pairs, (self.horizon, *pairs)]
         if isinstance(given, Mapping):
             columns = list(self.max_cost)

@@ -1,26 +1,36 @@
 """A problem from a function that lists each pair's outcomes."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import NamedTuple, NotRequired, TypedDict, Unpack
 
 import numpy as np
 
 from budgetrl.base.checks import floats, require_memory
-from budgetrl.model.labels import Labels
+from budgetrl.model.labels import Label, Labels, LabelsLike
 from budgetrl.model.outcomes import Rows
-from budgetrl.model.problem import Problem
+from budgetrl.model.problem import Problem, Start
 
 
 class Outcome(NamedTuple):
-    next_state: Any
+    next_state: Hashable
     probability: float
     reward: float
     cost: float | Sequence[float]
     terminated: bool = False
 
 
+class _ProblemOptions(TypedDict):
+    horizon: int
+    start: Start | None
+    cost_names: NotRequired[Iterable[str]]
+    name: NotRequired[str]
+
+
 def tabulate(
-    outcomes: Callable[[Any, Any], Iterable[Outcome]], states: Any, actions: Any, **options: Any
+    outcomes: Callable[[Label, Label], Iterable[Outcome]],
+    states: LabelsLike,
+    actions: LabelsLike,
+    **options: Unpack[_ProblemOptions],
 ) -> Problem:
     """A stationary problem. `outcomes` takes and gives labels, and `options` go to `Problem`."""
     states, actions = Labels("state", states), Labels("action", actions)

@@ -6,14 +6,15 @@ scored both on its copy and on the log. The gap stands for the gap between the l
 """
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from budgetrl.base.checks import Array, real, whole_number
 from budgetrl.base.errors import Infeasible
 from budgetrl.io.logs import Log, read_log
+from budgetrl.io.table_source import TableSource
 from budgetrl.model.caps import Cap, cap_array
+from budgetrl.model.labels import Label
 from budgetrl.model.policy import Choices, Policy
 from budgetrl.offline.estimate import Estimator, plan
 from budgetrl.planning.dynamics import Dynamics
@@ -50,12 +51,12 @@ class Fit:
     cost_names: list[str]
     episodes: int
     thin_visits: float
-    thin_states: list[Any] = field(repr=False)
+    thin_states: list[Label] = field(repr=False)
     policy: Policy = field(repr=False)
 
 
 def fit(
-    log: Any,
+    log: TableSource,
     horizon: int,
     cost_limit: Cap = None,
     *,

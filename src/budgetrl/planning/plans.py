@@ -5,9 +5,10 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from budgetrl.base.checks import Array, whole_number
 from budgetrl.base.errors import Infeasible, InputError
@@ -73,7 +74,7 @@ def thrifty_oracle(dynamics: Dynamics) -> Oracle:
     return lambda weight, prices: corner(dynamics, weight, prices + weight * nudge)
 
 
-def evaluate(problem: Problem, policy: Policy | Any) -> Evaluation:
+def evaluate(problem: Problem, policy: Policy | ArrayLike) -> Evaluation:
     """The exact expected reward and costs of a `Policy` or an (H, S, A) array of probabilities."""
     dynamics = _dynamics(problem)
     if isinstance(policy, Policy):
@@ -99,6 +100,14 @@ def evaluate(problem: Problem, policy: Policy | Any) -> Evaluation:
     return Evaluation(float(totals[0]), totals[1:])
 
 
+class _Point(NamedTuple):
+    """A point of the frontier. It keeps the way to find its policy again, which is far smaller than one."""
+
+    cost: float
+    reward: float
+    find: Callable[[], Corner]
+
+
 def frontier(problem: Problem, max_corners: int | None = None) -> list[Plan]:
     """A plan for each corner of the curve of best reward against cost, cheapest first.
 
@@ -111,16 +120,15 @@ def frontier(problem: Problem, max_corners: int | None = None) -> list[Plan]:
     most = np.inf if max_corners is None else whole_number("max_corners", max_corners, 2)
     oracle = thrifty_oracle(dynamics)
 
-    # A point is (cost, reward, the way to find its policy again), so that memory does not follow H·S·corners.
-    def point(find: Callable[[], Corner]) -> tuple[float, float, Callable[[], Corner]]:
+    def point(find: Callable[[], Corner]) -> _Point:
         found = find()
-        return float(found.costs[0]), float(found.reward), find
+        return _Point(float(found.costs[0]), float(found.reward), find)
 
     cheapest = max(
         best_mixture(oracle, corner(dynamics, 0, np.ones(1)).costs).corners, key=lambda c: -c.costs[0]
     )
     points = [point(lambda: cheapest), point(partial(oracle, 1.0, np.zeros(1)))]
-    slack = 1e-10 * max(abs(points[0][1]), abs(points[1][1]))
+    slack = 1e-10 * max(abs(points[0].reward), abs(points[1].reward))
     gaps: list[tuple[float, int, int, int]] = []
 
     def look_between(left: int, right: int) -> None:
@@ -141,7 +149,7 @@ def frontier(problem: Problem, max_corners: int | None = None) -> list[Plan]:
         look_between(middle, right)
 
     hull = _upper_hull([points[i] for i in kept], slack)
-    slopes = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in itertools.pairwise(hull)]
+    slopes = [(b.reward - a.reward) / (b.cost - a.cost) for a, b in itertools.pairwise(hull)]
 
     def policy(find: Callable[[], Corner]) -> Policy:
         return Policy(Choices.certain(find().actions), problem.states, problem.actions)
@@ -152,15 +160,18 @@ def frontier(problem: Problem, max_corners: int | None = None) -> list[Plan]:
     ]
 
 
-def _upper_hull(points: list[Any], slack: float) -> list[Any]:
-    """Drop the (cost, reward, ...) points that ties put on an edge or behind a corner."""
-    hull: list[Any] = []
-    for new in sorted(points, key=lambda point: (point[0], -point[1])):
-        if hull and new[1] <= hull[-1][1] + slack:
+def _upper_hull(points: list[_Point], slack: float) -> list[_Point]:
+    """Drop the points that ties put on an edge or behind a corner."""
+    hull: list[_Point] = []
+    for new in sorted(points, key=lambda point: (point.cost, -point.reward)):
+        if hull and new.reward <= hull[-1].reward + slack:
             continue
         while len(hull) > 1:
             a, b = hull[-2:]
-            if b[1] - a[1] - (new[1] - a[1]) * (b[0] - a[0]) / (new[0] - a[0]) > slack:
+            if (
+                b.reward - a.reward - (new.reward - a.reward) * (b.cost - a.cost) / (new.cost - a.cost)
+                > slack
+            ):
                 break
             hull.pop()
         hull.append(new)

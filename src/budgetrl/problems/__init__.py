@@ -3,10 +3,9 @@
 import inspect
 from collections.abc import Callable
 from types import MappingProxyType
-from typing import Any
 
 from budgetrl.base.checks import unknown
-from budgetrl.model.problem import Problem
+from budgetrl.model.problem import Problem, Start
 from budgetrl.problems import chains, generated, grids, packaged
 
 __all__ = ["SUITE", "describe", "load", "names"]
@@ -49,7 +48,7 @@ def describe(name: str) -> str:
     return (_builder(name).__doc__ or "").splitlines()[0]
 
 
-def load(name: str, *, start: Any = None, **options: Any) -> Problem:
+def load(name: str, *, start: Start | None = None, **options: object) -> Problem:
     """A built-in problem. Every one takes `horizon` and `start`; docs/problems.md lists the other options."""
     build = _builder(name)
     for option in options:

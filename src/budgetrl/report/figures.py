@@ -2,11 +2,28 @@
 
 import html
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-Figure = dict[str, Any]
+Trace = dict[str, object]
+
+
+class Figure(TypedDict):
+    data: list[Trace]
+    layout: dict[str, object]
+
+
+class PolicyView(TypedDict):
+    """The part of a policy that a page shows. `action` and `probability` are (states, steps)."""
+
+    steps: list[int]
+    states: list[str]
+    actions: list[str]
+    action: list[list[int]]  # the likeliest one's position, or −1 for a blank cell
+    probability: list[list[float]]
+    by_visits: bool
+
 
 # Okabe and Ito's colours, then three of Paul Tol's. Lines also differ in their dashes.
 _COLOURS = (
@@ -34,30 +51,38 @@ class Series(NamedTuple):
     style: int = 0
 
 
-def _text(label: Any) -> str:
+def _text(label: object) -> str:
     """Plotly reads tags in text, so users' labels are escaped for it too."""
     return html.escape(str(label), quote=False)
 
 
-def _figure(traces: list[dict[str, Any]], x: str, y: str, **layout: Any) -> Figure:
+def _figure(
+    traces: list[Trace],
+    x: str,
+    y: str,
+    *,
+    xaxis: Mapping[str, object] | None = None,
+    yaxis: Mapping[str, object] | None = None,
+    **layout: object,
+) -> Figure:
     axis = {"gridcolor": "#e8e8e8", "zerolinecolor": "#bbbbbb", "automargin": True}
     return {
         "data": traces,
         "layout": {
-            "height": 340 + 12 * sum(trace.get("showlegend", True) for trace in traces),
+            "height": 340 + 12 * sum(bool(trace.get("showlegend", True)) for trace in traces),
             "margin": {"t": 10, "r": 20, "b": 50, "l": 60},
             "font": {"family": "system-ui, sans-serif", "size": 13},
             "legend": {"orientation": "h", "y": 1.02, "yanchor": "bottom"},
             "showlegend": True,
             "hoverlabel": {"namelength": -1},
             **layout,
-            "xaxis": {"title": {"text": _text(x)}, **axis, **layout.get("xaxis", {})},
-            "yaxis": {"title": {"text": _text(y)}, **axis, **layout.get("yaxis", {})},
+            "xaxis": {"title": {"text": _text(x)}, **axis, **(xaxis or {})},
+            "yaxis": {"title": {"text": _text(y)}, **axis, **(yaxis or {})},
         },
     }
 
 
-def _guide(name: str, x: Sequence[float], y: Sequence[float]) -> dict[str, Any]:
+def _guide(name: str, x: Sequence[float], y: Sequence[float]) -> Trace:
     return {
         "name": name,
         "x": x,
@@ -100,7 +125,7 @@ class Point(NamedTuple):
 def reward_against_cost(
     corners: Sequence[Sequence[float]], points: Sequence[Point], cap: float | None, cost: str
 ) -> Figure:
-    traces = []
+    traces: list[Trace] = []
     if corners:
         x, y = zip(*corners, strict=True)
         line = {"color": _COLOURS[0]}
@@ -131,16 +156,16 @@ def reward_against_cost(
     return _figure(traces, f"{cost} an episode", "reward an episode")
 
 
-def policy(view: Mapping[str, Any]) -> Figure:
+def policy(view: PolicyView) -> Figure:
     action, states = np.array(view["action"]), view["states"]
     used = np.unique(action[action >= 0])
     names = [_text(view["actions"][each]) for each in used]
     steps = [(i + edge) / len(used) for i in range(len(used)) for edge in (0, 1)]
     distinct = [[at, _COLOURS[i // 2 % len(_COLOURS)]] for i, at in enumerate(steps)]
-    heatmap = {
+    heatmap: Trace = {
         "type": "heatmap",
         "x": view["steps"],
-        "z": np.where(action >= 0, used.searchsorted(action), None).tolist(),  # type: ignore[call-overload]
+        "z": np.where(action >= 0, used.searchsorted(action), np.array(None)).tolist(),
         "text": [
             [
                 f"{_text(state)}: {_text(view['actions'][a])} ({p:.0%})" if a >= 0 else ""

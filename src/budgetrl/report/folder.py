@@ -1,8 +1,7 @@
 """A results folder: `result.json`, which is all that the page is built from, and the files beside it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 from budgetrl.model.policy import Policy
 from budgetrl.storage.archive import load_document, reading, save_document
@@ -11,8 +10,8 @@ from budgetrl.storage.atomic import write_bytes
 
 def save_result(
     folder: Path,
-    result: Mapping[str, Any],
-    tables: Mapping[str, Mapping[str, Any]],
+    result: Mapping[str, object],
+    tables: Mapping[str, Mapping[str, Iterable[object]]],
     policy: Policy | None = None,
 ) -> Path:
     """Returns the page's path."""

@@ -1,7 +1,7 @@
 """One self-contained HTML page for a result."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jinja2
 from plotly.offline import get_plotlyjs
@@ -62,7 +62,7 @@ def _policy_and_settings(result: Result) -> Iterator[Section]:
     text += "The most visited states come first, and blank cells are never reached. " * view["by_visits"]
     yield Section("Policy", text + "Drag to see more states; policy.csv has them all.", figures.policy(view))
 
-    def shown(value: Any) -> str:
+    def shown(value: object) -> str:
         if isinstance(value, list):
             return ", ".join(map(shown, value))
         return "none" if value is None else str(value)

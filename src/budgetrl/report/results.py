@@ -1,12 +1,13 @@
 """What `solve`, `learn` and `fit` found, as the documents that `result.json` holds."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.learners import registry
+from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.task import Task
 from budgetrl.model.caps import caps_to_json
 from budgetrl.model.policy import Policy, choices_of
@@ -21,7 +22,7 @@ _MOST_CORNERS = 40
 _MOST_STATES, _MOST_STEPS = 1000, 200  # of a policy, on the page
 
 
-def _fields(record: Run | Fit) -> dict[str, Any]:
+def _fields(record: Run | Fit) -> dict[str, object]:
     return {
         field.name: getattr(record, field.name)
         for field in dataclasses.fields(record)
@@ -29,7 +30,7 @@ def _fields(record: Run | Fit) -> dict[str, Any]:
     }
 
 
-def _about(kind: str, problem: Problem) -> dict[str, Any]:
+def _about(kind: str, problem: Problem) -> dict[str, object]:
     return {
         "kind": kind,
         "problem": problem.name,
@@ -38,12 +39,12 @@ def _about(kind: str, problem: Problem) -> dict[str, Any]:
     }
 
 
-def of_plan(problem: Problem, limits: Array, plan: Plan) -> dict[str, Any]:
+def of_plan(problem: Problem, limits: Array, plan: Plan) -> dict[str, object]:
     figures = {"reward": plan.reward, "costs": plan.costs, "prices": plan.prices}
     return {**_about("solve", problem), "cost_limit": caps_to_json(limits), **figures}
 
 
-def of_run(problem: Problem, task: Task, algorithm: Any, run: Run, prices: Array) -> dict[str, Any]:
+def of_run(problem: Problem, task: Task, algorithm: Algorithm, run: Run, prices: Array) -> dict[str, object]:
     deployed = evaluate(problem, run.policy)
     return {
         **_about("learn", problem),
@@ -60,7 +61,7 @@ def of_run(problem: Problem, task: Task, algorithm: Any, run: Run, prices: Array
     }
 
 
-def of_fit(name: str, limits: Array, settings: dict[str, Any], fitted: Fit) -> dict[str, Any]:
+def of_fit(name: str, limits: Array, settings: Mapping[str, object], fitted: Fit) -> dict[str, object]:
     about = {
         "kind": "fit",
         "problem": name,
@@ -70,7 +71,7 @@ def of_fit(name: str, limits: Array, settings: dict[str, Any], fitted: Fit) -> d
     return {**about, "settings": settings, **_fields(fitted)}
 
 
-def pictures(policy: Policy, problem: Problem | None) -> dict[str, Any]:
+def pictures(policy: Policy, problem: Problem | None) -> dict[str, object]:
     """What only the page needs: the likeliest actions and, with a model of one cost, the frontier."""
     actions, weights = choices_of(policy)
     reached = weights.any(axis=2).astype(float)

@@ -1,11 +1,12 @@
 """Each kind of result in plain sentences, for the terminal and for the top of its page."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from budgetrl.running.run import column_of
+from budgetrl.storage.archive import Json
 
-Result = Mapping[str, Any]
+# What `result.json` holds, or a part of it.
+Result = Mapping[str, Json]
 
 
 def number(value: float) -> str:

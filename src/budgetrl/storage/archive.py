@@ -9,13 +9,17 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
 from budgetrl.base.checks import Array, require_memory
 from budgetrl.base.errors import InputError
 from budgetrl.storage.atomic import PathLike, replacing, write_bytes
+
+# Decoded JSON, whose type only the file knows. Use it inside `reading`, which reports a wrong one.
+Json: TypeAlias = Any
+Document = dict[str, Json]
 
 # Raise a number when its format changes, and migrate older files where they are read.
 VERSIONS = {"policy": 1, "agent": 1, "journal": 1, "result": 1, "trial": 1}
@@ -48,7 +52,7 @@ def reading(name: PathLike, kind: str) -> Iterator[None]:
         raise InputError(f"{name} is damaged, or is not a budgetrl {kind} file ({error})") from None
 
 
-def check_version(kind: str, version: Any) -> None:
+def check_version(kind: str, version: int) -> None:
     if not 1 <= version <= VERSIONS[kind]:
         raise InputError(
             f"it has {kind} format version {version}, and this budgetrl reads up to version "
@@ -56,12 +60,12 @@ def check_version(kind: str, version: Any) -> None:
         )
 
 
-def _encode(kind: str, document: Mapping[str, Any]) -> bytes:
+def _encode(kind: str, document: Mapping[str, object]) -> bytes:
     stamped = {"format": f"budgetrl-{kind}", "version": VERSIONS[kind], **document}
     return json.dumps(stamped, default=lambda value: value.tolist(), allow_nan=False).encode()
 
 
-def _decode(kind: str, data: bytes) -> dict[str, Any]:
+def _decode(kind: str, data: bytes) -> Document:
     document = json.loads(data)
     if document["format"] != f"budgetrl-{kind}":
         raise InputError(f"it is a {document['format']!r} file, not a budgetrl {kind}")
@@ -69,16 +73,16 @@ def _decode(kind: str, data: bytes) -> dict[str, Any]:
     return document
 
 
-def save_document(path: PathLike, kind: str, document: Mapping[str, Any]) -> None:
+def save_document(path: PathLike, kind: str, document: Mapping[str, object]) -> None:
     write_bytes(path, _encode(kind, document))
 
 
-def load_document(path: PathLike, kind: str) -> dict[str, Any]:
+def load_document(path: PathLike, kind: str) -> Document:
     with reading(path, kind):
         return _decode(kind, Path(path).read_bytes())
 
 
-def pack(file: BinaryIO, kind: str, document: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
+def pack(file: BinaryIO, kind: str, document: Mapping[str, object], arrays: Mapping[str, Array]) -> None:
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("document.json", _encode(kind, document))
         for name, array in arrays.items():
@@ -86,12 +90,14 @@ def pack(file: BinaryIO, kind: str, document: Mapping[str, Any], arrays: Mapping
                 np.lib.format.write_array(member, np.ascontiguousarray(array), (1, 0), allow_pickle=False)
 
 
-def save_archive(path: PathLike, kind: str, document: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
+def save_archive(
+    path: PathLike, kind: str, document: Mapping[str, object], arrays: Mapping[str, Array]
+) -> None:
     with replacing(path) as file:
         pack(file, kind, document, arrays)
 
 
-def unpack(source: PathLike | BinaryIO, kind: str) -> tuple[dict[str, Any], dict[str, Array]]:
+def unpack(source: PathLike | BinaryIO, kind: str) -> tuple[Document, dict[str, Array]]:
     """The document and arrays of an archive. Call it, and use its result, inside `reading`."""
     with zipfile.ZipFile(source) as archive:
         require_memory("its contents", 2 * sum(member.file_size for member in archive.infolist()))
