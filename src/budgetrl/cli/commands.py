@@ -57,12 +57,12 @@ def solve(
     cost_limit: CostLimit = None,
     out: Out = None,
     json: AsJson = False,
-    shape: ProblemOptions = _NO_OPTIONS,
+    problem_options: ProblemOptions = _NO_OPTIONS,
 ) -> None:
     """Find the exact best policy of a known problem."""
     from budgetrl.report.results import of_plan
 
-    loaded, limit = shape.load(problem), options.numbers("cost_limit", cost_limit)
+    loaded, limit = problem_options.load(problem), options.numbers("cost_limit", cost_limit)
     plan = brl.solve(loaded, limit)
     deliver(
         of_plan(loaded, cap_array("cost_limit", limit, loaded.cost_names), plan),
@@ -85,13 +85,13 @@ def learn(
     warm_start: Annotated[Path | None, Parameter(help="A log to learn from first.")] = None,
     out: Out = None,
     json: AsJson = False,
-    shape: ProblemOptions = _NO_OPTIONS,
+    problem_options: ProblemOptions = _NO_OPTIONS,
     settings: LearnerOptions = _NO_SETTINGS,
 ) -> int:
     """Learn a policy from samples, and score the run against the exact optimum."""
     from budgetrl.report.results import of_run
 
-    learner, loaded = options.learner(algorithm, settings), shape.load(problem)
+    learner, loaded = options.learner(algorithm, settings), problem_options.load(problem)
     caps = options.numbers("budget", budget), options.numbers("cost_limit", cost_limit)
     task = make_task(loaded.spec, whole_number("episodes", episodes), *caps, seed)
     runner = ProblemRunner(loaded, task, learner, warm_start)
@@ -155,10 +155,13 @@ def compare(
     workers: Annotated[int | None, Parameter(help="Local processes; by default, one a core.")] = None,
     scheduler: Annotated[str | None, Parameter(help="The address of a Dask scheduler to run on.")] = None,
     json: AsJson = False,
-    shape: ProblemOptions = _NO_OPTIONS,
+    problem_options: ProblemOptions = _NO_OPTIONS,
 ) -> int:
     """Run learners on problems over many seeds. Exits with 1 if any run failed."""
-    grids, loaded = [options.grid(text) for text in algorithm], [shape.load(name) for name in problem]
+    grids, loaded = (
+        [options.grid(text) for text in algorithm],
+        [problem_options.load(name) for name in problem],
+    )
     local = None if workers is None else local_executor(whole_number("workers", workers))
     with dask_executor(scheduler) if scheduler else contextlib.nullcontext(local) as executor:
         results = brl.compare(

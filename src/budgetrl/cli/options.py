@@ -34,7 +34,7 @@ class ProblemOptions:
     ] = None
 
     def load(self, name: str) -> Problem:
-        options = {key: _value(key, text) for key, text in map(_assignment, self.option or [])}
+        options = {key: _parse_value(key, text) for key, text in map(_assignment, self.option or [])}
         if name in problems.names() or not (Path(name).suffix or Path(name).exists()):
             options.update({} if self.horizon is None else {"horizon": self.horizon})
             return problems.load(name, **{"start": self.start, **options})
@@ -54,11 +54,13 @@ def _learner_options() -> type:
     options = []
     for setting, owners in fields.items():
         first = owners[0][1]
-        who = ", ".join(
+        defaults = ", ".join(
             name if field.default in (None, False) else f"{name}: {field.default}" for name, field in owners
         )
         kind: object = bool | None if isinstance(first.default, bool) else list[str] | None
-        options.append((setting, Annotated[kind, Parameter(help=f"{first.metadata['help']} ({who})")], None))
+        options.append(
+            (setting, Annotated[kind, Parameter(help=f"{first.metadata['help']} ({defaults})")], None)
+        )
     cls = dataclasses.make_dataclass("LearnerOptions", options, frozen=True, kw_only=True)
     cls.__module__ = __name__  # cyclopts does not look into what seems to be the standard library's.
     return Parameter(name="*", group="Learner settings")(cls)
@@ -89,7 +91,8 @@ def grid(text: str) -> list[Algorithm]:
     """`ucb-hcq:bonus_scale=1,0.01:omega=0.8` is every combination of those settings."""
     name, *parts = text.split(":")
     choices = {
-        key: [_value(key, each) for each in values.split(",")] for key, values in map(_assignment, parts)
+        key: [_parse_value(key, each) for each in values.split(",")]
+        for key, values in map(_assignment, parts)
     }
     return [
         registry.by_name(name, dict(zip(choices, each, strict=True)))
@@ -102,13 +105,14 @@ def numbers(option: str, texts: list[str] | None) -> Cap:
     if texts is None:
         return None
     if len(texts) == 1 and "=" not in texts[0]:
-        return _value(option, texts[0])
+        return _parse_value(option, texts[0])
     return {
-        name.strip(): _value(option, value) for name, _, value in (_named(option, text) for text in texts)
+        name.strip(): _parse_value(option, value)
+        for name, _, value in (_split_cost_name(option, text) for text in texts)
     }
 
 
-def _named(option: str, text: str) -> tuple[str, str, str]:
+def _split_cost_name(option: str, text: str) -> tuple[str, str, str]:
     if "=" not in text:
         raise InputError(f"{option} is given several times, so each must be NAME=VALUE, not {text!r}")
     return text.rpartition("=")
@@ -121,7 +125,7 @@ def _assignment(text: str) -> tuple[str, str]:
     return name.replace("-", "_"), value
 
 
-def _value(name: str, text: str) -> bool | int | float:
+def _parse_value(name: str, text: str) -> bool | int | float:
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     try:

@@ -11,12 +11,12 @@ from budgetrl.model.problem import Problem
 from budgetrl.report import words
 
 
-def _harmless(text: str) -> str:
+def _escape_controls(text: str) -> str:
     return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
 
 
 def say(text: str, file: TextIO | None = None) -> None:
-    print(_harmless(text), file=file)
+    print(_escape_controls(text), file=file)
 
 
 def say_json(value: object) -> None:
@@ -36,8 +36,8 @@ def deliver(
     say_json(result) if as_json else say("\n".join(words.answer(result)))
     if out is not None:
         from budgetrl.report.folder import save_result
-        from budgetrl.report.results import pictures
+        from budgetrl.report.results import plot_data
 
         tables = {"curve": result["curve"]} if "curve" in result else {}
-        page = save_result(out, {**result, **pictures(policy, problem)}, tables, policy)
+        page = save_result(out, {**result, **plot_data(policy, problem)}, tables, policy)
         say(f"Report: {page}", sys.stderr)

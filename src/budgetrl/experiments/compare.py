@@ -13,8 +13,8 @@ from budgetrl.experiments.entries import (
     Problems,
     capped_problems,
     describe,
-    equipped,
     grids,
+    with_model_knowledge,
 )
 from budgetrl.experiments.results import Cell, Comparison
 from budgetrl.experiments.trials import Record, Trial
@@ -55,38 +55,45 @@ def compare(
     """
     episodes, seeds = whole_number("episodes", episodes), whole_number("seeds", seeds)
     tuning = range(_FIRST_TUNING_SEED, _FIRST_TUNING_SEED + whole_number("tuning_seeds", tuning_seeds))
-    places, learners = capped_problems(problems, episodes, budget, cost_limit, soft), grids(algorithms)
-    runs = len(places) * sum(seeds + len(tuning) * len(grid) for grid in learners.values())
+    capped_by_label, learners = (
+        capped_problems(problems, episodes, budget, cost_limit, soft),
+        grids(algorithms),
+    )
+    runs = len(capped_by_label) * sum(seeds + len(tuning) * len(grid) for grid in learners.values())
     require_memory(f"the curves of {runs:,} runs", 5e4 * runs)
     folder = None if out is None else Path(out) / "runs"
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
 
     def run(candidates: list[tuple[CappedProblem, Algorithm]], seeds: range) -> list[list[Record]]:
-        ready = [(capped, equipped(algorithm, capped, episodes)[0]) for capped, algorithm in candidates]
+        ready = [
+            (capped, with_model_knowledge(algorithm, capped, episodes)[0]) for capped, algorithm in candidates
+        ]
         trials = [
-            Trial(v.problem, each, episodes, v.budget, v.cost_limit, seed)
-            for v, each in ready
+            Trial(capped.problem, each, episodes, capped.budget, capped.cost_limit, seed)
+            for capped, each in ready
             for seed in seeds
         ]
         records = run_all(trials, executor, folder, progress)
         return [records[i : i + len(seeds)] for i in range(0, len(records), len(seeds))]
 
-    pairs = [(place, name) for place in places for name in learners]
+    pairs = [(label, name) for label in capped_by_label for name in learners]
     tried = [
-        (place, name, each) for place, name in pairs if len(learners[name]) > 1 for each in learners[name]
+        (label, name, each) for label, name in pairs if len(learners[name]) > 1 for each in learners[name]
     ]
     scores: dict[tuple[str, str], list[tuple[float, float]]] = {pair: [] for pair in pairs}
-    for (place, name, _), records in zip(
-        tried, run([(places[p], each) for p, _, each in tried], tuning), strict=True
+    for (label, name, _), records in zip(
+        tried, run([(capped_by_label[p], each) for p, _, each in tried], tuning), strict=True
     ):
-        scores[place, name].append(_score(records, places[place], episodes))
+        scores[label, name].append(_score(records, capped_by_label[label], episodes))
     chosen = [
-        (places[place], learners[name][found.index(max(found)) if found else 0])
-        for (place, name), found in scores.items()
+        (capped_by_label[label], learners[name][grid_scores.index(max(grid_scores)) if grid_scores else 0])
+        for (label, name), grid_scores in scores.items()
     ]
     cells = [
-        Cell(*pair, describe(algorithm), equipped(algorithm, capped, episodes)[1], capped, records)
+        Cell(
+            *pair, describe(algorithm), with_model_knowledge(algorithm, capped, episodes)[1], capped, records
+        )
         for pair, (capped, algorithm), records in zip(pairs, chosen, run(chosen, range(seeds)), strict=True)
     ]
     comparison = Comparison(cells, episodes)

@@ -38,7 +38,7 @@ class CappedProblem(NamedTuple):
     cost_limit: Cap
 
 
-def _listed(
+def _labelled_items(
     items: Mapping[str, _Item | str] | Iterable[_Item | str] | _Item | str, what: str
 ) -> list[tuple[str | None, _Item | str]]:
     """Each item with the label that the user gave it, if any."""
@@ -54,7 +54,7 @@ def _listed(
     return listed
 
 
-def _add(entries: dict[str, _Item], label: str, entry: _Item) -> None:
+def _add_with_unique_label(entries: dict[str, _Item], label: str, entry: _Item) -> None:
     names = (label if n == 1 else f"{label} #{n}" for n in range(1, len(entries) + 2))
     entries[next(name for name in names if name not in entries)] = entry
 
@@ -63,7 +63,7 @@ def capped_problems(
     problems: Problems, episodes: int, budget: Cap, cost_limit: Cap, soft: bool
 ) -> dict[str, CappedProblem]:
     entries: dict[str, CappedProblem] = {}
-    listed: list[tuple[str | None, ProblemEntry]] = _listed(problems, "problem")
+    listed: list[tuple[str | None, ProblemEntry]] = _labelled_items(problems, "problem")
     for label, item in listed:
         problem, limit = item if isinstance(item, tuple) else (item, None)
         problem = built_in.load(problem) if isinstance(problem, str) else problem
@@ -82,19 +82,19 @@ def capped_problems(
             )
             capped = CappedProblem(problem, None, limit) if soft else CappedProblem(problem, total, None)
         make_task(problem.spec, episodes, capped.budget, capped.cost_limit, 0)
-        _add(entries, label or problem.name, capped)
+        _add_with_unique_label(entries, label or problem.name, capped)
     return entries
 
 
 def grids(algorithms: Algorithms) -> dict[str, list[Algorithm]]:
     """Each learner's label, and the settings to choose from."""
     entries: dict[str, list[Algorithm]] = {}
-    listed: list[tuple[str | None, AlgorithmEntry]] = _listed(algorithms, "algorithm")
+    listed: list[tuple[str | None, AlgorithmEntry]] = _labelled_items(algorithms, "algorithm")
     for label, item in listed:
-        choices: list[tuple[str | None, Algorithm | str]] = _listed(item, "choice of settings")
+        choices: list[tuple[str | None, Algorithm | str]] = _labelled_items(item, "choice of settings")
         grid = [registry.resolve(each) for _, each in choices]
         default = f"{registry.name_of(grid[0])} tuned" if len(grid) > 1 else describe(grid[0])
-        _add(entries, label or default, grid)
+        _add_with_unique_label(entries, label or default, grid)
     return entries
 
 
@@ -111,7 +111,7 @@ def describe(algorithm: Algorithm) -> str:
     return f"{registry.name_of(algorithm)}({', '.join(changed)})" if changed else registry.name_of(algorithm)
 
 
-def equipped(algorithm: Algorithm, capped: CappedProblem, episodes: int) -> tuple[Algorithm, str]:
+def with_model_knowledge(algorithm: Algorithm, capped: CappedProblem, episodes: int) -> tuple[Algorithm, str]:
     """Two baselines cannot start without knowledge of the model. They get it, with a note that says so."""
     problem, names = capped.problem, capped.problem.cost_names
     task = make_task(problem.spec, episodes, capped.budget, capped.cost_limit, 0)
@@ -119,9 +119,9 @@ def equipped(algorithm: Algorithm, capped: CappedProblem, episodes: int) -> tupl
         price = cap_value(Evaluator(problem, task, None).prices, names)
         return dataclasses.replace(algorithm, price=price), "given the optimal price"
     if isinstance(algorithm, Dope) and algorithm.safe_policy is None:
-        which = np.eye(len(names))[task.cap.argmin()]
-        cheapest = corner(dynamics_of(problem), 0, which)
+        capped_cost = np.eye(len(names))[task.cap.argmin()]
+        cheapest = corner(dynamics_of(problem), 0, capped_cost)
         policy = Policy(Choices.certain(cheapest.actions), problem.states, problem.actions)
-        given = dataclasses.replace(algorithm, safe_policy=policy, safe_cost=cheapest.costs @ which)
+        given = dataclasses.replace(algorithm, safe_policy=policy, safe_cost=cheapest.costs @ capped_cost)
         return given, "given the cheapest policy"
     return algorithm, ""

@@ -48,28 +48,28 @@ def from_gymnasium(
         horizon: by default, the environment's time limit.
         start: by default, its `initial_state_distrib`.
     """
-    core = getattr(env, "unwrapped", env)
-    if not hasattr(core, "P"):
+    unwrapped = getattr(env, "unwrapped", env)
+    if not hasattr(unwrapped, "P"):
         raise InputError(f"{env} has no table P of transitions; learn(env, ...) needs none")
-    names: list[str] = []
+    cost_names: list[str] = []
 
     def outcomes(state: int, action: int) -> Iterator[Outcome]:
-        for chance, reached, reward, terminated in _entry(_entry(core.P, state, {}), action, ()):
+        for chance, reached, reward, terminated in _entry(_entry(unwrapped.P, state, {}), action, ()):
             charged = 0.0 if cost is None else cost(state, action, reached, reward, terminated)
             named = charged if isinstance(charged, Mapping) else {"cost": charged}
-            names[:] = names or named
-            if set(named) != set(names):
-                raise InputError(f"cost gave {list(named)} in state {state}, and {names} before")
-            yield Outcome(reached, chance, reward, [named[name] for name in names], terminated)
+            cost_names[:] = cost_names or named
+            if set(named) != set(cost_names):
+                raise InputError(f"cost gave {list(named)} in state {state}, and {cost_names} before")
+            yield Outcome(reached, chance, reward, [named[name] for name in cost_names], terminated)
 
     return tabulate(
         outcomes,
-        Tabular("state", core.observation_space).labels,
-        Tabular("action", core.action_space).labels,
+        Tabular("state", unwrapped.observation_space).labels,
+        Tabular("action", unwrapped.action_space).labels,
         horizon=horizon_of(env, horizon),
-        start=getattr(core, "initial_state_distrib", None) if start is None else start,
-        cost_names=names,
-        name=getattr(getattr(env, "spec", None), "id", type(core).__name__),
+        start=getattr(unwrapped, "initial_state_distrib", None) if start is None else start,
+        cost_names=cost_names,
+        name=getattr(getattr(env, "spec", None), "id", type(unwrapped).__name__),
     )
 
 

@@ -44,12 +44,12 @@ class Layout(NamedTuple):
     optional: tuple[str, ...]
 
     def locate(self, titles: Sequence[str]) -> dict[str, int]:
-        """The position of each column that is ours. Others are ignored, unless they look like a typo."""
+        """The position of each column of this layout. Others are ignored, unless they look like a typo."""
         names = [standard(title) for title in titles]
         found: dict[str, int] = {}
         for position, name in enumerate(names):
-            ours = name in self.required + self.optional or is_cost(name)
-            if ours and found.setdefault(name, position) != position:
+            is_known = name in self.required + self.optional or is_cost(name)
+            if is_known and found.setdefault(name, position) != position:
                 raise InputError(f"columns {found[name] + 1} and {position + 1} both stand for {name!r}")
         if missing := [name for name in self.required if name not in found]:
             raise InputError(f"no column named {', '.join(missing)}; the columns are {list(titles)[:20]}")

@@ -28,21 +28,22 @@ def read_problem(path: TableSource, horizon: int | None = None, start: Start | N
     actions, (action,) = table.labels("action")
     names, cost = table.costs()
     step = table.whole_numbers("step") if "step" in table else None
-    last = whole_number("horizon", _horizon(table, step) if horizon is None else horizon) - 1
+    last_step = whole_number("horizon", _horizon(table, step) if horizon is None else horizon) - 1
     if step is not None:
         table.refuse(
-            step > last, lambda i: f"step {step[i]} is past the last step, {last}; steps count from 0"
+            step > last_step,
+            lambda i: f"step {step[i]} is past the last step, {last_step}; steps count from 0",
         )
         if step.min() > 0:
             raise InputError(f"{table.name}: its first step is {step.min()}, but steps count from 0")
     if start is None and "start" in table:
-        start = _one_each(table, "start", table.numbers("start", blank=0), state, len(states))
+        start = _value_per_owner(table, "start", table.numbers("start", blank=0), state, len(states))
     probability, reward = table.numbers("probability"), table.numbers("reward")
     return Problem(
         Rows(state, action, next_state, probability, reward, cost, table.flags("terminated"), step),
         states,
         actions,
-        horizon=last + 1,
+        horizon=last_step + 1,
         start=start,
         cost_names=names or ["cost"],
         name=Path(table.name).stem,
@@ -53,13 +54,13 @@ def read_problem(path: TableSource, horizon: int | None = None, start: Start | N
 def _horizon(table: Table, step: Array | None) -> int:
     if "horizon" in table:
         given = table.whole_numbers("horizon", blank=0)
-        return int(_one_each(table, "horizon", given, np.zeros(len(table), int), 1)[0])
+        return int(_value_per_owner(table, "horizon", given, np.zeros(len(table), int), 1)[0])
     if step is None:
         raise InputError(f"{table.name} has no horizon column, so give horizon: the most steps in an episode")
     return int(step.max()) + 1
 
 
-def _one_each(table: Table, column: str, values: Array, owner: Array, count: int) -> Array:
+def _value_per_owner(table: Table, column: str, values: Array, owner: Array, count: int) -> Array:
     """The value of each of `count` owners, which its rows may repeat or leave blank."""
     result = np.zeros(count)
     given = values != 0

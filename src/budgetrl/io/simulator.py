@@ -47,9 +47,9 @@ class Simulator:
         # Wider than Gymnasium's own type: a cost may come third, and the reward may be a vector.
         returned: tuple[Any, ...] = self._env.step(action)
         self._observation, reward, *cost, terminated, truncated, info = returned
-        seen = (before, action, self._observation, reward, terminated)
+        transition = (before, action, self._observation, reward, terminated)
         if self._cost is not None:
-            cost = [self._cost(*seen)]
+            cost = [self._cost(*transition)]
         elif not cost and isinstance(info, Mapping) and "cost" in info:
             cost = [info["cost"]]
         elif not cost:
@@ -58,7 +58,7 @@ class Simulator:
                 "or give cost=lambda state, action, next_state, reward, terminated: ..."
             )
         if self._reward is not None:
-            reward = self._reward(*seen)
+            reward = self._reward(*transition)
         elif np.ndim(reward):
             reward = reward[0]
         state = self.states.label(self._observation)

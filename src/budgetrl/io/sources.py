@@ -55,8 +55,8 @@ def _as_frame(source: PolarsFrame | NamedColumns) -> pl.LazyFrame:
 
     def series(name: Hashable, values: Iterable[object]) -> pl.Series:
         if hasattr(values, "to_numpy") and hasattr(values, "dtype") and not isinstance(values, pl.Series):
-            plain = getattr(values.dtype, "char", "O") != "O"
-            values = values.to_numpy() if plain else values.to_numpy(object, na_value=None).tolist()
+            is_numpy_native = getattr(values.dtype, "char", "O") != "O"
+            values = values.to_numpy() if is_numpy_native else values.to_numpy(object, na_value=None).tolist()
         return pl.Series(str(name), values, strict=False, nan_to_null=True)
 
     try:

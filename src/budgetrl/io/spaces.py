@@ -90,10 +90,10 @@ def _flat(element: Element) -> list[float]:
     return np.ravel(element).tolist()
 
 
-def _build(space: spaces.Space[Element], take: Callable[[], int]) -> Element:
+def _build(space: spaces.Space[Element], next_coordinate: Callable[[], int]) -> Element:
     if isinstance(space, spaces.Tuple):
-        return tuple(_build(part, take) for part in space)
+        return tuple(_build(part, next_coordinate) for part in space)
     if isinstance(space, spaces.Discrete):
-        return take()
+        return next_coordinate()
     shape = space.shape or ()
-    return np.array([take() for _ in range(math.prod(shape))], space.dtype).reshape(shape)
+    return np.array([next_coordinate() for _ in range(math.prod(shape))], space.dtype).reshape(shape)

@@ -23,7 +23,7 @@ _FLAGS = ("terminated", "truncated")
 _TRUE, _FALSE = ["true", "t", "yes", "y", "1", "1.0"], ["false", "f", "no", "n", "0", "0.0", ""]
 
 # What a number's text shows of the file's decimal mark. "1,500" and "1.500" could be grouped thousands.
-_COMMA, _POINT, _SURE = 1, 2, 4
+_COMMA, _POINT, _UNAMBIGUOUS = 1, 2, 4
 _GROUPED = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
@@ -37,14 +37,14 @@ class Table:
         self._rows = self._source.frame.with_row_index("row")
         if nested := [name for name, kind in self._types.items() if kind.is_nested() or kind.is_object()]:
             raise InputError(f"{self.name}: column {nested[0]!r} must hold single numbers or strings")
-        self._spelt = [
+        self._numbers_as_text = [
             name for name, kind in self._types.items() if self._is_number(name) and kind == pl.String
         ]
-        filled = pl.any_horizontal(self._text(name) != "" for name in self._types)
+        is_filled = pl.any_horizontal(self._text(name) != "" for name in self._types)
         marks = pl.lit(0, pl.UInt8)
-        for name in self._spelt:
+        for name in self._numbers_as_text:
             marks |= self._marks(name)
-        query = self._rows.filter(filled).select("row", *map(self._converted, self._types), marks=marks)
+        query = self._rows.filter(is_filled).select("row", *map(self._converted, self._types), marks=marks)
         self._cells = self._source.collect(query)
         if self._cells.is_empty():
             raise InputError(f"{self.name} has a header but no rows")
@@ -72,7 +72,7 @@ class Table:
             return pl.when(word.is_in(_TRUE)).then(True).when(word.is_in(_FALSE)).then(False).alias(column)
         if not self._is_number(column):
             return text.cast(pl.Categorical)
-        if column not in self._spelt:
+        if column not in self._numbers_as_text:
             return pl.col(column).cast(pl.Float64, strict=False)
         return text.str.replace_many([",", "−"], [".", "-"]).cast(pl.Float64, strict=False)
 
@@ -80,19 +80,21 @@ class Table:
         text = self._text(column)
         comma, point = (text.str.contains(sign, literal=True).cast(pl.UInt8) for sign in ",.")
         mark = comma * _COMMA + point * _POINT
-        return (mark + ((mark > 0) & ~text.str.contains(_GROUPED)).cast(pl.UInt8) * _SURE).cast(pl.UInt8)
+        return (mark + ((mark > 0) & ~text.str.contains(_GROUPED)).cast(pl.UInt8) * _UNAMBIGUOUS).cast(
+            pl.UInt8
+        )
 
     def _check_decimal_mark(self, marks: Array) -> None:
         seen = int(np.bitwise_or.reduce(marks))
         if seen & _COMMA and seen & _POINT:
             rarer = min((marks & _COMMA > 0, marks & _POINT > 0), key=np.sum)
-            for column in self._spelt:
+            for column in self._numbers_as_text:
                 self.numbers(column, blank=0)
             self.refuse(
                 rarer, lambda _: "the numbers mix decimal commas and points. Use one, and no digit groups"
             )
-        unusual = _POINT if self._source.separator == ";" else _COMMA
-        if seen == unusual:
+        unexpected_mark = _POINT if self._source.separator == ";" else _COMMA
+        if seen == unexpected_mark:
             self.refuse(
                 marks > 0,
                 lambda _: (
@@ -170,33 +172,36 @@ class Table:
         numeric = all(re.fullmatch(r"-?[0-9]{1,18}", text) for text in texts)
         if numeric:
             texts.sort(key=int)
-        where = {text: position for position, text in enumerate(texts)}
+        position_of = {text: position for position, text in enumerate(texts)}
         positions = []
         for column, each in zip(columns, distinct, strict=True):
             codes = self.codes(column, may_be_empty if column == "next_state" else False)
             lookup = np.zeros(int(codes.max()) + 1, np.int32)
-            lookup[each.to_physical().to_numpy()] = [where.get(text, 0) for text in each.to_list()]
+            lookup[each.to_physical().to_numpy()] = [position_of.get(text, 0) for text in each.to_list()]
             positions.append(lookup[codes])
-        if twins := _lookalikes(texts):
-            rows = [np.flatnonzero(np.any([each == where[text] for each in positions], 0)) for text in twins]
+        if similar := _lookalikes(texts):
+            rows = [
+                np.flatnonzero(np.any([each == position_of[text] for each in positions], 0))
+                for text in similar
+            ]
             self.warn(
                 min(rows, key=len)[0],
-                f"{twins[0]!r} and {twins[1]!r} are read as two {columns[0]}s. "
+                f"{similar[0]!r} and {similar[1]!r} are read as two {columns[0]}s. "
                 "If they are one, write them alike",
             )
         kind = self._types[columns[0]]
-        restore: Callable[[str], Hashable] = from_cell if self._source.separator else str
+        to_label: Callable[[str], Hashable] = from_cell if self._source.separator else str
         if not self._source.is_file and kind.is_numeric():
-            restore = int if numeric else float
-        return Labels(columns[0], [restore(text) for text in texts]), positions
+            to_label = int if numeric else float
+        return Labels(columns[0], [to_label(text) for text in texts]), positions
 
 
 def _lookalikes(texts: list[str]) -> tuple[str, str] | None:
     """The first two texts that differ only in case, Unicode form or a full stop at the end."""
     seen: dict[str, str] = {}
     for text in texts:
-        plain = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
-        if (first := seen.setdefault(plain, text)) != text:
+        folded = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+        if (first := seen.setdefault(folded, text)) != text:
             return first, text
     return None
 

@@ -48,9 +48,9 @@ class Choices(NamedTuple):
 
 def _check_weights(weights: Array) -> None:
     total = weights.sum(axis=2)
-    good = ((total == 0) | (abs(total - 1) <= SUM_TOLERANCE)) & (weights >= 0).all(axis=2)
-    if not good.all():
-        step, state = np.argwhere(~good)[0]
+    is_valid = ((total == 0) | (abs(total - 1) <= SUM_TOLERANCE)) & (weights >= 0).all(axis=2)
+    if not is_valid.all():
+        step, state = np.argwhere(~is_valid)[0]
         raise InputError(
             f"the policy's probabilities at step {step}, state position {state} must be at least 0 and "
             f"sum to 1: they are {weights[step, state].tolist()}"
@@ -134,9 +134,9 @@ class Policy:
             writer.writerow(["step", "state", "action", "probability"])
             for step, (chosen, weights) in enumerate(zip(*self._choices, strict=True)):
                 state, k = np.nonzero(weights)
-                keys, repeat = np.unique(state * len(actions) + chosen[state, k], return_inverse=True)
+                keys, key_of_choice = np.unique(state * len(actions) + chosen[state, k], return_inverse=True)
                 for key, p in zip(
-                    keys.tolist(), np.bincount(repeat, weights[state, k]).tolist(), strict=True
+                    keys.tolist(), np.bincount(key_of_choice, weights[state, k]).tolist(), strict=True
                 ):
                     writer.writerow([step, states[key // len(actions)], actions[key % len(actions)], p])
             text.detach()

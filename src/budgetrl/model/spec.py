@@ -60,9 +60,13 @@ class Spec:
         pairs = (len(self.states), len(self.actions))
         require_memory(f"{pairs[0]:,} states and {pairs[1]:,} actions", 16 * pairs[0] * pairs[1])
         self.mask = None if mask is None else flags("mask", mask, pairs, (self.horizon, *pairs))
-        self.action_max_costs = None if action_max_costs is None else self._bounds(action_max_costs, pairs)
+        self.action_max_costs = (
+            None if action_max_costs is None else self._checked_action_max_costs(action_max_costs, pairs)
+        )
 
-    def _bounds(self, given: ArrayLike | Mapping[str, ArrayLike], pairs: tuple[int, int]) -> Array:
+    def _checked_action_max_costs(
+        self, given: ArrayLike | Mapping[str, ArrayLike], pairs: tuple[int, int]
+    ) -> Array:
         shapes = [pairs[1:], pairs, (self.horizon, *pairs)]
         if isinstance(given, Mapping):
             columns = list(self.max_cost)
@@ -74,11 +78,11 @@ class Spec:
             if count > 1 and not has_cost_axis:
                 raise InputError("there are several costs, so give action_max_costs as {name: array}")
             columns = list(np.moveaxis(array, -1, 0)) if has_cost_axis else [array]
-        for column, most in zip(columns, self.max_cost, strict=True):
+        for column, max_cost in zip(columns, self.max_cost, strict=True):
             if column.ndim and column.shape not in shapes:
                 raise InputError(f"action_max_costs must have one of the shapes {shapes}, not {column.shape}")
-            if column.min() < 0 or column.max() > most:
-                raise InputError(f"action_max_costs must lie between 0 and max_cost, which is {most:g}")
+            if column.min() < 0 or column.max() > max_cost:
+                raise InputError(f"action_max_costs must lie between 0 and max_cost, which is {max_cost:g}")
         return np.stack(np.broadcast_arrays(np.empty(pairs), *columns)[1:], axis=-1)
 
     def __repr__(self) -> str:

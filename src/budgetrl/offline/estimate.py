@@ -54,15 +54,15 @@ class Estimator:
 
         self.unweighted = self.tally(np.ones(self.episodes))
         self.visits = self.unweighted.visits.reshape(self.shape)
-        most = self.visits.max(axis=2, keepdims=True)
-        self.supported = self.visits >= np.clip(most, 1, min_visits)
+        most_visits = self.visits.max(axis=2, keepdims=True)
+        self.supported = self.visits >= np.clip(most_visits, 1, min_visits)
         self._worst_step = np.array([min(log.reward.min(), 0), *log.cost.max(axis=0)])
 
     def tally(self, weights: Array) -> Tally:
         """`weights` has an entry for each episode."""
         log, pairs = self.log, len(self._first) - 1
         by_outcome, starts = np.zeros((len(self._pair), 1 + self.payoffs)), np.zeros(self.shape[1])
-        _add_up(log.step, log.state, self._outcome, log.reward, log.cost, weights, by_outcome, starts)
+        _sum_by_outcome(log.step, log.state, self._outcome, log.reward, log.cost, weights, by_outcome, starts)
         by_pair = np.stack([np.bincount(self._pair, column, pairs) for column in by_outcome.T], axis=1)
         return Tally(by_pair[:, 0], by_pair[:, 1:], by_outcome[self._is_move, 0], starts)
 
@@ -71,10 +71,10 @@ class Estimator:
         visits = np.maximum(tally.visits, 1e-300)
         pair = self._pair[self._is_move]
         chance, means = tally.moves / visits[pair], tally.sums / visits[:, None]
-        following = pair // (self.shape[1] * self.shape[2]) + (self.shape[0] > 1)
-        silent = ~np.append(self.supported.any(axis=2), np.ones((1, self.shape[1]), bool), axis=0)
+        next_layer = pair // (self.shape[1] * self.shape[2]) + (self.shape[0] > 1)
+        is_unlogged = ~np.append(self.supported.any(axis=2), np.ones((1, self.shape[1]), bool), axis=0)
         means += (
-            np.bincount(pair, chance * silent[following, self._target], len(visits))[:, None]
+            np.bincount(pair, chance * is_unlogged[next_layer, self._target], len(visits))[:, None]
             * self._worst_step
         )
         means = means.reshape(*self.shape, -1)
@@ -93,9 +93,12 @@ class Estimator:
         payoffs = [model.reward, *np.moveaxis(model.cost, -1, 0)]
         variances = []
         for i, (payoff, logged) in enumerate(zip(payoffs, [log.reward, *log.cost.T], strict=True)):
-            own = max(logged @ logged - self.unweighted.visits @ means[:, i] ** 2, 0) / len(logged)
+            payoff_variance = max(logged @ logged - self.unweighted.visits @ means[:, i] ** 2, 0) / len(
+                logged
+            )
             variances.append(
-                own + _future_variance(model, policy, occupancy, policy_values(model, policy, payoff))
+                payoff_variance
+                + _future_variance(model, policy, occupancy, policy_values(model, policy, payoff))
             )
         return np.sqrt(np.array(variances) / np.maximum(self.visits, 1)[..., None])
 
@@ -110,7 +113,7 @@ def plan(model: Dynamics, limits: Array, shift: Array | None = None) -> tuple[Ch
 
 
 @kernel
-def _add_up(
+def _sum_by_outcome(
     step: Array,
     state: Array,
     outcome: Array,

@@ -25,9 +25,9 @@ _RESAMPLES = 30
 _MARGIN_RESAMPLES = 10
 # Each pair's reward is lowered by this many standard errors, so that a lucky few samples do not win.
 _PESSIMISM = 0.5
-# Of two equal actions, the bootstrap sees only 1/√2 of the winner's luck: in its copies the log's own
+# Of two equal actions, the bootstrap sees only 1/√2 of the winner's bias: in its copies the log's own
 # difference between them is real.
-_UNSEEN_LUCK = 2**0.5
+_BIAS_CORRECTION = 2**0.5
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -76,14 +76,14 @@ def fit(
     """
     horizon, min_visits = whole_number("horizon", horizon), whole_number("min_visits", min_visits)
     caution, rng = real("caution", caution, 0), np.random.default_rng(whole_number("seed", seed, 0))
-    data = read_log(log, horizon)
-    limits = cap_array("cost_limit", cost_limit, data.cost_names)
-    estimator = Estimator(data, horizon, min_visits, bool(time_varying))
+    logged = read_log(log, horizon)
+    limits = cap_array("cost_limit", cost_limit, logged.cost_names)
+    estimator = Estimator(logged, horizon, min_visits, bool(time_varying))
     model = estimator.model(estimator.unweighted)
     policy, feasible = plan(model, limits)
     if not feasible:
         least = np.array([corner(model, 0, price).costs @ price for price in np.eye(len(limits))])
-        named = ", ".join(f"{name} {value:.6g}" for name, value in zip(data.cost_names, least, strict=True))
+        named = ", ".join(f"{name} {value:.6g}" for name, value in zip(logged.cost_names, least, strict=True))
         raise Infeasible(
             f"no policy that the log supports meets the cost limit; the least are: {named}", least
         )
@@ -92,25 +92,25 @@ def fit(
     shift = _PESSIMISM * estimator.standard_errors(model, policy)
     shift[..., 1:] = 0
 
-    def luck(limits: Array, resamples: int) -> tuple[Array, Array]:
-        """The mean and the standard deviation of estimated less true (1 + M,) totals."""
+    def selection_error(limits: Array, resamples: int) -> tuple[Array, Array]:
+        """The mean and the standard deviation of estimated minus true (1 + M,) totals."""
         gaps = []
         for _ in range(resamples):
-            copy = estimator.model(estimator.tally(rng.exponential(size=estimator.episodes)))
-            chosen, _ = plan(copy, limits, shift)
+            resampled = estimator.model(estimator.tally(rng.exponential(size=estimator.episodes)))
+            chosen, _ = plan(resampled, limits, shift)
             # Taking off the gap of a fixed policy, whose mean is about 0, steadies the mean.
-            gaps.append([follow(copy, each)[0] - follow(model, each)[0] for each in (chosen, policy)])
+            gaps.append([follow(resampled, each)[0] - follow(model, each)[0] for each in (chosen, policy)])
         chosen_gaps, fixed_gaps = np.moveaxis(np.array(gaps), 1, 0)
-        return _UNSEEN_LUCK * (chosen_gaps - fixed_gaps).mean(axis=0), chosen_gaps.std(axis=0, ddof=1)
+        return _BIAS_CORRECTION * (chosen_gaps - fixed_gaps).mean(axis=0), chosen_gaps.std(axis=0, ddof=1)
 
     if np.isfinite(limits).any():
-        bias, deviation = luck(limits, _MARGIN_RESAMPLES)
+        bias, deviation = selection_error(limits, _MARGIN_RESAMPLES)
         limits = np.maximum(limits + np.minimum(bias[1:], 0) - caution * deviation[1:], 0)
     policy, _ = plan(model, limits, shift)
-    bias, deviation = luck(limits, _RESAMPLES)
+    bias, deviation = selection_error(limits, _RESAMPLES)
     # The bias is itself uncertain, by about half its size.
-    reach = _Z * np.sqrt(deviation**2 * (1 + 3 / _RESAMPLES) + (bias / 2) ** 2)
-    return _result(data, estimator, model, policy, bias, reach, min_visits)
+    half_width = _Z * np.sqrt(deviation**2 * (1 + 3 / _RESAMPLES) + (bias / 2) ** 2)
+    return _result(logged, estimator, model, policy, bias, half_width, min_visits)
 
 
 def _result(
@@ -119,23 +119,23 @@ def _result(
     model: Dynamics,
     policy: Choices,
     bias: Array,
-    reach: Array,
+    half_width: Array,
     min_visits: int,
 ) -> Fit:
     totals, occupancy = follow(model, policy)
     totals -= bias
-    low, high = totals - reach, totals + reach
+    low, high = totals - half_width, totals + half_width
     entered = np.zeros(len(log.states), bool)
     entered[log.state] = entered[log.next_state[~log.terminated & (log.step + 1 < model.horizon)]] = True
     is_thin = estimator.visits.max(axis=2) < min_visits
     is_thin &= entered if len(is_thin) == 1 else (occupancy[:-1] > 0)
-    exposure = (occupancy[:-1] * is_thin).sum(axis=0)
-    thin = sorted(np.flatnonzero(is_thin.any(axis=0)), key=lambda state: -exposure[state])
+    thin_visits_by_state = (occupancy[:-1] * is_thin).sum(axis=0)
+    thin = sorted(np.flatnonzero(is_thin.any(axis=0)), key=lambda state: -thin_visits_by_state[state])
 
     # Where a step has nothing logged, the state's most frequent action stands in, if it has any.
-    usual = np.broadcast_to(estimator.visits.sum(axis=0).argmax(axis=1), policy.actions.shape[:2])
-    idle = ~policy.weights.any(axis=2) & estimator.visits.any(axis=(0, 2))
-    policy.actions[idle, 0], policy.weights[idle, 0] = usual[idle], 1
+    most_frequent = np.broadcast_to(estimator.visits.sum(axis=0).argmax(axis=1), policy.actions.shape[:2])
+    needs_fallback = ~policy.weights.any(axis=2) & estimator.visits.any(axis=(0, 2))
+    policy.actions[needs_fallback, 0], policy.weights[needs_fallback, 0] = most_frequent[needs_fallback], 1
     return Fit(
         reward=float(totals[0]),
         costs=np.maximum(totals[1:], 0),
@@ -145,7 +145,7 @@ def _result(
         logged_costs=log.cost.sum(axis=0) / estimator.episodes,
         cost_names=log.cost_names,
         episodes=estimator.episodes,
-        thin_visits=float(exposure.sum()),
+        thin_visits=float(thin_visits_by_state.sum()),
         thin_states=[log.states[state] for state in thin],
         policy=Policy(policy, log.states, log.actions),
     )

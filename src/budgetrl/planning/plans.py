@@ -70,8 +70,8 @@ def best_within(problem: Problem, limits: Array) -> Mixture:
 def thrifty_oracle(dynamics: Dynamics) -> Oracle:
     """Corners that break ties towards less cost, through a price too small to change any other choice."""
     largest = dynamics.cost.max(axis=(0, 1, 2))
-    nudge = 1e-13 * (abs(dynamics.reward).max() or 1.0) / np.where(largest > 0, largest, 1)
-    return lambda weight, prices: corner(dynamics, weight, prices + weight * nudge)
+    tie_break_price = 1e-13 * (abs(dynamics.reward).max() or 1.0) / np.where(largest > 0, largest, 1)
+    return lambda weight, prices: corner(dynamics, weight, prices + weight * tie_break_price)
 
 
 def evaluate(problem: Problem, policy: Policy | ArrayLike) -> Evaluation:
@@ -84,16 +84,18 @@ def evaluate(problem: Problem, policy: Policy | ArrayLike) -> Evaluation:
     totals, occupancy = follow(dynamics, choices)
     reached = occupancy[:-1] > 0
     available = np.broadcast_to(dynamics.available, (*reached.shape, len(problem.actions)))
-    barred = reached[..., None] & (choices.weights > 0) & ~np.take_along_axis(available, choices.actions, 2)
-    if barred.any():
-        step, state, k = np.argwhere(barred)[0]
+    takes_unavailable = (
+        reached[..., None] & (choices.weights > 0) & ~np.take_along_axis(available, choices.actions, 2)
+    )
+    if takes_unavailable.any():
+        step, state, k = np.argwhere(takes_unavailable)[0]
         raise InputError(
             f"the policy takes action {problem.actions[choices.actions[step, state, k]]!r} in state "
             f"{problem.states[state]!r} at step {step}, where it is unavailable"
         )
-    idle = reached & ~choices.weights.any(axis=2)
-    if idle.any():
-        step, state = np.argwhere(idle)[0]
+    has_no_action = reached & ~choices.weights.any(axis=2)
+    if has_no_action.any():
+        step, state = np.argwhere(has_no_action)[0]
         raise InputError(
             f"the policy reaches state {problem.states[state]!r} at step {step} and has no action there"
         )
@@ -117,7 +119,7 @@ def frontier(problem: Problem, max_corners: int | None = None) -> list[Plan]:
     dynamics = _dynamics(problem)
     if len(problem.cost_names) > 1:
         raise InputError(f"a frontier needs one cost, and this problem has {list(problem.cost_names)}")
-    most = np.inf if max_corners is None else whole_number("max_corners", max_corners, 2)
+    corner_limit = np.inf if max_corners is None else whole_number("max_corners", max_corners, 2)
     oracle = thrifty_oracle(dynamics)
 
     def point(find: Callable[[], Corner]) -> _Point:
@@ -142,7 +144,7 @@ def frontier(problem: Problem, max_corners: int | None = None) -> list[Plan]:
 
     kept = [0, 1]
     look_between(0, 1)
-    while gaps and len(kept) < most:
+    while gaps and len(kept) < corner_limit:
         _, left, middle, right = heapq.heappop(gaps)
         kept.append(middle)
         look_between(left, middle)

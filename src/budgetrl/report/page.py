@@ -37,7 +37,7 @@ def render(result: Result) -> str:
     )
 
 
-def _capped(result: Result, episodes: int) -> Iterator[tuple[str, str, float | None]]:
+def _costs_with_caps(result: Result, episodes: int) -> Iterator[tuple[str, str, float | None]]:
     """Each cost's name, the words that tell it from the others, and its cap."""
     names = result["cost_names"]
     for name, cap in zip(names, words.caps_of(result, episodes), strict=True):
@@ -87,13 +87,13 @@ def _learn(result: Result) -> Iterator[Section]:
         return Series(name, curve["episode"], curve[column], style=style)
 
     yield Section("Regret", _REGRET, figures.lines([series(result["algorithm"], "regret")], "regret"))
-    for name, of, cap in _capped(result, episodes):
+    for name, of_cost, cap in _costs_with_caps(result, episodes):
         spent = [series("spent", column_of("total_cost", name, names))]
-        yield Section(f"Spend{of}", _SPEND, figures.lines(spent, name, _even_spending(cap, episodes)))
+        yield Section(f"Spend{of_cost}", _SPEND, figures.lines(spent, name, _even_spending(cap, episodes)))
         if cap is not None:
             kinds = [("net", "violation"), ("strict", "strict_violation")]
             both = [series(kind, column_of(figure, name, names), i) for i, (kind, figure) in enumerate(kinds)]
-            yield Section(f"Violation{of}", _VIOLATION, figures.lines(both, "violation"))
+            yield Section(f"Violation{of_cost}", _VIOLATION, figures.lines(both, "violation"))
     learned = Point("learned policy", result["policy_costs"][0], result["policy_reward"])
     yield from _frontier(result, learned, words.caps_of(result, episodes)[0])
     yield from _policy_and_settings(result)
@@ -133,12 +133,14 @@ def _compare(result: Result) -> Iterator[Section]:
         yield Section(
             "Regret", _REGRET + _BANDS, figures.lines(bands("regret"), "regret", floor=float("-inf"))
         )
-        for name, of, cap in _capped(problem, result["episodes"]):
+        for name, of_cost, cap in _costs_with_caps(problem, result["episodes"]):
             spent, strict = (
                 bands(column_of(f, name, problem["cost_names"])) for f in ("total_cost", "strict_violation")
             )
             yield Section(
-                f"Spend{of}", _SPEND, figures.lines(spent, name, _even_spending(cap, result["episodes"]))
+                f"Spend{of_cost}", _SPEND, figures.lines(spent, name, _even_spending(cap, result["episodes"]))
             )
             if cap is not None:
-                yield Section(f"Strict violation{of}", _VIOLATION, figures.lines(strict, "strict violation"))
+                yield Section(
+                    f"Strict violation{of_cost}", _VIOLATION, figures.lines(strict, "strict violation")
+                )

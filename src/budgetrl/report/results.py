@@ -71,7 +71,7 @@ def of_fit(name: str, limits: Array, settings: Mapping[str, object], fitted: Fit
     return {**about, "settings": settings, **_fields(fitted)}
 
 
-def pictures(policy: Policy, problem: Problem | None) -> dict[str, object]:
+def plot_data(policy: Policy, problem: Problem | None) -> dict[str, object]:
     """What only the page needs: the likeliest actions and, with a model of one cost, the frontier."""
     actions, weights = choices_of(policy)
     reached = weights.any(axis=2).astype(float)

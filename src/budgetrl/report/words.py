@@ -22,8 +22,8 @@ def _costs(
 ) -> str:
     names, parts = result["cost_names"], []
     for i, value in enumerate(values):
-        against = f" ({cap_word} {number(cap)})" if caps and (cap := caps[i]) is not None else ""
-        parts.append(f"{names[i] + ' ' if len(names) > 1 else ''}{number(value)}{against}")
+        cap_text = f" ({cap_word} {number(cap)})" if caps and (cap := caps[i]) is not None else ""
+        parts.append(f"{names[i] + ' ' if len(names) > 1 else ''}{number(value)}{cap_text}")
     return ", ".join(parts)
 
 
@@ -36,7 +36,7 @@ def caps_of(result: Result, episodes: int) -> list[float | None]:
     return [min(caps, default=None) for caps in given]
 
 
-def _margins(result: Result, caps: Sequence[float | None]) -> list[str]:
+def _price_sentences(result: Result, caps: Sequence[float | None]) -> list[str]:
     return [
         f"At the margin, one more unit of {name} would buy {number(price)} more reward."
         if price > 0
@@ -50,7 +50,7 @@ def _solve(result: Result) -> list[str]:
     return [
         f"The best policy earns a reward of {result['reward']:,.7g} an episode, "
         f"at a cost of {_costs(result, result['costs'], result['cost_limit'], 'limit')}.",
-        *_margins(result, result["cost_limit"]),
+        *_price_sentences(result, result["cost_limit"]),
     ]
 
 
@@ -88,7 +88,11 @@ def _learn(result: Result) -> list[str]:
     details = ", ".join(
         f"{name.replace('_', ' ')} {number(value)}" for name, value in result["details"].items()
     )
-    return [*lines, *_margins(result, caps), *([f"The learner reports: {details}."] if details else [])]
+    return [
+        *lines,
+        *_price_sentences(result, caps),
+        *([f"The learner reports: {details}."] if details else []),
+    ]
 
 
 def _fit(result: Result) -> list[str]:
