@@ -113,9 +113,9 @@ def fit(
         float, Parameter(help="Plan the cost this many standard errors below its limit.")
     ] = 1.0,
     time_varying: Annotated[
-        bool, Parameter(help="Keep each step's outcomes apart.", show_default=False)
+        bool, Parameter(help="Estimate each step's outcomes separately.", show_default=False)
     ] = False,
-    seed: Annotated[int, Parameter(help="Of the resampling.")] = 0,
+    seed: Annotated[int, Parameter(help="The seed of the resampling that gives the intervals.")] = 0,
     out: Out = None,
     json: AsJson = False,
 ) -> None:
@@ -145,14 +145,16 @@ def compare(
     ],
     episodes: Episodes,
     out: Annotated[Path, Parameter(help="A folder for the results. Runs that it holds are not repeated.")],
-    seeds: Annotated[int, Parameter(help="Runs to report, for each problem and learner.")] = 20,
+    seeds: Annotated[int, Parameter(help="The number of runs to report for each problem and learner.")] = 20,
     budget: Budget = None,
     cost_limit: CostLimit = None,
     soft: Annotated[
         bool, Parameter(help="Use the suite's limits as soft limits, not budgets.", show_default=False)
     ] = False,
-    tuning_seeds: Annotated[int, Parameter(help="Other runs, on which settings are chosen.")] = 3,
-    workers: Annotated[int | None, Parameter(help="Local processes; by default, one a core.")] = None,
+    tuning_seeds: Annotated[
+        int, Parameter(help="The number of extra runs used to choose among settings.")
+    ] = 3,
+    workers: Annotated[int | None, Parameter(help="Local processes; by default, one per core.")] = None,
     scheduler: Annotated[str | None, Parameter(help="The address of a Dask scheduler to run on.")] = None,
     json: AsJson = False,
     problem_options: ProblemOptions = _NO_OPTIONS,
@@ -189,7 +191,7 @@ def compare(
     return int(any(results["error"]))
 
 
-def report(folder: Annotated[Path, Parameter(help="What --out wrote.")], /) -> None:
+def report(folder: Annotated[Path, Parameter(help="A folder that --out wrote.")], /) -> None:
     """Build a folder's HTML report again."""
     say(str(write_page(folder)))
 

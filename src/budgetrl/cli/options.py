@@ -17,7 +17,7 @@ from budgetrl.model.problem import Problem
 
 _SEVERAL = "For several costs, repeat it as NAME=VALUE."
 Budget = Annotated[list[str] | None, Parameter(help=f"A hard cap on the total cost of a run. {_SEVERAL}")]
-CostLimit = Annotated[list[str] | None, Parameter(help=f"A cap on the expected cost an episode. {_SEVERAL}")]
+CostLimit = Annotated[list[str] | None, Parameter(help=f"A cap on the expected cost per episode. {_SEVERAL}")]
 Episodes = Annotated[float, Parameter(help="The number of episodes in a run.")]
 AsJson = Annotated[bool, Parameter(help="Print one JSON object.", show_default=False)]
 Out = Annotated[Path | None, Parameter(help="A folder for the results, the policy and an HTML report.")]

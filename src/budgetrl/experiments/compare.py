@@ -45,7 +45,7 @@ def compare(
 
     Args:
         problems: a list, or `{label: item}`. An item is a `Problem`, a built-in's name, or `(either, limit)`
-            with its own cost limit an episode.
+            with its own cost limit per episode.
         algorithms: a list, or `{label: item}`. An item is a name, settings, or a list of settings from which
             the best is chosen for each problem on `tuning_seeds` other seeds.
         executor: where to run; by default, a process for each local core.

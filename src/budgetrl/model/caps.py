@@ -1,4 +1,4 @@
-"""Budgets and cost limits: from the user's scalar or {name: value} to one entry a cost."""
+"""Budgets and cost limits: from the user's scalar or {name: value} to one entry per cost."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -32,14 +32,14 @@ _BIAS_CORRECTION = 2**0.5
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Fit:
-    """A policy from a log. Figures are means an episode, intervals are 95%, and costs are (M,).
+    """A policy from a log. Figures are means per episode, intervals are 95%, and costs are (M,).
 
     Attributes:
         reward, costs: the policy's, corrected for its having been chosen on the same data.
         reward_interval, cost_intervals: (low, high), and (M, 2).
         logged_reward, logged_costs: of the behaviour in the log.
         thin_states: states with no action that was logged `min_visits` times, the most often reached first.
-        thin_visits: how many steps of an episode the policy spends in those.
+        thin_visits: how many steps per episode the policy spends in those.
     """
 
     reward: float
@@ -68,7 +68,7 @@ def fit(
     """Learn from logged episodes: a CSV file, a Parquet file or a data frame (docs/formats.md).
 
     Args:
-        cost_limit: on the expected cost an episode. Raises `Infeasible` if the log supports none.
+        cost_limit: on the expected cost per episode. Raises `Infeasible` if the log supports none.
         min_visits: an action is used in a state only if it was logged there this often, or no other was.
         caution: how many standard errors the cost is planned below its limit.
         time_varying: keep each step's outcomes apart, which takes far more data.

@@ -22,7 +22,7 @@ from budgetrl.planning.search import Mixture, Oracle, best_mixture
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """A policy's exact expected reward and (M,) costs an episode."""
+    """A policy's exact expected reward and (M,) costs per episode."""
 
     reward: float
     costs: Array
@@ -41,7 +41,7 @@ class Plan(Evaluation):
 
 
 def solve(problem: Problem, cost_limit: Cap = None) -> Plan:
-    """The policy with the most expected reward whose expected costs an episode meet `cost_limit`.
+    """The policy with the most expected reward whose expected costs per episode meet `cost_limit`.
 
     Raises `Infeasible` if there is none.
     """

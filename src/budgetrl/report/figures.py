@@ -153,7 +153,7 @@ def reward_against_cost(
     if cap is not None:
         rewards = [*(y for _, y in corners), *(y for p in points for y in (p.reward_interval or [p.reward]))]
         traces.append(_guide("cap", [cap, cap], [min(rewards), max(rewards)]))
-    return _figure(traces, f"{cost} an episode", "reward an episode")
+    return _figure(traces, f"{cost} per episode", "reward per episode")
 
 
 def policy(view: PolicyView) -> Figure:

@@ -12,7 +12,10 @@ from budgetrl.report.words import Result
 from budgetrl.running.run import column_of
 
 _REGRET = "The expected reward lost so far against the optimum at the cap. A flat line means optimal play."
-_VIOLATION = "Expected cost above the cap. The strict kind lets no cheap episode make up for a dear one."
+_VIOLATION = (
+    "Expected cost above the cap. In the strict kind, spending less in one episode does not offset "
+    "overspending in another."
+)
 _SPEND = "The total so far, against even spending of what is allowed."
 _BANDS = " Bands are 95% intervals for the mean over seeds."
 _SETTINGS = ("problem", "horizon", "algorithm", "episodes", "budget", "cost_limit", "seed")

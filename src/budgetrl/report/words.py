@@ -28,7 +28,7 @@ def _costs(
 
 
 def caps_of(result: Result, episodes: int) -> list[float | None]:
-    """The cap an episode on each cost."""
+    """The cap per episode on each cost."""
     pairs = zip(result["budget"], result["cost_limit"], strict=True)
     given = [
         [cap for cap in (budget and budget / episodes, limit) if cap is not None] for budget, limit in pairs
@@ -48,7 +48,7 @@ def _price_sentences(result: Result, caps: Sequence[float | None]) -> list[str]:
 
 def _solve(result: Result) -> list[str]:
     return [
-        f"The best policy earns a reward of {result['reward']:,.7g} an episode, "
+        f"The best policy earns a reward of {result['reward']:,.7g} per episode, "
         f"at a cost of {_costs(result, result['costs'], result['cost_limit'], 'limit')}.",
         *_price_sentences(result, result["cost_limit"]),
     ]
@@ -81,7 +81,7 @@ def _learn(result: Result) -> list[str]:
     if result["stopped"] == "interrupted":
         lines.append(f"It was interrupted after {played:,} of {episodes:,} episodes.")
     lines.append(
-        f"The learned policy earns {number(result['policy_reward'])} an episode "
+        f"The learned policy earns {number(result['policy_reward'])} per episode "
         f"(optimum {number(result['benchmark'])}), "
         f"at a cost of {_costs(result, result['policy_costs'], caps, 'cap')}."
     )
@@ -105,10 +105,10 @@ def _fit(result: Result) -> list[str]:
         coverage = (
             f"The log covers {_counted(len(thin), 'state')} too thinly, "
             f"in which the policy spends {number(result['thin_visits'])} "
-            f"steps an episode: {', '.join(map(repr, thin[:10]))}{' and others' if len(thin) > 10 else ''}."
+            f"steps per episode: {', '.join(map(repr, thin[:10]))}{' and others' if len(thin) > 10 else ''}."
         )
     return [
-        f"The fitted policy should earn a reward of {number(result['reward'])} an episode "
+        f"The fitted policy should earn a reward of {number(result['reward'])} per episode "
         f"(95% interval {between(result['reward_interval'])}).",
         f"It should cost {_costs(result, result['costs'], result['cost_limit'], 'limit')}, "
         f"with a 95% interval of {' and '.join(map(between, result['cost_intervals']))}.",
