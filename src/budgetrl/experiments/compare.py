@@ -41,7 +41,10 @@ def compare(
     tuning_seeds: int = 3,
     progress: bool | None = None,
 ) -> Comparison:
-    """Run every learner on every problem with seeds 0 to `seeds` − 1.
+    """Measure which learner does best, by running each on every problem with seeds 0 to `seeds` − 1.
+
+    Each run is scored against the problem's exact optimum. The result has a row per run, and its `summary`
+    has means over seeds with 95% intervals.
 
     Args:
         problems: a list, or `{label: item}`. An item is a `Problem`, a built-in's name, or `(either, limit)`
@@ -52,6 +55,17 @@ def compare(
         out: a folder for the results and the report. Runs that it already holds are not repeated.
         budget, cost_limit: for all problems. Without them, suite problems use their own limits.
         soft: treat a problem's own limit as a `cost_limit`, not as a budget of limit × episodes.
+
+    Example:
+        The only action earns 3 and costs 1, so a budget of 4 earns 12 whatever the seed.
+
+        >>> from concurrent.futures import ThreadPoolExecutor
+        >>> import budgetrl as brl
+        >>> problem = brl.Problem.from_arrays([[[1]]], rewards=[[3]], costs=[[1]], horizon=1)
+        >>> with ThreadPoolExecutor(1) as executor:
+        ...     results = brl.compare([problem], ["eps-greedy"], 10, seeds=2, executor=executor, budget=4)
+        >>> results["seed"], results["total_reward"]
+        ([0, 1], [12.0, 12.0])
     """
     episodes, seeds = whole_number("episodes", episodes), whole_number("seeds", seeds)
     tuning = range(_FIRST_TUNING_SEED, _FIRST_TUNING_SEED + whole_number("tuning_seeds", tuning_seeds))

@@ -40,13 +40,27 @@ def from_gymnasium(
     horizon: int | None = None,
     start: Start | None = None,
 ) -> Problem:
-    """The problem in an environment's table `P`.
+    """Build a problem from an environment that publishes its transitions as `P`, and add costs to it.
+
+    Gymnasium's toy-text environments do. The problem can then be solved exactly.
 
     Args:
         cost: `cost(state, action, next_state, reward, terminated)` gives a number, or `{name: number}`.
             Without it the problem has no costs.
         horizon: by default, the environment's time limit.
         start: by default, its `initial_state_distrib`.
+
+    Example:
+        The goal pays 1 and is two moves to the right, each of which costs 1. A limit of 1 pays for the trip
+        in half of the episodes.
+
+        >>> import gymnasium
+        >>> import budgetrl as brl
+        >>> env = gymnasium.make("FrozenLake-v1", desc=["SFG"], is_slippery=False)
+        >>> def moved(state, action, next_state, reward, terminated):
+        ...     return float(next_state != state)
+        >>> round(brl.solve(brl.from_gymnasium(env, moved, horizon=2), cost_limit=1).reward, 6)
+        0.5
     """
     unwrapped = getattr(env, "unwrapped", env)
     if not hasattr(unwrapped, "P"):
@@ -78,10 +92,23 @@ def _entry(table: Mapping[int, _Entry] | Sequence[_Entry], key: int, default: _E
 
 
 def to_gymnasium(problem: Problem) -> gymnasium.Env[Position, Position]:
-    """A problem as an environment whose observations and actions are positions in `.states` and `.actions`.
+    """Make an environment that simulates a problem, so that other libraries' learners can run on it.
+
+    Observations and actions are positions in the problem's `states` and `actions`.
 
     `info["cost"]` is a number, or `{name: number}` for several costs. `info["action_mask"]` marks the
     available actions; any other is replaced by the first available one, and `info["replaced"]` says so.
+
+    Example:
+        Action 0 earns 3 and costs 1. The first of two steps does not end the episode.
+
+        >>> import budgetrl as brl
+        >>> problem = brl.Problem.from_arrays([[[1], [1]]], rewards=[[3, 1]], costs=[[1, 0]], horizon=2)
+        >>> env = brl.to_gymnasium(problem)
+        >>> state, info = env.reset(seed=0)
+        >>> state, reward, terminated, truncated, info = env.step(0)
+        >>> reward, info["cost"], truncated
+        (3.0, 1.0, False)
     """
     return _ProblemEnv(problem)
 

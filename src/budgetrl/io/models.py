@@ -19,9 +19,28 @@ _LAYOUT = Layout(
 
 
 def read_problem(path: TableSource, horizon: int | None = None, start: Start | None = None) -> Problem:
-    """A problem from an outcome table: a CSV or Parquet file, or a data frame (docs/formats.md).
+    """Build a problem from a table with a row for each outcome of each state and action.
+
+    `path` is a CSV or Parquet file, a data frame, or `{column: values}`; docs/formats.md lists the columns.
+    The probabilities of each state and action must sum to 1.
 
     `horizon` and `start` (a state, or `{state: probability}`) may be left out if the table holds them.
+
+    Example:
+        A bid wins 8 one time in four, and then costs 2. Three bids earn 3 × 2 and cost 3 × 0.5.
+
+        >>> import budgetrl as brl
+        >>> table = {
+        ...     "state": ["open", "open"],
+        ...     "action": ["bid", "bid"],
+        ...     "next_state": ["open", "open"],
+        ...     "probability": [0.25, 0.75],
+        ...     "reward": [8, 0],
+        ...     "cost": [2, 0],
+        ... }
+        >>> plan = brl.solve(brl.read_problem(table, horizon=3, start="open"))
+        >>> plan.reward, plan.costs.tolist()
+        (6.0, [1.5])
     """
     table = Table(path, _LAYOUT)
     states, (state, next_state) = table.labels("state", "next_state")
@@ -73,7 +92,22 @@ def _value_per_owner(table: Table, column: str, values: Array, owner: Array, cou
 
 
 def write_problem(problem: Problem, path: PathLike) -> None:
-    """Export a problem, with its horizon and start, as a CSV or Parquet table that `read_problem` reads."""
+    """Save a problem, with its horizon and start, as a table that a spreadsheet or `read_problem` can open.
+
+    The file is Parquet if its name ends in `.parquet` or `.pq`, and otherwise CSV.
+
+    Example:
+        One state with two actions, each of which has one outcome, makes two rows.
+
+        >>> import budgetrl as brl
+        >>> problem = brl.Problem.from_arrays([[[1], [1]]], rewards=[[3, 1]], costs=[[1, 0]], horizon=2)
+        >>> brl.write_problem(problem, "problem.csv")
+        >>> from pathlib import Path
+        >>> print(Path("problem.csv").read_text(), end="")
+        state,action,next_state,probability,reward,cost,terminated,start,horizon
+        0,0,0,1.0,3.0,1.0,false,1.0,2
+        0,1,0,1.0,1.0,0.0,false,1.0,2
+    """
     rows = rows_of(problem)
     write_table(
         path,

@@ -58,11 +58,22 @@ def _check_weights(weights: Array) -> None:
 
 
 class Policy:
-    """What to do at each step and state. Plans, runs, agents and fits each carry one.
+    """What to do at each step and state: a probability for each action.
+
+    Under a cost limit, the best policy may have to choose at random, and to act differently as the end of the
+    episode nears. Plans, runs, agents and fits each carry one, and `from_probabilities` builds your own.
 
     Attributes:
         states, actions: the labels that array axes follow.
         horizon: the number of steps.
+
+    Example:
+        In the only state, work at step 0 and rest at step 1.
+
+        >>> import budgetrl as brl
+        >>> policy = brl.Policy.from_probabilities([[[1, 0]], [[0, 1]]], ["home"], ["work", "rest"])
+        >>> policy.act(0, "home"), policy.act(1, "home")
+        ('work', 'rest')
     """
 
     def __init__(self, choices: Choices, states: LabelsLike, actions: LabelsLike):
@@ -105,11 +116,13 @@ class Policy:
         return self.actions[self._choices.actions[where][k]]
 
     def save(self, path: PathLike) -> None:
+        """Write a file that `Policy.load` reads."""
         labels = {"states": self.states.to_json(), "actions": self.actions.to_json()}
         save_archive(path, "policy", labels, self._choices._asdict())
 
     @classmethod
     def load(cls, path: PathLike) -> "Policy":
+        """Read a file that `save` wrote."""
         with reading(path, "policy"):
             document, arrays = unpack(path, "policy")
             actions, weights = choices = Choices(**arrays)

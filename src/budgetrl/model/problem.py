@@ -18,7 +18,12 @@ Start = Hashable | Mapping[Label, float] | ArrayLike
 
 
 class Problem:
-    """A sparse table of outcomes, a horizon and a start distribution.
+    """A known model of a task in which actions earn rewards and incur costs: a constrained MDP.
+
+    An episode begins in a state drawn from `start`. At each step, the action taken leads to a random outcome:
+    a next state, a reward, and a non-negative amount of each cost. The episode ends after `horizon` steps, or
+    earlier at an outcome that terminates it. In array shapes, H is the horizon, and S, A and M are the
+    numbers of states, actions and costs.
 
     Make one with `from_arrays`, `read_problem`, `from_gymnasium` or `problems.load`.
 
@@ -28,6 +33,16 @@ class Problem:
         start: (S,) probabilities of the first state.
         name: what reports call it.
         spec: all that a learner is told about it.
+
+    Example:
+        One state, in which working earns 3 and costs 1, and resting earns 1 for free.
+
+        >>> import budgetrl as brl
+        >>> problem = brl.Problem.from_arrays(
+        ...     [[[1], [1]]], rewards=[[3, 1]], costs=[[1, 0]], horizon=2, actions=["work", "rest"]
+        ... )
+        >>> problem.actions, problem.spec.reward_range
+        (['work', 'rest'], (1.0, 3.0))
     """
 
     def __init__(
@@ -70,10 +85,12 @@ class Problem:
         states: Iterable[Hashable] | None = None,
         actions: Iterable[Hashable] | None = None,
     ) -> "Problem":
-        """A problem from dense arrays. For a time-varying one, give the first three a leading H axis.
+        """Build a problem from dense arrays of transition probabilities, rewards and costs.
+
+        If outcomes depend on the step, give those three arrays a leading H axis.
 
         Args:
-            transitions: (S, A, S) probabilities.
+            transitions: (S, A, S), the probability of each next state, given a state and an action.
             rewards: (S, A) or (S, A, S).
             costs: like `rewards`, or `{name: array}` for several.
             horizon: the most steps in an episode.
@@ -81,6 +98,21 @@ class Problem:
             mask: (S, A), true where an action is available.
             terminal: (S,), true for states whose entry ends the episode.
             states, actions: labels, if not 0, 1, 2 and so on.
+
+        Example:
+            A machine earns 4 per step until it breaks, which happens at each step with probability 1/2.
+            Over three steps it earns 4 + 2 + 1.
+
+            >>> import budgetrl as brl
+            >>> machine = brl.Problem.from_arrays(
+            ...     transitions=[[[0.5, 0.5]], [[0, 1]]],
+            ...     rewards=[[4], [0]],
+            ...     horizon=3,
+            ...     start="working",
+            ...     states=["working", "broken"],
+            ... )
+            >>> brl.solve(machine).reward
+            7.0
         """
         transitions = floats("transitions", transitions)
         horizon = whole_number(

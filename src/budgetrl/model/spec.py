@@ -20,16 +20,30 @@ def cost_labels(names: Iterable[str]) -> Labels:
 class Spec:
     """The shape and bounds of a problem, without its dynamics.
 
+    A learner must discover what its actions do, but it needs to know what the actions are, and the most that
+    each can cost so that it never overspends. Write a `Spec` to run an `Agent` on a system of which you have
+    no model. A `Problem` has its own, as `spec`.
+
     Args:
         states, actions: a count, or a list of labels.
         horizon: the most steps in an episode.
         reward_range: the least and greatest reward of one step.
         max_cost: the greatest cost of one step, or `{name: greatest}` for several costs.
         mask: (S, A) or (H, S, A), true where an action is available.
-        time_varying: whether outcomes depend on the step. If not, learners may pool what they see.
+        time_varying: whether outcomes depend on the step. If not, learners may pool all steps' data.
         action_max_costs: tighter worst cases, of shape (A,), (S, A) or (H, S, A); `{name: array}` for
             several costs. The attribute has shape (S, A, M) or (H, S, A, M).
         max_return: the greatest total reward that is ever still to come in an episode, if you know it.
+
+    Example:
+        Skipping an auction is free, and bidding costs at most 2.
+
+        >>> import budgetrl as brl
+        >>> spec = brl.Spec(
+        ...     ["visitor"], ["skip", "bid"], 1, reward_range=(0, 1), max_cost=2, action_max_costs=[0, 2]
+        ... )
+        >>> spec.action_max_costs[0, :, 0].tolist()
+        [0.0, 2.0]
     """
 
     def __init__(

@@ -65,14 +65,38 @@ def fit(
     time_varying: bool = False,
     seed: int = 0,
 ) -> Fit:
-    """Learn from logged episodes: a CSV file, a Parquet file or a data frame (docs/formats.md).
+    """Find the best policy that logged episodes support, and estimate what it would earn and cost.
+
+    Use it when you have records of past decisions but cannot experiment. It estimates a model from the log,
+    plans cautiously on that model, and corrects its estimates for having chosen the policy on the same data.
+    Raises `Infeasible` if no policy that the log supports meets the cost limit.
 
     Args:
-        cost_limit: on the expected cost per episode. Raises `Infeasible` if the log supports none.
+        log: a CSV or Parquet file, a data frame, or `{column: values}`; docs/formats.md lists the columns.
+        horizon: the most steps in an episode.
+        cost_limit: a cap on the expected cost per episode, or `{name: cap}`.
         min_visits: an action is used in a state only if it was logged there this often, or no other was.
         caution: how many standard errors the cost is planned below its limit.
-        time_varying: keep each step's outcomes apart, which takes far more data.
-        seed: of the resampling.
+        time_varying: estimate each step's outcomes separately, which takes far more data.
+        seed: the seed of the resampling that gives the intervals.
+
+    Example:
+        In 20 one-step episodes, calling earned 3 and waiting earned 1, ten times each. The log averages 2,
+        and always calling would earn 3.
+
+        >>> import budgetrl as brl
+        >>> log = {
+        ...     "episode": list(range(20)),
+        ...     "step": [0] * 20,
+        ...     "state": ["lead"] * 20,
+        ...     "action": ["call", "wait"] * 10,
+        ...     "reward": [3, 1] * 10,
+        ...     "cost": [1, 0] * 10,
+        ...     "next_state": ["lead"] * 20,
+        ... }
+        >>> fitted = brl.fit(log, horizon=1)
+        >>> fitted.logged_reward, round(fitted.reward, 6), fitted.policy.act(0, "lead")
+        (2.0, 3.0, 'call')
     """
     horizon, min_visits = whole_number("horizon", horizon), whole_number("min_visits", min_visits)
     caution, rng = real("caution", caution, 0), np.random.default_rng(whole_number("seed", seed, 0))

@@ -41,9 +41,21 @@ class Plan(Evaluation):
 
 
 def solve(problem: Problem, cost_limit: Cap = None) -> Plan:
-    """The policy with the most expected reward whose expected costs per episode meet `cost_limit`.
+    """Find the policy that earns the most in a known problem, within a limit on its expected costs.
 
-    Raises `Infeasible` if there is none.
+    Over all randomised policies, it maximises E[reward per episode] subject to E[cost per episode] ≤ limit
+    for each cost. `cost_limit` is a number, `{name: limit}` for several costs, or None for no limit. Raises
+    `Infeasible` if no policy meets it.
+
+    Example:
+        At each of two steps, working earns 3 and costs 1, and resting earns 1 for free. Resting throughout
+        earns 2, and each unit of cost adds 2 more, so a limit of 0.5 earns 3.
+
+        >>> import budgetrl as brl
+        >>> problem = brl.Problem.from_arrays([[[1], [1]]], rewards=[[3, 1]], costs=[[1, 0]], horizon=2)
+        >>> plan = brl.solve(problem, cost_limit=0.5)
+        >>> round(plan.reward, 6), plan.costs.round(6).tolist(), plan.prices.round(6).tolist()
+        (3.0, [0.5], [2.0])
     """
     dynamics = _dynamics(problem)
     best = best_within(problem, cap_array("cost_limit", cost_limit, problem.cost_names))
@@ -75,7 +87,20 @@ def thrifty_oracle(dynamics: Dynamics) -> Oracle:
 
 
 def evaluate(problem: Problem, policy: Policy | ArrayLike) -> Evaluation:
-    """The exact expected reward and costs of a `Policy` or an (H, S, A) array of probabilities."""
+    """Compute a policy's expected reward and costs per episode, exactly and without sampling.
+
+    `policy` is a `Policy`, or an (H, S, A) array of the probability of each action at each step and state.
+
+    Example:
+        Working earns 3 and costs 1, and resting earns 1 for free. A coin toss between them at each of two
+        steps earns 2 × 2 and costs 2 × 0.5.
+
+        >>> import budgetrl as brl
+        >>> problem = brl.Problem.from_arrays([[[1], [1]]], rewards=[[3, 1]], costs=[[1, 0]], horizon=2)
+        >>> coin = brl.evaluate(problem, [[[0.5, 0.5]], [[0.5, 0.5]]])
+        >>> coin.reward, coin.costs.tolist()
+        (4.0, [1.0])
+    """
     dynamics = _dynamics(problem)
     if isinstance(policy, Policy):
         choices = on_axes(policy, problem.horizon, problem.states, problem.actions)
@@ -111,10 +136,20 @@ class _Point(NamedTuple):
 
 
 def frontier(problem: Problem, max_corners: int | None = None) -> list[Plan]:
-    """A plan for each corner of the curve of best reward against cost, cheapest first.
+    """Find the best expected reward at every cost limit, for a problem with one cost.
 
-    Large problems have thousands of corners; `max_corners` keeps to those that shape the curve most. A
-    corner's price is the slope to the next one.
+    That curve is concave and piecewise linear. The result has a plan for each of its corners, cheapest first,
+    and a corner's price is the slope to the next one. Large problems have thousands of corners; `max_corners`
+    keeps only those that shape the curve most.
+
+    Example:
+        Three actions cost 0, 1 and 3, and earn 0, 2 and 3. The first unit of cost buys 2, and the next two
+        buy 0.5 each.
+
+        >>> import budgetrl as brl
+        >>> problem = brl.Problem.from_arrays([[[1], [1], [1]]], [[0, 2, 3]], [[0, 1, 3]], horizon=1)
+        >>> [(plan.costs.item(), plan.reward, plan.prices.item()) for plan in brl.frontier(problem)]
+        [(0.0, 0.0, 2.0), (1.0, 2.0, 0.5), (3.0, 3.0, 0.0)]
     """
     dynamics = _dynamics(problem)
     if len(problem.cost_names) > 1:

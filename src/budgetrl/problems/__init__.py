@@ -40,6 +40,7 @@ _BUILDERS: dict[str, Callable[..., Problem]] = {
 
 
 def names() -> list[str]:
+    """The names that `load` accepts."""
     return list(_BUILDERS)
 
 
@@ -49,7 +50,18 @@ def describe(name: str) -> str:
 
 
 def load(name: str, *, start: Start | None = None, **options: object) -> Problem:
-    """A built-in problem. Every one takes `horizon` and `start`; docs/problems.md lists the other options."""
+    """Build a built-in problem by name, to try or to benchmark a learner without writing a model.
+
+    Every one takes `horizon` and `start`; docs/problems.md lists the other options.
+
+    Example:
+        A swimmer who may spend no fuel stays at the near bank, which pays 0.05 at each of 10 steps.
+
+        >>> import budgetrl as brl
+        >>> river = brl.problems.load("river-swim", horizon=10)
+        >>> round(brl.solve(river, cost_limit=0).reward, 6)
+        0.5
+    """
     build = _builder(name)
     for option in options:
         if option not in (known := inspect.signature(build).parameters):
