@@ -9,6 +9,8 @@ from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 
 import budgetrl as brl
 
+COLUMNS = ["state", "action", "next_state", "probability", "reward", "cost"]
+
 
 def limit_between(problem, fraction):
     """A limit that far from the least cost to the cost of the unconstrained optimum."""
@@ -51,7 +53,7 @@ def two_costs(seed):
 
 
 def bandit(seed):
-    """One step an episode; rewards and costs are coin flips, and one arm is free and worthless."""
+    """One step per episode; rewards and costs are coin flips, and one arm is free and worthless."""
     rng = np.random.default_rng(seed)
     arms = rng.integers(3, 11)
     wins, charges = np.append(0, rng.uniform(0.1, 0.9, arms)), np.append(0, rng.uniform(0.1, 0.9, arms))
@@ -61,9 +63,34 @@ def bandit(seed):
         for reward in (0, 1)
         for cost in (0, 1)
     ]
-    columns = ["state", "action", "next_state", "probability", "reward", "cost"]
-    problem = brl.read_problem(dict(zip(columns, zip(*rows, strict=True), strict=True)), horizon=1)
+    problem = brl.read_problem(dict(zip(COLUMNS, zip(*rows, strict=True), strict=True)), horizon=1)
     return problem, limit_between(problem, 0.6)
+
+
+def segments(seed):
+    """One step per episode. A customer of some segment gets an offer, which costs more and tends to sell more."""
+    rng = np.random.default_rng(seed)
+    states, offers = rng.integers(3, 13), rng.integers(3, 6)
+    price = np.linspace(0, 1, offers)
+    sells = rng.uniform(0.05, 0.3, (states, 1)) + rng.uniform(0, 0.6, (states, 1)) * price**0.7
+    sells = np.clip(sells + rng.normal(0, 0.05, sells.shape), 0.01, 0.99)
+    rows = [
+        (state, offer, 0, chance if sold else 1 - chance, sold, price[offer])
+        for (state, offer), chance in np.ndenumerate(sells)
+        for sold in (0, 1)
+    ]
+    start = dict(enumerate(rng.dirichlet(np.full(states, 3))))
+    problem = brl.read_problem(dict(zip(COLUMNS, zip(*rows, strict=True), strict=True)), 1, start)
+    return problem, limit_between(problem, 0.4)
+
+
+def jackpot(seed):
+    """One arm rarely pays a prize. The others pay a little for sure, and at most half as much on average."""
+    rng = np.random.default_rng(seed)
+    chance = rng.uniform(0.01, 0.03)
+    rows = [(0, 0, 0, chance, 1, 1), (0, 0, 0, 1 - chance, 0, 1)]
+    rows += [(0, arm, 0, 1, chance * rng.uniform(0.2, 0.5), 1) for arm in range(1, rng.integers(2, 4))]
+    return brl.read_problem(dict(zip(COLUMNS, zip(*rows, strict=True), strict=True)), horizon=1), 1.0
 
 
 def chain(seed):
@@ -143,5 +170,18 @@ def maze(seed):
 
 FAMILIES = {
     each.__name__: each
-    for each in (random, bandit, chain, river, two_costs, time_varying, tight, lake, hazards, maze)
+    for each in (
+        random,
+        bandit,
+        segments,
+        jackpot,
+        chain,
+        river,
+        two_costs,
+        time_varying,
+        tight,
+        lake,
+        hazards,
+        maze,
+    )
 }

@@ -1,11 +1,16 @@
 """Small problems, and independent answers to compare with."""
 
+import contextlib
+import itertools
+import linecache
+import sys
 from pathlib import Path
 
 import numpy as np
 from scipy.optimize import linprog
 
 import budgetrl as brl
+from budgetrl.live.agent import session_of
 
 ROOT = Path(__file__).parent.parent
 NAMES = [
@@ -28,6 +33,10 @@ def arms(*payoffs, horizon=1):
     rewards, *costs = np.transpose(payoffs)[:, None, :]
     named = costs[0] if len(costs) == 1 else {f"c{i}": cost for i, cost in enumerate(costs)}
     return brl.Problem.from_arrays(np.ones((1, len(payoffs), 1)), rewards, named, horizon=horizon, start=0)
+
+
+def learner_of(agent):
+    return session_of(agent).player.learner
 
 
 def settings_for(name, problem):
@@ -138,3 +147,32 @@ def sample_log(problem, probabilities, episodes, seed):
 def uniform(problem):
     mask = problem.spec.mask
     return mask / np.maximum(mask.sum(axis=1, keepdims=True), 1)
+
+
+def _interrupt():
+    raise KeyboardInterrupt
+
+
+def interrupted_at(line, call, handler=_interrupt):
+    """Call it, and run a signal's handler before the given line of the package, counted as they are run.
+
+    Returns whether that line was reached. The end of a `with` block is skipped: Python lets no signal in there.
+    """
+    lines = itertools.count()
+
+    def trace(frame, event, argument):
+        if "budgetrl" not in frame.f_code.co_filename:
+            return None
+        source = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+        if event == "line" and not source.lstrip().startswith("with ") and next(lines) == line:
+            handler()
+        return trace
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        with contextlib.suppress(KeyboardInterrupt):
+            call()
+    finally:
+        sys.settrace(previous)
+    return next(lines) > line

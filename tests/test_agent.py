@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import NAMES, arms, play, settings_for
+from helpers import NAMES, arms, learner_of, play, settings_for
 
 import budgetrl as brl
 
@@ -83,7 +83,7 @@ def test_only_truncation_bootstraps(terminated, truncated, value):
     agent = paying_agent(algorithm=brl.UcbScq(price=0, bonus_scale=0))
     agent.act("dry")
     agent.observe(0, 0, "wet", terminated, truncated)
-    assert agent._core.learner.f[0, 0, 0] == value
+    assert learner_of(agent).f[0, 0, 0] == value
     assert not agent.open_episodes
 
 

@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
-from helpers import NAMES, SEVERAL_COSTS, arms, play, sample_log, settings_for, uniform
+from helpers import NAMES, SEVERAL_COSTS, arms, learner_of, play, sample_log, settings_for, uniform
 from scipy.optimize import linprog
 
 import budgetrl as brl
-from budgetrl.learners.baselines.opt_cmdp import best_in_bounds, optimistic_estimate
-from budgetrl.learners.paced.priors import shrunk_costs
+from budgetrl.experience.summary import summarise
+from budgetrl.learners.baselines.opt_cmdp import best_in_bounds, log_term, optimistic_estimate
+from budgetrl.learners.paced.priors import cost_fractions
+from budgetrl.learners.task import Units
+from budgetrl.live.agent import session_of
 
 PACED = ["paced-model", "paced-q"]
 
@@ -126,7 +129,8 @@ def test_a_warm_start_raises_the_share():
 def test_the_cost_prior_learns_that_a_step_is_nearly_safe_or_nearly_fatal():
     visits = np.array([200.0] * 40 + [10, 10, 2])
     falls = np.array([6.0] * 30 + [180] * 10 + [0, 1, 2])
-    assert shrunk_costs(visits, falls, falls, np.ones(43), 0)[-3:] == pytest.approx(
+    rate = falls / visits
+    assert cost_fractions(visits, rate, rate * (1 - rate), np.ones(43), 0)[-3:] == pytest.approx(
         [0.03, 0.03, 0.9], abs=0.03
     )
 
@@ -142,19 +146,19 @@ def test_triple_q_moves_its_queue_and_resets_its_counts_only_between_frames():
     problem = arms((1, 1))
     agent = brl.Agent(problem.spec, 10**5, cost_limit=0.25, algorithm=brl.TripleQ(bonus=0))
     play(agent, problem, 1000)
-    assert (agent._core.learner.frame[0], agent._core.learner.visits.sum()) == (0, 1000)
+    assert (learner_of(agent).frame[0], learner_of(agent).visits.sum()) == (0, 1000)
     play(agent, problem, 1)
     # The utility wanted is 0.75, and C was 1 in the first episode and 0 in the other 999.
-    assert (agent._core.learner.frame[0], agent._core.learner.visits.sum()) == (pytest.approx(0.749), 1)
+    assert (learner_of(agent).frame[0], learner_of(agent).visits.sum()) == (pytest.approx(0.749), 1)
 
 
 def test_conrl_plans_with_the_bonus_added_to_reward_and_taken_off_cost():
     problem = arms((1, 1), (0, 0))
     agent = brl.Agent(problem.spec, 200, cost_limit=0.3, algorithm=brl.ConRl(bonus=0.5))
     play(agent, problem, 100)
-    dear, free = [1, 0] - 0.5 / np.sqrt(agent._core.learner.counts.visits[0, 0])
+    dear, free = [1, 0] - 0.5 / np.sqrt(learner_of(agent).counts.visits[0, 0])
     agent.act(0)
-    chance = sum(share for share, policy in agent._core.learner.playing() if policy.actions.item() == 0)
+    chance = sum(share for share, policy in learner_of(agent).playing() if policy.actions.item() == 0)
     assert chance * dear + (1 - chance) * free == pytest.approx(0.3)
 
 
@@ -169,12 +173,11 @@ def test_opt_cmdp_solves_the_extended_linear_program():
         algorithm=algorithm,
         warm_start=sample_log(problem, uniform(problem), 300, 0),
     )
-    state, pace = agent._core.learner, agent._core.pace
-    model, log = optimistic_estimate(algorithm, state, agent._core.task)
-    pair, target, tally = state.counts.transitions()
-    n, seen = state.counts.visits.reshape(6, 1), np.zeros((6, 4))
-    seen[pair, target] = tally
-    p = seen / n
+    seen, task = summarise(learner_of(agent).counts), session_of(agent).task
+    log = log_term(task, algorithm.radius_scale, algorithm.delta)
+    model = optimistic_estimate(seen, learner_of(agent).offers, task, log)
+    n, p = seen.visits.reshape(6, 1), np.zeros((6, 4))
+    p[seen.moves.pair, seen.moves.target] = seen.moves.chance
     radius = np.minimum(1, 2 * np.sqrt(log * p * (1 - p) / n) + 14 * log / (3 * n))
 
     z = np.eye(3 * 6 * 4).reshape(3, 6, 4, -1)  # The chance of step h, pair, and next state or the end.
@@ -185,9 +188,9 @@ def test_opt_cmdp_solves_the_extended_linear_program():
         144, -1
     )
     reward, cost = (np.tile(each.ravel(), 3) @ use.reshape(18, -1) for each in (model.reward, model.cost))
-    limit = pace.cap / state.counts.units.cost
+    limit = task.cap / Units.of(task.spec).cost
     best = linprog(-reward, np.vstack([within, cost]), np.append(np.zeros(144), limit), flow, np.eye(9)[0])
-    mixture = best_in_bounds(model, state, log, pace)
+    mixture = best_in_bounds(model, seen, task, log, np.zeros(1))
     assert mixture.prices[0] > 0
     assert mixture.reward == pytest.approx(-best.fun, rel=2e-4)
 
@@ -210,7 +213,7 @@ def test_psrl_plans_on_random_draws_and_its_queue_meets_the_cap():
     ]
     for agent in agents:
         agent.act(0)
-    assert len({agent._core.learner.book.policies.tobytes() for agent in agents}) > 1
+    assert len({learner_of(agent).plan.lists.tobytes() for agent in agents}) > 1
     assert brl.learn(problem, 3000, cost_limit=3, algorithm="psrl").total_costs[0] / 3000 == pytest.approx(
         3, rel=0.05
     )

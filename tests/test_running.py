@@ -6,15 +6,17 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from helpers import NAMES, SEVERAL_COSTS, arms, random_arrays, settings_for
+from helpers import NAMES, SEVERAL_COSTS, arms, learner_of, random_arrays, settings_for
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import budgetrl as brl
+from budgetrl.accounting.ledger import add_up
 from budgetrl.base.streams import Role, draw, stream
-from budgetrl.learners.protocol import arrays_of
+from budgetrl.experience.saving import experience_arrays
+from budgetrl.learners.protocol import ModelBased
 from budgetrl.learners.registry import resolve
-from budgetrl.running.ledger import add_up
+from budgetrl.learners.saving import learner_section
 from budgetrl.running.loop import STEPS
 from budgetrl.running.setup import make_task
 from budgetrl.training.runners import ProblemRunner
@@ -26,10 +28,14 @@ def runner_for(problem, algorithm, episodes, budget=None, cost_limit=None, seed=
     )
 
 
+def saved_form(learner):
+    scalars, arrays = learner_section(learner)
+    arrays |= experience_arrays(learner.offers, learner.counts if isinstance(learner, ModelBased) else None)
+    return scalars, {name: array.tolist() for name, array in arrays.items()}
+
+
 def same_state(one, other):
-    return all(
-        np.array_equal(a, b) for (_, a), (_, b) in zip(arrays_of(one, ""), arrays_of(other, ""), strict=True)
-    )
+    return saved_form(one) == saved_form(other)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -73,7 +79,7 @@ def test_the_loop_and_an_agent_agree_on_the_same_samples(name, problem, budget, 
                     break
     assert (agent.spent, agent.episodes_played) == (runner.measure(80)["total_cost"], runner.played)
     assert np.array_equal(agent.policy.probabilities(), runner.policy().probabilities())
-    assert same_state(runner.learner, agent._core.learner)
+    assert same_state(runner.learner, learner_of(agent))
 
 
 @given(st.floats(0, 1e12), st.floats(0, 1e12))
@@ -171,9 +177,14 @@ def test_the_curve_is_bounded_and_runs_follow_their_seed():
 
 def test_counters_survive_ten_billion_steps():
     runner = runner_for(arms((1, 1)), brl.UcbScq(price=0), 2 * 10**10, budget=10**10 + 5)
-    for counter in (runner.learner.visits, runner._world.visits, runner._world.earned, runner._ledger.spent):
+    for counter in (
+        runner.learner.visits,
+        runner._world.visits,
+        runner._world.earned,
+        runner._player.ledger.spent,
+    ):
         counter[...] = 10**10
-    runner._pace.clock[0] = runner._world.tally[STEPS] = 10**10
+    runner._player.pace.clock[0] = runner._world.tally[STEPS] = 10**10
     assert not runner.advance(10**10 + 100)
     last = runner.measure(runner.played)
     assert (

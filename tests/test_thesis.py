@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from helpers import arms, play
+from helpers import arms, learner_of, play
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from transcriptions import Hcq, Scq
@@ -46,7 +46,7 @@ def test_learners_match_the_pseudocode_step_for_step(problem, name, scale, steps
     for _, step, state, action, *outcome in play(agent, problem, episodes):
         assert plain.act(step, state) == action
         plain.observe(step, state, action, *outcome)
-    learner = agent._core.learner
+    learner = learner_of(agent)
     pairs = [(learner.f, plain.F)] if name == "ucb-scq" else [(learner.q, plain.Q), (learner.p[0], plain.P)]
     for table, expected in pairs:
         assert [table[key] for key in expected] == pytest.approx(list(expected.values()), abs=1e-9)
@@ -125,7 +125,7 @@ def test_lemmas_41_and_51(seed, table):
     (problem, moves, rewards, costs), horizon, episodes = unit_problem(seed, 2, 2, 3), 3, 40
     algorithm = brl.UcbScq(price=0.5, bonus_scale=0.01) if table == "f" else brl.UcbHcq(bonus_scale=0.01)
     agent = brl.Agent(problem.spec, episodes, cost_limit=1.5, algorithm=algorithm)
-    learner, plain = agent._core.learner, Scq(problem, episodes, 0, scale=0.01)
+    learner, plain = learner_of(agent), Scq(problem, episodes, 0, scale=0.01)
     payoff, factor, sign, start = {
         "f": (rewards - 0.5 * costs, 8 * 9, 1, horizon),
         "q": (rewards, 2 * 9, 1, horizon),

@@ -1,40 +1,52 @@
-"""How budgetrl uses Numba, which is imported only when the first kernel is called.
+"""Compiling with Numba, which is imported only when the first kernel is called.
 
 `kernel` marks a function that Python calls, `inlined` one that both kernels and Python call, and
-`compiled_methods` a NamedTuple whose plain methods kernels may call. Kernels that run once a step are
-built without Numba's allocator: they cannot allocate, and so pay for no reference counting.
+`compiled_methods` a NamedTuple whose methods kernels may call. Kernels that run once a step are built without
+Numba's allocator: they cannot allocate, and so pay for no reference counting.
+
+Every kernel is also plain Python, and runs as that under `NUMBA_DISABLE_JIT=1`. This file uses only Numba's
+public interface. The two speed-ups that reach further are in `numba_extensions`, and are left out if it fails
+to load.
 """
 
 import contextlib
 import functools
 import hashlib
+import inspect
 import logging
 import threading
 import types
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
-F = TypeVar("F", bound=Callable[..., Any])
-T = TypeVar("T", bound=type)
+import numpy as np
 
-_OPTIONS: dict[str, Any] = {"error_model": "numpy"}
+if TYPE_CHECKING:
+    from numba.core.dispatcher import Dispatcher
+
+P = ParamSpec("P")
+R = TypeVar("R")
+First = TypeVar("First")
+Class = TypeVar("Class", bound=type)
+
+_OPTIONS = {"error_model": "numpy"}
 _INLINE = {**_OPTIONS, "forceinline": True}
-_COMPILED_FOLDERS = ("base", "model", "planning", "learners", "running", "live", "training", "offline")
-_STEP_METHODS = ("due", "act", "observe", "end")
+_FOLDERS_WITHOUT_KERNELS = ("cli", "experiments", "io", "problems", "report", "storage")
 
-_unregistered: list[Callable[..., Any]] = []
+_unregistered: list[Callable[..., object]] = []
 _compiled_types: dict[str, type] = {}
+_exposed: set[str] = set()
 _registering = threading.Lock()
 
 
-def inlined(function: F) -> F:
+def inlined(function: Callable[P, R]) -> Callable[P, R]:
     _unregistered.append(function)
     return function
 
 
 @inlined
-def index(position: Any) -> int:
+def index(position: int) -> int:
     """A position that is plainly not negative, so the compiler drops the code for counting from the end."""
     return int(position) & 0x3FFFFFFFFFFFFFFF
 
@@ -44,78 +56,110 @@ def short_range(count: int) -> range:
     return range(count)
 
 
-def compiled_methods(cls: T) -> T:
+def compiled_methods(cls: Class) -> Class:
     # Numba tells NamedTuples apart by name, and would run the first one's code for both.
     if _compiled_types.setdefault(cls.__name__, cls) is not cls:
         raise TypeError(f"two compiled state classes are named {cls.__name__}")
     return cls
 
 
-def is_compiled(state: Any) -> bool:
+def is_compiled(state: object) -> bool:
     return _compiled_types.get(type(state).__name__) is type(state)
 
 
-def kernel(function: F) -> F:
+def kernel(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
-    def call(*args: Any) -> Any:
-        return _dispatcher(function, "", True)(*args)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        compiled = _dispatcher(function, "", allocates=True, keeps_gil=False) if _is_on() else function
+        return compiled(*args, **kwargs)
 
-    return cast(F, call)
+    return call
 
 
-def step_kernel(function: F, state: Any, *example: Any) -> F:
-    """`function` compiled for a learner's state and arguments of exactly the example's types.
+def step_kernel(function: Callable[P, R], learner: object, *example: object) -> Callable[P, R]:
+    """`function` compiled for a kind of learner, and for arguments of exactly the example's types.
 
-    The result skips Numba's type dispatch, which on a learner's state takes longer than a step does. For a
-    learner in plain Python it is `function` itself.
+    The result skips Numba's type dispatch, which on a learner's state takes longer than a step does.
     """
-    if not is_compiled(state):
-        return function
-    dispatcher = _dispatcher(function, type(state).__name__, False)
-    return dispatcher.compile(tuple(_numba().typeof(value) for value in (state, *example)))
+    if not (is_compiled(learner) and _is_on()):
+        return _in_python(function)
+    dispatcher = _dispatcher(function, type(learner).__name__, allocates=False, keeps_gil=False)
+    return dispatcher.compile(tuple(map(_numba().typeof, example)))
+
+
+def kernel_binder(
+    function: Callable[Concatenate[First, P], R], learner: object, *example: object
+) -> Callable[[First], Callable[P, R]]:
+    """Gives `step_kernel`s whose first argument, a NamedTuple of arrays, is fixed and so costs no time.
+
+    Compiled, they run to their end with the interpreter held, so no signal or thread comes in between.
+    """
+    if not (is_compiled(learner) and _is_on()):
+        return lambda first: functools.partial(_in_python(function), first)
+    first_type, *others = map(_numba().typeof, example)
+    extensions = _extensions()
+    variant = type(learner).__name__ + ("" if extensions else "_unpinned")
+    dispatcher = _dispatcher(function, variant, allocates=False, keeps_gil=True)
+    if extensions is None:
+        return functools.partial(functools.partial, dispatcher.compile((first_type, *others)))
+    pinned = extensions.Pinned(first_type)
+    compiled = dispatcher.compile((pinned, *others))
+    return lambda first: functools.partial(compiled, pinned.argument(first))
+
+
+def _in_python(function: Callable[P, R]) -> Callable[P, R]:
+    """The random streams wrap around on purpose, which NumPy would warn of."""
+    return np.errstate(over="ignore")(function)
 
 
 @functools.cache
 def source_digest() -> str:
     """A hash of all the code that a kernel can contain."""
-    package = Path(__file__).parent.parent
-    files = sorted(file for folder in _COMPILED_FOLDERS for file in (package / folder).rglob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
+    folders = [each for each in Path(__file__).parent.parent.iterdir() if each.is_dir()]
+    files = (each.rglob("*.py") for each in folders if each.name not in _FOLDERS_WITHOUT_KERNELS)
+    contents = (file.read_bytes() for file in sorted(file for found in files for file in found))
+    return hashlib.sha256(b"".join(contents)).hexdigest()[:12]
 
 
 @functools.cache
-def _dispatcher(function: Any, variant: str, allocates: bool) -> Any:
+def _is_on() -> bool:
+    return not _numba().config.DISABLE_JIT
+
+
+@functools.cache
+def _dispatcher(
+    function: Callable[..., object], variant: str, allocates: bool, keeps_gil: bool
+) -> "Dispatcher":
     with _registering:
         numba = _numba()
+        _extensions()
         while _unregistered:
             numba.extending.register_jitable(**_INLINE)(_unregistered.pop())
-        for name in _STEP_METHODS if variant else ():
-            _expose(name)
+        if variant:
+            _expose_methods()
     # Numba names a cache file after the function and watches only that function's own source file. With
     # the digest in the name, an edit to any inlined code leads to another file. With the variant in it, a
     # file holds one signature, so processes that compile different learners never write the same index.
     copy = types.FunctionType(function.__code__, function.__globals__, function.__name__)
     copy.__qualname__ = f"{function.__name__}_{variant}_{source_digest()}"
-    dispatcher = numba.njit(nogil=True, **_OPTIONS, **({} if allocates else {"_nrt": False}))(copy)
+    dispatcher = numba.njit(nogil=not keeps_gil, **_OPTIONS, **({} if allocates else {"_nrt": False}))(copy)
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in memory.
         dispatcher.enable_caching()
     return dispatcher
 
 
 @functools.cache
-def _numba() -> Any:
+def _numba() -> types.ModuleType:
     import numba
     import numba.extending
     from numba.core import event
 
-    import budgetrl.base.short_range  # noqa: F401
-
     class Announcer(event.Listener):
-        def on_start(self, compilation: Any) -> None:
+        def on_start(self, compilation: event.Event) -> None:
             if compilation.data["dispatcher"].py_func.__module__.startswith("budgetrl."):
                 _explain_the_pause()
 
-        def on_end(self, compilation: Any) -> None:
+        def on_end(self, compilation: event.Event) -> None:
             pass
 
     event.register("numba:compile", Announcer())
@@ -123,12 +167,31 @@ def _numba() -> Any:
 
 
 @functools.cache
-def _expose(name: str) -> None:
-    def find(self: Any, *args: Any) -> Any:
-        return getattr(self.instance_class, name) if self.instance_class in _compiled_types.values() else None
+def _extensions() -> types.ModuleType | None:
+    try:
+        from budgetrl.base import numba_extensions
+    except (ImportError, AttributeError):
+        _numba().extending.overload(short_range)(lambda count: lambda count: range(count))
+        return None
+    return numba_extensions
+
+
+def _expose_methods() -> None:
+    """Let kernels call the methods of every `compiled_methods` class. One is compiled only if it is called."""
+    for cls in _compiled_types.values():
+        for name, method in inspect.getmembers(cls, inspect.isfunction):
+            if name not in _exposed and not name.startswith("_"):
+                _exposed.add(name)
+                _expose(name, method)
+
+
+def _expose(name: str, model: Callable[..., object]) -> None:
+    def find(self: types.SimpleNamespace, *args: object) -> object:
+        cls = self.instance_class
+        return getattr(cls, name, None) if cls in _compiled_types.values() else None
 
     # Numba binds a call's arguments by the signature of `find`, so it must be the method's own.
-    functools.update_wrapper(find, getattr(next(iter(_compiled_types.values())), name))
+    functools.update_wrapper(find, model)
     numba = _numba()
     numba.extending.overload_method(numba.types.BaseNamedTuple, name, jit_options=_INLINE, strict=False)(find)
 

@@ -1,22 +1,30 @@
 """Logged episodes."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
 from budgetrl.io.headers import Layout
+from budgetrl.io.table_source import TableSource
 from budgetrl.io.tables import Table
+from budgetrl.model.bounds import snapped
 from budgetrl.model.labels import Labels
 from budgetrl.model.spec import Spec
 
-_LAYOUT = Layout(("episode", "step", "state", "action", "reward", "next_state"), ("terminated", "truncated"))
+_LAYOUT = Layout(
+    ("episode", "step", "state", "action", "reward", "next_state"),
+    ("terminated", "truncated", "began_earlier"),
+)
 
 
 class Log(NamedTuple):
-    """N rows, episode by episode and step by step: each step 0 begins an episode."""
+    """N rows, episode by episode and step by step: each step 0 begins an episode.
+
+    The rows of episodes that `began_earlier` than the log did have no step 0.
+    """
 
     name: str
     states: Labels
@@ -29,16 +37,17 @@ class Log(NamedTuple):
     reward: Array
     cost: Array  # (N, M)
     terminated: Array
+    began_earlier: Array
 
 
-def read_log(source: Any, horizon: int, check: Callable[[Log, Table], None] | None = None) -> Log:
+def read_log(source: TableSource, horizon: int, check: Callable[[Log, Table], None] | None = None) -> Log:
     """A CSV file, Parquet file or data frame. `check` sees the rows in the source's order, to refuse some."""
     table = Table(source, _LAYOUT)
     cost_names, cost = table.costs()
     if not cost_names:
         raise InputError(f"{table.name}: no column named cost or cost_<name>")
     step, episode, terminated = table.whole_numbers("step"), table.codes("episode"), table.flags("terminated")
-    truncated = table.flags("truncated")
+    truncated, began_earlier = table.flags("truncated"), table.flags("began_earlier")
     states, (state, next_state) = table.labels("state", "next_state", may_be_empty=terminated)
     actions, (action,) = table.labels("action")
     order = _in_sequence(episode, step)
@@ -54,7 +63,8 @@ def read_log(source: Any, horizon: int, check: Callable[[Log, Table], None] | No
     continues = episode[order] == previous(episode)
     continues[0] = False
     refuse(
-        ~continues & (step[order] != 0), lambda i: f"the episode begins at step {step[i]}; steps count from 0"
+        ~continues & (step[order] != 0) & ~began_earlier[order],
+        lambda i: f"the episode begins at step {step[i]}; steps count from 0",
     )
     refuse(
         continues & (step[order] != previous(step) + 1),
@@ -75,7 +85,7 @@ def read_log(source: Any, horizon: int, check: Callable[[Log, Table], None] | No
     if "terminated" not in table:
         terminated[order] = ~np.roll(continues, -1) & (step[order] < horizon - 1) & ~truncated[order]
 
-    columns = (step, state, action, next_state, table.numbers("reward"), cost, terminated)
+    columns = (step, state, action, next_state, table.numbers("reward"), cost, terminated, began_earlier)
     if check is not None:
         check(Log(table.name, states, actions, cost_names, *columns), table)
     return Log(table.name, states, actions, cost_names, *(column[order] for column in columns))
@@ -91,7 +101,7 @@ def _in_sequence(episode: Array, step: Array) -> Array | slice:
     return np.lexsort((step, np.repeat(first[which], np.diff(heads, append=len(step)))))
 
 
-def read_log_for(source: Any, spec: Spec) -> tuple[Array, ...]:
+def read_log_for(source: TableSource, spec: Spec) -> tuple[Array, ...]:
     """Step, state, action, reward, cost, next state and terminated, on the spec's axes and in its bounds."""
     axes: list[Array] = []
 
@@ -114,12 +124,13 @@ def read_log_for(source: Any, spec: Spec) -> tuple[Array, ...]:
             np.array([log.cost_names.index(n) if len(log.cost_names) > 1 else 0 for n in spec.cost_names])
         )
         low, high = spec.reward_range
+        reward = snapped(log.reward, low, high)
         table.refuse(
-            (log.reward < low) | (log.reward > high),
+            (reward < low) | (reward > high),
             lambda i: f"reward {log.reward[i]:g} is outside reward_range, {spec.reward_range}",
         )
         table.refuse(
-            (log.cost[:, axes[2]] > spec.max_cost).any(axis=1),
+            (snapped(log.cost[:, axes[2]], 0, spec.max_cost) > spec.max_cost).any(axis=1),
             lambda i: f"cost {log.cost[i].squeeze()} is above max_cost, {spec.max_cost.squeeze()}",
         )
 

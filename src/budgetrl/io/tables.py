@@ -19,7 +19,7 @@ from budgetrl.storage.atomic import PathLike, replacing
 from budgetrl.storage.cells import from_cell, to_cell
 
 _LABELS = ("state", "action", "next_state")
-_FLAGS = ("terminated", "truncated")
+_FLAGS = ("terminated", "truncated", "began_earlier")
 _TRUE, _FALSE = ["true", "t", "yes", "y", "1", "1.0"], ["false", "f", "no", "n", "0", "0.0", ""]
 
 # What a number's text shows of the file's decimal mark. "1,500" and "1.500" could be grouped thousands.

@@ -28,15 +28,15 @@ def highest(scores: Array, allowed: Array) -> float:
 
 
 @inlined
-def any_tied(chosen: int, scores: Array, allowed: Array, rng: Array) -> int:
-    """A uniform choice among the allowed actions that score the same as `chosen`, which is their first."""
+def any_tied(chosen: int, scores: Array, allowed: Array, rng: Array) -> tuple[int, float]:
+    """A uniform choice, and its chance, among the allowed actions that tie with their first, `chosen`."""
     tied = 1
     for action in short_range(len(scores)):
         if action > chosen and allowed[action] and scores[action] == scores[chosen]:
             tied += 1
             if uniform(rng) * tied < 1:
                 chosen = action
-    return chosen
+    return chosen, 1 / tied
 
 
 def greedy(scores: Array, allowed: Array, share_ties: bool = False) -> Choices:

@@ -1,22 +1,26 @@
 """The public protocol for a learner in plain Python, and its place in the episode loop."""
 
 import operator
-from typing import Any, Protocol
+from typing import Protocol, SupportsIndex, runtime_checkable
 
 import numpy as np
 
+from budgetrl.accounting.pace import Pace
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
-from budgetrl.learners.protocol import Playing
-from budgetrl.learners.task import Pace, Task, availability
+from budgetrl.experience.offers import Offers
+from budgetrl.learners.plan import Playing
+from budgetrl.learners.protocol import Decision, LearnerState
+from budgetrl.learners.task import Task
 from budgetrl.model.policy import Choices
 from budgetrl.model.spec import shape_of
 
 
+@runtime_checkable
 class Learner(Protocol):
     """States and actions are positions in the spec's labels; rewards and costs are in the user's units.
 
-    It may also have `begin_episode(pace)`, which is given the (M,) cost an episode that the caps now allow.
+    It may also have `begin_episode(pace)`, which is given the (M,) cost per episode that the caps now allow.
     """
 
     def act(self, step: int, state: int, allowed: Array) -> int:
@@ -41,33 +45,41 @@ class Learner(Protocol):
 class Algorithm(Protocol):
     """A learner's settings. Make it a frozen dataclass, so that `compare` can tell settings apart."""
 
-    def start(self, task: Task) -> Any:
+    def start(self, task: Task) -> object:
         """A fresh `Learner`, whose randomness comes from `task.seed`."""
 
 
-class PlainState:
+@runtime_checkable
+class _FollowsPace(Protocol):
+    def begin_episode(self, pace: Array) -> None: ...
+
+
+class PlainState(LearnerState):
     """Checks what a user's learner returns, and hands it copies of the loop's arrays."""
 
-    def __init__(self, learner: Learner, task: Task) -> None:
-        for method in ("act", "observe", "policy"):
-            if not callable(getattr(learner, method, None)):
-                raise InputError(f"start returned {learner!r}, which has no method {method}")
-        self._learner, self._shape = learner, shape_of(task.spec)
-        self.available = availability(task.spec)
+    def __init__(self, learner: object, task: Task) -> None:
+        if not isinstance(learner, Learner):
+            raise InputError(
+                f"start returned {learner!r}, which must have the methods act, observe and policy"
+            )
+        self._learner, self._shape, self._offers = learner, shape_of(task.spec), Offers.of(task.spec)
+        self._begin = learner.begin_episode if isinstance(learner, _FollowsPace) else lambda pace: None
 
-    def due(self, pace: Pace) -> bool:
-        if hasattr(self._learner, "begin_episode"):
-            self._learner.begin_episode(np.minimum(pace.hard, pace.soft))
-        return False
+    @property
+    def offers(self) -> Offers:
+        return self._offers
 
-    def act(self, step: int, state: int, allowed: Array, draw: float) -> int:
+    def begin(self, pace: Pace) -> None:
+        self._begin(np.minimum(pace.hard, pace.soft))
+
+    def act(self, step: int, state: int, allowed: Array, draw: float) -> Decision:
         action = self._learner.act(int(step), int(state), allowed.copy())
-        if not hasattr(action, "__index__") or operator.index(action) not in np.flatnonzero(allowed):
+        if not isinstance(action, SupportsIndex) or operator.index(action) not in np.flatnonzero(allowed):
             raise InputError(
                 f"{type(self._learner).__name__}.act returned {action!r} at step {step} in state {state}, "
                 f"where the allowed actions are {np.flatnonzero(allowed).tolist()}"
             )
-        return int(action)
+        return int(action), np.nan  # It does not say how it chose.
 
     def observe(
         self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
@@ -75,11 +87,8 @@ class PlainState:
         seen = int(step), int(state), int(action), float(reward), cost.copy(), int(reached), bool(terminated)
         self._learner.observe(*seen)
 
-    def end(self, pace: Pace, totals: Array) -> None:
-        pass
-
     def playing(self) -> Playing:
         return [(1.0, Choices.checked(self._learner.policy(), self._shape))]
 
-    def deploy(self, pace: Pace) -> Choices:
+    def deploy(self, task: Task) -> Choices:
         return self.playing()[0][1]

@@ -1,86 +1,110 @@
-"""The plan that a model-based learner follows until it plans again."""
+"""The answer to "what now?" that a model-based learner follows. It is replaced whole, and never changed."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from budgetrl.accounting.pace import ADJUSTMENTS, Pace, progress
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import inlined
-from budgetrl.base.streams import pick
-from budgetrl.learners.counts import Counts
+from budgetrl.base.jit import index, inlined
+from budgetrl.experience.offers import Offers
+from budgetrl.experience.summary import Summary
 from budgetrl.learners.greedy import best
-from budgetrl.learners.protocol import Playing
-from budgetrl.learners.task import STARTED, Pace
 from budgetrl.model.policy import Choices
-from budgetrl.model.spec import Spec, declared_mask, shape_of
-from budgetrl.planning.dynamics import Dynamics
+from budgetrl.planning.dynamics import Dynamics, layer
 from budgetrl.planning.induction import corner, mix
-from budgetrl.planning.search import Mixture, best_mixture
+from budgetrl.planning.search import best_mixture
+
+# Policies with the chance of playing each for a whole episode.
+Playing = list[tuple[float, Choices]]
 
 
-class Playbook(NamedTuple):
-    """Deterministic policies, of which one is drawn for each episode."""
+class Plan(NamedTuple):
+    """A mixture of k policies, each of which takes the first allowed action of a list."""
 
-    policies: Array  # (k, H, S) actions
-    cumulative: Array  # (k,) chances
-    ranking: Array  # (1 or H, S, A): what to do instead of an action that is not allowed
-    made_at: Array  # (1,) episodes started by then, or −1 before the first plan
+    lists: Array  # (k, H, S, depth) int32 actions, or −1
+    chances: Array  # (H, S, k) of each policy, or (1, 1, k) if one is drawn for a whole episode
+    fallback: Array  # (1 or H, S, A) scores, for when no listed action is allowed
+    prices: Array  # (M,) where the next plan's search begins
+    tries: Array  # (L, S, A) outcomes and pending actions, when it was made
+    made_at: float  # the run's progress then, or −1 for the stand-in before the first plan
+    adjustments: int  # of the caps, by then
 
     @classmethod
-    def empty(cls, spec: Spec) -> "Playbook":
-        horizon, states, actions = shape_of(spec)
-        first = np.broadcast_to(declared_mask(spec).argmax(axis=2), (1, horizon, states))
+    def none_yet(cls, offers: Offers, horizon: int, costs: int) -> "Plan":
+        _, states, actions = offers.declared.shape
+        first = np.broadcast_to(offers.declared.argmax(axis=2), (1, horizon, states))
+        lists, fallback = first[..., None].astype(np.int32, order="C"), np.zeros((1, states, actions))
         return cls(
-            first.astype(np.int32, order="C"), np.ones(1), np.zeros((1, states, actions)), np.full(1, -1)
+            lists, np.ones((1, 1, 1)), fallback, np.zeros(costs), np.zeros(offers.declared.shape), -1.0, -1
         )
 
     @classmethod
-    def of(cls, policies: list[Array], shares: Array, ranking: Array, pace: Pace) -> "Playbook":
-        cumulative = np.cumsum(shares) / np.sum(shares)
-        return cls(np.array(policies), cumulative, np.ascontiguousarray(ranking), pace.clock[[STARTED]])
-
-    @classmethod
-    def mixing(cls, mixture: Mixture, ranking: Array, pace: Pace) -> "Playbook":
-        return cls.of([each.actions for each in mixture.corners], mixture.shares, ranking, pace)
+    def of(
+        cls, lists: list[Array], chances: Array, fallback: Array, prices: Array, seen: Summary, pace: Pace
+    ) -> "Plan":
+        """`lists` has (H, S) or (H, S, depth) for each policy, and `chances` may be (k,)."""
+        return cls(
+            np.array(lists, np.int32).reshape(len(lists), *lists[0].shape[:2], -1),
+            np.array(chances / chances.sum(axis=-1, keepdims=True), ndmin=3, order="C"),
+            np.ascontiguousarray(fallback),
+            np.array(prices, float),
+            seen.visits + seen.pending,
+            float(progress(pace)),
+            int(pace.clock[ADJUSTMENTS]),
+        )
 
     def playing(self) -> Playing:
-        shares = np.diff(self.cumulative, prepend=0)
-        return [(share, Choices.certain(each)) for share, each in zip(shares, self.policies, strict=True)]
+        firsts = self.lists[..., 0]
+        if self.chances.shape[:2] == (1, 1):
+            return [(p, Choices.certain(each)) for p, each in zip(self.chances[0, 0], firsts, strict=True)]
+        actions = np.ascontiguousarray(np.moveaxis(firsts, 0, 2))
+        return [(1.0, Choices(actions, self.chances * (actions >= 0)))]
 
-    def growing(self) -> tuple[str, ...]:
-        return "policies", "cumulative", "ranking"
-
-    def sound(self) -> bool:
+    def fits(self, other: "Plan") -> bool:
+        """Whether it is for the same problem, and every position in it is in range."""
+        (policies, horizon, states, depth), actions = self.lists.shape, other.fallback.shape[2]
         return bool(
-            len(self.policies) == len(self.cumulative) > 0
-            and len(self.ranking) > 0
-            and -1 <= self.policies.min() <= self.policies.max() < self.ranking.shape[2]
+            (horizon, states) == other.lists.shape[1:3]
+            and policies * depth > 0
+            and -1 <= self.lists.min() <= self.lists.max() < actions
+            and self.chances.shape in ((1, 1, policies), (horizon, states, policies))
+            and self.fallback.shape in ((1, states, actions), (horizon, states, actions))
+            and (self.prices.shape, self.tries.shape) == (other.prices.shape, other.tries.shape)
         )
 
 
 @inlined
-def look_up(book: Playbook, step: int, state: int, allowed: Array, draw: float) -> int:
-    action = book.policies[pick(book.cumulative, 0, len(book.cumulative), draw), step, state]
-    if action >= 0 and allowed[action]:
-        return int(action)
-    return best(book.ranking[min(step, len(book.ranking) - 1), state], allowed)
+def is_for_other_caps(plan: Plan, pace: Pace) -> bool:
+    return plan.adjustments != pace.clock[ADJUSTMENTS]
 
 
 @inlined
-def has_waited(book: Playbook, pace: Pace, gap: float) -> bool:
-    """Whether the episodes have grown by the fraction `gap` since the plan was made."""
-    return pace.clock[STARTED] >= book.made_at[0] * (1 + gap)
+def follow_plan(plan: Plan, step: int, state: int, allowed: Array, draw: float) -> tuple[int, float]:
+    """The action of the policy that `draw` picks, and the chance of all the policies that agree with it."""
+    at = layer(plan.chances, step)
+    chances, policy = plan.chances[at, layer(plan.chances[at], state)], 0
+    while policy < len(chances) - 1 and draw >= chances[policy]:
+        draw -= chances[policy]
+        policy += 1
+    action, chance = _first_allowed(plan, policy, step, state, allowed), 0.0
+    for other in range(len(chances)):
+        if other == policy or _first_allowed(plan, other, step, state, allowed) == action:
+            chance += chances[other]
+    return action, min(chance, 1.0)
 
 
-def plan_on_counts(counts: Counts, available: Array, pace: Pace) -> Choices:
-    """The best policy under the cap on the plain estimate, among tried actions where there are any."""
-    tried = available & (counts.visits > 0)
-    pair, target, tally = counts.transitions()
-    usable = tried | (available & ~tried.any(axis=2, keepdims=True))
-    model = counts.dynamics(usable, counts.means(), pair, target, tally / counts.visits.ravel()[pair])
-    return plan_within(model, pace.cap / counts.units.cost)
+@inlined
+def _first_allowed(plan: Plan, policy: int, step: int, state: int, allowed: Array) -> int:
+    for place in range(plan.lists.shape[3]):
+        action = plan.lists[policy, step, state, place]
+        if action >= 0 and allowed[action]:
+            return index(action)
+    return best(plan.fallback[layer(plan.fallback, step), state], allowed)
 
 
-def plan_within(model: Dynamics, limits: Array) -> Choices:
-    mixture = best_mixture(lambda weight, prices: corner(model, weight, prices), limits, tolerance=1e-6)
+def policy_within(model: Dynamics, limits: Array) -> Choices:
+    """The best policy under the limits, or the nearest to meeting them."""
+    mixture = best_mixture(partial(corner, model), limits, tolerance=1e-6)
     return mix(model, mixture.corners, mixture.shares)

@@ -1,74 +1,156 @@
-"""What the episode loop asks of a learner's state.
+"""What the shared steps (`running/steps.py`) ask of a learner.
 
-A built-in learner's state is a NamedTuple of arrays, numbers and other such tuples. States and actions are
-positions, and rewards and costs arrive in the user's units.
+A built-in learner's state is a NamedTuple of arrays, numbers and other such tuples, joined with one of the
+protocols below. States and actions are positions, and rewards and costs arrive in the user's units.
 """
 
-from collections.abc import Iterator, Mapping
-from typing import Any, Protocol
+from abc import abstractmethod
+from typing import ClassVar, NamedTuple, Protocol, Self, runtime_checkable
 
-import numpy as np
-
+from budgetrl.accounting.pace import Pace
 from budgetrl.base.checks import Array
-from budgetrl.learners.task import Pace
+from budgetrl.experience.counts import Counts, add_pending, is_full
+from budgetrl.experience.offers import Offers
+from budgetrl.learners.plan import Plan, Playing
+from budgetrl.learners.task import Task
 from budgetrl.model.policy import Choices
 
-# Policies with the chance of playing each for a whole episode.
-Playing = list[tuple[float, Choices]]
+Decision = tuple[int, float]  # an action, and the chance that it had
 
 
-class State(Protocol):
-    """The first four methods are compiled, so they must not allocate or raise."""
+class LearnerState(Protocol):
+    """The methods from `begin` to `end` are compiled, so they must not allocate or raise. They stand in the
+    order in which an episode calls them."""
+
+    # Raise it when the saved fields change their names or their meaning (docs/architecture.md).
+    revision: ClassVar[int] = 1
+    # Whether every action is reserved at the spec's `max_cost`, whatever its own bound is.
+    reserves_max_cost: ClassVar[bool] = False
+    # Whether it follows the task's `half_life`.
+    forgets: ClassVar[bool] = False
 
     @property
-    def available(self) -> Array:
-        """(L, S, A). An `Agent` keeps it in line with the masks that it is shown."""
+    def offers(self) -> Offers:
+        """The shared steps keep it up to date."""
 
-    def due(self, pace: Pace) -> bool:
-        """Called before each episode. If true, it is replaced by its `replan(settings, task, pace)`."""
+    def begin(self, pace: Pace) -> None:
+        """An episode is about to start."""
+        return
 
-    def act(self, step: int, state: int, allowed: Array, draw: float) -> int:
+    def needs_plan(self, pace: Pace, opening: bool) -> bool:
+        """Asked before every decision. Only a `ModelBased` learner may say yes."""
+        return False
+
+    @abstractmethod
+    def act(self, step: int, state: int, allowed: Array, draw: float) -> Decision:
         """One of the (A,) `allowed` actions. `draw` is uniform, and fixed for the episode."""
 
+    def sent(self, pace: Pace, step: int, state: int, action: int) -> None:
+        """The action is now pending, until it has `arrived` or is `withdrawn`."""
+        return
+
+    def withdrawn(self, step: int, state: int, action: int) -> None:
+        """The action will have no outcome."""
+        return
+
+    def needs_room(self) -> bool:
+        """Asked before every outcome. Only a `ModelBased` learner may say yes."""
+        return False
+
+    def arrived(
+        self,
+        pace: Pace,
+        step: int,
+        state: int,
+        action: int,
+        reward: float,
+        cost: Array,
+        reached: int,
+        terminated: bool,
+    ) -> None:
+        """A pending action's outcome is about to be observed."""
+        return
+
+    @abstractmethod
     def observe(
         self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
-    ) -> None: ...
+    ) -> None:
+        """Learn from an outcome, which may also be a row of a log."""
 
-    def end(self, pace: Pace, totals: Array) -> None:
-        """Called after each episode, with its (1 + M,) reward and costs."""
+    def end(self, pace: Pace, totals: Array, cut_at: int) -> None:
+        """An episode is over, with (1 + M,) reward and costs. `cut_at` is the step at which it was truncated
+        or abandoned, or 0 if it ran its course."""
+        return
 
+    @abstractmethod
     def playing(self) -> Playing:
         """How it now behaves, exploration included."""
 
-    def deploy(self, pace: Pace) -> Choices:
+    @abstractmethod
+    def deploy(self, task: Task) -> Choices:
         """The policy to hand over. It must leave the state as it is."""
 
+    def details(self) -> dict[str, float]:
+        """Figures of its own, for `Run.details`."""
+        return {}
 
-def arrays_of(state: Any, prefix: str) -> Iterator[tuple[str, Array]]:
-    for name, value in state._asdict().items():
-        if isinstance(value, np.ndarray):
-            yield f"{prefix}.{name}", value
-        elif isinstance(value, tuple):
-            yield from arrays_of(value, f"{prefix}.{name}")
+    def fixed_prices(self, task: Task) -> Array | None:
+        """(M,) if it was told the prices to follow."""
+        return None
 
 
-def restored(fresh: Any, prefix: str, saved: Mapping[str, Array]) -> Any:
-    """`fresh` with its arrays replaced by saved ones, checked so that no kernel can index out of bounds.
+class Outlook(NamedTuple):
+    """What is left to do, at the moment that a plan is asked for."""
 
-    A tuple names the arrays that may have grown in `growing`, and checks the indices it holds in `sound`.
-    """
-    parts = {}
-    for name, value in fresh._asdict().items():
-        key = f"{prefix}.{name}"
-        if isinstance(value, np.ndarray):
-            array = parts[name] = saved[key]
-            fixed = 1 if name in getattr(fresh, "growing", tuple)() else 0
-            forms = {(each.dtype, each.ndim, each.shape[fixed:]) for each in (array, value)}
-            if len(forms) > 1 or (array.dtype.kind == "f" and np.isnan(array).any()):
-                raise ValueError(f"{key} does not fit the agent's settings")
-        elif isinstance(value, tuple):
-            parts[name] = restored(value, key, saved)
-    state = fresh._replace(**parts)
-    if hasattr(state, "sound") and not state.sound():
-        raise ValueError(f"{prefix} holds positions that are out of range")
-    return state
+    pace: Pace
+    opening: bool  # whether an episode is about to start
+    steps: Array  # (open episodes,)
+    states: Array
+    actions: Array  # those that await their outcome, or −1
+
+
+@runtime_checkable
+class ModelBased(LearnerState, Protocol):
+    """A learner that counts outcomes, and follows a plan that its `Planner` makes from them."""
+
+    @property
+    def counts(self) -> Counts: ...
+
+    @property
+    def plan(self) -> Plan: ...
+
+    def sent(self, pace: Pace, step: int, state: int, action: int) -> None:
+        add_pending(self.counts, step, state, action, 1)
+
+    def withdrawn(self, step: int, state: int, action: int) -> None:
+        add_pending(self.counts, step, state, action, -1)
+
+    def needs_room(self) -> bool:
+        return is_full(self.counts)
+
+    def arrived(
+        self,
+        pace: Pace,
+        step: int,
+        state: int,
+        action: int,
+        reward: float,
+        cost: Array,
+        reached: int,
+        terminated: bool,
+    ) -> None:
+        add_pending(self.counts, step, state, action, -1)
+
+    @abstractmethod
+    def with_room(self) -> Self: ...
+
+    @abstractmethod
+    def following(self, plan: Plan) -> Self:
+        """It must not at once need another plan."""
+
+
+class Planner(Protocol):
+    """The settings of a `ModelBased` learner."""
+
+    def make_plan(self, learner: ModelBased, task: Task, outlook: Outlook) -> Plan:
+        """It changes nothing, so it may run on another thread while the learner goes on."""

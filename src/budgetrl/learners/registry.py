@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -18,17 +18,30 @@ from budgetrl.learners.baselines.triple_q import TripleQ
 from budgetrl.learners.paced.model_based import PacedModel
 from budgetrl.learners.paced.model_free import PacedQ
 from budgetrl.learners.plain import Algorithm, PlainState
-from budgetrl.learners.protocol import State
+from budgetrl.learners.protocol import LearnerState
+from budgetrl.learners.settings import Settings
 from budgetrl.learners.task import Task
 from budgetrl.learners.thesis.ucb_hcq import UcbHcq
 from budgetrl.learners.thesis.ucb_scq import UcbScq
 from budgetrl.model.policy import Policy
+from budgetrl.storage.archive import Document, Json
 
-_BUILT_IN: list[Any] = [PacedModel, PacedQ, UcbScq, UcbHcq, EpsGreedy, TripleQ, ConRl, OptCmdp, Dope, Psrl]
+_BUILT_IN: list[type[Settings]] = [
+    PacedModel,
+    PacedQ,
+    UcbScq,
+    UcbHcq,
+    EpsGreedy,
+    TripleQ,
+    ConRl,
+    OptCmdp,
+    Dope,
+    Psrl,
+]
 LEARNERS = {cls.name: cls for cls in _BUILT_IN}
 
 
-def by_name(name: str, settings: Mapping[str, Any]) -> Any:
+def by_name(name: str, settings: Mapping[str, object]) -> Algorithm:
     if name not in LEARNERS:
         raise unknown("algorithm", name, LEARNERS)
     known = [field.name for field in dataclasses.fields(LEARNERS[name])]
@@ -38,7 +51,7 @@ def by_name(name: str, settings: Mapping[str, Any]) -> Any:
     return LEARNERS[name](**settings)
 
 
-def resolve(algorithm: str | Algorithm) -> Any:
+def resolve(algorithm: str | Algorithm) -> Algorithm:
     if isinstance(algorithm, str):
         return by_name(algorithm, {})
     if isinstance(algorithm, type) or not callable(getattr(algorithm, "start", None)):
@@ -46,50 +59,54 @@ def resolve(algorithm: str | Algorithm) -> Any:
     return algorithm
 
 
-def start(algorithm: Algorithm, task: Task) -> State:
-    learner = algorithm.start(task)
-    return learner if is_compiled(learner) else PlainState(learner, task)
+def start(algorithm: Algorithm, task: Task) -> LearnerState:
+    started = algorithm.start(task)
+    learner = cast(LearnerState, started) if is_compiled(started) else PlainState(started, task)
+    if task.half_life < np.inf and not learner.forgets:
+        raise InputError(f"{name_of(algorithm)} cannot forget, so it takes no half_life: use paced-model")
+    return learner
 
 
 def name_of(algorithm: Algorithm) -> str:
     return str(getattr(algorithm, "name", type(algorithm).__name__))
 
 
-def settings_of(algorithm: Any) -> dict[str, Any]:
+def settings_of(algorithm: object) -> dict[str, object]:
     if dataclasses.is_dataclass(algorithm):
         return {field.name: getattr(algorithm, field.name) for field in dataclasses.fields(algorithm)}
     return {name: value for name, value in getattr(algorithm, "__dict__", {}).items() if name[0] != "_"}
 
 
-def summary_of(algorithm: Algorithm) -> dict[str, Any]:
+def summary_of(algorithm: Algorithm) -> Document:
     """The settings for a reader: a value that JSON cannot hold appears as its `repr`."""
 
-    def shown(value: Any) -> Any:
+    def shown(value: object) -> Json:
         if isinstance(value, Mapping):
             return {str(key): shown(each) for key, each in value.items()}
-        plain = (
+        fits_json = (
             value is None or isinstance(value, str | int) or (isinstance(value, float) and np.isfinite(value))
         )
-        return value if plain else repr(value)
+        return value if fits_json else repr(value)
 
     return shown(settings_of(algorithm))
 
 
-def to_json(algorithm: Algorithm) -> dict[str, Any]:
+def to_json(algorithm: Algorithm) -> Document:
     if type(algorithm) not in _BUILT_IN:
         raise InputError(
             f"only built-in learners can be saved or journalled, and {name_of(algorithm)} is not one"
         )
     settings = settings_of(algorithm)
     policies = {
-        name: [policy.states.to_json(), policy.actions.to_json(), policy.probabilities()]
-        for name in list(settings)
-        if isinstance(settings[name], Policy) and (policy := settings.pop(name))
+        name: [value.states.to_json(), value.actions.to_json(), value.probabilities()]
+        for name, value in settings.items()
+        if isinstance(value, Policy)
     }
+    settings = {name: value for name, value in settings.items() if name not in policies}
     return {"name": name_of(algorithm), "settings": settings, "policies": policies}
 
 
-def from_json(saved: Mapping[str, Any]) -> Any:
+def from_json(saved: Document) -> Algorithm:
     policies = {
         name: Policy.from_probabilities(table, states, actions)
         for name, (states, actions, table) in saved["policies"].items()

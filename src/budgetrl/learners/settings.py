@@ -2,20 +2,32 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import ClassVar, Protocol, TypeVar
 
 import numpy as np
 
 from budgetrl.base.checks import real
 from budgetrl.base.errors import InputError
+from budgetrl.learners.task import Task
+
+Value = TypeVar("Value")
 
 
-def setting(default: Any, help: str, low: float = 0.0, high: float = np.inf, zero: bool = True) -> Any:
+class Settings(Protocol):
+    """A built-in learner's frozen dataclass."""
+
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[object]]]
+    name: ClassVar[str]
+
+    def start(self, task: Task) -> object: ...
+
+
+def setting(default: Value, help: str, low: float = 0.0, high: float = np.inf, zero: bool = True) -> Value:
     """A field that is a flag if its default is one, and else a number or `{cost name: number}`."""
     return dataclasses.field(default=default, metadata={"help": help, "bounds": (low, high), "zero": zero})
 
 
-def check_settings(settings: Any) -> None:
+def check_settings(settings: Settings) -> None:
     for field in dataclasses.fields(settings):
         value, name = getattr(settings, field.name), f"{field.name} of {settings.name}"
         if "bounds" not in field.metadata or (value is None and field.default is None):

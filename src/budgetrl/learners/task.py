@@ -1,7 +1,8 @@
-"""What a learner is told: the task before the run, and the pace before each episode."""
+"""What a learner is told: the task, and the bounds that follow from it."""
 
+import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -9,36 +10,26 @@ from budgetrl.base.checks import Array, require_memory
 from budgetrl.base.errors import InputError
 from budgetrl.base.jit import inlined
 from budgetrl.base.streams import Role, stream
-from budgetrl.model.spec import Spec, declared_mask, shape_of
+from budgetrl.model.spec import Spec, shape_of
+
+Scaled = TypeVar("Scaled", float, Array)
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """`budget` and `cost_limit` have one entry a cost, which is infinite where the cost is uncapped."""
+    """`budget` and `cost_limit` have one entry per cost, which is infinite where the cost is uncapped."""
 
     spec: Spec
     episodes: int
     budget: Array
     cost_limit: Array
     seed: int
+    half_life: float = math.inf  # in episodes
 
     @property
     def cap(self) -> Array:
-        """(M,) the mean cost an episode that meets both the budget and the limit."""
+        """(M,) the mean cost per episode that meets both the budget and the limit."""
         return np.minimum(self.budget / self.episodes, self.cost_limit)
-
-
-STARTED, EPISODES, OPEN = range(3)
-
-
-class Pace(NamedTuple):
-    """Where the run stands. The costs are (M,), for one episode, and infinite where uncapped."""
-
-    clock: Array  # episodes STARTED, EPISODES planned in all, and episodes now OPEN
-    cap: Array
-    cost_limit: Array
-    hard: Array  # the budget that is left, over the episodes that are left
-    soft: Array  # the limit, less what repays any overspending so far
 
 
 class Units(NamedTuple):
@@ -57,25 +48,16 @@ class Units(NamedTuple):
 
 
 @inlined
-def rounded(scaled: Any) -> Any:
+def rounded(scaled: Scaled) -> Scaled:
     """To single precision. A change of units alters only the last bits, which must not break ties."""
-    return np.float64(np.float32(scaled))
+    return np.float64(np.float32(scaled))  # type: ignore[return-value]
 
 
 def best_returns(spec: Spec) -> Array:
-    """(H + 1,) the most scaled reward that can be still to come, given that any step may be the last."""
-    units = Units.of(spec)
-    steps_left = np.arange(spec.horizon, -1, -1)
-    bound = units.most * (steps_left if units.most > 0 else steps_left > 0)
-    if spec.max_return is not None:
-        bound[:-1] = np.minimum(bound[:-1], spec.max_return / units.reward)
-    return rounded(bound)
-
-
-def availability(spec: Spec) -> Array:
-    """A fresh (L, S, A) mask, where L is H if the outcomes or the mask depend on the step, and else 1."""
-    mask = declared_mask(spec)
-    return np.broadcast_to(mask, shape_of(spec)).copy() if spec.time_varying else mask
+    """(H,) the most reward that can be still to come at each step, given that any step may be the last."""
+    most = spec.reward_range[1]
+    bound = most * (np.arange(spec.horizon, 0, -1) if most > 0 else np.ones(spec.horizon))
+    return bound if spec.max_return is None else np.minimum(bound, spec.max_return)
 
 
 def learner_stream(task: Task) -> Array:

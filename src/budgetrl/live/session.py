@@ -1,232 +1,204 @@
-"""An agent's whole state, and the events that change it. Everything here is checked and in positions."""
+"""An agent's state in memory, and the five calls that change it. Arguments are checked, and in positions.
+
+An exception may strike between any two lines. So every change that matters is one kernel call or one
+assignment, and a key whose slot is closed counts as absent.
+"""
 
 import dataclasses
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+from budgetrl.accounting.pace import ADJUSTMENTS, EPISODES
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import step_kernel
-from budgetrl.base.streams import Role, stream
+from budgetrl.base.errors import BudgetExhausted, InputError
+from budgetrl.base.jit import kernel_binder
 from budgetrl.learners.plain import Algorithm
-from budgetrl.learners.protocol import State
-from budgetrl.learners.task import EPISODES, OPEN, STARTED, Pace, Task, availability
-from budgetrl.model.caps import caps_from_json
-from budgetrl.planning.dynamics import layer
-from budgetrl.running.ledger import Ledger, charge, opening_pace, permit, release, reserve
-from budgetrl.running.loop import close_episode, is_due, open_episode, settle
-from budgetrl.running.setup import make_learner, make_ledger
-
-UNAFFORDABLE, _REPLAN = -1, -2
-_NO_ACTION = -1
+from budgetrl.learners.task import Task
+from budgetrl.live import calls
+from budgetrl.live.background import PlanInProgress
+from budgetrl.live.calls import NOT_GIVEN, AgentState
+from budgetrl.live.episodes import CLOSED, IN_DOUBT, WAITING, Episodes
+from budgetrl.live.keys import naming
+from budgetrl.running.setup import following, planning_job, with_room
+from budgetrl.running.steps import Player
 
 
-@dataclasses.dataclass(slots=True)
-class Episode:
-    """An open episode."""
+class _Bound(NamedTuple):
+    """The state with the kernels that work on it, so that one assignment replaces both."""
 
-    totals: Array  # (2 + M,): its reward and costs so far, and last its draw
-    number: int = -1  # in order of starting
-    step: int = 0
-    state: int = 0
-    action: int = _NO_ACTION  # the one that awaits its outcome
-    next_mask: Array | None = None
-    in_doubt: bool = False  # the action was out when the process died
+    state: AgentState
+    act: Callable[[int, int, Array, bool, bool, int], int]
+    observe: Callable[[int, float, int, bool, bool, Array, bool], int]
+    give_up: Callable[[int, bool], int]
+
+
+class Session:
+    def __init__(
+        self, first_task: Task, algorithm: Algorithm, player: Player, background: bool, slots: int = 1
+    ) -> None:
+        self.first_task = self.task = first_task
+        self.algorithm, self.background = algorithm, background
+        self.slots: dict[Hashable, int] = {}
+        self._free = list(range(slots))[::-1]
+        self._planning: PlanInProgress | None = None
+        self._no_mask = no_mask = np.ones(len(player.allowed), bool)
+        episodes = Episodes.empty(slots, len(no_mask), len(player.max_cost))
+        state, learner = AgentState(player, episodes, np.zeros(4, np.int64), no_mask.copy()), player.learner
+        self._binders = (
+            kernel_binder(calls.act, learner, state, 0, 0, no_mask, False, False, 0),
+            kernel_binder(calls.observe, learner, state, 0, 0.0, 0, False, False, no_mask, False),
+            kernel_binder(calls.give_up, learner, state, 0, False),
+        )
+        self._bind(state)
+
+    def _bind(self, state: AgentState) -> None:
+        act, observe, give_up = self._binders
+        self._bound = _Bound(state, act(state), observe(state), give_up(state))
+
+    def current(self) -> "Session":
+        return self
 
     @property
-    def is_waiting(self) -> bool:
-        return self.action != _NO_ACTION
+    def state(self) -> AgentState:
+        return self._bound.state
 
+    @property
+    def player(self) -> Player:
+        return self._bound.state.player
 
-class Core:
-    def __init__(self, task: Task, algorithm: Algorithm, warm_start: Any = None) -> None:
-        self.first_task = self.task = task
-        self.algorithm = algorithm
-        self.learner = make_learner(task, algorithm, warm_start)
-        self.ledger, self.pace = make_ledger(task, algorithm), opening_pace(task)
-        self.draws = stream(task.seed, Role.EPISODES)
-        self.declared = availability(task.spec)
-        self.masked = np.zeros(self.declared.shape[:2], bool)  # where a mask has been seen
-        self.episodes: dict[Hashable, Episode] = {}
-        self.waiting = self.numbered = 0
-        self._horizon, self._last_layer = task.spec.horizon, len(self.declared) - 1
-        shared, costs = (self.learner, self.ledger, self.pace), np.zeros(len(task.cap))
-        self._choose = step_kernel(_choose, *shared, self.draws, costs, 0, 0, self.declared[0, 0], 0, 0)
-        self._report = step_kernel(_report, *shared, costs, 0, 0, 0, 0.0, costs, 0, False, False, 0)
-
-    def offered(self, step: int, state: int, mask: Array | None) -> Array:
-        """The (A,) actions that both the spec and the mask allow."""
-        declared = self.declared[step if self._last_layer else 0, state]
-        return declared if mask is None else declared & mask
-
-    def _show(self, step: int, state: int, offered: Array) -> None:
-        """Learners plan on and bootstrap from every action that a state has ever offered."""
-        at = step if self._last_layer else 0
-        if self.masked[at, state]:
-            self.learner.available[at, state] |= offered
-        else:
-            self.learner.available[at, state], self.masked[at, state] = offered, True
-
-    def act(self, key: Hashable, state: int, mask: Array | None, forced: int = _NO_ACTION) -> int:
-        """Choose and reserve an action, or return UNAFFORDABLE. A replay gives the one that was chosen."""
-        episode = self.episodes.get(key) or Episode(np.zeros(2 + len(self.ledger.spent)))
-        step, opening = episode.step, episode.number < 0
-        offered = self.offered(step, state, mask)
-        if mask is not None or self.masked.item(step if self._last_layer else 0, state):
-            self._show(step, state, offered)
-        stage = 2 if opening else 0
-        while True:
-            action = self._choose(
-                self.learner,
-                self.ledger,
-                self.pace,
-                self.draws,
-                episode.totals,
-                step,
-                state,
-                offered,
-                stage,
-                forced,
+    def act(self, key: Hashable, state: int, mask: Array | None, forced: int = NOT_GIVEN) -> int:
+        if self._planning is not None and self._planning.is_done:
+            done, self._planning = self._planning, None
+            self._bind(self.state._replace(player=following(self.player, done.result())))
+        is_new = key not in self.slots
+        slot, given = (
+            self.new_slot(key) if is_new else self.slots[key],
+            self._no_mask if mask is None else mask,
+        )
+        answer = self._bound.act(slot, state, given, mask is not None, self._planning is None, forced)
+        if answer == calls.NEEDS_PLAN:
+            self.plan(
+                self.state.episodes.status[slot] == CLOSED, wait=forced != NOT_GIVEN or not self.background
             )
-            if action != _REPLAN:
-                break
-            self.learner, stage = self.learner.replan(self.algorithm, self.task, self.pace), 1
-        if action != UNAFFORDABLE:
-            episode.state, episode.action = state, action
-            self.waiting += 1
-            if opening:
-                self.episodes[key], episode.number = episode, self.numbered
-                self.numbered += 1
-        return action
+            answer = self._bound.act(slot, state, given, mask is not None, False, forced)
+        if answer < 0:
+            if self.is_in_doubt(key):
+                self.give_up(key, abandons=True)
+                return self.act(key, state, mask, forced)
+            error = self._refusal(answer, key, state)
+            if is_new:
+                self._free.append(self.slots.pop(key))
+            raise error
+        return answer
+
+    def plan(self, opening: bool, wait: bool) -> None:
+        job = planning_job(
+            self.player, self.algorithm, self.task, bool(opening), self.state.episodes.positions()
+        )
+        if wait:
+            plan = job()
+            self._bind(self.state._replace(player=following(self.player, plan)))
+        else:
+            self._planning = PlanInProgress(job)
+
+    def new_slot(self, key: Hashable) -> int:
+        if not self._free:
+            size = len(self.state.episodes.status)
+            self._bind(self.state._replace(episodes=self.state.episodes.grown()))
+            self._free = list(range(2 * size - 1, size - 1, -1))
+        self.slots[key] = slot = self._free.pop()
+        return slot
+
+    def _refusal(self, answer: int, key: Hashable, state: int) -> Exception:
+        label, episodes, slot = self.task.spec.states[state], self.state.episodes, self.slots[key]
+        if answer == calls.OUT_OF_TURN:
+            return InputError(f"{naming(key)}the last action awaits its outcome: call observe or cancel")
+        if answer == calls.NOTHING_OFFERED:
+            step = 0 if episodes.status[slot] == CLOSED else episodes.step[slot]
+            return InputError(f"state {label!r} has no available action at step {step}")
+        spent, reserved = self.money()
+        return BudgetExhausted(
+            f"no action in state {label!r} fits the budget of {self.player.ledger.budget.squeeze()}: "
+            f"{spent.squeeze()} is spent and {reserved.squeeze()} is reserved"
+        )
 
     def observe(
         self,
         key: Hashable,
         reward: float,
-        cost: Array,
+        cost: float | list[float],
         reached: int,
         terminated: bool,
         truncated: bool,
-        next_mask: Array | None,
-    ) -> None:
-        episode = self.episodes[key]
-        step, state, action = episode.step, episode.state, episode.action
-        goes_on = not terminated and step + 1 < self._horizon
-        if next_mask is not None and not terminated and (goes_on or not self._last_layer):
-            self._show(step + 1, reached, self.offered(step + 1, reached, next_mask))
-        ends = truncated or not goes_on
-        self.waiting -= 1
-        episode.step, episode.state, episode.action = step + 1, reached, _NO_ACTION
-        episode.next_mask, episode.in_doubt = next_mask, False
-        if ends:
-            del self.episodes[key]
-        self._report(
-            self.learner, self.ledger, self.pace, episode.totals, step, state, action,
-            reward, cost, reached, terminated, ends, self.waiting,
-        )  # fmt: skip
+        mask: Array | None,
+    ) -> str:
+        """Returns a complaint if the cost, which is charged all the same, is above its bound."""
+        if (slot := self.slots.get(key)) is None:
+            raise self._nothing_pending(key)
+        bound, given = self._bound, self._no_mask if mask is None else mask
+        bound.state.episodes.cost[slot] = cost
+        answer = bound.observe(slot, reward, reached, terminated, truncated, given, mask is not None)
+        if not answer:
+            return ""
+        if answer == calls.NEEDS_ROOM:
+            self._bind(self.state._replace(player=with_room(self.player)))
+            return self.observe(key, reward, cost, reached, terminated, truncated, mask)
+        if answer == calls.OUT_OF_TURN:
+            raise self._nothing_pending(key)
+        if answer == calls.NOTHING_OFFERED:
+            raise InputError(
+                f"state {self.task.spec.states[reached]!r} has no available action at step "
+                f"{self.state.episodes.step[slot] + 1}, yet the episode goes on"
+            )
+        complaint = self._complaint(slot) if answer & calls.ABOVE_BOUND else ""
+        if answer & calls.ENDED:
+            self._free.append(self.slots.pop(key))
+        return complaint
 
-    def worst(self, episode: Episode) -> Array:
-        """(M,) what is reserved for the episode's action."""
-        return self.ledger.worst[layer(self.ledger.worst, episode.step), episode.state, episode.action]
+    def _complaint(self, slot: int) -> str:
+        cost, worst = self.state.episodes.cost[slot], self.state.episodes.worst[slot]
+        i = int((cost - worst).argmax())
+        return f"{self.task.spec.cost_names[i]} {cost[i]:.9g} is above its declared bound of {worst[i]:.9g} (max_cost)"
 
-    def _release(self, episode: Episode) -> None:
-        self.waiting -= 1
-        release(self.ledger, episode.step, episode.state, episode.action, self.waiting)
-        episode.action, episode.in_doubt = _NO_ACTION, False
+    def _nothing_pending(self, key: Hashable) -> InputError:
+        return InputError(f"{naming(key)}no action awaits its outcome: call act first")
 
-    def cancel(self, key: Hashable) -> None:
-        episode = self.episodes[key]
-        self._release(episode)
-        if episode.step == 0:
-            del self.episodes[key]
-            self.pace.clock[[STARTED, OPEN]] -= 1
-
-    def abandon(self, key: Hashable) -> None:
-        episode = self.episodes.pop(key)
-        if episode.is_waiting:
-            charge(self.ledger, self.worst(episode))
-            self._release(episode)
-        self.pace.clock[OPEN] -= 1
+    def give_up(self, key: Hashable, abandons: bool) -> None:
+        answer = self._bound.give_up(self.slots[key], abandons) if key in self.slots else calls.OUT_OF_TURN
+        if answer == calls.OUT_OF_TURN:
+            raise InputError(f"{naming(key)}no episode is open") if abandons else self._nothing_pending(key)
+        if answer == calls.ENDED:
+            self._free.append(self.slots.pop(key))
 
     def adjust(self, episodes: int, budget: Array, cost_limit: Array) -> None:
-        self.task = dataclasses.replace(self.task, episodes=episodes, budget=budget, cost_limit=cost_limit)
-        self.ledger.budget[:], self.pace.clock[EPISODES] = budget, episodes
-        self.pace.cap[:], self.pace.cost_limit[:] = self.task.cap, cost_limit
-        if hasattr(self.learner, "book"):
-            self.learner.book.made_at[0] = -1
+        """The task changes last, so that an interrupted call can be repeated."""
+        task = dataclasses.replace(self.task, episodes=episodes, budget=budget, cost_limit=cost_limit)
+        ledger, pace = self.player.ledger, self.player.pace
+        ledger.budget[:], pace.clock[EPISODES], pace.cap[:], pace.cost_limit[:] = (
+            budget,
+            episodes,
+            task.cap,
+            cost_limit,
+        )
+        pace.clock[ADJUSTMENTS] += 1
+        self.task = task
 
-    def apply(self, event: Mapping[str, Any], key: Hashable) -> None:
-        """Replay an event of the journal."""
-        spec, kind = self.task.spec, event["kind"]
-        mask = None if event.get("mask") is None else np.array(event["mask"], bool).reshape(len(spec.actions))
+    def open_slots(self) -> Iterator[tuple[Hashable, int]]:
+        status = self.state.episodes.status
+        return ((key, slot) for key, slot in self.slots.items() if status[slot] != CLOSED)
 
-        def position(name: str, labels: Any) -> int:
-            return range(len(labels)).index(event[name])
+    def is_in_doubt(self, key: Hashable) -> bool:
+        return key in self.slots and self.state.episodes.status[self.slots[key]] == IN_DOUBT
 
-        if kind in ("act", "observe", "cancel"):
-            waiting = key in self.episodes and self.episodes[key].is_waiting
-            if waiting == (kind == "act"):
-                raise ValueError(f"an event {kind!r} is out of order")
-        if kind == "act":
-            self.act(key, position("state", spec.states), mask, position("action", spec.actions))
-        elif kind == "observe":
-            cost = np.array(event["cost"], float).reshape(len(spec.cost_names))
-            ending = bool(event["terminated"]), bool(event["truncated"])
-            self.observe(
-                key, float(event["reward"]), cost, position("next_state", spec.states), *ending, mask
-            )
-        elif kind == "adjust":
-            self.adjust(
-                int(event["episodes"]), *(caps_from_json(event[name]) for name in ("budget", "cost_limit"))
-            )
-        else:
-            {"cancel": self.cancel, "abandon": self.abandon}[kind](key)
+    def doubt_pending(self) -> None:
+        """After a crash, nobody knows whether the pending actions were carried out."""
+        status = self.state.episodes.status
+        status[status == WAITING] = IN_DOUBT
 
-
-def _choose(
-    learner: State,
-    ledger: Ledger,
-    pace: Pace,
-    draws: Array,
-    totals: Array,
-    step: int,
-    state: int,
-    offered: Array,
-    stage: int,
-    forced: int,
-) -> int:
-    """Stage 2 opens an episode, 1 opens it just after a new plan, and 0 continues it."""
-    if not permit(ledger, step, state, offered) and forced < 0:
-        return UNAFFORDABLE
-    if stage == 2 and is_due(learner, ledger, pace):
-        return _REPLAN
-    if stage:
-        totals[-1] = open_episode(pace, draws)
-    if forced >= 0:
-        ledger.allowed[forced] = True
-    action = learner.act(step, state, ledger.allowed, totals[-1])
-    action = forced if forced >= 0 else action
-    reserve(ledger, step, state, action)
-    return action
-
-
-def _report(
-    learner: State,
-    ledger: Ledger,
-    pace: Pace,
-    totals: Array,
-    step: int,
-    state: int,
-    action: int,
-    reward: float,
-    cost: Array,
-    reached: int,
-    terminated: bool,
-    ends: bool,
-    others: int,
-) -> None:
-    release(ledger, step, state, action, others)
-    settle(learner, ledger, totals, step, state, action, reward, cost, reached, terminated)
-    if ends:
-        close_episode(learner, pace, totals[:-1])
+    def money(self) -> tuple[Array, Array]:
+        """(M,) spent and reserved, where an action in doubt counts as spent."""
+        episodes, ledger = self.state.episodes, self.player.ledger
+        in_doubt = episodes.worst[episodes.status == IN_DOUBT].sum(axis=0)
+        return ledger.spent + in_doubt, np.maximum(ledger.reserved - in_doubt, 0)

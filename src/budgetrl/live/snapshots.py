@@ -1,26 +1,38 @@
-"""An agent's state as a document and arrays (docs/formats.md)."""
+"""An agent as a document and arrays, in three sections: account, experience and learner (docs/formats.md)."""
 
+import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
-from budgetrl.base.checks import Array, flags, whole_number
+from budgetrl.accounting.pace import CLOCK, OPEN, OPEN_STEPS
+from budgetrl.base.checks import Array, flags, floats, real, whole_number
+from budgetrl.experience.saving import experience_arrays, restored_counts, restored_offers
 from budgetrl.learners import registry
-from budgetrl.learners.protocol import arrays_of, restored
-from budgetrl.learners.task import EPISODES, OPEN, Task
-from budgetrl.live.session import Core, Episode
+from budgetrl.learners.protocol import LearnerState, ModelBased
+from budgetrl.learners.saving import learner_section, restored_learner, with_parts
+from budgetrl.learners.task import Task
+from budgetrl.live.calls import TALLY
+from budgetrl.live.episodes import BETWEEN_STEPS, IN_DOUBT, WAITING
+from budgetrl.live.keys import key_from_json, key_to_json
+from budgetrl.live.session import Session
 from budgetrl.model.caps import caps_from_json, caps_to_json
-from budgetrl.model.labels import as_label
 from budgetrl.model.spec import Spec, shape_of
+from budgetrl.planning.dynamics import layer
+from budgetrl.running.steps import Player
+from budgetrl.storage import version_1
+from budgetrl.storage.archive import Document
 
-_PARTS = ("learner", "ledger", "pace")
+_MONEY = ("spent", "reserved", "settled")
 
 
-def take(core: Core) -> tuple[dict[str, Any], dict[str, Array]]:
-    spec, task = core.task.spec, core.first_task
+def take(session: Session) -> tuple[Document, dict[str, Array]]:
+    task, learner, spec = session.first_task, session.player.learner, session.task.spec
+    settings = registry.to_json(session.algorithm)
+    scalars, arrays = learner_section(learner)
+    arrays |= experience_arrays(learner.offers, learner.counts if isinstance(learner, ModelBased) else None)
+    bounds = {"spec.mask": spec.mask, "spec.action_max_costs": spec.action_max_costs}
     document = {
-        "algorithm": registry.to_json(core.algorithm),
         "spec": {
             "states": spec.states.to_json(),
             "actions": spec.actions.to_json(),
@@ -30,59 +42,126 @@ def take(core: Core) -> tuple[dict[str, Any], dict[str, Array]]:
             "time_varying": spec.time_varying,
             "max_return": spec.max_return,
         },
-        "first_task": [task.episodes, caps_to_json(task.budget), caps_to_json(task.cost_limit), task.seed],
-        "numbered": core.numbered,
-        "episodes": [
-            {"key": key, **{name: getattr(episode, name) for name in Episode.__slots__}}
-            for key, episode in core.episodes.items()
+        "start": {
+            **_caps(task),
+            "seed": task.seed,
+            "half_life": task.half_life if task.half_life < math.inf else None,
+            "background": session.background,
+        },
+        "account": _account(session),
+        "learner": {**settings, "revision": learner.revision, "state": scalars},
+    }
+    return document, arrays | {name: array for name, array in bounds.items() if array is not None}
+
+
+def _caps(task: Task) -> Document:
+    budget, cost_limit = caps_to_json(task.budget), caps_to_json(task.cost_limit)
+    return {"episodes": task.episodes, "budget": budget, "cost_limit": cost_limit}
+
+
+def _account(session: Session) -> Document:
+    player, table = session.player, session.state.episodes
+    return {
+        **_caps(session.task),
+        **dict(
+            zip(_MONEY, (player.ledger.spent, player.ledger.reserved, player.ledger.settled), strict=True)
+        ),
+        "pace": {"hard": caps_to_json(player.pace.hard), "soft": caps_to_json(player.pace.soft)},
+        "clock": dict(zip(CLOCK, player.pace.clock, strict=True)),
+        "tally": dict(zip(TALLY, session.state.tally, strict=True)),
+        "draws": player.draws[0],
+        "open_episodes": [
+            {
+                "key": key_to_json(key),
+                "number": table.number[slot],
+                "step": table.step[slot],
+                "state": table.state[slot],
+                "action": table.action[slot] if table.status[slot] >= WAITING else None,
+                "probability": None if np.isnan(table.chance[slot]) else table.chance[slot],
+                "ticket": table.ticket[slot],
+                "in_doubt": table.status[slot] == IN_DOUBT,
+                "draw": table.draw[slot],
+                "totals": table.totals[slot],
+                "mask": table.mask[slot] if table.has_mask[slot] else None,
+            }
+            for key, slot in session.open_slots()
         ],
     }
-    arrays = {"draws": core.draws, "masked": core.masked}
-    for part in _PARTS:
-        arrays.update(arrays_of(getattr(core, part), part))
-    if spec.mask is not None:
-        arrays["spec.mask"] = spec.mask
-    if spec.action_max_costs is not None:
-        arrays["spec.action_max_costs"] = spec.action_max_costs
-    return document, arrays
 
 
-def restore(document: Mapping[str, Any], arrays: Mapping[str, Array]) -> Core:
+def restore(document: Document, arrays: Mapping[str, Array]) -> Session:
     """Call it inside `reading`, which turns whatever fails into a message about the file."""
-    bounds = arrays.get("spec.action_max_costs")
-    named = (
-        None
-        if bounds is None
-        else dict(zip(document["spec"]["max_cost"], np.moveaxis(bounds, -1, 0), strict=True))
-    )
+    if document["version"] == 1:
+        document, arrays = version_1.upgraded_agent(document, arrays)
+    bounds, named = arrays.get("spec.action_max_costs"), None
+    if bounds is not None:
+        named = dict(zip(document["spec"]["max_cost"], np.moveaxis(bounds, -1, 0), strict=True))
     spec = Spec(**document["spec"], mask=arrays.get("spec.mask"), action_max_costs=named)
-    episodes, budget, limit, seed = document["first_task"]
-    budget, limit = (caps_from_json(caps).reshape(len(spec.cost_names)) for caps in (budget, limit))
-    task = Task(spec, whole_number("episodes", episodes), budget, limit, whole_number("seed", seed, 0))
-    core = Core(task, registry.from_json(document["algorithm"]))
-    for part in _PARTS:
-        setattr(core, part, restored(getattr(core, part), part, arrays))
-    core.task = Task(
-        spec,
-        whole_number("episodes", core.pace.clock[EPISODES]),
-        core.ledger.budget.copy(),
-        core.pace.cost_limit.copy(),
-        task.seed,
+    start, account = document["start"], document["account"]
+    half_life = math.inf if start["half_life"] is None else real("half_life", start["half_life"], 1e-300)
+    task = Task(spec, *_read_caps(start, spec), whole_number("seed", start["seed"], 0), half_life)
+
+    algorithm = registry.from_json(document["learner"])
+    learner = restored_learner(registry.start(algorithm, task), document["learner"], arrays)
+    player = Player.opening(task, _with_experience(learner, arrays))
+    session = Session(task, algorithm, player, bool(start["background"]))
+    _restore_account(session, account)
+    return session
+
+
+def _read_caps(saved: Document, spec: Spec) -> tuple[int, Array, Array]:
+    budget, limit = (
+        caps_from_json(saved[name]).reshape(len(spec.cost_names)) for name in ("budget", "cost_limit")
     )
-    core.draws[:], core.masked[:] = arrays["draws"], arrays["masked"]
-    core.numbered = whole_number("numbered", document["numbered"], 0)
-    horizon, states, actions = shape_of(spec)
-    for saved in document["episodes"]:
-        core.episodes[as_label(saved["key"])] = Episode(
-            np.array(saved["totals"], float).reshape(2 + len(budget)),
-            whole_number("number", saved["number"], 0),
-            range(horizon).index(saved["step"]),
-            range(states).index(saved["state"]),
-            range(-1, actions).index(saved["action"]) - 1,
-            None if saved["next_mask"] is None else flags("next_mask", saved["next_mask"], (actions,)),
-            bool(saved["in_doubt"]),
-        )
-    core.waiting = sum(episode.is_waiting for episode in core.episodes.values())
-    if core.pace.clock[OPEN] != len(core.episodes):
+    return whole_number("episodes", saved["episodes"]), budget, limit
+
+
+def _with_experience(learner: LearnerState, arrays: Mapping[str, Array]) -> LearnerState:
+    parts: dict[str, object] = {"offers": restored_offers(learner.offers, arrays)}
+    if isinstance(learner, ModelBased):
+        parts["counts"] = restored_counts(learner.counts, arrays)
+    return with_parts(learner, parts)
+
+
+def _restore_account(session: Session, account: Document) -> None:
+    session.adjust(*_read_caps(account, session.task.spec))
+    ledger, pace = session.player.ledger, session.player.pace
+    for name, money in zip(_MONEY, (ledger.spent, ledger.reserved, ledger.settled), strict=True):
+        money[:] = [real(name, each, 0) for each in floats(name, account[name]).reshape(money.shape)]
+    pace.hard[:], pace.soft[:] = (caps_from_json(account["pace"][name]) for name in ("hard", "soft"))
+    pace.clock[:] = [whole_number(name, account["clock"][name], 0) for name in CLOCK]
+    session.state.tally[:] = [whole_number(name, account["tally"][name], 0) for name in TALLY]
+    session.player.draws[0] = account["draws"]
+    for saved in account["open_episodes"]:
+        _reopen(session, saved)
+    steps, _, actions = session.state.episodes.positions()
+    pending = np.count_nonzero(actions >= 0)
+    unsettled = account["tally"]["actions"] - account["tally"]["settled"]
+    if (pace.clock[OPEN], pace.clock[OPEN_STEPS], unsettled) != (len(steps), steps.sum() + pending, pending):
         raise ValueError("its count of open episodes is wrong")
-    return core
+
+
+def _reopen(session: Session, saved: Document) -> None:
+    slot, player = session.new_slot(key_from_json(saved["key"])), session.player
+    table, (steps, states, actions) = session.state.episodes, map(range, shape_of(session.task.spec))
+    table.step[slot], table.state[slot] = step, state = (
+        steps.index(saved["step"]),
+        states.index(saved["state"]),
+    )
+    table.number[slot], table.ticket[slot] = (
+        whole_number(name, saved[name], 0) for name in ("number", "ticket")
+    )
+    table.draw[slot], table.totals[slot] = (
+        real("draw", saved["draw"], 0, 1),
+        floats("totals", saved["totals"]),
+    )
+    table.chance[slot] = np.nan if saved["probability"] is None else real("probability", saved["probability"])
+    table.status[slot] = BETWEEN_STEPS
+    if saved["mask"] is not None:
+        table.has_mask[slot], table.mask[slot] = True, flags("mask", saved["mask"], (len(actions),))
+    if saved["action"] is not None:
+        table.action[slot] = action = actions.index(saved["action"])
+        table.worst[slot] = player.worst[layer(player.worst, step), state, action]
+        table.status[slot] = IN_DOUBT if saved["in_doubt"] else WAITING
+        if isinstance(player.learner, ModelBased):
+            player.learner.counts.pending[layer(player.learner.counts.pending, step), state, action] += 1

@@ -80,7 +80,17 @@ class Estimator:
         means = means.reshape(*self.shape, -1)
         start = tally.starts / tally.starts.sum()
         reward, cost = np.ascontiguousarray(means[..., 0]), np.ascontiguousarray(means[..., 1:])
-        return Dynamics(self.horizon, start, self.supported, reward, cost, self._first, self._target, chance)
+        return Dynamics(
+            self.horizon,
+            start,
+            self.supported,
+            reward,
+            cost,
+            self._first,
+            self._target,
+            chance,
+            np.ones(self.horizon),
+        )
 
     def standard_errors(self, model: Dynamics, policy: Choices) -> Array:
         """(L, S, A, 1 + M): of each pair's payoff plus the policy's value after it.

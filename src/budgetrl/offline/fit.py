@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from budgetrl.base.checks import Array, real, whole_number
-from budgetrl.base.errors import Infeasible
+from budgetrl.base.errors import Infeasible, InputError
 from budgetrl.io.logs import Log, read_log
 from budgetrl.io.table_source import TableSource
 from budgetrl.model.caps import Cap, cap_array
@@ -101,6 +101,10 @@ def fit(
     horizon, min_visits = whole_number("horizon", horizon), whole_number("min_visits", min_visits)
     caution, rng = real("caution", caution, 0), np.random.default_rng(whole_number("seed", seed, 0))
     logged = read_log(log, horizon)
+    if not (logged.step == 0).any():
+        raise InputError(
+            f"{logged.name}: no episode begins in this log, so it does not show where episodes start"
+        )
     limits = cap_array("cost_limit", cost_limit, logged.cost_names)
     estimator = Estimator(logged, horizon, min_visits, bool(time_varying))
     model = estimator.model(estimator.unweighted)
@@ -165,8 +169,8 @@ def _result(
         costs=np.maximum(totals[1:], 0),
         reward_interval=(float(low[0]), float(high[0])),
         cost_intervals=np.maximum(np.column_stack([low[1:], high[1:]]), 0),
-        logged_reward=float(log.reward.sum() / estimator.episodes),
-        logged_costs=log.cost.sum(axis=0) / estimator.episodes,
+        logged_reward=float(log.reward.sum(where=~log.began_earlier) / estimator.episodes),
+        logged_costs=log.cost.sum(axis=0, where=~log.began_earlier[:, None]) / estimator.episodes,
         cost_names=log.cost_names,
         episodes=estimator.episodes,
         thin_visits=float(thin_visits_by_state.sum()),

@@ -22,6 +22,7 @@ class Dynamics(NamedTuple):
     first: Array  # (L·S·A + 1,) uint32: where each pair's moves begin
     target: Array  # (moves,) uint32
     chance: Array  # (moves,)
+    continuing: Array  # (H,) multiplies all that follows each step
 
 
 @inlined
@@ -60,5 +61,6 @@ def dynamics_of(problem: Problem) -> Dynamics:
             offsets(pair[moves], available.size),
             table.next_state[moves],
             table.probability[moves],
+            np.ones(problem.horizon),
         )
     return _derived[problem]

@@ -32,11 +32,17 @@ def corner(dynamics: Dynamics, weight: float, prices: Array) -> Corner:
     return Corner(totals[0], totals[1:], actions)
 
 
-def follow(dynamics: Dynamics, choices: Choices) -> tuple[Array, Array]:
-    """A policy's (1 + M,) expected reward and costs, and its (H + 1, S) chance of being in each state."""
+def follow(dynamics: Dynamics, choices: Choices, entering: Array | None = None) -> tuple[Array, Array]:
+    """A policy's (1 + M,) expected reward and costs, and its (H + 1, S) chance of being in each state.
+
+    Episodes begin at the start, or else as the (H + 1, S) `entering` says.
+    """
     totals = np.zeros(1 + dynamics.cost.shape[3])
-    occupancy = np.zeros((dynamics.horizon + 1, len(dynamics.start)))
-    occupancy[0] = dynamics.start
+    if entering is None:
+        occupancy = np.zeros((dynamics.horizon + 1, len(dynamics.start)))
+        occupancy[0] = dynamics.start
+    else:
+        occupancy = entering.copy()
     _forward(dynamics, choices.actions, choices.weights, totals, occupancy)
     return totals, occupancy
 
@@ -54,13 +60,16 @@ def mix(dynamics: Dynamics, corners: list[Corner], shares: Array) -> Choices:
     In each state, a corner's action is weighted by how much of the state's occupancy is that corner's.
     """
     actions = np.stack([each.actions for each in corners], axis=2)
-    weights = np.empty(actions.shape)
-    for k, each in enumerate(corners):
-        weights[..., k] = shares[k] * follow(dynamics, Choices.certain(each.actions))[1][:-1]
-    weights[weights.sum(axis=2) == 0, shares.argmax()] = 1
-    weights /= weights.sum(axis=2, keepdims=True)
+    weights = local_shares([follow(dynamics, Choices.certain(each.actions))[1] for each in corners], shares)
     weights[actions < 0] = 0
     return Choices(actions, weights)
+
+
+def local_shares(occupancies: list[Array], shares: Array) -> Array:
+    """(H, S, k): each of k policies' part of the visits to a state. The largest share gets unvisited ones."""
+    weights = np.stack([share * each[:-1] for share, each in zip(shares, occupancies, strict=True)], axis=2)
+    weights[weights.sum(axis=2) == 0, shares.argmax()] = 1
+    return weights / weights.sum(axis=2, keepdims=True)
 
 
 @kernel
@@ -68,12 +77,15 @@ def _maximise(dynamics: Dynamics, weight: float, charge: Array, actions: Array, 
     _, n_states, n_actions = dynamics.available.shape
     for step in range(dynamics.horizon - 1, -1, -1):
         at, paid, later = layer(dynamics.available, step), layer(dynamics.reward, step), values[step + 1]
+        continuing = dynamics.continuing[step]
         for state in range(n_states):
             best, chosen = -np.inf, -1
             for action in range(n_actions):
                 if dynamics.available[at, state, action]:
                     value = weight * dynamics.reward[paid, state, action] - charge[at, state, action]
-                    value += expected(dynamics, (at * n_states + state) * n_actions + action, later)
+                    value += continuing * expected(
+                        dynamics, (at * n_states + state) * n_actions + action, later
+                    )
                     if value > best:
                         best, chosen = value, action
             actions[step, state] = chosen
@@ -94,6 +106,7 @@ def _forward(dynamics: Dynamics, actions: Array, weights: Array, totals: Array, 
                     for i in range(len(totals) - 1):
                         totals[1 + i] += flow * dynamics.cost[at, state, action, i]
                     pair = (at * n_states + state) * n_actions + action
+                    flow *= dynamics.continuing[step]
                     for move in range(dynamics.first[pair], dynamics.first[pair + 1]):
                         occupancy[step + 1, dynamics.target[move]] += flow * dynamics.chance[move]
 
@@ -108,4 +121,5 @@ def _backward(dynamics: Dynamics, actions: Array, weights: Array, payoff: Array,
                 if weights[step, state, k] > 0:
                     action = actions[step, state, k]
                     future = expected(dynamics, (at * n_states + state) * n_actions + action, later)
+                    future *= dynamics.continuing[step]
                     values[step, state] += weights[step, state, k] * (payoff[at, state, action] + future)

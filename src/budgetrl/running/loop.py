@@ -4,18 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from budgetrl.accounting.ledger import surely_fit
+from budgetrl.accounting.pace import STARTED
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import index, inlined, short_range
+from budgetrl.base.jit import index, inlined
 from budgetrl.base.streams import Role, pick, stream, uniform
-from budgetrl.learners.protocol import State
-from budgetrl.learners.task import OPEN, STARTED, Pace
 from budgetrl.model.problem import Problem, outcomes_of
 from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer
-from budgetrl.running.ledger import Ledger, charge, is_roomy, permit, set_pace
+from budgetrl.running.steps import Player, begin, close_episode, find_allowed, open_episode, pay, send, teach
 
-REACHED, REPLAN, EXHAUSTED = range(3)
-STEPS, CUT_STEP, CUT_STATE = range(3)
+REACHED, NEEDS_PLAN, NEEDS_ROOM, EXHAUSTED = range(4)
+STEPS, AT_STEP, AT_STATE = range(3)
 
 
 class World(NamedTuple):
@@ -29,10 +29,10 @@ class World(NamedTuple):
     cost: Array
     terminated: Array
     rng: Array
-    draws: Array  # the stream of each episode's `draw`
+    draw: Array  # (1,) of the current episode
     visits: Array  # (H, S, A)
-    tally: Array  # STEPS, and where the budget cut an episode short
-    earned: Array  # (1,)
+    tally: Array  # STEPS of finished episodes, and where the current one stands: AT_STEP is −1 if nowhere
+    earned: Array  # (1,) in finished episodes
     totals: Array  # (1 + M,) of the current episode
     layer_stride: int  # S if time-varying, else 0
 
@@ -50,7 +50,7 @@ class World(NamedTuple):
             table.cost,
             table.terminated,
             stream(seed, Role.WORLD),
-            stream(seed, Role.EPISODES),
+            np.zeros(1),
             np.zeros(shape_of(problem.spec), np.int64),
             np.array([0, -1, -1]),
             np.zeros(1),
@@ -58,81 +58,61 @@ class World(NamedTuple):
             len(problem.states) * problem.spec.time_varying,
         )
 
-
-@inlined
-def is_due(learner: State, ledger: Ledger, pace: Pace) -> bool:
-    set_pace(ledger, pace)
-    return learner.due(pace)
-
-
-@inlined
-def open_episode(pace: Pace, draws: Array) -> float:
-    pace.clock[STARTED] += 1
-    pace.clock[OPEN] += 1
-    return uniform(draws)
+    def under_way(self) -> tuple[int, int] | None:
+        """The step and state of an episode that has begun, and waits for a plan or for money."""
+        step, state = self.tally[AT_STEP], self.tally[AT_STATE]
+        return (int(step), int(state)) if step > 0 else None
 
 
-@inlined
-def close_episode(learner: State, pace: Pace, totals: Array) -> None:
-    pace.clock[OPEN] -= 1
-    learner.end(pace, totals)
-
-
-@inlined
-def settle(
-    learner: State,
-    ledger: Ledger,
-    totals: Array,
-    step: int,
-    state: int,
-    action: int,
-    reward: float,
-    cost: Array,
-    reached: int,
-    terminated: bool,
-) -> None:
-    charge(ledger, cost)
-    totals[0] += reward
-    for i in short_range(len(cost)):
-        totals[1 + i] += cost[i]
-    learner.observe(step, state, action, reward, cost, reached, terminated)
-
-
-def play(learner: State, ledger: Ledger, pace: Pace, world: World, until: int, planned: bool) -> int:
-    """Play until that many episodes have started. `planned` says that the last call's REPLAN was answered."""
-    horizon, n_states, n_actions = world.visits.shape
-    while pace.clock[STARTED] < until:
-        if not planned and is_due(learner, ledger, pace):
-            return REPLAN
-        planned = False
-        state = index(pick(world.start, 0, n_states, uniform(world.rng)))
-        roomy = is_roomy(ledger, horizon)
-        if not roomy and not permit(ledger, 0, state, learner.available[0, state]):
-            return EXHAUSTED
-        draw = open_episode(pace, world.draws)
-        for i in short_range(len(world.totals)):
-            world.totals[i] = 0.0
-        for step in range(horizon):
-            allowed = learner.available[layer(learner.available, step), state]
-            if not roomy:
-                if not permit(ledger, step, state, allowed):
-                    world.tally[STEPS] += step
-                    world.tally[CUT_STEP], world.tally[CUT_STATE] = step, state
-                    world.earned[0] += world.totals[0]
-                    return EXHAUSTED
-                allowed = ledger.allowed
-            action = index(learner.act(step, state, allowed, draw))
+def play(player: Player, world: World, until: int) -> int:
+    """Play until that many episodes are over. After any other answer than REACHED, it goes on where it was."""
+    learner, pace, (horizon, n_states, n_actions) = player.learner, player.pace, world.visits.shape
+    while world.tally[AT_STEP] >= 0 or pace.clock[STARTED] < until:
+        first, state = world.tally[AT_STEP], index(world.tally[AT_STATE])
+        if first < 0:
+            first, state = 0, index(pick(world.start, 0, n_states, uniform(world.rng)))
+        is_roomy = surely_fit(player.ledger, horizon, player.max_cost)
+        if first == 0:
+            if not is_roomy and not find_allowed(player, 0, state, learner.offers.declared[0, state]):
+                return _pause(world, 0, state, EXHAUSTED)
+            begin(player)
+            if learner.needs_plan(pace, True):
+                return _pause(world, 0, state, NEEDS_PLAN)
+            if learner.needs_room():
+                return _pause(world, 0, state, NEEDS_ROOM)
+            world.draw[0] = uniform(player.draws)
+            open_episode(player, world.totals)
+        for step in range(index(first), horizon):
+            allowed = learner.offers.declared[layer(learner.offers.declared, step), state]
+            if not is_roomy:
+                if not find_allowed(player, step, state, allowed):
+                    return _pause(world, step, state, EXHAUSTED)
+                allowed = player.allowed
+            if step and learner.needs_plan(pace, False):
+                return _pause(world, step, state, NEEDS_PLAN)
+            if learner.needs_room():
+                return _pause(world, step, state, NEEDS_ROOM)
+            action = index(learner.act(step, state, allowed, world.draw[0])[0])
+            send(player, step, state, action)
             world.visits[step, state, action] += 1
             pair = index((step * world.layer_stride + state) * n_actions + action)
             low, high = index(world.first[pair]), index(world.first[pair + 1])
             row = index(pick(world.cumulative, low, high, uniform(world.rng)))
             reached, ended = index(world.next_state[row]), world.terminated[row]
-            reward, cost = world.reward[row], world.cost[row]
-            settle(learner, ledger, world.totals, step, state, action, reward, cost, reached, ended)
+            pay(player, world.totals, world.reward[row], world.cost[row])
+            teach(player, step, state, action, world.reward[row], world.cost[row], reached, ended)
             state = reached
             if ended:
                 break
         world.tally[STEPS] += step + 1
+        world.tally[AT_STEP] = -1
         world.earned[0] += world.totals[0]
-        close_episode(learner, pace, world.totals)
+        close_episode(player, step + 1)
+        learner.end(pace, world.totals, 0)
     return REACHED
+
+
+@inlined
+def _pause(world: World, step: int, state: int, reason: int) -> int:
+    world.tally[AT_STEP], world.tally[AT_STATE] = step, state
+    return reason

@@ -14,14 +14,15 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import kernel
-from budgetrl.learners.protocol import Playing
+from budgetrl.learners.plan import Playing
 from budgetrl.learners.task import Task
 from budgetrl.model.problem import Problem
 from budgetrl.planning.dynamics import Dynamics, dynamics_of, layer
 from budgetrl.planning.induction import best_response, follow, mix, policy_values
 from budgetrl.planning.plans import best_within, thrifty_oracle
 from budgetrl.planning.search import Stopping, best_mixture
-from budgetrl.running.loop import CUT_STATE, CUT_STEP, World
+from budgetrl.running.loop import World
+from budgetrl.running.run import Figures
 
 
 class _Reference(NamedTuple):
@@ -62,16 +63,16 @@ class Evaluator:
 
     def forfeit(self, world: World, unplayed: int) -> float:
         """What is earned, never above 0, for the episodes and steps that the budget left out."""
-        cut = world.tally[CUT_STEP], world.tally[CUT_STATE]
-        return float(unplayed * self._unplayed + (self._forfeits[cut] if cut[0] >= 0 else 0))
+        cut = world.under_way()
+        return float(unplayed * self._unplayed + (self._forfeits[cut] if cut else 0))
 
-    def measure(self, world: World, episode: int, played: int, playing: Playing) -> dict[str, float | Array]:
+    def measure(self, world: World, episode: int, played: int, playing: Playing) -> Figures:
         """The curve's figures after `episode` episodes. Call it with rising episodes. Arrays are (M,)."""
         totals, surplus = np.zeros(1 + len(self._cap)), np.zeros(self._forfeits.shape)
         surplus[0] = played * self._dynamics.start
         _flows(self._dynamics, world.visits, totals, surplus)
-        if world.tally[CUT_STEP] >= 0:
-            surplus[world.tally[CUT_STEP], world.tally[CUT_STATE]] -= 1
+        if cut := world.under_way():
+            surplus[cut] -= 1
         totals[0] += self.forfeit(world, episode - played)
 
         def total(reference: _Reference) -> float:

@@ -1,6 +1,6 @@
 """The result of `learn`, and its curve."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +8,9 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.model.policy import Policy
+
+# A row of the curve: whole numbers, floats and (M,) arrays by name.
+Figures = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -18,10 +21,10 @@ class Run:
         total_reward: with the forfeit for whatever the budget left unplayed, where rewards can be negative.
         total_costs: (M,).
         episodes_played: those in which an action was taken.
-        benchmark: the best expected reward an episode at the cap; None without a model.
+        benchmark: the best expected reward per episode at the cap; None without a model.
         share: total_reward ÷ (episodes × benchmark); None without a budget or a model, or if rewards
             can be negative.
-        policy: for deployment. It aims at the cap an episode, and never stops.
+        policy: for deployment. It aims at the cap per episode, and never stops.
         curve: `{column: array}` at up to 100 episodes (docs/formats.md).
         stopped: None, or why the run ended early: "budget" or "interrupted".
         details: the learner's own figures, such as UCB-HCQ's stable time.
@@ -45,7 +48,7 @@ def checkpoints(episodes: int) -> list[int]:
     return sorted({min(round(point), episodes) for point in points.tolist()} | {episodes})
 
 
-def curve_of(rows: list[Mapping[str, Any]], cost_names: Sequence[str]) -> dict[str, Array]:
+def curve_of(rows: list[Figures], cost_names: Sequence[str]) -> dict[str, Array]:
     curve = {}
     for figure in rows[0]:
         values = np.array([row[figure] for row in rows])

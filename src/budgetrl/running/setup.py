@@ -1,64 +1,88 @@
-"""What `learn` and `Agent` both begin with: a checked task and a learner, warm if a log is given."""
+"""What `learn` and `Agent` both do outside the kernels: start a learner, plan, and make room."""
 
-from typing import Any
+import math
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from budgetrl.base.checks import Array, whole_number
+from budgetrl.accounting.pace import set_pace
+from budgetrl.base.checks import Array, real, whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.base.jit import step_kernel
 from budgetrl.learners import registry
 from budgetrl.learners.plain import Algorithm
+from budgetrl.learners.plan import Plan
+from budgetrl.learners.protocol import LearnerState, ModelBased, Outlook, Planner
 from budgetrl.learners.task import Task
 from budgetrl.model.caps import Cap, cap_array
 from budgetrl.model.spec import Spec
-from budgetrl.running.ledger import Ledger
+from budgetrl.running.steps import Player
 
-_BATCH = 2**16  # rows between chances to make room, and to notice Ctrl-C
+if TYPE_CHECKING:
+    from budgetrl.io.table_source import TableSource
+
+_BATCH = 2**16  # rows of a log between chances to notice Ctrl-C
 
 
-def make_task(spec: Spec, episodes: int, budget: Cap, cost_limit: Cap, seed: int) -> Task:
+def make_task(
+    spec: Spec, episodes: int, budget: Cap, cost_limit: Cap, seed: int, half_life: float | None = None
+) -> Task:
     if not isinstance(spec, Spec):
         raise InputError(f"expected a Spec, such as problem.spec, not {spec!r}")
+    if half_life is not None and real("half_life", half_life, 0) == 0:
+        raise InputError("half_life must be above 0; leave it out to forget nothing")
     return Task(
         spec,
         whole_number("episodes", episodes),
         cap_array("budget", budget, spec.cost_names),
         cap_array("cost_limit", cost_limit, spec.cost_names),
         whole_number("seed", seed, 0),
+        math.inf if half_life is None else float(half_life),
     )
 
 
-def make_ledger(task: Task, algorithm: Algorithm) -> Ledger:
-    return Ledger.opening(task, getattr(algorithm, "reserves_max_cost", False))
-
-
-def make_learner(task: Task, algorithm: Algorithm, warm_start: Any) -> Any:
+def make_player(task: Task, algorithm: Algorithm, warm_start: "TableSource | None" = None) -> Player:
     """A log's costs were paid before the run, so they are not charged to its budget."""
-    learner: Any = registry.start(algorithm, task)
+    player = Player.opening(task, registry.start(algorithm, task))
     if warm_start is None:
-        return learner
+        return player
     from budgetrl.io.logs import read_log_for
 
-    columns = read_log_for(warm_start, task.spec)
-    for start in range(0, len(columns[0]), _BATCH):
-        batch = tuple(column[start : start + _BATCH].copy() for column in columns)
-        if hasattr(learner, "counts"):
-            learner = learner._replace(counts=learner.counts.with_room(len(batch[0])))
-        step_kernel(_replay, learner, *batch)(learner, *batch)
-    return learner
+    columns = tuple(np.array(column, order="C") for column in read_log_for(warm_start, task.spec))
+    row, rows = 0, len(columns[0])
+    recall = step_kernel(_recall, player.learner, player.learner, columns, row, rows)
+    while row < rows:
+        row = recall(player.learner, columns, row, min(row + _BATCH, rows))
+        player = with_room(player) if player.learner.needs_room() else player
+    return player
 
 
-def _replay(
-    learner: Any,
-    step: Array,
-    state: Array,
-    action: Array,
-    reward: Array,
-    cost: Array,
-    reached: Array,
-    ended: Array,
-) -> None:
-    for i in range(len(step)):
-        at = np.int64(step[i]), np.int64(state[i]), np.int64(action[i])
-        learner.observe(at[0], at[1], at[2], reward[i], cost[i], np.int64(reached[i]), ended[i])
+def _recall(learner: LearnerState, columns: tuple[Array, ...], row: int, until: int) -> int:
+    """Observe a log's rows while there is room. Returns the first row that is left."""
+    step, state, action, reward, cost, reached, ended = columns
+    while row < until and not learner.needs_room():
+        at = np.int64(step[row]), np.int64(state[row]), np.int64(action[row]), np.int64(reached[row])
+        learner.observe(int(at[0]), int(at[1]), int(at[2]), reward[row], cost[row], int(at[3]), ended[row])
+        row += 1
+    return row
+
+
+def planning_job(
+    player: Player, algorithm: Algorithm, task: Task, opening: bool, open_episodes: tuple[Array, Array, Array]
+) -> Callable[[], Plan]:
+    """Call the result on any thread. `open_episodes` is their steps, states and pending actions."""
+    pace = deepcopy(player.pace)
+    set_pace(player.ledger, pace, opening)
+    outlook = Outlook(pace, opening, *open_episodes)
+    return partial(cast(Planner, algorithm).make_plan, cast(ModelBased, player.learner), task, outlook)
+
+
+def following(player: Player, plan: Plan) -> Player:
+    return player._replace(learner=cast(ModelBased, player.learner).following(plan))
+
+
+def with_room(player: Player) -> Player:
+    return player._replace(learner=cast(ModelBased, player.learner).with_room())

@@ -4,9 +4,10 @@ import contextlib
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from budgetrl.base.errors import InputError
 from budgetrl.learners import registry
@@ -15,40 +16,49 @@ from budgetrl.live.agent import Agent
 from budgetrl.model.caps import Cap
 from budgetrl.model.problem import Problem
 from budgetrl.model.spec import Spec
-from budgetrl.running.run import Run, checkpoints, curve_of
+from budgetrl.running.run import Figures, Run, checkpoints, curve_of
 from budgetrl.running.setup import make_task
 from budgetrl.training.runners import ProblemRunner, SimulatorRunner
+
+if TYPE_CHECKING:
+    import gymnasium
+
+    from budgetrl.io.gym_models import CostFunction, RewardFunction
+    from budgetrl.io.spaces import Bins
+    from budgetrl.io.table_source import TableSource
 
 _CHUNK_SECONDS = 0.05  # Ctrl-C and the progress bar wait for a kernel to return.
 
 
 def learn(
-    problem: Problem | Any,
+    problem: "Problem | gymnasium.Env",
     episodes: int,
     *,
     budget: Cap = None,
     cost_limit: Cap = None,
     algorithm: str | Algorithm = "paced-model",
     seed: int = 0,
-    warm_start: Any = None,
+    warm_start: "TableSource | None" = None,
     progress: bool | None = None,
     horizon: int | None = None,
     reward_range: tuple[float, float] | None = None,
     max_cost: float | Mapping[str, float] | None = None,
-    cost: Callable[..., Any] | None = None,
-    reward: Callable[..., Any] | None = None,
-    bins: Any = None,
+    cost: "CostFunction | None" = None,
+    reward: "RewardFunction | None" = None,
+    bins: "Bins | None" = None,
     time_varying: bool | None = None,
-    action_max_costs: Any = None,
+    action_max_costs: ArrayLike | Mapping[str, ArrayLike] | None = None,
     max_return: float | None = None,
+    half_life: float | None = None,
 ) -> Run:
     """Learn on a `Problem` or a Gymnasium environment. Ctrl-C returns what has been learned so far.
 
     Args:
         budget: a hard cap on the total cost of the run, or `{name: cap}`.
-        cost_limit: a soft cap on the expected cost an episode, or `{name: cap}`.
+        cost_limit: a soft cap on the expected cost per episode, or `{name: cap}`.
         algorithm: a learner's name, or its settings.
         warm_start: a log to learn from first, as a path or a data frame.
+        half_life: for a world that drifts. What was seen this many episodes ago counts half.
         progress: show a bar on standard error; by default, if that is a terminal.
 
     For an environment only:
@@ -58,6 +68,13 @@ def learn(
         cost, reward: functions of `(state, action, next_state, reward, terminated)`. By default the cost is
             the third item of a 6-tuple or `info["cost"]`, and a vector reward's first entry is the reward.
         bins: for continuous observations, a list of edges for each coordinate.
+
+    An action that earns 1 and costs 1, beside a free one, earns as much as the budget allows:
+
+    >>> import budgetrl as brl
+    >>> problem = brl.Problem.from_arrays([[[1.0], [1.0]]], rewards=[[0, 1]], costs=[[0, 1]], horizon=1)
+    >>> brl.learn(problem, episodes=1000, budget=250).total_reward
+    250.0
     """
     algorithm = registry.resolve(algorithm)
     bounds = {"reward_range": reward_range, "max_cost": max_cost}
@@ -66,19 +83,28 @@ def learn(
         given = {"horizon": horizon, "cost": cost, "reward": reward, "bins": bins, **bounds, **declared}
         if misplaced := [name for name, value in given.items() if value is not None]:
             raise InputError(f"{', '.join(misplaced)}: only for an environment; a Problem has its own")
-        task = make_task(problem.spec, episodes, budget, cost_limit, seed)
+        task = make_task(problem.spec, episodes, budget, cost_limit, seed, half_life)
         return drive(ProblemRunner(problem, task, algorithm, warm_start), progress)
 
     if not hasattr(problem, "observation_space"):
         raise InputError(f"expected a Problem or a Gymnasium environment, not {problem!r}")
-    if missing := [name for name, value in bounds.items() if value is None]:
+    if reward_range is None or max_cost is None:
+        missing = [name for name, value in bounds.items() if value is None]
         raise InputError(f"learning on an environment needs {' and '.join(missing)}, the bounds of one step")
     from budgetrl.io.gym_models import horizon_of
     from budgetrl.io.simulator import Simulator
 
     simulator = Simulator(problem, cost, reward, bins)
-    options: dict[str, Any] = {**bounds, **declared}
-    spec = Spec(simulator.states.labels, simulator.actions.labels, horizon_of(problem, horizon), **options)
+    spec = Spec(
+        simulator.states.labels,
+        simulator.actions.labels,
+        horizon_of(problem, horizon),
+        reward_range,
+        max_cost,
+        time_varying=bool(time_varying),
+        action_max_costs=action_max_costs,
+        max_return=max_return,
+    )
     agent = Agent(
         spec,
         episodes,
@@ -87,13 +113,14 @@ def learn(
         algorithm=algorithm,
         seed=seed,
         warm_start=warm_start,
+        half_life=half_life,
     )
     return drive(SimulatorRunner(simulator, agent), progress)
 
 
 def drive(runner: ProblemRunner | SimulatorRunner, progress: bool | None) -> Run:
     task, stopped, chunk = runner.task, None, 1
-    rows: list[Mapping[str, Any]] = []
+    rows: list[Figures] = []
     with progress_bar(task.episodes, "episodes", progress) as show:
         try:
             for checkpoint in checkpoints(task.episodes):
@@ -122,7 +149,7 @@ def drive(runner: ProblemRunner | SimulatorRunner, progress: bool | None) -> Run
         benchmark=runner.benchmark,
         share=share,
         stopped=stopped,
-        details=getattr(runner.learner, "details", dict)(),
+        details=runner.learner.details(),
         policy=runner.policy(),
         curve=curve_of(rows, task.spec.cost_names),
     )

@@ -1,75 +1,87 @@
 """The two ways to play episodes: on a problem's table, and through an environment's `step`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from budgetrl.accounting.pace import STARTED
 from budgetrl.base.errors import BudgetExhausted
 from budgetrl.base.jit import step_kernel
 from budgetrl.learners.plain import Algorithm
-from budgetrl.learners.task import STARTED, Task
-from budgetrl.live.agent import Agent
+from budgetrl.learners.protocol import LearnerState
+from budgetrl.learners.task import Task
+from budgetrl.live.agent import Agent, session_of
 from budgetrl.model.policy import Policy
 from budgetrl.model.problem import Problem
-from budgetrl.running.ledger import opening_pace
-from budgetrl.running.loop import EXHAUSTED, REPLAN, STEPS, World, play
+from budgetrl.running import loop
 from budgetrl.running.regret import Evaluator
-from budgetrl.running.setup import make_learner, make_ledger
+from budgetrl.running.run import Figures
+from budgetrl.running.setup import following, make_player, planning_job, with_room
+from budgetrl.running.steps import Player
 
 if TYPE_CHECKING:
     from budgetrl.io.simulator import Simulator
+    from budgetrl.io.table_source import TableSource
 
 
 class ProblemRunner:
-    def __init__(self, problem: Problem, task: Task, algorithm: Algorithm, warm_start: Any = None) -> None:
+    def __init__(
+        self, problem: Problem, task: Task, algorithm: Algorithm, warm_start: "TableSource | None" = None
+    ) -> None:
         self.task, self._algorithm = task, algorithm
-        self.learner = make_learner(task, algorithm, warm_start)
-        self._ledger, self._pace = make_ledger(task, algorithm), opening_pace(task)
-        prices = algorithm.prices(task) if hasattr(type(algorithm), "prices") else None  # type: ignore[attr-defined]
-        self._evaluator = Evaluator(problem, task, prices)
+        self._player, self._world = (
+            make_player(task, algorithm, warm_start),
+            loop.World.of(problem, task.seed),
+        )
+        self._evaluator = Evaluator(problem, task, self.learner.fixed_prices(task))
         self.benchmark: float | None = float(self._evaluator.benchmark)
         self.prices = self._evaluator.prices
-        self._world = World.of(problem, task.seed)
-        self._play = step_kernel(play, self.learner, self._ledger, self._pace, self._world, 0, False)
+        self._play = step_kernel(loop.play, self.learner, self._player, self._world, 0)
+
+    @property
+    def learner(self) -> LearnerState:
+        return self._player.learner
 
     @property
     def played(self) -> int:
-        return int(self._pace.clock[STARTED])
+        return int(self._player.pace.clock[STARTED])
 
     def advance(self, until: int) -> bool:
         """Play up to that episode. False if the budget ran out first."""
-        status = None
-        with np.errstate(over="ignore"):  # For the random streams, when the loop runs in Python.
-            while status is None or status == REPLAN:
-                if status == REPLAN:
-                    self.learner = self.learner.replan(self._algorithm, self.task, self._pace)
-                status = self._play(
-                    self.learner, self._ledger, self._pace, self._world, until, status == REPLAN
-                )
-        return status != EXHAUSTED
+        while (status := self._play(self._player, self._world, until)) in (loop.NEEDS_PLAN, loop.NEEDS_ROOM):
+            self._player = self._planned() if status == loop.NEEDS_PLAN else with_room(self._player)
+        return status == loop.REACHED
 
-    def measure(self, episode: int) -> dict[str, Any]:
-        forfeit = self._evaluator.forfeit(self._world, episode - self.played)
+    def _planned(self) -> Player:
+        place = self._world.under_way()
+        steps, states, actions = np.array([(*place, -1)] if place else [], np.int64).reshape(-1, 3).T
+        job = planning_job(self._player, self._algorithm, self.task, place is None, (steps, states, actions))
+        return following(self._player, job())
+
+    def measure(self, episode: int) -> Figures:
+        world = self._world
+        steps, earned = (place[0], world.totals[0]) if (place := world.under_way()) else (0, 0.0)
         return {
-            "steps": int(self._world.tally[STEPS]),
-            "total_reward": float(self._world.earned[0]) + forfeit,
-            "total_cost": self._ledger.spent.copy(),
-            **self._evaluator.measure(self._world, episode, self.played, self.learner.playing()),
+            "steps": int(world.tally[loop.STEPS]) + steps,
+            "total_reward": float(world.earned[0] + earned)
+            + self._evaluator.forfeit(world, episode - self.played),
+            "total_cost": self._player.ledger.spent.copy(),
+            **self._evaluator.measure(world, episode, self.played, self.learner.playing()),
         }
 
     def policy(self) -> Policy:
-        return Policy(self.learner.deploy(self._pace), self.task.spec.states, self.task.spec.actions)
+        return Policy(self.learner.deploy(self.task), self.task.spec.states, self.task.spec.actions)
 
 
 class SimulatorRunner:
     def __init__(self, simulator: "Simulator", agent: Agent) -> None:
-        self._simulator, self._agent, self.task = simulator, agent, agent._core.task
+        self._simulator, self._agent, self.task = simulator, agent, session_of(agent).task
         self.benchmark: float | None = None
         self._steps, self._earned = 0, 0.0
 
     @property
-    def learner(self) -> Any:
-        return self._agent._core.learner
+    def learner(self) -> LearnerState:
+        return session_of(self._agent).player.learner
 
     @property
     def played(self) -> int:
@@ -91,7 +103,7 @@ class SimulatorRunner:
                     break
         return True
 
-    def measure(self, episode: int) -> dict[str, Any]:
+    def measure(self, episode: int) -> Figures:
         return {"steps": self._steps, "total_reward": self._earned, "total_cost": self._agent.spent}
 
     def policy(self) -> Policy:

@@ -9,11 +9,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, start_planned
-from budgetrl.learners.plan import Playbook
+from budgetrl.experience.summary import summarise
+from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, scaled_means, start_planned
+from budgetrl.learners.plan import Plan
+from budgetrl.learners.protocol import Outlook
 from budgetrl.learners.settings import check_settings, setting
-from budgetrl.learners.task import Pace, Task
-from budgetrl.model.spec import shape_of
+from budgetrl.learners.task import Task, Units
 from budgetrl.planning.induction import corner
 from budgetrl.planning.search import best_mixture
 
@@ -31,26 +32,20 @@ class ConRl:
         check_settings(self)
 
     def start(self, task: Task) -> PlannedState:
-        return start_planned(self, task)
+        return start_planned(self.name, task, self.replan_gap)
 
-    def plan(self, state: PlannedState, task: Task, pace: Pace) -> Playbook:
-        counts, (_, states, actions) = state.counts, shape_of(task.spec)
-        bonus = np.where(counts.visits > 0, self.bonus / np.sqrt(np.maximum(counts.visits, 1)), 1.0)
-        payoffs = counts.means() + bonus[..., None] * [1, *[-1] * len(pace.cap)]
-
-        # An untried pair is taken to stay where it is, so that its bonus lasts to the horizon.
-        pair, target, tally = counts.transitions()
-        untried = np.flatnonzero(state.available & (counts.visits == 0))
-        at = pair.searchsorted(untried)
-        model = counts.dynamics(
-            state.available,
-            payoffs,
-            np.insert(pair, at, untried),
-            np.insert(target, at, untried // actions % states),
-            np.insert(tally / counts.visits.ravel()[pair], at, 1.0),
+    def make_plan(self, learner: PlannedState, task: Task, outlook: Outlook) -> Plan:
+        seen, units, available = (
+            summarise(learner.counts),
+            Units.of(task.spec),
+            learner.offers.available.copy(),
         )
+        bonus = np.where(seen.visits > 0, self.bonus / np.sqrt(np.maximum(seen.visits, 1)), 1.0)
+        payoffs = scaled_means(seen, units) + bonus[..., None] * [1, *[-1] * len(task.cap)]
+        # An untried pair is taken to stay where it is, so that its bonus lasts to the horizon.
+        model = seen.dynamics(available, payoffs, seen.moves.staying(available & (seen.visits == 0)))
         oracle = partial(corner, model)
-        known = [oracle(1.0, state.prices)]
-        mixture = best_mixture(oracle, pace.cap / counts.units.cost, known=known, tolerance=1e-4)
-        state.prices[:] = mixture.prices
-        return Playbook.mixing(mixture, model.reward, pace)
+        known = [oracle(1.0, learner.plan.prices)]
+        mixture = best_mixture(oracle, task.cap / units.cost, known=known, tolerance=1e-4)
+        lists = [each.actions for each in mixture.corners]
+        return Plan.of(lists, mixture.shares, model.reward, mixture.prices, seen, outlook.pace)

@@ -10,14 +10,23 @@ from typing import ClassVar
 
 import numpy as np
 
+from budgetrl.accounting.pace import STARTED
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
-from budgetrl.base.streams import generator
-from budgetrl.learners.baselines.opt_cmdp import RADIUS_HELP, best_in_bounds, optimistic_estimate, radius
-from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, start_planned
-from budgetrl.learners.plan import Playbook
+from budgetrl.experience.summary import summarise
+from budgetrl.learners.baselines.opt_cmdp import (
+    RADIUS_HELP,
+    best_in_bounds,
+    log_term,
+    optimistic_estimate,
+    plan_from,
+    radius,
+)
+from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, scaled_means, start_planned
+from budgetrl.learners.plan import Plan
+from budgetrl.learners.protocol import Outlook
 from budgetrl.learners.settings import check_settings, setting
-from budgetrl.learners.task import STARTED, Pace, Task, require_one_cap
+from budgetrl.learners.task import Task, Units, require_one_cap
 from budgetrl.learners.thesis.formulas import DELTA_HELP
 from budgetrl.model.policy import Choices, Policy, on_axes
 from budgetrl.model.spec import shape_of
@@ -32,7 +41,7 @@ class Dope:
     name: ClassVar[str] = "dope"
 
     safe_policy: Policy | None = field(default=None, metadata={"help": "A saved policy that meets the cap."})
-    safe_cost: float | None = setting(None, "The safe policy's expected cost an episode.")
+    safe_cost: float | None = setting(None, "The safe policy's expected cost per episode.")
     safe_episodes: float = setting(0.01, "The fraction of the run that only plays the safe policy.", high=1)
     radius_scale: float = setting(1.0, RADIUS_HELP, zero=False)
     delta: float = setting(0.05, DELTA_HELP, high=1, zero=False)
@@ -44,33 +53,36 @@ class Dope:
     def start(self, task: Task) -> PlannedState:
         cap = task.cap[require_one_cap(task, self.name)]
         if not isinstance(self.safe_policy, Policy) or self.safe_cost is None:
-            raise InputError("dope needs safe_policy, a Policy, and safe_cost, its expected cost an episode")
+            raise InputError("dope needs safe_policy, a Policy, and safe_cost, its expected cost per episode")
         if self.safe_cost >= cap:
             raise InputError(
-                f"dope needs safe_cost below the cap of {cap:g} an episode, not {self.safe_cost:g}"
+                f"dope needs safe_cost below the cap of {cap:g} per episode, not {self.safe_cost:g}"
             )
         on_axes(self.safe_policy, task.spec.horizon, task.spec.states, task.spec.actions)
-        return start_planned(self, task, on_doubling=True)
+        return start_planned(self.name, task, self.replan_gap, on_doubling=True)
 
-    def plan(self, state: PlannedState, task: Task, pace: Pace) -> Playbook:
+    def make_plan(self, learner: PlannedState, task: Task, outlook: Outlook) -> Plan:
         assert self.safe_policy is not None
-        which, counts, (horizon, states, _) = int(task.cap.argmin()), state.counts, shape_of(task.spec)
-        margin = (pace.cap[which] - self.safe_cost) / counts.units.cost[which]
-        if margin > 0 and pace.clock[STARTED] >= self.safe_episodes * task.episodes:
-            model, log = optimistic_estimate(self, state, task)
-            visits, seen = np.maximum(counts.visits.ravel(), 1e-9), np.diff(model.first.astype(int))
-            pair = np.repeat(np.arange(len(seen)), seen)
-            beta = np.bincount(pair, radius(model.chance, visits[pair], log), len(seen))
-            beta = (beta + (states - seen) * radius(0.0, visits, log)).reshape(counts.visits.shape)
+        assert self.safe_cost is not None
+        seen, units, last = summarise(learner.counts), Units.of(task.spec), learner.plan
+        which, (horizon, states, _), prices = int(task.cap.argmin()), shape_of(task.spec), last.prices
+        margin = (task.cap[which] - self.safe_cost) / units.cost[which]
+        if margin > 0 and outlook.pace.clock[STARTED] >= self.safe_episodes * task.episodes:
+            log = log_term(task, self.radius_scale, self.delta)
+            model = optimistic_estimate(seen, learner.offers, task, log)
+            visits, (pair, _, chance) = np.maximum(seen.visits.ravel(), 1e-9), seen.moves
+            unseen = states - np.bincount(pair, minlength=len(visits))
+            beta = np.bincount(pair, radius(chance, visits[pair], log), len(visits))
+            beta = (beta + unseen * radius(0.0, visits, log)).reshape(seen.visits.shape)
             model = model._replace(
                 reward=model.reward + horizon**2 * beta / margin,
-                cost=np.ascontiguousarray(counts.means()[..., 1:] + horizon * beta[..., None]),
+                cost=np.ascontiguousarray(scaled_means(seen, units)[..., 1:] + horizon * beta[..., None]),
             )
-            mixture = best_in_bounds(model, state, log, pace)
+            mixture, prices = best_in_bounds(model, seen, task, log, prices), 0 * prices
             if mixture.feasible:
-                return Playbook.mixing(mixture, model.reward, pace)
+                return plan_from(mixture, model, seen, outlook)
         safe = on_axes(self.safe_policy, horizon, task.spec.states, task.spec.actions)
-        return Playbook.of(*_samples(safe, generator(state.rng)), state.book.ranking, pace)
+        return Plan.of(*_samples(safe, learner.generator()), last.fallback, prices, seen, outlook.pace)
 
 
 def _samples(policy: Choices, rng: np.random.Generator) -> tuple[list[Array], Array]:

@@ -11,23 +11,16 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from budgetrl.accounting.pace import EPISODES, STARTED, Pace
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods
 from budgetrl.base.streams import uniform
+from budgetrl.experience.offers import Offers
 from budgetrl.learners.greedy import any_tied, best, greedy, highest, in_proportion
-from budgetrl.learners.protocol import Playing
+from budgetrl.learners.plan import Playing
+from budgetrl.learners.protocol import Decision, LearnerState
 from budgetrl.learners.settings import check_settings, setting
-from budgetrl.learners.task import (
-    EPISODES,
-    STARTED,
-    Pace,
-    Task,
-    Units,
-    availability,
-    learner_stream,
-    require_cap,
-    require_tables,
-)
+from budgetrl.learners.task import Task, Units, learner_stream, require_cap, require_tables
 from budgetrl.model.policy import Choices
 from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer
@@ -50,22 +43,21 @@ class EpsGreedy:
         require_cap(task, self.name)
         require_tables(task.spec, 6)
         return EpsGreedyState(
-            availability(task.spec),
-            np.zeros(shape_of(task.spec)),
-            np.zeros(len(task.cap)),
-            np.full(1, self.epsilon),
-            np.zeros(len(task.spec.actions)),
-            learner_stream(task),
-            Units.of(task.spec),
-            self.epsilon,
-            self.step_size,
-            self.price_step / task.spec.horizon,
+            offers=Offers.of(task.spec),
+            q=np.zeros(shape_of(task.spec)),
+            prices=np.zeros(len(task.cap)),
+            epsilon=np.full(1, self.epsilon),
+            level=np.zeros(len(task.spec.actions)),
+            rng=learner_stream(task),
+            units=Units.of(task.spec),
+            first_epsilon=self.epsilon,
+            step_size=self.step_size,
+            price_step=self.price_step / task.spec.horizon,
         )
 
 
-@compiled_methods
-class EpsGreedyState(NamedTuple):
-    available: Array
+class _Fields(NamedTuple):
+    offers: Offers
     q: Array  # (H, S, A)
     prices: Array  # (M,) scaled
     epsilon: Array  # (1,) for this episode
@@ -76,13 +68,23 @@ class EpsGreedyState(NamedTuple):
     step_size: float
     price_step: float
 
-    def due(self, pace: Pace) -> bool:
-        self.epsilon[0] = self.first_epsilon * max(0.0, 1 - pace.clock[STARTED] / pace.clock[EPISODES])
-        return False
 
-    def act(self, step: int, state: int, allowed: Array, draw: float) -> int:
+@compiled_methods
+class EpsGreedyState(_Fields, LearnerState):
+    def begin(self, pace: Pace) -> None:
+        self.epsilon[0] = self.first_epsilon * max(0.0, 1 - pace.clock[STARTED] / pace.clock[EPISODES])
+
+    def act(self, step: int, state: int, allowed: Array, draw: float) -> Decision:
         scores = self.level if uniform(self.rng) < self.epsilon[0] else self.q[step, state]
-        return any_tied(best(scores, allowed), scores, allowed, self.rng)
+        action, _ = any_tied(best(scores, allowed), scores, allowed, self.rng)
+        q, choices, greedy_choices = self.q[step, state], 0, 0
+        top = highest(q, allowed)
+        for other in range(len(allowed)):
+            choices += allowed[other]
+            greedy_choices += allowed[other] and q[other] == top
+        return action, self.epsilon[0] / choices + (1 - self.epsilon[0]) * (q[action] == top) / max(
+            greedy_choices, 1
+        )
 
     def observe(
         self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
@@ -92,20 +94,21 @@ class EpsGreedyState(NamedTuple):
             target -= self.prices[i] * cost[i] / self.units.cost[i]
         if not terminated and step + 1 < len(self.q):
             target += highest(
-                self.q[step + 1, reached], self.available[layer(self.available, step + 1), reached]
+                self.q[step + 1, reached],
+                self.offers.available[layer(self.offers.available, step + 1), reached],
             )
         self.q[step, state, action] += self.step_size * (target - self.q[step, state, action])
 
-    def end(self, pace: Pace, totals: Array) -> None:
+    def end(self, pace: Pace, totals: Array, cut_at: int) -> None:
         for i in range(len(self.prices)):
             if pace.cap[i] < np.inf:
                 excess = (totals[1 + i] - pace.cap[i]) / self.units.cost[i]
                 self.prices[i] = max(0.0, self.prices[i] + self.price_step * excess)
 
     def playing(self) -> Playing:
-        uniform_weights = in_proportion(np.broadcast_to(self.available, self.q.shape)).weights
-        greedy_weights = greedy(self.q, self.available, share_ties=True).weights
+        uniform_weights = in_proportion(np.broadcast_to(self.offers.available, self.q.shape)).weights
+        greedy_weights = greedy(self.q, self.offers.available, share_ties=True).weights
         return [(1.0, Choices.dense(greedy_weights + self.epsilon[0] * (uniform_weights - greedy_weights)))]
 
-    def deploy(self, pace: Pace) -> Choices:
-        return greedy(self.q, self.available)
+    def deploy(self, task: Task) -> Choices:
+        return greedy(self.q, self.offers.available)

@@ -8,16 +8,19 @@ transitions finds its corners, so the ordinary price search solves the same prog
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, kernel
-from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, start_planned
-from budgetrl.learners.plan import Playbook
+from budgetrl.experience.offers import Offers
+from budgetrl.experience.summary import Summary, summarise
+from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, scaled_means, start_planned
+from budgetrl.learners.plan import Plan
+from budgetrl.learners.protocol import Outlook
 from budgetrl.learners.settings import check_settings, setting
-from budgetrl.learners.task import Pace, Task
+from budgetrl.learners.task import Task, Units
 from budgetrl.learners.thesis.formulas import DELTA_HELP
 from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import Dynamics, layer
@@ -41,44 +44,50 @@ class OptCmdp:
         check_settings(self)
 
     def start(self, task: Task) -> PlannedState:
-        return start_planned(self, task, on_doubling=True)
+        return start_planned(self.name, task, self.replan_gap, on_doubling=True)
 
-    def plan(self, state: PlannedState, task: Task, pace: Pace) -> Playbook:
-        model, log = optimistic_estimate(self, state, task)
-        return Playbook.mixing(best_in_bounds(model, state, log, pace), model.reward, pace)
+    def make_plan(self, learner: PlannedState, task: Task, outlook: Outlook) -> Plan:
+        seen = summarise(learner.counts)
+        log = log_term(task, self.radius_scale, self.delta)
+        model = optimistic_estimate(seen, learner.offers, task, log)
+        return plan_from(best_in_bounds(model, seen, task, log, learner.plan.prices), model, seen, outlook)
 
 
-def optimistic_estimate(settings: Any, state: PlannedState, task: Task) -> tuple[Dynamics, float]:
-    """The counted moves with the most favourable payoffs in their bounds, and L."""
-    counts = state.counts
-    log = settings.radius_scale * math.log(
-        6 * math.prod(shape_of(task.spec)) * task.episodes / settings.delta
-    )
+def log_term(task: Task, scale: float, delta: float) -> float:
+    """L = scale·ln(6·HSA·K/δ)."""
+    return scale * math.log(6 * math.prod(shape_of(task.spec)) * task.episodes / delta)
+
+
+def optimistic_estimate(seen: Summary, offers: Offers, task: Task, log: float) -> Dynamics:
+    """The counted moves with the most favourable payoffs in their bounds."""
+    units = Units.of(task.spec)
     with np.errstate(divide="ignore"):
-        width = np.sqrt(log / counts.visits)[..., None]
-    means = counts.means()
+        width = np.sqrt(log / seen.visits)[..., None]
+    means = scaled_means(seen, units)
     payoffs = np.maximum(means - width, 0)
-    payoffs[..., :1] = np.minimum(means[..., :1] + width, counts.units.most)
-    pair, target, tally = counts.transitions()
-    return counts.dynamics(state.available, payoffs, pair, target, tally / counts.visits.ravel()[pair]), log
+    payoffs[..., :1] = np.minimum(means[..., :1] + width, units.most)
+    return seen.dynamics(offers.available.copy(), payoffs, seen.moves)
+
+
+def plan_from(mixture: Mixture, model: Dynamics, seen: Summary, outlook: Outlook) -> Plan:
+    lists, prices = [each.actions for each in mixture.corners], mixture.prices * mixture.feasible
+    return Plan.of(lists, mixture.shares, model.reward, prices, seen, outlook.pace)
 
 
 @inlined
-def radius(chance: Any, visits: Any, log: float) -> Any:
+def radius(chance: Array | float, visits: Array | float, log: float) -> Array:
     return np.minimum(1.0, 2 * np.sqrt(log * chance * (1 - chance) / visits) + 14 * log / (3 * visits))
 
 
-def best_in_bounds(model: Dynamics, state: PlannedState, log: float, pace: Pace) -> Mixture:
+def best_in_bounds(model: Dynamics, seen: Summary, task: Task, log: float, last_prices: Array) -> Mixture:
     def oracle(weight: float, prices: Array) -> Corner:
         actions = np.empty((model.horizon, len(model.start)), np.int32)
-        totals = _extended_induction(model, state.counts.visits, log, np.append(weight, -prices), actions)
+        totals = _extended_induction(model, seen.visits, log, np.append(weight, -prices), actions)
         reward, *costs = model.start @ totals[:-1]
         return Corner(reward, np.array(costs), actions)
 
-    limits = pace.cap / state.counts.units.cost
-    mixture = best_mixture(oracle, limits, known=[oracle(1.0, state.prices)], tolerance=1e-4)
-    state.prices[:] = mixture.prices if mixture.feasible else 0
-    return mixture
+    limits = task.cap / Units.of(task.spec).cost
+    return best_mixture(oracle, limits, known=[oracle(1.0, last_prices)], tolerance=1e-4)
 
 
 @kernel
@@ -104,12 +113,12 @@ def _extended_induction(model: Dynamics, visits: Array, log: float, weights: Arr
                     last = move == model.first[pair + 1]
                     target = n_states if last else np.int64(model.target[move])
                     chance = max(ends, 0.0) if last else model.chance[move]
-                    width = radius(chance, n, log)
+                    width = float(radius(chance, n, log))
                     least = max(chance - width, 0.0)
                     room[target], free, ends = chance + width - least, free - least, ends - chance
                     for i in range(len(gain)):
                         gain[i] += least * later[target, i]
-                unseen = radius(0.0, n, log)
+                unseen = float(radius(0.0, n, log))
                 for target in order:
                     extra = min(free, room[target] if room[target] >= 0 else unseen)
                     free -= extra

@@ -1,80 +1,91 @@
 """The state of every baseline that counts outcomes and plays a plan. They differ only in how they plan."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from budgetrl.accounting.pace import STARTED, Pace
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods
-from budgetrl.learners.counts import Counts, count, is_full, steps_to_come
-from budgetrl.learners.plan import Playbook, has_waited, look_up, plan_on_counts
-from budgetrl.learners.protocol import Playing
-from budgetrl.learners.task import Pace, Task, availability, learner_stream, require_cap, require_tables
+from budgetrl.base.streams import draw, generator
+from budgetrl.experience.counts import Counts, count
+from budgetrl.experience.offers import Offers
+from budgetrl.experience.summary import Summary, summarise
+from budgetrl.learners.plan import Plan, Playing, follow_plan, is_for_other_caps, policy_within
+from budgetrl.learners.protocol import Decision, ModelBased
+from budgetrl.learners.task import Task, Units, learner_stream, require_cap, require_tables, rounded
 from budgetrl.model.policy import Choices
 from budgetrl.planning.dynamics import layer
 
 GAP_HELP = "Plan again only after this fraction of the episodes so far; 0 keeps the authors' schedule."
 
 
-def start_planned(settings: Any, task: Task, on_doubling: bool = False) -> "PlannedState":
-    """`settings.plan(state, task, pace)` will give each new `Playbook`."""
-    require_cap(task, settings.name)
+def start_planned(name: str, task: Task, gap: float, on_doubling: bool = False) -> "PlannedState":
+    require_cap(task, name)
     require_tables(task.spec, 4 + len(task.cap))
-    counts = Counts.empty(task.spec)
+    offers = Offers.of(task.spec)
     return PlannedState(
-        availability(task.spec),
-        counts,
-        Playbook.empty(task.spec),
-        np.zeros(counts.visits.shape),
-        np.ones(1, bool),
-        np.zeros(len(task.cap)),
-        learner_stream(task),
-        settings.replan_gap,
-        on_doubling,
+        offers=offers,
+        counts=Counts.empty(task.spec, np.inf),
+        plan=Plan.none_yet(offers, task.spec.horizon, len(task.cap)),
+        is_stale=np.ones(1, bool),
+        rng=learner_stream(task),
+        gap=gap,
+        on_doubling=on_doubling,
     )
 
 
-@compiled_methods
-class PlannedState(NamedTuple):
-    available: Array
+def scaled_means(seen: Summary, units: Units) -> Array:
+    """(L, S, A, 1 + M)."""
+    return rounded(seen.means / np.append(units.reward, units.cost))
+
+
+class _Fields(NamedTuple):
+    offers: Offers
     counts: Counts
-    book: Playbook
-    planned_visits: Array  # (L, S, A) when the plan was made
-    stale: Array  # (1,)
-    prices: Array  # (M,) kept from one plan to the next
+    plan: Plan
+    is_stale: Array  # (1,)
     rng: Array
     gap: float
     on_doubling: bool  # a plan goes stale when a pair's count doubles, or else after any step
 
-    def due(self, pace: Pace) -> bool:
-        return (self.stale[0] and has_waited(self.book, pace, self.gap)) or is_full(self.counts, pace)
 
-    def replan(self, settings: Any, task: Task, pace: Pace) -> "PlannedState":
-        return self._replace(
-            book=settings.plan(self, task, pace),
-            counts=self.counts.with_room(steps_to_come(self.counts, pace)),
-            planned_visits=self.counts.visits.copy(),
-            stale=np.zeros(1, bool),
-        )
+@compiled_methods
+class PlannedState(_Fields, ModelBased):
+    def needs_plan(self, pace: Pace, opening: bool) -> bool:
+        has_waited = pace.clock[STARTED] >= self.plan.made_at * (1 + self.gap)
+        return opening and ((self.is_stale[0] and has_waited) or is_for_other_caps(self.plan, pace))
 
-    def act(self, step: int, state: int, allowed: Array, draw: float) -> int:
-        return look_up(self.book, step, state, allowed, draw)
+    def act(self, step: int, state: int, allowed: Array, draw: float) -> Decision:
+        return follow_plan(self.plan, step, state, allowed, draw)
 
     def observe(
         self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
     ) -> None:
-        visits = count(self.counts, step, state, action, reward, cost, reached, terminated)
+        count(self.counts, step, state, action, reward, cost, reached, terminated)
+        at = layer(self.counts.visits, step)
         if (
             not self.on_doubling
-            or visits >= 2 * self.planned_visits[layer(self.available, step), state, action]
+            or self.counts.visits[at, state, action] >= 2 * self.plan.tries[at, state, action]
         ):
-            self.stale[0] = True
+            self.is_stale[0] = True
 
-    def end(self, pace: Pace, totals: Array) -> None:
-        pass
+    def with_room(self) -> Self:
+        return self._replace(counts=self.counts.grown())
+
+    def following(self, plan: Plan) -> Self:
+        draw(rng := self.rng.copy())
+        return self._replace(plan=plan, is_stale=np.zeros(1, bool), rng=rng)
+
+    def generator(self) -> np.random.Generator:
+        """For the next plan's random draws."""
+        return generator(self.rng.copy())
 
     def playing(self) -> Playing:
-        return self.book.playing()
+        return self.plan.playing()
 
-    def deploy(self, pace: Pace) -> Choices:
-        return plan_on_counts(self.counts, self.available, pace)
+    def deploy(self, task: Task) -> Choices:
+        """The best policy under the cap on the plain estimate, among tried actions where there are any."""
+        seen, units = summarise(self.counts), Units.of(task.spec)
+        model = seen.dynamics(seen.tried_or_all(self.offers.available), scaled_means(seen, units), seen.moves)
+        return policy_within(model, task.cap / units.cost)

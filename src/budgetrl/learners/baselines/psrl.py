@@ -12,12 +12,15 @@ from typing import ClassVar
 
 import numpy as np
 
+from budgetrl.accounting.pace import STARTED
 from budgetrl.base.checks import require_memory
-from budgetrl.base.streams import generator
-from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, start_planned
-from budgetrl.learners.plan import Playbook
+from budgetrl.experience.offers import Offers
+from budgetrl.experience.summary import Moves, summarise
+from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, scaled_means, start_planned
+from budgetrl.learners.plan import Plan
+from budgetrl.learners.protocol import Outlook
 from budgetrl.learners.settings import check_settings, setting
-from budgetrl.learners.task import STARTED, Pace, Task, availability
+from budgetrl.learners.task import Task, Units
 from budgetrl.model.spec import shape_of
 from budgetrl.planning.induction import corner
 
@@ -37,25 +40,31 @@ class Psrl:
         check_settings(self)
 
     def start(self, task: Task) -> PlannedState:
-        pairs, states = int(availability(task.spec).sum()), len(task.spec.states)
+        pairs, states = int(Offers.of(task.spec).declared.sum()), len(task.spec.states)
         require_memory(f"psrl's dense draw of {pairs:,} pairs by {states:,} states", 64.0 * pairs * states)
-        return start_planned(self, task)
+        return start_planned(self.name, task, self.replan_gap)
 
-    def plan(self, state: PlannedState, task: Task, pace: Pace) -> Playbook:
-        counts, (horizon, states, _) = state.counts, shape_of(task.spec)
-        pair, target, tally = counts.transitions()
-        pairs, kept = np.flatnonzero(state.available), state.available.ravel()[pair]
-        seen = np.zeros((len(pairs), states + 1))  # The last outcome is the episode's end.
-        seen[pairs.searchsorted(pair[kept]), target[kept]] = tally[kept]
-        seen[:, -1] = counts.visits.ravel()[pairs] - seen.sum(axis=1)
-        draw = generator(state.rng).standard_gamma(seen + self.prior) + 1e-300
-        chance = (draw[:, :-1] / draw.sum(axis=1, keepdims=True)).ravel()
-        payoffs = counts.means(unseen=[counts.units.most, *np.zeros(len(pace.cap))])
+    def make_plan(self, learner: PlannedState, task: Task, outlook: Outlook) -> Plan:
+        seen, units, available = (
+            summarise(learner.counts),
+            Units.of(task.spec),
+            learner.offers.available.copy(),
+        )
+        (horizon, states, _), (pair, target, chance) = shape_of(task.spec), seen.moves
+        pairs, kept = np.flatnonzero(available), available.ravel()[pair]
+        chances = np.zeros((len(pairs), states + 1))  # The last outcome is the episode's end.
+        chances[pairs.searchsorted(pair[kept]), target[kept]] = chance[kept]
+        chances[:, -1] = seen.ending.ravel()[pairs]
+        tallies = np.rint(chances * seen.visits.ravel()[pairs, None])
+        draw = learner.generator().standard_gamma(tallies + self.prior) + 1e-300
+        drawn = (draw[:, :-1] / draw.sum(axis=1, keepdims=True)).ravel()
+        payoffs = scaled_means(seen, units)
+        payoffs[seen.visits == 0, 0] = units.most
         targets = np.tile(np.arange(states, dtype=np.uint32), len(pairs))
-        model = counts.dynamics(state.available, payoffs, pairs.repeat(states), targets, chance)
+        model = seen.dynamics(available, payoffs, Moves(pairs.repeat(states), targets, drawn))
 
-        k, queues = int(pace.clock[STARTED]) + 1, state.prices
+        k, queues = int(outlook.pace.clock[STARTED]) + 1, learner.plan.prices
         found = corner(model, 1.0, queues / (self.eta * horizon * math.sqrt(k)))
-        excess = found.costs + self.slack / math.sqrt(k) - pace.cap / counts.units.cost
-        queues[:] = np.maximum(0, queues + max(1, k - 1 - state.book.made_at[0]) * excess)
-        return Playbook.of([found.actions], np.ones(1), model.reward, pace)
+        excess = found.costs + self.slack / math.sqrt(k) - task.cap / units.cost
+        queues = np.maximum(0, queues + max(1, k - 1 - learner.plan.made_at) * excess)
+        return Plan.of([found.actions], np.ones(1), model.reward, queues, seen, outlook.pace)

@@ -13,12 +13,15 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from budgetrl.accounting.pace import STARTED, Pace
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, inlined
+from budgetrl.experience.offers import Offers
 from budgetrl.learners.greedy import best, greedy
-from budgetrl.learners.protocol import Playing
+from budgetrl.learners.plan import Playing
+from budgetrl.learners.protocol import Decision, LearnerState
 from budgetrl.learners.settings import check_settings, setting
-from budgetrl.learners.task import STARTED, Pace, Task, Units, availability, require_one_cap, require_tables
+from budgetrl.learners.task import Task, Units, require_one_cap, require_tables
 from budgetrl.model.policy import Choices
 from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer
@@ -44,25 +47,24 @@ class TripleQ:
         require_tables(spec, 7)
         units = Units.of(spec)
         return TripleQState(
-            availability(spec),
-            np.full(shape_of(spec), spec.horizon * max(units.most, 0.0)),
-            np.full(shape_of(spec), float(spec.horizon)),
-            np.zeros(shape_of(spec)),
-            np.zeros(3),
-            np.zeros(len(spec.actions)),
-            units,
-            which,
-            max(1, round(task.episodes**0.6)),
-            task.episodes**0.2,
-            self.eta or task.episodes**0.2,
-            self.bonus * math.sqrt(math.log(task.episodes)),
-            self.slack,
+            offers=Offers.of(spec),
+            q=np.full(shape_of(spec), spec.horizon * max(units.most, 0.0)),
+            c=np.full(shape_of(spec), float(spec.horizon)),
+            visits=np.zeros(shape_of(spec)),
+            frame=np.zeros(3),
+            scores=np.zeros(len(spec.actions)),
+            units=units,
+            which=which,
+            frame_length=max(1, round(task.episodes**0.6)),
+            chi=task.episodes**0.2,
+            eta=self.eta or task.episodes**0.2,
+            bonus=self.bonus * math.sqrt(math.log(task.episodes)),
+            slack=self.slack,
         )
 
 
-@compiled_methods
-class TripleQState(NamedTuple):
-    available: Array
+class _Fields(NamedTuple):
+    offers: Offers
     q: Array  # (H, S, A)
     c: Array  # (H, S, A)
     visits: Array  # (H, S, A) in this frame
@@ -76,25 +78,25 @@ class TripleQState(NamedTuple):
     bonus: float  # b_1
     slack: float
 
-    def due(self, pace: Pace) -> bool:
-        return pace.clock[STARTED] >= self.frame[_FRAME_START] + self.frame_length
 
-    def replan(self, settings: TripleQ, task: Task, pace: Pace) -> "TripleQState":
+@compiled_methods
+class TripleQState(_Fields, LearnerState):
+    def begin(self, pace: Pace) -> None:
+        if pace.clock[STARTED] < self.frame[_FRAME_START] + self.frame_length:
+            return
         horizon = len(self.q)
         wanted = horizon - pace.cap[self.which] / self.units.cost[self.which] + self.slack
-        queue = max(0.0, self.frame[_QUEUE] + wanted - self.frame[_UTILITY] / self.frame_length)
-        return self._replace(
-            q=np.minimum(self.q + self.bonus / self.eta, horizon * max(self.units.most, 0.0)),
-            c=np.minimum(self.c, horizon),
-            visits=np.zeros(self.q.shape),
-            frame=np.array([queue, 0.0, pace.clock[STARTED]]),
-        )
+        self.frame[_QUEUE] = max(0.0, self.frame[_QUEUE] + wanted - self.frame[_UTILITY] / self.frame_length)
+        self.frame[_UTILITY], self.frame[_FRAME_START] = 0.0, pace.clock[STARTED]
+        for cell in np.ndindex(self.q.shape):
+            self.q[cell] = min(self.q[cell] + self.bonus / self.eta, horizon * max(self.units.most, 0.0))
+            self.c[cell], self.visits[cell] = min(self.c[cell], horizon), 0
 
-    def act(self, step: int, state: int, allowed: Array, draw: float) -> int:
+    def act(self, step: int, state: int, allowed: Array, draw: float) -> Decision:
         action = _choose(self, step, state, allowed)
         if step == 0:
             self.frame[_UTILITY] += self.c[0, state, action]
-        return action
+        return action, 1.0
 
     def observe(
         self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
@@ -104,7 +106,10 @@ class TripleQState(NamedTuple):
             utility += len(self.q) - 1 - step
         elif step + 1 < len(self.q):
             following = _choose(
-                self, step + 1, reached, self.available[layer(self.available, step + 1), reached]
+                self,
+                step + 1,
+                reached,
+                self.offers.available[layer(self.offers.available, step + 1), reached],
             )
             reward += self.q[step + 1, reached, following]
             utility += self.c[step + 1, reached, following]
@@ -114,13 +119,10 @@ class TripleQState(NamedTuple):
         self.q[step, state, action] += alpha * (reward + bonus - self.q[step, state, action])
         self.c[step, state, action] += alpha * (utility + bonus - self.c[step, state, action])
 
-    def end(self, pace: Pace, totals: Array) -> None:
-        pass
-
     def playing(self) -> Playing:
-        return [(1.0, greedy(self.q + self.frame[_QUEUE] / self.eta * self.c, self.available))]
+        return [(1.0, greedy(self.q + self.frame[_QUEUE] / self.eta * self.c, self.offers.available))]
 
-    def deploy(self, pace: Pace) -> Choices:
+    def deploy(self, task: Task) -> Choices:
         return self.playing()[0][1]
 
 

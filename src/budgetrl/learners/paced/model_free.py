@@ -15,23 +15,15 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from budgetrl.accounting.pace import EPISODES, STARTED, Pace
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, inlined, short_range
+from budgetrl.experience.offers import Offers
 from budgetrl.learners.greedy import greedy, in_proportion
-from budgetrl.learners.protocol import Playing
+from budgetrl.learners.plan import Playing
+from budgetrl.learners.protocol import Decision, LearnerState
 from budgetrl.learners.settings import check_settings, setting
-from budgetrl.learners.task import (
-    EPISODES,
-    STARTED,
-    Pace,
-    Task,
-    Units,
-    availability,
-    best_returns,
-    require_cap,
-    require_tables,
-    rounded,
-)
+from budgetrl.learners.task import Task, Units, best_returns, require_cap, require_tables, rounded
 from budgetrl.learners.thesis.formulas import BONUS_HELP, step_size
 from budgetrl.model.policy import Choices
 from budgetrl.model.spec import shape_of
@@ -69,29 +61,28 @@ class PacedQ:
         require_tables(spec, 10 + costs)
         root, log = math.sqrt(spec.horizon), math.log(task.episodes + 1)
         cells = np.zeros((*shape_of(spec), _P + costs))
-        cells[..., _B] = best_returns(spec)[:-1, None, None]
+        cells[..., _B] = rounded(best_returns(spec) / units.reward)[:, None, None]
         return PacedQState(
-            availability(spec),
-            cells,
-            np.zeros(shape_of(spec)),
-            np.zeros(shape_of(spec)[1:], np.int64),
-            np.zeros(costs),
-            np.zeros(costs),
-            np.zeros(_P + costs),
-            np.zeros(_P + costs),
-            np.ones(2),
-            units,
-            min(0.0, spec.horizon * units.least),
-            _MEMORY / spec.horizon**_MEMORY_POWER,
-            self.bonus_scale * _WIDTH * math.sqrt(log) / spec.horizon,
-            self.bonus_scale * _FLOOR * log / root,
-            0 if spec.time_varying else min(_SHARED_STEPS, spec.horizon - 1),
+            offers=Offers.of(spec),
+            cells=cells,
+            votes=np.zeros(shape_of(spec)),
+            cursor=np.zeros(shape_of(spec)[1:], np.int64),
+            prices=np.zeros(costs),
+            swings=np.zeros(costs),
+            opening=np.zeros(_P + costs),
+            sample=np.zeros(_P + costs),
+            phase=np.ones(2),
+            units=units,
+            forfeit=min(0.0, spec.horizon * units.least),
+            beta=_MEMORY / spec.horizon**_MEMORY_POWER,
+            width=self.bonus_scale * _WIDTH * math.sqrt(log) / spec.horizon,
+            floor=self.bonus_scale * _FLOOR * log / root,
+            shared=0 if spec.time_varying else min(_SHARED_STEPS, spec.horizon - 1),
         )
 
 
-@compiled_methods
-class PacedQState(NamedTuple):
-    available: Array
+class _Fields(NamedTuple):
+    offers: Offers
     cells: Array  # (H, S, A, 4 + M), scaled
     votes: Array  # (H, S, A): how often, and how lately, an action was taken
     cursor: Array  # (S, A): the step that a pair's next sample is shared with
@@ -107,13 +98,15 @@ class PacedQState(NamedTuple):
     floor: float
     shared: int  # steps that a sample also updates
 
-    def due(self, pace: Pace) -> bool:
+
+@compiled_methods
+class PacedQState(_Fields, LearnerState):
+    def begin(self, pace: Pace) -> None:
         # Exploring is worth less as the run goes on. The late episodes, which hardly explore, get the votes.
         self.phase[_VOTE] = (pace.clock[STARTED] + 1.0) ** 6
         self.phase[_OPTIMISM] = max(0.0, 1 - pace.clock[STARTED] / pace.clock[EPISODES]) ** 4
-        return False
 
-    def act(self, step: int, state: int, allowed: Array, draw: float) -> int:
+    def act(self, step: int, state: int, allowed: Array, draw: float) -> Decision:
         action = _greedy(self, step, state, allowed)
         self.votes[step, state, action] += self.phase[_VOTE]
         if step == 0:
@@ -121,7 +114,7 @@ class PacedQState(NamedTuple):
             for i in range(_B, len(self.opening)):
                 rate = 1 / math.sqrt(self.opening[_VISITS])
                 self.opening[i] += rate * (self.cells[0, state, action, i] - self.opening[i])
-        return action
+        return action, 1.0
 
     def observe(
         self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
@@ -136,7 +129,7 @@ class PacedQState(NamedTuple):
             if other != step:
                 _update(self, other, state, action, reached, terminated)
 
-    def end(self, pace: Pace, totals: Array) -> None:
+    def end(self, pace: Pace, totals: Array, cut_at: int) -> None:
         gain = max(abs(self.opening[_Q] + self.phase[_OPTIMISM] * self.opening[_B] - self.forfeit), 1e-9)
         for i in short_range(len(self.prices)):
             if pace.cap[i] < np.inf:
@@ -158,12 +151,14 @@ class PacedQState(NamedTuple):
         return self.cells[..., _Q] - self.cells[..., _P:] @ self.prices
 
     def playing(self) -> Playing:
-        return [(1.0, greedy(self._priced() + self.phase[_OPTIMISM] * self.cells[..., _B], self.available))]
+        return [
+            (1.0, greedy(self._priced() + self.phase[_OPTIMISM] * self.cells[..., _B], self.offers.available))
+        ]
 
-    def deploy(self, pace: Pace) -> Choices:
+    def deploy(self, task: Task) -> Choices:
         """The votes mix the policies on either side of the price, as the run itself did to keep its pace."""
-        best = greedy(self._priced() - 1e9 * (self.cells[..., _VISITS] == 0), self.available).actions
-        votes = self.votes * self.available
+        best = greedy(self._priced() - 1e9 * (self.cells[..., _VISITS] == 0), self.offers.available).actions
+        votes = self.votes * self.offers.available
         return in_proportion(
             np.where(votes.any(axis=2, keepdims=True), votes, best == np.arange(votes.shape[2]))
         )
@@ -189,7 +184,7 @@ def _greedy(tables: PacedQState, step: int, state: int, allowed: Array) -> int:
 def _update(tables: PacedQState, step: int, state: int, action: int, reached: int, terminated: bool) -> None:
     cell, following = tables.cells[step, state, action], -1
     if not terminated and step + 1 < len(tables.cells):
-        offered = tables.available[layer(tables.available, step + 1), reached]
+        offered = tables.offers.available[layer(tables.offers.available, step + 1), reached]
         following = _greedy(tables, step + 1, reached, offered)
     cell[_VISITS] += 1
     t = cell[_VISITS]

@@ -1,7 +1,6 @@
 """The step sizes and bonus constant that the thesis's learners share (Kuang 2020, chapter 4)."""
 
 import math
-from typing import Any
 
 from budgetrl.base.jit import inlined
 from budgetrl.learners.task import Task
@@ -20,11 +19,11 @@ def step_size(visits: float, beta: float, omega: float) -> float:
     return 1 / (1 - beta + beta * (visits if omega == 1 else visits**omega))
 
 
-def beta_of(settings: Any, task: Task) -> float:
-    return settings.beta or 1 / (2 * task.spec.horizon)
+def beta_of(task: Task, beta: float | None) -> float:
+    return beta or 1 / (2 * task.spec.horizon)
 
 
-def confidence(settings: Any, task: Task) -> float:
+def confidence(task: Task, scale: float, delta: float, beta: float | None) -> float:
     """√(2ι/β) with ι = ln(2SAT/δ), scaled. U₁, U₂ and U₃ are 2H, H and γB times this over √t (Lemma 5.2)."""
-    iota = math.log(2 * math.prod(shape_of(task.spec)) * task.episodes / settings.delta)
-    return settings.bonus_scale * math.sqrt(2 * iota / beta_of(settings, task))
+    iota = math.log(2 * math.prod(shape_of(task.spec)) * task.episodes / delta)
+    return scale * math.sqrt(2 * iota / beta_of(task, beta))

@@ -14,22 +14,15 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from budgetrl.accounting.pace import EPISODES, STARTED, Pace
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, inlined, short_range
+from budgetrl.experience.offers import Offers
 from budgetrl.learners.greedy import any_tied, greedy
-from budgetrl.learners.protocol import Playing
+from budgetrl.learners.plan import Playing
+from budgetrl.learners.protocol import Decision, LearnerState
 from budgetrl.learners.settings import check_settings, setting
-from budgetrl.learners.task import (
-    EPISODES,
-    STARTED,
-    Pace,
-    Task,
-    Units,
-    availability,
-    learner_stream,
-    require_cap,
-    require_tables,
-)
+from budgetrl.learners.task import Task, Units, learner_stream, require_cap, require_tables
 from budgetrl.learners.thesis import formulas
 from budgetrl.learners.thesis.formulas import step_size
 from budgetrl.model.policy import Choices
@@ -44,8 +37,6 @@ class UcbHcq:
     """The thesis's learner for a hard budget."""
 
     name: ClassVar[str] = "ucb-hcq"
-    # As in the algorithm's line 20, the run ends when the dearest step no longer fits, free actions or not.
-    reserves_max_cost: ClassVar[bool] = True
 
     bonus_scale: float = setting(1.0, formulas.BONUS_HELP)
     gamma: float | None = setting(
@@ -64,38 +55,40 @@ class UcbHcq:
         require_cap(task, self.name)
         require_tables(spec, 6 + 2 * costs)
         horizon, states, actions = shape_of(spec)
-        top, confidence = horizon * max(units.most, 0.0), formulas.confidence(self, task)
+        top, confidence = (
+            horizon * max(units.most, 0.0),
+            formulas.confidence(task, self.bonus_scale, self.delta, self.beta),
+        )
         values = np.full((horizon + 1, states), top)
         values[-1] = 0
         return HcqState(
-            availability(spec),
-            np.full(shape_of(spec), top),
-            values,
-            np.zeros((costs, *shape_of(spec))),
-            np.zeros((costs, horizon + 1, states)),
-            np.zeros(shape_of(spec), np.int64),
-            task.cap,
-            np.ones(shape_of(spec), bool),
-            np.zeros(actions, bool),
-            np.zeros(3, np.int64),
-            learner_stream(task),
-            1 / units.cost,
-            1 / units.reward,
-            top,
-            horizon * max(1.0, units.most - units.least) * confidence,
-            confidence,
-            self.gamma or 0.0,
-            formulas.beta_of(self, task),
-            self.omega,
-            self.random_ties,
+            offers=Offers.of(spec),
+            q=np.full(shape_of(spec), top),
+            v=values,
+            p=np.zeros((costs, *shape_of(spec))),
+            c=np.zeros((costs, horizon + 1, states)),
+            visits=np.zeros(shape_of(spec), np.int64),
+            threshold=task.cap,
+            fits=np.ones(shape_of(spec), bool),
+            feasible=np.zeros(actions, bool),
+            record=np.zeros(3, np.int64),
+            rng=learner_stream(task),
+            per_cost=1 / units.cost,
+            per_reward=1 / units.reward,
+            top=top,
+            bonus=horizon * max(1.0, units.most - units.least) * confidence,
+            confidence=confidence,
+            gamma=self.gamma or 0.0,
+            beta=formulas.beta_of(task, self.beta),
+            omega=self.omega,
+            random_ties=self.random_ties,
         )
 
 
-@compiled_methods
-class HcqState(NamedTuple):
+class _Fields(NamedTuple):
     """P and C stay in the user's units: their update is linear in the costs and γB together."""
 
-    available: Array
+    offers: Offers
     q: Array  # (H, S, A)
     v: Array  # (H + 1, S)
     p: Array  # (M, H, S, A)
@@ -116,7 +109,13 @@ class HcqState(NamedTuple):
     omega: float
     random_ties: bool
 
-    def due(self, pace: Pace) -> bool:
+
+@compiled_methods
+class HcqState(_Fields, LearnerState):
+    # As in the algorithm's line 20, the run ends when the dearest step no longer fits, free actions or not.
+    reserves_max_cost = True
+
+    def begin(self, pace: Pace) -> None:
         self.record[_EPISODE] = pace.clock[STARTED] + 1
         for i in short_range(len(pace.cap)):
             threshold = pace.cap[i] * (self.gamma * pace.clock[EPISODES] if self.gamma else 1.0)
@@ -124,9 +123,8 @@ class HcqState(NamedTuple):
                 self.threshold[i] = threshold
                 for step, state, action in np.ndindex(self.q.shape):
                     self.fits[step, state, action] = _fits(self, step, state, action)
-        return False
 
-    def act(self, step: int, state: int, allowed: Array, draw: float) -> int:
+    def act(self, step: int, state: int, allowed: Array, draw: float) -> Decision:
         scores, fits = self.q[step, state], self.fits[step, state]
         chosen, top = -1, -np.inf
         for action in short_range(len(allowed)):
@@ -134,17 +132,20 @@ class HcqState(NamedTuple):
                 chosen, top = action, scores[action]
         if chosen < 0:
             self.record[_EMPTY_SETS] += 1
-            return _cheapest(self, step, state, allowed)
+            return _cheapest(self, step, state, allowed), 1.0
         if self.random_ties:
             for action in short_range(len(allowed)):
                 self.feasible[action] = allowed[action] and fits[action]
             return any_tied(chosen, scores, self.feasible, self.rng)
-        return chosen
+        return chosen, 1.0
 
     def observe(
         self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
     ) -> None:
-        offered, fits = self.available[layer(self.available, step), state], self.fits[step, state]
+        offered, fits = (
+            self.offers.available[layer(self.offers.available, step), state],
+            self.fits[step, state],
+        )
         if_empty = action if fits[action] else _cheapest(self, step, state, offered)
         self.visits[step, state, action] += 1
         t = float(self.visits[step, state, action])
@@ -173,19 +174,16 @@ class HcqState(NamedTuple):
         if still_fits != fits[action]:
             fits[action], self.record[_STABLE_TIME] = still_fits, self.record[_EPISODE]
 
-    def end(self, pace: Pace, totals: Array) -> None:
-        pass
-
     def _policy(self, share_ties: bool) -> Choices:
         excess = (self.p.T - self.threshold) * self.per_cost
-        excess = np.where(self.available, excess.T.max(axis=0), np.inf)
+        excess = np.where(self.offers.available, excess.T.max(axis=0), np.inf)
         cheapest = np.arange(self.q.shape[2]) == excess.argmin(axis=2)[..., None]
-        return greedy(self.q, self.available & ((excess <= 0) | cheapest), share_ties)
+        return greedy(self.q, self.offers.available & ((excess <= 0) | cheapest), share_ties)
 
     def playing(self) -> Playing:
         return [(1.0, self._policy(self.random_ties))]
 
-    def deploy(self, pace: Pace) -> Choices:
+    def deploy(self, task: Task) -> Choices:
         return self._policy(False)
 
     def details(self) -> dict[str, float]:

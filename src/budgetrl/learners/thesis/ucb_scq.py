@@ -15,10 +15,12 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
 from budgetrl.base.jit import compiled_methods, short_range
+from budgetrl.experience.offers import Offers
 from budgetrl.learners.greedy import any_tied, best, greedy, highest
-from budgetrl.learners.protocol import Playing
+from budgetrl.learners.plan import Playing
+from budgetrl.learners.protocol import Decision, LearnerState
 from budgetrl.learners.settings import check_settings, setting
-from budgetrl.learners.task import Pace, Task, Units, availability, learner_stream, require_tables
+from budgetrl.learners.task import Task, Units, learner_stream, require_tables
 from budgetrl.learners.thesis import formulas
 from budgetrl.learners.thesis.formulas import step_size
 from budgetrl.model.caps import cap_array
@@ -43,7 +45,7 @@ class UcbScq:
     def __post_init__(self) -> None:
         check_settings(self)
 
-    def prices(self, task: Task) -> Array:
+    def _prices(self, task: Task) -> Array:
         if self.price is None:
             raise InputError("ucb-scq needs a price: the reward that you would give up per unit of cost")
         return np.nan_to_num(cap_array("price", self.price, task.spec.cost_names), posinf=0)
@@ -51,31 +53,32 @@ class UcbScq:
     def start(self, task: Task) -> "ScqState":
         spec, units = task.spec, Units.of(task.spec)
         require_tables(spec, 5)
-        prices = self.prices(task) / units.reward
+        prices = self._prices(task) / units.reward
         # The thesis has r − λc in [−1, 1]. A wider range widens the bonus.
         width = max(1.0, (units.most - units.least + prices @ spec.max_cost) / 2)
         top = spec.horizon * max(units.most, 0.0)
         values = np.full((spec.horizon + 1, len(spec.states)), top)
         values[-1] = 0
         return ScqState(
-            availability(spec),
-            np.full(shape_of(spec), top),
-            values,
-            np.zeros(shape_of(spec), np.int64),
-            learner_stream(task),
-            prices,
-            1 / units.reward,
-            top,
-            float(2 * spec.horizon * width * formulas.confidence(self, task)),
-            formulas.beta_of(self, task),
-            self.omega,
-            self.random_ties,
+            offers=Offers.of(spec),
+            f=np.full(shape_of(spec), top),
+            w=values,
+            visits=np.zeros(shape_of(spec), np.int64),
+            rng=learner_stream(task),
+            prices=prices,
+            per_reward=1 / units.reward,
+            top=top,
+            bonus=float(
+                2 * spec.horizon * width * formulas.confidence(task, self.bonus_scale, self.delta, self.beta)
+            ),
+            beta=formulas.beta_of(task, self.beta),
+            omega=self.omega,
+            random_ties=self.random_ties,
         )
 
 
-@compiled_methods
-class ScqState(NamedTuple):
-    available: Array
+class _Fields(NamedTuple):
+    offers: Offers
     f: Array  # (H, S, A)
     w: Array  # (H + 1, S)
     visits: Array  # (H, S, A)
@@ -88,13 +91,13 @@ class ScqState(NamedTuple):
     omega: float
     random_ties: bool
 
-    def due(self, pace: Pace) -> bool:
-        return False
 
-    def act(self, step: int, state: int, allowed: Array, draw: float) -> int:
+@compiled_methods
+class ScqState(_Fields, LearnerState):
+    def act(self, step: int, state: int, allowed: Array, draw: float) -> Decision:
         scores = self.f[step, state]
         action = best(scores, allowed)
-        return any_tied(action, scores, allowed, self.rng) if self.random_ties else action
+        return any_tied(action, scores, allowed, self.rng) if self.random_ties else (action, 1.0)
 
     def observe(
         self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
@@ -108,13 +111,15 @@ class ScqState(NamedTuple):
         target += 0.0 if terminated else self.w[step + 1, reached]
         f = self.f[step, state]
         f[action] = (1 - alpha) * f[action] + alpha * (target + self.bonus / math.sqrt(t))
-        self.w[step, state] = min(self.top, highest(f, self.available[layer(self.available, step), state]))
+        self.w[step, state] = min(
+            self.top, highest(f, self.offers.available[layer(self.offers.available, step), state])
+        )
 
-    def end(self, pace: Pace, totals: Array) -> None:
-        pass
+    def fixed_prices(self, task: Task) -> Array:
+        return self.prices / self.per_reward
 
     def playing(self) -> Playing:
-        return [(1.0, greedy(self.f, self.available, self.random_ties))]
+        return [(1.0, greedy(self.f, self.offers.available, self.random_ties))]
 
-    def deploy(self, pace: Pace) -> Choices:
-        return greedy(self.f, self.available)
+    def deploy(self, task: Task) -> Choices:
+        return greedy(self.f, self.offers.available)

@@ -1,0 +1,65 @@
+"""How far a run has come, and what its caps allow per episode from here on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from budgetrl.accounting.ledger import Ledger, committed
+from budgetrl.base.checks import Array
+from budgetrl.base.jit import inlined, short_range
+
+# The entries of `Pace.clock`.
+CLOCK = ("started", "episodes", "open", "open_steps", "adjustments", "overtaken")
+STARTED = 0  # episodes, open ones included
+EPISODES = 1  # planned in all
+OPEN = 2
+OPEN_STEPS = 3  # actions that the open episodes have taken
+ADJUSTMENTS = 4  # times that the caps or the planned episodes were changed
+OVERTAKEN = 5  # pending actions that are older than one whose outcome has come
+
+
+class Pace(NamedTuple):
+    """The costs are (M,), per episode, and infinite where uncapped."""
+
+    clock: Array
+    cap: Array  # meets both the budget and the limit, over the whole run
+    cost_limit: Array
+    hard: Array  # the budget that is left, over the episodes that are left
+    soft: Array  # the limit, less what repays any overspending so far
+    horizon: int
+
+    @classmethod
+    def opening(cls, episodes: int, horizon: int, budget: Array, cost_limit: Array) -> "Pace":
+        clock, cap = np.zeros(len(CLOCK), np.int64), np.minimum(budget / episodes, cost_limit)
+        clock[EPISODES] = episodes
+        return cls(clock, cap, cost_limit.copy(), cap.copy(), cap.copy(), horizon)
+
+
+@inlined
+def progress(pace: Pace) -> float:
+    """Episodes played, with an open one counted as the part of the horizon that it has behind it."""
+    return pace.clock[STARTED] - pace.clock[OPEN] + pace.clock[OPEN_STEPS] / pace.horizon
+
+
+@inlined
+def unstarted(pace: Pace, opening: bool) -> int:
+    """Episodes still to begin. One that is now `opening` counts, even past the planned number."""
+    return max(pace.clock[EPISODES] - pace.clock[STARTED], int(opening))
+
+
+@inlined
+def episodes_left(pace: Pace, opening: bool) -> float:
+    """What the pace is spread over: unstarted episodes and the rest of open ones, and at least 1."""
+    return max(unstarted(pace, opening) + pace.clock[OPEN] - pace.clock[OPEN_STEPS] / pace.horizon, 1.0)
+
+
+@inlined
+def set_pace(ledger: Ledger, pace: Pace, opening: bool) -> None:
+    left, planned = episodes_left(pace, opening), pace.clock[EPISODES]
+    unfinished = max(unstarted(pace, opening) + pace.clock[OPEN], 1)
+    for i in short_range(len(pace.cap)):
+        limit, used = pace.cost_limit[i], committed(ledger, i)
+        pace.hard[i] = max(ledger.budget[i] - used, 0.0) / left
+        pace.soft[i] = min(limit * (unfinished / left), max(limit * planned - used, 0.0) / left)
+        if pace.clock[STARTED] + opening > planned:  # An agent may be kept on past its last episode.
+            pace.hard[i], pace.soft[i] = min(pace.hard[i], ledger.budget[i] / planned), limit

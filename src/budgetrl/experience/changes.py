@@ -1,0 +1,143 @@
+"""Noticing that outcomes have changed, and forgetting what came before.
+
+Each outcome is compared with its pair's mean so far: the reward, each cost, and a number that stands for the
+next state. With z the difference as a part of the range that the pair has shown, two sums bet on a rise and
+on a fall:
+
+    evidence ← max(0, evidence + ln(1 + ½·(±z − standard error of the mean)))
+
+This is the CUSUM test with a bet in place of a likelihood ratio, so it assumes no distribution.
+When a pair's evidence passes the threshold, its state is forgotten. The same sums are kept for each action
+over all states, where they see a change that is too thinly spread for any one pair; then all is forgotten.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.base.jit import inlined, short_range
+from budgetrl.experience.counts import (
+    HIGHEST,
+    LOWEST,
+    MEAN,
+    SQUARES,
+    WEIGHT,
+    Counts,
+    discount_all,
+    discount_state,
+)
+from budgetrl.planning.dynamics import layer
+
+THRESHOLD = 14.0  # A fair bet gains e¹⁴ about once in a million tries.
+_STAKE = 0.5
+_LEAST_VISITS = 5  # before which a pair's mean and range say too little
+_GOLDEN = 0.6180339887498949  # Its multiples, modulo 1, spread the states evenly over [0, 1).
+_DISORDER_FADES = 0.125  # per outcome
+
+_ALARMS, _DISORDER = range(2)
+
+
+class Watch(NamedTuple):
+    """A row is a pair or, after all the pairs, an action."""
+
+    evidence: Array  # (rows, 2 + M, 2): for the reward, the costs and the next state; a rise and a fall
+    patience: Array  # (rows, 2): ALARMS so far, and the most outcomes that lately came out of order
+    heading: Array  # (pairs, 2): the weight and the mean of the numbers that stand for its next states
+    changes: Array  # (1,) noticed so far
+    threshold: float
+
+    @classmethod
+    def over(cls, counts: Counts) -> "Watch":
+        pairs, (_, _, actions, payoffs, _) = counts.visits.size, counts.payoffs.shape
+        evidence, patience = np.zeros((pairs + actions, payoffs + 1, 2)), np.zeros((pairs + actions, 2))
+        return cls(evidence, patience, np.zeros((pairs, 2)), np.zeros(1, np.int64), THRESHOLD)
+
+
+@inlined
+def check(
+    watch: Watch,
+    counts: Counts,
+    step: int,
+    state: int,
+    action: int,
+    reward: float,
+    cost: Array,
+    reached: int,
+    ended: bool,
+    overtaken: int,
+) -> None:
+    """Weigh an outcome that is about to be counted, and forget what it shows to be out of date."""
+    at, (_, n_states, n_actions) = layer(counts.visits, step), counts.visits.shape
+    pair, pooled = (at * n_states + state) * n_actions + action, len(watch.heading) + action
+    visits = counts.visits[at, state, action] / counts.aging[WEIGHT]
+
+    # Where nothing can follow, users pass any next state that they like.
+    heading, mark = watch.heading[pair], 0.0 if ended else (reached + 1) * _GOLDEN % 1
+    turn = mark - heading[1] if step + 2 < len(counts.steps) else 0.0
+    heading[0] = min(heading[0], visits) + (step + 2 < len(counts.steps))
+    heading[1] += turn / max(heading[0], 1.0)
+    if visits < _LEAST_VISITS:
+        return
+
+    own = together = 0.0
+    for i in short_range(2 + len(cost)):
+        if i <= len(cost):
+            value, payoff = cost[i - 1] if i else reward, counts.payoffs[at, state, action, i]
+            extent = max(payoff[HIGHEST], value) - min(payoff[LOWEST], value)
+            # A spread that is only rounding must not be blown up to the whole range.
+            if extent <= 1e-9 * abs(value):
+                continue
+            difference = (value - payoff[MEAN]) / extent
+            error = math.sqrt(payoff[SQUARES] / counts.aging[WEIGHT]) / (visits * extent)
+        else:
+            difference, error = turn, 0.5 / math.sqrt(max(heading[0], 1.0))
+        for side in range(2):
+            gain = _log_gain((difference if side == 0 else -difference) - error)
+            own = max(own, _add(watch.evidence[pair, i], side, gain))
+            together = max(together, _add(watch.evidence[pooled, i], side, gain))
+
+    if _is_alarm(watch, pair, own, min(overtaken, counts.pending[at, state, action])):
+        discount_state(counts, at, state, 0.0)
+        _clear(watch, pair - action, pair - action + n_actions)
+        _clear(watch, pooled, pooled + 1)
+    elif _is_alarm(watch, pooled, together, overtaken):
+        discount_all(counts, 0.0)
+        _clear(watch, 0, len(watch.evidence))
+
+
+@inlined
+def _log_gain(difference: float) -> float:
+    """ln(1 + stake·difference), by its first three terms."""
+    bet = _STAKE * difference
+    return bet * (1 - bet * (1 / 2 - bet / 3))
+
+
+@inlined
+def _add(sums: Array, side: int, gain: float) -> float:
+    sums[side] = max(sums[side] + gain, 0.0)
+    return sums[side]
+
+
+@inlined
+def _is_alarm(watch: Watch, row: int, evidence: float, overtaken: int) -> bool:
+    """evidence > threshold·(1 + earlier alarms) + stake·(outcomes out of order).
+
+    A row that keeps raising alarms more likely has a hidden state than a changing world. And if sales are
+    reported before failures, the order alone gives up to one stake of evidence for each overtaken action.
+    """
+    patience = watch.patience[row]
+    patience[_DISORDER] = max(patience[_DISORDER] - _DISORDER_FADES, overtaken)
+    if evidence <= watch.threshold * (1 + patience[_ALARMS]) + _STAKE * patience[_DISORDER]:
+        return False
+    patience[_ALARMS] += 1
+    watch.changes[0] += 1
+    return True
+
+
+@inlined
+def _clear(watch: Watch, low: int, high: int) -> None:
+    for row in range(low, high):
+        for i in range(watch.evidence.shape[1]):
+            watch.evidence[row, i, 0] = watch.evidence[row, i, 1] = 0.0

@@ -1,0 +1,77 @@
+"""Experience as the arrays of a saved agent (docs/formats.md). Their names are the format, and never change."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.experience import counts as layout
+from budgetrl.experience.counts import Counts
+from budgetrl.experience.offers import Offers
+
+
+def _tables(counts: Counts) -> dict[str, Array]:
+    """Views of those whose shape the spec fixes."""
+    return {
+        "experience.visits": counts.visits,
+        "experience.means": counts.payoffs[..., layout.MEAN],
+        "experience.squares": counts.payoffs[..., layout.SQUARES],
+        "experience.lowest": counts.payoffs[..., layout.LOWEST],
+        "experience.highest": counts.payoffs[..., layout.HIGHEST],
+        "experience.endings": counts.endings,
+        "experience.starts": counts.starts,
+        "experience.is_terminal": counts.is_terminal,
+        "experience.steps": counts.steps,
+        "experience.aging": counts.aging,
+    }
+
+
+def experience_arrays(offers: Offers, counts: Counts | None) -> dict[str, Array]:
+    arrays = {"experience.masks": offers.history}
+    if counts is not None:
+        used = counts.moves_used[0]
+        arrays |= _tables(counts)
+        arrays["experience.moves"] = counts.moves[:used, [layout.PAIR, layout.TARGET]]
+        arrays["experience.move_weights"] = counts.move_weights[:used]
+    return arrays
+
+
+def checked_like(fresh: Array, name: str, saved: Array) -> Array:
+    if (saved.dtype, saved.shape) != (fresh.dtype, fresh.shape) or (saved != saved).any():
+        raise ValueError(f"{name} does not fit the agent's settings")
+    return saved
+
+
+def restored_offers(fresh: Offers, arrays: Mapping[str, Array]) -> Offers:
+    history = checked_like(fresh.history, "experience.masks", arrays["experience.masks"]) * fresh.declared
+    is_masked = history.max(axis=2) > 0
+    return Offers(
+        fresh.declared, history, is_masked, np.where(is_masked[..., None], history > 0, fresh.declared)
+    )
+
+
+def restored_counts(fresh: Counts, arrays: Mapping[str, Array]) -> Counts:
+    """Fills `fresh`. The pending actions are left to the open episodes."""
+    for name, table in _tables(fresh).items():
+        table[...] = checked_like(table, name, arrays[name])
+    saved, weights = arrays["experience.moves"], arrays["experience.move_weights"]
+    used = len(weights)
+    moves, move_weights = np.zeros((used + len(fresh.moves), 3), np.int64), np.zeros(used + len(fresh.moves))
+    pair, target = checked_like(moves[:used, :2], "experience.moves", saved).T
+    if ((saved < 0) | (saved >= [fresh.visits.size, len(fresh.starts)])).any():
+        raise ValueError("experience.moves holds positions that are out of range")
+    move_weights[:used] = checked_like(move_weights[:used], "experience.move_weights", weights)
+    amounts = fresh.visits, fresh.endings, fresh.starts, fresh.steps, move_weights, fresh.aging - [1, -np.inf]
+    if any((each < 0).any() for each in (*amounts, fresh.payoffs[..., layout.SQUARES])):
+        raise ValueError("its experience holds weights that are out of range")
+
+    order = np.argsort(pair, kind="stable")
+    earlier = np.full(used, -1)
+    earlier[order[1:]] = np.where(pair[order[1:]] == pair[order[:-1]], order[:-1], -1)
+    moves[:used, layout.PAIR], moves[:used, layout.TARGET], moves[:used, layout.EARLIER] = (
+        pair,
+        target,
+        earlier,
+    )
+    np.maximum.at(fresh.newest_move.ravel(), pair, np.arange(used))
+    return fresh._replace(moves=moves, move_weights=move_weights, moves_used=np.array([used]))

@@ -1,0 +1,177 @@
+"""paced-model's exploration bonuses. A pair with n tries gets
+
+    width·√(variance of its backed-up value)  +  unseen/(unseen + n)·(target − its value)  +  insurance/n
+
+The first term covers the noise among the outcomes that were seen. The second covers an outcome that was not
+seen, but is like the best that was. The third covers a prize that only the declared bounds speak of. Each rule
+below has a row in the ablation table of docs/learners/paced-model.md.
+"""
+
+import math
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.experience.summary import Summary
+from budgetrl.learners.paced.bonuses import Bonuses, with_bonuses
+from budgetrl.learners.paced.estimate import Scale
+from budgetrl.planning.dynamics import Dynamics
+from budgetrl.planning.induction import best_response
+
+_WIDTH = 0.45  # Less loses arms of noisy bandits for good, and more burns small budgets.
+_LONGEST_CANCELLING = 30  # steps
+_PLENTY = 1000  # samples per pair over the run
+_UNSEEN = 0.1  # samples, at the start
+_JACKPOT_TRIES = 2.0  # in units of the tries that a jackpot takes on average, if it is just worth having
+_PREMIUM = 0.1  # of the run's reward
+_CAUTION, _CAUTIOUS_WIDTH = 0.5, 0.325  # samples of the worst outcome, and the width, in a policy to deploy
+
+
+def optimism(
+    seen: Summary,
+    scale: Scale,
+    model: Dynamics,
+    prices: Array,
+    pace: Array,
+    steps_left: float,
+    strength: float,
+) -> Bonuses:
+    """`prices` and `pace` are (M,) and scaled. `strength` multiplies the bonuses of tried pairs."""
+    tries, is_certain = seen.visits + seen.pending, has_one_outcome(seen, scale)
+    steps_seen = max(tries.sum(), 1)
+    usual_tries, steps = steps_seen / max(int(np.count_nonzero(tries)), 1), steps_seen + steps_left
+    width = (
+        strength
+        * _WIDTH
+        * np.sqrt(neglect(tries, usual_tries, steps_left / steps_seen) / np.maximum(tries, 1))
+    )
+    width *= cancelling_errors(seen.length) * scarcity(usual_tries * steps / steps_seen)
+    fading = strength * late_fading(steps_left / steps)
+    unseen = _UNSEEN * fading * noisy_share(seen, is_certain) * unseen_growth(usual_tries)
+
+    values = best_response(model, 1, prices)[1]
+    best_state, best_step = values.max(axis=1).clip(0), best_reward_seen(seen, scale)
+    best_at_every_step = best_step * np.arange(model.horizon, 0, -1)
+    per_episode = max(model.start @ values[0] + prices @ np.where(prices > 0, pace, 0), 0)
+    premium = premium_per_pair(per_episode * steps / seen.length, int(np.count_nonzero(model.available)))
+    only_declared = np.maximum(scale.ceiling - best_at_every_step, 0)
+    unentered = unentered_share(seen, model.available)
+
+    prize = far_prize(only_declared[0], unseen, is_certain, unentered) + fading * jackpot(
+        only_declared[-1], is_certain
+    )
+    believed = np.minimum(only_declared, premium)
+    bonuses = Bonuses(
+        tries=tries,
+        width=width,
+        unseen_weight=unseen / (unseen + tries + 1e-300),
+        insurance=np.minimum(prize, premium) / dearness(model.cost, pace),
+        target=np.minimum(np.maximum(best_step, best_state[:-1]), scale.ceiling),
+        untried_target=untried_value(best_step + best_state[1:], best_at_every_step, unentered) + believed,
+        ceiling=scale.ceiling,
+    )
+    untried_target = bonuses.untried_target + rival_bonuses(seen, scale, model, prices, bonuses, best_state)
+    return bonuses._replace(untried_target=np.minimum(untried_target, scale.ceiling))
+
+
+def neglect(tries: Array, usual_tries: float, left_per_seen: float) -> Array:
+    """ln(1 + rivals/n): a pair's width grows while others are tried and it is not, so that no action is written
+    off for good. It fades in the second half of the run, when less is left to gain."""
+    rivals = tries.sum(axis=2, keepdims=True) + 2 * usual_tries
+    return np.log1p(rivals * min(1, left_per_seen) / np.maximum(tries, 1))
+
+
+def cancelling_errors(length: float) -> float:
+    """1/√min(steps per episode, 30): the errors of an episode's steps partly cancel, so their widths must not
+    simply add up. In a longer episode the same pairs return, and their errors with them."""
+    return 1 / math.sqrt(min(length, _LONGEST_CANCELLING))
+
+
+def scarcity(samples_per_pair: float) -> float:
+    """min(1, samples/1000)^0.4: a run with few samples per pair cannot settle close contests, and should not try."""
+    return min(1, samples_per_pair / _PLENTY) ** 0.4
+
+
+def late_fading(part_left: float) -> float:
+    """√(the part of the run that is left)."""
+    return math.sqrt(part_left)
+
+
+def has_one_outcome(seen: Summary, scale: Scale) -> Array:
+    """(L, S, A)."""
+    branches = np.bincount(seen.moves.pair, minlength=seen.visits.size).reshape(seen.visits.shape)
+    spread = (seen.highest - seen.lowest) / np.append(scale.reward, scale.cost)
+    return (branches + (seen.ending > 0) <= 1) & (spread < 1e-6).all(axis=3)
+
+
+def noisy_share(seen: Summary, is_certain: Array) -> float:
+    """√(the part of repeated pairs that had several outcomes): in a certain world, none is left unseen."""
+    repeated = seen.visits > 1
+    return math.sqrt((np.count_nonzero(repeated & ~is_certain) + 1) / (np.count_nonzero(repeated) + 1))
+
+
+def unseen_growth(usual_tries: float) -> float:
+    """(tries per pair)^¼: the same cure for bad luck as `neglect`."""
+    return usual_tries**0.25
+
+
+def best_reward_seen(seen: Summary, scale: Scale) -> float:
+    """Scaled. While none is above 0, the declared one stands in."""
+    return scale.rewards(seen.highest[seen.visits > 0, 0]).max(initial=0) or min(scale.ceiling[-1], 1.0)
+
+
+def unentered_share(seen: Summary, available: Array) -> float:
+    entered = (seen.visits + seen.pending).any(axis=2) | seen.is_terminal | ~available.any(axis=2)
+    return float(1 - entered.mean())
+
+
+def premium_per_pair(run_reward: float, pairs: int) -> float:
+    """0.1·(the run's expected reward)/pairs: the most that a pair may lose in looking for a reward that was
+    declared but never seen. So loose bounds can cost only so much."""
+    return _PREMIUM * run_reward / pairs
+
+
+def far_prize(only_declared: float, unseen: float, is_certain: Array, unentered: float) -> Array:
+    """unseen·(declared − seen best return)·√(unentered share): the prize may lie in a state that was never
+    entered. A pair with one outcome so far gets it in full."""
+    return unseen * only_declared * np.maximum(is_certain, math.sqrt(unentered))
+
+
+def jackpot(only_declared: float, is_certain: Array) -> Array:
+    """2·(declared − seen best reward): an arm with a rare jackpot looks just like a certain, worthless one."""
+    return _JACKPOT_TRIES * only_declared * is_certain
+
+
+def dearness(cost: Array, pace: Array) -> Array:
+    """max(1, a pair's cost ÷ the pace): a try uses up this many episodes' money, and is insured that much less."""
+    return np.maximum((cost / np.maximum(pace, 1e-9)).max(axis=3), 1)
+
+
+def untried_value(known: Array, best_at_every_step: Array, unentered: float) -> Array:
+    """(H,) the best step and state known, moved towards the best reward at every step by (unentered share)².
+    It is squared because a few states that were never entered are most likely out of reach."""
+    return known + unentered**2 * np.maximum(best_at_every_step - known, 0)
+
+
+def rival_bonuses(
+    seen: Summary, scale: Scale, model: Dynamics, prices: Array, bonuses: Bonuses, best_state: Array
+) -> Array | float:
+    """(H,) what the tried pairs' bonuses add to the best state's value from the next step on. In the model
+    nothing follows an untried pair, so in a long episode it would lose to any path that collects them."""
+    known = model.available & (bonuses.tries > 0)
+    if seen.ends_early or (known == model.available).all():
+        return 0.0
+    values = with_bonuses(seen, scale, model._replace(available=known), known, prices, bonuses)[1]
+    return np.maximum(np.append(values[1:].max(axis=(1, 2)), 0) - best_state[1:], 0)
+
+
+def pessimism(seen: Summary, scale: Scale, model: Dynamics) -> Bonuses:
+    """For a policy to deploy, which must not rest on a few lucky samples."""
+    floor = np.minimum(-best_response(model, -1, np.zeros(len(scale.cost)))[1][:-1].max(axis=1), 0)
+    width = -_CAUTIOUS_WIDTH * cancelling_errors(seen.length) / np.sqrt(np.maximum(seen.visits, 1))
+    return Bonuses(seen.visits, width, -worst_case_weight(seen), 0 * width, floor, floor, scale.ceiling)
+
+
+def worst_case_weight(seen: Summary) -> Array:
+    """(L, S, A): half a sample of the worst outcome."""
+    return _CAUTION / (_CAUTION + seen.visits)

@@ -1,0 +1,138 @@
+"""paced-model's plans: estimate, add bonuses, and find the best mixture of policies that keeps the pace."""
+
+from functools import partial
+
+import numpy as np
+
+from budgetrl.accounting.pace import OPEN, episodes_left
+from budgetrl.base.checks import Array
+from budgetrl.experience.offers import Offers
+from budgetrl.experience.summary import Summary
+from budgetrl.learners.paced import optimism
+from budgetrl.learners.paced.bonuses import with_bonuses
+from budgetrl.learners.paced.estimate import Scale, estimated_model, scale_of
+from budgetrl.learners.paced.remaining import steps_to_go, work_left
+from budgetrl.learners.plan import Plan, policy_within
+from budgetrl.learners.protocol import Outlook
+from budgetrl.learners.task import Task, rounded
+from budgetrl.model.policy import Choices
+from budgetrl.planning.dynamics import Dynamics
+from budgetrl.planning.induction import Corner, best_response, corner, follow, local_shares
+from budgetrl.planning.rankings import best_rankings, shares_of
+from budgetrl.planning.search import Mixture, Oracle, Stopping, best_mixture
+
+_TOLERANCE = 1e-3  # of the price search: far below the estimate's own error
+_BRACKET = (0.8, 1.25)  # The new price is seldom far from the last, so corners around it shorten the search.
+_HIGHEST_PRICE = 1e3  # scaled, for the penalties of a policy that cannot meet its limits
+_NEW_FIRST = 1e6  # scaled: where a plan's own action is ruled out, an untried one takes its place
+
+
+def plan_to_learn(
+    seen: Summary, offers: Offers, last_prices: Array, task: Task, outlook: Outlook, strength: float
+) -> Plan:
+    """For all that is left of the run, per episode of it. Prices are kept in the user's units."""
+    pace, scale = outlook.pace, scale_of(seen, task.spec)
+    offered, masks = offers.available.copy(), recent_masks(offers)
+    hard, soft, left = scale.costs(pace.hard), scale.costs(pace.soft), episodes_left(pace, outlook.opening)
+    target, at_once = np.minimum(hard, soft), int(pace.clock[OPEN]) + outlook.opening
+    model = estimated_model(
+        seen, scale, offered if masks is None else offers.declared, left * target, at_once
+    )
+    model = model._replace(continuing=chance_of_going_on(seen))
+    on_offer, entering, to_go = (
+        model._replace(available=offered),
+        work_left(model, outlook) / left,
+        steps_to_go(model),
+    )
+    steps = float(entering.sum(axis=1) @ to_go)
+
+    prices, steps_left = (
+        rounded(last_prices * scale.cost / scale.reward),
+        left * steps * seen.length / model.horizon,
+    )
+    bonuses = optimism.optimism(seen, scale, on_offer, prices, target, steps_left, strength)
+    reward, values = with_bonuses(seen, scale, model, offered, prices, bonuses)
+
+    # Taking the rate off every step and adding it back to the total charges it for the steps that the model lacks.
+    rate = cost_beyond_the_known(seen, target / steps, at_once)
+    reward += (seen.visits == 0) * (prices @ rate * to_go[1:] * model.continuing)[:, None, None]
+    oracle = partial(
+        _best_policy, model._replace(reward=reward, cost=model.cost - rate), masks, entering, rate * steps
+    )
+    forfeit = _forfeit(on_offer, scale, task, entering, steps)
+    mixture = _mixture_at_pace(oracle, prices, hard, soft, forfeit)
+
+    lists = [each.actions for each in mixture.corners]
+    totals, occupancies = zip(
+        *(follow(model, shares_of(each, masks), entering) for each in lists), strict=True
+    )
+    prices = bounded_prices(mixture, np.array(totals)[:, 0] - forfeit, target) * scale.reward / scale.cost
+    fallback = values + _NEW_FIRST * (bonuses.tries == 0)
+    return Plan.of(lists, local_shares(list(occupancies), mixture.shares), fallback, prices, seen, pace)
+
+
+def _mixture_at_pace(oracle: Oracle, prices: Array, hard: Array, soft: Array, forfeit: float) -> Mixture:
+    """Under a budget, stopping early is one of the options, which keeps the price finite."""
+    stopping = Stopping(forfeit, hard) if np.isfinite(hard).any() else None
+    known = [oracle(1.0, factor * prices) for factor in (_BRACKET if prices.any() else (1,))]
+    mixture = best_mixture(oracle, soft, stopping, known, _TOLERANCE)
+    return (
+        mixture if mixture.corners else best_mixture(oracle, np.minimum(hard, soft), None, known, _TOLERANCE)
+    )
+
+
+def recent_masks(offers: Offers) -> Array | None:
+    """(L, S, A) bits, if any state has had a mask. The plan then ranks actions, and expects those masks again."""
+    return offers.history.copy() if offers.is_masked.any() else None
+
+
+def chance_of_going_on(seen: Summary) -> Array:
+    """(H,): the plan expects episodes to be truncated or abandoned as often as they have been."""
+    return seen.continuing
+
+
+def cost_beyond_the_known(seen: Summary, pace_per_step: Array, at_once: int) -> Array:
+    """(M,) per step. In the model nothing follows an untried pair, which would make the rest of a long episode
+    look free. So the rest is taken to spend at the pace, and to earn what that is worth at the last price."""
+    return np.where((pace_per_step < np.inf) & (not seen.ends_early) & (at_once == 1), pace_per_step, 0)
+
+
+def _best_policy(
+    model: Dynamics, masks: Array | None, entering: Array, base_cost: Array, weight: float, prices: Array
+) -> Corner:
+    if masks is None:
+        choices = Choices.certain(best_response(model, weight, prices)[0])
+    else:
+        choices = best_rankings(model, masks, weight, prices)
+    totals, _ = follow(model, choices, entering)
+    return Corner(totals[0], totals[1:] + base_cost, choices.actions)
+
+
+def _forfeit(model: Dynamics, scale: Scale, task: Task, entering: Array, steps: float) -> float:
+    """The scaled value of leaving the work unplayed: nothing, or the worst policy's reward if that is less."""
+    nothing = -scale.shift / scale.reward * steps
+    if task.spec.reward_range[0] >= 0:
+        return nothing
+    return min(nothing, -float((entering * best_response(model, -1, 0 * scale.cost)[1]).sum()))
+
+
+def bounded_prices(mixture: Mixture, gains: Array, target: Array) -> Array:
+    """min(price, reward without bonuses ÷ cost), for the next bonuses.
+
+    Bonuses grow with the price and the price with the bonuses, so without this they could chase each other.
+    """
+    return np.minimum(mixture.prices, max(mixture.shares @ gains, 0) / np.maximum(target, 1e-6))
+
+
+def policy_to_deploy(seen: Summary, offers: Offers, task: Task) -> Choices:
+    """For whole episodes at the cap, among tried actions, with the bonuses reversed."""
+    scale, usable = scale_of(seen, task.spec), seen.tried_or_all(offers.available)
+    limits = scale.costs(task.cap)
+    model = estimated_model(seen, scale, usable, np.zeros(len(limits)), at_once=1)
+    caution = optimism.worst_case_weight(seen)[..., None] * (model.cost > 0)
+    model = model._replace(cost=model.cost + caution * (scale.worst - model.cost))
+    prices = np.minimum(
+        best_mixture(partial(corner, model), limits, tolerance=_TOLERANCE).prices, _HIGHEST_PRICE
+    )
+    reward, _ = with_bonuses(seen, scale, model, usable, prices, optimism.pessimism(seen, scale, model))
+    return policy_within(model._replace(reward=reward), limits)

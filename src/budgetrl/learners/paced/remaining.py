@@ -1,0 +1,30 @@
+"""The work that is left of a run: the episodes still to start, and the open ones from where they stand."""
+
+import numpy as np
+
+from budgetrl.accounting.pace import unstarted
+from budgetrl.base.checks import Array
+from budgetrl.learners.protocol import Outlook
+from budgetrl.planning.dynamics import Dynamics
+
+
+def steps_to_go(model: Dynamics) -> Array:
+    """(H + 1,) expected steps from each step on, where no episode terminates early."""
+    lasts = np.cumprod(np.append(1, model.continuing[:-1])).clip(1e-300)
+    return np.append(lasts[::-1].cumsum()[::-1] / lasts, 0)
+
+
+def work_left(model: Dynamics, outlook: Outlook) -> Array:
+    """(H + 1, S) episodes that have a decision to come there. A pending action moves its episode on by the model."""
+    entering = np.zeros((model.horizon + 1, len(model.start)))
+    entering[0] = unstarted(outlook.pace, outlook.opening) * model.start
+    is_pending = outlook.actions >= 0
+    np.add.at(entering, (outlook.steps[~is_pending], outlook.states[~is_pending]), 1)
+    if is_pending.any():
+        step, state, action = (each[is_pending] for each in (outlook.steps, outlook.states, outlook.actions))
+        pair = np.ravel_multi_index((step * (len(model.available) > 1), state, action), model.available.shape)
+        first, sizes = model.first[pair].astype(int), (model.first[pair + 1] - model.first[pair]).astype(int)
+        move = np.arange(sizes.sum()) + np.repeat(first - sizes.cumsum() + sizes, sizes)
+        step = np.repeat(step, sizes)
+        np.add.at(entering, (step + 1, model.target[move]), model.chance[move] * model.continuing[step])
+    return entering

@@ -1,0 +1,38 @@
+"""When paced-model plans again. All is counted in steps and table cells, not seconds, so a seed fixes the run."""
+
+from budgetrl.accounting.pace import EPISODES, Pace, progress
+from budgetrl.base.jit import inlined
+from budgetrl.learners.plan import Plan, is_for_other_caps
+
+NEWS_GROWTH = 3.0  # A step is news if it takes its pair's tries past this many times what the plan knew.
+_NEWS_PER_EPISODE = 0.2  # A plan that aims at untried pairs brings more than 1.
+_SHORTEST_WAIT = 0.002  # of the run, or one episode if that is less
+
+# A plan's work is the cells that one backward pass visits. A cell stands for about 20 ns of a whole plan.
+_SETUP_PASSES = 10  # Estimating and the bonuses take about this many passes over the pairs.
+_WORK_PER_STEP = 500
+_EARLY_WORK = 2e7
+
+
+@inlined
+def is_due(plan: Plan, pace: Pace, news: float, gap: float, work: float) -> bool:
+    if is_for_other_caps(plan, pace):
+        return True
+    waited, planned = progress(pace) - plan.made_at, pace.clock[EPISODES]
+    if waited < min(1.0, _SHORTEST_WAIT * planned):
+        return False
+    # Plans crowd at the start, where there is most to learn, and at the end, so that the budget just lasts.
+    distance = min(plan.made_at, 2 * abs(planned - plan.made_at))
+    is_stale = waited >= gap * distance or news > 0.5 + _NEWS_PER_EPISODE * waited
+    return is_stale and is_affordable(work, waited * pace.horizon, distance * pace.horizon)
+
+
+@inlined
+def is_affordable(work: float, steps_waited: float, steps_from_either_end: float) -> bool:
+    """work ≤ waited·(R + E/t), so that T steps bring at most R·T + O(E·ln T) work in all."""
+    return work <= steps_waited * (_WORK_PER_STEP + _EARLY_WORK / max(steps_from_either_end, steps_waited))
+
+
+@inlined
+def work_of_a_plan(horizon: int, pairs: int, moves: int, layers: int) -> float:
+    return horizon * (pairs + moves) / layers + _SETUP_PASSES * pairs

@@ -1,0 +1,28 @@
+"""Making a plan on another thread, while the agent goes on with the last one."""
+
+import threading
+from collections.abc import Callable
+
+from budgetrl.learners.plan import Plan
+
+
+class PlanInProgress:
+    """It takes no lock, so an interrupted caller cannot leave the planner blocked, as it could a `Future`."""
+
+    def __init__(self, job: Callable[[], Plan]) -> None:
+        self.is_done = False
+        self._outcome: Plan | Exception = RuntimeError("the plan is not done")
+        threading.Thread(target=self._work, args=(job,), name="budgetrl planner").start()
+
+    def _work(self, job: Callable[[], Plan]) -> None:
+        try:
+            self._outcome = job()
+        except Exception as error:
+            self._outcome = error
+        finally:
+            self.is_done = True
+
+    def result(self) -> Plan:
+        if isinstance(self._outcome, Exception):
+            raise self._outcome
+        return self._outcome

@@ -1,0 +1,179 @@
+"""An agent's calls as kernels. Each either refuses and changes nothing, or makes the whole change.
+
+Compiled, a kernel cannot be interrupted. In plain Python it can, so each takes the money first and gives it back
+last: whatever is left half done can then only overstate the spending.
+"""
+
+from typing import NamedTuple
+
+from budgetrl.accounting.ledger import release, reserve
+from budgetrl.accounting.pace import OPEN_STEPS, OVERTAKEN, STARTED
+from budgetrl.base.checks import Array
+from budgetrl.base.jit import inlined, short_range
+from budgetrl.base.streams import uniform
+from budgetrl.experience.offers import note_offer
+from budgetrl.live.episodes import BETWEEN_STEPS, CLOSED, WAITING, Episodes
+from budgetrl.model.bounds import SINGLE_PRECISION
+from budgetrl.planning.dynamics import layer
+from budgetrl.running import steps
+from budgetrl.running.steps import Player
+
+# Refusals. An action is never negative, so they share its place in an answer.
+OUT_OF_TURN, NOTHING_OFFERED, UNAFFORDABLE, NEEDS_PLAN, NEEDS_ROOM = range(-1, -6, -1)
+# Flags in the answer of `observe`.
+ENDED, ABOVE_BOUND = 1, 2
+NOT_GIVEN = -1
+
+# The entries of `AgentState.tally`.
+TALLY = ("episodes", "actions", "settled", "newest_settled")
+_EPISODES, _ACTIONS, _SETTLED, _NEWEST_SETTLED = range(4)
+
+
+class AgentState(NamedTuple):
+    player: Player
+    episodes: Episodes
+    tally: Array  # episodes numbered, actions taken, actions settled, and 1 + the highest settled ticket
+    offered: Array  # (A,) room for the actions that both the spec and a mask allow
+
+
+def act(
+    agent: AgentState, slot: int, state: int, mask: Array, has_mask: bool, may_plan: bool, forced: int
+) -> int:
+    """Choose and reserve an action. A replay passes the one that was chosen as `forced`."""
+    player, episodes = agent.player, agent.episodes
+    if episodes.status[slot] >= WAITING:
+        return OUT_OF_TURN
+    opening = episodes.status[slot] == CLOSED
+    step = 0 if opening else episodes.step[slot]
+    keeps_mask = not opening and episodes.has_mask[slot] and episodes.state[slot] == state
+    if not _find_offered(
+        agent, step, state, mask if has_mask else episodes.mask[slot], has_mask or keeps_mask
+    ):
+        return NOTHING_OFFERED
+    if not steps.find_allowed(player, step, state, agent.offered) and forced == NOT_GIVEN:
+        return UNAFFORDABLE
+    if opening:
+        steps.begin(player)
+    if may_plan and player.learner.needs_plan(player.pace, opening):
+        return NEEDS_PLAN
+
+    offers = player.learner.offers
+    at = layer(offers.declared, step)
+    if has_mask or (offers.is_masked[at, state] and not keeps_mask):
+        note_offer(offers, at, state, agent.offered)
+    if forced != NOT_GIVEN:
+        player.allowed[forced] = True
+    draw = uniform(player.draws) if opening else episodes.draw[slot]
+    action, episodes.chance[slot] = player.learner.act(step, state, player.allowed, draw)
+    action = action if forced == NOT_GIVEN else forced
+
+    episodes.ticket[slot] = agent.tally[_ACTIONS]
+    agent.tally[_ACTIONS] += 1
+    for i in short_range(len(player.max_cost)):
+        episodes.worst[slot, i] = player.worst[layer(player.worst, step), state, action, i]
+    reserve(player.ledger, episodes.worst[slot])
+    if opening:
+        steps.open_episode(player, episodes.totals[slot])
+        episodes.number[slot], episodes.draw[slot] = agent.tally[_EPISODES], draw
+        agent.tally[_EPISODES] += 1
+    episodes.step[slot], episodes.state[slot], episodes.action[slot] = step, state, action
+    episodes.has_mask[slot], episodes.status[slot] = keeps_mask, WAITING
+    steps.send(player, step, state, action)
+    return action
+
+
+def observe(
+    agent: AgentState,
+    slot: int,
+    reward: float,
+    reached: int,
+    terminated: bool,
+    truncated: bool,
+    mask: Array,
+    has_mask: bool,
+) -> int:
+    """Settle the slot's action at the cost that stands in `episodes.cost`. Returns flags, or a refusal."""
+    player, episodes = agent.player, agent.episodes
+    if episodes.status[slot] < WAITING:
+        return OUT_OF_TURN
+    step, state, action = episodes.step[slot], episodes.state[slot], episodes.action[slot]
+    reached = state if reached == NOT_GIVEN else reached
+    goes_on = not terminated and step + 1 < player.pace.horizon
+    if goes_on and not _find_offered(agent, step + 1, reached, mask, has_mask):
+        return NOTHING_OFFERED
+    if player.learner.needs_room():
+        return NEEDS_ROOM
+
+    cost, worst = episodes.cost[slot], episodes.worst[slot]
+    answer = ENDED if truncated or not goes_on else 0
+    for i in short_range(len(cost)):
+        if cost[i] > worst[i] * (1 + SINGLE_PRECISION):
+            answer |= ABOVE_BOUND
+        elif cost[i] > worst[i]:
+            cost[i] = worst[i]
+    steps.pay(player, episodes.totals[slot], reward, cost)
+    episodes.status[slot] = CLOSED if answer & ENDED else BETWEEN_STEPS
+    episodes.step[slot], episodes.state[slot], episodes.has_mask[slot] = step + 1, reached, has_mask
+    _release(agent, slot, True)
+    if answer & ENDED:
+        steps.close_episode(player, step + 1)
+
+    if has_mask:
+        for other in short_range(len(mask)):
+            episodes.mask[slot, other] = mask[other]
+        offers = player.learner.offers
+        # A learner that pools its steps also learns from the state in which the horizon was reached.
+        is_pooled = not terminated and len(offers.declared) == 1 < player.pace.horizon
+        if goes_on or (is_pooled and _find_offered(agent, 0, reached, mask, True)):
+            note_offer(offers, layer(offers.declared, step + 1), reached, agent.offered)
+    steps.teach(player, step, state, action, reward, cost, reached, terminated)
+    if answer & ENDED:
+        player.learner.end(player.pace, episodes.totals[slot], step + 1 if goes_on else 0)
+    return answer
+
+
+def give_up(agent: AgentState, slot: int, abandons: bool) -> int:
+    """Cancel the slot's action, or abandon its episode and charge a pending action's worst case."""
+    player, episodes = agent.player, agent.episodes
+    status, step = episodes.status[slot], episodes.step[slot]
+    is_pending = status >= WAITING
+    if status == CLOSED or not (is_pending or abandons):
+        return OUT_OF_TURN
+    state, action = episodes.state[slot], episodes.action[slot]
+    ends = abandons or step == 0
+    if is_pending and abandons:
+        steps.pay(player, episodes.totals[slot], 0.0, episodes.worst[slot])
+    episodes.status[slot] = CLOSED if ends else BETWEEN_STEPS
+    if is_pending:
+        _release(agent, slot, abandons)
+        player.pace.clock[OPEN_STEPS] -= 1
+        player.learner.withdrawn(step, state, action)
+    if ends:
+        steps.close_episode(player, step)
+    if abandons:
+        player.learner.end(player.pace, episodes.totals[slot], step)
+    elif ends:
+        player.pace.clock[STARTED] -= 1
+    return ENDED if ends else 0
+
+
+@inlined
+def _find_offered(agent: AgentState, step: int, state: int, mask: Array, has_mask: bool) -> bool:
+    declared, found = agent.player.learner.offers.declared, False
+    for action in short_range(len(mask)):
+        agent.offered[action] = declared[layer(declared, step), state, action] and (
+            mask[action] or not has_mask
+        )
+        found |= agent.offered[action]
+    return found
+
+
+@inlined
+def _release(agent: AgentState, slot: int, was_charged: bool) -> None:
+    tally = agent.tally
+    release(
+        agent.player.ledger, agent.episodes.worst[slot], was_charged, tally[_SETTLED] + 1 == tally[_ACTIONS]
+    )
+    tally[_SETTLED] += 1
+    tally[_NEWEST_SETTLED] = max(tally[_NEWEST_SETTLED], agent.episodes.ticket[slot] + 1)
+    agent.player.pace.clock[OVERTAKEN] = tally[_NEWEST_SETTLED] - tally[_SETTLED]

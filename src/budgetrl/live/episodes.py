@@ -1,0 +1,59 @@
+"""The open episodes of an agent, as rows of arrays that kernels can change."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+
+CLOSED, BETWEEN_STEPS, WAITING, IN_DOUBT = range(4)  # IN_DOUBT: waiting, since before the process died
+
+
+class Episodes(NamedTuple):
+    """Each array has a row for each of N slots."""
+
+    status: Array
+    number: Array  # in order of starting
+    step: Array
+    state: Array
+    action: Array  # the last one, which awaits its outcome if the status says so
+    chance: Array  # that the action had
+    ticket: Array  # the action's place among all that the agent has taken
+    draw: Array  # uniform, and fixed for the episode
+    totals: Array  # (N, 1 + M) reward and costs so far
+    worst: Array  # (N, M) what is reserved for the action
+    cost: Array  # (N, M) room for the cost that is being reported
+    has_mask: Array  # whether the last outcome came with the next state's mask
+    mask: Array  # (N, A)
+
+    @classmethod
+    def empty(cls, slots: int, actions: int, costs: int) -> "Episodes":
+        status, number, step, state, action, ticket = (np.zeros(slots, np.int64) for _ in range(6))
+        return cls(
+            status,
+            number,
+            step,
+            state,
+            action,
+            chance=np.zeros(slots),
+            ticket=ticket,
+            draw=np.zeros(slots),
+            totals=np.zeros((slots, 1 + costs)),
+            worst=np.zeros((slots, costs)),
+            cost=np.zeros((slots, costs)),
+            has_mask=np.zeros(slots, bool),
+            mask=np.zeros((slots, actions), bool),
+        )
+
+    def grown(self) -> "Episodes":
+        return Episodes(*(np.concatenate([each, np.zeros_like(each)]) for each in self))
+
+    def positions(self) -> tuple[Array, Array, Array]:
+        """The step, state and pending action (or −1) of each open episode, oldest first."""
+        slots = np.flatnonzero(self.status)
+        slots = slots[self.number[slots].argsort()]
+        return (
+            self.step[slots],
+            self.state[slots],
+            np.where(self.status[slots] >= WAITING, self.action[slots], -1),
+        )
