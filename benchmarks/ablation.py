@@ -102,7 +102,7 @@ if __name__ == "__main__":
             continue
 
         def shares(rule, trial=trial):
-            return np.array(list(pool.map(share, [(rule, trial, 1000 + seed) for seed in range(trial[2])])))
+            return np.array(list(pool.map(share, [(rule, trial, 500 + seed) for seed in range(trial[2])])))
 
         if trial not in with_all:
             with_all[trial] = shares(None)

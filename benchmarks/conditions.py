@@ -1,4 +1,4 @@
-"""The default learner under the conditions of real traffic (`tests/traffic.py`), on fresh random families."""
+"""The default learner under the conditions of real traffic (`traffic.py`), on fresh random families."""
 
 import numpy as np
 from common import publish
