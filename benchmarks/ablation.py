@@ -31,7 +31,11 @@ def declared_units(seen, spec):
 def cut_short(problem, limit, episodes, seed):
     """The agent is told of a horizon three times as long as its episodes turn out to be."""
     spec = traffic.spec_of(problem, horizon=3 * problem.horizon)
-    agent, world, earned = brl.Agent(spec, episodes, budget=limit * episodes, seed=seed), traffic.World(problem, seed), 0
+    agent, world, earned = (
+        brl.Agent(spec, episodes, budget=limit * episodes, seed=seed),
+        traffic.World(problem, seed),
+        0,
+    )
     with contextlib.suppress(brl.BudgetExhausted):
         for _ in range(episodes):
             state = world.reset()
@@ -81,7 +85,12 @@ RULES = [
     (planner, "cost_beyond_the_known", constant(np.zeros(1)), ("maze", 2000, 4, "")),
     (planner, "bounded_prices", lambda mixture, *rest: mixture.prices, ("mars-rover", 10_000, 12, "")),
     (planner, "recent_masks", constant(None), ("bandit", 10_000, 12, "flickering_masks")),
-    (planner, "chance_of_going_on", lambda seen: np.ones(len(seen.continuing)), ("random", 1000, 6, "cut_short")),
+    (
+        planner,
+        "chance_of_going_on",
+        lambda seen: np.ones(len(seen.continuing)),
+        ("random", 1000, 6, "cut_short"),
+    ),
     (model_based, "TAKES_TURNS", False, ("obstacle-grid", 1000, 2, "")),
     (schedule, "NEWS_GROWTH", np.inf, ("obstacle-grid", 1000, 2, "")),
     (changes, "THRESHOLD", np.inf, ("bandit", 10_000, 12, "abrupt_change")),
@@ -107,7 +116,9 @@ if __name__ == "__main__":
         if trial not in with_all:
             with_all[trial] = shares(None)
         on, off = with_all[trial], shares(number)
-        where = ", ".join(filter(None, [trial[0], trial[3].replace("_", " "), f"{trial[1]:,} episodes, {trial[2]} seeds"]))
+        where = ", ".join(
+            filter(None, [trial[0], trial[3].replace("_", " "), f"{trial[1]:,} episodes, {trial[2]} seeds"])
+        )
         gain = f"{(on - off).mean():.3f} ± {(on - off).std(ddof=1) / len(on) ** 0.5:.3f}"
         rows.append([f"`{name}`", where, f"{on.mean():.3f}", f"{off.mean():.3f}", gain])
         print(*rows[-1], sep="  ", flush=True)

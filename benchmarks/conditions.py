@@ -33,8 +33,13 @@ if __name__ == "__main__":
 
     columns = {**{name.replace("_", " "): [name] for name in NAMES}, "mean of those": NAMES}
     columns |= {name: [name] for name in ACCIDENTS}
-    rows = {name.replace("_", " "): [name] for name in CONDITIONS} | {"mean of the seven": list(CONDITIONS)[1:]}
+    rows = {name.replace("_", " "): [name] for name in CONDITIONS} | {
+        "mean of the seven": list(CONDITIONS)[1:]
+    }
     publish(
         "conditions",
-        [["condition", *columns], *([name, *(cell(row, each) for each in columns.values())] for name, row in rows.items())],
+        [
+            ["condition", *columns],
+            *([name, *(cell(row, each) for each in columns.values())] for name, row in rows.items()),
+        ],
     )
