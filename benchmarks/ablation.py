@@ -1,10 +1,7 @@
-"""paced-model with each of its rules switched off, on the problems that the rule is there for.
-
-`python benchmarks/ablation.py [RULE ...]` prints only those rows, and leaves the docs alone.
-"""
+"""paced-model with each of its rules switched off, on the problems that the rule is there for."""
 
 import contextlib
-import sys
+import functools
 from unittest import mock
 
 import numpy as np
@@ -15,7 +12,7 @@ from families import FAMILIES
 import budgetrl as brl
 from budgetrl.experience import changes
 from budgetrl.experiments.dispatch import local_executor
-from budgetrl.learners.paced import estimate, model_based, optimism, planner, priors, schedule
+from budgetrl.learners.paced import estimate, model_based, optimism, planner, priors
 
 LIMITS = {**brl.problems.SUITE, "ad-bidding": 10}
 
@@ -46,8 +43,11 @@ def cut_short(problem, limit, episodes, seed):
     return earned / (episodes * traffic.best_under_budget(problem, limit))
 
 
-def all_at_once(problem, limit, episodes, seed):
-    return traffic.share_of(problem, limit, episodes, seed, at_once=episodes, cohorts=True)
+def shifted_rewards(problem, limit, episodes, seed):
+    """100 is added to every reward, and taken off again for the score."""
+    shifted = traffic.rebuilt(problem, change=lambda rows: {**rows, "reward": rows["reward"] + 100})
+    run = brl.learn(shifted, episodes, cost_limit=limit, seed=seed)
+    return (run.total_reward / episodes - 100 * problem.horizon) / brl.solve(problem, limit).reward
 
 
 def compiled(problem, limit, episodes, seed):
@@ -56,71 +56,76 @@ def compiled(problem, limit, episodes, seed):
     return 1 - run.curve["regret"][-1] / (episodes * run.benchmark)
 
 
-WAYS = {"": compiled, "cut_short": cut_short, "all_at_once": all_at_once, **traffic.CONDITIONS}
+WAYS = {"": compiled, "cut_short": cut_short, "shifted_rewards": shifted_rewards, **traffic.CONDITIONS}
 
-# The rule's module and name, what takes its place, and (problems, episodes, seeds, condition).
+
+def altered(owner, name, change):
+    """A patch that passes the function's result through `change`."""
+    original = getattr(owner, name)
+    return owner, name, lambda *given, **named: change(original(*given, **named))
+
+
+def rule(module, name, stand_in, *trial):
+    return f"`{name}`", (module, name, stand_in), trial
+
+
+# Compiled rules cannot be patched, so they are switched off through the state that they read.
+NEVER_NEW = altered(model_based, "plan_to_learn", lambda plan: plan._replace(tries=plan.tries + 1e-9))
+ALL_FORESEEN = altered(
+    model_based.PacedModelState, "following", lambda new: new._replace(unforeseen=np.full(1, -np.inf))
+)
+NO_ALARMS = altered(changes.Watch, "over", lambda watch: watch._replace(alarms=watch.alarms + np.inf))
+NEVER_CUT = altered(model_based, "summarise", lambda seen: seen._replace(continuing=seen.continuing**0))
+
+# The rule's name, the patch that switches it off, and (problems, episodes, seeds, condition).
 RULES = [
-    (optimism, "_WIDTH", 0.0, ("bandit", 10_000, 24, "")),
-    (optimism, "neglect", constant(1.0), ("segments", 10_000, 24, "")),
-    (optimism, "cancelling_errors", constant(1.0), ("mars-rover", 10_000, 12, "")),
-    (optimism, "scarcity", constant(1.0), ("ad-bidding", 2000, 8, "")),
-    (optimism, "_UNSEEN", 0.0, ("frozen-lake", 10_000, 24, "")),
-    (optimism, "noisy_share", constant(1.0), ("maze", 2000, 4, "")),
-    (optimism, "unseen_growth", constant(1.0), ("frozen-lake", 10_000, 24, "")),
-    (optimism, "late_fading", constant(1.0), ("mars-rover", 10_000, 12, "")),
-    (optimism, "untried_value", lambda known, *rest: known, ("frozen-lake-8x8", 1000, 16, "")),
-    (optimism, "rival_bonuses", constant(0.0), ("river", 4000, 8, "one_long_episode")),
-    (optimism, "far_prize", constant(0.0), ("river", 2000, 16, "")),
-    (optimism, "jackpot", constant(0.0), ("jackpot", 10_000, 24, "")),
-    (optimism, "premium_per_pair", constant(np.inf), ("maze", 2000, 4, "loose_bounds")),
-    (optimism, "dearness", constant(1.0), ("hazards", 5000, 8, "loose_bounds")),
-    (priors, "coin_flips", lambda visits, *rest: visits, ("tight", 300, 12, "")),
-    (priors, "_ROUNDS", 0, ("mars-rover", 10_000, 12, "")),
-    (priors, "posterior_tail", constant(1.0), ("bandit", 10_000, 24, "")),
-    (priors, "untried_discount", constant(1.0), ("obstacle-grid", 1000, 2, "")),
-    (estimate, "reward_units", declared_units, ("bandit", 10_000, 12, "loose_bounds")),
-    (estimate, "part_of_bounds_used", lambda seen, worst: np.ones(1), ("hazards", 5000, 8, "loose_bounds")),
-    (estimate, "funds_per_try", lambda funds, at_once: funds, ("ad-bidding", 2000, 4, "all_at_once")),
-    (estimate, "stand_in_payoffs", lambda payoffs, *rest: payoffs, ("ad-bidding", 2000, 4, "all_at_once")),
-    (planner, "cost_beyond_the_known", constant(np.zeros(1)), ("maze", 2000, 4, "")),
-    (planner, "bounded_prices", lambda mixture, *rest: mixture.prices, ("mars-rover", 10_000, 12, "")),
-    (planner, "recent_masks", constant(None), ("bandit", 10_000, 12, "flickering_masks")),
-    (
-        planner,
-        "chance_of_going_on",
-        lambda seen: np.ones(len(seen.continuing)),
-        ("random", 1000, 6, "cut_short"),
-    ),
-    (model_based, "TAKES_TURNS", False, ("obstacle-grid", 1000, 2, "")),
-    (schedule, "NEWS_GROWTH", np.inf, ("obstacle-grid", 1000, 2, "")),
-    (changes, "THRESHOLD", np.inf, ("bandit", 10_000, 12, "abrupt_change")),
+    rule(optimism, "_WIDTH", 0.0, "bandit", 10_000, 24, ""),
+    rule(optimism, "neglect", constant(1.0), "segments", 10_000, 24, ""),
+    rule(optimism, "cancelling_errors", constant(1.0), "mars-rover", 10_000, 24, ""),
+    rule(optimism, "_UNSEEN", 0.0, "frozen-lake", 10_000, 24, ""),
+    rule(optimism, "noisy_share", constant(1.0), "maze", 2000, 6, ""),
+    rule(optimism, "unseen_growth", constant(1.0), "frozen-lake", 10_000, 24, ""),
+    rule(optimism, "rival_bonuses", constant(0.0), "river", 4000, 8, "one_long_episode"),
+    rule(optimism, "far_prize", constant(0.0), "river", 2000, 24, ""),
+    rule(optimism, "jackpot", constant(0.0), "jackpot", 10_000, 24, ""),
+    rule(optimism, "premium_per_pair", constant(np.inf), "maze", 2000, 4, "loose_bounds"),
+    ("`learned_prior`", (priors, "_ROUNDS", 0), ("hazards", 10_000, 20, "")),
+    rule(estimate, "reward_units", declared_units, "random", 2000, 6, "shifted_rewards"),
+    rule(estimate, "part_of_bounds_used", constant(np.ones(1)), "frozen-lake", 5000, 12, "loose_bounds"),
+    rule(estimate, "stand_in_payoffs", lambda payoffs, *rest: payoffs, "ad-bidding", 2000, 4, "cohorts"),
+    rule(planner, "cost_beyond_the_known", constant(np.zeros(1)), "random", 4000, 6, "one_long_episode"),
+    rule(planner, "bounded_prices", lambda mixture, *rest: mixture.prices, "hazards", 10_000, 20, ""),
+    rule(planner, "recent_masks", constant(None), "bandit", 10_000, 12, "flickering_masks"),
+    ("`continuing`", NEVER_CUT, ("random", 1000, 6, "cut_short")),
+    ("`take_turns`", NEVER_NEW, ("obstacle-grid", 1000, 2, "")),
+    ("`unforeseen` steps", ALL_FORESEEN, ("mars-rover", 10_000, 24, "")),
+    ("the test for change", NO_ALARMS, ("bandit", 10_000, 12, "abrupt_change")),
 ]
 
 
-def share(job):
-    rule, (name, episodes, _, way), seed = job
+def share(number, trial, seed):
+    name, episodes, _, way = trial
     problem, limit = FAMILIES[name](seed) if name in FAMILIES else (brl.problems.load(name), LIMITS[name])
-    with contextlib.nullcontext() if rule is None else mock.patch.object(*RULES[rule][:3]):
+    with contextlib.nullcontext() if number is None else mock.patch.object(*RULES[number][1]):
         return WAYS[way](problem, limit, episodes, seed)
 
 
+@functools.cache
+def shares(number, trial):
+    """With that rule switched off, or with none."""
+    return np.array(
+        list(local_executor().map(functools.partial(share, number, trial), range(500, 500 + trial[2])))
+    )
+
+
 if __name__ == "__main__":
-    pool, rows, with_all = local_executor(), [["rule", "problems", "with it", "without", "gain"]], {}
-    for number, (_, name, _, trial) in enumerate(RULES):
-        if sys.argv[1:] and name not in sys.argv:
-            continue
-
-        def shares(rule, trial=trial):
-            return np.array(list(pool.map(share, [(rule, trial, 500 + seed) for seed in range(trial[2])])))
-
-        if trial not in with_all:
-            with_all[trial] = shares(None)
-        on, off = with_all[trial], shares(number)
+    rows = [["rule", "problems", "with it", "without", "gain"]]
+    for number, (name, _, trial) in enumerate(RULES):
+        on, off, (problems, episodes, seeds, way) = shares(None, trial), shares(number, trial), trial
         where = ", ".join(
-            filter(None, [trial[0], trial[3].replace("_", " "), f"{trial[1]:,} episodes, {trial[2]} seeds"])
+            filter(None, [problems, way.replace("_", " "), f"{episodes:,} episodes, {seeds} seeds"])
         )
-        gain = f"{(on - off).mean():.3f} ± {(on - off).std(ddof=1) / len(on) ** 0.5:.3f}"
-        rows.append([f"`{name}`", where, f"{on.mean():.3f}", f"{off.mean():.3f}", gain])
+        gain = f"{(on - off).mean():.3f} ± {(on - off).std(ddof=1) / seeds**0.5:.3f}"
+        rows.append([name, where, f"{on.mean():.3f}", f"{off.mean():.3f}", gain])
         print(*rows[-1], sep="  ", flush=True)
-    if not sys.argv[1:]:
-        publish("ablation", rows)
+    publish("ablation", rows)

@@ -13,6 +13,7 @@ import sys
 import uuid
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from helpers import interrupted_at, play
@@ -130,13 +131,13 @@ def test_a_backup_can_be_read_but_acts_only_when_the_original_is_gone(tmp_path):
             live.backup(to)
         restored = brl.Agent.resume(backup)
         assert restored.spent[0] == 1
-        with pytest.raises(brl.InputError, match=r"is a copy of .* which is in use"):
+        with pytest.raises(brl.InputError, match="is a copy of"):
             restored.act(0)
-        agent.act(0), agent.observe(1, 1, 0)
-    with pytest.raises(brl.InputError, match="has gone on since"):
+    with pytest.raises(brl.InputError, match="is a copy of"):
         restored.act(0)
     original.unlink()
-    assert drain(restored) == 9
+    restored.adjust(budget=restored.budget - 2)
+    assert drain(restored) == 7
 
 
 def test_a_moved_journal_goes_on_beside_a_new_one_in_its_place(tmp_path):
@@ -278,3 +279,43 @@ def test_the_log_has_each_actions_time_key_and_true_probability(tmp_path):
         assert abs(surprise.sum()) < 3 * variance.sum() ** 0.5
         assert (surprise**2).sum() == pytest.approx(variance.sum(), rel=0.25)
         assert (log["key"][2], log["time"].is_sorted(), log["time"][0] > began) == ("'=user 1", True, True)
+
+
+@pytest.mark.parametrize("key", [pd.NaT, pd.Timestamp("2026-01-01 00:00:00.000000001"), object()])
+def test_a_key_that_a_journal_could_not_give_back_is_refused(key):
+    with pytest.raises(brl.InputError, match="key must be"):
+        brl.Agent(SPEC, 10, budget=5).act("a", episode=key)
+
+
+def test_nothing_is_written_over_a_journal(tmp_path):
+    with brl.Agent(BUYING, 10, budget=5, journal=tmp_path / "j") as agent:
+        for write in (agent.save, agent.export_log, agent.policy.save):
+            with pytest.raises(brl.InputError, match="is an agent's journal"):
+                write(tmp_path / "j")
+        assert drain(agent) == 5
+        agent.save(tmp_path / "saved")
+    with pytest.raises(brl.InputError, match=r"with Agent\.resume"):
+        brl.Agent.load(tmp_path / "j")
+    with pytest.raises(brl.InputError, match=r"use Agent\.load"):
+        brl.Agent.resume(tmp_path / "saved")
+
+
+def test_a_state_that_returns_after_many_half_lives_can_be_saved(tmp_path):
+    agent = brl.Agent(brl.Spec(2, 1, 1, (0, 1), 1.0), 100, cost_limit=1, half_life=1)
+    for state, reward in [(1, 0.7), *[(0, 0.5)] * 60, (1, 0.1)]:
+        agent.act(state), agent.observe(reward, 0, state)
+    agent.save(tmp_path / "saved")
+    assert summary(brl.Agent.load(tmp_path / "saved")) == summary(agent)
+
+
+def test_a_pending_action_keeps_its_probability_through_a_resume(tmp_path):
+    spec = brl.Spec(1, 2, 1, (0, 1), 1.0, action_max_costs=[0, 1])
+    with brl.Agent(spec, 100, budget=30, journal=tmp_path / "j", background=True) as agent:
+        for key in range(30):
+            agent.act(0, episode=key)
+    with brl.Agent.resume(tmp_path / "j") as agent:
+        for key in range(30):
+            agent.observe(0, 0, 0, episode=key)
+    with contextlib.closing(sqlite3.connect(tmp_path / "j")) as db:
+        chances = db.execute("SELECT json_extract(body, '$.probability') FROM events ORDER BY id").fetchall()
+    assert chances[:30] == chances[30:]

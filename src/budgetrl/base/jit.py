@@ -30,7 +30,7 @@ R = TypeVar("R")
 First = TypeVar("First")
 Class = TypeVar("Class", bound=type)
 
-_OPTIONS = {"error_model": "numpy"}
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _INLINE = {**_OPTIONS, "forceinline": True}
 _FOLDERS_WITHOUT_KERNELS = ("cli", "experiments", "io", "problems", "report", "storage")
 

@@ -30,29 +30,35 @@ from budgetrl.experience.counts import (
 )
 from budgetrl.planning.dynamics import layer
 
-THRESHOLD = 14.0  # A fair bet gains e¹⁴ about once in a million tries.
+_THRESHOLD = 14.0  # A fair bet gains e¹⁴ about once in a million tries.
 _STAKE = 0.5
 _LEAST_VISITS = 5  # before which a pair's mean and range say too little
 _GOLDEN = 0.6180339887498949  # Its multiples, modulo 1, spread the states evenly over [0, 1).
 _DISORDER_FADES = 0.125  # per outcome
-
-_ALARMS, _DISORDER = range(2)
 
 
 class Watch(NamedTuple):
     """A row is a pair or, after all the pairs, an action."""
 
     evidence: Array  # (rows, 2 + M, 2): for the reward, the costs and the next state; a rise and a fall
-    patience: Array  # (rows, 2): ALARMS so far, and the most outcomes that lately came out of order
-    heading: Array  # (pairs, 2): the weight and the mean of the numbers that stand for its next states
+    alarms: Array  # (rows,) so far
+    disorder: Array  # (rows,) the most outcomes that lately came out of order
+    marks_seen: Array  # (pairs,) numbers that stand for next states
+    mean_mark: Array  # (pairs,)
     changes: Array  # (1,) noticed so far
-    threshold: float
 
     @classmethod
     def over(cls, counts: Counts) -> "Watch":
         pairs, (_, _, actions, payoffs, _) = counts.visits.size, counts.payoffs.shape
-        evidence, patience = np.zeros((pairs + actions, payoffs + 1, 2)), np.zeros((pairs + actions, 2))
-        return cls(evidence, patience, np.zeros((pairs, 2)), np.zeros(1, np.int64), THRESHOLD)
+        rows = pairs + actions
+        return cls(
+            evidence=np.zeros((rows, payoffs + 1, 2)),
+            alarms=np.zeros(rows),
+            disorder=np.zeros(rows),
+            marks_seen=np.zeros(pairs),
+            mean_mark=np.zeros(pairs),
+            changes=np.zeros(1, np.int64),
+        )
 
 
 @inlined
@@ -70,14 +76,14 @@ def check(
 ) -> None:
     """Weigh an outcome that is about to be counted, and forget what it shows to be out of date."""
     at, (_, n_states, n_actions) = layer(counts.visits, step), counts.visits.shape
-    pair, pooled = (at * n_states + state) * n_actions + action, len(watch.heading) + action
+    pair, pooled = (at * n_states + state) * n_actions + action, len(watch.mean_mark) + action
     visits = counts.visits[at, state, action] / counts.aging[WEIGHT]
 
     # Where nothing can follow, users pass any next state that they like.
-    heading, mark = watch.heading[pair], 0.0 if ended else (reached + 1) * _GOLDEN % 1
-    turn = mark - heading[1] if step + 2 < len(counts.steps) else 0.0
-    heading[0] = min(heading[0], visits) + (step + 2 < len(counts.steps))
-    heading[1] += turn / max(heading[0], 1.0)
+    goes_on, mark = step + 2 < len(counts.steps), 0.0 if ended else (reached + 1) * _GOLDEN % 1
+    turn = mark - watch.mean_mark[pair] if goes_on else 0.0
+    watch.marks_seen[pair] = marks = min(watch.marks_seen[pair], visits) + goes_on
+    watch.mean_mark[pair] += turn / max(marks, 1.0)
     if visits < _LEAST_VISITS:
         return
 
@@ -92,7 +98,7 @@ def check(
             difference = (value - payoff[MEAN]) / extent
             error = math.sqrt(payoff[SQUARES] / counts.aging[WEIGHT]) / (visits * extent)
         else:
-            difference, error = turn, 0.5 / math.sqrt(max(heading[0], 1.0))
+            difference, error = turn, 0.5 / math.sqrt(max(marks, 1.0))
         for side in range(2):
             gain = _log_gain((difference if side == 0 else -difference) - error)
             own = max(own, _add(watch.evidence[pair, i], side, gain))
@@ -127,11 +133,10 @@ def _is_alarm(watch: Watch, row: int, evidence: float, overtaken: int) -> bool:
     A row that keeps raising alarms more likely has a hidden state than a changing world. And if sales are
     reported before failures, the order alone gives up to one stake of evidence for each overtaken action.
     """
-    patience = watch.patience[row]
-    patience[_DISORDER] = max(patience[_DISORDER] - _DISORDER_FADES, overtaken)
-    if evidence <= watch.threshold * (1 + patience[_ALARMS]) + _STAKE * patience[_DISORDER]:
+    watch.disorder[row] = max(watch.disorder[row] - _DISORDER_FADES, overtaken)
+    if evidence <= _THRESHOLD * (1 + watch.alarms[row]) + _STAKE * watch.disorder[row]:
         return False
-    patience[_ALARMS] += 1
+    watch.alarms[row] += 1
     watch.changes[0] += 1
     return True
 

@@ -19,6 +19,7 @@ PAIR, TARGET, EARLIER = range(3)  # of a move. EARLIER is the row of the pair's 
 WEIGHT, WEIGHT_ORIGIN = range(2)
 WENT_ON, CUT_SHORT, TERMINATED = range(3)
 
+FADED = 0.25  # A pair whose samples have faded to less than this counts as never seen.
 _HEAVIEST = 100  # doublings of the weight, after which all weights are scaled back
 
 
@@ -88,7 +89,7 @@ def count(
 ) -> None:
     """Add one outcome. Means are updated in place of sums, so large rewards lose no precision."""
     at, weight = layer(counts.visits, step), counts.aging[WEIGHT]
-    is_first = counts.visits[at, state, action] == 0
+    is_first = counts.visits[at, state, action] < FADED * weight
     counts.visits[at, state, action] += weight
     share = weight / counts.visits[at, state, action]
     for i in short_range(1 + len(cost)):
@@ -98,7 +99,7 @@ def count(
         else:
             deviation = value - payoff[MEAN]
             payoff[MEAN] += share * deviation
-            payoff[SQUARES] += weight * deviation * (value - payoff[MEAN])
+            payoff[SQUARES] += weight * (1 - share) * deviation * deviation
             payoff[LOWEST], payoff[HIGHEST] = min(payoff[LOWEST], value), max(payoff[HIGHEST], value)
     if step == 0:
         counts.starts[state] += weight

@@ -10,8 +10,6 @@ from budgetrl.experience.counts import Counts
 from budgetrl.model.outcomes import offsets
 from budgetrl.planning.dynamics import Dynamics
 
-_FADED = 0.25  # A pair whose samples have faded to less than this counts as never seen.
-
 
 class Moves(NamedTuple):
     """Sorted by pair. What a pair's chances leave of 1 ends the episode."""
@@ -76,7 +74,7 @@ def summarise(counts: Counts) -> Summary:
     by their own sum, so the result is then a sound model that merely lacks a few of the newest samples."""
     weight, used = counts.aging[layout.WEIGHT], counts.moves_used[0]
     visits = counts.visits / weight
-    visits[visits < _FADED] = 0
+    visits[visits < layout.FADED] = 0
     payoffs = counts.payoffs * (visits > 0)[..., None, None]
 
     move_weights, pair = counts.move_weights[:used].copy(), counts.moves[:used, layout.PAIR]
@@ -94,7 +92,7 @@ def summarise(counts: Counts) -> Summary:
         visits=visits,
         pending=counts.pending.copy(),
         means=payoffs[..., layout.MEAN],
-        variances=payoffs[..., layout.SQUARES] / (weight * np.maximum(visits, _FADED))[..., None],
+        variances=payoffs[..., layout.SQUARES] / (weight * np.maximum(visits, layout.FADED))[..., None],
         lowest=payoffs[..., layout.LOWEST],
         highest=payoffs[..., layout.HIGHEST],
         moves=Moves(pair, counts.moves[kept, layout.TARGET], move_weights / total[pair]),

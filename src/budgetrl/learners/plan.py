@@ -1,6 +1,5 @@
 """The answer to "what now?" that a model-based learner follows. It is replaced whole, and never changed."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +11,7 @@ from budgetrl.experience.offers import Offers
 from budgetrl.experience.summary import Summary
 from budgetrl.learners.greedy import best
 from budgetrl.model.policy import Choices
-from budgetrl.planning.dynamics import Dynamics, layer
-from budgetrl.planning.induction import corner, mix
-from budgetrl.planning.search import best_mixture
+from budgetrl.planning.dynamics import layer
 
 # Policies with the chance of playing each for a whole episode.
 Playing = list[tuple[float, Choices]]
@@ -30,6 +27,7 @@ class Plan(NamedTuple):
     tries: Array  # (L, S, A) outcomes and pending actions, when it was made
     made_at: float  # the run's progress then, or −1 for the stand-in before the first plan
     adjustments: int  # of the caps, by then
+    changes: int = 0  # that had been noticed by then
 
     @classmethod
     def none_yet(cls, offers: Offers, horizon: int, costs: int) -> "Plan":
@@ -102,9 +100,3 @@ def _first_allowed(plan: Plan, policy: int, step: int, state: int, allowed: Arra
         if action >= 0 and allowed[action]:
             return index(action)
     return best(plan.fallback[layer(plan.fallback, step), state], allowed)
-
-
-def policy_within(model: Dynamics, limits: Array) -> Choices:
-    """The best policy under the limits, or the nearest to meeting them."""
-    mixture = best_mixture(partial(corner, model), limits, tolerance=1e-6)
-    return mix(model, mixture.corners, mixture.shares)

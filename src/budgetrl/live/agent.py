@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import reprlib
 import threading
 from collections.abc import Hashable, Iterable, Mapping
 from functools import partial
@@ -22,13 +23,13 @@ from budgetrl.live.keys import as_key
 from budgetrl.live.recorder import Recorder
 from budgetrl.live.session import Session
 from budgetrl.model.bounds import snapped
-from budgetrl.model.caps import Cap, cap_array
+from budgetrl.model.caps import Cap, cap_array, cap_value
 from budgetrl.model.labels import Label
 from budgetrl.model.policy import Policy
 from budgetrl.model.spec import Spec
 from budgetrl.running.setup import make_player, make_task
 from budgetrl.storage.archive import reading, save_archive, unpack
-from budgetrl.storage.atomic import PathLike
+from budgetrl.storage.atomic import PathLike, is_journal
 
 if TYPE_CHECKING:
     from budgetrl.io.table_source import TableSource
@@ -97,7 +98,7 @@ class Agent:
         customer's, that tells overlapping episodes apart; it may be used again once its episode has ended.
         """
         key, position = None if episode is None else as_key(episode), self.spec.states.index(state)
-        offered = None if mask is None else flags("mask", mask, (len(self._actions),))
+        offered = None if mask is None else self._mask("mask", mask)
         with self._own_lock():
             return self._actions[self._keeper.act(key, position, offered)]
 
@@ -126,7 +127,7 @@ class Agent:
             cost if type(cost) is float and self._has_one_cost and 0 <= cost < np.inf else self._costs(cost)
         )
         reached = NOT_GIVEN if terminated and next_state is None else self.spec.states.index(next_state)
-        offered = None if next_mask is None else flags("next_mask", next_mask, (len(self._actions),))
+        offered = None if next_mask is None else self._mask("next_mask", next_mask)
         with self._own_lock():
             complaint = self._keeper.observe(
                 key, reward, costs, reached, bool(terminated), bool(truncated), offered
@@ -135,6 +136,13 @@ class Agent:
             raise InputError(
                 f"{complaint}. It has been charged, but the budget is safe only within that bound"
             )
+
+    def _mask(self, name: str, mask: ArrayLike) -> Array:
+        try:
+            return flags(name, mask, (len(self._actions),))
+        except InputError as error:
+            order = reprlib.repr(list(self._actions))
+            raise InputError(f"{error}. Give true or false for each action, in the order {order}") from None
 
     def _costs(self, cost: float | Mapping[str, float] | ArrayLike) -> list[float]:
         names = self.spec.cost_names
@@ -168,7 +176,7 @@ class Agent:
             committed = ledger.spent + ledger.reserved
             if (caps[0] < np.minimum(committed, task.budget)).any():
                 raise InputError(
-                    f"the budget cannot go below the {committed.squeeze()} that is spent or reserved"
+                    f"the budget cannot go below the {cap_value(committed, names)} that is spent or reserved"
                 )
             if episodes != task.episodes or (caps != [task.budget, task.cost_limit]).any():
                 self._keeper.adjust(episodes, *caps)
@@ -245,6 +253,8 @@ class Agent:
     @classmethod
     def load(cls, path: PathLike, journal: PathLike | None = None) -> Self:
         """Continue exactly where `save` left off, in a new `journal` if one is given."""
+        if is_journal(path):
+            raise InputError(f"{path} is a journal: continue it with Agent.resume")
         with reading(path, "agent"):
             session = snapshots.restore(*unpack(path, "agent"))
         return cls.__new__(cls)._adopt(session, journal)

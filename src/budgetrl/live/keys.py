@@ -17,15 +17,18 @@ _KINDS: dict[str, tuple[type, Callable[[str], Hashable]]] = {
 
 
 def as_key(episode: object) -> Hashable:
-    if type(episode) in (int, str) or isinstance(episode, uuid.UUID | datetime.date):
+    if type(episode) in (int, str, uuid.UUID):
         return episode
     if isinstance(episode, tuple | list):
         return tuple(map(as_key, episode))
     try:
+        if isinstance(episode, uuid.UUID | datetime.date) and key_from_json(key_to_json(episode)) == episode:
+            return episode
         return as_label(episode)
-    except InputError:
+    except ValueError:
         raise InputError(
-            f"an episode's key must be a string, a number, a UUID, a date or a tuple of those, not {episode!r}"
+            f"an episode's key must be a string, a number, a UUID, a time in whole microseconds "
+            f"or a tuple of those, not {episode!r}"
         ) from None
 
 

@@ -27,7 +27,8 @@ from budgetrl.storage.journal import Journal
 Answer = TypeVar("Answer")
 
 # Events between snapshots: few enough to replay in seconds. A larger agent, being slower to save, has more.
-_SNAPSHOT_EVERY, _PER_TABLE_OF = 10_000, 10_000
+_SNAPSHOT_EVERY = 10_000
+_SMALL_TABLE = 10_000  # H·S·A
 
 
 class Recorder:
@@ -68,7 +69,7 @@ class Recorder:
         session = self.current()
         self.journal.claim()
         size = math.prod(shape_of(session.task.spec))
-        if self._events - self._snapshot_at >= _SNAPSHOT_EVERY * max(1, size // _PER_TABLE_OF):
+        if self._events - self._snapshot_at >= _SNAPSHOT_EVERY * max(1, size // _SMALL_TABLE):
             self.journal.replace_snapshot(self._events, _packed(session))
             self._snapshot_at = self._events
         number, event = self._events + 1, {"kind": kind, "time": time.time(), "key": key_to_json(key)}
@@ -149,6 +150,7 @@ def _replay(session: Session, events: Iterable[Document]) -> None:
         mask = None if mask is None else flags("mask", mask, (len(actions),))
         if kind == "act":
             session.act(key, states.index(event["state"]), mask, actions.index(event["action"]))
+            session.state.episodes.chance[session.slots[key]] = event.get("probability", np.nan)
         elif kind == "observe":
             reward, cost = (
                 real("reward", event["reward"]),

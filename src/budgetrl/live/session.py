@@ -28,6 +28,7 @@ from budgetrl.running.steps import Player
 class _Bound(NamedTuple):
     """The state with the kernels that work on it, so that one assignment replaces both."""
 
+    task: Task
     state: AgentState
     act: Callable[[int, int, Array, bool, bool, int], int]
     observe: Callable[[int, float, int, bool, bool, Array, bool], int]
@@ -38,7 +39,7 @@ class Session:
     def __init__(
         self, first_task: Task, algorithm: Algorithm, player: Player, background: bool, slots: int = 1
     ) -> None:
-        self.first_task = self.task = first_task
+        self.first_task = first_task
         self.algorithm, self.background = algorithm, background
         self.slots: dict[Hashable, int] = {}
         self._free = list(range(slots))[::-1]
@@ -51,14 +52,18 @@ class Session:
             kernel_binder(calls.observe, learner, state, 0, 0.0, 0, False, False, no_mask, False),
             kernel_binder(calls.give_up, learner, state, 0, False),
         )
-        self._bind(state)
+        self._bind(state, first_task)
 
-    def _bind(self, state: AgentState) -> None:
+    def _bind(self, state: AgentState, task: Task | None = None) -> None:
         act, observe, give_up = self._binders
-        self._bound = _Bound(state, act(state), observe(state), give_up(state))
+        self._bound = _Bound(task or self.task, state, act(state), observe(state), give_up(state))
 
     def current(self) -> "Session":
         return self
+
+    @property
+    def task(self) -> Task:
+        return self._bound.task
 
     @property
     def state(self) -> AgentState:
@@ -69,7 +74,7 @@ class Session:
         return self._bound.state.player
 
     def act(self, key: Hashable, state: int, mask: Array | None, forced: int = NOT_GIVEN) -> int:
-        if self._planning is not None and self._planning.is_done:
+        if self._planning is not None and self._planning.poll():
             done, self._planning = self._planning, None
             self._bind(self.state._replace(player=following(self.player, done.result())))
         is_new = key not in self.slots
@@ -163,7 +168,12 @@ class Session:
         return f"{self.task.spec.cost_names[i]} {cost[i]:.9g} is above its declared bound of {worst[i]:.9g} (max_cost)"
 
     def _nothing_pending(self, key: Hashable) -> InputError:
-        return InputError(f"{naming(key)}no action awaits its outcome: call act first")
+        status = self.state.episodes.status
+        others = next(([each] for each, slot in self.slots.items() if status[slot] >= WAITING), [])
+        hint = f". Other episodes have one, such as episode={others[0]!r}" if others else ""
+        return InputError(
+            f"{naming(key)}no action awaits its outcome: call act first, unless it was already reported{hint}"
+        )
 
     def give_up(self, key: Hashable, abandons: bool) -> None:
         answer = self._bound.give_up(self.slots[key], abandons) if key in self.slots else calls.OUT_OF_TURN
@@ -173,17 +183,12 @@ class Session:
             self._free.append(self.slots.pop(key))
 
     def adjust(self, episodes: int, budget: Array, cost_limit: Array) -> None:
-        """The task changes last, so that an interrupted call can be repeated."""
         task = dataclasses.replace(self.task, episodes=episodes, budget=budget, cost_limit=cost_limit)
-        ledger, pace = self.player.ledger, self.player.pace
-        ledger.budget[:], pace.clock[EPISODES], pace.cap[:], pace.cost_limit[:] = (
-            budget,
-            episodes,
-            task.cap,
-            cost_limit,
-        )
+        ledger, pace = self.player.ledger._replace(budget=budget.copy()), self.player.pace
+        pace = pace._replace(clock=pace.clock.copy(), cap=task.cap, cost_limit=cost_limit.copy())
+        pace.clock[EPISODES] = episodes
         pace.clock[ADJUSTMENTS] += 1
-        self.task = task
+        self._bind(self.state._replace(player=self.player._replace(ledger=ledger, pace=pace)), task)
 
     def open_slots(self) -> Iterator[tuple[Hashable, int]]:
         status = self.state.episodes.status
@@ -201,4 +206,5 @@ class Session:
         """(M,) spent and reserved, where an action in doubt counts as spent."""
         episodes, ledger = self.state.episodes, self.player.ledger
         in_doubt = episodes.worst[episodes.status == IN_DOUBT].sum(axis=0)
-        return ledger.spent + in_doubt, np.maximum(ledger.reserved - in_doubt, 0)
+        reserved = np.maximum(ledger.reserved - in_doubt, 0) * (episodes.status == WAITING).any()
+        return ledger.spent + in_doubt, reserved

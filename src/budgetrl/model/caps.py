@@ -8,7 +8,7 @@ import numpy as np
 from budgetrl.base.checks import Array, real, unknown
 from budgetrl.base.errors import InputError
 
-Cap = float | Mapping[str, float] | None
+Cap = float | Mapping[str, float] | Array | None
 
 
 def cap_array(what: str, cap: Cap, names: Sequence[str]) -> Array:
@@ -16,6 +16,8 @@ def cap_array(what: str, cap: Cap, names: Sequence[str]) -> Array:
     result = np.full(len(names), math.inf)
     if cap is None:
         return result
+    if isinstance(cap, np.ndarray) and cap.shape == result.shape:  # as `Agent.budget` gives it
+        cap = {name: value for name, value in zip(names, cap.tolist(), strict=True) if value != math.inf}
     if not isinstance(cap, Mapping):
         if len(names) > 1:
             raise InputError(f"there are several costs, so give {what} by name, from {list(names)}")
@@ -28,7 +30,7 @@ def cap_array(what: str, cap: Cap, names: Sequence[str]) -> Array:
     return result
 
 
-def cap_value(caps: Array, names: Sequence[str]) -> Cap:
+def cap_value(caps: Array, names: Sequence[str]) -> float | dict[str, float] | None:
     """The inverse of `cap_array`."""
     named = {name: float(cap) for name, cap in zip(names, caps, strict=True) if cap < math.inf}
     if not named:

@@ -11,12 +11,15 @@ a call to a general solver takes longer than the backward induction does.
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.planning.induction import Corner
+from budgetrl.model.policy import Choices
+from budgetrl.planning.dynamics import Dynamics
+from budgetrl.planning.induction import Corner, corner, mix
 
 # Called with a weight on reward and (M,) prices; returns the corner that is best for them.
 Oracle = Callable[[float, Array], Corner]
@@ -70,6 +73,12 @@ def best_mixture(
     return Mixture([program.corners[j] for j in used], shares[used], prices, feasible)
 
 
+def policy_within(model: Dynamics, limits: Array) -> Choices:
+    """The best policy under the limits, or the nearest to meeting them."""
+    mixture = best_mixture(partial(corner, model), limits, tolerance=1e-6)
+    return mix(model, mixture.corners, mixture.shares)
+
+
 class _Program:
     """The scaled program. Columns: a slack a limit, the excess over all limits, stopping, the corners.
 
@@ -106,9 +115,9 @@ class _Program:
         self.columns = np.column_stack([self.columns, np.append((costs - self.caps) / self.cost_scale, 1.0)])
         self.rewards = np.append(self.rewards, reward / self.reward_scale)
 
-    def _add(self, corner: Corner) -> None:
-        self.corners[len(self.rewards)] = corner
-        self._append(corner.costs[self.cost_of_row], corner.reward)
+    def _add(self, found: Corner) -> None:
+        self.corners[len(self.rewards)] = found
+        self._append(found.costs[self.cost_of_row], found.reward)
 
     def solution(self) -> Array:
         values = np.zeros(len(self.rewards))

@@ -1,9 +1,9 @@
 """The steps of an episode. The compiled loop and `Agent` are both made of these, in this order:
 
-    find_allowed → begin → the learner acts → open_episode → send → pay → teach → close_episode
+    find_allowed → begin → the learner acts → open_episode → send → pay → teach
 
-`begin` and `open_episode` are for an episode's first step, and `close_episode` for its last. Nothing changes
-until an action is known to be allowed. Only `Agent` reserves money between `send` and `pay`, since in the loop
+`begin` and `open_episode` are for an episode's first step, and `close_episode` follows its last `pay`. Nothing
+changes until an action is known to be allowed. Only `Agent` reserves money between `send` and `pay`, since in the loop
 nothing comes between them.
 """
 

@@ -11,14 +11,15 @@ import json
 import os
 import sqlite3
 import uuid
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from budgetrl.base.errors import InputError
 from budgetrl.storage.archive import VERSIONS, Document, Json, check_version
-from budgetrl.storage.atomic import PathLike, write_bytes
+from budgetrl.storage.atomic import JOURNAL_MARK, PathLike, is_journal, write_bytes
 
-_APPLICATION_ID = 0x42524C4A  # "BRLJ"
+_APPLICATION_ID = int.from_bytes(JOURNAL_MARK)
 _HOME = (
     "CREATE TABLE IF NOT EXISTS home (only INTEGER PRIMARY KEY, identity TEXT NOT NULL, path BLOB NOT NULL)"
 )
@@ -35,11 +36,12 @@ class Journal:
         self._process, self._is_claimed = os.getpid(), False
         if snapshot is None and not self._file.is_file():
             raise InputError(f"there is no journal at {path}")
+        if snapshot is None and not is_journal(self._file) and zipfile.is_zipfile(self._file):
+            raise InputError(f"{path} is not a budgetrl journal. If Agent.save wrote it, use Agent.load")
         if not self._file.parent.is_dir():
             raise OSError(errno.ENOENT, f"cannot write the journal {path}: its folder does not exist")
         with contextlib.ExitStack() as resources:
-            if not resources.enter_context(_locking(self._file)):
-                raise InputError(f"the journal {path} is in use by another agent or process")
+            resources.callback(_lock(self._file))
             if snapshot is not None:
                 self._create(snapshot)
             with self._explaining():
@@ -61,7 +63,7 @@ class Journal:
             db.execute("CREATE TABLE events (id INTEGER PRIMARY KEY, body TEXT NOT NULL)")
             db.execute("CREATE TABLE snapshot (after_event INTEGER NOT NULL, archive BLOB NOT NULL)")
             db.execute("INSERT INTO snapshot VALUES (0, ?)", (snapshot,))
-            _settle(db, uuid.uuid4().hex, self._file)
+            _record_home(db, uuid.uuid4().hex, self._file)
             # SQLite would roll the remains of a deleted journal of this name into the new one.
             Path(f"{self._file}-journal").unlink(missing_ok=True)
             write_bytes(self._file, db.serialize())
@@ -85,17 +87,17 @@ class Journal:
             self._rows(f"PRAGMA {setting}")
 
     def claim(self) -> None:
-        """Call it before a change. It refuses a closed journal, and a copy whose original knows better."""
+        """Call it before a change. It refuses a closed journal, and a copy whose original is still there."""
         if self._is_claimed:
             return
         with self._explaining():
             identity, home = _home_of(self._db) or (uuid.uuid4().hex, self._file)
-            if home != self._file and (reason := _objection(home, identity, self.last_event())):
+            if home != self._file and _is_still_at(home, identity, self._file):
                 raise InputError(
-                    f"{self.path} is a copy of {home}, which {reason}. Both would spend the same budget: "
+                    f"{self.path} is a copy of {home}, and both would spend the same budget: "
                     "use the original, or remove it first"
                 )
-            _settle(self._db, identity, self._file)
+            _record_home(self._db, identity, self._file)
         self._is_claimed = True
 
     def _rows(self, query: str, *values: object) -> list[tuple[Json, ...]]:
@@ -152,21 +154,19 @@ class Journal:
             self._rows("PRAGMA journal_mode = DELETE")  # removes SQLite's file beside ours
 
 
-@contextlib.contextmanager
-def _locking(journal: Path) -> Iterator[bool]:
-    """Whether the lock could be had. A forked child does not inherit it."""
+def _lock(journal: Path) -> Callable[[], None]:
+    """Returns the way to release it. A forked child does not inherit it."""
     import filelock
 
     lock = filelock.FileLock(f"{journal}.lock", blocking=False, thread_local=False)
-    with contextlib.suppress(filelock.Timeout):
-        lock.acquire()
     try:
-        yield lock.is_locked
-    finally:
-        lock.release()
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"the journal {journal} is in use by another agent or process") from None
+    return lock.release
 
 
-def _settle(db: sqlite3.Connection, identity: str, home: Path) -> None:
+def _record_home(db: sqlite3.Connection, identity: str, home: Path) -> None:
     """Record where the journal lives, which also brings one of version 1 up to date."""
     db.execute(f"PRAGMA user_version = {VERSIONS['journal']}")
     db.execute(_HOME)
@@ -180,17 +180,10 @@ def _home_of(db: sqlite3.Connection) -> tuple[str, Path] | None:
     return (rows[0][0], Path(os.fsdecode(rows[0][1]))) if rows else None
 
 
-def _objection(original: Path, identity: str, events: int) -> str | None:
-    """Why a copy with this many events must not go on. An original that is gone or unreadable has none."""
-    with (
-        contextlib.suppress(sqlite3.Error, OSError),
-        contextlib.closing(sqlite3.connect(f"{original.as_uri()}?mode=rw", uri=True)) as db,
-    ):
-        if (_home_of(db) or [None])[0] != identity:
-            return None
-        with _locking(original) as is_free:
-            if not is_free:
-                return "is in use"
-        if db.execute("SELECT coalesce(max(id), 0) FROM events").fetchall()[0][0] > events:
-            return "has gone on since the copy was made"
-    return None
+def _is_still_at(home: Path, identity: str, opened: Path) -> bool:
+    """Whether the original is there, as another file. One that cannot be read is taken to be it."""
+    if not is_journal(home) or home.samefile(opened):
+        return False
+    with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(home)) as db:
+        return (_home_of(db) or [None])[0] == identity
+    return True

@@ -11,11 +11,12 @@ from budgetrl.base.streams import draw, generator
 from budgetrl.experience.counts import Counts, count
 from budgetrl.experience.offers import Offers
 from budgetrl.experience.summary import Summary, summarise
-from budgetrl.learners.plan import Plan, Playing, follow_plan, is_for_other_caps, policy_within
+from budgetrl.learners.plan import Plan, Playing, follow_plan, is_for_other_caps
 from budgetrl.learners.protocol import Decision, ModelBased
 from budgetrl.learners.task import Task, Units, learner_stream, require_cap, require_tables, rounded
 from budgetrl.model.policy import Choices
 from budgetrl.planning.dynamics import layer
+from budgetrl.planning.search import policy_within
 
 GAP_HELP = "Plan again only after this fraction of the episodes so far; 0 keeps the authors' schedule."
 

@@ -63,27 +63,20 @@ def part_of_bounds_used(seen: Summary, worst: Array) -> Array:
     return np.where(used > 0, used, 1.0)
 
 
-def estimated_model(seen: Summary, scale: Scale, available: Array, funds: Array, at_once: int) -> Dynamics:
-    """`funds` (M,) is what is left to spend, scaled, and `at_once` the episodes that run side by side."""
-    tried = seen.visits > 0
+def estimated_model(seen: Summary, scale: Scale, available: Array, overlapping: bool) -> Dynamics:
+    """`overlapping` says whether several episodes run side by side."""
+    tried, worst = seen.visits > 0, scale.worst * available[..., None]
     payoffs = np.empty(seen.means.shape)
     payoffs[..., 0] = scale.rewards(seen.means[..., 0]) * tried
-    means, variances = scale.costs(seen.means[..., 1:]), on_grid(seen.variances[..., 1:] / scale.cost**2)
-    worst = scale.worst * available[..., None]
-    for i in range(len(funds)):
-        samples = seen.visits, means[..., i], variances[..., i]
-        payoffs[..., 1 + i] = cost_fractions(*samples, worst[..., i], funds_per_try(funds[i], at_once))
+    means = scale.costs(seen.means[..., 1:])
+    for i in range(len(scale.cost)):
+        payoffs[..., 1 + i] = cost_fractions(seen.visits, means[..., i], worst[..., i])
     moves = seen.moves
-    if at_once > 1:
+    if overlapping:
         payoffs = stand_in_payoffs(payoffs, tried, worst)
         moves = moves.staying(available & ~tried & (len(seen.continuing) > 1))
     payoffs[..., 1:] *= worst
     return seen.dynamics(available, payoffs, moves)
-
-
-def funds_per_try(funds: float, at_once: int) -> float:
-    """funds ÷ episodes side by side: a new action is taken about that often before its cost is known."""
-    return funds / at_once
 
 
 def stand_in_payoffs(payoffs: Array, tried: Array, worst: Array) -> Array:

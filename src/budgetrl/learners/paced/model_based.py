@@ -17,9 +17,8 @@ from budgetrl.experience.changes import Watch, check
 from budgetrl.experience.counts import Counts, add_pending, age, count, count_cut, tries
 from budgetrl.experience.offers import Offers
 from budgetrl.experience.summary import summarise
-from budgetrl.learners.paced import schedule
 from budgetrl.learners.paced.planner import plan_to_learn, policy_to_deploy
-from budgetrl.learners.paced.schedule import is_due, work_of_a_plan
+from budgetrl.learners.paced.schedule import UNFORESEEN_GROWTH, is_due, work_of_a_plan
 from budgetrl.learners.plan import Plan, Playing, follow_plan
 from budgetrl.learners.protocol import Decision, ModelBased, Outlook
 from budgetrl.learners.settings import check_settings, setting
@@ -27,8 +26,6 @@ from budgetrl.learners.task import Task, learner_stream, require_cap, require_ta
 from budgetrl.learners.thesis.formulas import BONUS_HELP
 from budgetrl.model.policy import Choices
 from budgetrl.planning.dynamics import layer
-
-TAKES_TURNS = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,17 +52,16 @@ class PacedModel:
             counts=counts,
             watch=Watch.over(counts),
             plan=Plan.none_yet(offers, task.spec.horizon, len(task.cap)),
-            news=np.zeros(1),
+            unforeseen=np.zeros(1),
             rng=learner_stream(task),
             gap=self.replan_gap,
-            news_growth=schedule.NEWS_GROWTH,
             candidates=np.zeros(len(task.spec.actions), bool),
-            takes_turns=TAKES_TURNS,
         )
 
     def make_plan(self, learner: "PacedModelState", task: Task, outlook: Outlook) -> Plan:
-        seen = summarise(learner.counts)
-        return plan_to_learn(seen, learner.offers, learner.plan.prices, task, outlook, self.bonus_scale)
+        changes, seen = int(learner.watch.changes[0]), summarise(learner.counts)
+        plan = plan_to_learn(seen, learner.offers, learner.plan.prices, task, outlook, self.bonus_scale)
+        return plan._replace(changes=changes)
 
 
 class _Fields(NamedTuple):
@@ -73,12 +69,10 @@ class _Fields(NamedTuple):
     counts: Counts
     watch: Watch
     plan: Plan
-    news: Array  # (1,) steps since the plan was made that it knew little about; infinite after a change
+    unforeseen: Array  # (1,) steps since the plan was made that it knew little about
     rng: Array
     gap: float
-    news_growth: float
     candidates: Array  # (A,) room for the answer of `take_turns`
-    takes_turns: bool
 
 
 @compiled_methods
@@ -89,7 +83,8 @@ class PacedModelState(_Fields, ModelBased):
     def needs_plan(self, pace: Pace, opening: bool) -> bool:
         pairs = self.counts.visits
         work = work_of_a_plan(pace.horizon, pairs.size, self.counts.moves_used[0], len(pairs))
-        return is_due(self.plan, pace, self.news[0], self.gap, work)
+        unforeseen = self.unforeseen[0] if self.plan.changes == self.watch.changes[0] else np.inf
+        return is_due(self.plan, pace, unforeseen, self.gap, work)
 
     def act(self, step: int, state: int, allowed: Array, draw: float) -> Decision:
         """It draws afresh at each step, so that the action's chance depends on the step and state alone."""
@@ -101,8 +96,8 @@ class PacedModelState(_Fields, ModelBased):
         age(self.counts, progress(pace))
         add_pending(self.counts, step, state, action, 1)
         at = layer(self.counts.visits, step)
-        if tries(self.counts, at, state, action) > self.news_growth * self.plan.tries[at, state, action]:
-            self.news[0] += 1
+        if tries(self.counts, at, state, action) > UNFORESEEN_GROWTH * self.plan.tries[at, state, action]:
+            self.unforeseen[0] += 1
 
     def arrived(
         self,
@@ -115,7 +110,6 @@ class PacedModelState(_Fields, ModelBased):
         reached: int,
         terminated: bool,
     ) -> None:
-        changes = self.watch.changes[0]
         check(
             self.watch,
             self.counts,
@@ -129,10 +123,8 @@ class PacedModelState(_Fields, ModelBased):
             pace.clock[OVERTAKEN],
         )
         add_pending(self.counts, step, state, action, -1)
-        if self.watch.changes[0] > changes:
-            self.news[0] = np.inf
-        elif self.counts.visits[layer(self.counts.visits, step), state, action] == 0:
-            self.news[0] += 1
+        if self.counts.visits[layer(self.counts.visits, step), state, action] == 0:
+            self.unforeseen[0] += 1
 
     def observe(
         self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
@@ -147,7 +139,7 @@ class PacedModelState(_Fields, ModelBased):
         return self._replace(counts=self.counts.grown())
 
     def following(self, plan: Plan) -> Self:
-        return self._replace(plan=plan, news=np.zeros(1))
+        return self._replace(plan=plan, unforeseen=np.zeros(1))
 
     def playing(self) -> Playing:
         return self.plan.playing()
@@ -170,7 +162,7 @@ def take_turns(learner: PacedModelState, at: int, state: int, allowed: Array) ->
         if allowed[action] and learner.plan.tries[at, state, action] == 0:
             fewest = min(fewest, tries(learner.counts, at, state, action))
     for action in short_range(len(allowed)):
-        is_new = learner.takes_turns and learner.plan.tries[at, state, action] == 0
+        is_new = learner.plan.tries[at, state, action] == 0
         learner.candidates[action] = allowed[action] and not (
             is_new and tries(learner.counts, at, state, action) > fewest
         )

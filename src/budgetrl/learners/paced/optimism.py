@@ -19,8 +19,7 @@ from budgetrl.planning.dynamics import Dynamics
 from budgetrl.planning.induction import best_response
 
 _WIDTH = 0.45  # Less loses arms of noisy bandits for good, and more burns small budgets.
-_LONGEST_CANCELLING = 30  # steps
-_PLENTY = 1000  # samples per pair over the run
+_LONGEST_CANCELLING = 100  # steps
 _UNSEEN = 0.1  # samples, at the start
 _JACKPOT_TRIES = 2.0  # in units of the tries that a jackpot takes on average, if it is just worth having
 _PREMIUM = 0.1  # of the run's reward
@@ -45,9 +44,8 @@ def optimism(
         * _WIDTH
         * np.sqrt(neglect(tries, usual_tries, steps_left / steps_seen) / np.maximum(tries, 1))
     )
-    width *= cancelling_errors(seen.length) * scarcity(usual_tries * steps / steps_seen)
-    fading = strength * late_fading(steps_left / steps)
-    unseen = _UNSEEN * fading * noisy_share(seen, is_certain) * unseen_growth(usual_tries)
+    width *= cancelling_errors(seen.length)
+    unseen = strength * _UNSEEN * noisy_share(seen, is_certain) * unseen_growth(usual_tries)
 
     values = best_response(model, 1, prices)[1]
     best_state, best_step = values.max(axis=1).clip(0), best_reward_seen(seen, scale)
@@ -57,7 +55,7 @@ def optimism(
     only_declared = np.maximum(scale.ceiling - best_at_every_step, 0)
     unentered = unentered_share(seen, model.available)
 
-    prize = far_prize(only_declared[0], unseen, is_certain, unentered) + fading * jackpot(
+    prize = far_prize(only_declared[0], unseen, is_certain, unentered) + strength * jackpot(
         only_declared[-1], is_certain
     )
     believed = np.minimum(only_declared, premium)
@@ -65,9 +63,9 @@ def optimism(
         tries=tries,
         width=width,
         unseen_weight=unseen / (unseen + tries + 1e-300),
-        insurance=np.minimum(prize, premium) / dearness(model.cost, pace),
+        insurance=np.minimum(prize, premium),
         target=np.minimum(np.maximum(best_step, best_state[:-1]), scale.ceiling),
-        untried_target=untried_value(best_step + best_state[1:], best_at_every_step, unentered) + believed,
+        untried_target=best_step + best_state[1:] + believed,
         ceiling=scale.ceiling,
     )
     untried_target = bonuses.untried_target + rival_bonuses(seen, scale, model, prices, bonuses, best_state)
@@ -82,19 +80,9 @@ def neglect(tries: Array, usual_tries: float, left_per_seen: float) -> Array:
 
 
 def cancelling_errors(length: float) -> float:
-    """1/√min(steps per episode, 30): the errors of an episode's steps partly cancel, so their widths must not
+    """1/√min(steps per episode, 100): the errors of an episode's steps partly cancel, so their widths must not
     simply add up. In a longer episode the same pairs return, and their errors with them."""
     return 1 / math.sqrt(min(length, _LONGEST_CANCELLING))
-
-
-def scarcity(samples_per_pair: float) -> float:
-    """min(1, samples/1000)^0.4: a run with few samples per pair cannot settle close contests, and should not try."""
-    return min(1, samples_per_pair / _PLENTY) ** 0.4
-
-
-def late_fading(part_left: float) -> float:
-    """√(the part of the run that is left)."""
-    return math.sqrt(part_left)
 
 
 def has_one_outcome(seen: Summary, scale: Scale) -> Array:
@@ -140,17 +128,6 @@ def far_prize(only_declared: float, unseen: float, is_certain: Array, unentered:
 def jackpot(only_declared: float, is_certain: Array) -> Array:
     """2·(declared − seen best reward): an arm with a rare jackpot looks just like a certain, worthless one."""
     return _JACKPOT_TRIES * only_declared * is_certain
-
-
-def dearness(cost: Array, pace: Array) -> Array:
-    """max(1, a pair's cost ÷ the pace): a try uses up this many episodes' money, and is insured that much less."""
-    return np.maximum((cost / np.maximum(pace, 1e-9)).max(axis=3), 1)
-
-
-def untried_value(known: Array, best_at_every_step: Array, unentered: float) -> Array:
-    """(H,) the best step and state known, moved towards the best reward at every step by (unentered share)².
-    It is squared because a few states that were never entered are most likely out of reach."""
-    return known + unentered**2 * np.maximum(best_at_every_step - known, 0)
 
 
 def rival_bonuses(

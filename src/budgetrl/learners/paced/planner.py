@@ -12,14 +12,14 @@ from budgetrl.learners.paced import optimism
 from budgetrl.learners.paced.bonuses import with_bonuses
 from budgetrl.learners.paced.estimate import Scale, estimated_model, scale_of
 from budgetrl.learners.paced.remaining import steps_to_go, work_left
-from budgetrl.learners.plan import Plan, policy_within
+from budgetrl.learners.plan import Plan
 from budgetrl.learners.protocol import Outlook
 from budgetrl.learners.task import Task, rounded
 from budgetrl.model.policy import Choices
 from budgetrl.planning.dynamics import Dynamics
 from budgetrl.planning.induction import Corner, best_response, corner, follow, local_shares
 from budgetrl.planning.rankings import best_rankings, shares_of
-from budgetrl.planning.search import Mixture, Oracle, Stopping, best_mixture
+from budgetrl.planning.search import Mixture, Oracle, Stopping, best_mixture, policy_within
 
 _TOLERANCE = 1e-3  # of the price search: far below the estimate's own error
 _BRACKET = (0.8, 1.25)  # The new price is seldom far from the last, so corners around it shorten the search.
@@ -34,11 +34,9 @@ def plan_to_learn(
     pace, scale = outlook.pace, scale_of(seen, task.spec)
     offered, masks = offers.available.copy(), recent_masks(offers)
     hard, soft, left = scale.costs(pace.hard), scale.costs(pace.soft), episodes_left(pace, outlook.opening)
-    target, at_once = np.minimum(hard, soft), int(pace.clock[OPEN]) + outlook.opening
-    model = estimated_model(
-        seen, scale, offered if masks is None else offers.declared, left * target, at_once
-    )
-    model = model._replace(continuing=chance_of_going_on(seen))
+    target, overlapping = np.minimum(hard, soft), bool(pace.clock[OPEN] + outlook.opening > 1)
+    model = estimated_model(seen, scale, offered if masks is None else offers.declared, overlapping)
+    model = model._replace(continuing=seen.continuing)
     on_offer, entering, to_go = (
         model._replace(available=offered),
         work_left(model, outlook) / left,
@@ -54,7 +52,7 @@ def plan_to_learn(
     reward, values = with_bonuses(seen, scale, model, offered, prices, bonuses)
 
     # Taking the rate off every step and adding it back to the total charges it for the steps that the model lacks.
-    rate = cost_beyond_the_known(seen, target / steps, at_once)
+    rate = cost_beyond_the_known(seen, target / steps, overlapping)
     reward += (seen.visits == 0) * (prices @ rate * to_go[1:] * model.continuing)[:, None, None]
     oracle = partial(
         _best_policy, model._replace(reward=reward, cost=model.cost - rate), masks, entering, rate * steps
@@ -86,15 +84,10 @@ def recent_masks(offers: Offers) -> Array | None:
     return offers.history.copy() if offers.is_masked.any() else None
 
 
-def chance_of_going_on(seen: Summary) -> Array:
-    """(H,): the plan expects episodes to be truncated or abandoned as often as they have been."""
-    return seen.continuing
-
-
-def cost_beyond_the_known(seen: Summary, pace_per_step: Array, at_once: int) -> Array:
+def cost_beyond_the_known(seen: Summary, pace_per_step: Array, overlapping: bool) -> Array:
     """(M,) per step. In the model nothing follows an untried pair, which would make the rest of a long episode
     look free. So the rest is taken to spend at the pace, and to earn what that is worth at the last price."""
-    return np.where((pace_per_step < np.inf) & (not seen.ends_early) & (at_once == 1), pace_per_step, 0)
+    return np.where((pace_per_step < np.inf) & (not (seen.ends_early or overlapping)), pace_per_step, 0)
 
 
 def _best_policy(
@@ -128,7 +121,7 @@ def policy_to_deploy(seen: Summary, offers: Offers, task: Task) -> Choices:
     """For whole episodes at the cap, among tried actions, with the bonuses reversed."""
     scale, usable = scale_of(seen, task.spec), seen.tried_or_all(offers.available)
     limits = scale.costs(task.cap)
-    model = estimated_model(seen, scale, usable, np.zeros(len(limits)), at_once=1)
+    model = estimated_model(seen, scale, usable, overlapping=False)
     caution = optimism.worst_case_weight(seen)[..., None] * (model.cost > 0)
     model = model._replace(cost=model.cost + caution * (scale.worst - model.cost))
     prices = np.minimum(

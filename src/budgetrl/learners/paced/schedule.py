@@ -4,8 +4,9 @@ from budgetrl.accounting.pace import EPISODES, Pace, progress
 from budgetrl.base.jit import inlined
 from budgetrl.learners.plan import Plan, is_for_other_caps
 
-NEWS_GROWTH = 3.0  # A step is news if it takes its pair's tries past this many times what the plan knew.
-_NEWS_PER_EPISODE = 0.2  # A plan that aims at untried pairs brings more than 1.
+# A step is unforeseen if it takes its pair's tries past this many times what the plan knew of.
+UNFORESEEN_GROWTH = 3.0
+_UNFORESEEN_PER_EPISODE = 0.2  # A plan that aims at untried pairs brings more than 1.
 _SHORTEST_WAIT = 0.002  # of the run, or one episode if that is less
 
 # A plan's work is the cells that one backward pass visits. A cell stands for about 20 ns of a whole plan.
@@ -15,7 +16,7 @@ _EARLY_WORK = 2e7
 
 
 @inlined
-def is_due(plan: Plan, pace: Pace, news: float, gap: float, work: float) -> bool:
+def is_due(plan: Plan, pace: Pace, unforeseen: float, gap: float, work: float) -> bool:
     if is_for_other_caps(plan, pace):
         return True
     waited, planned = progress(pace) - plan.made_at, pace.clock[EPISODES]
@@ -23,7 +24,7 @@ def is_due(plan: Plan, pace: Pace, news: float, gap: float, work: float) -> bool
         return False
     # Plans crowd at the start, where there is most to learn, and at the end, so that the budget just lasts.
     distance = min(plan.made_at, 2 * abs(planned - plan.made_at))
-    is_stale = waited >= gap * distance or news > 0.5 + _NEWS_PER_EPISODE * waited
+    is_stale = waited >= gap * distance or unforeseen > 0.5 + _UNFORESEEN_PER_EPISODE * waited
     return is_stale and is_affordable(work, waited * pace.horizon, distance * pace.horizon)
 
 
