@@ -68,7 +68,8 @@ def bandit(seed):
 
 
 def segments(seed):
-    """One step per episode. A customer of some segment gets an offer, which costs more and tends to sell more."""
+    """One step per episode. A customer of some segment gets an offer, which costs more and tends to sell
+    more."""
     rng = np.random.default_rng(seed)
     states, offers = rng.integers(3, 13), rng.integers(3, 6)
     price = np.linspace(0, 1, offers)

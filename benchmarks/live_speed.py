@@ -1,4 +1,5 @@
-"""The time of `act` plus `observe` as states grow, and the slowest call when plans are made in the background."""
+"""The time of `act` plus `observe` as states grow, and the slowest call when plans are made in the
+background."""
 
 import time
 from unittest import mock

@@ -55,7 +55,8 @@ def spec_of(problem, looseness=1, **changes):
 
 
 def drive(agent, world, episodes, at_once=1, mask=lambda episode: None, cohorts=False):
-    """The total reward. Outcomes come `at_once` actions late; with `cohorts`, a group acts before any reports.
+    """The total reward. Outcomes come `at_once` actions late; with `cohorts`, a group acts before any
+    reports.
 
     An action that does not fit is tried again when outcomes have come, and dropped if none is pending.
     """

@@ -156,7 +156,8 @@ def _interrupt():
 def interrupted_at(line, call, handler=_interrupt):
     """Call it, and run a signal's handler before the given line of the package, counted as they are run.
 
-    Returns whether that line was reached. The end of a `with` block is skipped: Python lets no signal in there.
+    Returns whether that line was reached. The end of a `with` block is skipped: Python lets no signal in
+    there.
     """
     lines = itertools.count()
 

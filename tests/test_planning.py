@@ -5,6 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import budgetrl as brl
+from budgetrl.planning.dynamics import dynamics_of
+from budgetrl.planning.induction import follow
+from budgetrl.planning.rankings import best_rankings
 
 # Computed independently, by an occupancy LP or by Storm: reward, price and unconstrained reward.
 SUITE = {
@@ -126,3 +129,18 @@ def test_a_policy_draws_actions_by_its_probabilities():
 def test_evaluate_refuses_an_unavailable_action():
     with pytest.raises(brl.InputError, match="unavailable"):
         brl.evaluate(brl.problems.load("inventory"), np.full((7, 6, 6), 1 / 6))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rankings_are_as_good_as_choosing_after_seeing_the_mask(seed):
+    rng = np.random.default_rng(seed)
+    moves, (rewards, costs) = rng.dirichlet(np.ones(3), (3, 4)), rng.random((2, 3, 4))
+    offered = rng.random((7, 3, 4)) < 0.5
+    offered[..., 0] |= ~offered.any(axis=2)
+    values = np.zeros(3)
+    for _ in range(5):
+        values = np.where(offered, rewards - 0.7 * costs + moves @ values, -np.inf).max(axis=2).mean(axis=0)
+    model = dynamics_of(brl.Problem.from_arrays(moves, rewards, costs, 5, 0))
+    bits = np.tensordot(2 ** np.arange(7), offered, 1).astype(np.uint64)[None]
+    (reward, cost), _ = follow(model, best_rankings(model, bits, 1, np.array([0.7])))
+    assert reward - 0.7 * cost == pytest.approx(values[0])

@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 import budgetrl as brl
 from budgetrl.accounting.ledger import add_up
 from budgetrl.base.streams import Role, draw, stream
+from budgetrl.experience.counts import Counts, count
 from budgetrl.experience.saving import experience_arrays
+from budgetrl.experience.summary import summarise
 from budgetrl.learners.protocol import ModelBased
 from budgetrl.learners.registry import resolve
 from budgetrl.learners.saving import learner_section
@@ -226,3 +228,21 @@ def test_ctrl_c_keeps_what_was_learned():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(brl.InputError, match=message):
         brl.learn(arms((1, 1), (0, 0)), **arguments)
+
+
+def test_counting_into_full_storage_writes_nothing_out_of_bounds():
+    """In Python, NumPy checks every index that a kernel would not."""
+    counts = Counts.empty(brl.Spec(100, 1, 2, (0, 1), 1), np.inf)
+    for reached in range(100):
+        count(counts, 0, 0, 0, 1.0, np.zeros(1), reached, False)
+    assert counts.moves_used[0] == len(counts.moves) < 100
+    assert summarise(counts).moves.chance.sum() == pytest.approx(1)
+
+
+def test_storage_grows_so_that_no_outcome_is_lost():
+    agent = brl.Agent(brl.Spec(300, 1, 2, (0, 1), 1), 300, budget=300)
+    for key in range(300):
+        agent.act(0, episode=key)
+    for key in range(300):
+        agent.observe(0, 0, key, episode=key)
+    assert summarise(learner_of(agent).counts).moves.target.tolist() == list(range(300))

@@ -5,11 +5,15 @@
 
 import json
 import shutil
+import uuid
 
 import pytest
-from helpers import NAMES, ROOT, play
+from helpers import NAMES, ROOT, learner_of, play
 
 import budgetrl as brl
+from budgetrl.learners.paced.model_based import PacedModelState
+from budgetrl.learners.paced.model_free import PacedQState
+from budgetrl.storage.archive import save_archive, unpack
 
 TRAINED = ROOT / "tests" / "saved" / "v1-trained"
 EXPECTED = json.loads((TRAINED / "expected.json").read_text())
@@ -46,3 +50,36 @@ def test_a_version_1_journal_keeps_what_it_learned_and_goes_on(tmp_path):
         assert agent.spent[0] == spent
         agent.export_log(tmp_path / "log.csv")
     assert brl.fit(tmp_path / "log.csv", 4).episodes == 65
+
+
+VERSION_2 = ROOT / "tests" / "saved" / "v2"
+
+
+@pytest.mark.parametrize("name", ["paced-model", "paced-q", "conrl", "journal"])
+def test_version_2_files_keep_what_was_learned(name, tmp_path):
+    if name == "journal":
+        agent = brl.Agent.resume(shutil.copy(VERSION_2 / "journal.sqlite", tmp_path))
+    else:
+        agent = brl.Agent.load(VERSION_2 / f"agent-{name}.zip")
+    assert_as_learned(agent, json.loads((VERSION_2 / "expected.json").read_text())[name])
+    agent.observe(0.5, 0, 1, episode=uuid.UUID(int=1))
+    assert len(play(agent, PROBLEM, 5)) == 20
+
+
+def test_at_another_revision_only_a_model_based_learner_can_go_on_without_a_migration(monkeypatch):
+    expected = json.loads((VERSION_2 / "expected.json").read_text())["paced-model"]
+    for state in (PacedModelState, PacedQState):
+        monkeypatch.setattr(state, "revision", 99)
+    agent = brl.Agent.load(VERSION_2 / "agent-paced-model.zip")
+    assert learner_of(agent).plan.made_at == -1
+    assert_as_learned(agent, expected)
+    with pytest.raises(brl.InputError, match="revision 1 of paced-q"):
+        brl.Agent.load(VERSION_2 / "agent-paced-q.zip")
+
+
+@pytest.mark.parametrize("array", ["experience.moves", "learner.plan.lists"])
+def test_no_position_in_a_version_2_file_reaches_a_kernel_unchecked(tmp_path, array):
+    document, arrays = unpack(VERSION_2 / "agent-paced-model.zip", "agent")
+    save_archive(tmp_path / "bad", "agent", document, {**arrays, array: arrays[array] + 10**6})
+    with pytest.raises(brl.InputError, match="out of range"):
+        brl.Agent.load(tmp_path / "bad")

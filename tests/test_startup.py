@@ -54,3 +54,31 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
 def test_every_public_name_exists_and_is_documented():
     reference = (ROOT / "docs" / "reference.md").read_text()
     assert [name for name in brl.__all__ if getattr(brl, name) is None or f"`{name}" not in reference] == []
+
+
+PLAY = """
+import budgetrl as brl
+problem = brl.problems.load("river-swim", horizon=4)
+agent, state = brl.Agent(problem.spec, 20, budget=9, algorithm="{}"), 0
+for step in range(80):
+    action = agent.act(state)
+    agent.observe(0.5 * action, action, state := step % 3)
+print(agent.spent[0], agent.policy.probabilities().round(9).tolist())
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "prelude"),
+    [
+        ("paced-model", {"NUMBA_DISABLE_JIT": "1"}, ""),
+        ("eps-greedy", {}, "import sys; sys.modules['budgetrl.base.numba_extensions'] = None"),
+    ],
+    ids=["without compiling", "without the extensions"],
+)
+def test_plain_code_gives_the_same_answers(name, setting, prelude, capsys, tmp_path):
+    exec(PLAY.format(name), {})
+    env = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path), **setting}
+    command = [sys.executable, "-W", "error", "-c", prelude + PLAY.format(name)]
+    assert (
+        subprocess.run(command, env=env, stdout=subprocess.PIPE, text=True).stdout == capsys.readouterr().out
+    )

@@ -269,8 +269,15 @@ def test_a_plan_that_fails_in_the_background_is_raised_and_made_again(monkeypatc
 
 @pytest.mark.parametrize(
     ("condition", "floor"),
-    [("late_feedback", 0.96), ("cohorts", 0.94), ("one_long_episode", 0.9), ("flickering_masks", 0.97), ("withdrawn_action", 0.97), ("abrupt_change", 0.96)],
-)  # fmt: skip
+    [
+        ("late_feedback", 0.96),
+        ("cohorts", 0.94),
+        ("one_long_episode", 0.9),
+        ("flickering_masks", 0.97),
+        ("withdrawn_action", 0.97),
+        ("abrupt_change", 0.96),
+    ],
+)
 def test_a_random_problem_under_each_condition(condition, floor):
     problem = brl.problems.load("random", states=8, actions=3, horizon=6, seed=3)
     limit = np.mean([plan.costs[0] for plan in brl.frontier(problem, 2)])

@@ -177,7 +177,8 @@ def _extensions() -> types.ModuleType | None:
 
 
 def _expose_methods() -> None:
-    """Let kernels call the methods of every `compiled_methods` class. One is compiled only if it is called."""
+    """Let kernels call the methods of every `compiled_methods` class. One is compiled only if it is
+    called."""
     for cls in _compiled_types.values():
         for name, method in inspect.getmembers(cls, inspect.isfunction):
             if name not in _exposed and not name.startswith("_"):

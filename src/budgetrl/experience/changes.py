@@ -33,7 +33,7 @@ from budgetrl.planning.dynamics import layer
 _THRESHOLD = 14.0  # A fair bet gains e¹⁴ about once in a million tries.
 _STAKE = 0.5
 _LEAST_VISITS = 5  # before which a pair's mean and range say too little
-_GOLDEN = 0.6180339887498949  # Its multiples, modulo 1, spread the states evenly over [0, 1).
+_GOLDEN = 40503  # 2¹⁶ over the golden ratio: its multiples, modulo 2¹⁶, spread the states evenly.
 _DISORDER_FADES = 0.125  # per outcome
 
 
@@ -77,17 +77,21 @@ def check(
     """Weigh an outcome that is about to be counted, and forget what it shows to be out of date."""
     at, (_, n_states, n_actions) = layer(counts.visits, step), counts.visits.shape
     pair, pooled = (at * n_states + state) * n_actions + action, len(watch.mean_mark) + action
-    visits = counts.visits[at, state, action] / counts.aging[WEIGHT]
+    per_weight = 1 / counts.aging[WEIGHT]
+    visits = counts.visits[at, state, action] * per_weight
 
     # Where nothing can follow, users pass any next state that they like.
-    goes_on, mark = step + 2 < len(counts.steps), 0.0 if ended else (reached + 1) * _GOLDEN % 1
+    goes_on, mark = (
+        step + 2 < len(counts.steps),
+        0.0 if ended else ((reached + 1) * _GOLDEN & 0xFFFF) * 2.0**-16,
+    )
     turn = mark - watch.mean_mark[pair] if goes_on else 0.0
     watch.marks_seen[pair] = marks = min(watch.marks_seen[pair], visits) + goes_on
     watch.mean_mark[pair] += turn / max(marks, 1.0)
     if visits < _LEAST_VISITS:
         return
 
-    own = together = 0.0
+    own, together, per_visit = 0.0, 0.0, 1 / visits
     for i in short_range(2 + len(cost)):
         if i <= len(cost):
             value, payoff = cost[i - 1] if i else reward, counts.payoffs[at, state, action, i]
@@ -95,8 +99,9 @@ def check(
             # A spread that is only rounding must not be blown up to the whole range.
             if extent <= 1e-9 * abs(value):
                 continue
-            difference = (value - payoff[MEAN]) / extent
-            error = math.sqrt(payoff[SQUARES] / counts.aging[WEIGHT]) / (visits * extent)
+            per_extent = 1 / extent
+            difference = (value - payoff[MEAN]) * per_extent
+            error = math.sqrt(payoff[SQUARES] * per_weight) * per_visit * per_extent
         else:
             difference, error = turn, 0.5 / math.sqrt(max(marks, 1.0))
         for side in range(2):
@@ -117,7 +122,7 @@ def check(
 def _log_gain(difference: float) -> float:
     """ln(1 + stake·difference), by its first three terms."""
     bet = _STAKE * difference
-    return bet * (1 - bet * (1 / 2 - bet / 3))
+    return bet * (1 - bet * (1 / 2 - bet * (1 / 3)))
 
 
 @inlined

@@ -1,4 +1,5 @@
-"""Experience as the arrays of a saved agent (docs/formats.md). Their names are the format, and never change."""
+"""Experience as the arrays of a saved agent (docs/formats.md). Their names are the format, and never
+change."""
 
 from collections.abc import Mapping
 

@@ -45,7 +45,7 @@ class Plan(NamedTuple):
         """`lists` has (H, S) or (H, S, depth) for each policy, and `chances` may be (k,)."""
         return cls(
             np.array(lists, np.int32).reshape(len(lists), *lists[0].shape[:2], -1),
-            np.array(chances / chances.sum(axis=-1, keepdims=True), ndmin=3, order="C"),
+            chances if chances.ndim == 3 else (chances / chances.sum()).reshape(1, 1, -1),
             np.ascontiguousarray(fallback),
             np.array(prices, float),
             seen.visits + seen.pending,

@@ -184,8 +184,8 @@ class Agent:
     def _own_lock(self) -> "threading.RLock":
         if os.getpid() != self._process:
             raise InputError(
-                f"this agent belongs to process {self._process}, and a forked copy would spend its budget again. "
-                "Let that process make the calls, or create an agent with its own budget after the fork"
+                f"this agent belongs to process {self._process}, and a forked copy would spend its "
+                "budget again. Let that process make the calls, or create the agent after the fork"
             )
         return self._lock
 

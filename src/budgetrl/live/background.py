@@ -24,8 +24,8 @@ class PlanInProgress:
             self._is_done = True
 
     def poll(self) -> bool:
-        """Whether it is done. If not, the planner gets a turn: a caller in a tight loop would otherwise hold the
-        interpreter for 5 ms after each of the planner's hundreds of NumPy calls."""
+        """Whether it is done. If not, the planner gets a turn: a caller in a tight loop would otherwise hold
+        the interpreter for 5 ms after each of the planner's hundreds of NumPy calls."""
         if not self._is_done:
             time.sleep(0)
         return self._is_done

@@ -1,7 +1,7 @@
 """An agent's calls as kernels. Each either refuses and changes nothing, or makes the whole change.
 
-Compiled, a kernel cannot be interrupted. In plain Python it can, so each takes the money first and gives it back
-last: whatever is left half done can then only overstate the spending.
+Compiled, a kernel cannot be interrupted. In plain Python it can, so each takes the money first and gives it
+back last: whatever is left half done can then only overstate the spending.
 """
 
 from typing import NamedTuple

@@ -165,7 +165,8 @@ class Session:
     def _complaint(self, slot: int) -> str:
         cost, worst = self.state.episodes.cost[slot], self.state.episodes.worst[slot]
         i = int((cost - worst).argmax())
-        return f"{self.task.spec.cost_names[i]} {cost[i]:.9g} is above its declared bound of {worst[i]:.9g} (max_cost)"
+        name = self.task.spec.cost_names[i]
+        return f"{name} {cost[i]:.9g} is above its declared bound of {worst[i]:.9g} (max_cost)"
 
     def _nothing_pending(self, key: Hashable) -> InputError:
         status = self.state.episodes.status

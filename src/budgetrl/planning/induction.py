@@ -67,9 +67,9 @@ def mix(dynamics: Dynamics, corners: list[Corner], shares: Array) -> Choices:
 
 def local_shares(occupancies: list[Array], shares: Array) -> Array:
     """(H, S, k): each of k policies' part of the visits to a state. The largest share gets unvisited ones."""
-    weights = np.stack([share * each[:-1] for share, each in zip(shares, occupancies, strict=True)], axis=2)
-    weights[weights.sum(axis=2) == 0, shares.argmax()] = 1
-    return weights / weights.sum(axis=2, keepdims=True)
+    weights = np.array([share * each[:-1] for share, each in zip(shares, occupancies, strict=True)])
+    weights[shares.argmax()] += ~weights.any(axis=0)
+    return np.ascontiguousarray(np.moveaxis(weights / weights.sum(axis=0), 0, 2))
 
 
 @kernel

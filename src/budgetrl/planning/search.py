@@ -112,8 +112,9 @@ class _Program:
             self.basis[overshoot.argmax()] = self.excess
 
     def _append(self, costs: Array, reward: float) -> None:
-        self.columns = np.column_stack([self.columns, np.append((costs - self.caps) / self.cost_scale, 1.0)])
-        self.rewards = np.append(self.rewards, reward / self.reward_scale)
+        columns = np.ones((len(self.columns), len(self.rewards) + 1))
+        columns[:, :-1], columns[:-1, -1] = self.columns, (costs - self.caps) / self.cost_scale
+        self.columns, self.rewards = columns, np.concatenate([self.rewards, [reward / self.reward_scale]])
 
     def _add(self, found: Corner) -> None:
         self.corners[len(self.rewards)] = found
@@ -167,7 +168,7 @@ class _Program:
 
     def _pivot(self, entering: int, basis: Array) -> None:
         rates, values = np.linalg.solve(
-            basis, np.transpose([self.columns[:, entering], self.bounds])
+            basis, np.array([self.columns[:, entering], self.bounds]).T
         ).T.tolist()
         floor = _ROUNDING * max(map(abs, rates))
         blocking = [row for row, rate in enumerate(rates) if rate > floor]

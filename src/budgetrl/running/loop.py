@@ -65,7 +65,8 @@ class World(NamedTuple):
 
 
 def play(player: Player, world: World, until: int) -> int:
-    """Play until that many episodes are over. After any other answer than REACHED, it goes on where it was."""
+    """Play until that many episodes are over. After any other answer than REACHED, it goes on where it
+    was."""
     learner, pace, (horizon, n_states, n_actions) = player.learner, player.pace, world.visits.shape
     while world.tally[AT_STEP] >= 0 or pace.clock[STARTED] < until:
         first, state = world.tally[AT_STEP], index(world.tally[AT_STATE])

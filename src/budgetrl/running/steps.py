@@ -2,9 +2,9 @@
 
     find_allowed → begin → the learner acts → open_episode → send → pay → teach
 
-`begin` and `open_episode` are for an episode's first step, and `close_episode` follows its last `pay`. Nothing
-changes until an action is known to be allowed. Only `Agent` reserves money between `send` and `pay`, since in the loop
-nothing comes between them.
+`begin` and `open_episode` are for an episode's first step, and `close_episode` follows its last `pay`.
+Nothing changes until an action is known to be allowed. Only `Agent` reserves money between `send` and `pay`,
+since in the loop nothing comes between them.
 """
 
 from typing import NamedTuple
@@ -51,7 +51,8 @@ class Player(NamedTuple):
 
 @inlined
 def find_allowed(player: Player, step: int, state: int, offered: Array) -> bool:
-    """Fill `player.allowed` with the (A,) offered actions that the budget can bear. False if there is none."""
+    """Fill `player.allowed` with the (A,) offered actions that the budget can bear. False if there is
+    none."""
     return permit(player.ledger, player.worst[layer(player.worst, step), state], offered, player.allowed)
 
 

@@ -1,8 +1,9 @@
 """An agent's journal: an SQLite file with every event, and one snapshot from which to replay the latest.
 
 Two guards keep a second agent from spending the same money. The owner locks a file beside the journal, since
-SQLite's own lock is lost as soon as the owner's process closes any copy of the file. And each event is written
-under the number that its writer expects, so a writer that has missed an event is refused even without the lock.
+SQLite's own lock is lost as soon as the owner's process closes any copy of the file. And each event is
+written under the number that its writer expects, so a writer that has missed an event is refused even without
+the lock.
 """
 
 import contextlib

@@ -1,5 +1,6 @@
 """Agents of format version 1, rewritten as version 2. This file is frozen: it uses no other code of ours, so
-that it keeps reading those files whatever else changes. Version 1 journals need only this and their events."""
+that it keeps reading those files whatever else changes. Version 1 journals need only this and their
+events."""
 
 from collections.abc import Mapping
 
@@ -104,7 +105,8 @@ def _experience(spec: Document, arrays: Mapping[str, Array]) -> dict[str, Array]
         np.maximum(squares / n - (sums / n) ** 2, 0),
     )
     variances = np.where(variances > 1e-14, variances * units**2, 0)
-    # The extremes were not kept. These are exact for a payoff that is certain, or is either its floor or a prize.
+    # The extremes were not kept. These are exact for a payoff that is certain, or is either its floor or a
+    # prize.
     lowest = means - variances / np.maximum(ceilings - means, 1e-300)
     highest = means + variances / np.maximum(means - floors, 1e-300)
 

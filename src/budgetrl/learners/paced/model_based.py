@@ -153,7 +153,8 @@ class PacedModelState(_Fields, ModelBased):
 
 @inlined
 def take_turns(learner: PacedModelState, at: int, state: int, allowed: Array) -> None:
-    """Fill `candidates` with the allowed actions. Of those that the plan knew nothing of, keep the least tried.
+    """Fill `candidates` with the allowed actions. Of those that the plan knew nothing of, keep the least
+    tried.
 
     A plan that wants something new would otherwise repeat the first new action until the next plan.
     """

@@ -3,8 +3,8 @@
     width·√(variance of its backed-up value)  +  unseen/(unseen + n)·(target − its value)  +  insurance/n
 
 The first term covers the noise among the outcomes that were seen. The second covers an outcome that was not
-seen, but is like the best that was. The third covers a prize that only the declared bounds speak of. Each rule
-below has a row in the ablation table of docs/learners/paced-model.md.
+seen, but is like the best that was. The third covers a prize that only the declared bounds speak of. Each
+rule below has a row in the ablation table of docs/learners/paced-model.md.
 """
 
 import math
@@ -73,15 +73,15 @@ def optimism(
 
 
 def neglect(tries: Array, usual_tries: float, left_per_seen: float) -> Array:
-    """ln(1 + rivals/n): a pair's width grows while others are tried and it is not, so that no action is written
-    off for good. It fades in the second half of the run, when less is left to gain."""
+    """ln(1 + rivals/n): a pair's width grows while others are tried and it is not, so that no action is
+    written off for good. It fades in the second half of the run, when less is left to gain."""
     rivals = tries.sum(axis=2, keepdims=True) + 2 * usual_tries
     return np.log1p(rivals * min(1, left_per_seen) / np.maximum(tries, 1))
 
 
 def cancelling_errors(length: float) -> float:
-    """1/√min(steps per episode, 100): the errors of an episode's steps partly cancel, so their widths must not
-    simply add up. In a longer episode the same pairs return, and their errors with them."""
+    """1/√min(steps per episode, 100): the errors of an episode's steps partly cancel, so their widths must
+    not simply add up. In a longer episode the same pairs return, and their errors with them."""
     return 1 / math.sqrt(min(length, _LONGEST_CANCELLING))
 
 
@@ -126,7 +126,8 @@ def far_prize(only_declared: float, unseen: float, is_certain: Array, unentered:
 
 
 def jackpot(only_declared: float, is_certain: Array) -> Array:
-    """2·(declared − seen best reward): an arm with a rare jackpot looks just like a certain, worthless one."""
+    """2·(declared − seen best reward): an arm with a rare jackpot looks just like a certain, worthless
+    one."""
     return _JACKPOT_TRIES * only_declared * is_certain
 
 

@@ -22,7 +22,7 @@ from budgetrl.planning.rankings import best_rankings, shares_of
 from budgetrl.planning.search import Mixture, Oracle, Stopping, best_mixture, policy_within
 
 _TOLERANCE = 1e-3  # of the price search: far below the estimate's own error
-_BRACKET = (0.8, 1.25)  # The new price is seldom far from the last, so corners around it shorten the search.
+_BRACKET = (0.9, 1.11)  # The new price is seldom far from the last, so corners around it shorten the search.
 _HIGHEST_PRICE = 1e3  # scaled, for the penalties of a policy that cannot meet its limits
 _NEW_FIRST = 1e6  # scaled: where a plan's own action is ruled out, an untried one takes its place
 
@@ -51,7 +51,8 @@ def plan_to_learn(
     bonuses = optimism.optimism(seen, scale, on_offer, prices, target, steps_left, strength)
     reward, values = with_bonuses(seen, scale, model, offered, prices, bonuses)
 
-    # Taking the rate off every step and adding it back to the total charges it for the steps that the model lacks.
+    # Taking the rate off every step and adding it back to the total charges it for the steps that the model
+    # lacks.
     rate = cost_beyond_the_known(seen, target / steps, overlapping)
     reward += (seen.visits == 0) * (prices @ rate * to_go[1:] * model.continuing)[:, None, None]
     oracle = partial(
@@ -80,13 +81,15 @@ def _mixture_at_pace(oracle: Oracle, prices: Array, hard: Array, soft: Array, fo
 
 
 def recent_masks(offers: Offers) -> Array | None:
-    """(L, S, A) bits, if any state has had a mask. The plan then ranks actions, and expects those masks again."""
+    """(L, S, A) bits, if any state has had a mask. The plan then ranks actions, and expects those masks
+    again."""
     return offers.history.copy() if offers.is_masked.any() else None
 
 
 def cost_beyond_the_known(seen: Summary, pace_per_step: Array, overlapping: bool) -> Array:
-    """(M,) per step. In the model nothing follows an untried pair, which would make the rest of a long episode
-    look free. So the rest is taken to spend at the pace, and to earn what that is worth at the last price."""
+    """(M,) per step. In the model nothing follows an untried pair, which would make the rest of a long
+    episode look free. So the rest is taken to spend at the pace, and to earn what that is worth at the last
+    price."""
     return np.where((pace_per_step < np.inf) & (not (seen.ends_early or overlapping)), pace_per_step, 0)
 
 
@@ -102,7 +105,8 @@ def _best_policy(
 
 
 def _forfeit(model: Dynamics, scale: Scale, task: Task, entering: Array, steps: float) -> float:
-    """The scaled value of leaving the work unplayed: nothing, or the worst policy's reward if that is less."""
+    """The scaled value of leaving the work unplayed: nothing, or the worst policy's reward if that is
+    less."""
     nothing = -scale.shift / scale.reward * steps
     if task.spec.reward_range[0] >= 0:
         return nothing

@@ -30,8 +30,8 @@ def cost_fractions(visits: Array, means: Array, worst: Array) -> Array:
 def learned_prior(likelihood: Array) -> Array:
     """The prior over a coin's bias that makes all pairs' flips likeliest, by EM.
 
-    On a grid with hazards it learns that a step is either nearly safe or nearly fatal, which no single mean and
-    variance could express.
+    On a grid with hazards it learns that a step is either nearly safe or nearly fatal, which no single mean
+    and variance could express.
     """
     uniform = prior = np.full(len(_LEVELS), 1 / len(_LEVELS))
     for _ in range(_ROUNDS):

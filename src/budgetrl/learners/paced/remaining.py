@@ -15,7 +15,8 @@ def steps_to_go(model: Dynamics) -> Array:
 
 
 def work_left(model: Dynamics, outlook: Outlook) -> Array:
-    """(H + 1, S) episodes that have a decision to come there. A pending action moves its episode on by the model."""
+    """(H + 1, S) episodes that have a decision to come there. A pending action moves its episode on by the
+    model."""
     entering = np.zeros((model.horizon + 1, len(model.start)))
     entering[0] = unstarted(outlook.pace, outlook.opening) * model.start
     is_pending = outlook.actions >= 0

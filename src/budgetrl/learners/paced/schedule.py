@@ -1,4 +1,5 @@
-"""When paced-model plans again. All is counted in steps and table cells, not seconds, so a seed fixes the run."""
+"""When paced-model plans again. All is counted in steps and table cells, not seconds, so a seed fixes the
+run."""
 
 from budgetrl.accounting.pace import EPISODES, Pace, progress
 from budgetrl.base.jit import inlined
