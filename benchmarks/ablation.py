@@ -25,6 +25,15 @@ def declared_units(seen, spec):
     return 0.0, max(map(abs, spec.reward_range))
 
 
+def crowd(seed):
+    """Far more kinds of customer than requests. A paid offer sells more than none."""
+    states = np.arange(20_000).repeat(2)
+    paid = np.arange(len(states)) % 2
+    reward = np.random.default_rng(seed).uniform(0, 0.5, len(states)) + 0.5 * paid
+    rows = {"state": states, "action": paid, "next_state": states, "probability": 1 + 0 * paid}
+    return brl.read_problem({**rows, "reward": reward, "cost": paid}, 1, np.full(20_000, 1 / 20_000)), 0.3
+
+
 def cut_short(problem, limit, episodes, seed):
     """The agent is told of a horizon three times as long as its episodes turn out to be."""
     spec = traffic.spec_of(problem, horizon=3 * problem.horizon)
@@ -50,13 +59,24 @@ def shifted_rewards(problem, limit, episodes, seed):
     return (run.total_reward / episodes - 100 * problem.horizon) / brl.solve(problem, limit).reward
 
 
+def no_bounds_by_action(problem, limit, episodes, seed):
+    problem.spec.action_max_costs = None
+    return compiled(problem, limit, episodes, seed)
+
+
 def compiled(problem, limit, episodes, seed):
     """From the expected regret, which is less noisy than the reward."""
     run = brl.learn(problem, episodes, budget=limit * episodes, seed=seed)
     return 1 - run.curve["regret"][-1] / (episodes * run.benchmark)
 
 
-WAYS = {"": compiled, "cut_short": cut_short, "shifted_rewards": shifted_rewards, **traffic.CONDITIONS}
+WAYS = {
+    "": compiled,
+    "no_bounds_by_action": no_bounds_by_action,
+    "cut_short": cut_short,
+    "shifted_rewards": shifted_rewards,
+    **traffic.CONDITIONS,
+}
 
 
 def altered(owner, name, change):
@@ -90,6 +110,10 @@ RULES = [
     rule(optimism, "jackpot", constant(0.0), "jackpot", 10_000, 24, ""),
     rule(optimism, "premium_per_pair", constant(np.inf), "maze", 2000, 4, "loose_bounds"),
     ("`learned_prior`", (priors, "_ROUNDS", 0), ("hazards", 10_000, 20, "")),
+    rule(priors, "posterior_tail", constant(1.0), "frozen-lake", 10_000, 16, "no_bounds_by_action"),
+    rule(priors, "untried_discount", constant(1.0), "frozen-lake", 10_000, 16, "no_bounds_by_action"),
+    rule(optimism, "hint_from_other_states", constant(0.0), "crowd", 2000, 4, ""),
+    rule(estimate, "with_new_starts", lambda starts, available: starts, "crowd", 2000, 4, ""),
     rule(estimate, "reward_units", declared_units, "random", 2000, 6, "shifted_rewards"),
     rule(estimate, "part_of_bounds_used", constant(np.ones(1)), "frozen-lake", 5000, 12, "loose_bounds"),
     rule(estimate, "stand_in_payoffs", lambda payoffs, *rest: payoffs, "ad-bidding", 2000, 4, "cohorts"),
@@ -105,7 +129,8 @@ RULES = [
 
 def share(number, trial, seed):
     name, episodes, _, way = trial
-    problem, limit = FAMILIES[name](seed) if name in FAMILIES else (brl.problems.load(name), LIMITS[name])
+    makers = {**FAMILIES, "crowd": crowd}
+    problem, limit = makers[name](seed) if name in makers else (brl.problems.load(name), LIMITS[name])
     with contextlib.nullcontext() if number is None else mock.patch.object(*RULES[number][1]):
         return WAYS[way](problem, limit, episodes, seed)
 

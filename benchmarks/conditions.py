@@ -7,7 +7,7 @@ from traffic import CONDITIONS
 
 from budgetrl.experiments.dispatch import local_executor
 
-EPISODES, SEEDS = 10_000, range(1000, 1006)
+EPISODES, SEEDS = 10_000, range(1000, 1004)
 NAMES = ["random", "tight", "time_varying", "segments", "bandit", "chain", "river"]
 # On these the cost is a rare accident, and the share is well below 1 even with one episode at a time.
 ACCIDENTS = ["lake", "hazards"]

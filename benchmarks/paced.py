@@ -1,9 +1,9 @@
-"""The paced learners at their defaults: `python benchmarks/paced.py [model] [q] [families] [headline]`."""
+"""The paced learners' defaults: `python benchmarks/paced.py [model] [rover] [q] [families] [headline]`."""
 
 import sys
 
 import numpy as np
-from common import publish, summaries
+from common import RUNS, publish, summaries
 from families import FAMILIES
 
 import budgetrl as brl
@@ -24,6 +24,14 @@ def model():
         deployed = cells[-1]["policy_reward"] / cells[-1]["benchmark"], cells[-1]["policy_cost"] / limit
         rows.append([name, *map(share, cells), *(f"{ratio:.3f}" for ratio in deployed)])
     publish("paced-model", rows)
+
+
+def rover():
+    """The problem on which runs differ most."""
+    results = brl.compare(["mars-rover"], ["paced-model"], 10_000, 60, out=RUNS / "paced" / "60")
+    shares = np.array(results["share"])
+    figures = f"{shares.mean():.3f}", f"{np.median(shares):.3f}", f"{shares.min():.2f}", (shares < 0.5).sum()
+    publish("rover", [["mean", "median", "worst", "seeds below 0.5"], figures])
 
 
 def q():
@@ -69,5 +77,5 @@ def headline():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["model", "headline", "families", "q"]:
-        {"model": model, "q": q, "families": families, "headline": headline}[part]()
+    for part in sys.argv[1:] or ["model", "rover", "headline", "families", "q"]:
+        {"model": model, "rover": rover, "q": q, "families": families, "headline": headline}[part]()

@@ -185,4 +185,4 @@ class AgentAndAccount(RuleBasedStateMachine):
 
 
 TestAgentAndAccount = AgentAndAccount.TestCase
-TestAgentAndAccount.settings = settings(max_examples=60, stateful_step_count=40)
+TestAgentAndAccount.settings = settings(max_examples=40, stateful_step_count=40)

@@ -130,7 +130,7 @@ def test_the_cost_prior_learns_that_a_step_is_nearly_safe_or_nearly_fatal():
     visits = np.array([200.0] * 40 + [10, 10, 2])
     falls = np.array([6.0] * 30 + [180] * 10 + [0, 1, 2])
     rate = falls / visits
-    assert cost_fractions(visits, rate, np.ones(43))[-3:] == pytest.approx([0.03, 0.03, 0.9], abs=0.03)
+    assert cost_fractions(visits, rate, np.ones(43), 0)[-3:] == pytest.approx([0.03, 0.03, 0.9], abs=0.03)
 
 
 def test_eps_greedy_explores_at_its_rate_and_its_price_meets_the_cap():

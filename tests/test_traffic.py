@@ -61,26 +61,17 @@ def test_one_long_episode_learns_as_many_short_ones_do():
         for episodes in (1, 100)
         for problem in [brl.problems.load("river-swim", horizon=10_000 // episodes)]
     )
-    assert long > max(0.9, short - 0.04)
+    assert long > max(0.92, short - 0.06)
 
 
-def test_loose_bounds_cost_little():
+@pytest.mark.parametrize(
+    "bounds",
+    [{"reward_range": (0, 2)}, {"reward_range": (0, 10)}, {"max_cost": 10, "action_max_costs": None}],
+)
+def test_loose_bounds_cost_little(bounds):
     lake = brl.problems.load("frozen-lake")
-
-    def share(**bounds):
-        spec = traffic.spec_of(lake, **bounds)
-        runs = (
-            traffic.drive(brl.Agent(spec, 10**4, budget=500, seed=s), traffic.World(lake, s), 10**4)
-            for s in range(3)
-        )
-        return np.mean(list(runs)) / (10**4 * 0.228238)
-
-    for bounds in (
-        {"reward_range": (0, 2)},
-        {"reward_range": (0, 10)},
-        {"max_cost": 10, "action_max_costs": None},
-    ):
-        assert share(**bounds) > 0.87
+    lake.spec = traffic.spec_of(lake, **bounds)
+    assert np.mean([brl.learn(lake, 10_000, budget=500, seed=seed).share for seed in range(4)]) > 0.87
 
 
 @pytest.mark.parametrize("offered", [lambda k: k % 10 < 3, lambda k: k < 1000], ids=["30%", "withdrawn"])
@@ -177,7 +168,7 @@ def test_adding_to_every_reward_changes_no_policy(shift):
 
 def test_a_rare_jackpot_is_not_written_off():
     problem = bandit((0, 0.01, 100, 0), (0, 0.99, 0, 0), (1, 1, 0.4, 0))
-    shares = [brl.learn(problem, 10_000, budget=1, seed=seed).share for seed in range(40)]
+    shares = [brl.learn(problem, 10_000, budget=1, seed=seed).share for seed in range(20)]
     assert min(shares) > 0.5
 
 

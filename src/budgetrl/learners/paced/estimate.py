@@ -63,20 +63,32 @@ def part_of_bounds_used(seen: Summary, worst: Array) -> Array:
     return np.where(used > 0, used, 1.0)
 
 
-def estimated_model(seen: Summary, scale: Scale, available: Array, overlapping: bool) -> Dynamics:
-    """`overlapping` says whether several episodes run side by side."""
+def estimated_model(
+    seen: Summary, scale: Scale, available: Array, funds: Array, overlapping: bool
+) -> Dynamics:
+    """`funds` (M,) is the scaled money for trying things. `overlapping` says whether several episodes run
+    side by side."""
     tried, worst = seen.visits > 0, scale.worst * available[..., None]
     payoffs = np.empty(seen.means.shape)
     payoffs[..., 0] = scale.rewards(seen.means[..., 0]) * tried
     means = scale.costs(seen.means[..., 1:])
     for i in range(len(scale.cost)):
-        payoffs[..., 1 + i] = cost_fractions(seen.visits, means[..., i], worst[..., i])
+        payoffs[..., 1 + i] = cost_fractions(seen.visits, means[..., i], worst[..., i], funds[i])
     moves = seen.moves
     if overlapping:
         payoffs = stand_in_payoffs(payoffs, tried, worst)
         moves = moves.staying(available & ~tried & (len(seen.continuing) > 1))
     payoffs[..., 1:] *= worst
-    return seen.dynamics(available, payoffs, moves)
+    return seen._replace(starts=with_new_starts(seen.starts, available[0])).dynamics(
+        available, payoffs, moves
+    )
+
+
+def with_new_starts(starts: Array, available: Array) -> Array:
+    """(S,). The states where no episode has begun share the weight of those where just one has (Good–Turing).
+    Where most requests are of a new kind, a plan for the known kinds alone would not keep the pace."""
+    is_new = (starts == 0) & available.any(axis=1)
+    return starts + is_new * starts[starts <= 1].sum() / max(is_new.sum(), 1)
 
 
 def stand_in_payoffs(payoffs: Array, tried: Array, worst: Array) -> Array:

@@ -18,12 +18,13 @@ from budgetrl.learners.paced.estimate import Scale
 from budgetrl.planning.dynamics import Dynamics
 from budgetrl.planning.induction import best_response
 
-_WIDTH = 0.45  # Less loses arms of noisy bandits for good, and more burns small budgets.
+_WIDTH = 0.65  # Less loses arms of noisy bandits for good, and more burns small budgets.
 _LONGEST_CANCELLING = 100  # steps
 _UNSEEN = 0.1  # samples, at the start
 _JACKPOT_TRIES = 2.0  # in units of the tries that a jackpot takes on average, if it is just worth having
 _PREMIUM = 0.1  # of the run's reward
-_CAUTION, _CAUTIOUS_WIDTH = 0.5, 0.325  # samples of the worst outcome, and the width, in a policy to deploy
+_HINT = 0.1
+_CAUTION = 0.5  # samples of the worst outcome, and the part of the width, in a policy to deploy
 
 
 def optimism(
@@ -64,7 +65,7 @@ def optimism(
         width=width,
         unseen_weight=unseen / (unseen + tries + 1e-300),
         insurance=np.minimum(prize, premium),
-        target=np.minimum(np.maximum(best_step, best_state[:-1]), scale.ceiling),
+        target=np.minimum(best_step + best_state[1:], scale.ceiling),
         untried_target=best_step + best_state[1:] + believed,
         ceiling=scale.ceiling,
     )
@@ -80,9 +81,9 @@ def neglect(tries: Array, usual_tries: float, left_per_seen: float) -> Array:
 
 
 def cancelling_errors(length: float) -> float:
-    """1/√min(steps per episode, 100): the errors of an episode's steps partly cancel, so their widths must
+    """min(steps per episode, 100)^−0.6: the errors of an episode's steps partly cancel, so their widths must
     not simply add up. In a longer episode the same pairs return, and their errors with them."""
-    return 1 / math.sqrt(min(length, _LONGEST_CANCELLING))
+    return min(length, _LONGEST_CANCELLING) ** -0.6
 
 
 def has_one_outcome(seen: Summary, scale: Scale) -> Array:
@@ -143,10 +144,19 @@ def rival_bonuses(
     return np.maximum(np.append(values[1:].max(axis=(1, 2)), 0) - best_state[1:], 0)
 
 
+def hint_from_other_states(seen: Summary, model: Dynamics) -> Array:
+    """(A,) 0.1·(the action's mean reward wherever it was tried, or 1). Where most states are new, all their
+    actions would otherwise tie, and the money would never be spent."""
+    tried = np.count_nonzero(seen.visits, axis=(0, 1))
+    return _HINT * np.where(
+        tried > 0, (model.reward * (seen.visits > 0)).sum(axis=(0, 1)) / np.maximum(tried, 1), 1
+    )
+
+
 def pessimism(seen: Summary, scale: Scale, model: Dynamics) -> Bonuses:
     """For a policy to deploy, which must not rest on a few lucky samples."""
     floor = np.minimum(-best_response(model, -1, np.zeros(len(scale.cost)))[1][:-1].max(axis=1), 0)
-    width = -_CAUTIOUS_WIDTH * cancelling_errors(seen.length) / np.sqrt(np.maximum(seen.visits, 1))
+    width = -_CAUTION * _WIDTH / np.sqrt(seen.length * np.maximum(seen.visits, 1))
     return Bonuses(seen.visits, width, -worst_case_weight(seen), 0 * width, floor, floor, scale.ceiling)
 
 

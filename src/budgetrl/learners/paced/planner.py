@@ -34,8 +34,10 @@ def plan_to_learn(
     pace, scale = outlook.pace, scale_of(seen, task.spec)
     offered, masks = offers.available.copy(), recent_masks(offers)
     hard, soft, left = scale.costs(pace.hard), scale.costs(pace.soft), episodes_left(pace, outlook.opening)
-    target, overlapping = np.minimum(hard, soft), bool(pace.clock[OPEN] + outlook.opening > 1)
-    model = estimated_model(seen, scale, offered if masks is None else offers.declared, overlapping)
+    target, at_once = np.minimum(hard, soft), int(pace.clock[OPEN]) + outlook.opening
+    # Where episodes overlap, a new action is taken by about all of them before its cost is known.
+    funds, overlapping = left * target / at_once, at_once > 1
+    model = estimated_model(seen, scale, offered if masks is None else offers.declared, funds, overlapping)
     model = model._replace(continuing=seen.continuing)
     on_offer, entering, to_go = (
         model._replace(available=offered),
@@ -50,6 +52,8 @@ def plan_to_learn(
     )
     bonuses = optimism.optimism(seen, scale, on_offer, prices, target, steps_left, strength)
     reward, values = with_bonuses(seen, scale, model, offered, prices, bonuses)
+
+    reward += (bonuses.tries == 0) * optimism.hint_from_other_states(seen, model)
 
     # Taking the rate off every step and adding it back to the total charges it for the steps that the model
     # lacks.
@@ -72,8 +76,10 @@ def plan_to_learn(
 
 def _mixture_at_pace(oracle: Oracle, prices: Array, hard: Array, soft: Array, forfeit: float) -> Mixture:
     """Under a budget, stopping early is one of the options, which keeps the price finite."""
-    stopping = Stopping(forfeit, hard) if np.isfinite(hard).any() else None
     known = [oracle(1.0, factor * prices) for factor in (_BRACKET if prices.any() else (1,))]
+    # Where idling is as good as stopping, it must win, or the money would all be spent at the start.
+    forfeit -= 3 * _TOLERANCE * max(abs(each.reward) for each in known)
+    stopping = Stopping(forfeit, hard) if np.isfinite(hard).any() else None
     mixture = best_mixture(oracle, soft, stopping, known, _TOLERANCE)
     return (
         mixture if mixture.corners else best_mixture(oracle, np.minimum(hard, soft), None, known, _TOLERANCE)
@@ -125,7 +131,7 @@ def policy_to_deploy(seen: Summary, offers: Offers, task: Task) -> Choices:
     """For whole episodes at the cap, among tried actions, with the bonuses reversed."""
     scale, usable = scale_of(seen, task.spec), seen.tried_or_all(offers.available)
     limits = scale.costs(task.cap)
-    model = estimated_model(seen, scale, usable, overlapping=False)
+    model = estimated_model(seen, scale, usable, np.zeros(len(limits)), overlapping=False)
     caution = optimism.worst_case_weight(seen)[..., None] * (model.cost > 0)
     model = model._replace(cost=model.cost + caution * (scale.worst - model.cost))
     prices = np.minimum(
