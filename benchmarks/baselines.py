@@ -1,5 +1,9 @@
-"""All ten learners on the suite at 10⁴ episodes, at their authors' constants and tuned."""
+"""All ten learners on the suite at 10⁴ episodes, at their authors' constants and tuned.
 
+`python benchmarks/baselines.py [LEARNER ...]` runs only those, and keeps the other rows.
+"""
+
+import sys
 from dataclasses import replace
 
 from common import publish, summaries
@@ -41,8 +45,9 @@ def learners(gaps):
 
 if __name__ == "__main__":
     suite, cells = list(brl.problems.SUITE), {}
+    chosen = sys.argv[1:] or list(learners({}))
     for name in suite:
-        listed = learners(GAPS.get(name, {}))
+        listed = {each: grid for each, grid in learners(GAPS.get(name, {})).items() if each in chosen}
         cells |= summaries([name], listed, 10_000, SEEDS, f"baselines/{name}", tuning_seeds=TUNING_SEEDS)
 
     def table(figure, digits, unit=lambda name: 1):
@@ -53,11 +58,13 @@ if __name__ == "__main__":
 
         return [
             ["learner", *suite],
-            *([each, *(shown(name, cells[name, each]) for name in suite)] for each in learners({})),
+            *([each, *(shown(name, cells[name, each]) for name in suite)] for each in chosen),
         ]
 
-    publish("baseline-share", table("share", 3))
+    publish("baseline-share", table("share", 3), keep=True)
     publish(
-        "baseline-violation", table("strict_violation", 2, lambda name: 10_000 * brl.problems.SUITE[name])
+        "baseline-violation",
+        table("strict_violation", 2, lambda name: 10_000 * brl.problems.SUITE[name]),
+        keep=True,
     )
-    publish("baseline-time", table("seconds", 2))
+    publish("baseline-time", table("seconds", 2), keep=True)

@@ -27,15 +27,23 @@ def seconds(work, repeats=3):
     return seconds_each(work, repeats=repeats)[0]
 
 
-def publish(name, rows):
-    """Print a Markdown table, and put it between the `<!-- name -->` marks of the docs."""
+def publish(name, rows, keep=False):
+    """Print a Markdown table, and put it between the `<!-- name -->` marks of the docs.
+
+    With `keep`, rows that are there already stay, unless a new one has the same first cell.
+    """
     lines = ["| " + " | ".join(map(str, row)) + " |" for row in rows]
-    table = "\n".join([lines[0], "|" + "---|" * len(rows[0]), *lines[1:]])
-    print(table, end="\n\n", flush=True)
-    marks = re.compile(f"(<!-- {name} -->\n).*?(<!-- /{name} -->)", re.S)
+    lines.insert(1, "|" + "---|" * len(rows[0]))
+    print(*lines, "", sep="\n", flush=True)
+
+    def table(found):
+        by_name = {line.split("|")[1]: line for line in found[2].splitlines() + lines}
+        return found[1] + "\n".join([*(by_name.values() if keep else lines), found[3]])
+
+    marks = re.compile(f"(<!-- {name} -->\n)(.*?)(<!-- /{name} -->)", re.S)
     for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
         if marks.search(text := page.read_text()):
-            page.write_text(marks.sub(lambda found: f"{found[1]}{table}\n{found[2]}", text))
+            page.write_text(marks.sub(table, text))
 
 
 def summaries(problems, algorithms, episodes, seeds, folder, **options):
