@@ -51,7 +51,7 @@ def kill_repeatedly(folder):
                 os._exit(0)
         os.close(ready)
         assert os.read(listen, 1)
-        time.sleep(rng.uniform(0, 0.02))
+        time.sleep(rng.uniform(0, 0.05))
         os.kill(child, signal.SIGKILL)
         os.waitpid(child, 0)
         paid = sum(

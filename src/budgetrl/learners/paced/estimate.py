@@ -85,10 +85,12 @@ def estimated_model(
 
 
 def with_new_starts(starts: Array, available: Array) -> Array:
-    """(S,). The states where no episode has begun share the weight of those where just one has (Good–Turing).
-    Where most requests are of a new kind, a plan for the known kinds alone would not keep the pace."""
-    is_new = (starts == 0) & available.any(axis=1)
-    return starts + is_new * starts[starts <= 1].sum() / max(is_new.sum(), 1)
+    """(S,). The states where at most one episode has begun share their weight evenly (after Good and Turing).
+
+    Where most requests are of a new kind, a plan for the known kinds alone would not keep the pace.
+    """
+    is_rare = (starts <= 1) & available.any(axis=1)
+    return np.where(is_rare, starts[is_rare].sum() / max(is_rare.sum(), 1), starts)
 
 
 def stand_in_payoffs(payoffs: Array, tried: Array, worst: Array) -> Array:
