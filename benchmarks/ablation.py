@@ -25,13 +25,18 @@ def declared_units(seen, spec):
     return 0.0, max(map(abs, spec.reward_range))
 
 
+def best_of_both(seen, scale, best_step, best_state):
+    return best_step + best_state[1:]
+
+
 def crowd(seed):
-    """Far more kinds of customer than requests. A paid offer sells more than none."""
-    states = np.arange(20_000).repeat(2)
-    paid = np.arange(len(states)) % 2
-    reward = np.random.default_rng(seed).uniform(0, 0.5, len(states)) + 0.5 * paid
-    rows = {"state": states, "action": paid, "next_state": states, "probability": 1 + 0 * paid}
-    return brl.read_problem({**rows, "reward": reward, "cost": paid}, 1, np.full(20_000, 1 / 20_000)), 0.3
+    """Far more kinds of customer than requests. A small offer sells more than none, and a large one a little
+    more still."""
+    states, offer = np.divmod(np.arange(60_000), 3)
+    reward = np.random.default_rng(seed).uniform(0, 0.2, len(states)) + np.array([0, 0.6, 0.8])[offer]
+    rows = {"state": states, "action": offer, "next_state": states, "probability": 1 + 0 * offer}
+    rows |= {"reward": reward, "cost": np.array([0, 0.3, 1])[offer]}
+    return brl.read_problem(rows, 1, np.full(20_000, 1 / 20_000)), 0.45
 
 
 def cut_short(problem, limit, episodes, seed):
@@ -105,19 +110,22 @@ RULES = [
     rule(optimism, "_UNSEEN", 0.0, "frozen-lake", 10_000, 24, ""),
     rule(optimism, "noisy_share", constant(1.0), "maze", 2000, 6, ""),
     rule(optimism, "unseen_growth", constant(1.0), "frozen-lake", 10_000, 24, ""),
+    rule(optimism, "scarcity", constant(1.0), "icu-sepsis", 10_000, 2, ""),
+    rule(optimism, "late_fading", constant(1.0), "frozen-lake", 100_000, 24, ""),
+    rule(optimism, "best_outcome", best_of_both, "frozen-lake-8x8", 1000, 24, ""),
     rule(optimism, "rival_bonuses", constant(0.0), "river", 4000, 8, "one_long_episode"),
     rule(optimism, "far_prize", constant(0.0), "river", 2000, 24, ""),
     rule(optimism, "jackpot", constant(0.0), "jackpot", 10_000, 24, ""),
     rule(optimism, "premium_per_pair", constant(np.inf), "maze", 2000, 4, "loose_bounds"),
-    ("`learned_prior`", (priors, "_ROUNDS", 0), ("hazards", 10_000, 20, "")),
+    ("`learned_prior`", (priors, "_ROUNDS", 0), ("mars-rover", 10_000, 24, "")),
     rule(priors, "posterior_tail", constant(1.0), "frozen-lake", 10_000, 16, "no_bounds_by_action"),
-    rule(priors, "untried_discount", constant(1.0), "frozen-lake", 10_000, 16, "no_bounds_by_action"),
+    rule(priors, "untried_discount", constant(1.0), "mars-rover", 10_000, 24, ""),
     rule(optimism, "hint_from_other_states", constant(0.0), "crowd", 2000, 4, ""),
     rule(estimate, "with_new_starts", lambda starts, available: starts, "crowd", 2000, 4, ""),
     rule(estimate, "reward_units", declared_units, "random", 2000, 6, "shifted_rewards"),
     rule(estimate, "part_of_bounds_used", constant(np.ones(1)), "frozen-lake", 5000, 12, "loose_bounds"),
     rule(estimate, "stand_in_payoffs", lambda payoffs, *rest: payoffs, "ad-bidding", 2000, 4, "cohorts"),
-    rule(planner, "cost_beyond_the_known", constant(np.zeros(1)), "random", 4000, 6, "one_long_episode"),
+    rule(planner, "cost_beyond_the_known", constant(np.zeros(1)), "river", 4000, 8, "one_long_episode"),
     rule(planner, "bounded_prices", lambda mixture, *rest: mixture.prices, "hazards", 10_000, 20, ""),
     rule(planner, "recent_masks", constant(None), "bandit", 10_000, 12, "flickering_masks"),
     ("`continuing`", NEVER_CUT, ("random", 1000, 6, "cut_short")),

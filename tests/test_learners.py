@@ -119,7 +119,7 @@ def test_a_warm_start_raises_the_share():
     problem = brl.problems.load("frozen-lake")
     shares = [
         [brl.learn(problem, 1000, budget=50, seed=seed, warm_start=log).share for log in (None, logged)]
-        for seed in range(6)
+        for seed in range(12)
         for logged in [sample_log(problem, uniform(problem), 1000, seed)]
     ]
     cold, warm = np.mean(shares, axis=0)

@@ -23,10 +23,13 @@ def test_kernels_are_compiled_once_never_stale_and_need_no_writable_folder(tmp_p
         "NUMBA_CACHE_DIR": "",
     }
     code = """
+import numpy as np
 from budgetrl import problems
+from budgetrl.model.policy import Choices
 from budgetrl.planning import dynamics, induction
 model = dynamics.dynamics_of(problems.load("inventory"))
-print(round(induction.best_response(model, 1, model.start[:1] * 0)[1][0, 0]))
+first_action = Choices.certain(np.zeros((model.horizon, len(model.start)), np.int32))
+print(round(induction.policy_values(model, first_action, 1 + 0 * model.reward)[0, 0]))  # counts the steps
 """
 
     def run():

@@ -168,8 +168,18 @@ def test_adding_to_every_reward_changes_no_policy(shift):
 
 def test_a_rare_jackpot_is_not_written_off():
     problem = bandit((0, 0.01, 100, 0), (0, 0.99, 0, 0), (1, 1, 0.4, 0))
-    shares = [brl.learn(problem, 10_000, budget=1, seed=seed).share for seed in range(20)]
-    assert min(shares) > 0.5
+    shares = [brl.learn(problem, 10_000, budget=1, seed=seed).share for seed in range(40)]
+    # The arm gets about 500 tries, and 0.99 ** 500 is 0.7%.
+    assert sum(share < 0.5 for share in shares) <= 1
+
+
+def test_spending_is_even_where_nearly_every_state_is_new():
+    spec = brl.Spec(5000, 2, 1, (0, 1), 1.0, action_max_costs=[0, 1])
+    agent, rng = brl.Agent(spec, 600, budget=180), np.random.default_rng(0)
+    for state in rng.integers(5000, size=300).tolist():
+        paid = agent.act(state)
+        agent.observe(0.5 * (rng.random() + paid), paid, state)
+    assert agent.spent[0] == pytest.approx(90, abs=20)
 
 
 def test_plans_stay_few_when_states_are_many(monkeypatch):

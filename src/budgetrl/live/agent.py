@@ -21,7 +21,7 @@ from budgetrl.live.calls import NOT_GIVEN
 from budgetrl.live.episodes import WAITING
 from budgetrl.live.keys import as_key
 from budgetrl.live.recorder import Recorder
-from budgetrl.live.session import Session
+from budgetrl.live.session import ActionInDoubt, Session
 from budgetrl.model.bounds import snapped
 from budgetrl.model.caps import Cap, cap_array, cap_value
 from budgetrl.model.labels import Label
@@ -100,6 +100,10 @@ class Agent:
         key, position = None if episode is None else as_key(episode), self.spec.states.index(state)
         offered = None if mask is None else self._mask("mask", mask)
         with self._own_lock():
+            try:
+                return self._actions[self._keeper.act(key, position, offered)]
+            except ActionInDoubt:
+                self._keeper.give_up(key, abandons=True)
             return self._actions[self._keeper.act(key, position, offered)]
 
     def observe(

@@ -16,10 +16,10 @@ from budgetrl.live.episodes import BETWEEN_STEPS, CLOSED, WAITING, Episodes
 from budgetrl.model.bounds import SINGLE_PRECISION
 from budgetrl.planning.dynamics import layer
 from budgetrl.running import steps
-from budgetrl.running.steps import Player
+from budgetrl.running.steps import NEEDS_PLAN, NEEDS_ROOM, UNAFFORDABLE, Player
 
-# Refusals. An action is never negative, so they share its place in an answer.
-OUT_OF_TURN, NOTHING_OFFERED, UNAFFORDABLE, NEEDS_PLAN, NEEDS_ROOM = range(-1, -6, -1)
+# Refusals of a wrong call, beside those of the shared steps.
+OUT_OF_TURN, NOTHING_OFFERED = -4, -5
 # Flags in the answer of `observe`.
 ENDED, ABOVE_BOUND = 1, 2
 NOT_GIVEN = -1

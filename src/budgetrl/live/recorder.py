@@ -87,9 +87,6 @@ class Recorder:
         return answer
 
     def act(self, key: Hashable, state: int, mask: Array | None) -> int:
-        if self.current().is_in_doubt(key):
-            self.give_up(key, abandons=True)
-
         def call(session: Session, event: Document) -> int:
             action = session.act(key, state, mask)
             chance = session.state.episodes.chance[session.slots[key]]

@@ -22,7 +22,11 @@ from budgetrl.live.calls import NOT_GIVEN, AgentState
 from budgetrl.live.episodes import CLOSED, IN_DOUBT, WAITING, Episodes
 from budgetrl.live.keys import naming
 from budgetrl.running.setup import following, planning_job, with_room
-from budgetrl.running.steps import Player
+from budgetrl.running.steps import NEEDS_PLAN, NEEDS_ROOM, Player
+
+
+class ActionInDoubt(InputError):
+    """The key's last action has awaited its outcome since before a crash."""
 
 
 class _Bound(NamedTuple):
@@ -83,15 +87,12 @@ class Session:
             self._no_mask if mask is None else mask,
         )
         answer = self._bound.act(slot, state, given, mask is not None, self._planning is None, forced)
-        if answer == calls.NEEDS_PLAN:
+        if answer == NEEDS_PLAN:
             self.plan(
                 self.state.episodes.status[slot] == CLOSED, wait=forced != NOT_GIVEN or not self.background
             )
             answer = self._bound.act(slot, state, given, mask is not None, False, forced)
         if answer < 0:
-            if self.is_in_doubt(key):
-                self.give_up(key, abandons=True)
-                return self.act(key, state, mask, forced)
             error = self._refusal(answer, key, state)
             if is_new:
                 self._free.append(self.slots.pop(key))
@@ -119,7 +120,8 @@ class Session:
     def _refusal(self, answer: int, key: Hashable, state: int) -> Exception:
         label, episodes, slot = self.task.spec.states[state], self.state.episodes, self.slots[key]
         if answer == calls.OUT_OF_TURN:
-            return InputError(f"{naming(key)}the last action awaits its outcome: call observe or cancel")
+            kind = ActionInDoubt if episodes.status[slot] == IN_DOUBT else InputError
+            return kind(f"{naming(key)}the last action awaits its outcome: call observe or cancel")
         if answer == calls.NOTHING_OFFERED:
             step = 0 if episodes.status[slot] == CLOSED else episodes.step[slot]
             return InputError(f"state {label!r} has no available action at step {step}")
@@ -147,7 +149,7 @@ class Session:
         answer = bound.observe(slot, reward, reached, terminated, truncated, given, mask is not None)
         if not answer:
             return ""
-        if answer == calls.NEEDS_ROOM:
+        if answer == NEEDS_ROOM:
             self._bind(self.state._replace(player=with_room(self.player)))
             return self.observe(key, reward, cost, reached, terminated, truncated, mask)
         if answer == calls.OUT_OF_TURN:
@@ -194,9 +196,6 @@ class Session:
     def open_slots(self) -> Iterator[tuple[Hashable, int]]:
         status = self.state.episodes.status
         return ((key, slot) for key, slot in self.slots.items() if status[slot] != CLOSED)
-
-    def is_in_doubt(self, key: Hashable) -> bool:
-        return key in self.slots and self.state.episodes.status[self.slots[key]] == IN_DOUBT
 
     def doubt_pending(self) -> None:
         """After a crash, nobody knows whether the pending actions were carried out."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import kernel
+from budgetrl.base.jit import kernel, short_range
 from budgetrl.model.policy import Choices
 from budgetrl.planning.dynamics import Dynamics, expected, layer
 
@@ -74,20 +74,27 @@ def local_shares(occupancies: list[Array], shares: Array) -> Array:
 
 @kernel
 def _maximise(dynamics: Dynamics, weight: float, charge: Array, actions: Array, values: Array) -> None:
-    _, n_states, n_actions = dynamics.available.shape
+    """Most of a plan's time goes here, so it walks the moves in one sweep, and does not call `expected`."""
+    (_, n_states, n_actions), one = dynamics.available.shape, np.uint64(1)
     for step in range(dynamics.horizon - 1, -1, -1):
-        at, paid, later = layer(dynamics.available, step), layer(dynamics.reward, step), values[step + 1]
-        continuing = dynamics.continuing[step]
+        at, later, continuing = layer(dynamics.available, step), values[step + 1], dynamics.continuing[step]
+        available, reward, paid = (
+            dynamics.available[at],
+            dynamics.reward[layer(dynamics.reward, step)],
+            charge[at],
+        )
+        pair = np.uint64(at * n_states * n_actions)
+        move = np.uint64(dynamics.first[pair])
         for state in range(n_states):
             best, chosen = -np.inf, -1
-            for action in range(n_actions):
-                if dynamics.available[at, state, action]:
-                    value = weight * dynamics.reward[paid, state, action] - charge[at, state, action]
-                    value += continuing * expected(
-                        dynamics, (at * n_states + state) * n_actions + action, later
-                    )
-                    if value > best:
-                        best, chosen = value, action
+            for action in short_range(n_actions):
+                pair, future = pair + one, 0.0
+                while move < dynamics.first[pair]:
+                    future += dynamics.chance[move] * later[dynamics.target[move]]
+                    move += one
+                value = weight * reward[state, action] - paid[state, action] + continuing * future
+                if available[state, action] and value > best:
+                    best, chosen = value, action
             actions[step, state] = chosen
             values[step, state] = best if chosen >= 0 else 0.0
 

@@ -139,32 +139,29 @@ class _Program:
 
     def optimise(self, oracle: Oracle, weight: float, tolerance: float) -> Array:
         """Maximise reward (weight 1) or minimise the excess (weight 0). Returns the (M,) prices."""
-        asked = None
         for _ in range(_MOST_PIVOTS):
             objective = weight * self.rewards
             objective[self.excess] = weight - 1
-            basis = self.columns[:, self.basis]
-            duals = np.linalg.solve(basis.T, objective[self.basis])
-            gains = objective - duals @ self.columns
-            gains[[*self.basis, self.excess]] = 0
-            by_row = np.maximum(duals[:-1], 0) * self.reward_scale / self.cost_scale
-            prices = np.bincount(self.cost_of_row, by_row, self.n_costs).astype(float)
+            basis, in_basis = self.columns[:, self.basis], objective[self.basis]
+            duals = np.linalg.solve(basis.T, in_basis)
             if weight == 0 and self.excess not in self.basis:
-                return prices
-            noise = _ROUNDING * (abs(objective) + abs(duals) @ abs(self.columns) + 1e-3)
-            improving = gains > noise
-            if asked is not None and gains[-1] <= max(
-                noise[-1], tolerance * abs(objective[self.basis]).max() * weight
-            ):
-                return prices
+                return self._prices(duals)
+            improving = _gains(objective, self.columns, duals) > 0
+            improving[[*self.basis, self.excess]] = False
             if improving.any():
                 # Bland's rule, the first improving column, cannot cycle.
                 self._pivot(int(improving.argmax()), basis)
-                asked = None
-            else:
-                asked = oracle(weight, prices)
-                self._add(asked)
+                continue
+            self._add(oracle(weight, prices := self._prices(duals)))
+            enough = tolerance * abs(in_basis).max() * weight
+            if _gains(weight * self.rewards[-1], self.columns[:, -1], duals, enough) <= 0:
+                return prices
+            self._pivot(len(self.rewards) - 1, basis)
         raise ArithmeticError("the price search did not settle; please report this problem")
+
+    def _prices(self, duals: Array) -> Array:
+        by_row = np.maximum(duals[:-1], 0) * self.reward_scale / self.cost_scale
+        return np.bincount(self.cost_of_row, by_row, self.n_costs).astype(float)
 
     def _pivot(self, entering: int, basis: Array) -> None:
         rates, values = np.linalg.solve(
@@ -174,3 +171,9 @@ class _Program:
         blocking = [row for row, rate in enumerate(rates) if rate > floor]
         leaving = min(blocking, key=lambda row: (max(values[row], 0) / rates[row], self.basis[row]))
         self.basis[leaving] = entering
+
+
+def _gains(objective: Array, columns: Array, duals: Array, enough: float = 0.0) -> Array:
+    """What each column would add per unit, beyond both `enough` and the rounding in that figure."""
+    rounding = _ROUNDING * (abs(objective) + abs(duals) @ abs(columns) + 1e-3)
+    return objective - duals @ columns - np.maximum(rounding, enough)

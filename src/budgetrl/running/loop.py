@@ -12,9 +12,21 @@ from budgetrl.base.streams import Role, pick, stream, uniform
 from budgetrl.model.problem import Problem, outcomes_of
 from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer
-from budgetrl.running.steps import Player, begin, close_episode, find_allowed, open_episode, pay, send, teach
+from budgetrl.running.steps import (
+    NEEDS_PLAN,
+    NEEDS_ROOM,
+    UNAFFORDABLE,
+    Player,
+    begin,
+    close_episode,
+    find_allowed,
+    open_episode,
+    pay,
+    send,
+    teach,
+)
 
-REACHED, NEEDS_PLAN, NEEDS_ROOM, EXHAUSTED = range(4)
+REACHED = 0
 STEPS, AT_STEP, AT_STATE = range(3)
 
 
@@ -75,7 +87,7 @@ def play(player: Player, world: World, until: int) -> int:
         is_roomy = surely_fit(player.ledger, horizon, player.max_cost)
         if first == 0:
             if not is_roomy and not find_allowed(player, 0, state, learner.offers.declared[0, state]):
-                return _pause(world, 0, state, EXHAUSTED)
+                return _pause(world, 0, state, UNAFFORDABLE)
             begin(player)
             if learner.needs_plan(pace, True):
                 return _pause(world, 0, state, NEEDS_PLAN)
@@ -87,7 +99,7 @@ def play(player: Player, world: World, until: int) -> int:
             allowed = learner.offers.declared[layer(learner.offers.declared, step), state]
             if not is_roomy:
                 if not find_allowed(player, step, state, allowed):
-                    return _pause(world, step, state, EXHAUSTED)
+                    return _pause(world, step, state, UNAFFORDABLE)
                 allowed = player.allowed
             if step and learner.needs_plan(pace, False):
                 return _pause(world, step, state, NEEDS_PLAN)

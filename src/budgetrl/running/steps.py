@@ -21,6 +21,9 @@ from budgetrl.learners.task import Task
 from budgetrl.model.spec import worst_costs
 from budgetrl.planning.dynamics import layer
 
+# Why a kernel stopped short of an action or an outcome. They are negative, and so are never an action.
+UNAFFORDABLE, NEEDS_PLAN, NEEDS_ROOM = -1, -2, -3
+
 
 class Player(NamedTuple):
     """A learner with its account."""

@@ -17,7 +17,7 @@ from budgetrl.running import loop
 from budgetrl.running.regret import Evaluator
 from budgetrl.running.run import Figures
 from budgetrl.running.setup import following, make_player, planning_job, with_room
-from budgetrl.running.steps import Player
+from budgetrl.running.steps import NEEDS_PLAN, NEEDS_ROOM, Player
 
 if TYPE_CHECKING:
     from budgetrl.io.simulator import Simulator
@@ -48,8 +48,8 @@ class ProblemRunner:
 
     def advance(self, until: int) -> bool:
         """Play up to that episode. False if the budget ran out first."""
-        while (status := self._play(self._player, self._world, until)) in (loop.NEEDS_PLAN, loop.NEEDS_ROOM):
-            self._player = self._planned() if status == loop.NEEDS_PLAN else with_room(self._player)
+        while (status := self._play(self._player, self._world, until)) in (NEEDS_PLAN, NEEDS_ROOM):
+            self._player = self._planned() if status == NEEDS_PLAN else with_room(self._player)
         return status == loop.REACHED
 
     def _planned(self) -> Player:

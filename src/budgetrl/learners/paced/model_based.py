@@ -36,7 +36,7 @@ class PacedModel:
 
     bonus_scale: float = setting(1.0, BONUS_HELP)
     replan_gap: float = setting(
-        0.06,
+        0.07,
         "Plan again after this fraction of the episodes so far, or sooner if rarely tried actions are taken.",
     )
 

@@ -20,6 +20,7 @@ from budgetrl.planning.induction import best_response
 
 _WIDTH = 0.65  # Less loses arms of noisy bandits for good, and more burns small budgets.
 _LONGEST_CANCELLING = 100  # steps
+_PLENTY = 1000  # tries per pair, over the whole run
 _UNSEEN = 0.1  # samples, at the start
 _JACKPOT_TRIES = 2.0  # in units of the tries that a jackpot takes on average, if it is just worth having
 _PREMIUM = 0.1  # of the run's reward
@@ -45,8 +46,9 @@ def optimism(
         * _WIDTH
         * np.sqrt(neglect(tries, usual_tries, steps_left / steps_seen) / np.maximum(tries, 1))
     )
-    width *= cancelling_errors(seen.length)
-    unseen = strength * _UNSEEN * noisy_share(seen, is_certain) * unseen_growth(usual_tries)
+    width *= cancelling_errors(seen.length) * scarcity(usual_tries * steps / steps_seen)
+    unseen = strength * _UNSEEN * noisy_share(seen, is_certain)
+    unseen *= unseen_growth(usual_tries) * late_fading(steps_left / steps)
 
     values = best_response(model, 1, prices)[1]
     best_state, best_step = values.max(axis=1).clip(0), best_reward_seen(seen, scale)
@@ -65,7 +67,7 @@ def optimism(
         width=width,
         unseen_weight=unseen / (unseen + tries + 1e-300),
         insurance=np.minimum(prize, premium),
-        target=np.minimum(best_step + best_state[1:], scale.ceiling),
+        target=np.minimum(best_outcome(seen, scale, best_step, best_state), scale.ceiling),
         untried_target=best_step + best_state[1:] + believed,
         ceiling=scale.ceiling,
     )
@@ -86,6 +88,11 @@ def cancelling_errors(length: float) -> float:
     return min(length, _LONGEST_CANCELLING) ** -0.6
 
 
+def scarcity(tries_per_pair: float) -> float:
+    """min(1, the whole run's tries per pair ÷ 1000)^0.4: few tries cannot settle close contests."""
+    return min(1, tries_per_pair / _PLENTY) ** 0.4
+
+
 def has_one_outcome(seen: Summary, scale: Scale) -> Array:
     """(L, S, A)."""
     branches = np.bincount(seen.moves.pair, minlength=seen.visits.size).reshape(seen.visits.shape)
@@ -102,6 +109,18 @@ def noisy_share(seen: Summary, is_certain: Array) -> float:
 def unseen_growth(usual_tries: float) -> float:
     """(tries per pair)^¼: the same cure for bad luck as `neglect`."""
     return usual_tries**0.25
+
+
+def late_fading(part_left: float) -> float:
+    """√(the part of the run that is left): a late find has little time to pay."""
+    return math.sqrt(part_left)
+
+
+def best_outcome(seen: Summary, scale: Scale, best_step: float, best_state: Array) -> Array:
+    """(H,) the best reward seen, or the best of a pair that never ends the episode followed by the best
+    state. A prize that ends the episode cannot be had twice."""
+    goes_on = (seen.visits > 0) & (seen.ending == 0)
+    return np.maximum(best_step, scale.rewards(seen.highest[goes_on, 0]).max(initial=0) + best_state[1:])
 
 
 def best_reward_seen(seen: Summary, scale: Scale) -> float:

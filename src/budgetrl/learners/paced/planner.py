@@ -21,7 +21,7 @@ from budgetrl.planning.induction import Corner, best_response, corner, follow, l
 from budgetrl.planning.rankings import best_rankings, shares_of
 from budgetrl.planning.search import Mixture, Oracle, Stopping, best_mixture, policy_within
 
-_TOLERANCE = 1e-3  # of the price search: far below the estimate's own error
+_TOLERANCE = 2e-3  # of the price search: far below the estimate's own error
 _BRACKET = (0.9, 1.11)  # The new price is seldom far from the last, so corners around it shorten the search.
 _HIGHEST_PRICE = 1e3  # scaled, for the penalties of a policy that cannot meet its limits
 _NEW_FIRST = 1e6  # scaled: where a plan's own action is ruled out, an untried one takes its place

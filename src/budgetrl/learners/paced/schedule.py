@@ -24,7 +24,7 @@ def is_due(plan: Plan, pace: Pace, unforeseen: float, gap: float, work: float) -
     if waited < min(1.0, _SHORTEST_WAIT * planned):
         return False
     # Plans crowd at the start, where there is most to learn, and at the end, so that the budget just lasts.
-    distance = min(plan.made_at, 2 * abs(planned - plan.made_at))
+    distance = min(plan.made_at, 3 * abs(planned - plan.made_at))
     is_stale = waited >= gap * distance or unforeseen > 0.5 + _UNFORESEEN_PER_EPISODE * waited
     return is_stale and is_affordable(work, waited * pace.horizon, distance * pace.horizon)
 
