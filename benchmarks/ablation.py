@@ -1,7 +1,11 @@
-"""paced-model with each of its rules switched off, on the problems that the rule is there for."""
+"""paced-model with each of its rules switched off, on the problems that the rule is there for.
+
+With names of rules as arguments, only their rows are measured.
+"""
 
 import contextlib
 import functools
+import sys
 from unittest import mock
 
 import numpy as np
@@ -111,7 +115,7 @@ RULES = [
     rule(optimism, "noisy_share", constant(1.0), "maze", 2000, 6, ""),
     rule(optimism, "unseen_growth", constant(1.0), "frozen-lake", 10_000, 24, ""),
     rule(optimism, "scarcity", constant(1.0), "icu-sepsis", 10_000, 2, ""),
-    rule(optimism, "late_fading", constant(1.0), "frozen-lake", 100_000, 24, ""),
+    rule(optimism, "late_fading", constant(1.0), "frozen-lake-8x8", 1000, 24, ""),
     rule(optimism, "best_outcome", best_of_both, "frozen-lake-8x8", 1000, 24, ""),
     rule(optimism, "rival_bonuses", constant(0.0), "river", 4000, 8, "one_long_episode"),
     rule(optimism, "far_prize", constant(0.0), "river", 2000, 24, ""),
@@ -119,7 +123,7 @@ RULES = [
     rule(optimism, "premium_per_pair", constant(np.inf), "maze", 2000, 4, "loose_bounds"),
     ("`learned_prior`", (priors, "_ROUNDS", 0), ("mars-rover", 10_000, 24, "")),
     rule(priors, "posterior_tail", constant(1.0), "frozen-lake", 10_000, 16, "no_bounds_by_action"),
-    rule(priors, "untried_discount", constant(1.0), "mars-rover", 10_000, 24, ""),
+    rule(priors, "untried_discount", constant(1.0), "mars-rover", 100_000, 12, ""),
     rule(optimism, "hint_from_other_states", constant(0.0), "crowd", 2000, 4, ""),
     rule(estimate, "with_new_starts", lambda starts, available: starts, "crowd", 2000, 4, ""),
     rule(estimate, "reward_units", declared_units, "random", 2000, 6, "shifted_rewards"),
@@ -154,6 +158,8 @@ def shares(number, trial):
 if __name__ == "__main__":
     rows = [["rule", "problems", "with it", "without", "gain"]]
     for number, (name, _, trial) in enumerate(RULES):
+        if sys.argv[1:] and name.strip("`") not in sys.argv[1:]:
+            continue
         on, off, (problems, episodes, seeds, way) = shares(None, trial), shares(number, trial), trial
         where = ", ".join(
             filter(None, [problems, way.replace("_", " "), f"{episodes:,} episodes, {seeds} seeds"])
@@ -161,4 +167,4 @@ if __name__ == "__main__":
         gain = f"{(on - off).mean():.3f} ± {(on - off).std(ddof=1) / seeds**0.5:.3f}"
         rows.append([name, where, f"{on.mean():.3f}", f"{off.mean():.3f}", gain])
         print(*rows[-1], sep="  ", flush=True)
-    publish("ablation", rows)
+    publish("ablation", rows, keep=len(sys.argv) > 1)
