@@ -1,0 +1,108 @@
+"""The design matrix of a set of terms, kept as its two factors: products of features, and the action.
+
+With rows sorted by action, the curvature takes N·D² operations for D products, not N·P² for all P weights.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.base.jit import kernel
+from budgetrl.regression.basis import Basis
+from budgetrl.regression.terms import Products, Term
+
+
+class Inputs(NamedTuple):
+    """N rows, sorted by action. Several outcomes may be regressed on them."""
+
+    basis: Basis
+    parts: list[Array]  # from `action_parts`
+    features: Array  # (N, d)
+    columns: Array  # (1 + d·WIDTH, N)
+    action: Array  # (N,)
+    weight: Array  # (N,)
+
+    def where(self, chosen: Array) -> "Inputs":
+        """The rows that are true in (N,) `chosen`."""
+        if chosen.all():
+            return self
+        return self._replace(
+            features=self.features[chosen],
+            columns=self.columns.compress(chosen, axis=1),
+            action=self.action[chosen],
+            weight=self.weight[chosen],
+        )
+
+    def by_action(self) -> list[slice]:
+        bounds = self.action.searchsorted(np.arange(self.parts[0].shape[1] + 1)).tolist()
+        return [slice(*each) for each in itertools.pairwise(bounds)]
+
+
+def multiplied(columns: Array, factors: Array) -> Array:
+    """(D, N): the products of `columns` that (D, 3) `factors` name."""
+    matrix = columns[factors[:, 0]]
+    for others in factors.T[1:]:
+        for product in np.flatnonzero(others):
+            matrix[product] *= columns[others[product]]
+    return matrix
+
+
+class Design:
+    """P weights, term by term. Weight p multiplies product `product[p]` by `of_action[p, action]`."""
+
+    def __init__(self, inputs: Inputs, products: Products, terms: Sequence[Term]) -> None:
+        positions: dict[tuple[int, ...], int] = {}
+        product, of_action = [], []
+        for term in terms:
+            own = [positions.setdefault(each, len(positions)) for each in products(term)]
+            product.append(np.repeat(own, len(inputs.parts[term.part])).astype(np.int64))
+            of_action.append(np.tile(inputs.parts[term.part], (len(own), 1)))
+        self.sizes = np.array([len(each) for each in product])
+        self.product, self.of_action = np.concatenate(product), np.concatenate(of_action)
+        self.factors = np.array(list(positions), np.int64)
+        self._matrix, self._rows = multiplied(inputs.columns, self.factors), inputs.by_action()
+
+    def table(self, weights: Array) -> Array:
+        """(D, n, A) the weight on each product under each action, for (P, n) weights."""
+        membership = np.arange(len(self.factors))[:, None] == self.product
+        spread = weights[:, :, None] * self.of_action[:, None]
+        return (membership @ spread.reshape(len(spread), -1)).reshape(-1, *spread.shape[1:])
+
+    def predict(self, weights: Array) -> Array:
+        """(N,)."""
+        table = self.table(weights[:, None])[:, 0].T.astype(np.float32)
+        return np.concatenate(
+            [own @ self._matrix[:, rows] for own, rows in zip(table, self._rows, strict=True)], dtype=float
+        )
+
+    def gradient(self, slopes: Array) -> Array:
+        """(P,) Xᵀ·slopes."""
+        slopes = slopes.astype(np.float32)
+        sums = np.array([self._matrix[:, rows] @ slopes[rows] for rows in self._rows])
+        return (sums.T[self.product] * self.of_action).sum(axis=1)
+
+    def curvature(self, weights: Array) -> Array:
+        """(P, P) Xᵀ·diag(weights)·X."""
+        roots = np.sqrt(weights).astype(np.float32)
+        grams = np.stack([(each := self._matrix[:, rows] * roots[rows]) @ each.T for rows in self._rows], -1)
+        return _assembled(grams, self.product, self.of_action)
+
+    def dense(self) -> Array:
+        """(P, N) Xᵀ."""
+        action = np.repeat(np.arange(len(self._rows)), [rows.stop - rows.start for rows in self._rows])
+        return self._matrix[self.product] * self.of_action.astype(np.float32)[:, action]
+
+
+@kernel
+def _assembled(grams: Array, product: Array, of_action: Array) -> Array:
+    result = np.empty((len(product), len(product)))
+    for p in range(len(product)):
+        for q in range(p + 1):
+            gram, total = grams[product[p], product[q]], 0.0
+            for action in range(len(gram)):
+                total += gram[action] * of_action[p, action] * of_action[q, action]
+            result[p, q] = result[q, p] = total
+    return result

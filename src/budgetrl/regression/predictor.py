@@ -1,0 +1,135 @@
+"""Several fits as one set of arrays, which compiled code evaluates for a row of features."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.base.jit import inlined
+from budgetrl.regression.basis import Basis, expand, first_above
+from budgetrl.regression.regressor import Regression
+
+_LEVEL_DOUBT = 0.4  # What is learned about one rare level is seldom of use again.
+
+
+class Output(NamedTuple):
+    """scale·(a fit's mean), or without a fit, `scale` itself."""
+
+    fit: Regression | None
+    scale: Array | float = 1.0  # or (A,)
+
+
+class Draws(NamedTuple):
+    """How to draw from a posterior."""
+
+    number: int
+    spread: float  # how far from the mean they lie, as a part of how far the posterior's own would
+    rng: np.random.Generator
+
+
+class Predictor(NamedTuple):
+    """For O outputs and A actions. Draw 0 is the posterior mean, and the S others are random."""
+
+    basis: Basis
+    factors: Array  # (D, 3) positions among the basis's columns
+    codes: Array  # of the levels that have effects of their own: feature by feature, rising, then infinity
+    first_code: Array  # (d + 1,) each feature's place in `codes`
+    weights: Array  # (D + codes, 1 + S, O·A). The row for infinity serves the levels that were not seen.
+    is_logistic: Array  # (O·A,)
+    base: Array  # (O·A,)
+    unit: Array  # (O·A,)
+
+    @classmethod
+    def of(
+        cls, basis: Basis, actions: int, outputs: Sequence[Output], how: Draws | None = None
+    ) -> "Predictor":
+        draws, spread, rng = how or Draws(0, 0.0, np.random.default_rng(0))
+        fits = {o: each.fit for o, each in enumerate(outputs) if each.fit}
+        factors = np.unique(
+            np.vstack([np.zeros((1, 3), np.int64), *(f.design.factors for f in fits.values())]), axis=0
+        )
+        row_of = {each: row for row, each in enumerate(map(tuple, factors.tolist()))}
+        codes = [_codes_of(fits.values(), j) for j in range(len(basis.knots))]
+        first_code = np.append(0, np.cumsum([len(each) for each in codes])).astype(np.int64)
+
+        weights = np.zeros((len(factors) + first_code[-1], 1 + draws, len(outputs), actions), np.float32)
+        is_logistic, (base, unit) = (
+            np.zeros((len(outputs), actions), bool),
+            np.zeros((2, len(outputs), actions)),
+        )
+        base[:] = [np.broadcast_to(each.scale, actions) for each in outputs]
+        for o, fit in fits.items():
+            mean, root = fit.posterior
+            deviations = np.column_stack([0 * mean, root @ rng.standard_normal((len(mean), draws))])
+            rows = [row_of[each] for each in map(tuple, fit.design.factors.tolist())]
+            weights[rows, :, o] = fit.design.table(mean[:, None] + spread * deviations)
+            for j, levels in fit.levels.items():
+                own = np.where(np.isin(codes[j], levels.codes), levels.codes.searchsorted(codes[j]), -1)
+                table = weights[len(factors) + first_code[j] :][: len(own), :, o]
+                table += levels.effects()[own, None]
+                table[:, 1:] += _LEVEL_DOUBT * spread * levels.deviations(draws, rng)[own]
+            is_logistic[o] = fit.outcome.is_logistic
+            base[o], unit[o] = base[o] * fit.outcome.base, base[o] * fit.outcome.unit
+        flat = weights.reshape(*weights.shape[:2], -1), is_logistic.ravel(), base.ravel(), unit.ravel()
+        return cls(basis, factors, np.concatenate([[], *codes]), first_code, *flat)
+
+    def room(self) -> "Room":
+        columns = 1 + self.basis.values[:, 0].size
+        rows = len(self.factors) + len(self.basis.knots)
+        return Room(
+            np.zeros(columns, np.float32),
+            np.zeros(rows, np.int64),
+            np.zeros(rows, np.float32),
+            np.zeros(self.weights.shape[2], np.float32),
+        )
+
+
+def _codes_of(fits: Iterable[Regression], feature: int) -> Array:
+    own = [fit.levels[feature].codes for fit in fits if feature in fit.levels]
+    return np.unique(np.concatenate([*own, [np.inf]])) if own else np.zeros(0)
+
+
+class Room(NamedTuple):
+    """Scratch space, since kernels that run once a step cannot allocate."""
+
+    columns: Array
+    rows: Array  # of the weights that apply
+    values: Array  # that multiply them
+    sums: Array
+
+
+@inlined
+def take_row(predictor: Predictor, features: Array, room: Room) -> None:
+    """Prepare `room` for `predict`."""
+    expand(predictor.basis, features, room.columns)
+    products = len(predictor.factors)
+    for row in range(products):
+        first, second, third = predictor.factors[row, 0], predictor.factors[row, 1], predictor.factors[row, 2]
+        room.rows[row] = row
+        room.values[row] = room.columns[first] * room.columns[second] * room.columns[third]
+    for j in range(len(predictor.first_code) - 1):
+        low, high = predictor.first_code[j], predictor.first_code[j + 1]
+        room.rows[products + j], room.values[products + j] = 0, 0.0
+        if low < high:
+            code = -1.0 if features[j] != features[j] else features[j]
+            place = max(first_above(predictor.codes, low, high, code) - 1, low)
+            room.rows[products + j] = products + (place if predictor.codes[place] == code else high - 1)
+            room.values[products + j] = 1.0
+
+
+@inlined
+def predict(predictor: Predictor, draw: int, room: Room, outputs: Array) -> None:
+    """Fill the (O·A,) `outputs` for the row that was last taken."""
+    sums = room.sums
+    for k in range(len(sums)):
+        sums[k] = 0.0
+    for i in range(len(room.rows)):
+        weights, value = predictor.weights[room.rows[i], draw], room.values[i]
+        for k in range(len(sums)):
+            sums[k] += value * weights[k]
+    for k in range(len(sums)):
+        linear = float(sums[k])
+        mean = 1 / (1 + math.exp(min(-linear, 80.0))) if predictor.is_logistic[k] else linear
+        outputs[k] = predictor.base[k] + predictor.unit[k] * mean

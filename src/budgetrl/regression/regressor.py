@@ -1,0 +1,202 @@
+"""One outcome's fit. It starts from the last one's terms and weights, so a refit takes a few Newton steps."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.regression.design import Design, Inputs
+from budgetrl.regression.levels import Levels
+from budgetrl.regression.outcome import Outcome
+from budgetrl.regression.posterior import Posterior, determined, evidence_for, likeliest_variances
+from budgetrl.regression.screening import candidates
+from budgetrl.regression.terms import BEND, PARTS, SHARED, Products, Term
+
+_MOST_WEIGHTS, _MOST_LINEAR_WEIGHTS = 900, 700
+_MOST_NEW_TERMS = 6  # per round
+_ENTRY = (1.0, 1.5, 3.5, 5.0)  # nats that a term of 0 to 3 features must gain: more where candidates are many
+_STAYING = 0.3  # the part of that which keeps a term in
+_MOST_STEPS = 8
+_SETTLED = 3.0  # nats: a Newton step is the last if it gains less than this, beyond what noise gives
+_HALVINGS = 12
+_INTERCEPT, _INTERCEPT_VARIANCE = Term((), False, SHARED), 10.0
+
+
+class Estimate(NamedTuple):
+    variance: float
+    weights: Array  # empty for a new term, and for a category's levels
+
+
+# What the next fit starts from. A category has no waves, so its curved terms stand for its `Levels`.
+Memory = dict[Term, Estimate]
+
+
+class Regression:
+    """Attributes: `design`, `posterior`, `levels` by feature, `noise`, and `memory` for the next fit."""
+
+    posterior: Posterior
+    _is_settled: bool
+
+    def __init__(
+        self, inputs: Inputs, outcome: Outcome, memory: Memory, rounds: int = 1, by_action: bool = True
+    ) -> None:
+        """`rounds` of screening. Without `by_action`, only evidence brings in terms that depend on it."""
+        self.inputs, self.outcome, self._products = inputs, outcome, Products(inputs.basis)
+        self._linear_terms, self._determined = self._straight_terms(by_action), 0.0
+        self.levels = {
+            j: Levels(inputs.features[:, j], inputs.action, inputs.parts, _level_variances(memory, j))
+            for j in np.flatnonzero(inputs.basis.is_category).tolist()
+            if _has_rare_levels(inputs, j)
+        }
+        estimates = {term: Estimate(self._first_guess(term), np.zeros(0)) for term in self._linear_terms}
+        estimates |= {term: each for term, each in memory.items() if self._size(term)}
+        self._fit(estimates, 1 if rounds and memory else _MOST_STEPS)
+        for _ in range(rounds):
+            estimates = self._worth_keeping() | (new := self._worth_adding())
+            if new or not self._is_settled:
+                self._fit(estimates, _MOST_STEPS)
+            if not new:
+                break
+        self.memory = self._worth_keeping() | {
+            Term((j,), True, part): Estimate(variance, np.zeros(0))
+            for j, levels in self.levels.items()
+            for part, variance in levels.variances.items()
+        }
+
+    @property
+    def fitted(self) -> Array:
+        """(N,) in the user's units."""
+        return self.outcome.base + self.outcome.unit * self.outcome.mean(self._linear)
+
+    def _size(self, term: Term) -> int:
+        return len(self._products(term)) * len(self.inputs.parts[term.part])
+
+    def _straight_terms(self, by_action: bool) -> list[Term]:
+        """Those of a linear model, as far as there is room. They stay in, whatever the evidence."""
+        parts = PARTS if by_action else [SHARED]
+        wanted = [Term((), False, part) for part in parts]
+        wanted += [
+            Term((j,), False, part)
+            for part in parts
+            if part != BEND
+            for j in range(len(self.inputs.basis.knots))
+        ]
+        sizes = np.array([self._size(term) for term in wanted])
+        fits = (sizes > 0) & (sizes.cumsum() <= _MOST_LINEAR_WEIGHTS)
+        return [term for term, kept in zip(wanted, fits, strict=True) if kept]
+
+    def _first_guess(self, term: Term) -> float:
+        """The features share one unit of variance. Effects that differ by action get more, to be explored."""
+        if term == _INTERCEPT:
+            return _INTERCEPT_VARIANCE
+        if not term.features:
+            return 0.5
+        size = 1 / len(self.inputs.basis.knots)
+        return size if term.part == SHARED else 2 * size
+
+    def _fit(self, estimates: Memory, most_steps: int) -> None:
+        estimates = {_INTERCEPT: estimates[_INTERCEPT]} | estimates
+        self._terms = terms = list(estimates)
+        self.design = design = Design(self.inputs, self._products, terms)
+        self._variances = np.array([each.variance for each in estimates.values()])
+        weights = np.concatenate(
+            [
+                each.weights if len(each.weights) == size else np.zeros(size)
+                for each, size in zip(estimates.values(), design.sizes, strict=True)
+            ]
+        )
+        self._of_levels = sum(
+            (each.of_rows() for each in self.levels.values()), np.zeros(len(self.inputs.action))
+        )
+        self._linear, weight = design.predict(weights) + self._of_levels, self.inputs.weight
+        constant = self.outcome.constant()
+        if self.outcome.loss(self._linear, weight) > self.outcome.loss(constant + self._of_levels, weight):
+            weights, self._linear = 0 * weights, constant + self._of_levels
+            weights[0] = constant
+        for _ in range(most_steps):
+            self._update_levels()
+            weights = self._newton_step(weights)
+            if self._is_settled:
+                break
+        self.posterior = self.posterior._replace(mean=weights)
+
+    def _derivatives(self) -> tuple[Array, Array]:
+        """Of each row's log-likelihood, by its linear predictor."""
+        mean, weight = self.outcome.mean(self._linear), self.inputs.weight
+        fitted = self._determined + sum(each.determined for each in self.levels.values())
+        self.noise = self.outcome.noise(mean, weight, fitted)
+        weight = weight / self.noise
+        return weight * (self.outcome.values - mean), weight * self.outcome.variance(mean)
+
+    def _update_levels(self) -> None:
+        """Where the noise is estimated, it takes some passes to stop counting the levels' effects as noise."""
+        for levels in [*self.levels.values()] * (1 if self.outcome.is_binary else 3):
+            before = levels.of_rows()
+            levels.update(*self._derivatives())
+            change = levels.of_rows() - before
+            self._linear, self._of_levels = self._linear + change, self._of_levels + change
+
+    def _newton_step(self, weights: Array) -> Array:
+        """It updates the prior variances too. Plain steps diverge on rare events, hence the line search."""
+        design, (slopes, curvatures) = self.design, self._derivatives()
+        gradient, curvature = design.gradient(slopes), design.curvature(curvatures)
+        prior = self._variances.repeat(design.sizes)
+        guess = Posterior.near(weights, gradient, curvature, prior)
+        settled, first_guess = determined(guess, prior), np.array([*map(self._first_guess, self._terms)])
+        self._variances = likeliest_variances(
+            self._terms, self._by_term(guess.mean**2), self._by_term(settled), first_guess
+        )
+        self._determined, prior = settled.sum(), self._variances.repeat(design.sizes)
+        self.posterior = Posterior.near(weights, gradient, curvature, prior)
+
+        def loss(weights: Array, linear: Array) -> float:
+            return (
+                self.outcome.loss(linear, self.inputs.weight) / self.noise + weights @ (weights / prior) / 2
+            )
+
+        step, before = self.posterior.mean - weights, loss(weights, self._linear)
+        change, self._is_settled = design.predict(step), True
+        for length in 0.5 ** np.arange(_HALVINGS):
+            if (gain := before - loss(weights + length * step, self._linear + length * change)) >= 0:
+                self._linear = self._linear + length * change
+                self._is_settled = gain < _SETTLED + self._determined / 2
+                return weights + length * step
+        return weights
+
+    def _by_term(self, values: Array) -> Array:
+        return np.add.reduceat(values, self.design.sizes.cumsum() - self.design.sizes)
+
+    def _worth_keeping(self) -> Memory:
+        """Strongest first."""
+        evidence = self._by_term(evidence_for(self.posterior, self._variances.repeat(self.design.sizes)))
+        weights = np.split(self.posterior.mean, self.design.sizes.cumsum()[:-1])
+        return {
+            term: Estimate(self._variances[i], weights[i])
+            for i in np.argsort(-evidence, kind="stable")
+            if (term := self._terms[i]) in self._linear_terms
+            or evidence[i] > _STAYING * _ENTRY[len(term.features)]
+        }
+
+    def _worth_adding(self) -> Memory:
+        if not len(self.inputs.action):
+            return {}
+        found = candidates(self.inputs, *self._derivatives(), self._worth_keeping())
+        new: Memory = {}
+        room = min(_MOST_WEIGHTS - self.design.sizes.sum(), len(self.inputs.action))
+        for term, gain, variance in sorted(found, key=lambda each: -each[1]):
+            is_new = term not in self._terms and term not in new
+            if is_new and gain > _ENTRY[len(term.features)] and 0 < (size := self._size(term)) <= room:
+                new[term], room = Estimate(float(variance), np.zeros(0)), room - size
+            if len(new) == _MOST_NEW_TERMS:
+                break
+        return new
+
+
+def _has_rare_levels(inputs: Inputs, feature: int) -> bool:
+    codes = inputs.features[:, feature]
+    return len(np.unique(codes[~np.isin(codes, inputs.basis.knots[feature])])) > 1
+
+
+def _level_variances(memory: Memory, feature: int) -> list[float | None]:
+    estimates = (memory.get(Term((feature,), True, part)) for part in PARTS)
+    return [None if each is None else each.variance for each in estimates]
