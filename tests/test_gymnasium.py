@@ -89,11 +89,15 @@ def test_observation_spaces(space, bins, states):
 
 
 @pytest.mark.parametrize(
-    ("space", "message"), [(spaces.Box(0, 1, (2,)), "give bins"), (spaces.Box(0, 255, (9, 9), int), "memory")]
+    ("space", "algorithm", "message"),
+    [
+        (spaces.Box(0, 1, (2,)), "paced-model", "paced-model needs listed states"),
+        (spaces.Box(0, 255, (90, 90), int), None, "at most 2,000 can be features"),
+    ],
 )
-def test_spaces_that_are_not_tabular_are_refused(space, message):
+def test_spaces_that_a_learner_cannot_take_are_refused(space, algorithm, message):
     with pytest.raises(brl.InputError, match=message):
-        brl.learn(Echo(space), 5, budget=5, **BOUNDS)
+        brl.learn(Echo(space), 5, budget=5, algorithm=algorithm, **BOUNDS)
 
 
 def test_taxi_masks_are_respected():

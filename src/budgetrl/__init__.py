@@ -1,4 +1,4 @@
-"""Reinforcement learning under a budget, for finite-horizon tabular problems."""
+"""Reinforcement learning under a budget."""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from budgetrl.learners.baselines.opt_cmdp import OptCmdp
     from budgetrl.learners.baselines.psrl import Psrl
     from budgetrl.learners.baselines.triple_q import TripleQ
+    from budgetrl.learners.features.learner import PacedFeatures
     from budgetrl.learners.paced.model_based import PacedModel
     from budgetrl.learners.paced.model_free import PacedQ
     from budgetrl.learners.plain import Algorithm, Learner
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from budgetrl.learners.thesis.ucb_hcq import UcbHcq
     from budgetrl.learners.thesis.ucb_scq import UcbScq
     from budgetrl.live.agent import Agent
+    from budgetrl.model.features import Features
     from budgetrl.model.policy import Policy
     from budgetrl.model.problem import Problem
     from budgetrl.model.spec import Spec
@@ -49,6 +51,7 @@ _HOMES = {
     "Dope": "learners.baselines.dope",
     "EpsGreedy": "learners.baselines.eps_greedy",
     "OptCmdp": "learners.baselines.opt_cmdp",
+    "PacedFeatures": "learners.features.learner",
     "PacedModel": "learners.paced.model_based",
     "PacedQ": "learners.paced.model_free",
     "Algorithm": "learners.plain",
@@ -58,6 +61,7 @@ _HOMES = {
     "TripleQ": "learners.baselines.triple_q",
     "UcbHcq": "learners.thesis.ucb_hcq",
     "UcbScq": "learners.thesis.ucb_scq",
+    "Features": "model.features",
     "Policy": "model.policy",
     "Problem": "model.problem",
     "Spec": "model.spec",
@@ -83,11 +87,13 @@ __all__ = [
     "Dope",
     "EpsGreedy",
     "Evaluation",
+    "Features",
     "Fit",
     "Infeasible",
     "InputError",
     "Learner",
     "OptCmdp",
+    "PacedFeatures",
     "PacedModel",
     "PacedQ",
     "Plan",

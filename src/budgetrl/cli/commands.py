@@ -1,5 +1,6 @@
 """The commands. Their docstrings are their help."""
 
+import collections
 import contextlib
 import sys
 from collections.abc import Callable
@@ -30,7 +31,7 @@ from budgetrl.report.folder import write_page
 from budgetrl.running.setup import make_task
 from budgetrl.storage.archive import load_document
 from budgetrl.training.learn import drive
-from budgetrl.training.runners import ProblemRunner
+from budgetrl.training.runners import runner_for
 
 _NO_OPTIONS, _NO_SETTINGS = ProblemOptions(), LearnerOptions()
 _ALGORITHMS = ", ".join(registry.LEARNERS)
@@ -80,7 +81,9 @@ def learn(
     episodes: Episodes,
     budget: Budget = None,
     cost_limit: CostLimit = None,
-    algorithm: Annotated[str, Parameter(help=f"One of {_ALGORITHMS}.")] = "paced-model",
+    algorithm: Annotated[
+        str | None, Parameter(help=f"One of {_ALGORITHMS}. By default, the first that suits the problem.")
+    ] = None,
     seed: Annotated[int, Parameter(help="The same seed gives the same run.")] = 0,
     warm_start: Annotated[Path | None, Parameter(help="A log to learn from first.")] = None,
     out: Out = None,
@@ -91,10 +94,11 @@ def learn(
     """Learn a policy from samples, and score the run against the exact optimum."""
     from budgetrl.report.results import of_run
 
-    learner, loaded = options.learner(algorithm, settings), problem_options.load(problem)
+    loaded = problem_options.load(problem)
+    learner = options.learner(algorithm or registry.default_for(loaded.spec), settings)
     caps = options.numbers("budget", budget), options.numbers("cost_limit", cost_limit)
     task = make_task(loaded.spec, whole_number("episodes", episodes), *caps, seed)
-    runner = ProblemRunner(loaded, task, learner, warm_start)
+    runner = runner_for(loaded, task, learner, warm_start)
     if out is not None:
         out.mkdir(parents=True, exist_ok=True)  # Fail before a long run, not after it.
     run = drive(runner, progress=None)
@@ -191,9 +195,30 @@ def compare(
     return int(any(results["error"]))
 
 
+def assign(
+    policy: Annotated[Path, Parameter(help="A saved policy, such as the policy.zip that --out writes.")],
+    table: Annotated[
+        Path, Parameter(help="A CSV or Parquet file with a column for each feature, or `state`.")
+    ],
+    /,
+    *,
+    out: Annotated[Path, Parameter(help="The CSV or Parquet file to write.")],
+    column: Annotated[str, Parameter(help="The title of the new column.")] = "action",
+    seed: Annotated[int, Parameter(help="For the rows in which the policy chooses at random.")] = 0,
+) -> None:
+    """Copy a table, and add the action that a policy takes in each row."""
+    from budgetrl.io.states import write_with_actions
+
+    loaded = brl.Policy.load(policy)
+    actions = loaded.assign(table, whole_number("seed", seed, 0))
+    write_with_actions(table, loaded.states, loaded.horizon, column, actions, out)
+    counts = collections.Counter(actions)
+    say_table([["action", "rows"], *([str(each), f"{counts[each]:,}"] for each in loaded.actions)])
+
+
 def report(folder: Annotated[Path, Parameter(help="A folder that --out wrote.")], /) -> None:
     """Build a folder's HTML report again."""
     say(str(write_page(folder)))
 
 
-ALL: tuple[Callable[..., int | None], ...] = (problems, solve, learn, fit, compare, report)
+ALL: tuple[Callable[..., int | None], ...] = (problems, solve, learn, fit, assign, compare, report)

@@ -1,7 +1,7 @@
 """Experience as the arrays of a saved agent (docs/formats.md). Their names are the format, and never
 change."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from budgetrl.base.checks import Array
 from budgetrl.experience import counts as layout
 from budgetrl.experience.counts import Counts
 from budgetrl.experience.offers import Offers
+from budgetrl.experience.samples import ADDED, Recent, Samples
+from budgetrl.model.steps import Steps
 
 
 def _tables(counts: Counts) -> dict[str, Array]:
@@ -27,14 +29,28 @@ def _tables(counts: Counts) -> dict[str, Array]:
     }
 
 
-def experience_arrays(offers: Offers, counts: Counts | None) -> dict[str, Array]:
-    arrays = {"experience.masks": offers.history}
-    if counts is not None:
-        used = counts.moves_used[0]
-        arrays |= _tables(counts)
-        arrays["experience.moves"] = counts.moves[:used, [layout.PAIR, layout.TARGET]]
-        arrays["experience.move_weights"] = counts.move_weights[:used]
-    return arrays
+def offers_arrays(offers: Offers) -> dict[str, Array]:
+    return {"experience.masks": offers.history}
+
+
+def counts_arrays(counts: Counts) -> dict[str, Array]:
+    used = counts.moves_used[0]
+    return _tables(counts) | {
+        "experience.moves": counts.moves[:used, [layout.PAIR, layout.TARGET]],
+        "experience.move_weights": counts.move_weights[:used],
+    }
+
+
+_ROWS = ("features", "next_features", "step", "action", "payoffs", "ending", "ticket", "progress")
+_RECENT = ("features", "step", "offered", "count")
+
+
+def samples_arrays(samples: Samples) -> dict[str, Array]:
+    return {
+        **{f"experience.rows.{name}": each for name, each in zip(_ROWS, samples.since(0)[0], strict=True)},
+        **{f"experience.recent.{name}": each for name, each in zip(_RECENT, samples.recent, strict=True)},
+        "experience.tally": samples.tally,
+    }
 
 
 def checked_like(fresh: Array, name: str, saved: Array) -> Array:
@@ -76,3 +92,27 @@ def restored_counts(fresh: Counts, arrays: Mapping[str, Array]) -> Counts:
     )
     np.maximum.at(fresh.newest_move.ravel(), pair, np.arange(used))
     return fresh._replace(moves=moves, move_weights=move_weights, moves_used=np.array([used]))
+
+
+def restored_samples(fresh: Samples, horizon: int, arrays: Mapping[str, Array]) -> Samples:
+    tally = checked_like(fresh.tally, "experience.tally", arrays["experience.tally"])
+    kept = min(int(tally[ADDED]), fresh.most)
+
+    def read(group: str, names: tuple[str, ...], like: Steps | Recent, rows: int | None) -> Iterator[Array]:
+        for name, model in zip(names, like, strict=True):
+            saved = arrays[f"experience.{group}.{name}"]
+            shape = model.shape if rows is None else (rows, *model.shape[1:])
+            is_finite = ~np.isinf(saved) if "features" in name else np.isfinite(saved)
+            if (saved.dtype, saved.shape) != (model.dtype, shape) or not is_finite.all():
+                raise ValueError(f"experience.{group}.{name} does not fit the agent's settings")
+            yield saved
+
+    table, recent = (
+        Steps(*read("rows", _ROWS, fresh.table, kept)),
+        Recent(*read("recent", _RECENT, fresh.recent, None)),
+    )
+    limits = (table.action, recent.offered.shape[2]), (table.step, horizon), (recent.step, horizon)
+    if min(*tally, *recent.added) < 0 or any(((each < 0) | (each >= end)).any() for each, end in limits):
+        raise ValueError("its experience holds positions that are out of range")
+    in_ring_order = table.take((np.arange(kept) - (tally[ADDED] - kept)) % max(kept, 1))
+    return Samples(in_ring_order, recent, tally, fresh.most)

@@ -1,5 +1,6 @@
 """`compare`: problems × learners × settings × seeds."""
 
+import itertools
 from concurrent.futures import Executor
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from budgetrl.experiments.entries import (
 )
 from budgetrl.experiments.results import Cell, Comparison
 from budgetrl.experiments.trials import Record, Trial
+from budgetrl.learners import registry
 from budgetrl.learners.plain import Algorithm
 from budgetrl.model.caps import Cap, cap_array
 from budgetrl.running.run import column_of
@@ -73,6 +75,9 @@ def compare(
         capped_problems(problems, episodes, budget, cost_limit, soft),
         grids(algorithms),
     )
+    for capped, grid in itertools.product(capped_by_label.values(), learners.values()):
+        for algorithm in grid:
+            registry.require_suited(algorithm, capped.problem.spec)
     runs = len(capped_by_label) * sum(seeds + len(tuning) * len(grid) for grid in learners.values())
     require_memory(f"the curves of {runs:,} runs", 5e4 * runs)
     folder = None if out is None else Path(out) / "runs"

@@ -16,11 +16,11 @@ from budgetrl.learners import registry
 from budgetrl.learners.plain import Algorithm
 from budgetrl.model.caps import Cap
 from budgetrl.model.policy import Policy, choices_of
-from budgetrl.model.problem import Problem, outcomes_of
+from budgetrl.model.problem import FeatureProblem, Problem, outcomes_of
 from budgetrl.planning.plans import evaluate
 from budgetrl.running.setup import make_task
 from budgetrl.training.learn import drive
-from budgetrl.training.runners import ProblemRunner
+from budgetrl.training.runners import runner_for
 
 
 class Record(TypedDict, total=False):
@@ -52,7 +52,7 @@ class Trial(NamedTuple):
 def run_trial(trial: Trial) -> Record:
     problem = trial.problem
     task = make_task(problem.spec, trial.episodes, trial.budget, trial.cost_limit, trial.seed)
-    runner = ProblemRunner(problem, task, trial.algorithm)
+    runner = runner_for(problem, task, trial.algorithm)
     began = time.perf_counter()
     run = drive(runner, progress=False)
     seconds = time.perf_counter() - began
@@ -94,7 +94,8 @@ def _digest(value: object) -> str:
 @functools.lru_cache(maxsize=1)
 def _problem_digest(problem: Problem) -> str:
     labels = [repr(axis) for axis in (problem.states, problem.actions, problem.cost_names)]
-    return _digest([outcomes_of(problem), problem.start, problem.horizon, labels])
+    features = [problem.codes] if isinstance(problem, FeatureProblem) else []
+    return _digest([outcomes_of(problem), problem.start, problem.horizon, labels, *features])
 
 
 @functools.cache

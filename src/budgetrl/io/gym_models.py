@@ -5,11 +5,13 @@ from typing import Any, TypeVar
 
 import gymnasium
 import numpy as np
+from gymnasium.wrappers import TransformObservation
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
+from budgetrl.io.observations import space_of
 from budgetrl.io.spaces import Element, Tabular
-from budgetrl.model.problem import Problem, Start
+from budgetrl.model.problem import FeatureProblem, Problem, Start
 from budgetrl.model.tabulate import Outcome, tabulate
 
 # Called with state, action, next_state, reward and terminated.
@@ -91,10 +93,11 @@ def _entry(table: Mapping[int, _Entry] | Sequence[_Entry], key: int, default: _E
     return table.get(key, default) if isinstance(table, Mapping) else table[key]
 
 
-def to_gymnasium(problem: Problem) -> gymnasium.Env[Position, Position]:
+def to_gymnasium(problem: Problem) -> gymnasium.Env[Element, Position]:
     """Make an environment that simulates a problem, so that other libraries' learners can run on it.
 
-    Observations and actions are positions in the problem's `states` and `actions`.
+    Observations and actions are positions in the problem's `states` and `actions`. Where the problem has
+    features, an observation is a dictionary of them.
 
     `info["cost"]` is a number, or `{name: number}` for several costs. `info["action_mask"]` marks the
     available actions; any other is replaced by the first available one, and `info["replaced"]` says so.
@@ -110,7 +113,10 @@ def to_gymnasium(problem: Problem) -> gymnasium.Env[Position, Position]:
         >>> reward, info["cost"], truncated
         (3.0, 1.0, False)
     """
-    return _ProblemEnv(problem)
+    env = _ProblemEnv(problem)
+    if not isinstance(problem, FeatureProblem):
+        return env
+    return TransformObservation(env, lambda state: problem.described(int(state)), space_of(problem.features))
 
 
 class _ProblemEnv(gymnasium.Env[Position, Position]):

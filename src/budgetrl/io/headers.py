@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from budgetrl.base.errors import InputError
+from budgetrl.storage.cells import from_cell
 
 _ALIASES = {
     "idstatefrom": "state",
@@ -18,6 +19,14 @@ _ALIASES = {
     "terminal": "terminated",
     "done": "terminated",
 }
+
+
+# A layout names a column of the user's own by its title, after one of these.
+NUMBER, LABEL = "number:", "label:"
+
+
+def title_of(column: str) -> str:
+    return column.partition(":")[2] if column.startswith((NUMBER, LABEL)) else column
 
 
 def standard(title: str) -> str:
@@ -42,22 +51,40 @@ class Layout(NamedTuple):
 
     required: tuple[str, ...]
     optional: tuple[str, ...]
+    is_states: bool = False  # Such a table has no costs, and a row counts even if all its states are missing.
+
+    def likeness(self, titles: Sequence[str]) -> float:
+        """How many of the titles are required, or 0 if too few are for this to be the header."""
+        wanted = {standard(title_of(column)) for column in self.required}
+        found = [name for name in map(standard, titles) if name in wanted]
+        return len(found) * (len(set(found)) >= min(2, len(wanted) - self.is_states))
 
     def locate(self, titles: Sequence[str]) -> dict[str, int]:
         """The position of each column of this layout. Others are ignored, unless they look like a typo."""
-        names = [standard(title) for title in titles]
+        names, listed = self._names(titles), self.required + self.optional
         found: dict[str, int] = {}
         for position, name in enumerate(names):
-            is_known = name in self.required + self.optional or is_cost(name)
+            is_known = name in listed or (is_cost(name) and not self.is_states)
             if is_known and found.setdefault(name, position) != position:
-                raise InputError(f"columns {found[name] + 1} and {position + 1} both stand for {name!r}")
-        if missing := [name for name in self.required if name not in found]:
+                raise InputError(
+                    f"columns {found[name] + 1} and {position + 1} both stand for {title_of(name)!r}"
+                )
+        if missing := [title_of(name) for name in self.required if name not in found]:
             raise InputError(f"no column named {', '.join(missing)}; the columns are {list(titles)[:20]}")
-        absent = [name for name in self.optional if name not in found]
-        absent += [] if any(map(is_cost, found)) else ["cost"]
+        absent = [name for name in self.optional if name not in found and name == title_of(name)]
+        absent += [] if self.is_states or any(map(is_cost, found)) else ["cost"]
         for name, title in zip(names, titles, strict=True):
             close = difflib.get_close_matches(name, absent, 1, 0.75)
             if name not in found and (close or ("cost" in name and "cost" in absent)):
                 meant = close[0] if close else "cost"
                 raise InputError(f"column {title!r} is not known: rename it {meant!r}, or remove it")
         return found
+
+    def _names(self, titles: Sequence[str]) -> list[str]:
+        """A column of the user's own goes to its exact title, and failing that to one that is spelt alike."""
+        own = {
+            title_of(column): column for column in self.required + self.optional if title_of(column) != column
+        }
+        titles = [from_cell(title.strip().strip('"')) for title in titles]
+        alike = {standard(title): column for title, column in own.items() if title not in titles}
+        return [own.get(title) or alike.get(standard(title), standard(title)) for title in titles]

@@ -1,7 +1,8 @@
 """A Gymnasium environment without a model, seen in labels, rewards, costs and masks."""
 
+import copy
 from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -9,19 +10,10 @@ from numpy.typing import ArrayLike
 
 from budgetrl.base.errors import InputError
 from budgetrl.io.gym_models import CostFunction, RewardFunction
+from budgetrl.io.observations import Described, needs_features
 from budgetrl.io.spaces import Bins, Element, Tabular
+from budgetrl.model.feedback import Feedback
 from budgetrl.model.labels import Label
-
-
-class Feedback(NamedTuple):
-    """The arguments of `Agent.observe`, in order."""
-
-    reward: float
-    cost: float | Mapping[str, float] | ArrayLike
-    next_state: Label
-    terminated: bool
-    truncated: bool
-    next_mask: ArrayLike | None
 
 
 class Simulator:
@@ -31,9 +23,12 @@ class Simulator:
         cost: CostFunction | None,
         reward: RewardFunction | None,
         bins: Bins | None,
+        wants_features: bool,
     ) -> None:
         self._env, self._cost, self._reward = env, cost, reward
-        self.states = Tabular("state", env.observation_space, bins)
+        space = env.observation_space
+        has_features = bins is None and (wants_features or needs_features(space))
+        self.states = Described(space) if has_features else Tabular("state", space, bins)
         self.actions = Tabular("action", env.action_space)
 
     def reset(self, seed: int | None) -> tuple[Label, ArrayLike | None]:
@@ -43,7 +38,9 @@ class Simulator:
 
     def step(self, label: Hashable) -> Feedback:
         action, before = self.actions.element(label), self._observation
-        before = before.copy() if isinstance(before, np.ndarray) else before  # Some environments reuse it.
+        before = (
+            copy.deepcopy(before) if isinstance(before, np.ndarray | dict) else before
+        )  # Some environments reuse it.
         # Wider than Gymnasium's own type: a cost may come third, and the reward may be a vector.
         returned: tuple[Any, ...] = self._env.step(action)
         self._observation, reward, *cost, terminated, truncated, info = returned

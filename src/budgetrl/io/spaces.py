@@ -76,8 +76,8 @@ def _axes(space: spaces.Space[Element], edges: Iterator[Array]) -> Iterator[rang
         for _ in space.low.flat:
             if (given := next(edges, None)) is None:
                 raise InputError(
-                    f"{space} is continuous. For observations, give bins: a list of edges for each of its "
-                    f"{space.low.size} coordinates. Actions must be discrete"
+                    f"{space} is continuous. Actions must be discrete, and bins for observations need a list "
+                    f"of edges for each of the {space.low.size} coordinates"
                 )
             yield given
     else:

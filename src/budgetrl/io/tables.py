@@ -11,7 +11,7 @@ import polars as pl
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
-from budgetrl.io.headers import Layout, is_cost
+from budgetrl.io.headers import LABEL, NUMBER, Layout, is_cost, title_of
 from budgetrl.io.sources import open_source
 from budgetrl.io.table_source import TableSource
 from budgetrl.model.labels import Labels
@@ -21,6 +21,7 @@ from budgetrl.storage.cells import from_cell, to_cell
 _LABELS = ("state", "action", "next_state")
 _FLAGS = ("terminated", "truncated", "began_earlier")
 _TRUE, _FALSE = ["true", "t", "yes", "y", "1", "1.0"], ["false", "f", "no", "n", "0", "0.0", ""]
+_MISSING = ["", "nan", "na", "n/a", "#n/a", "null", "none"]  # in a feature that is a number
 
 # What a number's text shows of the file's decimal mark. "1,500" and "1.500" could be grouped thousands.
 _COMMA, _POINT, _UNAMBIGUOUS = 1, 2, 4
@@ -33,14 +34,17 @@ class Table:
     def __init__(self, source: TableSource, layout: Layout) -> None:
         self._source = open_source(source, layout)
         self.name = self._source.name
-        self._types = self._source.frame.collect_schema()
-        self._rows = self._source.frame.with_row_index("row")
+        self._types = self._source.frame().drop("is_blank").collect_schema()
+        self._rows = self._source.frame().with_row_index("row")
         if nested := [name for name, kind in self._types.items() if kind.is_nested() or kind.is_object()]:
-            raise InputError(f"{self.name}: column {nested[0]!r} must hold single numbers or strings")
+            raise InputError(
+                f"{self.name}: column {title_of(nested[0])!r} must hold single numbers or strings"
+            )
         self._numbers_as_text = [
             name for name, kind in self._types.items() if self._is_number(name) and kind == pl.String
         ]
         is_filled = pl.any_horizontal(self._text(name) != "" for name in self._types)
+        is_filled = ~pl.col("is_blank") if layout.is_states else is_filled
         marks = pl.lit(0, pl.UInt8)
         for name in self._numbers_as_text:
             marks |= self._marks(name)
@@ -58,7 +62,7 @@ class Table:
 
     @staticmethod
     def _is_number(column: str) -> bool:
-        return column not in (*_LABELS, *_FLAGS, "episode")
+        return column not in (*_LABELS, *_FLAGS, "episode") and not column.startswith(LABEL)
 
     def _text(self, column: str) -> pl.Expr:
         text = pl.col(column).cast(pl.String).str.strip_chars().fill_null("")
@@ -119,16 +123,19 @@ class Table:
         def message(row: int) -> str:
             cell = self._rows.filter(pl.col("row") == self._cells["row"][row]).select(self._text(column))
             text = self._source.collect(cell).item()
-            return f"{column} is {repr(text[:60]) if text else 'empty'}; it must be {wanted}"
+            return f"{title_of(column)} is {repr(text[:60]) if text else 'empty'}; it must be {wanted}"
 
         self.refuse(bad, message)
 
-    def numbers(self, column: str, blank: float | None = None) -> Array:
+    def numbers(self, column: str, blank: float | None = None, largest: float = np.finfo(float).max) -> Array:
         """A column of finite numbers. Empty cells are an error, unless `blank` stands for them."""
         values = self._cells[column].to_numpy()
-        bad = ~np.isfinite(values)
+        bad = ~(abs(values) <= largest)
         if blank is not None and bad.any():
-            empty = self._source.collect(self._rows.select(self._text(column) == "")).to_series()
+            is_empty = (
+                self._text(column).str.to_lowercase().is_in(_MISSING if column.startswith(NUMBER) else [""])
+            )
+            empty = self._source.collect(self._rows.select(is_empty)).to_series()
             empty_here = empty.gather(self._cells["row"]).to_numpy()
             values, bad = np.where(empty_here, blank, values), bad & ~empty_here
         self._refuse_cells(bad, column, "a finite number")
@@ -161,6 +168,15 @@ class Table:
         empty = (self._cells[column] == "").to_numpy()
         self._refuse_cells(empty & np.logical_not(may_be_empty), column, "a label")
         return self._cells[column].to_physical().to_numpy()
+
+    def texts(self, column: str) -> tuple[list[str], Array]:
+        """The distinct texts of a column, and each cell's position among them."""
+        distinct = self._cells[column].unique(maintain_order=True)
+        codes = self.codes(column, may_be_empty=True)
+        lookup = np.zeros(int(codes.max()) + 1, np.int32)
+        lookup[distinct.to_physical().to_numpy()] = np.arange(len(distinct))
+        texts = distinct.to_list()
+        return [*map(from_cell, texts)] if self._source.separator else texts, lookup[codes]
 
     def labels(self, *columns: str, may_be_empty: Array | bool = False) -> tuple[Labels, list[Array]]:
         """The labels that the columns share, and each cell's position among them (0 for an empty one).
@@ -206,7 +222,7 @@ def _lookalikes(texts: list[str]) -> tuple[str, str] | None:
     return None
 
 
-def write_table(path: PathLike, columns: Mapping[str, Iterable[object]]) -> None:
+def write_table(path: PathLike, columns: Mapping[str, Iterable[object]], separator: str = ",") -> None:
     """Write Parquet if the name ends that way, and else CSV in which no text can run as a formula."""
     frame = pl.DataFrame(dict(columns), strict=False)
     with replacing(path) as file:
@@ -219,7 +235,8 @@ def write_table(path: PathLike, columns: Mapping[str, Iterable[object]]) -> None
                     text: to_cell(text) for text in frame[name].drop_nulls().unique() if to_cell(text) != text
                 }
                 frame = frame.with_columns(pl.col(name).replace(unsafe)) if unsafe else frame
-        frame.write_csv(file)
+        frame.columns = [*map(to_cell, frame.columns)]
+        frame.write_csv(file, separator=separator)
 
 
 def label_column(labels: Iterable[Hashable], positions: Array | list[int]) -> pl.Series:

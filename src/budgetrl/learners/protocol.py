@@ -5,7 +5,7 @@ protocols below. States and actions are positions, and rewards and costs arrive 
 """
 
 from abc import abstractmethod
-from typing import ClassVar, NamedTuple, Protocol, Self, runtime_checkable
+from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
 from budgetrl.accounting.pace import Pace
 from budgetrl.base.checks import Array
@@ -14,8 +14,10 @@ from budgetrl.experience.offers import Offers
 from budgetrl.learners.plan import Plan, Playing
 from budgetrl.learners.task import Task
 from budgetrl.model.policy import Choices
+from budgetrl.model.rule import Rule
 
 Decision = tuple[int, float]  # an action, and the chance that it had
+AnyPlan = TypeVar("AnyPlan", contravariant=True)
 
 
 class LearnerState(Protocol):
@@ -38,7 +40,7 @@ class LearnerState(Protocol):
         return
 
     def needs_plan(self, pace: Pace, opening: bool) -> bool:
-        """Asked before every decision. Only a `ModelBased` learner may say yes."""
+        """Asked before every decision. Only a `Planning` learner may say yes."""
         return False
 
     @abstractmethod
@@ -54,7 +56,7 @@ class LearnerState(Protocol):
         return
 
     def needs_room(self) -> bool:
-        """Asked before every outcome. Only a `ModelBased` learner may say yes."""
+        """Asked before every outcome. Only a `Planning` learner may say yes."""
         return False
 
     def arrived(
@@ -84,10 +86,10 @@ class LearnerState(Protocol):
 
     @abstractmethod
     def playing(self) -> Playing:
-        """How it now behaves, exploration included."""
+        """How it now behaves, exploration included. Empty if its states are not listed."""
 
     @abstractmethod
-    def deploy(self, task: Task) -> Choices:
+    def deploy(self, task: Task) -> Choices | Rule:
         """The policy to hand over. It must leave the state as it is."""
 
     def details(self) -> dict[str, float]:
@@ -105,13 +107,25 @@ class Outlook(NamedTuple):
     pace: Pace
     opening: bool  # whether an episode is about to start
     steps: Array  # (open episodes,)
-    states: Array
+    states: Array  # positions, or rows of features
     actions: Array  # those that await their outcome, or −1
 
 
 @runtime_checkable
-class ModelBased(LearnerState, Protocol):
-    """A learner that counts outcomes, and follows a plan that its `Planner` makes from them."""
+class Planning(LearnerState, Protocol[AnyPlan]):
+    """A learner that stores what it has seen, and follows a plan that its `Planner` makes from that."""
+
+    @abstractmethod
+    def with_room(self) -> Self: ...
+
+    @abstractmethod
+    def following(self, plan: AnyPlan) -> Self:
+        """It must not at once need another plan."""
+
+
+@runtime_checkable
+class ModelBased(Planning[Plan], Protocol):
+    """A learner that counts outcomes in listed states."""
 
     @property
     def counts(self) -> Counts: ...
@@ -141,16 +155,9 @@ class ModelBased(LearnerState, Protocol):
     ) -> None:
         add_pending(self.counts, step, state, action, -1)
 
-    @abstractmethod
-    def with_room(self) -> Self: ...
-
-    @abstractmethod
-    def following(self, plan: Plan) -> Self:
-        """It must not at once need another plan."""
-
 
 class Planner(Protocol):
-    """The settings of a `ModelBased` learner."""
+    """The settings of a `Planning` learner. Only that learner knows what its plans are."""
 
-    def make_plan(self, learner: ModelBased, task: Task, outlook: Outlook) -> Plan:
+    def make_plan(self, learner: LearnerState, task: Task, outlook: Outlook) -> object:
         """It changes nothing, so it may run on another thread while the learner goes on."""

@@ -15,6 +15,7 @@ from budgetrl.learners.baselines.eps_greedy import EpsGreedy
 from budgetrl.learners.baselines.opt_cmdp import OptCmdp
 from budgetrl.learners.baselines.psrl import Psrl
 from budgetrl.learners.baselines.triple_q import TripleQ
+from budgetrl.learners.features.learner import PacedFeatures
 from budgetrl.learners.paced.model_based import PacedModel
 from budgetrl.learners.paced.model_free import PacedQ
 from budgetrl.learners.plain import Algorithm, PlainState
@@ -23,11 +24,14 @@ from budgetrl.learners.settings import Settings
 from budgetrl.learners.task import Task
 from budgetrl.learners.thesis.ucb_hcq import UcbHcq
 from budgetrl.learners.thesis.ucb_scq import UcbScq
+from budgetrl.model.features import Features
 from budgetrl.model.policy import Policy
+from budgetrl.model.spec import Spec
 from budgetrl.storage.archive import Document, Json
 
 _BUILT_IN: list[type[Settings]] = [
     PacedModel,
+    PacedFeatures,
     PacedQ,
     UcbScq,
     UcbHcq,
@@ -59,7 +63,25 @@ def resolve(algorithm: str | Algorithm) -> Algorithm:
     return algorithm
 
 
+def default_for(spec: Spec) -> str:
+    return PacedFeatures.name if isinstance(spec.states, Features) else PacedModel.name
+
+
+def resolve_for(spec: Spec, algorithm: str | Algorithm | None) -> Algorithm:
+    return resolve(default_for(spec) if algorithm is None else algorithm)
+
+
+def require_suited(algorithm: Algorithm, spec: Spec) -> None:
+    has_features = isinstance(spec.states, Features)
+    if isinstance(algorithm, PacedFeatures) != has_features:
+        needs, has = ("listed states", "features") if has_features else ("features", "listed states")
+        raise InputError(
+            f"{name_of(algorithm)} needs {needs}, and this problem has {has}: use {default_for(spec)}"
+        )
+
+
 def start(algorithm: Algorithm, task: Task) -> LearnerState:
+    require_suited(algorithm, task.spec)
     started = algorithm.start(task)
     learner = cast(LearnerState, started) if is_compiled(started) else PlainState(started, task)
     if task.half_life < np.inf and not learner.forgets:

@@ -1,4 +1,4 @@
-"""A built-in learner's section of a saved agent: its fields at one revision, without its experience."""
+"""A built-in learner in a saved agent: its experience, and its other fields as they are at one revision."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeVar, cast
@@ -9,27 +9,65 @@ from budgetrl.base.checks import Array, real
 from budgetrl.base.errors import InputError
 from budgetrl.experience.counts import Counts
 from budgetrl.experience.offers import Offers
-from budgetrl.experience.saving import checked_like
+from budgetrl.experience.samples import Samples, Situation
+from budgetrl.experience.saving import (
+    checked_like,
+    counts_arrays,
+    offers_arrays,
+    restored_counts,
+    restored_offers,
+    restored_samples,
+    samples_arrays,
+)
+from budgetrl.learners.features.learner import PacedFeaturesState
+from budgetrl.learners.features.plan import FeaturePlan, PackedMemories
 from budgetrl.learners.plan import Plan
-from budgetrl.learners.protocol import LearnerState, ModelBased
+from budgetrl.learners.protocol import LearnerState, ModelBased, Planning
+from budgetrl.model.rule import Rule, Workspace
+from budgetrl.model.rule_arrays import rule_arrays, saved_rule
 from budgetrl.storage.archive import Document
 
 Part = TypeVar("Part")
+_EXPERIENCE, _SCRATCH = Offers | Counts | Samples, Situation | Workspace
 
 
-def with_parts(whole: Part, parts: Mapping[str, object]) -> Part:
+def _with_parts(whole: Part, parts: Mapping[str, object]) -> Part:
     """A NamedTuple with some fields replaced."""
     return cast(Part, cast(NamedTuple, whole)._replace(**parts))
 
 
 def _own_parts(whole: object) -> dict[str, object]:
     parts = cast(NamedTuple, whole)._asdict()
-    return {name: part for name, part in parts.items() if not isinstance(part, Offers | Counts)}
+    return {name: part for name, part in parts.items() if not isinstance(part, _EXPERIENCE | _SCRATCH)}
 
 
 def _leaves(whole: object, prefix: str) -> Iterator[tuple[str, object]]:
     for name, part in _own_parts(whole).items():
-        yield from _leaves(part, f"{prefix}{name}.") if isinstance(part, tuple) else [(prefix + name, part)]
+        if isinstance(part, Rule):
+            yield from rule_arrays(part, f"{prefix}{name}.").items()
+        elif isinstance(part, tuple):
+            yield from _leaves(part, f"{prefix}{name}.")
+        else:
+            yield prefix + name, part
+
+
+def experience_section(learner: LearnerState) -> dict[str, Array]:
+    arrays = offers_arrays(learner.offers)
+    if isinstance(learner, ModelBased):
+        arrays |= counts_arrays(learner.counts)
+    if isinstance(learner, PacedFeaturesState):
+        arrays |= samples_arrays(learner.samples)
+    return arrays
+
+
+def _with_experience(learner: LearnerState, arrays: Mapping[str, Array]) -> LearnerState:
+    parts: dict[str, object] = {"offers": restored_offers(learner.offers, arrays)}
+    if isinstance(learner, ModelBased):
+        parts["counts"] = restored_counts(learner.counts, arrays)
+    if isinstance(learner, PacedFeaturesState):
+        parts["samples"] = restored_samples(learner.samples, learner.plan.rule.horizon, arrays)
+        learner = learner.following(learner.plan)  # for scratch space of the plan's size
+    return _with_parts(learner, parts)
 
 
 def learner_section(learner: LearnerState) -> tuple[Document, dict[str, Array]]:
@@ -40,11 +78,11 @@ def learner_section(learner: LearnerState) -> tuple[Document, dict[str, Array]]:
 
 
 def restored_learner(fresh: LearnerState, section: Document, arrays: Mapping[str, Array]) -> LearnerState:
-    """At another revision, a model-based learner stays fresh, and so plans anew from its experience."""
+    """At another revision, a learner that plans does so anew, from its experience."""
     if section["revision"] == fresh.revision:
-        return _restored(fresh, "", section["state"], arrays)
-    if isinstance(fresh, ModelBased):
-        return fresh
+        return _with_experience(_restored(fresh, "", section["state"], arrays), arrays)
+    if isinstance(fresh, Planning):
+        return _with_experience(fresh, arrays)
     raise InputError(
         f"it holds revision {section['revision']} of {section['name']}, and this budgetrl has revision "
         f"{fresh.revision}: upgrade to a newer budgetrl"
@@ -54,10 +92,13 @@ def restored_learner(fresh: LearnerState, section: Document, arrays: Mapping[str
 def _restored(fresh: Part, prefix: str, scalars: Document, arrays: Mapping[str, Array]) -> Part:
     """Checked so that no kernel can index out of bounds. A scalar that was not saved stays as it is."""
     parts: dict[str, object] = {}
-    is_plan = isinstance(fresh, Plan)
+    is_plan = isinstance(fresh, Plan | FeaturePlan | PackedMemories)
     for field, part in _own_parts(fresh).items():
         name = prefix + field
-        if isinstance(part, tuple):
+        if isinstance(part, Rule):
+            inputs, actions = len(part.payoffs.predictor.basis.knots), part.payoffs.floor.shape[1]
+            parts[field] = saved_rule(arrays, f"learner.{name}.", inputs, actions, part.horizon)
+        elif isinstance(part, tuple):
             parts[field] = _restored(part, f"{name}.", scalars, arrays)
         elif isinstance(part, np.ndarray):
             saved = arrays[f"learner.{name}"]
@@ -67,7 +108,7 @@ def _restored(fresh: Part, prefix: str, scalars: Document, arrays: Mapping[str, 
             parts[field] = type(part)(real(name, scalars.get(name, part)))  # type: ignore[call-arg]
         elif scalars.get(name, part) != part:  # Whole numbers follow from the task, and may be positions.
             raise ValueError(f"{name} does not fit the agent's settings")
-    restored = with_parts(fresh, parts)
-    if isinstance(restored, Plan) and not restored.fits(cast(Plan, fresh)):
+    restored = _with_parts(fresh, parts)
+    if isinstance(restored, Plan | FeaturePlan) and not restored.fits(fresh):  # type: ignore[arg-type]
         raise ValueError("its plan holds positions that are out of range")
     return restored

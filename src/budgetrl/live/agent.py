@@ -16,14 +16,16 @@ from budgetrl.base.checks import Array, flags, real, whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.learners import registry
 from budgetrl.learners.plain import Algorithm
+from budgetrl.learners.task import Task
 from budgetrl.live import snapshots
-from budgetrl.live.calls import NOT_GIVEN
 from budgetrl.live.episodes import WAITING
 from budgetrl.live.keys import as_key
 from budgetrl.live.recorder import Recorder
 from budgetrl.live.session import ActionInDoubt, Session
 from budgetrl.model.bounds import snapped
 from budgetrl.model.caps import Cap, cap_array, cap_value
+from budgetrl.model.feature_policy import policy_for
+from budgetrl.model.features import Features, checked_state
 from budgetrl.model.labels import Label
 from budgetrl.model.policy import Policy
 from budgetrl.model.spec import Spec
@@ -70,7 +72,7 @@ class Agent:
         *,
         budget: Cap = None,
         cost_limit: Cap = None,
-        algorithm: str | Algorithm = "paced-model",
+        algorithm: str | Algorithm | None = None,
         seed: int = 0,
         journal: PathLike | None = None,
         warm_start: "TableSource | None" = None,
@@ -78,8 +80,10 @@ class Agent:
         background: bool = False,
     ) -> None:
         task = make_task(spec, episodes, budget, cost_limit, seed, half_life)
-        settings = registry.resolve(algorithm)
-        session = Session(task, settings, make_player(task, settings, warm_start), bool(background))
+        settings = registry.resolve_for(spec, algorithm)
+        session = snapshots.new_session(
+            task, settings, make_player(task, settings, warm_start), bool(background)
+        )
         self._adopt(session, journal)
 
     def _adopt(self, source: Session | Recorder, journal: PathLike | None = None) -> Self:
@@ -89,28 +93,32 @@ class Agent:
         self._keeper = source if journal is None else Recorder.create(journal, session)
         self.spec, self._lock, self._process = session.task.spec, threading.RLock(), os.getpid()
         self._actions, self._has_one_cost = tuple(self.spec.actions), len(self.spec.cost_names) == 1
+        states = self.spec.states
+        self._has_features = isinstance(states, Features)
+        self._checked = partial(checked_state, states) if isinstance(states, Features) else states.index
         return self
 
-    def act(self, state: Hashable, mask: ArrayLike | None = None, episode: Hashable = None) -> Label:
+    def act(self, state: object, mask: ArrayLike | None = None, episode: Hashable = None) -> Label:
         """The action to take, with its worst-case cost reserved. Raises `BudgetExhausted` if none fits.
 
-        `mask` is (A,), true for the actions that are available now. `episode` is any key, such as a
-        customer's, that tells overlapping episodes apart; it may be used again once its episode has ended.
+        `state` is a label, or a dictionary of features. `mask` is (A,), true for the actions that are
+        available now. `episode` is any key, such as a customer's, that tells overlapping episodes apart; it
+        may be used again once its episode has ended.
         """
-        key, position = None if episode is None else as_key(episode), self.spec.states.index(state)
+        key, state = None if episode is None else as_key(episode), self._checked(state)
         offered = None if mask is None else self._mask("mask", mask)
         with self._own_lock():
             try:
-                return self._actions[self._keeper.act(key, position, offered)]
+                return self._actions[self._keeper.act(key, state, offered)]
             except ActionInDoubt:
                 self._keeper.give_up(key, abandons=True)
-            return self._actions[self._keeper.act(key, position, offered)]
+            return self._actions[self._keeper.act(key, state, offered)]
 
     def observe(
         self,
         reward: float,
         cost: float | Mapping[str, float] | ArrayLike,
-        next_state: Hashable,
+        next_state: object,
         terminated: bool = False,
         truncated: bool = False,
         next_mask: ArrayLike | None = None,
@@ -130,7 +138,8 @@ class Agent:
         costs = (
             cost if type(cost) is float and self._has_one_cost and 0 <= cost < np.inf else self._costs(cost)
         )
-        reached = NOT_GIVEN if terminated and next_state is None else self.spec.states.index(next_state)
+        is_left_out = next_state is None and (terminated or self._has_features)
+        reached = None if is_left_out else self._checked(next_state)
         offered = None if next_mask is None else self._mask("next_mask", next_mask)
         with self._own_lock():
             complaint = self._keeper.observe(
@@ -234,7 +243,7 @@ class Agent:
             return {
                 key: OpenEpisode(
                     int(table.step[slot]),
-                    self.spec.states[table.state[slot]],
+                    session.label(session.state_of(slot)),
                     self._actions[table.action[slot]] if table.status[slot] >= WAITING else None,
                 )
                 for key, slot in session.open_slots()
@@ -246,8 +255,8 @@ class Agent:
         with self._reading_lock():
             session = self._keeper.current()
             deploy = partial(session.player.learner.deploy, session.task)
-            choices = None if session.background else deploy()
-        return Policy(choices or deploy(), self.spec.states, self.spec.actions)
+            deployed = None if session.background else deploy()
+        return policy_for(self.spec, deployed or deploy())
 
     def save(self, path: PathLike) -> None:
         with self._reading_lock():
@@ -302,3 +311,8 @@ class Agent:
 
 def session_of(agent: Agent) -> Session:
     return agent._keeper.current()
+
+
+def agent_for(task: Task, algorithm: Algorithm, warm_start: "TableSource | None") -> Agent:
+    session = snapshots.new_session(task, algorithm, make_player(task, algorithm, warm_start), False)
+    return Agent.__new__(Agent)._adopt(session)

@@ -4,18 +4,16 @@ import threading
 import time
 from collections.abc import Callable
 
-from budgetrl.learners.plan import Plan
-
 
 class PlanInProgress:
     """It takes no lock, so an interrupted caller cannot leave the planner blocked, as it could a `Future`."""
 
-    def __init__(self, job: Callable[[], Plan]) -> None:
+    def __init__(self, job: Callable[[], object]) -> None:
         self._is_done = False
-        self._outcome: Plan | Exception = RuntimeError("the plan is not done")
+        self._outcome: object = RuntimeError("the plan is not done")
         threading.Thread(target=self._work, args=(job,), name="budgetrl planner").start()
 
-    def _work(self, job: Callable[[], Plan]) -> None:
+    def _work(self, job: Callable[[], object]) -> None:
         try:
             self._outcome = job()
         except Exception as error:
@@ -30,7 +28,7 @@ class PlanInProgress:
             time.sleep(0)
         return self._is_done
 
-    def result(self) -> Plan:
+    def result(self) -> object:
         if isinstance(self._outcome, Exception):
             raise self._outcome
         return self._outcome

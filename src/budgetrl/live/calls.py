@@ -26,7 +26,7 @@ NOT_GIVEN = -1
 
 # The entries of `AgentState.tally`.
 TALLY = ("episodes", "actions", "settled", "newest_settled")
-_EPISODES, _ACTIONS, _SETTLED, _NEWEST_SETTLED = range(4)
+_EPISODES, ACTIONS, _SETTLED, _NEWEST_SETTLED = range(4)
 
 
 class AgentState(NamedTuple):
@@ -67,8 +67,8 @@ def act(
     action, episodes.chance[slot] = player.learner.act(step, state, player.allowed, draw)
     action = action if forced == NOT_GIVEN else forced
 
-    episodes.ticket[slot] = agent.tally[_ACTIONS]
-    agent.tally[_ACTIONS] += 1
+    episodes.ticket[slot] = agent.tally[ACTIONS]
+    agent.tally[ACTIONS] += 1
     for i in short_range(len(player.max_cost)):
         episodes.worst[slot, i] = player.worst[layer(player.worst, step), state, action, i]
     reserve(player.ledger, episodes.worst[slot])
@@ -172,7 +172,7 @@ def _find_offered(agent: AgentState, step: int, state: int, mask: Array, has_mas
 def _release(agent: AgentState, slot: int, was_charged: bool) -> None:
     tally = agent.tally
     release(
-        agent.player.ledger, agent.episodes.worst[slot], was_charged, tally[_SETTLED] + 1 == tally[_ACTIONS]
+        agent.player.ledger, agent.episodes.worst[slot], was_charged, tally[_SETTLED] + 1 == tally[ACTIONS]
     )
     tally[_SETTLED] += 1
     tally[_NEWEST_SETTLED] = max(tally[_NEWEST_SETTLED], agent.episodes.ticket[slot] + 1)

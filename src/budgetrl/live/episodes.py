@@ -48,12 +48,11 @@ class Episodes(NamedTuple):
     def grown(self) -> "Episodes":
         return Episodes(*(np.concatenate([each, np.zeros_like(each)]) for each in self))
 
-    def positions(self) -> tuple[Array, Array, Array]:
-        """The step, state and pending action (or −1) of each open episode, oldest first."""
+    def in_use(self) -> Array:
+        """The slots of the open episodes, oldest first."""
         slots = np.flatnonzero(self.status)
-        slots = slots[self.number[slots].argsort()]
-        return (
-            self.step[slots],
-            self.state[slots],
-            np.where(self.status[slots] >= WAITING, self.action[slots], -1),
-        )
+        return slots[self.number[slots].argsort()]
+
+    def pending_actions(self, slots: Array) -> Array:
+        """−1 where none awaits its outcome."""
+        return np.where(self.status[slots] >= WAITING, self.action[slots], -1)

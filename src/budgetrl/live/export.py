@@ -3,15 +3,19 @@
 import datetime
 
 import numpy as np
+import polars as pl
 
+from budgetrl.io.feature_logs import feature_titles
 from budgetrl.io.headers import cost_column
 from budgetrl.io.tables import label_column, write_table
 from budgetrl.live.keys import key_from_json
+from budgetrl.model.labels import Labels, as_label
 from budgetrl.model.spec import Spec
 from budgetrl.storage.archive import Json, reading
 from budgetrl.storage.atomic import PathLike
 from budgetrl.storage.journal import Journal
 
+Columns = dict[str, pl.Series]
 _OBSERVED = ("episode", "step", "state", "action", "reward", "cost", "next_state", "terminated", "truncated")
 
 
@@ -31,18 +35,42 @@ def export_log(journal: Journal, spec: Spec, path: PathLike) -> None:
                 columns["key"].append(None if key is None else str(key))
 
     costs = np.reshape(columns.pop("cost"), (-1, len(spec.cost_names)))
-    labels = {"state": spec.states, "action": spec.actions, "next_state": spec.states}
+    states, next_states = _state_columns(spec, columns["state"], columns["next_state"])
+    written = {"state": states, "next_state": next_states}
+    written["action"] = {"action": label_column(spec.actions, np.array(columns["action"], int))}
     episode, step = np.array(columns["episode"]), np.array(columns["step"])
     continued = ~np.isin(episode, episode[step == 0])
     write_table(
         path,
         {
-            **columns,
-            **{name: label_column(each, np.array(columns[name], int)) for name, each in labels.items()},
+            **{
+                title: each
+                for name in columns
+                for title, each in written.get(name, {name: columns[name]}).items()
+            },
             **{cost_column(name): costs[:, i] for i, name in enumerate(spec.cost_names)},
             **({"began_earlier": continued} if continued.any() else {}),
         },
     )
+
+
+def _state_columns(spec: Spec, states: list[Json], reached: list[Json]) -> tuple[Columns, Columns]:
+    if isinstance(spec.states, Labels):
+        reached = [state if each is None else each for state, each in zip(states, reached, strict=True)]
+        return (
+            {"state": label_column(spec.states, np.array(states, int))},
+            {"next_state": label_column(spec.states, np.array(reached, int))},
+        )
+    kinds, (titles, next_titles) = list(spec.states.kinds.values()), feature_titles(spec.states)
+
+    def column(rows: list[Json], j: int) -> pl.Series:
+        values = [None if row is None else row[j] for row in rows]
+        if kinds[j] is float:
+            return pl.Series(values, dtype=pl.Float64)
+        return pl.Series([None if each is None else str(as_label(each)) for each in values], dtype=pl.String)
+
+    following = {title: column(reached, j) for j, title in enumerate(next_titles) if spec.horizon > 1}
+    return {title: column(states, j) for j, title in enumerate(titles)}, following
 
 
 def _as_text(seconds: float | None) -> str | None:

@@ -16,8 +16,9 @@ import numpy as np
 from budgetrl.base.checks import Array, flags, real, whole_number
 from budgetrl.base.errors import BudgetExhausted, InputError
 from budgetrl.live import snapshots
+from budgetrl.live.episodes import WAITING
 from budgetrl.live.keys import key_from_json, key_to_json
-from budgetrl.live.session import Session
+from budgetrl.live.session import EitherState, Session
 from budgetrl.model.caps import caps_from_json, caps_to_json
 from budgetrl.model.spec import shape_of
 from budgetrl.storage.archive import Document, Json, pack, reading, unpack
@@ -86,11 +87,11 @@ class Recorder:
         self._events, self._session = number, session
         return answer
 
-    def act(self, key: Hashable, state: int, mask: Array | None) -> int:
+    def act(self, key: Hashable, state: EitherState, mask: Array | None) -> int:
         def call(session: Session, event: Document) -> int:
             action = session.act(key, state, mask)
             chance = session.state.episodes.chance[session.slots[key]]
-            event.update(state=state, action=action, probability=chance, mask=mask)
+            event.update(state=session.to_json(state), action=action, probability=chance, mask=mask)
             return action
 
         return self._change("act", key, call)
@@ -100,18 +101,21 @@ class Recorder:
         key: Hashable,
         reward: float,
         cost: float | list[float],
-        reached: int,
+        reached: EitherState,
         terminated: bool,
         truncated: bool,
         mask: Array | None,
     ) -> str:
         def call(session: Session, event: Document) -> str:
             table, slot = session.state.episodes, session.slots.get(key, 0)
-            event.update(episode=table.number[slot], step=table.step[slot], state=table.state[slot])
+            if table.status[slot] >= WAITING:
+                state = session.to_json(session.state_of(slot))
+                event.update(episode=table.number[slot], step=table.step[slot], state=state)
             complaint = session.observe(key, reward, cost, reached, terminated, truncated, mask)
             chance = table.chance[slot]
             event.update(action=table.action[slot], probability=None if np.isnan(chance) else chance)
-            event.update(reward=reward, cost=table.cost[slot], next_state=table.state[slot])
+            next_state = None if reached is None else session.to_json(reached)
+            event.update(reward=reward, cost=table.cost[slot], next_state=next_state)
             event.update(terminated=terminated, truncated=truncated, mask=mask)
             return complaint
 
@@ -137,7 +141,7 @@ class Recorder:
 
 def _replay(session: Session, events: Iterable[Document]) -> None:
     spec = session.task.spec
-    _, states, actions = map(range, shape_of(spec))
+    actions = range(len(spec.actions))
 
     def per_cost(saved: Json) -> Array:
         return caps_from_json(saved).reshape(len(spec.cost_names))
@@ -146,7 +150,7 @@ def _replay(session: Session, events: Iterable[Document]) -> None:
         kind, key, mask = event["kind"], key_from_json(event["key"]), event.get("mask")
         mask = None if mask is None else flags("mask", mask, (len(actions),))
         if kind == "act":
-            session.act(key, states.index(event["state"]), mask, actions.index(event["action"]))
+            session.act(key, session.from_json(event["state"]), mask, actions.index(event["action"]))
             session.state.episodes.chance[session.slots[key]] = event.get("probability", np.nan)
         elif kind == "observe":
             reward, cost = (
@@ -154,7 +158,8 @@ def _replay(session: Session, events: Iterable[Document]) -> None:
                 [real("cost", x, 0) for x in per_cost(event["cost"])],
             )
             ending = bool(event["terminated"]), bool(event["truncated"])
-            session.observe(key, reward, cost, states.index(event["next_state"]), *ending, mask)
+            reached = None if event["next_state"] is None else session.from_json(event["next_state"])
+            session.observe(key, reward, cost, reached, *ending, mask)
         elif kind == "adjust":
             episodes = whole_number("episodes", event["episodes"])
             session.adjust(episodes, per_cost(event["budget"]), per_cost(event["cost_limit"]))

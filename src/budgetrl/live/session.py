@@ -1,12 +1,13 @@
-"""An agent's state in memory, and the five calls that change it. Arguments are checked, and in positions.
+"""An agent's state in memory, and the five calls that change it. Arguments are already checked.
 
 An exception may strike between any two lines. So every change that matters is one kernel call or one
 assignment, and a key whose slot is closed counts as absent.
 """
 
 import dataclasses
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -21,8 +22,14 @@ from budgetrl.live.background import PlanInProgress
 from budgetrl.live.calls import NOT_GIVEN, AgentState
 from budgetrl.live.episodes import CLOSED, IN_DOUBT, WAITING, Episodes
 from budgetrl.live.keys import naming
+from budgetrl.model.labels import Label
 from budgetrl.running.setup import following, planning_job, with_room
 from budgetrl.running.steps import NEEDS_PLAN, NEEDS_ROOM, Player
+from budgetrl.storage.archive import Json
+
+State = TypeVar("State")
+# A position or a `FeatureState`, for code that only hands it on to the session that it came from.
+EitherState: TypeAlias = Any
 
 
 class ActionInDoubt(InputError):
@@ -39,17 +46,17 @@ class _Bound(NamedTuple):
     give_up: Callable[[int, bool], int]
 
 
-class Session:
-    def __init__(
-        self, first_task: Task, algorithm: Algorithm, player: Player, background: bool, slots: int = 1
-    ) -> None:
+class Session(ABC, Generic[State]):
+    """The abstract methods say what a state is: see `listed_session` and `feature_session`."""
+
+    def __init__(self, first_task: Task, algorithm: Algorithm, player: Player, background: bool) -> None:
         self.first_task = first_task
         self.algorithm, self.background = algorithm, background
         self.slots: dict[Hashable, int] = {}
-        self._free = list(range(slots))[::-1]
+        self._free = [0]
         self._planning: PlanInProgress | None = None
         self._no_mask = no_mask = np.ones(len(player.allowed), bool)
-        episodes = Episodes.empty(slots, len(no_mask), len(player.max_cost))
+        episodes = Episodes.empty(1, len(no_mask), len(player.max_cost))
         state, learner = AgentState(player, episodes, np.zeros(4, np.int64), no_mask.copy()), player.learner
         self._binders = (
             kernel_binder(calls.act, learner, state, 0, 0, no_mask, False, False, 0),
@@ -62,7 +69,37 @@ class Session:
         act, observe, give_up = self._binders
         self._bound = _Bound(task or self.task, state, act(state), observe(state), give_up(state))
 
-    def current(self) -> "Session":
+    @abstractmethod
+    def to_json(self, state: State) -> Json: ...
+
+    @abstractmethod
+    def from_json(self, saved: Json) -> State: ...
+
+    @abstractmethod
+    def label(self, state: State) -> Label:
+        """As the user would write it."""
+
+    @abstractmethod
+    def state_of(self, slot: int) -> State:
+        """Where an open episode stands."""
+
+    @abstractmethod
+    def place(self, slot: int, state: State) -> None:
+        """Put back the state of a saved episode, once the rest of its slot is filled in."""
+
+    @abstractmethod
+    def _stacked(self, slots: Array) -> Array:
+        """Their states, for an `Outlook`."""
+
+    @abstractmethod
+    def _acting_in(self, state: State) -> int:
+        """The position that the kernel is told."""
+
+    @abstractmethod
+    def _arriving_in(self, state: State | None) -> int:
+        """The position that the kernel is told, or `NOT_GIVEN`."""
+
+    def current(self) -> Self:
         return self
 
     @property
@@ -77,21 +114,19 @@ class Session:
     def player(self) -> Player:
         return self._bound.state.player
 
-    def act(self, key: Hashable, state: int, mask: Array | None, forced: int = NOT_GIVEN) -> int:
+    def act(self, key: Hashable, state: State, mask: Array | None, forced: int = NOT_GIVEN) -> int:
         if self._planning is not None and self._planning.poll():
             done, self._planning = self._planning, None
             self._bind(self.state._replace(player=following(self.player, done.result())))
         is_new = key not in self.slots
-        slot, given = (
-            self.new_slot(key) if is_new else self.slots[key],
-            self._no_mask if mask is None else mask,
-        )
-        answer = self._bound.act(slot, state, given, mask is not None, self._planning is None, forced)
+        slot = self.new_slot(key) if is_new else self.slots[key]
+        position, given = self._acting_in(state), self._no_mask if mask is None else mask
+        answer = self._bound.act(slot, position, given, mask is not None, self._planning is None, forced)
         if answer == NEEDS_PLAN:
             self.plan(
                 self.state.episodes.status[slot] == CLOSED, wait=forced != NOT_GIVEN or not self.background
             )
-            answer = self._bound.act(slot, state, given, mask is not None, False, forced)
+            answer = self._bound.act(slot, position, given, mask is not None, False, forced)
         if answer < 0:
             error = self._refusal(answer, key, state)
             if is_new:
@@ -100,9 +135,10 @@ class Session:
         return answer
 
     def plan(self, opening: bool, wait: bool) -> None:
-        job = planning_job(
-            self.player, self.algorithm, self.task, bool(opening), self.state.episodes.positions()
-        )
+        table = self.state.episodes
+        slots = table.in_use()
+        open_episodes = table.step[slots], self._stacked(slots), table.pending_actions(slots)
+        job = planning_job(self.player, self.algorithm, self.task, bool(opening), open_episodes)
         if wait:
             plan = job()
             self._bind(self.state._replace(player=following(self.player, plan)))
@@ -117,8 +153,8 @@ class Session:
         self.slots[key] = slot = self._free.pop()
         return slot
 
-    def _refusal(self, answer: int, key: Hashable, state: int) -> Exception:
-        label, episodes, slot = self.task.spec.states[state], self.state.episodes, self.slots[key]
+    def _refusal(self, answer: int, key: Hashable, state: State) -> Exception:
+        label, episodes, slot = self.label(state), self.state.episodes, self.slots[key]
         if answer == calls.OUT_OF_TURN:
             kind = ActionInDoubt if episodes.status[slot] == IN_DOUBT else InputError
             return kind(f"{naming(key)}the last action awaits its outcome: call observe or cancel")
@@ -136,7 +172,7 @@ class Session:
         key: Hashable,
         reward: float,
         cost: float | list[float],
-        reached: int,
+        reached: State | None,
         terminated: bool,
         truncated: bool,
         mask: Array | None,
@@ -144,19 +180,18 @@ class Session:
         """Returns a complaint if the cost, which is charged all the same, is above its bound."""
         if (slot := self.slots.get(key)) is None:
             raise self._nothing_pending(key)
-        bound, given = self._bound, self._no_mask if mask is None else mask
-        bound.state.episodes.cost[slot] = cost
-        answer = bound.observe(slot, reward, reached, terminated, truncated, given, mask is not None)
+        given = self._no_mask if mask is None else mask
+        self._bound.state.episodes.cost[slot] = cost
+        outcome = slot, reward, self._arriving_in(reached), terminated, truncated, given, mask is not None
+        while (answer := self._bound.observe(*outcome)) == NEEDS_ROOM:
+            self._bind(self.state._replace(player=with_room(self.player)))
         if not answer:
             return ""
-        if answer == NEEDS_ROOM:
-            self._bind(self.state._replace(player=with_room(self.player)))
-            return self.observe(key, reward, cost, reached, terminated, truncated, mask)
         if answer == calls.OUT_OF_TURN:
             raise self._nothing_pending(key)
-        if answer == calls.NOTHING_OFFERED:
+        if answer == calls.NOTHING_OFFERED and reached is not None:
             raise InputError(
-                f"state {self.task.spec.states[reached]!r} has no available action at step "
+                f"state {self.label(reached)!r} has no available action at step "
                 f"{self.state.episodes.step[slot] + 1}, yet the episode goes on"
             )
         complaint = self._complaint(slot) if answer & calls.ABOVE_BOUND else ""

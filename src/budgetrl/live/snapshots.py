@@ -7,16 +7,19 @@ import numpy as np
 
 from budgetrl.accounting.pace import CLOCK, OPEN, OPEN_STEPS
 from budgetrl.base.checks import Array, flags, floats, real, whole_number
-from budgetrl.experience.saving import experience_arrays, restored_counts, restored_offers
 from budgetrl.learners import registry
-from budgetrl.learners.protocol import LearnerState, ModelBased
-from budgetrl.learners.saving import learner_section, restored_learner, with_parts
+from budgetrl.learners.plain import Algorithm
+from budgetrl.learners.protocol import ModelBased
+from budgetrl.learners.saving import experience_section, learner_section, restored_learner
 from budgetrl.learners.task import Task
 from budgetrl.live.calls import TALLY
 from budgetrl.live.episodes import BETWEEN_STEPS, IN_DOUBT, WAITING
+from budgetrl.live.feature_session import FeatureSession
 from budgetrl.live.keys import key_from_json, key_to_json
+from budgetrl.live.listed_session import ListedSession
 from budgetrl.live.session import Session
 from budgetrl.model.caps import caps_from_json, caps_to_json
+from budgetrl.model.features import Features, features_from_json, features_to_json
 from budgetrl.model.spec import Spec, shape_of
 from budgetrl.planning.dynamics import layer
 from budgetrl.running.steps import Player
@@ -26,15 +29,23 @@ from budgetrl.storage.archive import Document
 _MONEY = ("spent", "reserved", "settled")
 
 
+def new_session(task: Task, algorithm: Algorithm, player: Player, background: bool) -> Session:
+    kind = FeatureSession if isinstance(task.spec.states, Features) else ListedSession
+    return kind(task, algorithm, player, background)
+
+
 def take(session: Session) -> tuple[Document, dict[str, Array]]:
     task, learner, spec = session.first_task, session.player.learner, session.task.spec
     settings = registry.to_json(session.algorithm)
     scalars, arrays = learner_section(learner)
-    arrays |= experience_arrays(learner.offers, learner.counts if isinstance(learner, ModelBased) else None)
+    arrays |= experience_section(learner)
+    states = spec.states
     bounds = {"spec.mask": spec.mask, "spec.action_max_costs": spec.action_max_costs}
     document = {
         "spec": {
-            "states": spec.states.to_json(),
+            "states": {"features": features_to_json(states)}
+            if isinstance(states, Features)
+            else states.to_json(),
             "actions": spec.actions.to_json(),
             "horizon": spec.horizon,
             "reward_range": spec.reward_range,
@@ -75,7 +86,7 @@ def _account(session: Session) -> Document:
                 "key": key_to_json(key),
                 "number": table.number[slot],
                 "step": table.step[slot],
-                "state": table.state[slot],
+                "state": session.to_json(session.state_of(slot)),
                 "action": table.action[slot] if table.status[slot] >= WAITING else None,
                 "probability": None if np.isnan(table.chance[slot]) else table.chance[slot],
                 "ticket": table.ticket[slot],
@@ -96,15 +107,18 @@ def restore(document: Document, arrays: Mapping[str, Array]) -> Session:
     bounds, named = arrays.get("spec.action_max_costs"), None
     if bounds is not None:
         named = dict(zip(document["spec"]["max_cost"], np.moveaxis(bounds, -1, 0), strict=True))
-    spec = Spec(**document["spec"], mask=arrays.get("spec.mask"), action_max_costs=named)
+    declared = dict(document["spec"])
+    if isinstance(declared["states"], dict):
+        declared["states"] = features_from_json(declared["states"]["features"])
+    spec = Spec(**declared, mask=arrays.get("spec.mask"), action_max_costs=named)
     start, account = document["start"], document["account"]
     half_life = math.inf if start["half_life"] is None else real("half_life", start["half_life"], 1e-300)
     task = Task(spec, *_read_caps(start, spec), whole_number("seed", start["seed"], 0), half_life)
 
     algorithm = registry.from_json(document["learner"])
     learner = restored_learner(registry.start(algorithm, task), document["learner"], arrays)
-    player = Player.opening(task, _with_experience(learner, arrays))
-    session = Session(task, algorithm, player, bool(start["background"]))
+    player = Player.opening(task, learner)
+    session = new_session(task, algorithm, player, bool(start["background"]))
     _restore_account(session, account)
     return session
 
@@ -114,13 +128,6 @@ def _read_caps(saved: Document, spec: Spec) -> tuple[int, Array, Array]:
         caps_from_json(saved[name]).reshape(len(spec.cost_names)) for name in ("budget", "cost_limit")
     )
     return whole_number("episodes", saved["episodes"]), budget, limit
-
-
-def _with_experience(learner: LearnerState, arrays: Mapping[str, Array]) -> LearnerState:
-    parts: dict[str, object] = {"offers": restored_offers(learner.offers, arrays)}
-    if isinstance(learner, ModelBased):
-        parts["counts"] = restored_counts(learner.counts, arrays)
-    return with_parts(learner, parts)
 
 
 def _restore_account(session: Session, account: Document) -> None:
@@ -134,8 +141,8 @@ def _restore_account(session: Session, account: Document) -> None:
     session.player.draws[0] = account["draws"]
     for saved in account["open_episodes"]:
         _reopen(session, saved)
-    steps, _, actions = session.state.episodes.positions()
-    pending = np.count_nonzero(actions >= 0)
+    table = session.state.episodes
+    steps, pending = table.step[table.in_use()], np.count_nonzero(table.status >= WAITING)
     unsettled = account["tally"]["actions"] - account["tally"]["settled"]
     if (pace.clock[OPEN], pace.clock[OPEN_STEPS], unsettled) != (len(steps), steps.sum() + pending, pending):
         raise ValueError("its count of open episodes is wrong")
@@ -143,11 +150,8 @@ def _restore_account(session: Session, account: Document) -> None:
 
 def _reopen(session: Session, saved: Document) -> None:
     slot, player = session.new_slot(key_from_json(saved["key"])), session.player
-    table, (steps, states, actions) = session.state.episodes, map(range, shape_of(session.task.spec))
-    table.step[slot], table.state[slot] = step, state = (
-        steps.index(saved["step"]),
-        states.index(saved["state"]),
-    )
+    table, (steps, _, actions) = session.state.episodes, map(range, shape_of(session.task.spec))
+    table.step[slot] = step = steps.index(saved["step"])
     table.number[slot], table.ticket[slot] = (
         whole_number(name, saved[name], 0) for name in ("number", "ticket")
     )
@@ -156,12 +160,15 @@ def _reopen(session: Session, saved: Document) -> None:
         floats("totals", saved["totals"]),
     )
     table.chance[slot] = np.nan if saved["probability"] is None else real("probability", saved["probability"])
-    table.status[slot] = BETWEEN_STEPS
+    table.status[slot] = (
+        BETWEEN_STEPS if saved["action"] is None else IN_DOUBT if saved["in_doubt"] else WAITING
+    )
+    session.place(slot, session.from_json(saved["state"]))
     if saved["mask"] is not None:
         table.has_mask[slot], table.mask[slot] = True, flags("mask", saved["mask"], (len(actions),))
     if saved["action"] is not None:
         table.action[slot] = action = actions.index(saved["action"])
+        state = table.state[slot]
         table.worst[slot] = player.worst[layer(player.worst, step), state, action]
-        table.status[slot] = IN_DOUBT if saved["in_doubt"] else WAITING
         if isinstance(player.learner, ModelBased):
             player.learner.counts.pending[layer(player.learner.counts.pending, step), state, action] += 1

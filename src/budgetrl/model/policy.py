@@ -2,19 +2,24 @@
 
 import csv
 import io
-from collections.abc import Hashable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from budgetrl.base.checks import Array, floats, require_memory, whole_number
+from budgetrl.base.checks import Array, flags, floats, require_memory, whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.model.labels import Label, Labels, LabelsLike
 from budgetrl.model.outcomes import SUM_TOLERANCE
+from budgetrl.model.problem import Problem
 from budgetrl.storage.archive import reading, save_archive, unpack
 from budgetrl.storage.atomic import PathLike, replacing
 from budgetrl.storage.cells import to_cell
+
+if TYPE_CHECKING:
+    from budgetrl.io.table_source import TableSource
+
+Seed = np.random.Generator | int | None
 
 
 class Choices(NamedTuple):
@@ -64,7 +69,7 @@ class Policy:
     episode nears. Plans, runs, agents and fits each carry one, and `from_probabilities` builds your own.
 
     Attributes:
-        states, actions: the labels that array axes follow.
+        states, actions: the labels that array axes follow. `states` may be `Features` instead.
         horizon: the number of steps.
 
     Example:
@@ -104,16 +109,62 @@ class Policy:
             result[steps, states, self._choices.actions[..., k]] += self._choices.weights[..., k]
         return result
 
-    def act(self, step: int, state: Hashable, rng: np.random.Generator | int | None = None) -> Label:
-        """Draw an action's label. `rng` is a NumPy generator or a seed."""
+    def act(self, step: int, state: object, rng: Seed = None, mask: ArrayLike | None = None) -> Label:
+        """Draw an action's label. `rng` is a NumPy generator or a seed.
+
+        `mask` is (A,), true for the actions that are available. A policy over features then takes the best
+        of those. A table has no second choice, so it draws among those of its own actions that are left.
+        """
         if (step := whole_number("step", step, 0)) >= self.horizon:
             raise InputError(f"step {step} is past the last step, {self.horizon - 1}")
-        where = step, self.states.index(state)
-        cumulative = self._choices.weights[where].cumsum()
-        if cumulative[-1] == 0:
-            raise InputError(f"the policy has no action in state {state!r} at step {step}")
-        k = cumulative.searchsorted(np.random.default_rng(rng).random() * cumulative[-1], side="right")
-        return self.actions[self._choices.actions[where][k]]
+        (action,) = self._draw(np.array([step]), np.array([self._encoded(state)]), rng, mask)
+        if action < 0:
+            among = "" if mask is None else " that the mask allows"
+            raise InputError(f"the policy has no action{among} in state {state!r} at step {step}")
+        return self.actions[action]
+
+    def assign(self, table: "TableSource", rng: Seed = None, mask: ArrayLike | None = None) -> list[Label]:
+        """Draw an action for each row of a data frame, or of a CSV or Parquet file.
+
+        The table has a column for each feature, or else one named `state`. Where episodes have several steps,
+        it also has `step`. Other columns are left alone. `mask` is (A,) or (rows, A), as in `act`.
+
+        >>> import budgetrl as brl
+        >>> policy = brl.Policy.from_probabilities([[[1, 0], [0, 1]]], ["new", "loyal"], ["coupon", "none"])
+        >>> policy.assign({"name": ["a", "b", "c"], "state": ["loyal", "new", "new"]})
+        ['none', 'coupon', 'coupon']
+        """
+        from budgetrl.io.states import read_states
+
+        rows = read_states(table, self.states, self.horizon)
+        actions = self._draw(rows.steps, rows.states, rng, mask)
+        rows.table.refuse(actions < 0, lambda _: "the policy has no available action there")
+        labels = list(self.actions)
+        return [labels[action] for action in actions.tolist()]
+
+    def _encoded(self, state: object) -> int | Array:
+        return self.states.index(state)
+
+    def _chances(self, steps: Array, states: Array, allowed: Array) -> Array:
+        """(N, A), not scaled to sum to 1."""
+        chances, (actions, weights) = np.zeros(allowed.shape), self._choices
+        np.add.at(chances, (np.arange(len(steps))[:, None], actions[steps, states]), weights[steps, states])
+        return chances * allowed
+
+    def _on_states_of(self, problem: Problem) -> Choices:
+        return on_axes(self, problem.horizon, problem.states, problem.actions)
+
+    def _draw(self, steps: Array, states: Array, rng: Seed, mask: ArrayLike | None) -> Array:
+        """(N,) positions, or −1 where there is no action."""
+        shape = len(steps), len(self.actions)
+        allowed = (
+            np.ones(shape, bool)
+            if mask is None
+            else np.ones(shape, bool) & flags("mask", mask, shape[1:], shape)
+        )
+        cumulative = self._chances(steps, states, allowed).cumsum(axis=1)
+        draws = np.random.default_rng(rng).random((len(steps), 1)) * cumulative[:, -1:]
+        return np.where(cumulative[:, -1] > 0, (cumulative <= draws).sum(axis=1), -1)
 
     def save(self, path: PathLike) -> None:
         """Write a file that `Policy.load` reads."""
@@ -125,6 +176,10 @@ class Policy:
         """Read a file that `save` wrote."""
         with reading(path, "policy"):
             document, arrays = unpack(path, "policy")
+            if "features" in document:
+                from budgetrl.model.feature_policy import saved_feature_policy
+
+                return saved_feature_policy(document, arrays)
             actions, weights = choices = Choices(**arrays)
             policy = cls(choices, document["states"], document["actions"])
             if (
@@ -162,8 +217,14 @@ def choices_of(policy: Policy) -> Choices:
     return policy._choices
 
 
+def on_states_of(policy: Policy, problem: Problem) -> Choices:
+    return policy._on_states_of(problem)
+
+
 def on_axes(policy: Policy, horizon: int, states: Labels, actions: Labels) -> Choices:
     """On a problem's axes: a policy from a log or a file may order its labels differently."""
+    if not isinstance(policy.states, Labels):
+        raise InputError("the policy acts on features, and the problem has listed states")
     if policy.horizon != horizon:
         raise InputError(f"the policy has {policy.horizon} steps, and the problem {horizon}")
     if policy.states == states and policy.actions == actions:

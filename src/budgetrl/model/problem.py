@@ -1,6 +1,6 @@
 """A finite-horizon decision problem with rewards and non-negative costs."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from budgetrl.base.checks import Array, floats, real, require_memory, whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.model.arrays import rows_from_arrays
+from budgetrl.model.features import Features, column_codes
 from budgetrl.model.labels import Label, Labels, LabelsLike
 from budgetrl.model.outcomes import SUM_TOLERANCE, Outcomes, Rows, group
 from budgetrl.model.spec import Spec, cost_labels
@@ -182,6 +183,35 @@ class Problem:
             f"<Problem {self.name!r}: {len(self.states)} states, {len(self.actions)} actions, "
             f"horizon {self.horizon}, costs {list(self.cost_names)}>"
         )
+
+
+class FeatureProblem(Problem):
+    """A stationary problem whose states are many, and which a learner knows only by their features."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        features: Features,
+        columns: Mapping[str, Sequence[Label]],
+        actions: LabelsLike,
+        *,
+        horizon: int,
+        start: Start,
+    ) -> None:
+        """`columns` has each feature's value in every state. Every action is available everywhere."""
+        self.features, self.columns = features, columns
+        self.codes = np.column_stack([column_codes(features, name, columns[name]) for name in features.kinds])
+        super().__init__(rows, len(self.codes), actions, horizon=horizon, start=start)
+
+    @cached_property
+    def spec(self) -> Spec:
+        table, worst = self._outcomes, np.zeros(len(self.actions))
+        np.maximum.at(worst, table.pairs() % len(worst), table.cost[:, 0])
+        rewards = table.reward.min(), table.reward.max()
+        return Spec(self.features, self.actions, self.horizon, rewards, worst.max(), action_max_costs=worst)
+
+    def described(self, state: int) -> dict[str, Label]:
+        return {name: column[state] for name, column in self.columns.items()}
 
 
 def outcomes_of(problem: Problem) -> Outcomes:

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from budgetrl.base.checks import Array, flags, floats, real, require_memory, whole_number
 from budgetrl.base.errors import InputError
+from budgetrl.model.features import Features
 from budgetrl.model.labels import Labels, LabelsLike
 
 
@@ -25,7 +26,8 @@ class Spec:
     no model. A `Problem` has its own, as `spec`.
 
     Args:
-        states, actions: a count, or a list of labels.
+        states: a count, a list of labels, or `Features`. With features, S is 1 in the shapes below.
+        actions: a count, or a list of labels.
         horizon: the most steps in an episode.
         reward_range: the least and greatest reward of one step.
         max_cost: the greatest cost of one step, or `{name: greatest}` for several costs.
@@ -48,7 +50,7 @@ class Spec:
 
     def __init__(
         self,
-        states: LabelsLike,
+        states: LabelsLike | Features,
         actions: LabelsLike,
         horizon: int,
         reward_range: tuple[float, float],
@@ -59,7 +61,7 @@ class Spec:
         action_max_costs: ArrayLike | Mapping[str, ArrayLike] | None = None,
         max_return: float | None = None,
     ) -> None:
-        self.states = Labels("state", states)
+        self.states = states if isinstance(states, Features) else Labels("state", states)
         self.actions = Labels("action", actions)
         self.horizon = whole_number("horizon", horizon)
         self.time_varying = bool(time_varying)
@@ -71,7 +73,7 @@ class Spec:
         self.cost_names = cost_labels(named)
         self.max_cost = np.array([real("max_cost", value, 0) for value in named.values()])
         self.max_return = None if max_return is None else real("max_return", max_return)
-        pairs = (len(self.states), len(self.actions))
+        pairs = shape_of(self)[1:]
         require_memory(f"{pairs[0]:,} states and {pairs[1]:,} actions", 16 * pairs[0] * pairs[1])
         self.mask = None if mask is None else flags("mask", mask, pairs, (self.horizon, *pairs))
         self.action_max_costs = (
@@ -100,15 +102,29 @@ class Spec:
         return np.stack(np.broadcast_arrays(np.empty(pairs), *columns)[1:], axis=-1)
 
     def __repr__(self) -> str:
+        states = self.states
+        size = f"{len(states.kinds)} features" if isinstance(states, Features) else f"{len(states)} states"
         return (
-            f"<Spec: {len(self.states)} states, {len(self.actions)} actions, horizon {self.horizon}, "
+            f"<Spec: {size}, {len(self.actions)} actions, horizon {self.horizon}, "
             f"reward_range {self.reward_range}, max_cost {self.max_cost.tolist()}>"
         )
 
 
 def shape_of(spec: Spec) -> tuple[int, int, int]:
-    """(H, S, A)."""
-    return spec.horizon, len(spec.states), len(spec.actions)
+    """(H, S, A). To the account, all states that are features are one."""
+    return spec.horizon, 1 if isinstance(spec.states, Features) else len(spec.states), len(spec.actions)
+
+
+def listed_states(spec: Spec) -> Labels:
+    if isinstance(spec.states, Features):
+        raise InputError("this needs listed states, and the spec has features")
+    return spec.states
+
+
+def features_of(spec: Spec) -> Features:
+    if not isinstance(spec.states, Features):
+        raise InputError("this needs features, and the spec has listed states")
+    return spec.states
 
 
 def declared_mask(spec: Spec) -> Array:

@@ -15,7 +15,7 @@ class Corner(NamedTuple):
 
     reward: float
     costs: Array  # (M,)
-    actions: Array  # (H, S)
+    actions: Array  # (H, S), or whatever else tells its oracle which policy it is
 
 
 def best_response(dynamics: Dynamics, weight: float, prices: Array) -> tuple[Array, Array]:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from budgetrl.base.checks import Array, whole_number
 from budgetrl.base.errors import Infeasible, InputError
 from budgetrl.model.caps import Cap, cap_array
-from budgetrl.model.policy import Choices, Policy, on_axes
+from budgetrl.model.policy import Choices, Policy, on_states_of
 from budgetrl.model.problem import Problem
 from budgetrl.planning.dynamics import Dynamics, dynamics_of
 from budgetrl.planning.induction import Corner, corner, follow, mix
@@ -103,7 +103,7 @@ def evaluate(problem: Problem, policy: Policy | ArrayLike) -> Evaluation:
     """
     dynamics = _dynamics(problem)
     if isinstance(policy, Policy):
-        choices = on_axes(policy, problem.horizon, problem.states, problem.actions)
+        choices = on_states_of(policy, problem)
     else:
         choices = Choices.checked(policy, (problem.horizon, len(problem.states), len(problem.actions)))
     totals, occupancy = follow(dynamics, choices)

@@ -6,7 +6,7 @@ from types import MappingProxyType
 
 from budgetrl.base.checks import unknown
 from budgetrl.model.problem import Problem, Start
-from budgetrl.problems import chains, generated, grids, packaged
+from budgetrl.problems import campaigns, chains, control, generated, grids, packaged
 
 __all__ = ["SUITE", "describe", "load", "names"]
 
@@ -36,6 +36,10 @@ _BUILDERS: dict[str, Callable[..., Problem]] = {
     "icu-sepsis": packaged.icu_sepsis,
     "random": generated.random,
     "ad-bidding": generated.ad_bidding,
+    "coupons": campaigns.coupons,
+    "auction": campaigns.auction,
+    "dosing": control.dosing,
+    "maintenance": control.maintenance,
 }
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from budgetrl.model.labels import Labels
 from budgetrl.model.policy import Policy
 from budgetrl.storage.archive import load_document, reading, save_document
 from budgetrl.storage.atomic import write_bytes
@@ -20,7 +21,8 @@ def save_result(
     folder.mkdir(parents=True, exist_ok=True)
     if policy is not None:
         policy.save(folder / "policy.zip")
-        policy.to_csv(folder / "policy.csv")
+        if isinstance(policy.states, Labels):
+            policy.to_csv(folder / "policy.csv")
     for name, columns in tables.items():
         write_table(folder / f"{name}.csv", columns)
     save_document(folder / "result.json", "result", result)

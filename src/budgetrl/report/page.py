@@ -63,7 +63,9 @@ def _policy_and_settings(result: Result) -> Iterator[Section]:
     view = result["policy_view"]
     text = "The likeliest action. "
     text += "The most visited states come first, and blank cells are never reached. " * view["by_visits"]
-    yield Section("Policy", text + "Drag to see more states; policy.csv has them all.", figures.policy(view))
+    yield Section(
+        "Policy", text + "Drag to see more states; the saved policy has them all.", figures.policy(view)
+    )
 
     def shown(value: object) -> str:
         if isinstance(value, list):

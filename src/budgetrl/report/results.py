@@ -10,8 +10,8 @@ from budgetrl.learners import registry
 from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.task import Task
 from budgetrl.model.caps import caps_to_json
-from budgetrl.model.policy import Policy, choices_of
-from budgetrl.model.problem import Problem
+from budgetrl.model.policy import Policy, choices_of, on_states_of
+from budgetrl.model.problem import FeatureProblem, Problem
 from budgetrl.offline.fit import Fit
 from budgetrl.planning.dynamics import dynamics_of
 from budgetrl.planning.induction import follow
@@ -71,20 +71,26 @@ def of_fit(name: str, limits: Array, settings: Mapping[str, object], fitted: Fit
     return {**about, "settings": settings, **_fields(fitted)}
 
 
+def _name_of(state: int, owner: Problem | Policy) -> str:
+    if isinstance(owner, FeatureProblem):
+        return ", ".join(f"{name} {value}" for name, value in owner.described(state).items())
+    return str(owner.states[state])
+
+
 def plot_data(policy: Policy, problem: Problem | None) -> dict[str, object]:
     """What only the page needs: the likeliest actions and, with a model of one cost, the frontier."""
-    actions, weights = choices_of(policy)
+    actions, weights = choices = choices_of(policy) if problem is None else on_states_of(policy, problem)
     reached = weights.any(axis=2).astype(float)
     if problem is not None:
-        reached = follow(dynamics_of(problem), choices_of(policy))[1][:-1]
+        reached = follow(dynamics_of(problem), choices)[1][:-1]
     states = np.argsort(-reached.sum(axis=0), kind="stable")[: min(_MOST_STATES, reached.any(axis=0).sum())]
     steps = np.arange(0, policy.horizon, -(-policy.horizon // _MOST_STEPS))
     actions, weights, shown = (array[np.ix_(steps, states)] for array in (actions, weights, reached > 0))
     likeliest = np.take_along_axis(actions, weights.argmax(axis=2)[..., None], axis=2)
     view = {
         "steps": steps,
-        "states": [str(policy.states[state]) for state in states],
-        "actions": [str(action) for action in policy.actions],
+        "states": [_name_of(state, problem or policy) for state in states],
+        "actions": [str(action) for action in (problem or policy).actions],
         "action": np.where(shown, likeliest[..., 0], -1).T,
         "probability": (weights * (actions == likeliest)).sum(axis=2).round(3).T,
         "by_visits": problem is not None,

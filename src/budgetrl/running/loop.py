@@ -10,7 +10,6 @@ from budgetrl.base.checks import Array
 from budgetrl.base.jit import index, inlined
 from budgetrl.base.streams import Role, pick, stream, uniform
 from budgetrl.model.problem import Problem, outcomes_of
-from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer
 from budgetrl.running.steps import (
     NEEDS_PLAN,
@@ -63,7 +62,7 @@ class World(NamedTuple):
             table.terminated,
             stream(seed, Role.WORLD),
             np.zeros(1),
-            np.zeros(shape_of(problem.spec), np.int64),
+            np.zeros((problem.horizon, len(problem.states), len(problem.actions)), np.int64),
             np.array([0, -1, -1]),
             np.zeros(1),
             np.zeros(1 + len(problem.cost_names)),

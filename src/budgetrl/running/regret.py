@@ -60,6 +60,7 @@ class Evaluator:
             values = [policy_values(model, policy, payoff) for payoff in payoffs]
         self._along_benchmark = [_Reference(*each) for each in zip(np.eye(len(payoffs)), values, strict=True)]
         self._episode, self._excess, self._violation = 0, free, free
+        self._so_far = np.append(0, free)
 
     def forfeit(self, world: World, unplayed: int) -> float:
         """What is earned, never above 0, for the episodes and steps that the budget left out."""
@@ -83,6 +84,9 @@ class Evaluator:
 
         reward, *costs = map(total, self._along_benchmark)
         now = sum((share * follow(self._dynamics, each)[0] for share, each in playing), 0 * totals)
+        if not playing:  # Too many states to list: take the mean since the last checkpoint.
+            now = (np.array([reward, *costs]) - self._so_far) / max(min(episode, played) - self._episode, 1)
+            self._so_far = np.array([reward, *costs])
         # Clipping noisy samples would be biased, so exact excesses are joined by straight lines.
         excess = np.maximum(now[1:] - self._cap, 0)
         mean_excess = (excess + self._excess) / 2 if self._episode else excess

@@ -13,9 +13,9 @@ from budgetrl.base.checks import Array, real, whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.base.jit import step_kernel
 from budgetrl.learners import registry
+from budgetrl.learners.features.learner import PacedFeaturesState
 from budgetrl.learners.plain import Algorithm
-from budgetrl.learners.plan import Plan
-from budgetrl.learners.protocol import LearnerState, ModelBased, Outlook, Planner
+from budgetrl.learners.protocol import LearnerState, Outlook, Planner, Planning
 from budgetrl.learners.task import Task
 from budgetrl.model.caps import Cap, cap_array
 from budgetrl.model.spec import Spec
@@ -49,6 +49,10 @@ def make_player(task: Task, algorithm: Algorithm, warm_start: "TableSource | Non
     player = Player.opening(task, registry.start(algorithm, task))
     if warm_start is None:
         return player
+    if isinstance(player.learner, PacedFeaturesState):
+        from budgetrl.io.feature_logs import read_steps_for
+
+        return player._replace(learner=player.learner.knowing(read_steps_for(warm_start, task.spec)))
     from budgetrl.io.logs import read_log_for
 
     columns = tuple(np.array(column, order="C") for column in read_log_for(warm_start, task.spec))
@@ -72,17 +76,17 @@ def _recall(learner: LearnerState, columns: tuple[Array, ...], row: int, until: 
 
 def planning_job(
     player: Player, algorithm: Algorithm, task: Task, opening: bool, open_episodes: tuple[Array, Array, Array]
-) -> Callable[[], Plan]:
+) -> Callable[[], object]:
     """Call the result on any thread. `open_episodes` is their steps, states and pending actions."""
     pace = deepcopy(player.pace)
     set_pace(player.ledger, pace, opening)
     outlook = Outlook(pace, opening, *open_episodes)
-    return partial(cast(Planner, algorithm).make_plan, cast(ModelBased, player.learner), task, outlook)
+    return partial(cast(Planner, algorithm).make_plan, player.learner, task, outlook)
 
 
-def following(player: Player, plan: Plan) -> Player:
-    return player._replace(learner=cast(ModelBased, player.learner).following(plan))
+def following(player: Player, plan: object) -> Player:
+    return player._replace(learner=cast(Planning[object], player.learner).following(plan))
 
 
 def with_room(player: Player) -> Player:
-    return player._replace(learner=cast(ModelBased, player.learner).with_room())
+    return player._replace(learner=cast(Planning[object], player.learner).with_room())

@@ -5,7 +5,8 @@ import re
 # A leading apostrophe makes a spreadsheet treat the cell as text. Labels that already begin with
 # apostrophes get one more, so that the reader can always take exactly one off.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
-_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d+)?|\.\d+)([eE][+-]?\d+)?")
+ESCAPED = f"^'({_FORMULA.pattern})"  # for polars: the start of a cell that `to_cell` has changed
 
 
 def to_cell(label: object) -> str:

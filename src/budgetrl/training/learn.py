@@ -11,14 +11,15 @@ from numpy.typing import ArrayLike
 
 from budgetrl.base.errors import InputError
 from budgetrl.learners import registry
+from budgetrl.learners.features.learner import PacedFeatures
 from budgetrl.learners.plain import Algorithm
-from budgetrl.live.agent import Agent
+from budgetrl.live.agent import agent_for
 from budgetrl.model.caps import Cap
 from budgetrl.model.problem import Problem
 from budgetrl.model.spec import Spec
 from budgetrl.running.run import Figures, Run, checkpoints, curve_of
 from budgetrl.running.setup import make_task
-from budgetrl.training.runners import ProblemRunner, SimulatorRunner
+from budgetrl.training.runners import ProblemRunner, SimulatorRunner, runner_for
 
 if TYPE_CHECKING:
     import gymnasium
@@ -36,7 +37,7 @@ def learn(
     *,
     budget: Cap = None,
     cost_limit: Cap = None,
-    algorithm: str | Algorithm = "paced-model",
+    algorithm: str | Algorithm | None = None,
     seed: int = 0,
     warm_start: "TableSource | None" = None,
     progress: bool | None = None,
@@ -56,7 +57,8 @@ def learn(
     Args:
         budget: a hard cap on the total cost of the run, or `{name: cap}`.
         cost_limit: a soft cap on the expected cost per episode, or `{name: cap}`.
-        algorithm: a learner's name, or its settings.
+        algorithm: a learner's name, or its settings. By default it is paced-model for listed states, and
+            paced-features for features.
         warm_start: a log to learn from first, as a path or a data frame.
         half_life: for a world that drifts. What was seen this many episodes ago counts half.
         progress: show a bar on standard error; by default, if that is a terminal.
@@ -67,7 +69,8 @@ def learn(
         time_varying, action_max_costs, max_return: as in `Spec`.
         cost, reward: functions of `(state, action, next_state, reward, terminated)`. By default the cost is
             the third item of a 6-tuple or `info["cost"]`, and a vector reward's first entry is the reward.
-        bins: for continuous observations, a list of edges for each coordinate.
+        bins: a list of edges for each continuous coordinate, to turn observations into listed states.
+            Without it, `Box` and `Dict` observations are features.
 
     An action that earns 1 and costs 1, beside a free one, earns as much as the budget allows:
 
@@ -76,7 +79,7 @@ def learn(
     >>> brl.learn(problem, episodes=1000, budget=250).total_reward
     250.0
     """
-    algorithm = registry.resolve(algorithm)
+    algorithm = None if algorithm is None else registry.resolve(algorithm)
     bounds = {"reward_range": reward_range, "max_cost": max_cost}
     declared = {"time_varying": time_varying, "action_max_costs": action_max_costs, "max_return": max_return}
     if isinstance(problem, Problem):
@@ -84,7 +87,9 @@ def learn(
         if misplaced := [name for name, value in given.items() if value is not None]:
             raise InputError(f"{', '.join(misplaced)}: only for an environment; a Problem has its own")
         task = make_task(problem.spec, episodes, budget, cost_limit, seed, half_life)
-        return drive(ProblemRunner(problem, task, algorithm, warm_start), progress)
+        return drive(
+            runner_for(problem, task, registry.resolve_for(task.spec, algorithm), warm_start), progress
+        )
 
     if not hasattr(problem, "observation_space"):
         raise InputError(f"expected a Problem or a Gymnasium environment, not {problem!r}")
@@ -94,7 +99,7 @@ def learn(
     from budgetrl.io.gym_models import horizon_of
     from budgetrl.io.simulator import Simulator
 
-    simulator = Simulator(problem, cost, reward, bins)
+    simulator = Simulator(problem, cost, reward, bins, isinstance(algorithm, PacedFeatures))
     spec = Spec(
         simulator.states.labels,
         simulator.actions.labels,
@@ -105,16 +110,8 @@ def learn(
         action_max_costs=action_max_costs,
         max_return=max_return,
     )
-    agent = Agent(
-        spec,
-        episodes,
-        budget=budget,
-        cost_limit=cost_limit,
-        algorithm=algorithm,
-        seed=seed,
-        warm_start=warm_start,
-        half_life=half_life,
-    )
+    task = make_task(spec, episodes, budget, cost_limit, seed, half_life)
+    agent = agent_for(task, registry.resolve_for(spec, algorithm), warm_start)
     return drive(SimulatorRunner(simulator, agent), progress)
 
 

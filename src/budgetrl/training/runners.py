@@ -1,4 +1,4 @@
-"""The two ways to play episodes: on a problem's table, and through an environment's `step`."""
+"""The ways to play episodes: compiled, on a problem's table, or through an `Agent` and a simulator."""
 
 from typing import TYPE_CHECKING
 
@@ -10,17 +10,19 @@ from budgetrl.base.jit import step_kernel
 from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.protocol import LearnerState
 from budgetrl.learners.task import Task
-from budgetrl.live.agent import Agent, session_of
+from budgetrl.live.agent import Agent, agent_for, session_of
+from budgetrl.model.feature_policy import policy_for
+from budgetrl.model.feedback import Simulation
 from budgetrl.model.policy import Policy
-from budgetrl.model.problem import Problem
+from budgetrl.model.problem import FeatureProblem, Problem
 from budgetrl.running import loop
 from budgetrl.running.regret import Evaluator
 from budgetrl.running.run import Figures
 from budgetrl.running.setup import following, make_player, planning_job, with_room
 from budgetrl.running.steps import NEEDS_PLAN, NEEDS_ROOM, Player
+from budgetrl.training.feature_world import FeatureWorld
 
 if TYPE_CHECKING:
-    from budgetrl.io.simulator import Simulator
     from budgetrl.io.table_source import TableSource
 
 
@@ -70,11 +72,11 @@ class ProblemRunner:
         }
 
     def policy(self) -> Policy:
-        return Policy(self.learner.deploy(self.task), self.task.spec.states, self.task.spec.actions)
+        return policy_for(self.task.spec, self.learner.deploy(self.task))
 
 
 class SimulatorRunner:
-    def __init__(self, simulator: "Simulator", agent: Agent) -> None:
+    def __init__(self, simulator: Simulation, agent: Agent) -> None:
         self._simulator, self._agent, self.task = simulator, agent, session_of(agent).task
         self.benchmark: float | None = None
         self._steps, self._earned = 0, 0.0
@@ -108,3 +110,30 @@ class SimulatorRunner:
 
     def policy(self) -> Policy:
         return self._agent.policy
+
+
+class FeatureProblemRunner(SimulatorRunner):
+    def __init__(
+        self,
+        problem: FeatureProblem,
+        task: Task,
+        algorithm: Algorithm,
+        warm_start: "TableSource | None" = None,
+    ) -> None:
+        simulator = FeatureWorld(problem, task.seed)
+        super().__init__(simulator, agent_for(task, algorithm, warm_start))
+        self._world, self._evaluator = simulator.world, Evaluator(problem, task, None)
+        self.benchmark, self.prices = float(self._evaluator.benchmark), self._evaluator.prices
+
+    def measure(self, episode: int) -> Figures:
+        figures = super().measure(episode)
+        figures["total_reward"] += self._evaluator.forfeit(self._world, episode - self.played)
+        return figures | self._evaluator.measure(self._world, episode, self.played, self.learner.playing())
+
+
+def runner_for(
+    problem: Problem, task: Task, algorithm: Algorithm, warm_start: "TableSource | None" = None
+) -> ProblemRunner | FeatureProblemRunner:
+    if isinstance(problem, FeatureProblem):
+        return FeatureProblemRunner(problem, task, algorithm, warm_start)
+    return ProblemRunner(problem, task, algorithm, warm_start)

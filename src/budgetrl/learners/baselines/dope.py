@@ -29,7 +29,7 @@ from budgetrl.learners.settings import check_settings, setting
 from budgetrl.learners.task import Task, Units, require_one_cap
 from budgetrl.learners.thesis.formulas import DELTA_HELP
 from budgetrl.model.policy import Choices, Policy, on_axes
-from budgetrl.model.spec import shape_of
+from budgetrl.model.spec import listed_states, shape_of
 
 _SAMPLES = 64  # deterministic policies that stand for a randomised safe one, until the next plan
 
@@ -58,7 +58,7 @@ class Dope:
             raise InputError(
                 f"dope needs safe_cost below the cap of {cap:g} per episode, not {self.safe_cost:g}"
             )
-        on_axes(self.safe_policy, task.spec.horizon, task.spec.states, task.spec.actions)
+        on_axes(self.safe_policy, task.spec.horizon, listed_states(task.spec), task.spec.actions)
         return start_planned(self.name, task, self.replan_gap, on_doubling=True)
 
     def make_plan(self, learner: PlannedState, task: Task, outlook: Outlook) -> Plan:
@@ -81,7 +81,7 @@ class Dope:
             mixture, prices = best_in_bounds(model, seen, task, log, prices), 0 * prices
             if mixture.feasible:
                 return plan_from(mixture, model, seen, outlook)
-        safe = on_axes(self.safe_policy, horizon, task.spec.states, task.spec.actions)
+        safe = on_axes(self.safe_policy, horizon, listed_states(task.spec), task.spec.actions)
         return Plan.of(*_samples(safe, learner.generator()), last.fallback, prices, seen, outlook.pace)
 
 

@@ -21,7 +21,7 @@ from budgetrl.learners.plan import Plan
 from budgetrl.learners.protocol import Outlook
 from budgetrl.learners.settings import check_settings, setting
 from budgetrl.learners.task import Task, Units
-from budgetrl.model.spec import shape_of
+from budgetrl.model.spec import listed_states, shape_of
 from budgetrl.planning.induction import corner
 
 
@@ -40,7 +40,7 @@ class Psrl:
         check_settings(self)
 
     def start(self, task: Task) -> PlannedState:
-        pairs, states = int(Offers.of(task.spec).declared.sum()), len(task.spec.states)
+        pairs, states = int(Offers.of(task.spec).declared.sum()), len(listed_states(task.spec))
         require_memory(f"psrl's dense draw of {pairs:,} pairs by {states:,} states", 64.0 * pairs * states)
         return start_planned(self.name, task, self.replan_gap)
 

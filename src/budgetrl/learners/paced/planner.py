@@ -12,6 +12,7 @@ from budgetrl.learners.paced import optimism
 from budgetrl.learners.paced.bonuses import with_bonuses
 from budgetrl.learners.paced.estimate import Scale, estimated_model, scale_of
 from budgetrl.learners.paced.remaining import steps_to_go, work_left
+from budgetrl.learners.pacing import mixture_at_pace
 from budgetrl.learners.plan import Plan
 from budgetrl.learners.protocol import Outlook
 from budgetrl.learners.task import Task, rounded
@@ -19,10 +20,9 @@ from budgetrl.model.policy import Choices
 from budgetrl.planning.dynamics import Dynamics
 from budgetrl.planning.induction import Corner, best_response, corner, follow, local_shares
 from budgetrl.planning.rankings import best_rankings, shares_of
-from budgetrl.planning.search import Mixture, Oracle, Stopping, best_mixture, policy_within
+from budgetrl.planning.search import Mixture, best_mixture, policy_within
 
 _TOLERANCE = 2e-3  # of the price search: far below the estimate's own error
-_BRACKET = (0.9, 1.11)  # The new price is seldom far from the last, so corners around it shorten the search.
 _HIGHEST_PRICE = 1e3  # scaled, for the penalties of a policy that cannot meet its limits
 _NEW_FIRST = 1e6  # scaled: where a plan's own action is ruled out, an untried one takes its place
 
@@ -63,7 +63,7 @@ def plan_to_learn(
         _best_policy, model._replace(reward=reward, cost=model.cost - rate), masks, entering, rate * steps
     )
     forfeit = _forfeit(on_offer, scale, task, entering, steps)
-    mixture = _mixture_at_pace(oracle, prices, hard, soft, forfeit)
+    mixture = mixture_at_pace(oracle, prices, hard, soft, forfeit, _TOLERANCE)
 
     lists = [each.actions for each in mixture.corners]
     totals, occupancies = zip(
@@ -72,18 +72,6 @@ def plan_to_learn(
     prices = bounded_prices(mixture, np.array(totals)[:, 0] - forfeit, target) * scale.reward / scale.cost
     fallback = values + _NEW_FIRST * (bonuses.tries == 0)
     return Plan.of(lists, local_shares(list(occupancies), mixture.shares), fallback, prices, seen, pace)
-
-
-def _mixture_at_pace(oracle: Oracle, prices: Array, hard: Array, soft: Array, forfeit: float) -> Mixture:
-    """Under a budget, stopping early is one of the options, which keeps the price finite."""
-    known = [oracle(1.0, factor * prices) for factor in (_BRACKET if prices.any() else (1,))]
-    # Where idling is as good as stopping, it must win, or the money would all be spent at the start.
-    forfeit -= 3 * _TOLERANCE * max(abs(each.reward) for each in known)
-    stopping = Stopping(forfeit, hard) if np.isfinite(hard).any() else None
-    mixture = best_mixture(oracle, soft, stopping, known, _TOLERANCE)
-    return (
-        mixture if mixture.corners else best_mixture(oracle, np.minimum(hard, soft), None, known, _TOLERANCE)
-    )
 
 
 def recent_masks(offers: Offers) -> Array | None:

@@ -57,7 +57,7 @@ class UcbScq:
         # The thesis has r − λc in [−1, 1]. A wider range widens the bonus.
         width = max(1.0, (units.most - units.least + prices @ spec.max_cost) / 2)
         top = spec.horizon * max(units.most, 0.0)
-        values = np.full((spec.horizon + 1, len(spec.states)), top)
+        values = np.full((spec.horizon + 1, shape_of(spec)[1]), top)
         values[-1] = 0
         return ScqState(
             offers=Offers.of(spec),

@@ -1,0 +1,56 @@
+"""Noticing that outcomes have changed, from a model's residuals in the order that the actions were taken."""
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.learners.features.fitting import with_step
+from budgetrl.model.rule import Rule, Workspace, predicted_payoffs
+from budgetrl.model.spec import Spec
+from budgetrl.model.steps import Steps
+
+_THRESHOLD = 6.0  # standard errors
+_LEAST_OF_SPREAD, _LEAST_OF_MEAN = 0.25, 0.25  # A smaller shift is more likely the model's own error.
+_LEAST_ROWS = 20  # on each side
+_MOST_ROWS = 2**15
+
+
+def rows_after_change(spec: Spec, rule: Rule, table: Steps, overtaken: int) -> int:
+    """How many of the newest rows came after a change, or 0."""
+    table = table.take(slice(-_MOST_ROWS, None))
+    table = table.take(np.argsort(table.ticket, kind="stable"))
+    inputs, rows = with_step(spec, table.features, table.step), np.arange(len(table.step))
+    payoffs = predicted_payoffs(rule.payoffs, inputs, 1, Workspace.of(rule))[0]
+    split = change_point(table.payoffs, payoffs[:, table.action, rows].T, table.action, overtaken)
+    return 0 if split is None else len(rows) - split
+
+
+def change_point(outcomes: Array, expected: Array, action: Array, overtaken: int) -> int | None:
+    """The first of the N rows that came after a change in any of the (N, O) outcomes, if there was one.
+
+    It is the split at which the mean residual differs most, over all rows or over one action's. Sales that
+    are reported before failures look like a change, so each `overtaken` action may explain one outcome.
+    """
+    strongest, found = _THRESHOLD, None
+    groups = [np.arange(len(action)), *(np.flatnonzero(action == each) for each in np.unique(action))]
+    for rows in (each for each in groups if len(each) > 2 * _LEAST_ROWS):
+        for outcome, mean in zip(outcomes[rows].T, expected[rows].T, strict=True):
+            if np.ptp(outcome) > 0:
+                score, split = _best_split(outcome, outcome - mean, overtaken * len(rows) / len(action))
+                if score > strongest:
+                    strongest, found = score, int(rows[split])
+    return found
+
+
+def _best_split(outcome: Array, residual: Array, overtaken: float) -> tuple[float, int]:
+    count, deviation = len(residual), residual - residual.mean()
+    splits = np.unique(count - np.geomspace(_LEAST_ROWS, count - _LEAST_ROWS, 200).astype(int))
+    sums, squares = (np.cumsum(each)[splits - 1] for each in (deviation, deviation**2))
+    before, after, total = splits, count - splits, deviation @ deviation
+    size = before * after / count
+    shift = np.maximum(abs(sums) - overtaken * outcome.std(), 0) / size
+    # A side with a few large outcomes has a variance of its own, and one with none has that of all the rows.
+    variance = np.maximum(total / count, size * (squares / before**2 + (total - squares) / after**2))
+    matters = shift > min(_LEAST_OF_SPREAD * outcome.std(), _LEAST_OF_MEAN * (outcome.mean() - outcome.min()))
+    # An error that is shared by many rows is the model's, and does not average out.
+    scores = matters * shift * np.sqrt(size / np.maximum(variance, (0.25 * outcome.std()) ** 2))
+    return float(scores.max()), int(splits[scores.argmax()])

@@ -1,0 +1,56 @@
+"""The rows that a plan's regressions share, and the memory that carries each from one plan to the next."""
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.learners.features.plan import Memories
+from budgetrl.model.features import is_category
+from budgetrl.model.spec import Spec, features_of
+from budgetrl.model.steps import Steps
+from budgetrl.regression.basis import Basis
+from budgetrl.regression.design import Inputs
+from budgetrl.regression.outcome import Outcome
+from budgetrl.regression.regressor import Regression
+from budgetrl.regression.terms import action_parts
+
+_FIRST_ROUNDS = 4  # of screening, for a fit that has no earlier one to start from
+
+
+def with_step(spec: Spec, features: Array, step: Array | int) -> Array:
+    """(N, d) features as a model's inputs: the step is one more, if outcomes depend on it."""
+    if not spec.time_varying:
+        return np.ascontiguousarray(features)
+    return np.column_stack([features, np.broadcast_to(step, len(features))])
+
+
+def basis_for(spec: Spec, inputs: Array) -> Basis:
+    return Basis.of(
+        inputs, np.append(is_category(features_of(spec)), [False] * spec.time_varying).astype(bool)
+    )
+
+
+def sorted_inputs(spec: Spec, basis: Basis, rows: Array, action: Array, weight: Array) -> Inputs:
+    """For rows that are sorted by action."""
+    return Inputs(basis, action_parts(list(spec.actions)), rows, basis.columns(rows), action, weight)
+
+
+def by_action(table: Steps, weight: Array) -> tuple[Steps, Array]:
+    order = np.argsort(table.action, kind="stable")
+    return table.take(order), weight[order]
+
+
+class Fitter:
+    """Starts each regression from its last, and collects what the next plan will start from."""
+
+    def __init__(self, memories: Memories) -> None:
+        self.memories = dict(memories)
+
+    def __call__(
+        self, kind: int, place: int, inputs: Inputs, outcome: Outcome, by_action: bool = True
+    ) -> Regression:
+        subject = kind, place, outcome.is_logistic
+        memory = self.memories.get(subject, {})
+        fit = Regression(inputs, outcome, memory, 1 if memory else _FIRST_ROUNDS, by_action)
+        self.memories.pop((kind, place, not outcome.is_logistic), None)
+        self.memories[subject] = fit.memory
+        return fit

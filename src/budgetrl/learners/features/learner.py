@@ -1,0 +1,133 @@
+"""The default learner for features: what it does at each step. No guarantee is proved."""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from budgetrl.accounting.pace import ADJUSTMENTS, EPISODES, Pace, progress
+from budgetrl.base.checks import Array
+from budgetrl.base.jit import compiled_methods, short_range
+from budgetrl.base.streams import uniform
+from budgetrl.experience.offers import Offers
+from budgetrl.experience.samples import CUT_SHORT, Samples, Situation, add_row, is_full, note_state
+from budgetrl.learners.features.plan import FeaturePlan
+from budgetrl.learners.features.planner import Planner, needs_refit, stand_in_plan
+from budgetrl.learners.plan import Playing
+from budgetrl.learners.protocol import Decision, Outlook, Planning
+from budgetrl.learners.settings import check_settings, setting
+from budgetrl.learners.task import Task, learner_stream
+from budgetrl.learners.thesis.formulas import BONUS_HELP
+from budgetrl.model.rule import Rule, Workspace, find_chances
+from budgetrl.model.spec import features_of
+from budgetrl.model.steps import Steps
+
+_PRICE_GAP = 0.15  # of the distance from the nearer end of the run
+_LONGEST_WAIT, _SHORTEST_WAIT = 0.02, 0.002  # of the run; the shortest is at most one episode
+
+
+@dataclass(frozen=True, kw_only=True)
+class PacedFeatures:
+    """Our learner for states that are `Features`."""
+
+    name: ClassVar[str] = "paced-features"
+
+    bonus_scale: float = setting(1.0, BONUS_HELP)
+    refit_gap: float = setting(0.12, "Fit the models again when their rows have grown by this fraction.")
+
+    def __post_init__(self) -> None:
+        check_settings(self)
+
+    def start(self, task: Task) -> "PacedFeaturesState":
+        spec = task.spec
+        features, actions = len(features_of(spec).kinds), len(spec.actions)
+        samples = Samples.empty(features, actions, len(task.cap), spec.horizon)
+        plan = stand_in_plan(samples, task)
+        return PacedFeaturesState(
+            offers=Offers.of(spec),
+            samples=samples,
+            situation=Situation.blank(features, actions),
+            plan=plan,
+            work=Workspace.of(plan.rule),
+            rng=learner_stream(task),
+            clock=np.zeros(1),
+            gap=self.refit_gap,
+        )
+
+    def make_plan(self, learner: "PacedFeaturesState", task: Task, outlook: Outlook) -> FeaturePlan:
+        last, now = learner.plan, progress(outlook.pace)
+        strength = self.bonus_scale * late_fading(now, outlook.pace.clock[EPISODES])
+        planner = Planner(learner.samples, task, last.memories, last.prices, now, strength)
+        return planner.plan(last, outlook, self.refit_gap)
+
+
+def late_fading(played: float, planned: int) -> float:
+    """√(episodes left ÷ played), within [0.3, 1]: a late find has little time to pay."""
+    return min(1, max((planned - played) / (played + 1), 0.1)) ** 0.5
+
+
+class _Fields(NamedTuple):
+    offers: Offers
+    samples: Samples
+    situation: Situation
+    plan: FeaturePlan
+    work: Workspace
+    rng: Array
+    clock: Array  # (1,) the run's progress at the last outcome
+    gap: float
+
+
+@compiled_methods
+class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
+    forgets = True
+
+    def needs_plan(self, pace: Pace, opening: bool) -> bool:
+        plan, planned = self.plan, pace.clock[EPISODES]
+        if plan.adjustments != pace.clock[ADJUSTMENTS] or needs_refit(plan, self.samples, self.gap):
+            return True
+        # Prices are set most often at the two ends: when few states are known, and so that the budget lasts.
+        distance = min(plan.made_at, 3 * abs(planned - plan.made_at))
+        wait = min(_PRICE_GAP * distance, _LONGEST_WAIT * max(planned, plan.made_at))
+        return progress(pace) - plan.made_at >= max(wait, min(1.0, _SHORTEST_WAIT * planned))
+
+    def act(self, step: int, state: int, allowed: Array, draw: float) -> Decision:
+        find_chances(self.plan.rule, step, self.situation.features, allowed, self.work)
+        chances, left, chosen = self.work.chances, uniform(self.rng), 0
+        for action in short_range(len(chances)):
+            if chances[action] > 0 and left >= 0:
+                chosen, left = action, left - chances[action]
+        return chosen, min(chances[chosen], 1.0)
+
+    def sent(self, pace: Pace, step: int, state: int, action: int) -> None:
+        note_state(self.samples.recent, step, self.situation.features, self.situation.offered)
+        self.clock[0] = progress(pace)
+
+    def needs_room(self) -> bool:
+        return is_full(self.samples)
+
+    def observe(
+        self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
+    ) -> None:
+        add_row(self.samples, self.situation, step, action, reward, cost, terminated, self.clock[0])
+
+    def end(self, pace: Pace, totals: Array, cut_at: int) -> None:
+        self.samples.tally[CUT_SHORT] += cut_at > 0
+
+    def with_room(self) -> Self:
+        return self._replace(samples=self.samples.grown())
+
+    def knowing(self, log: Steps) -> Self:
+        return self._replace(samples=self.samples.holding(log))
+
+    def following(self, plan: FeaturePlan) -> Self:
+        return self._replace(plan=plan, work=Workspace.of(plan.rule))
+
+    def playing(self) -> Playing:
+        return []
+
+    def deploy(self, task: Task) -> Rule:
+        last = self.plan
+        return Planner(self.samples, task, last.memories, last.prices, self.clock[0], 0.0).deployed(last)
+
+    def details(self) -> dict[str, float]:
+        return {"changes_noticed": self.plan.changes}

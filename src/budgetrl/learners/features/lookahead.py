@@ -1,0 +1,171 @@
+"""The best policy at given prices, by least-squares value iteration over afterstates.
+
+    W_t = the regression, on the afterstates of the rows, of V_t at the states that they really reached
+    V_{t+1}(x) = max over actions of  reward − prices·costs + going on·W_t(afterstate)
+
+The regression's terms and prior are fitted once, to the last plan's values. It is then a fixed linear map,
+and the reward and each cost go through it side by side, which gives the policy's expected totals.
+"""
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.learners.features.fitting import Fitter, sorted_inputs, with_step
+from budgetrl.learners.features.moves import afterstate_categories
+from budgetrl.learners.features.oracles import PricedOracle, of_best_action
+from budgetrl.learners.features.plan import VALUE
+from budgetrl.learners.features.states import Offering, States
+from budgetrl.model.rule import (
+    OPTIMISM,
+    Rule,
+    ValueModel,
+    Workspace,
+    appraised,
+    predicted_moves,
+    predicted_payoffs,
+)
+from budgetrl.model.spec import Spec
+from budgetrl.model.steps import GOES_ON, Steps
+from budgetrl.regression.basis import Basis
+from budgetrl.regression.design import multiplied
+from budgetrl.regression.outcome import Outcome
+from budgetrl.regression.predictor import Draws
+from budgetrl.regression.regressor import Regression
+
+_MOST_STEPS = 50  # of looking ahead
+_MOST_ROWS = 3000
+_VALUE_DOUBT = 0.3  # The values' noise is mostly that of the moves, which exploring does not reduce.
+
+
+class _Smoother:
+    """A regression as a linear map, from targets at its N rows to weights on its D products."""
+
+    def __init__(self, regression: Regression) -> None:
+        design, root, weight = regression.design, regression.posterior.root, regression.inputs.weight
+        self.row_shares = (weight / weight.sum()).astype(np.float32)
+        weighted = design.dense() * (weight / regression.noise).astype(np.float32)
+        self._to_weights = weighted.T @ (root @ root.T).astype(np.float32)
+        self._to_table = np.ascontiguousarray(design.table(np.eye(len(root))).transpose(2, 1, 0), np.float32)
+        self._constant = int(np.flatnonzero(~design.factors.any(axis=1))[0])
+
+    def __call__(self, targets: Array) -> Array:
+        """(A, O, D) for (O, N) targets."""
+        mean = targets @ self.row_shares
+        table = ((targets - mean[:, None]) @ self._to_weights) @ self._to_table
+        table[:, :, self._constant] += mean
+        return table
+
+
+class Lookahead(PricedOracle):
+    """Its points are the states that the rows reached, and then the `entering` ones."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        rule: Rule,
+        last: Rule,
+        table: Steps,
+        weight: Array,
+        entering: States,
+        offering: Offering,
+        fit: Fitter,
+        draws: Draws,
+    ) -> None:
+        """`rule` has the payoffs and moves, and `last` the last values. `table` is sorted by action."""
+        self._horizon, self._entering, self._offering = spec.horizon, entering, offering
+        rows = _spread_rows(table, weight, rule, spec, draws.rng)
+        table, weight, self._rows = table.take(rows), weight[rows], len(rows)
+        offered = offering.nearest(table.reached)
+        regression = _value_regression(spec, rule, last, table, weight, offered, fit)
+        basis, factors = regression.inputs.basis, regression.design.factors
+        self._smooth, self._offered = _Smoother(regression), np.vstack([offered, entering.offered]).T
+
+        features, steps = (
+            np.vstack([table.reached, entering.features]),
+            np.append(table.step + 1, entering.step),
+        )
+        points = with_step(spec, features, steps)
+        going_on, afterstates = predicted_moves(rule.moves, points, Workspace.of(rule))
+        self._products = np.array([multiplied(basis.columns(each), factors) for each in afterstates])
+        self._products *= going_on[:, None].astype(np.float32)
+        self._payoffs = _optimistic_payoffs(rule, points)
+        self._survival = float(going_on[:, : self._rows].max(axis=0) @ self._smooth.row_shares)
+
+        deviations = _value_deviations(regression, draws)
+        steps_left = entering.weight @ _geometric_sum(self._survival, spec.horizon - entering.step)
+        super().__init__(
+            ValueModel(basis, factors, np.zeros((1, 1, *deviations.shape[1:])), deviations),
+            float(self._payoffs[0].min(axis=0).mean() * steps_left),
+        )
+
+    def _solve(self, objective: Array) -> tuple[Array, Array]:
+        objective, n, depth = objective.astype(np.float32), self._rows, min(self._horizon, _MOST_STEPS)
+        to_go, episodes, weights = self._horizon - self._entering.step, self._entering.weight, []
+        low, high = (extreme(self._payoffs, axis=(1, 2))[:, None] for extreme in (np.min, np.max))
+        totals, choices, best = np.zeros(len(objective)), self._payoffs, np.zeros((len(objective), 1))
+        for steps in range(1, depth + 1):
+            offered = self._offered & self._offering.declared(np.array([self._horizon - steps]))
+            before, best = best, of_best_action(objective, choices, offered)
+            best = best.clip(np.minimum(low, steps * low), np.maximum(high, steps * high))
+            totals += best[:, n:] @ (episodes * (np.minimum(to_go, depth) == steps))
+            if steps < self._horizon:
+                table = self._smooth(best[:, :n])
+                weights.append(objective @ table)
+                choices = self._payoffs + (table @ self._products).transpose(1, 0, 2)
+        # Beyond the steps that were looked ahead, each further one adds what the last did.
+        beyond = self._survival * _geometric_sum(self._survival, np.maximum(to_go - depth, 0))
+        totals += ((best - before)[:, :n] @ self._smooth.row_shares) * (episodes @ beyond)
+        return totals, np.array(weights, float)
+
+
+def _value_regression(
+    spec: Spec, rule: Rule, last: Rule, table: Steps, weight: Array, offered: Array, fit: Fitter
+) -> Regression:
+    """Of the last plan's values, with two thirds of the lookahead to go, on the rows' afterstates."""
+    afterstates = predicted_moves(
+        rule.moves, with_step(spec, table.features, table.step), Workspace.of(rule)
+    )[1]
+    afterstates = afterstates[table.action, np.arange(len(weight))]
+    step = np.full(len(weight), spec.horizon - (2 * min(spec.horizon, _MOST_STEPS) + 2) // 3)
+    reached = with_step(spec, table.reached, table.step + 1)
+    targets = appraised(last, step, reached, offered).values
+    basis = Basis.of(afterstates, afterstate_categories(rule.moves))
+    # Without features, the rare levels of a category get no effects of their own, which the map would lack.
+    inputs = sorted_inputs(spec, basis, afterstates, table.action, weight)._replace(
+        features=np.zeros_like(afterstates)
+    )
+    return fit(VALUE, 0, inputs, Outcome.additive(targets), by_action=False)
+
+
+def _value_deviations(regression: Regression, draws: Draws) -> Array:
+    """As in `ValueModel`."""
+    root = regression.posterior.root * regression.outcome.unit * draws.spread * _VALUE_DOUBT
+    deviations = np.column_stack(
+        [0 * root[:, 0], root @ draws.rng.standard_normal((len(root), draws.number))]
+    )
+    return np.ascontiguousarray(regression.design.table(deviations).transpose(1, 2, 0))
+
+
+def _optimistic_payoffs(rule: Rule, points: Array) -> Array:
+    """(1 + M, A, N) means. The reward is raised by the draws' spread, so that doubt attracts from afar."""
+    draws = rule.payoffs.predictor.weights.shape[1]
+    mean, *drawn = predicted_payoffs(rule.payoffs, points, draws, Workspace.of(rule))
+    if drawn:
+        priced = np.tensordot(np.append(1, -rule.doubt_prices), drawn - mean, (0, 1))
+        mean[0] += OPTIMISM * np.sqrt((priced**2).mean(axis=0))
+    return mean.astype(np.float32, order="C")
+
+
+def _geometric_sum(ratio: float, terms: Array) -> Array:
+    return terms if ratio > 1 - 1e-6 else (1 - ratio**terms) / (1 - ratio)
+
+
+def _spread_rows(table: Steps, weight: Array, rule: Rule, spec: Spec, rng: np.random.Generator) -> Array:
+    """Rows that went on, and at most `_MOST_ROWS` of them. Rare states are the likelier to be kept."""
+    rows = np.flatnonzero(table.ending == GOES_ON)
+    if len(rows) <= _MOST_ROWS:
+        return rows
+    rows, basis = np.sort(rng.permutation(rows)[: 8 * _MOST_ROWS]), rule.moves.predictor.basis
+    columns = basis.columns(with_step(spec, table.reached[rows], table.step[rows] + 1))
+    rarity = 1 + (columns[1:][basis.is_straight.ravel()] ** 2).sum(axis=0)
+    return np.sort(rows[np.argsort(rng.exponential(size=len(rows)) / (rarity * weight[rows]))[:_MOST_ROWS]])

@@ -1,0 +1,74 @@
+"""What the price search asks about features: the best policy at given prices, and its expected totals."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.learners.features.fitting import with_step
+from budgetrl.learners.features.states import Offering, States
+from budgetrl.model.rule import MoveModel, PayoffModel, Rule, ValueModel, appraised
+from budgetrl.model.spec import Spec
+from budgetrl.planning.induction import Corner
+from budgetrl.planning.search import Mixture
+from budgetrl.regression.basis import Basis
+
+
+class PricedOracle(ABC):
+    """An `Oracle`. It keeps the policies that it finds, and a corner's `actions` hold one's number."""
+
+    def __init__(self, values: ValueModel, least_reward: float) -> None:
+        """`least_reward` is that of an episode under the worst actions."""
+        self._values, self.least_reward = values, least_reward
+        self._objectives: list[Array] = []
+        self._value_weights: list[Array] = []
+
+    @abstractmethod
+    def _solve(self, objective: Array) -> tuple[Array, Array]:
+        """For (1 + M,) weights on the payoffs: their totals, and the (L, A, D) weights of a `ValueModel`."""
+
+    def __call__(self, weight: float, prices: Array) -> Corner:
+        totals, value_weights = self._solve(np.append(weight, -prices))
+        self._objectives.append(np.append(weight, prices))
+        self._value_weights.append(value_weights)
+        return Corner(totals[0], totals[1:], np.array(len(self._objectives) - 1))
+
+    def following(self, rule: Rule, mixture: Mixture) -> Rule:
+        """The rule that plays the mixture, with its likeliest policy first."""
+        order = np.argsort(-mixture.shares)
+        numbers = [int(mixture.corners[k].actions) for k in order]
+        return rule._replace(
+            values=self._values._replace(weights=np.array([self._value_weights[n] for n in numbers])),
+            objectives=np.array([self._objectives[n] for n in numbers]),
+            chances=mixture.shares[order] / mixture.shares.sum(),
+        )
+
+
+class Myopic(PricedOracle):
+    """For episodes of one step, and for longer ones until a move has been seen."""
+
+    def __init__(self, spec: Spec, rule: Rule, entering: States, offering: Offering) -> None:
+        inputs, last_step = (
+            with_step(spec, entering.features, entering.step),
+            0 * entering.step + spec.horizon - 1,
+        )
+        self._payoffs = appraised(rule, last_step, inputs, entering.offered).payoffs
+        self._offered = offering.declared(entering.step) & entering.offered.T
+        self._steps = entering.weight * (spec.horizon - entering.step)
+        least_reward = float(self._payoffs[0].min(axis=0) @ self._steps)
+        super().__init__(no_values(rule.payoffs, rule.moves), least_reward)
+
+    def _solve(self, objective: Array) -> tuple[Array, Array]:
+        return of_best_action(objective, self._payoffs, self._offered) @ self._steps, self._values.weights[0]
+
+
+def of_best_action(objective: Array, totals: Array, offered: Array) -> Array:
+    """(1 + M, N) from (1 + M, A, N) `totals`, for the best of the (A, N) offered actions."""
+    scores = (objective @ totals.reshape(len(totals), -1)).reshape(offered.shape)
+    return totals[:, np.where(offered, scores, -np.inf).argmax(axis=0), np.arange(offered.shape[1])]
+
+
+def no_values(payoffs: PayoffModel, moves: MoveModel) -> ValueModel:
+    entries, draws, actions = len(moves.source), payoffs.predictor.weights.shape[1], payoffs.floor.shape[1]
+    basis, constant = Basis.of(np.zeros((0, entries)), np.zeros(entries, bool)), np.zeros((1, 3), np.int64)
+    return ValueModel(basis, constant, np.zeros((1, 1, actions, 1)), np.zeros((draws, actions, 1)))

@@ -1,0 +1,71 @@
+"""The model of rewards and costs: the chance that anything happens, times the size of what does.
+
+Most outcomes of a bid or a coupon are "nothing": no auction won, no sale. The chance of an event is learned
+from every row, and from costs as well as rewards. What is left, such as the click rate of a won auction, then
+hardly depends on the action. Where something always happens, this is a plain regression of each payoff.
+"""
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.learners.features.fitting import Fitter
+from budgetrl.learners.features.plan import EVENT, SIZE
+from budgetrl.model.rule import PayoffModel
+from budgetrl.model.spec import Spec, worst_costs
+from budgetrl.regression.design import Inputs
+from budgetrl.regression.outcome import Outcome
+from budgetrl.regression.predictor import Draws, Output, Predictor
+
+_LEAST_NOTHING = 0.2  # of the rows: with fewer that hold nothing, telling them apart gains too little
+
+
+def fit_payoffs(spec: Spec, inputs: Inputs, payoffs: Array, fit: Fitter, draws: Draws) -> PayoffModel:
+    """`payoffs` is (N, 1 + M)."""
+    worst = worst_costs(spec).max(axis=(0, 1)).T
+    floor = np.zeros((1 + len(worst), len(spec.actions)))
+    floor[0] = usual_reward(payoffs[:, 0], spec.reward_range)
+    for i, bounds in enumerate(worst, 1):
+        floor[i] = fixed_costs(payoffs[:, i], inputs.action, bounds)
+    excess = payoffs - floor.T[inputs.action]
+    happened = (excess != 0).any(axis=1)
+    if len(happened) and (~happened).mean() < _LEAST_NOTHING:
+        happened[:] = True
+    is_certain = len(happened) > 0 and happened.all()
+    event = Output(None if is_certain else fit(EVENT, 0, inputs, Outcome.binary(happened)))
+
+    events, excess = inputs.where(happened), excess[happened]
+    reward = _size(0, events, excess[:, 0], np.ones(len(spec.actions)), fit)
+    if not excess[:, 0].any():  # No reward has been seen, yet one may be had.
+        unseen = None if not happened.any() else fit(SIZE, 0, events, Outcome.binary(excess[:, 0] > 0))
+        reward = Output(unseen, spec.reward_range[1] - floor[0])
+    costs = [_size(i, events, excess[:, i], bounds, fit) for i, bounds in enumerate(worst, 1)]
+    outputs = [event, reward, *costs]
+    return PayoffModel(Predictor.of(inputs.basis, len(spec.actions), outputs, draws), floor)
+
+
+def usual_reward(rewards: Array, declared: tuple[float, float]) -> float:
+    """The reward of an outcome in which nothing happens: 0, or else the lowest."""
+    return 0.0 if (rewards == 0).any() else rewards.min() if len(rewards) else declared[0]
+
+
+def fixed_costs(costs: Array, action: Array, worst: Array) -> Array:
+    """(A,) what each action costs, if every one has always cost the same, and else 0.
+
+    An untried action is taken to use as much of its bound as any has. One that has a bound but has cost
+    nothing may only have been lucky, so its cost does not count as fixed.
+    """
+    latest = np.full(len(worst), np.nan)
+    latest[action] = costs
+    if (latest[action] != costs).any() or (len(costs) and not costs.any()):
+        return np.zeros(len(worst))
+    used = (costs / np.where(worst > 0, worst, np.inf)[action]).max() if len(costs) else 1.0
+    return np.where(np.isnan(latest), used * worst, latest)
+
+
+def _size(payoff: int, events: Inputs, amounts: Array, scale: Array, fit: Fitter) -> Output:
+    """It regresses amount ÷ (A,) `scale`, since a cost tends to follow its action's bound."""
+    has_scale = scale[events.action] > 0
+    parts = amounts[has_scale] / scale[events.action[has_scale]]
+    if len(parts) == 0 or np.ptp(parts) <= 1e-9 * abs(parts[0]):
+        return Output(None, scale * (parts[0] if len(parts) else 0.0))
+    return Output(fit(SIZE, payoff, events.where(has_scale), Outcome.of(parts)), scale)

@@ -1,0 +1,64 @@
+"""What paced-features follows between two plans, and what the next one starts from."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.model.rule import Rule
+from budgetrl.regression.regressor import Estimate, Memory
+from budgetrl.regression.terms import MOST_FEATURES, Term
+
+# What a regression is of: its kind, its place among those of that kind, and whether its link is logistic.
+Subject = tuple[int, int, bool]
+EVENT, SIZE, GOING_ON, CHANGE, VALUE = range(5)
+Memories = dict[Subject, Memory]
+
+
+class PackedMemories(NamedTuple):
+    """`Memories` as arrays, for T terms."""
+
+    terms: Array  # (T, 9): the subject, is it curved, its part, its number of weights, and features or −1
+    variances: Array  # (T,)
+    weights: Array  # term by term
+
+    @classmethod
+    def of(cls, memories: Memories) -> "PackedMemories":
+        entries = [(subject, *each) for subject, memory in memories.items() for each in memory.items()]
+        terms = [
+            (*subject, term.is_curved, term.part, len(weights), *(*term.features, -1, -1, -1)[:MOST_FEATURES])
+            for subject, term, (_, weights) in entries
+        ]
+        return cls(
+            np.array(terms, np.int64).reshape(-1, 6 + MOST_FEATURES),
+            np.array([estimate.variance for _, _, estimate in entries], float),
+            np.concatenate([[], *(estimate.weights for _, _, estimate in entries)]),
+        )
+
+    def unpacked(self) -> Memories:
+        memories: Memories = {}
+        end = 0
+        for row, variance in zip(self.terms.tolist(), self.variances.tolist(), strict=True):
+            kind, place, is_logistic, is_curved, part, size, *features = row
+            term = Term(tuple(j for j in features if j >= 0), bool(is_curved), part)
+            estimate = Estimate(variance, self.weights[end : (end := end + size)])
+            memories.setdefault((kind, place, bool(is_logistic)), {})[term] = estimate
+        return memories
+
+
+class FeaturePlan(NamedTuple):
+    rule: Rule
+    memories: PackedMemories
+    prices: Array  # (M,) where the next plan's search begins
+    made_at: float  # the run's progress then
+    adjustments: int  # of the caps by then, or −1 for the stand-in before the first plan
+    fitted_rows: int  # that had been added at the last fit
+    fitted_weight: float  # of the rows in that fit
+    first_row: int  # the rows that came before the last change are left out
+    changes: int  # noticed so far
+
+    def fits(self, other: "FeaturePlan") -> bool:
+        """Whether it is for the same problem. Its rule has been checked in itself."""
+        self.memories.unpacked()
+        same_costs = self.prices.shape == self.rule.doubt_prices.shape == other.prices.shape
+        return same_costs and min(self.fitted_rows, self.first_row) >= 0

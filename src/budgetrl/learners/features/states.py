@@ -1,0 +1,68 @@
+"""The states in which the rest of a run is expected to act, and the actions that will be on offer there."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from budgetrl.base.checks import Array
+from budgetrl.experience.samples import Recent
+from budgetrl.learners.features.fitting import basis_for, with_step
+from budgetrl.learners.protocol import Outlook
+from budgetrl.model.spec import Spec, declared_mask
+
+_MOST_STATES = 256  # of each kind, where episodes have several steps
+
+
+class States(NamedTuple):
+    """N states at which episodes enter the plan."""
+
+    features: Array  # (N, d)
+    step: Array
+    offered: Array  # (N, A)
+    weight: Array  # the episodes that each stands for
+
+    def joined(self, other: "States") -> "States":
+        return States(*map(np.concatenate, zip(self, other, strict=True)))
+
+
+class Offering:
+    """A state is expected to have the mask of the nearest one that was lately acted in."""
+
+    def __init__(self, spec: Spec, recent: Recent) -> None:
+        self._spec, self._declared = spec, declared_mask(spec)[:, 0]
+        features, step, offered = map(np.concatenate, zip(recent.layer(0), recent.layer(1), strict=True))
+        self._features, self._offered = features, offered | ~self.declared(step).T
+        self._first = recent.layer(0)
+
+    def declared(self, steps: Array) -> Array:
+        """(A, N)."""
+        return self._declared[np.minimum(steps, len(self._declared) - 1)].T
+
+    def first_states(self, episodes: float, most: int | None = None) -> States:
+        """Before any has been seen, one in which all is missing stands in."""
+        kept = slice(_MOST_STATES if self._spec.horizon > 1 else most)
+        features, step, offered = (each[kept] for each in self._first)
+        if not len(step):
+            features, step = np.full((1, features.shape[1]), np.nan), np.zeros(1, np.int64)
+            offered = self.declared(step).T
+        return States(features, step, offered, np.full(len(step), episodes / len(step)))
+
+    def open_states(self, outlook: Outlook, weight: float) -> States:
+        """Open episodes with a decision to come. One whose action is pending is taken to stay where it is."""
+        step = outlook.steps + (outlook.actions >= 0)
+        rows = np.flatnonzero(step < self._spec.horizon)
+        kept = rows[:: len(rows) // _MOST_STATES + 1]
+        features, weight = outlook.states[kept], weight * len(rows) / max(len(kept), 1)
+        return States(features, step[kept], self.nearest(features), np.full(len(kept), weight))
+
+    def nearest(self, features: Array) -> Array:
+        """(N, A) for (N, d) features."""
+        if self._offered.all() or not len(features):
+            return np.ones((len(features), self._declared.shape[1]), bool)
+        basis = basis_for(self._spec, with_step(self._spec, self._features, 0))
+
+        def position(rows: Array) -> Array:
+            return basis.columns(with_step(self._spec, rows, 0))[np.append(True, basis.is_straight)].T
+
+        return self._offered[KDTree(position(self._features)).query(position(features))[1]]

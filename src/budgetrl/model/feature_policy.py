@@ -1,0 +1,84 @@
+"""A policy over features. It holds a `Rule` in place of a table, so it acts in states never seen."""
+
+from collections.abc import Mapping
+from typing import NoReturn
+
+import numpy as np
+
+from budgetrl.base.checks import Array, flags, whole_number
+from budgetrl.base.errors import InputError
+from budgetrl.model.features import Features, checked_state, features_from_json, features_to_json
+from budgetrl.model.labels import Labels, LabelsLike
+from budgetrl.model.policy import Choices, Policy
+from budgetrl.model.problem import FeatureProblem, Problem
+from budgetrl.model.rule import Rule, appraised
+from budgetrl.model.rule_arrays import rule_arrays, saved_rule
+from budgetrl.model.spec import Spec, declared_mask, features_of, listed_states
+from budgetrl.storage.archive import Document, save_archive
+from budgetrl.storage.atomic import PathLike
+
+
+class FeaturePolicy(Policy):
+    states: Features  # type: ignore[assignment]
+
+    def __init__(
+        self, rule: Rule, states: Features, actions: LabelsLike, declared: Array, time_varying: bool
+    ):
+        """`declared` is the spec's (1 or H, A) mask."""
+        self._rule, self._declared, self._time_varying = rule, declared, time_varying
+        self.states, self.actions, self.horizon = states, Labels("action", actions), rule.horizon
+
+    def _encoded(self, state: object) -> Array:
+        return np.array(checked_state(self.states, state).codes, float)
+
+    def _chances(self, steps: Array, states: Array, allowed: Array) -> Array:
+        allowed = allowed & self._declared[np.minimum(steps, len(self._declared) - 1)]
+        return appraised(self._rule, steps, states, allowed).chances * allowed
+
+    def _on_states_of(self, problem: Problem) -> Choices:
+        if not isinstance(problem, FeatureProblem) or self.states != problem.features:
+            raise InputError(f"the policy acts on {self.states}, which {problem.name} does not have")
+        if (self.horizon, self.actions) != (problem.horizon, problem.actions):
+            raise InputError(f"the policy has other actions or another horizon than {problem.name}")
+        everything = np.ones((len(problem.codes), len(self.actions)), bool)
+        steps = (np.full(len(everything), step) for step in range(self.horizon))
+        return Choices.dense(np.array([self._chances(each, problem.codes, everything) for each in steps]))
+
+    def probabilities(self) -> NoReturn:
+        raise InputError(
+            "a policy over features has no table of states: give `assign` the states of interest"
+        )
+
+    def to_csv(self, path: PathLike) -> NoReturn:
+        self.probabilities()
+
+    def save(self, path: PathLike) -> None:
+        document = {
+            "features": features_to_json(self.states),
+            "actions": self.actions.to_json(),
+            "horizon": self.horizon,
+            "time_varying": self._time_varying,
+        }
+        save_archive(path, "policy", document, {"mask": self._declared, **rule_arrays(self._rule, "")})
+
+    def __repr__(self) -> str:
+        return (
+            f"<Policy: {self.horizon} steps, {len(self.states.kinds)} features, {len(self.actions)} actions>"
+        )
+
+
+def saved_feature_policy(document: Document, arrays: Mapping[str, Array]) -> FeaturePolicy:
+    features, actions = features_from_json(document["features"]), Labels("action", document["actions"])
+    horizon, time_varying = whole_number("horizon", document["horizon"]), bool(document["time_varying"])
+    declared = flags("mask", arrays["mask"], (1, len(actions)), (horizon, len(actions)))
+    rule = saved_rule(arrays, "", len(features.kinds) + time_varying, len(actions), horizon)
+    return FeaturePolicy(rule, features, actions, declared, time_varying)
+
+
+def policy_for(spec: Spec, deployed: Choices | Rule) -> Policy:
+    """What a learner hands over, with the spec's labels."""
+    if isinstance(deployed, Choices):
+        return Policy(deployed, listed_states(spec), spec.actions)
+    return FeaturePolicy(
+        deployed, features_of(spec), spec.actions, declared_mask(spec)[:, 0], spec.time_varying
+    )

@@ -1,0 +1,209 @@
+"""States that are rows of numbers and categories, and their encoding as floats."""
+
+import contextlib
+import math
+import numbers
+import reprlib
+import zlib
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple, SupportsFloat, cast
+
+import numpy as np
+
+from budgetrl.base.checks import Array, unknown
+from budgetrl.base.errors import InputError
+from budgetrl.model.labels import Label, Labels
+
+LARGEST = 1e100  # so that squares stay finite
+MOST_FEATURES = 2000
+
+Kind = type[float] | type[str] | Iterable[Hashable]
+
+
+class FeatureState(NamedTuple):
+    """A state that has been checked. Each list has an entry for each feature."""
+
+    values: list[Label]  # as the user would write them, with None for a missing one
+    codes: list[float]  # a number, a category's position or hash, or NaN
+
+
+class Features:
+    """What describes a state: a kind for each name. A state is then a dictionary with those names.
+
+    `float` is a number in any units, a list is a closed set of categories, and `str` is an open one, to which
+    new values may come at any time. Any value may be None or NaN, for missing.
+
+    >>> import budgetrl as brl
+    >>> states = brl.Features({"basket": float, "device": ["phone", "desktop"], "site": str})
+    >>> spec = brl.Spec(states, [0, 2, 4], 1, (0, 30), max_cost=4, action_max_costs=[0, 2, 4])
+    >>> agent = brl.Agent(spec, episodes=1000, budget=0)
+    >>> agent.act({"basket": 41.5, "device": "phone", "site": None})
+    0
+    """
+
+    def __init__(self, kinds: Mapping[str, Kind]) -> None:
+        if not isinstance(kinds, Mapping) or not 0 < len(kinds) <= MOST_FEATURES:
+            raise InputError(
+                f"Features takes from 1 to {MOST_FEATURES:,} names with their kinds, such as "
+                f"{{'age': float, 'plan': ['free', 'paid'], 'city': str}}, not {reprlib.repr(kinds)}"
+            )
+        self.kinds = {name: _checked_kind(name, kind) for name, kind in kinds.items()}
+        self._readers = [(name, _reader(name, kind)) for name, kind in self.kinds.items()]
+
+    def __repr__(self) -> str:
+        shown = (kind if isinstance(kind, Labels) else kind.__name__ for kind in self.kinds.values())
+        return f"Features({{{', '.join(f'{n!r}: {k}' for n, k in zip(self.kinds, shown, strict=True))}}})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Features) and features_to_json(self) == features_to_json(other)
+
+
+def _checked_kind(name: str, kind: Kind) -> type[float] | type[str] | Labels:
+    if not isinstance(name, str) or not name.strip():
+        raise InputError(f"a feature's name must be a non-empty string, not {name!r}")
+    if isinstance(kind, type) and issubclass(kind, numbers.Real | str):
+        return str if issubclass(kind, str) else float
+    if isinstance(kind, str | type | Mapping) or not isinstance(kind, Iterable):
+        raise InputError(f"feature {name!r} must be float, str or a list of categories, not {kind!r}")
+    listed = [each for each in kind if each is not None]
+    # A set's order differs between processes, and a seed must fix the run.
+    return Labels(
+        f"{name!r} value", sorted(listed, key=repr) if isinstance(kind, set | frozenset) else listed
+    )
+
+
+def _reader(name: str, kind: type | Labels) -> Callable[[object], tuple[Label, float]]:
+    if isinstance(kind, Labels):
+        return partial(_listed_category, kind)
+    return partial(_number if kind is float else _open_category, name)
+
+
+_MISSING = None, math.nan
+
+
+def _is_missing(value: object) -> bool:
+    return value is None or (isinstance(value, float | np.floating) and value != value)
+
+
+def _number(name: str, value: object) -> tuple[Label, float]:
+    if type(value) is float and -LARGEST <= value <= LARGEST:
+        return value, value
+    try:
+        number = (
+            math.inf if isinstance(value, str | bytes | np.ndarray) else float(cast(SupportsFloat, value))
+        )
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan if value is None else math.inf
+    if abs(number) > LARGEST:
+        raise InputError(
+            f"feature {name!r} must be a finite number within ±{LARGEST:g}, or None, "
+            f"not {reprlib.repr(value)}"
+        )
+    return _MISSING if number != number else (number, number)
+
+
+def _listed_category(categories: Labels, value: object) -> tuple[Label, float]:
+    if _is_missing(value):
+        return _MISSING
+    position = categories.index(value)
+    return categories[position], position
+
+
+def _open_category(name: str, value: object) -> tuple[Label, float]:
+    """The code is the text's CRC-32, so nothing has to remember which values have been seen."""
+    if not isinstance(value, str):
+        if _is_missing(value):
+            return _MISSING
+        if isinstance(value, bool | np.bool_):
+            return _open_category(name, str(value).lower())  # as a table's cell spells it
+        if not isinstance(value, numbers.Real) or value % 1 != 0:
+            raise InputError(
+                f"feature {name!r} must be text, a whole number or None, not {reprlib.repr(value)}"
+            )
+        value = str(math.floor(value))
+    text = value.strip()
+    return (text, zlib.crc32(text.encode(errors="replace"))) if text else _MISSING
+
+
+def checked_state(features: Features, state: object) -> FeatureState:
+    """From anything with `keys` and values by key, such as a dictionary; or from an observation."""
+    given = cast(Mapping[str, object], state)
+    with contextlib.suppress(LookupError, TypeError, InputError):
+        if len(given) == len(features.kinds):
+            return _read(features, given)
+    if isinstance(state, str) or not (hasattr(state, "keys") or isinstance(state, Sequence | np.ndarray)):
+        raise InputError(
+            f"a state must be a dictionary with the features {reprlib.repr(list(features.kinds))}, "
+            f"not {reprlib.repr(state)}"
+        )
+    given = dict(flattened(state, features.kinds))
+    if not hasattr(state, "keys"):
+        if len(given) != len(features.kinds):
+            raise InputError(
+                f"the state has {len(given)} values for the features {reprlib.repr(list(features.kinds))}"
+            )
+        given = as_dict(features, given.values())
+    if strangers := [name for name in given if name not in features.kinds]:
+        raise unknown("feature", strangers[0], features.kinds)
+    if absent := [name for name in features.kinds if name not in given]:
+        raise InputError(f"the state lacks the feature {absent[0]!r}. Give None if its value is not known")
+    return _read(features, given)
+
+
+def _read(features: Features, given: Mapping[str, object]) -> FeatureState:
+    values, codes = zip(*[read(given[name]) for name, read in features._readers], strict=True)
+    return FeatureState(list(values), list(codes))
+
+
+def flattened(value: object, whole: Container[str] = (), name: str = "") -> Iterator[tuple[str, object]]:
+    """The single values in nested dictionaries and arrays, with names such as `x[0]` and `car.fuel`.
+
+    A value whose name is in `whole` is not taken apart, unless it is an array of one number.
+    """
+    if isinstance(value, np.ndarray):
+        value = value.item() if value.size == 1 and name else value.ravel().tolist()
+    if name not in whole and hasattr(value, "keys"):
+        for key in value.keys():  # noqa: SIM118 (a pandas row iterates over its values)
+            yield from flattened(
+                cast(Mapping[str, object], value)[key], whole, f"{name}.{key}" if name else str(key)
+            )
+    elif name not in whole and isinstance(value, list | tuple):
+        for position, part in enumerate(value):
+            yield from flattened(part, whole, f"{name or 'x'}[{position}]")
+    else:
+        yield name, value
+
+
+def state_of_values(features: Features, values: Sequence[Label]) -> FeatureState:
+    """From a saved `FeatureState.values`, in which tuples have become lists."""
+    return checked_state(
+        features, as_dict(features, [tuple(v) if isinstance(v, list) else v for v in values])
+    )
+
+
+def as_dict(features: Features, values: Iterable[Label]) -> dict[str, Label]:
+    return dict(zip(features.kinds, values, strict=True))
+
+
+def column_codes(features: Features, name: str, values: Iterable[object]) -> Array:
+    """(N,) for one feature."""
+    read = _reader(name, features.kinds[name])
+    return np.array([read(value)[1] for value in values], float)
+
+
+def is_category(features: Features) -> Array:
+    """(d,)."""
+    return np.array([kind is not float for kind in features.kinds.values()])
+
+
+def features_to_json(features: Features) -> list[tuple[str, str | list[Label]]]:
+    return [
+        (name, list(kind) if isinstance(kind, Labels) else kind.__name__)
+        for name, kind in features.kinds.items()
+    ]
+
+
+def features_from_json(saved: Iterable[tuple[str, str | list[Label]]]) -> Features:
+    types: dict[str, Kind] = {"float": float, "str": str}
+    return Features({name: types[kind] if isinstance(kind, str) else kind for name, kind in saved})
