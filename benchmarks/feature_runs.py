@@ -1,0 +1,106 @@
+"""Plays `campaigns.py` and `systems.py` through an `Agent`, and solves the systems on a grid."""
+
+import numpy as np
+from campaigns import CAMPAIGNS, share
+from systems import EPISODES, SYSTEMS
+
+import budgetrl as brl
+from budgetrl.problems.control import Move, on_grid
+
+
+def features_of(columns):
+    return brl.Features({name: str if each.dtype.kind == "U" else float for name, each in columns.items()})
+
+
+def rows_of(columns):
+    values = zip(*(each.tolist() for each in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in values]
+
+
+def agent_for(campaign, states=None, **options):
+    spec = brl.Spec(
+        states or features_of(campaign.columns),
+        campaign.actions,
+        1,
+        campaign.reward_range,
+        campaign.worst.max() or 1,
+        action_max_costs=campaign.worst,
+    )
+    return brl.Agent(spec, len(campaign.reward), budget=campaign.budget, **options)
+
+
+def play_campaign(campaign, agent, states=None, delay=0):
+    """The (N,) positions of the actions. Each outcome is reported `delay` actions later."""
+    taken, position = [], {label: i for i, label in enumerate(campaign.actions)}
+
+    def report(i):
+        agent.observe(
+            campaign.reward.item(i, taken[i]), campaign.cost.item(i, taken[i]), None, True, episode=i
+        )
+
+    for i, state in enumerate(states or rows_of(campaign.columns)):
+        taken.append(position[agent.act(state, episode=i)])
+        if i >= delay:
+            report(i - delay)
+    return np.array(taken)
+
+
+def play_system(system, seed, states=None, describe=None, **options):
+    """The mean reward per episode. `describe` turns a row of features into one of `states`."""
+    names, rng, earned = system.names, np.random.default_rng(seed), 0.0
+    describe = describe or (lambda row: dict(zip(names, row.tolist(), strict=True)))
+    states = states or brl.Features(dict.fromkeys(names, float))
+    spec = brl.Spec(
+        states, system.actions, system.horizon, (0, 1), system.max_cost, action_max_costs=system.worst
+    )
+    agent = brl.Agent(spec, EPISODES, budget=system.limit * EPISODES, seed=seed, **options)
+    for _ in range(EPISODES):
+        state = system.reset(rng, 1)
+        for _ in range(system.horizon):
+            taken = system.actions.index(agent.act(describe(state[0])))
+            state, reward, cost, ended = system.step(rng, state, [taken])
+            agent.observe(reward.item(), cost.item(), describe(state[0]), ended.item())
+            earned += reward.item()
+            if ended.item():
+                break
+    return earned / EPISODES
+
+
+def optimum(system):
+    """The best mean reward per episode and the price of money, on a grid over the features that matter."""
+    axes = {name: np.linspace(*each, system.points) for name, each in system.ranges.items()}
+
+    def start(*columns):
+        """The part of each point's cell that lies where first states do."""
+        parts = [
+            (np.minimum(column + step / 2, high) - np.maximum(column - step / 2, low)).clip(0)
+            for column, (low, high), step in zip(
+                columns, system.first, [a[1] - a[0] for a in axes.values()], strict=True
+            )
+        ]
+        return np.prod(parts, axis=0)
+
+    problem = on_grid(lambda *given: Move(*system.move(*given)), axes, system.actions, system.horizon, start)
+    plan = brl.solve(problem, system.limit)
+    return plan.reward, float(plan.prices[0])
+
+
+def on_bins(family, seed, features, bins):
+    """paced-model on a grid over the first few of the features that matter, which it is told."""
+    if family in SYSTEMS:
+        system = SYSTEMS[family](seed)
+        low, high = np.array(list(system.ranges.values()))[:features].T
+
+        def cell(row):
+            place = ((row[: len(low)] - low) / (high - low) * bins).astype(int)
+            return int(np.ravel_multi_index(place, [bins] * len(low), mode="clip"))
+
+        return play_system(system, seed, bins ** len(low), cell)
+    campaign, cells = CAMPAIGNS[family](seed), 0
+    for name in campaign.relevant[:features]:
+        values = campaign.columns[name]
+        edges = np.nanquantile(values, np.arange(1, bins) / bins)
+        cells = cells * bins + edges.searchsorted(np.nan_to_num(values, nan=np.nanmedian(values)))
+    return share(
+        campaign, play_campaign(campaign, agent_for(campaign, bins**features, seed=seed), cells.tolist())
+    )
