@@ -1,6 +1,6 @@
-"""Pace an advertising budget in a live system, with overlapping days, late feedback and a restart.
+"""Pace an advertising budget in a live system, with features, late feedback and a restart.
 
-Each campaign's day is an episode of 24 auctions. A built-in problem stands in for the ad exchange.
+Each auction is an episode. The built-in `auction` problem stands in for the ad exchange.
 """
 
 import tempfile
@@ -8,39 +8,42 @@ from pathlib import Path
 
 import budgetrl as brl
 
-market = brl.problems.load("ad-bidding")
-spec = brl.Spec(
-    states=["browser", "searcher", "buyer"],
-    actions=[0, 1, 2, 4],  # bids
-    horizon=24,
-    reward_range=(0, 1),  # a click
-    max_cost=4,
-    action_max_costs=[0, 1, 2, 4],  # an auction never costs more than the bid
-    time_varying=True,
+BIDS = [0, 0.2, 0.4, 0.6, 0.8, 1, 1.3, 1.6, 2, 2.5, 3, 4]
+visitor = brl.Features(
+    {
+        "hour": float,
+        "interest": float,
+        "visits": float,
+        "screen": float,
+        "slot": ["top", "side", "bottom"],
+        "site": str,  # new sites may appear at any time
+    }
 )
-exchanges = {campaign: brl.to_gymnasium(market) for campaign in ("shoes", "hats", "bags", "coats")}
+# A click earns 1, and an auction never costs more than the bid.
+spec = brl.Spec(visitor, BIDS, horizon=1, reward_range=(0, 1), max_cost=4, action_max_costs=BIDS)
+exchange = brl.to_gymnasium(brl.problems.load("auction", population=2000))
 
 
 def run_day(agent: brl.Agent, day: int) -> float:
-    clicks = 0.0
-    visitors = {name: env.reset(seed=day * 4 + i)[0] for i, (name, env) in enumerate(exchanges.items())}
-    for _hour in range(24):
-        # All four bids are out, each holding its reservation, before any outcome comes back.
-        bids = {name: agent.act(spec.states[visitor], episode=name) for name, visitor in visitors.items()}
-        for name, bid in bids.items():
-            visitors[name], click, _, _, info = exchanges[name].step(spec.actions.index(bid))
-            agent.observe(click, info["cost"], spec.states[visitors[name]], episode=name)
-            clicks += click
-    return clicks
+    """All of a day's bids are out, each holding its reservation, before the exchange reports on any."""
+    report = {}
+    for auction in range(50 * day, 50 * (day + 1)):
+        features, _ = exchange.reset(seed=auction)
+        bid = agent.act(features, episode=auction)
+        _, click, _, _, info = exchange.step(BIDS.index(bid))
+        report[auction] = click, info["cost"]
+    for auction, (click, cost) in report.items():
+        agent.observe(click, cost, next_state=None, episode=auction)
+    return sum(click for click, _ in report.values())
 
 
 with tempfile.TemporaryDirectory() as folder:
     journal = Path(folder) / "ads.sqlite"
-    with brl.Agent(spec, episodes=120, budget=1200, journal=journal) as agent:
+    with brl.Agent(spec, episodes=1500, budget=400, journal=journal) as agent:
         clicks = sum(run_day(agent, day) for day in range(15))
 
     with brl.Agent.resume(journal) as agent:  # as a new process would
-        agent.adjust(budget=1500)
+        agent.adjust(budget=500)
         clicks += sum(run_day(agent, day) for day in range(15, 30))
         agent.export_log(Path(folder) / "ads.csv")
         print(f"{clicks:.0f} clicks for {agent.spent[0]:.1f} of a budget of {agent.budget[0]:.0f}")
