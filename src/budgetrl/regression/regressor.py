@@ -129,7 +129,7 @@ class Regression:
         return weight * (self.outcome.values - mean), weight * self.outcome.variance(mean)
 
     def _update_levels(self) -> None:
-        """Where the noise is estimated, it takes some passes to stop counting the levels' effects as noise."""
+        """An estimate of the noise takes some passes to stop counting the levels' effects."""
         for levels in [*self.levels.values()] * (1 if self.outcome.is_binary else 3):
             before = levels.of_rows()
             levels.update(*self._derivatives())
