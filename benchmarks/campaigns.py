@@ -218,7 +218,45 @@ def dataset(rows, labels, seed):
     return Campaign(columns, guesses, 0 * right[0], (0, 1), right, 0 * right, right, 0 * right, 0.0, [])
 
 
-CAMPAIGNS = {
-    each.__name__: each
-    for each in (linear, treatments, rules, doses, coupons, logistic_bids, curved_bids, many_sites)
-}
+def network(seed, size=20_000):
+    """Six unordered offers, whose success rates are a random neural network of five of twelve numbers."""
+    rng = np.random.default_rng([seed, 9])
+    latent, prices = rng.normal(size=(size, 12)), np.append(0, rng.uniform(0.5, 2, 5))
+    hidden = np.tanh(latent[:, :5] @ rng.normal(0, 0.7, (5, 8)) + rng.normal(size=8))
+    mean = expit(-1.5 + 0.4 * prices + 0.8 * _standard(hidden @ rng.normal(size=(8, 6))))
+    outcomes, columns = (rng.random((size, 1)) < mean, prices), _raw(rng, latent, missing=0.05)
+    return _campaign(
+        rng, columns, list("abcdef"), prices, (0, 1), (mean, prices), outcomes, ["x0", "x1", "x2"]
+    )
+
+
+def retention(seed, size=30_000):
+    """Three ways to keep a customer, whose effects depend on two categories together and on tenure."""
+    rng = np.random.default_rng([seed, 10])
+    latent, prices = rng.normal(size=(size, 4)), np.array([0, 0.3, 1, 2])
+    (plan, by_plan), (city, by_city) = _category(rng, size, 6, 8), _category(rng, size, 40, 4)
+    effects = 0.6 * by_plan[:, :4] + 0.4 * by_city * np.sign(by_plan[:, 4:]) + 0.5 * abs(latent[:, [0]])
+    mean = expit(-1.8 + 0.5 * latent[:, [1]] + np.sqrt(prices) * effects)
+    outcomes, columns = (
+        (rng.random((size, 1)) < mean, prices),
+        {**_raw(rng, latent), "plan": plan, "city": city},
+    )
+    return _campaign(rng, columns, list("abcd"), prices, (0, 1), (mean, prices), outcomes, ["x0", "x1"])
+
+
+def discounts(seed, size=20_000):
+    """Ten discounts on a skewed basket. A sale needs a discount above a hidden threshold, and costs it."""
+    rng = np.random.default_rng([seed, 11])
+    latent, rates = rng.normal(size=(size, 6)), np.arange(10) / 20
+    basket = np.minimum(20 * np.exp(0.6 * latent[:, [0]]), 100)
+    threshold = 0.25 + 0.12 * _standard(
+        np.maximum(latent[:, 1], latent[:, 2]) + 0.5 * _line(rng, latent[:, :4])
+    )
+    sale = 0.5 * ndtr((rates - threshold[:, None]) / rng.uniform(0.08, 0.15))
+    sold, columns = rng.random((size, 1)) < sale, {**_raw(rng, latent), "x0": basket[:, 0]}
+    means, outcomes = ((each * basket, each * basket * rates) for each in (sale, sold))
+    return _campaign(rng, columns, rates.tolist(), 100 * rates, (0, 100), means, outcomes, ["x1", "x2", "x0"])
+
+
+_TUNED_ON = linear, treatments, rules, doses, coupons, logistic_bids, curved_bids, many_sites
+CAMPAIGNS = {each.__name__: each for each in (*_TUNED_ON, network, retention, discounts)}

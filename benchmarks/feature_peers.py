@@ -23,9 +23,9 @@ class LinUcb:
 
     epsilon = 0.0
 
-    def __init__(self, actions, is_category, width, ridge):
+    def __init__(self, actions, is_category, width, ridge, fading=1):
         self.actions, self.is_category, self.width, self.ridge = actions, is_category, width, ridge
-        self.grams, self.seen = None, np.zeros(3)
+        self.grams, self.seen, self.fading = None, np.zeros(3), fading
 
     def columns(self, rows):
         levels = [rows[:, [j]] == np.arange(_MOST_LEVELS) for j in np.flatnonzero(self.is_category)]
@@ -36,7 +36,9 @@ class LinUcb:
         if self.grams is None:
             self.grams = np.tile(self.ridge * np.eye(columns.shape[1]), (len(self.actions), 1, 1))
             self.inverses, self.sums = np.linalg.inv(self.grams), np.zeros(self.grams.shape[:2])
-        for action in np.unique(taken):
+        self.grams = self.fading * self.grams + (1 - self.fading) * self.ridge * np.eye(columns.shape[1])
+        self.sums *= self.fading
+        for action in np.unique(taken) if self.fading == 1 else range(len(self.actions)):
             own = columns[taken == action]
             self.grams[action] += own.T @ own
             self.sums[action] += targets[taken == action] @ own
@@ -56,10 +58,10 @@ class LinUcb:
 class Boosted:
     """One LightGBM model of the reward, with the action as a feature. It is refitted after 15% more rows."""
 
-    def __init__(self, actions, is_category, epsilon, leaves, trees):
+    def __init__(self, actions, is_category, epsilon, leaves, trees, fading=1):
         self.actions, self.epsilon, self.leaves, self.trees = actions, epsilon, leaves, trees
         self.categories = np.flatnonzero([*is_category, isinstance(actions[0], str)]).tolist()
-        self.rows, self.targets, self.fitted = [], [], 0
+        self.rows, self.targets, self.fitted, self.fading = [], [], 0, fading
 
     def learn(self, rows, taken, targets, chances):
         import lightgbm
@@ -73,7 +75,10 @@ class Boosted:
                 "num_threads": 1,
                 "verbose": -1,
             }
-            data = lightgbm.Dataset(np.vstack(self.rows), targets, categorical_feature=self.categories)
+            weights = np.repeat(self.fading ** np.arange(len(self.rows))[::-1], [*map(len, self.rows)])
+            data = lightgbm.Dataset(
+                np.vstack(self.rows), targets, weight=weights, categorical_feature=self.categories
+            )
             self.model, self.fitted = lightgbm.train(options, data, self.trees), len(targets)
 
     def scores(self, rows):
@@ -85,11 +90,13 @@ class Boosted:
 class Vowpal:
     """`--cb_adf`, with features crossed with the action, its place in the ladder, and maybe each other."""
 
-    def __init__(self, actions, is_category, epsilon, rate, pairs, reduction="cb_adf"):
+    def __init__(self, actions, is_category, epsilon, rate, pairs, estimate="mtr", reduction="cb_adf"):
         import vowpalwabbit
 
         self.epsilon, self.is_category = epsilon, is_category
-        self.model = vowpalwabbit.Workspace(f"--{reduction} -q sa -l {rate} --quiet" + " -q ss" * pairs)
+        self.model = vowpalwabbit.Workspace(
+            f"--{reduction} --cb_type {estimate} -q sa -l {rate} --quiet" + " --cubic ssa" * pairs
+        )
         places = np.linspace(-1, 1, len(actions)) * (not isinstance(actions[0], str))
         self.lines = [f"|a a{i} place:{place:.3f}" for i, place in enumerate(places)]
 
@@ -172,15 +179,20 @@ def play_campaign(campaign, peer, seed, scaling="standard", growth=0.03, **setti
 
 
 def play_system(system, peer, seed, discount, **settings):
-    """A bandit learner is taught each step's reward, plus the discounted and priced steps after it."""
+    """A bandit learner is taught each step's reward, plus the discounted and priced steps after it.
+
+    It sees the step as a feature. With `fading`, each batch makes the earlier ones count less.
+    """
     rng, worst = np.random.default_rng(seed), np.array(system.worst)
-    model = PEERS[peer](system.actions, np.zeros(len(system.names), bool), **settings)
+    model = PEERS[peer](system.actions, np.zeros(len(system.names) + 1, bool), **settings)
     left, done, earned, price, length = system.limit * EPISODES, 0, 0.0, 0.0, system.horizon
     while done < EPISODES:
         count, steps, all_scores = min(1 + done // 30, EPISODES - done), [], []
         states, is_alive = system.reset(rng, count), np.ones(count, bool)
-        for _ in range(system.horizon):
-            rows = system.standardised(states)
+        for step in range(system.horizon):
+            rows = np.column_stack(
+                [system.standardised(states), np.full(count, 4 * step / system.horizon - 2)]
+            )
             scores = model.scores(rows) if done else np.zeros((count, len(worst)))
             taken, chances = explored(rng, scores - price * worst, model.epsilon if done else 1.0)
             taken[(worst[taken] * is_alive).cumsum() > left] = worst.argmin()
@@ -255,7 +267,7 @@ def vowpal_seconds(size):
     """Of one predict and learn, with 10 numbers and 10 actions. The lines of text are made beforehand."""
     rng, model = (
         np.random.default_rng(0),
-        Vowpal(list(range(10)), [False] * 10, 0.05, 0.5, False, "cb_explore_adf"),
+        Vowpal(list(range(10)), [False] * 10, 0.05, 0.5, False, reduction="cb_explore_adf"),
     )
     lines, began = [model.shared(row) for row in rng.normal(size=(size, 10))], time.perf_counter()
     for i, shared in enumerate(lines):

@@ -85,8 +85,8 @@ def optimum(system):
     return plan.reward, float(plan.prices[0])
 
 
-def on_bins(family, seed, features, bins):
-    """paced-model on a grid over the first few of the features that matter, which it is told."""
+def on_bins(family, seed, features, bins, categories):
+    """paced-model on a grid over some numbers that matter, which it is told, and maybe the categories."""
     if family in SYSTEMS:
         system = SYSTEMS[family](seed)
         low, high = np.array(list(system.ranges.values()))[:features].T
@@ -97,10 +97,14 @@ def on_bins(family, seed, features, bins):
 
         return play_system(system, seed, bins ** len(low), cell)
     campaign, cells = CAMPAIGNS[family](seed), 0
+    for values in (each for each in campaign.columns.values() if each.dtype.kind == "U" and categories):
+        levels, level = np.unique(values, return_inverse=True)
+        cells = cells * len(levels) + level
     for name in campaign.relevant[:features]:
         values = campaign.columns[name]
         edges = np.nanquantile(values, np.arange(1, bins) / bins)
         cells = cells * bins + edges.searchsorted(np.nan_to_num(values, nan=np.nanmedian(values)))
     return share(
-        campaign, play_campaign(campaign, agent_for(campaign, bins**features, seed=seed), cells.tolist())
+        campaign,
+        play_campaign(campaign, agent_for(campaign, int(cells.max()) + 1, seed=seed), cells.tolist()),
     )

@@ -1,4 +1,7 @@
-"""Tunes each peer of paced-features for each family, and keeps the results, so that a run can resume."""
+"""Tunes each peer of paced-features for each family, and keeps the results, so that a run can resume.
+
+After a change to a peer or a family, delete its files in results/features.
+"""
 
 import functools
 import json
@@ -12,9 +15,8 @@ from common import ROOT, RUNS
 from systems import EPISODES, SYSTEMS
 
 WORK = RUNS / "features"
-PACKAGES = ["lightgbm", "scikit-learn", "stable-baselines3", "vowpalwabbit"]
+PACKAGES = ["lightgbm==4.7.0", "scikit-learn==1.9.1", "stable-baselines3==2.9.2", "vowpalwabbit==9.11.9"]
 TUNING_SEEDS, SEEDS = range(2), range(1000, 1005)
-PPO_EPISODES = 1500  # that it is tuned for
 
 # The first value of each is where the search starts.
 SETTINGS = {
@@ -28,9 +30,10 @@ SETTINGS = {
         "epsilon": [0.05, 0.15],
         "pairs": [False, True],
         "scaling": ["ranks", "standard"],
+        "estimate": ["mtr", "dr"],
     },
     "LightGBM": {"leaves": [6, 3, 16, 31], "trees": [60, 25, 150], "epsilon": [0.05, 0.02, 0.12, 0.005]},
-    "paced-model on bins": {"features": [2, 1, 3], "bins": [4, 2, 3, 6, 10, 16]},
+    "paced-model on bins": {"features": [2, 1, 3], "bins": [4, 2, 3, 6, 10, 16], "categories": [False, True]},
     "PPO": {"rate": [0.003, 0.001, 0.01], "rollout": [256, 1024], "price_rate": [0.003, 0.001, 0.01]},
 }
 
@@ -91,14 +94,14 @@ def ppo_rewards(family, seed, episodes, settings):
     return (reward - price * (cost - system.limit)) / best
 
 
-def share_of(peer, family, seed, settings):
+def share_of(peer, family, seed, settings, episodes=EPISODES):
     if peer == "PPO":
-        return ppo_rewards(family, seed, PPO_EPISODES, settings).mean()
+        return ppo_rewards(family, seed, episodes, settings).mean()
     result = played(peer=peer, family=family, seed=seed, **settings)
     return result / optimum(family=family, seed=seed)[0] if family in SYSTEMS else result
 
 
-def tuned(peer, family):
+def tuned(peer, family, episodes=EPISODES):
     """One setting at a time. A family of 30,000 episodes or more, and PPO, get one tuning seed."""
     choices, is_slow = dict(SETTINGS[peer]), peer == "PPO"
     if family in CAMPAIGNS:
@@ -107,17 +110,16 @@ def tuned(peer, family):
         choices = {"growth": [0], **choices}
     elif peer in ("LinUCB", "Vowpal Wabbit", "LightGBM"):
         choices = {"discount": [0.7, 0, 0.9], **{k: v for k, v in choices.items() if k != "scaling"}}
+        choices |= {} if peer == "Vowpal Wabbit" else {"fading": [1, 0.95]}
     seeds, best = TUNING_SEEDS[: 1 if is_slow else None], {name: each[0] for name, each in choices.items()}
     for name, values in choices.items():
         trials = [{**best, name: value} for value in values]
-        best = max(trials, key=lambda trial: sum(share_of(peer, family, seed, trial) for seed in seeds))
+        best = max(
+            trials, key=lambda trial: sum(share_of(peer, family, seed, trial, episodes) for seed in seeds)
+        )
     return best
 
 
 def peer_shares(peer, family):
     settings = tuned(peer, family)
-    if peer == "PPO":
-        return np.array(
-            [ppo_rewards(family, seed, PPO_EPISODES, settings)[:EPISODES].mean() for seed in SEEDS]
-        )
     return np.array([share_of(peer, family, seed, settings) for seed in SEEDS])

@@ -20,7 +20,7 @@ from budgetrl.experiments.dispatch import local_executor
 
 PEERS = ["LinUCB", "Vowpal Wabbit", "LightGBM", "paced-model on bins"]
 DATASETS = ["digits", "wine", "breast_cancer", "iris"]
-PPO_LONGEST = 6000  # episodes
+PPO_TUNED_FOR, PPO_LONGEST = 1000, 4000  # episodes, when it is to catch up
 
 
 def cell(shares):
@@ -63,7 +63,8 @@ def system_share(family, seed):
 def ppo_catches_up(family, ours):
     """The end of the first 300 episodes in which PPO, on two seeds, earns what we do in our first 300."""
     rewards = np.mean(
-        [ppo_rewards(family, seed, PPO_LONGEST, tuned("PPO", family)) for seed in SEEDS[:2]], axis=0
+        [ppo_rewards(family, seed, PPO_LONGEST, tuned("PPO", family, PPO_TUNED_FOR)) for seed in SEEDS[:2]],
+        axis=0,
     )
     recent = np.convolve(rewards, np.full(EPISODES, 1 / EPISODES), "valid")
     level = np.flatnonzero(recent >= np.mean(ours[:2]))

@@ -114,4 +114,34 @@ def greenhouse(seed):
     return System(move, ranges, first, 2, [0, 1, 2, 3], 50, 3, rng.uniform(30, 55), 44)
 
 
-SYSTEMS = {each.__name__: each for each in (drug, machine, cart, greenhouse)}
+def irrigation(seed):
+    """Water a crop that grows best in heat, when the soil dries fastest. Two of three features matter."""
+    rng = np.random.default_rng([seed, 5])
+    drying, need = rng.uniform(0.1, 0.25), rng.uniform(0.35, 0.55)
+
+    def move(state, water, noise):
+        soil, heat = state[0] * (1 - drying * (0.5 + state[1])) + 0.12 * water, state[1]
+        growth = (0.3 + 0.7 * heat) / (1 + np.exp((need - state[0]) / 0.08))
+        return [soil, heat + 0.15 * (0.5 - heat) + 0.13 * noise], growth, water + 0 * soil, 0.0
+
+    ranges, limit = {"soil": (0, 1), "heat": (0, 1)}, 36 * drying * rng.uniform(1.5, 3)
+    return System(move, ranges, [(0.2, 0.8), (0, 1)], 1, [0, 1, 2, 3], 36, 3, limit, 120)
+
+
+def goodwill(seed):
+    """Adverts build awareness but weary, and an unaware customer may leave. Two of five features matter."""
+    rng = np.random.default_rng([seed, 6])
+    memory, effect, leaving = rng.uniform(0.8, 0.92), rng.uniform(0.15, 0.3), rng.uniform(0.02, 0.1)
+
+    def move(state, spend, noise):
+        aware, weary = state
+        gained = effect * np.sqrt(spend) * (1 - aware) * (1 - weary)
+        reached = [memory * aware + gained + 0.03 * noise, 0.7 * weary + 0.08 * spend]
+        return reached, aware**2 / (aware**2 + 0.16), spend + 0 * aware, leaving * (1 - aware) ** 2
+
+    ranges = {"aware": (0, 1), "weary": (0, 1)}
+    return System(move, ranges, [(0, 0.6), (0, 0.5)], 3, [0, 0.5, 1, 2, 4], 20, 4, rng.uniform(3, 7), 120)
+
+
+# No constant of paced-features was set on the last two.
+SYSTEMS = {each.__name__: each for each in (drug, machine, cart, greenhouse, irrigation, goodwill)}
