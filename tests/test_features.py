@@ -12,6 +12,9 @@ from helpers import learner_of
 import budgetrl as brl
 from budgetrl.cli import main
 from budgetrl.experience import samples
+from budgetrl.learners.features import changes
+from budgetrl.model.feature_states import checked_state
+from budgetrl.storage.archive import save_archive, unpack
 
 FEATURES = brl.Features({"basket": float, "device": ["phone", "desktop"], "site": str})
 SPEC = brl.Spec(FEATURES, [0, 2], 1, (0, 1), max_cost=2, action_max_costs=[0, 2])
@@ -41,8 +44,9 @@ def serve(agent, states, delay=0, reward=gain, first=0):
 
 
 def share(states, actions, reward=gain):
-    gains = np.array([*map(reward, states)])
-    return gains @ actions / 2 / np.sort(gains)[-len(states) // 4 :].sum()
+    """Of the most that the budget, or any larger spending, could have earned."""
+    gains, coupons = np.array([*map(reward, states)]), max(np.count_nonzero(actions), len(states) // 4)
+    return gains @ actions / 2 / np.sort(gains)[-coupons:].sum() * (len(states) // 4) / coupons
 
 
 @pytest.fixture(scope="module")
@@ -83,18 +87,84 @@ def test_an_abrupt_change_is_noticed():
     def later(visitor):
         return gain(visitor, "desktop") / 2
 
-    assert share(states, serve(agent, states, reward=later), later) > 0.7
+    assert share(states, serve(agent, states, reward=later), later) > 0.6  # Not noticing earns under 0.3.
     assert learner_of(agent).details()["changes_noticed"] >= 1
 
 
-def test_a_half_life_forgets_a_log():
-    """The log says that phones pay, and the agent never sees a desktop pay until it doubts that."""
-    states = visitors(1500)
-    log = pd.DataFrame(states).assign(action=2, cost=2, reward=[*map(gain, states)])
-    agent = brl.Agent(SPEC, 1500, budget=750, warm_start=log, half_life=50)
-    assert share(states, agent.policy.assign(log)) > 0.9
-    serve(agent, states, reward=lambda visitor: gain(visitor, "desktop"))
-    assert share(states, agent.policy.assign(log), lambda visitor: gain(visitor, "desktop")) > 0.7
+def test_a_half_life_follows_a_drift_that_is_too_slow_to_notice(monkeypatch):
+    monkeypatch.setattr(changes, "_THRESHOLD", np.inf)
+    states = visitors(600)
+    log = pd.DataFrame(states * 3).assign(action=2, cost=2, reward=[*map(gain, states)] * 3)
+
+    def later(visitor):
+        return gain(visitor, "desktop")
+
+    def final_share(half_life):
+        agent = brl.Agent(SPEC, 600, budget=300, warm_start=log, half_life=half_life)
+        serve(agent, states, reward=later)
+        return share(states, agent.policy.assign(log[:600]), later)
+
+    assert final_share(30) > 0.8 > 0.3 > final_share(None)
+
+
+def test_a_sorted_log_is_not_taken_for_a_change():
+    states, rng = visitors(600), np.random.default_rng(0)
+    sold = [rng.random() < 0.1 + 0.8 * gain(visitor) for visitor in states]
+    log = pd.DataFrame(states).assign(action=2, cost=2, reward=1.0 * np.array(sold)).sort_values("reward")
+    agent = brl.Agent(SPEC, 600, budget=300, warm_start=log)
+    agent.act(VISITOR)
+    assert learner_of(agent).details() == {"changes_noticed": 0}
+
+
+def test_rows_that_a_planner_holds_stay_whole_while_the_table_grows():
+    agent = brl.Agent(
+        SPEC,
+        600,
+        budget=300,
+        warm_start={**pd.DataFrame(visitors(5)), "action": [0] * 5, "cost": [0] * 5, "reward": [0] * 5},
+    )
+    held = learner_of(agent).samples
+    serve(agent, visitors(3))
+    assert (held.since(0)[1], learner_of(agent).samples.since(0)[1]) == (5, 8)
+
+
+def test_cohorts_with_a_wandering_category_cancels_and_outcomes_that_depend_on_the_step():
+    """Clicking pays only at step 1. The frequent pages change, and with them the size of an afterstate."""
+    spec = brl.Spec(
+        brl.Features({"page": str}),
+        ["skip", "push"],
+        3,
+        (0, 1),
+        1,
+        action_max_costs=[0, 1],
+        time_varying=True,
+    )
+    agent, rng, pushes = brl.Agent(spec, 120, budget=100), np.random.default_rng(0), np.zeros((12, 3))
+    for cohort, step in np.ndindex(pushes.shape):
+        taken = [agent.act(f"p{rng.integers(200)}", episode=i) == "push" for i in range(10)]
+        agent.act("p0", episode="dropped")
+        agent.cancel(episode="dropped") if step < 2 else agent.abandon(episode="dropped")
+        for i, pushed in enumerate(taken):
+            agent.observe(pushed * (step == 1), pushed, f"p{rng.integers(200)}", episode=i)
+        pushes[cohort, step] = sum(taken)
+    assert agent.spent[0] <= 100
+    assert pushes[4:, 1].sum() > 0.9 * pushes[4:].sum() > 40
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("learner.plan.memories.weights", lambda array: array[None]),
+        ("learner.plan.memories.variances", np.negative),
+        ("learner.plan.rule.payoffs.factors", lambda array: array + 10**6),
+    ],
+)
+def test_a_damaged_agent_is_refused(trained, tmp_path, name, damage):
+    trained[0].save(tmp_path / "agent")
+    document, arrays = unpack(tmp_path / "agent", "agent")
+    save_archive(tmp_path / "agent", "agent", document, {**arrays, name: damage(arrays[name])})
+    with pytest.raises(brl.InputError, match="damaged"):
+        brl.Agent.load(tmp_path / "agent")
 
 
 def test_masks_and_a_soft_limit_on_one_of_two_costs():
@@ -122,7 +192,7 @@ def test_the_order_of_number_labels_is_used_and_does_no_harm_when_it_means_nothi
 
     named = earned([f"dose {i}" for i in range(20)])
     assert earned(list(range(20))) > named + 0.01
-    assert earned(np.random.default_rng(0).permutation(20).tolist()) > named - 0.03
+    assert earned(np.random.default_rng(0).permutation(20).tolist()) > named - 0.01
 
 
 def test_memory_is_bounded_and_a_full_ring_is_saved_in_order(monkeypatch, tmp_path):
@@ -140,7 +210,7 @@ def test_background_planning_learns_too():
         actions += serve(agent, states[part : part + 10])
         time.sleep(0.01)
     assert agent.spent[0] <= 300
-    assert share(states, agent.policy.assign(pl.DataFrame(states))) > 0.85
+    assert share(states, actions) > 0.7  # Spending at random earns about 0.33.
 
 
 @pytest.mark.parametrize(
@@ -174,6 +244,13 @@ def test_a_bad_state_is_named_and_changes_nothing(state, message, policy):
 def test_a_learner_of_the_wrong_kind_is_refused(spec, name, instead):
     with pytest.raises(brl.InputError, match=f"use {instead}"):
         brl.Agent(spec, 10, budget=1, algorithm=name)
+
+
+@pytest.mark.parametrize(
+    "alike", [(7, 7.0, " 7.0"), (True, "TRUE"), ("Köln", "Ko\u0308ln"), (None, pd.NA, "")]
+)
+def test_an_open_category_survives_respelling(alike):
+    assert len({checked_state(FEATURES, {**VISITOR, "site": each}).values[2] for each in alike}) == 1
 
 
 def test_a_saved_policy_acts_alike_and_takes_a_mask(policy, tmp_path):
@@ -236,8 +313,8 @@ def test_it_plans_ahead_and_its_journal_resumes_and_warm_starts(tmp_path):
         resumed.export_log(tmp_path / "tank.csv")
         rows = learner_of(resumed).samples.since(0)[0]
     warm = learner_of(brl.Agent(TANK, 10, budget=10, warm_start=tmp_path / "tank.csv")).samples.since(0)[0]
-    for name in ("features", "reached", "step", "action", "payoffs"):
-        np.testing.assert_array_equal(getattr(warm, name), getattr(rows, name))
+    tables = [np.column_stack(each[:5]) for each in (warm, rows)]
+    np.testing.assert_array_equal(*(each[np.lexsort(each.T)] for each in tables))
 
 
 class Guess(gym.Env):

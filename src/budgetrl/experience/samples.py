@@ -69,11 +69,15 @@ class Samples(NamedTuple):
     def grown(self) -> "Samples":
         more = min(max(len(self.table.step), _FIRST_ROOM), self.most - len(self.table.step))
         wider = (np.concatenate([each, np.zeros((more, *each.shape[1:]), each.dtype)]) for each in self.table)
-        return self._replace(table=Steps(*wider))
+        # A planner on another thread may still hold the old table, and must not count rows beyond it.
+        return self._replace(table=Steps(*wider), tally=self.tally.copy())
 
     def holding(self, table: Steps) -> "Samples":
-        """These empty samples, with the newest rows of a log."""
+        """These empty samples, with a log's last rows. Unshuffled, a sorted log would seem to drift."""
         table = table.take(slice(-self.most, None))
+        table = table.take(np.random.default_rng(0).permutation(len(table.step)))._replace(
+            ticket=table.ticket
+        )
         for row in range(max(len(table.step) - 64 * _RECENT, 0), len(table.step)):
             note_state(
                 self.recent, table.step[row], table.features[row], np.ones(self.recent.offered.shape[2], bool)

@@ -7,7 +7,8 @@ from gymnasium import spaces
 
 from budgetrl.base.errors import InputError
 from budgetrl.io.spaces import Element
-from budgetrl.model.features import MOST_FEATURES, Features, Kind, flattened
+from budgetrl.model.feature_states import flattened
+from budgetrl.model.features import MOST_FEATURES, Features, Kind
 
 _MOST_LISTED = 10**8  # combinations of an integer `Box`
 

@@ -103,7 +103,8 @@ def _restored(fresh: Part, prefix: str, scalars: Document, arrays: Mapping[str, 
         elif isinstance(part, np.ndarray):
             saved = arrays[f"learner.{name}"]
             # A plan's shapes vary, so it checks them itself.
-            parts[field] = checked_like(np.empty(saved.shape, part.dtype) if is_plan else part, name, saved)
+            like = np.empty(saved.shape, part.dtype) if is_plan and saved.ndim == part.ndim else part
+            parts[field] = checked_like(like, name, saved)
         elif isinstance(part, float) or is_plan:
             parts[field] = type(part)(real(name, scalars.get(name, part)))  # type: ignore[call-arg]
         elif scalars.get(name, part) != part:  # Whole numbers follow from the task, and may be positions.

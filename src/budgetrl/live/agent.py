@@ -25,7 +25,8 @@ from budgetrl.live.session import ActionInDoubt, Session
 from budgetrl.model.bounds import snapped
 from budgetrl.model.caps import Cap, cap_array, cap_value
 from budgetrl.model.feature_policy import policy_for
-from budgetrl.model.features import Features, checked_state
+from budgetrl.model.feature_states import checked_state
+from budgetrl.model.features import Features
 from budgetrl.model.labels import Label
 from budgetrl.model.policy import Policy
 from budgetrl.model.spec import Spec

@@ -13,7 +13,7 @@ from budgetrl.learners.task import Task
 from budgetrl.live.calls import ACTIONS, NOT_GIVEN
 from budgetrl.live.episodes import WAITING
 from budgetrl.live.session import Session
-from budgetrl.model.features import FeatureState, as_dict, state_of_values
+from budgetrl.model.feature_states import FeatureState, as_dict, state_of_values
 from budgetrl.model.labels import Label
 from budgetrl.model.spec import features_of
 from budgetrl.running.steps import Player

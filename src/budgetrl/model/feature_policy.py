@@ -7,12 +7,14 @@ import numpy as np
 
 from budgetrl.base.checks import Array, flags, whole_number
 from budgetrl.base.errors import InputError
-from budgetrl.model.features import Features, checked_state, features_from_json, features_to_json
+from budgetrl.model.feature_states import checked_state
+from budgetrl.model.features import Features, features_from_json, features_to_json
 from budgetrl.model.labels import Labels, LabelsLike
 from budgetrl.model.policy import Choices, Policy
 from budgetrl.model.problem import FeatureProblem, Problem
-from budgetrl.model.rule import Rule, appraised
+from budgetrl.model.rule import Rule
 from budgetrl.model.rule_arrays import rule_arrays, saved_rule
+from budgetrl.model.rule_batches import appraised
 from budgetrl.model.spec import Spec, declared_mask, features_of, listed_states
 from budgetrl.storage.archive import Document, save_archive
 from budgetrl.storage.atomic import PathLike
@@ -31,9 +33,15 @@ class FeaturePolicy(Policy):
     def _encoded(self, state: object) -> Array:
         return np.array(checked_state(self.states, state).codes, float)
 
+    def _offers(self, steps: Array, states: Array, allowed: Array) -> Choices:
+        actions = np.broadcast_to(np.arange(len(self.actions)), allowed.shape)
+        return Choices(actions, self._chances(steps, states, allowed))
+
     def _chances(self, steps: Array, states: Array, allowed: Array) -> Array:
+        """(N, A)."""
         allowed = allowed & self._declared[np.minimum(steps, len(self._declared) - 1)]
-        return appraised(self._rule, steps, states, allowed).chances * allowed
+        stuck = ~allowed.any(axis=1, keepdims=True)
+        return appraised(self._rule, steps, states, allowed | stuck).chances * ~stuck
 
     def _on_states_of(self, problem: Problem) -> Choices:
         if not isinstance(problem, FeatureProblem) or self.states != problem.features:

@@ -1,17 +1,18 @@
 """States that are rows of numbers and categories, and their encoding as floats."""
 
-import contextlib
 import math
 import numbers
+import re
 import reprlib
+import unicodedata
 import zlib
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
-from typing import NamedTuple, SupportsFloat, cast
+from typing import SupportsFloat, cast
 
 import numpy as np
 
-from budgetrl.base.checks import Array, unknown
+from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
 from budgetrl.model.labels import Label, Labels
 
@@ -19,13 +20,6 @@ LARGEST = 1e100  # so that squares stay finite
 MOST_FEATURES = 2000
 
 Kind = type[float] | type[str] | Iterable[Hashable]
-
-
-class FeatureState(NamedTuple):
-    """A state that has been checked. Each list has an entry for each feature."""
-
-    values: list[Label]  # as the user would write them, with None for a missing one
-    codes: list[float]  # a number, a category's position or hash, or NaN
 
 
 class Features:
@@ -80,10 +74,12 @@ def _reader(name: str, kind: type | Labels) -> Callable[[object], tuple[Label, f
 
 
 _MISSING = None, math.nan
+_RESPELT = re.compile(rb"(?i)-?\d+\.0|true|false")
 
 
 def _is_missing(value: object) -> bool:
-    return value is None or (isinstance(value, float | np.floating) and value != value)
+    is_nan = isinstance(value, float | np.floating) and value != value
+    return value is None or is_nan or type(value).__name__ == "NAType"  # that of pandas
 
 
 def _number(name: str, value: object) -> tuple[Label, float]:
@@ -94,7 +90,7 @@ def _number(name: str, value: object) -> tuple[Label, float]:
             math.inf if isinstance(value, str | bytes | np.ndarray) else float(cast(SupportsFloat, value))
         )
     except (TypeError, ValueError, OverflowError):
-        number = math.nan if value is None else math.inf
+        number = math.nan if _is_missing(value) else math.inf
     if abs(number) > LARGEST:
         raise InputError(
             f"feature {name!r} must be a finite number within ±{LARGEST:g}, or None, "
@@ -111,79 +107,23 @@ def _listed_category(categories: Labels, value: object) -> tuple[Label, float]:
 
 
 def _open_category(name: str, value: object) -> tuple[Label, float]:
-    """The code is the text's CRC-32, so nothing has to remember which values have been seen."""
+    """The code is the text's CRC-32, so nothing has to remember which values have been seen.
+
+    A value must keep its code through a CSV file, where 7 may become 7.0, and true may become True.
+    """
     if not isinstance(value, str):
         if _is_missing(value):
             return _MISSING
-        if isinstance(value, bool | np.bool_):
-            return _open_category(name, str(value).lower())  # as a table's cell spells it
-        if not isinstance(value, numbers.Real) or value % 1 != 0:
+        is_whole = isinstance(value, numbers.Real) and value % 1 == 0
+        if not (is_whole or isinstance(value, np.bool_)):
             raise InputError(
                 f"feature {name!r} must be text, a whole number or None, not {reprlib.repr(value)}"
             )
-        value = str(math.floor(value))
-    text = value.strip()
-    return (text, zlib.crc32(text.encode(errors="replace"))) if text else _MISSING
-
-
-def checked_state(features: Features, state: object) -> FeatureState:
-    """From anything with `keys` and values by key, such as a dictionary; or from an observation."""
-    given = cast(Mapping[str, object], state)
-    with contextlib.suppress(LookupError, TypeError, InputError):
-        if len(given) == len(features.kinds):
-            return _read(features, given)
-    if isinstance(state, str) or not (hasattr(state, "keys") or isinstance(state, Sequence | np.ndarray)):
-        raise InputError(
-            f"a state must be a dictionary with the features {reprlib.repr(list(features.kinds))}, "
-            f"not {reprlib.repr(state)}"
-        )
-    given = dict(flattened(state, features.kinds))
-    if not hasattr(state, "keys"):
-        if len(given) != len(features.kinds):
-            raise InputError(
-                f"the state has {len(given)} values for the features {reprlib.repr(list(features.kinds))}"
-            )
-        given = as_dict(features, given.values())
-    if strangers := [name for name in given if name not in features.kinds]:
-        raise unknown("feature", strangers[0], features.kinds)
-    if absent := [name for name in features.kinds if name not in given]:
-        raise InputError(f"the state lacks the feature {absent[0]!r}. Give None if its value is not known")
-    return _read(features, given)
-
-
-def _read(features: Features, given: Mapping[str, object]) -> FeatureState:
-    values, codes = zip(*[read(given[name]) for name, read in features._readers], strict=True)
-    return FeatureState(list(values), list(codes))
-
-
-def flattened(value: object, whole: Container[str] = (), name: str = "") -> Iterator[tuple[str, object]]:
-    """The single values in nested dictionaries and arrays, with names such as `x[0]` and `car.fuel`.
-
-    A value whose name is in `whole` is not taken apart, unless it is an array of one number.
-    """
-    if isinstance(value, np.ndarray):
-        value = value.item() if value.size == 1 and name else value.ravel().tolist()
-    if name not in whole and hasattr(value, "keys"):
-        for key in value.keys():  # noqa: SIM118 (a pandas row iterates over its values)
-            yield from flattened(
-                cast(Mapping[str, object], value)[key], whole, f"{name}.{key}" if name else str(key)
-            )
-    elif name not in whole and isinstance(value, list | tuple):
-        for position, part in enumerate(value):
-            yield from flattened(part, whole, f"{name or 'x'}[{position}]")
-    else:
-        yield name, value
-
-
-def state_of_values(features: Features, values: Sequence[Label]) -> FeatureState:
-    """From a saved `FeatureState.values`, in which tuples have become lists."""
-    return checked_state(
-        features, as_dict(features, [tuple(v) if isinstance(v, list) else v for v in values])
-    )
-
-
-def as_dict(features: Features, values: Iterable[Label]) -> dict[str, Label]:
-    return dict(zip(features.kinds, values, strict=True))
+        value = str(value if isinstance(value, bool | np.bool_) else int(cast(int, value)))
+    encoded = unicodedata.normalize("NFKC", value).strip().encode(errors="replace")
+    if _RESPELT.fullmatch(encoded):
+        encoded = encoded.lower().removesuffix(b".0")
+    return (encoded.decode(), zlib.crc32(encoded)) if encoded else _MISSING
 
 
 def column_codes(features: Features, name: str, values: Iterable[object]) -> Array:

@@ -145,11 +145,10 @@ class Policy:
     def _encoded(self, state: object) -> int | Array:
         return self.states.index(state)
 
-    def _chances(self, steps: Array, states: Array, allowed: Array) -> Array:
-        """(N, A), not scaled to sum to 1."""
-        chances, (actions, weights) = np.zeros(allowed.shape), self._choices
-        np.add.at(chances, (np.arange(len(steps))[:, None], actions[steps, states]), weights[steps, states])
-        return chances * allowed
+    def _offers(self, steps: Array, states: Array, allowed: Array) -> Choices:
+        """(N, k) actions and their weights, which need not sum to 1."""
+        actions, weights = (each[steps, states] for each in self._choices)
+        return Choices(actions, weights * np.take_along_axis(allowed, actions, axis=1))
 
     def _on_states_of(self, problem: Problem) -> Choices:
         return on_axes(self, problem.horizon, problem.states, problem.actions)
@@ -157,14 +156,12 @@ class Policy:
     def _draw(self, steps: Array, states: Array, rng: Seed, mask: ArrayLike | None) -> Array:
         """(N,) positions, or −1 where there is no action."""
         shape = len(steps), len(self.actions)
-        allowed = (
-            np.ones(shape, bool)
-            if mask is None
-            else np.ones(shape, bool) & flags("mask", mask, shape[1:], shape)
-        )
-        cumulative = self._chances(steps, states, allowed).cumsum(axis=1)
+        allowed = np.ones(shape, bool) & (mask is None or flags("mask", mask, shape[1:], shape))
+        actions, weights = self._offers(steps, states, allowed)
+        cumulative = weights.cumsum(axis=1)
         draws = np.random.default_rng(rng).random((len(steps), 1)) * cumulative[:, -1:]
-        return np.where(cumulative[:, -1] > 0, (cumulative <= draws).sum(axis=1), -1)
+        drawn = actions[np.arange(len(steps)), (cumulative > draws).argmax(axis=1)]
+        return np.where(cumulative[:, -1] > 0, drawn, -1)
 
     def save(self, path: PathLike) -> None:
         """Write a file that `Policy.load` reads."""

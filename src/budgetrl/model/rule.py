@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import inlined, kernel
+from budgetrl.base.jit import inlined
 from budgetrl.regression.basis import Basis, expand
-from budgetrl.regression.predictor import Predictor, Room, predict, take_row
+from budgetrl.regression.predictor import Predictor, Scratch, predict, take_row
 
 # An action's bonus is these parts of the draws' spread, and of one draw's own deviation.
 OPTIMISM, _RANDOMNESS = 0.6, 0.15
@@ -49,7 +49,7 @@ class Rule(NamedTuple):
     values: ValueModel
     objectives: Array  # (k, 1 + M): the weight on reward, then the prices
     chances: Array  # (k,)
-    doubt_prices: Array  # (M,) at which a draw's deviation in cost counts as one in reward
+    draw_prices: Array  # (M,) at which a draw's deviation in cost counts as one in reward
     horizon: int
 
 
@@ -57,10 +57,10 @@ class Workspace(NamedTuple):
     """Scratch space for one caller at a time."""
 
     inputs: Array  # the features, and then the step if outcomes depend on it
-    payoff_room: Room
+    payoff_scratch: Scratch
     sizes: Array  # the payoff predictor's outputs
     payoffs: Array  # (1 + S, 1 + M, A)
-    move_room: Room
+    move_scratch: Scratch
     changes: Array  # the move predictor's outputs
     afterstates: Array  # (A, E)
     columns: Array  # of an afterstate
@@ -75,10 +75,10 @@ class Workspace(NamedTuple):
         draws, actions = payoffs.weights.shape[1], floor.shape[1]
         return cls(
             inputs=np.zeros(len(payoffs.basis.knots)),
-            payoff_room=payoffs.room(),
+            payoff_scratch=payoffs.scratch(),
             sizes=np.zeros(len(payoffs.base)),
             payoffs=np.zeros((draws, *floor.shape)),
-            move_room=moves.room(),
+            move_scratch=moves.scratch(),
             changes=np.zeros(len(moves.base)),
             afterstates=np.zeros((actions, len(rule.moves.source))),
             columns=np.zeros(1 + values.basis.values[:, 0].size, np.float32),
@@ -91,8 +91,8 @@ class Workspace(NamedTuple):
 
 @inlined
 def find_payoffs(model: PayoffModel, draw: int, work: Workspace) -> None:
-    """Fill `work.payoffs[draw]`, for the row that `work.payoff_room` has taken."""
-    predict(model.predictor, draw, work.payoff_room, work.sizes)
+    """Fill `work.payoffs[draw]`, for the row that `work.payoff_scratch` has taken."""
+    predict(model.predictor, draw, work.payoff_scratch, work.sizes)
     payoffs, actions = model.floor.shape
     for i in range(payoffs):
         for action in range(actions):
@@ -103,8 +103,8 @@ def find_payoffs(model: PayoffModel, draw: int, work: Workspace) -> None:
 @inlined
 def find_afterstates(model: MoveModel, inputs: Array, work: Workspace) -> None:
     """Fill `work.afterstates`. The first A entries of `work.changes` are then the chances of going on."""
-    take_row(model.predictor, inputs, work.move_room)
-    predict(model.predictor, 0, work.move_room, work.changes)
+    take_row(model.predictor, inputs, work.move_scratch)
+    predict(model.predictor, 0, work.move_scratch, work.changes)
     actions = len(work.afterstates)
     for action in range(actions):
         for j in range(len(model.source)):
@@ -142,13 +142,13 @@ def _dot(left: Array, right: Array) -> float:
 def _priced_deviation(rule: Rule, draw: int, action: int, work: Workspace) -> float:
     deviation = work.payoffs[draw, 0, action] - work.payoffs[0, 0, action]
     for i in range(1, work.payoffs.shape[1]):
-        deviation -= rule.doubt_prices[i - 1] * (work.payoffs[draw, i, action] - work.payoffs[0, i, action])
+        deviation -= rule.draw_prices[i - 1] * (work.payoffs[draw, i, action] - work.payoffs[0, i, action])
     return deviation
 
 
 @inlined
 def _deviations_to_bonuses(table: Array) -> None:
-    """In place. Doubt that all actions share is no reason to try any of them, so it is taken off first."""
+    """In place. Uncertainty that all actions share is no reason to try any, so it is taken off first."""
     draws, actions = table.shape
     for draw in range(1, draws):
         shared = 0.0
@@ -165,7 +165,7 @@ def _deviations_to_bonuses(table: Array) -> None:
 
 
 @inlined
-def _score(rule: Rule, k: int, draw: int, action: int, work: Workspace) -> float:
+def score_of(rule: Rule, k: int, draw: int, action: int, work: Workspace) -> float:
     score = rule.objectives[k, 0] * (work.payoffs[0, 0, action] + work.bonuses[draw, action])
     score += work.futures[k, action]
     for i in range(1, rule.objectives.shape[1]):
@@ -178,7 +178,7 @@ def find_chances(rule: Rule, step: int, features: Array, allowed: Array, work: W
     """Fill `work.chances` with the probability of each action. At least one of the (A,) must be `allowed`."""
     for j in range(len(work.inputs)):
         work.inputs[j] = features[j] if j < len(features) else step
-    take_row(rule.payoffs.predictor, work.inputs, work.payoff_room)
+    take_row(rule.payoffs.predictor, work.inputs, work.payoff_scratch)
     draws, actions = work.bonuses.shape
     for draw in range(draws):
         find_payoffs(rule.payoffs, draw, work)
@@ -197,69 +197,7 @@ def find_chances(rule: Rule, step: int, features: Array, allowed: Array, work: W
         for draw in range(first, draws):
             best, chosen = -np.inf, -1
             for action in range(actions):
-                score = _score(rule, k, draw, action, work)
+                score = score_of(rule, k, draw, action, work)
                 if allowed[action] and (chosen < 0 or score > best):
                     best, chosen = score, action
             work.chances[chosen] += rule.chances[k] / (draws - first)
-
-
-class Appraisal(NamedTuple):
-    """Of N states."""
-
-    chances: Array  # (N, A)
-    values: Array  # (N,) the best score without a bonus, at the first prices
-    payoffs: Array  # (1 + M, A, N) means. The reward includes a bonus, for which the draws take turns.
-
-
-def appraised(rule: Rule, steps: Array, rows: Array, allowed: Array) -> Appraisal:
-    """For (N, d) features. With a further column, that is the step on which the outcomes depend."""
-    payoffs = np.zeros((*rule.payoffs.floor.shape, len(rows)))
-    result = Appraisal(np.zeros(allowed.shape), np.full(len(rows), -np.inf), payoffs)
-    given = np.array(steps, np.int64), np.array(rows, float, order="C"), np.array(allowed, order="C")
-    _appraise(rule, *given, Workspace.of(rule), result)
-    return result
-
-
-@kernel
-def _appraise(
-    rule: Rule, steps: Array, rows: Array, allowed: Array, work: Workspace, result: Appraisal
-) -> None:
-    draws, actions = work.bonuses.shape
-    for row in range(len(rows)):
-        find_chances(rule, steps[row], rows[row], allowed[row], work)
-        for action in range(actions):
-            result.chances[row, action] = work.chances[action]
-            if allowed[row, action]:
-                result.values[row] = max(result.values[row], _score(rule, 0, 0, action, work))
-            for i in range(len(result.payoffs)):
-                result.payoffs[i, action, row] = work.payoffs[0, i, action]
-            result.payoffs[0, action, row] += work.bonuses[draws - 1 - row % max(draws - 1, 1), action]
-
-
-@kernel
-def predicted_payoffs(model: PayoffModel, inputs: Array, draws: int, work: Workspace) -> Array:
-    """(draws, 1 + M, A, N), where the first is the mean."""
-    payoffs, actions = model.floor.shape
-    result = np.empty((draws, payoffs, actions, len(inputs)))
-    for row in range(len(inputs)):
-        take_row(model.predictor, inputs[row], work.payoff_room)
-        for draw in range(draws):
-            find_payoffs(model, draw, work)
-            for i in range(payoffs):
-                for action in range(actions):
-                    result[draw, i, action, row] = work.payoffs[draw, i, action]
-    return result
-
-
-@kernel
-def predicted_moves(model: MoveModel, inputs: Array, work: Workspace) -> tuple[Array, Array]:
-    """The (A, N) chances of going on, and the (A, N, E) afterstates."""
-    actions, entries = work.afterstates.shape
-    going_on, afterstates = np.empty((actions, len(inputs))), np.empty((actions, len(inputs), entries))
-    for row in range(len(inputs)):
-        find_afterstates(model, inputs[row], work)
-        for action in range(actions):
-            going_on[action, row] = work.changes[action]
-            for j in range(entries):
-                afterstates[action, row, j] = work.afterstates[action, j]
-    return going_on, afterstates

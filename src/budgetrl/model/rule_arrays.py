@@ -27,7 +27,7 @@ def rule_arrays(rule: Rule, prefix: str) -> dict[str, Array]:
         "values.deviations": rule.values.deviations,
         "objectives": rule.objectives,
         "chances": rule.chances,
-        "doubt_prices": rule.doubt_prices,
+        "draw_prices": rule.draw_prices,
     }
     return {prefix + name: array for name, array in arrays.items()}
 
@@ -118,5 +118,5 @@ def saved_rule(arrays: Mapping[str, Array], prefix: str, inputs: int, actions: i
         read.array("values.deviations", float, payoffs.predictor.weights.shape[1], actions, len(factors)),
     )
     objectives = read.array("objectives", float, len(chances), len(floor))
-    prices = read.array("doubt_prices", float, len(floor) - 1)
+    prices = read.array("draw_prices", float, len(floor) - 1)
     return Rule(payoffs, MoveModel(changes, source, output), values, objectives, chances, prices, horizon)

@@ -17,7 +17,7 @@ class Steps(NamedTuple):
     payoffs: Array  # (N, 1 + M)
     ending: Array
     ticket: Array  # the action's place among all that were taken; negative for the rows of a warm start
-    progress: Array  # of the run, when the outcome came
+    progress: Array  # of the run, as of the last action before the outcome came
 
     def take(self, rows: Array | slice) -> "Steps":
         return Steps(*(column[rows] for column in self))

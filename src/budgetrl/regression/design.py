@@ -36,7 +36,7 @@ class Inputs(NamedTuple):
             weight=self.weight[chosen],
         )
 
-    def by_action(self) -> list[slice]:
+    def action_slices(self) -> list[slice]:
         bounds = self.action.searchsorted(np.arange(self.parts[0].shape[1] + 1)).tolist()
         return [slice(*each) for each in itertools.pairwise(bounds)]
 
@@ -63,7 +63,7 @@ class Design:
         self.sizes = np.array([len(each) for each in product])
         self.product, self.of_action = np.concatenate(product), np.concatenate(of_action)
         self.factors = np.array(list(positions), np.int64)
-        self._matrix, self._rows = multiplied(inputs.columns, self.factors), inputs.by_action()
+        self._matrix, self._rows = multiplied(inputs.columns, self.factors), inputs.action_slices()
 
     def table(self, weights: Array) -> Array:
         """(D, n, A) the weight on each product under each action, for (P, n) weights."""

@@ -34,7 +34,7 @@ class Levels:
         }
         self.variances = {part: variances[part] or _FIRST_VARIANCE for part in self._parts}
         self._means = {part: np.zeros((len(kept) + 1, len(each))) for part, each in self._parts.items()}
-        self._doubts = {part: self._means[part] + self.variances[part] for part in self._parts}
+        self._posterior_variances = {part: self._means[part] + self.variances[part] for part in self._parts}
         self.determined = 0.0
 
     def effects(self) -> Array:
@@ -55,11 +55,11 @@ class Levels:
             self.determined = 0.0
             for part, columns in self._parts.items():
                 mean, information = self._means[part], curvature @ (columns**2).T
-                doubt = self._doubts[part] = 1 / (information + 1 / self.variances[part])
-                step = doubt * (slope @ columns.T - mean / self.variances[part])
+                variance = self._posterior_variances[part] = 1 / (information + 1 / self.variances[part])
+                step = variance * (slope @ columns.T - mean / self.variances[part])
                 mean += (step := step.clip(-_LONGEST_STEP, _LONGEST_STEP))
                 slope -= curvature * (step @ columns)
-                self.determined += (settled := (doubt * information).sum())
+                self.determined += (settled := (variance * information).sum())
                 self.variances[part] = ((mean**2).sum() + _PULL * _FIRST_VARIANCE) / (settled + _PULL)
 
     def deviations(self, draws: int, rng: np.random.Generator) -> Array:
@@ -67,11 +67,11 @@ class Levels:
         return np.sum(
             [
                 (
-                    rng.standard_normal((len(doubt), draws, doubt.shape[1]), np.float32)
-                    * np.sqrt(doubt)[:, None]
+                    rng.standard_normal((len(variance), draws, variance.shape[1]), np.float32)
+                    * np.sqrt(variance)[:, None]
                 )
                 @ self._parts[part]
-                for part, doubt in self._doubts.items()
+                for part, variance in self._posterior_variances.items()
             ],
             axis=0,
         )

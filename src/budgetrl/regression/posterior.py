@@ -40,7 +40,7 @@ def determined(posterior: Posterior, prior: Array) -> Array:
 def likeliest_variances(terms: Sequence[Term], squares: Array, settled: Array, first_guess: Array) -> Array:
     """(T,) MacKay's update, Σ weight² ÷ Σ γ over each term, with a pull towards the terms of its kind.
 
-    The pull keeps a term that has not yet shown an effect in doubt, and so worth exploring.
+    The pull keeps a term that has not yet shown an effect uncertain, and so worth exploring.
     """
     kinds: dict[tuple[int, bool, int], int] = {}
     kind = np.array([kinds.setdefault(term.kind, len(kinds)) for term in terms])

@@ -11,7 +11,7 @@ from budgetrl.base.jit import inlined
 from budgetrl.regression.basis import Basis, expand, first_above
 from budgetrl.regression.regressor import Regression
 
-_LEVEL_DOUBT = 0.4  # What is learned about one rare level is seldom of use again.
+_LEVEL_SPREAD = 0.4  # What is learned about one rare level is seldom of use again.
 
 
 class Output(NamedTuple):
@@ -69,16 +69,16 @@ class Predictor(NamedTuple):
                 own = np.where(np.isin(codes[j], levels.codes), levels.codes.searchsorted(codes[j]), -1)
                 table = weights[len(factors) + first_code[j] :][: len(own), :, o]
                 table += levels.effects()[own, None]
-                table[:, 1:] += _LEVEL_DOUBT * spread * levels.deviations(draws, rng)[own]
+                table[:, 1:] += _LEVEL_SPREAD * spread * levels.deviations(draws, rng)[own]
             is_logistic[o] = fit.outcome.is_logistic
             base[o], unit[o] = base[o] * fit.outcome.base, base[o] * fit.outcome.unit
         flat = weights.reshape(*weights.shape[:2], -1), is_logistic.ravel(), base.ravel(), unit.ravel()
         return cls(basis, factors, np.concatenate([[], *codes]), first_code, *flat)
 
-    def room(self) -> "Room":
+    def scratch(self) -> "Scratch":
         columns = 1 + self.basis.values[:, 0].size
         rows = len(self.factors) + len(self.basis.knots)
-        return Room(
+        return Scratch(
             np.zeros(columns, np.float32),
             np.zeros(rows, np.int64),
             np.zeros(rows, np.float32),
@@ -91,7 +91,7 @@ def _codes_of(fits: Iterable[Regression], feature: int) -> Array:
     return np.unique(np.concatenate([*own, [np.inf]])) if own else np.zeros(0)
 
 
-class Room(NamedTuple):
+class Scratch(NamedTuple):
     """Scratch space, since kernels that run once a step cannot allocate."""
 
     columns: Array
@@ -101,32 +101,32 @@ class Room(NamedTuple):
 
 
 @inlined
-def take_row(predictor: Predictor, features: Array, room: Room) -> None:
-    """Prepare `room` for `predict`."""
-    expand(predictor.basis, features, room.columns)
+def take_row(predictor: Predictor, features: Array, scratch: Scratch) -> None:
+    """Prepare `scratch` for `predict`."""
+    expand(predictor.basis, features, scratch.columns)
     products = len(predictor.factors)
     for row in range(products):
         first, second, third = predictor.factors[row, 0], predictor.factors[row, 1], predictor.factors[row, 2]
-        room.rows[row] = row
-        room.values[row] = room.columns[first] * room.columns[second] * room.columns[third]
+        scratch.rows[row] = row
+        scratch.values[row] = scratch.columns[first] * scratch.columns[second] * scratch.columns[third]
     for j in range(len(predictor.first_code) - 1):
         low, high = predictor.first_code[j], predictor.first_code[j + 1]
-        room.rows[products + j], room.values[products + j] = 0, 0.0
+        scratch.rows[products + j], scratch.values[products + j] = 0, 0.0
         if low < high:
             code = -1.0 if features[j] != features[j] else features[j]
             place = max(first_above(predictor.codes, low, high, code) - 1, low)
-            room.rows[products + j] = products + (place if predictor.codes[place] == code else high - 1)
-            room.values[products + j] = 1.0
+            scratch.rows[products + j] = products + (place if predictor.codes[place] == code else high - 1)
+            scratch.values[products + j] = 1.0
 
 
 @inlined
-def predict(predictor: Predictor, draw: int, room: Room, outputs: Array) -> None:
+def predict(predictor: Predictor, draw: int, scratch: Scratch, outputs: Array) -> None:
     """Fill the (O·A,) `outputs` for the row that was last taken."""
-    sums = room.sums
+    sums = scratch.sums
     for k in range(len(sums)):
         sums[k] = 0.0
-    for i in range(len(room.rows)):
-        weights, value = predictor.weights[room.rows[i], draw], room.values[i]
+    for i in range(len(scratch.rows)):
+        weights, value = predictor.weights[scratch.rows[i], draw], scratch.values[i]
         for k in range(len(sums)):
             sums[k] += value * weights[k]
     for k in range(len(sums)):

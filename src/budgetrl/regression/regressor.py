@@ -49,7 +49,10 @@ class Regression:
             if _has_rare_levels(inputs, j)
         }
         estimates = {term: Estimate(self._first_guess(term), np.zeros(0)) for term in self._linear_terms}
-        estimates |= {term: each for term, each in memory.items() if self._size(term)}
+        features = set(range(len(inputs.basis.knots)))  # The last fit may have had more.
+        estimates |= {
+            t: each for t, each in memory.items() if features.issuperset(t.features) and self._size(t)
+        }
         self._fit(estimates, 1 if rounds and memory else _MOST_STEPS)
         for _ in range(rounds):
             estimates = self._worth_keeping() | (new := self._worth_adding())

@@ -61,7 +61,7 @@ def candidates(
 def _gains(inputs: Inputs, parents: Array, children: Array, slopes: Array, curvatures: Array) -> Array:
     """(parts, strengths, parents, children)."""
     scores, information = np.empty((2, len(inputs.parts[0].T), len(parents), len(children)), np.float32)
-    for action, rows in enumerate(inputs.by_action()):
+    for action, rows in enumerate(inputs.action_slices()):
         left, right = multiplied(inputs.columns[:, rows], parents), inputs.columns[children, rows]
         scores[action] = (left * slopes[rows]) @ right.T
         information[action] = (left * left * curvatures[rows]) @ (right * right).T

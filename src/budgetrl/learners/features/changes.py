@@ -4,7 +4,8 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.learners.features.fitting import with_step
-from budgetrl.model.rule import Rule, Workspace, predicted_payoffs
+from budgetrl.model.rule import Rule, Workspace
+from budgetrl.model.rule_batches import predicted_payoffs
 from budgetrl.model.spec import Spec
 from budgetrl.model.steps import Steps
 

@@ -34,7 +34,7 @@ def sorted_inputs(spec: Spec, basis: Basis, rows: Array, action: Array, weight: 
     return Inputs(basis, action_parts(list(spec.actions)), rows, basis.columns(rows), action, weight)
 
 
-def by_action(table: Steps, weight: Array) -> tuple[Steps, Array]:
+def sorted_by_action(table: Steps, weight: Array) -> tuple[Steps, Array]:
     order = np.argsort(table.action, kind="stable")
     return table.take(order), weight[order]
 

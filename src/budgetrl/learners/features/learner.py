@@ -12,7 +12,7 @@ from budgetrl.base.streams import uniform
 from budgetrl.experience.offers import Offers
 from budgetrl.experience.samples import CUT_SHORT, Samples, Situation, add_row, is_full, note_state
 from budgetrl.learners.features.plan import FeaturePlan
-from budgetrl.learners.features.planner import Planner, needs_refit, stand_in_plan
+from budgetrl.learners.features.planner import FeaturePlanner, needs_refit, stand_in_plan
 from budgetrl.learners.plan import Playing
 from budgetrl.learners.protocol import Decision, Outlook, Planning
 from budgetrl.learners.settings import check_settings, setting
@@ -57,7 +57,7 @@ class PacedFeatures:
     def make_plan(self, learner: "PacedFeaturesState", task: Task, outlook: Outlook) -> FeaturePlan:
         last, now = learner.plan, progress(outlook.pace)
         strength = self.bonus_scale * late_fading(now, outlook.pace.clock[EPISODES])
-        planner = Planner(learner.samples, task, last.memories, last.prices, now, strength)
+        planner = FeaturePlanner(learner.samples, task, last.memories, last.prices, now, strength)
         return planner.plan(last, outlook, self.refit_gap)
 
 
@@ -73,7 +73,7 @@ class _Fields(NamedTuple):
     plan: FeaturePlan
     work: Workspace
     rng: Array
-    clock: Array  # (1,) the run's progress at the last outcome
+    clock: Array  # (1,) the run's progress at the last action
     gap: float
 
 
@@ -127,7 +127,9 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
 
     def deploy(self, task: Task) -> Rule:
         last = self.plan
-        return Planner(self.samples, task, last.memories, last.prices, self.clock[0], 0.0).deployed(last)
+        return FeaturePlanner(self.samples, task, last.memories, last.prices, self.clock[0], 0.0).deployed(
+            last
+        )
 
     def details(self) -> dict[str, float]:
         return {"changes_noticed": self.plan.changes}

@@ -5,6 +5,9 @@
 
 The regression's terms and prior are fitted once, to the last plan's values. It is then a fixed linear map,
 and the reward and each cost go through it side by side, which gives the policy's expected totals.
+
+Where outcomes depend on the step, it is a feature, and values end at the horizon by themselves. The last W
+then serves every step.
 """
 
 import numpy as np
@@ -14,16 +17,9 @@ from budgetrl.learners.features.fitting import Fitter, sorted_inputs, with_step
 from budgetrl.learners.features.moves import afterstate_categories
 from budgetrl.learners.features.oracles import PricedOracle, of_best_action
 from budgetrl.learners.features.plan import VALUE
-from budgetrl.learners.features.states import Offering, States
-from budgetrl.model.rule import (
-    OPTIMISM,
-    Rule,
-    ValueModel,
-    Workspace,
-    appraised,
-    predicted_moves,
-    predicted_payoffs,
-)
+from budgetrl.learners.features.states import ExpectedStates, States
+from budgetrl.model.rule import OPTIMISM, Rule, ValueModel, Workspace
+from budgetrl.model.rule_batches import appraised, predicted_moves, predicted_payoffs
 from budgetrl.model.spec import Spec
 from budgetrl.model.steps import GOES_ON, Steps
 from budgetrl.regression.basis import Basis
@@ -34,7 +30,7 @@ from budgetrl.regression.regressor import Regression
 
 _MOST_STEPS = 50  # of looking ahead
 _MOST_ROWS = 3000
-_VALUE_DOUBT = 0.3  # The values' noise is mostly that of the moves, which exploring does not reduce.
+_VALUE_SPREAD = 0.3  # The values' noise is mostly that of the moves, which exploring does not reduce.
 
 
 class _Smoother:
@@ -67,15 +63,15 @@ class Lookahead(PricedOracle):
         table: Steps,
         weight: Array,
         entering: States,
-        offering: Offering,
+        expected: ExpectedStates,
         fit: Fitter,
         draws: Draws,
     ) -> None:
         """`rule` has the payoffs and moves, and `last` the last values. `table` is sorted by action."""
-        self._horizon, self._entering, self._offering = spec.horizon, entering, offering
+        self._horizon, self._entering, self._expected = spec.horizon, entering, expected
         rows = _spread_rows(table, weight, rule, spec, draws.rng)
         table, weight, self._rows = table.take(rows), weight[rows], len(rows)
-        offered = offering.nearest(table.reached)
+        offered = expected.nearest(table.reached)
         regression = _value_regression(spec, rule, last, table, weight, offered, fit)
         basis, factors = regression.inputs.basis, regression.design.factors
         self._smooth, self._offered = _Smoother(regression), np.vstack([offered, entering.offered]).T
@@ -89,6 +85,10 @@ class Lookahead(PricedOracle):
         self._products = np.array([multiplied(basis.columns(each), factors) for each in afterstates])
         self._products *= going_on[:, None].astype(np.float32)
         self._payoffs = _optimistic_payoffs(rule, points)
+        self._steps, self._knows_step = steps, spec.time_varying
+        if spec.time_varying:
+            self._products *= steps < spec.horizon - 1
+            self._payoffs *= steps < spec.horizon
         self._survival = float(going_on[:, : self._rows].max(axis=0) @ self._smooth.row_shares)
 
         deviations = _value_deviations(regression, draws)
@@ -103,11 +103,13 @@ class Lookahead(PricedOracle):
         to_go, episodes, weights = self._horizon - self._entering.step, self._entering.weight, []
         low, high = (extreme(self._payoffs, axis=(1, 2))[:, None] for extreme in (np.min, np.max))
         totals, choices, best = np.zeros(len(objective)), self._payoffs, np.zeros((len(objective), 1))
+        read_at = depth if self._knows_step else np.minimum(to_go, depth)
         for steps in range(1, depth + 1):
-            offered = self._offered & self._offering.declared(np.array([self._horizon - steps]))
+            at = self._steps if self._knows_step else np.array([self._horizon - steps])
+            offered = self._offered & self._expected.declared(at)
             before, best = best, of_best_action(objective, choices, offered)
             best = best.clip(np.minimum(low, steps * low), np.maximum(high, steps * high))
-            totals += best[:, n:] @ (episodes * (np.minimum(to_go, depth) == steps))
+            totals += best[:, n:] @ (episodes * (read_at == steps))
             if steps < self._horizon:
                 table = self._smooth(best[:, :n])
                 weights.append(objective @ table)
@@ -115,7 +117,7 @@ class Lookahead(PricedOracle):
         # Beyond the steps that were looked ahead, each further one adds what the last did.
         beyond = self._survival * _geometric_sum(self._survival, np.maximum(to_go - depth, 0))
         totals += ((best - before)[:, :n] @ self._smooth.row_shares) * (episodes @ beyond)
-        return totals, np.array(weights, float)
+        return totals, np.array(weights[-1:] if self._knows_step else weights, float)
 
 
 def _value_regression(
@@ -128,7 +130,8 @@ def _value_regression(
     afterstates = afterstates[table.action, np.arange(len(weight))]
     step = np.full(len(weight), spec.horizon - (2 * min(spec.horizon, _MOST_STEPS) + 2) // 3)
     reached = with_step(spec, table.reached, table.step + 1)
-    targets = appraised(last, step, reached, offered).values
+    step = table.step + 1 if spec.time_varying else step
+    targets = appraised(last, step, reached, offered).values * (step < spec.horizon)
     basis = Basis.of(afterstates, afterstate_categories(rule.moves))
     # Without features, the rare levels of a category get no effects of their own, which the map would lack.
     inputs = sorted_inputs(spec, basis, afterstates, table.action, weight)._replace(
@@ -139,7 +142,7 @@ def _value_regression(
 
 def _value_deviations(regression: Regression, draws: Draws) -> Array:
     """As in `ValueModel`."""
-    root = regression.posterior.root * regression.outcome.unit * draws.spread * _VALUE_DOUBT
+    root = regression.posterior.root * regression.outcome.unit * draws.spread * _VALUE_SPREAD
     deviations = np.column_stack(
         [0 * root[:, 0], root @ draws.rng.standard_normal((len(root), draws.number))]
     )
@@ -147,11 +150,11 @@ def _value_deviations(regression: Regression, draws: Draws) -> Array:
 
 
 def _optimistic_payoffs(rule: Rule, points: Array) -> Array:
-    """(1 + M, A, N) means. The reward is raised by the draws' spread, so that doubt attracts from afar."""
+    """(1 + M, A, N) means. The draws' spread raises the reward, so that uncertainty attracts from afar."""
     draws = rule.payoffs.predictor.weights.shape[1]
     mean, *drawn = predicted_payoffs(rule.payoffs, points, draws, Workspace.of(rule))
     if drawn:
-        priced = np.tensordot(np.append(1, -rule.doubt_prices), drawn - mean, (0, 1))
+        priced = np.tensordot(np.append(1, -rule.draw_prices), drawn - mean, (0, 1))
         mean[0] += OPTIMISM * np.sqrt((priced**2).mean(axis=0))
     return mean.astype(np.float32, order="C")
 

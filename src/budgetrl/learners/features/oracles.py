@@ -6,8 +6,9 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.learners.features.fitting import with_step
-from budgetrl.learners.features.states import Offering, States
-from budgetrl.model.rule import MoveModel, PayoffModel, Rule, ValueModel, appraised
+from budgetrl.learners.features.states import ExpectedStates, States
+from budgetrl.model.rule import MoveModel, PayoffModel, Rule, ValueModel
+from budgetrl.model.rule_batches import appraised
 from budgetrl.model.spec import Spec
 from budgetrl.planning.induction import Corner
 from budgetrl.planning.search import Mixture
@@ -47,13 +48,13 @@ class PricedOracle(ABC):
 class Myopic(PricedOracle):
     """For episodes of one step, and for longer ones until a move has been seen."""
 
-    def __init__(self, spec: Spec, rule: Rule, entering: States, offering: Offering) -> None:
+    def __init__(self, spec: Spec, rule: Rule, entering: States, expected: ExpectedStates) -> None:
         inputs, last_step = (
             with_step(spec, entering.features, entering.step),
             0 * entering.step + spec.horizon - 1,
         )
         self._payoffs = appraised(rule, last_step, inputs, entering.offered).payoffs
-        self._offered = offering.declared(entering.step) & entering.offered.T
+        self._offered = expected.declared(entering.step) & entering.offered.T
         self._steps = entering.weight * (spec.horizon - entering.step)
         least_reward = float(self._payoffs[0].min(axis=0) @ self._steps)
         super().__init__(no_values(rule.payoffs, rule.moves), least_reward)

@@ -51,8 +51,8 @@ def usual_reward(rewards: Array, declared: tuple[float, float]) -> float:
 def fixed_costs(costs: Array, action: Array, worst: Array) -> Array:
     """(A,) what each action costs, if every one has always cost the same, and else 0.
 
-    An untried action is taken to use as much of its bound as any has. One that has a bound but has cost
-    nothing may only have been lucky, so its cost does not count as fixed.
+    An untried action is taken to use as much of its bound as any has. While nothing has cost anything,
+    that may be luck, so no cost counts as fixed.
     """
     latest = np.full(len(worst), np.nan)
     latest[action] = costs

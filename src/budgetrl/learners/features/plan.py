@@ -7,7 +7,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.model.rule import Rule
 from budgetrl.regression.regressor import Estimate, Memory
-from budgetrl.regression.terms import MOST_FEATURES, Term
+from budgetrl.regression.terms import MOST_FEATURES, PARTS, Term
 
 # What a regression is of: its kind, its place among those of that kind, and whether its link is logistic.
 Subject = tuple[int, int, bool]
@@ -59,6 +59,10 @@ class FeaturePlan(NamedTuple):
 
     def fits(self, other: "FeaturePlan") -> bool:
         """Whether it is for the same problem. Its rule has been checked in itself."""
-        self.memories.unpacked()
-        same_costs = self.prices.shape == self.rule.doubt_prices.shape == other.prices.shape
+        for term, estimate in (
+            each for memory in self.memories.unpacked().values() for each in memory.items()
+        ):
+            if term.part not in PARTS or len(term.features) > MOST_FEATURES or not estimate.variance > 0:
+                return False
+        same_costs = self.prices.shape == self.rule.draw_prices.shape == other.prices.shape
         return same_costs and min(self.fitted_rows, self.first_row) >= 0

@@ -11,13 +11,13 @@ from budgetrl.base.jit import inlined
 from budgetrl.base.streams import Role
 from budgetrl.experience.samples import ADDED, Samples
 from budgetrl.learners.features.changes import rows_after_change
-from budgetrl.learners.features.fitting import Fitter, basis_for, by_action, sorted_inputs, with_step
+from budgetrl.learners.features.fitting import Fitter, basis_for, sorted_by_action, sorted_inputs, with_step
 from budgetrl.learners.features.lookahead import Lookahead
 from budgetrl.learners.features.moves import fit_moves
 from budgetrl.learners.features.oracles import Myopic, PricedOracle, no_values
 from budgetrl.learners.features.payoffs import fit_payoffs
 from budgetrl.learners.features.plan import FeaturePlan, PackedMemories
-from budgetrl.learners.features.states import Offering, States
+from budgetrl.learners.features.states import ExpectedStates, States
 from budgetrl.learners.pacing import mixture_at_pace
 from budgetrl.learners.protocol import Outlook
 from budgetrl.learners.task import Task
@@ -53,11 +53,11 @@ class _Rows(NamedTuple):
 def stand_in_plan(samples: Samples, task: Task) -> FeaturePlan:
     """What a learner holds until its first plan, which it asks for at once."""
     prices, nothing = np.zeros(len(task.cap)), PackedMemories.of({})
-    planner = Planner(samples, task, nothing, prices, now=0.0, strength=0.0)
+    planner = FeaturePlanner(samples, task, nothing, prices, now=0.0, strength=0.0)
     return FeaturePlan(planner.fitted(planner.rows(0)), nothing, prices, -1.0, -1, 0, 0.0, 0, 0)
 
 
-class Planner:
+class FeaturePlanner:
     """One plan's work. It changes nothing that it is given."""
 
     def __init__(
@@ -71,14 +71,14 @@ class Planner:
     ) -> None:
         """`now` is the run's progress, and `strength` multiplies the exploration."""
         self._samples, self._task, self._spec, self._prices, self._now = samples, task, task.spec, prices, now
-        self._offering, self._fit = Offering(task.spec, samples.recent), Fitter(memories.unpacked())
+        self._expected, self._fit = ExpectedStates(task.spec, samples.recent), Fitter(memories.unpacked())
         entropy = [task.seed, Role.LEARNER, int(samples.tally[ADDED]), int(samples.recent.added.sum())]
         self._draws = Draws(_DRAWS * (strength > 0), strength, np.random.default_rng(entropy))
 
     @one_blas_thread()
     def plan(self, last: FeaturePlan, outlook: Outlook, gap: float) -> FeaturePlan:
         pace, rows, plan = outlook.pace, self.rows(last.first_row), last
-        rule, overtaken = last.rule._replace(doubt_prices=self._prices), int(pace.clock[OVERTAKEN])
+        rule, overtaken = last.rule._replace(draw_prices=self._prices), int(pace.clock[OVERTAKEN])
         lately = rows.table.take(slice(-max(2 * (rows.added - last.fitted_rows), _LEAST_WATCHED), None))
         is_due = not last.fitted_rows or needs_refit(last, self._samples, gap)
         if is_due or rows_after_change(self._spec, rule, lately, overtaken):
@@ -91,8 +91,8 @@ class Planner:
 
         # Later plans make up for an error in this price, so a short run needs only few states to set it.
         left, priced_states = episodes_left(pace, outlook.opening), _LEAST_PRICED + rows.added // 64
-        entering = self._offering.first_states(unstarted(pace, outlook.opening) / left, priced_states)
-        entering = entering.joined(self._offering.open_states(outlook, 1 / left))
+        entering = self._expected.first_states(unstarted(pace, outlook.opening) / left, priced_states)
+        entering = entering.joined(self._expected.open_states(outlook, 1 / left))
         rule, prices = self._priced(rule, last, rows, entering, pace.hard, pace.soft)
         plan = plan._replace(rule=rule, prices=prices, memories=PackedMemories.of(self._fit.memories))
         return plan._replace(made_at=float(progress(pace)), adjustments=int(pace.clock[ADJUSTMENTS]))
@@ -101,7 +101,7 @@ class Planner:
     def deployed(self, last: FeaturePlan) -> Rule:
         """For whole episodes at the cap."""
         rows, no_budget = self.rows(last.first_row), np.full(len(self._prices), np.inf)
-        entering = self._offering.first_states(1.0)
+        entering = self._expected.first_states(1.0)
         return self._priced(self.fitted(rows), last, rows, entering, no_budget, self._task.cap)[0]
 
     def rows(self, first: int) -> _Rows:
@@ -112,7 +112,7 @@ class Planner:
 
     def fitted(self, rows: _Rows) -> Rule:
         """With payoffs and moves, at the last prices, and without the value of the future."""
-        spec, (table, weight) = self._spec, by_action(rows.table, rows.weight)
+        spec, (table, weight) = self._spec, sorted_by_action(rows.table, rows.weight)
         features = with_step(spec, table.features, table.step)
         waiting = self._samples.recent.layer(0)[0][: max(_BASIS_ROWS - len(features), 0)]
         basis = basis_for(spec, np.vstack([features, with_step(spec, waiting, 0)]))
@@ -127,15 +127,15 @@ class Planner:
     def _priced(
         self, rule: Rule, last: FeaturePlan, rows: _Rows, entering: States, hard: Array, soft: Array
     ) -> tuple[Rule, Array]:
-        spec, offering = self._spec, self._offering
+        spec, expected = self._spec, self._expected
         if spec.horizon > 1 and np.count_nonzero(rows.table.ending == GOES_ON) > 1:
-            table, weight = by_action(rows.table, rows.weight)
+            table, weight = sorted_by_action(rows.table, rows.weight)
             valued = last.rule if last.fitted_rows else rule
             oracle: PricedOracle = Lookahead(
-                spec, rule, valued, table, weight, entering, offering, self._fit, self._draws
+                spec, rule, valued, table, weight, entering, expected, self._fit, self._draws
             )
         else:
-            oracle = Myopic(spec, rule, entering, offering)
+            oracle = Myopic(spec, rule, entering, expected)
         forfeit = min(oracle.least_reward, 0) if spec.reward_range[0] < 0 else 0.0
         mixture = mixture_at_pace(oracle, self._prices, hard, soft, forfeit, _TOLERANCE)
         return oracle.following(rule, mixture), mixture.prices * mixture.feasible

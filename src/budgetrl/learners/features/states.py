@@ -26,7 +26,7 @@ class States(NamedTuple):
         return States(*map(np.concatenate, zip(self, other, strict=True)))
 
 
-class Offering:
+class ExpectedStates:
     """A state is expected to have the mask of the nearest one that was lately acted in."""
 
     def __init__(self, spec: Spec, recent: Recent) -> None:
