@@ -29,6 +29,7 @@ NEED_AN_EXAMPLE = [
     "from_gymnasium",
     "frontier",
     "problems.load",
+    "read_log",
     "read_problem",
     "solve",
     "to_gymnasium",
@@ -38,7 +39,7 @@ NEED_AN_EXAMPLE = [
 SIGNATURES_SHOWN = re.findall(
     r"^\| `([\w.]+)(\(.*?\))` \|", (ROOT / "docs" / "reference.md").read_text(encoding="utf-8"), re.M
 )
-PRIVATE_CONSTRUCTORS = {"Comparison", "Plan", "Policy", "Problem"}
+PRIVATE_CONSTRUCTORS = {"Comparison", "Log", "Plan", "Policy", "Problem"}
 NO_CONSTRUCTOR_OF_THEIR_OWN = {"Algorithm", "BudgetExhausted", "InputError", "Learner"}
 
 

@@ -1,8 +1,14 @@
+import re
+
+import campaigns
+import log_families
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import arms, sample_log, uniform
 
 import budgetrl as brl
+from budgetrl.offline.listed.shrinkage import shrunk
 
 
 def test_intervals_cover_the_truth_and_the_limit_mostly_holds():
@@ -66,3 +72,257 @@ def test_time_varying_outcomes_are_kept_apart_when_asked():
     log = {"episode": np.arange(200) // 2, "step": step, "action": action, "reward": step == action}
     fitted = brl.fit({**log, **dict.fromkeys(["state", "cost", "next_state"], zeros)}, 2, time_varying=True)
     assert ([fitted.policy.act(step, 0) for step in (0, 1)], fitted.reward) == ([0, 1], pytest.approx(2))
+
+
+def one_step(**columns):
+    return brl.read_log({"state": np.zeros(len(columns["action"]), int), **columns})
+
+
+def covers(interval, truth):
+    return interval[0] <= truth <= interval[1]
+
+
+@pytest.mark.parametrize("min_visits", [1, 10])
+def test_pure_noise_in_many_states_shows_no_gain(min_visits):
+    fitted = brl.fit(log_families.pure_noise(0).log, min_visits=min_visits)
+    assert covers(fitted.reward_interval, 0.2)
+    assert (fitted.verdict, fitted.reward) == ("unproven", pytest.approx(0.2, abs=0.01))
+
+
+def test_a_claim_from_half_of_a_mailing_trial_in_small_segments_holds_on_the_other_half():
+    rng = np.random.default_rng(0)
+    segment, mail = (2655 * rng.random(64_000) ** 3).astype(int), rng.integers(3, size=64_000)
+    spend = (rng.random(64_000) < np.array([0.006, 0.0125, 0.009])[mail]) * rng.lognormal(4.4, 0.8, 64_000)
+    table = pd.DataFrame({"band": segment // 50, "area": segment % 50, "mail": mail, "spend": spend})
+    columns = {"state": ["band", "area"], "action": "mail", "reward": "spend", "cost": {0: 0, 1: 1, 2: 1}}
+    first, second = (brl.read_log(half, **columns) for half in (table[::2], table[1::2]))
+    fitted = brl.fit(first, cost_limit=0.5)
+    checked = brl.evaluate(second, fitted.policy)
+    assert covers(fitted.reward_interval, checked.reward)
+    assert covers(checked.reward_interval, fitted.reward)
+    assert checked.costs[0] == pytest.approx(0.5, abs=0.02)
+    assert np.ptp(checked.reward_interval) < 0.7
+    assert set(fitted.policy.assign(table[:200:2])) == {0, 1, 2}
+
+
+def test_accidents_that_some_treatments_were_spared_still_count():
+    action, kept = np.arange(550) // 50, []
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        reward, cost = ((rng.random(550) < rate) & (action > 0) for rate in (0.5, 0.02))
+        fitted = brl.fit(one_step(action=action, reward=reward, cost=cost), cost_limit=0.005)
+        true = 0.02 * fitted.policy.probabilities()[0, 0, 1:].sum()
+        kept.append([true <= 0.00525, covers(fitted.cost_intervals[0], true), true > 0])
+    assert (np.mean(kept, axis=0) >= [0.9, 0.9, 0.5]).all()
+
+
+def test_where_every_treatment_has_accidents_no_limit_is_promised_that_cannot_be_kept():
+    def answer(seed):
+        reward, cost = np.random.default_rng(seed).random((2, 500)) < [[0.5], [0.02]]
+        try:
+            fitted = brl.fit(
+                one_step(action=np.arange(500) // 50, reward=reward, cost=cost), cost_limit=0.005
+            )
+        except brl.Infeasible:
+            return "refused"
+        return "warned" if any("cannot assure the limit" in note for note in fitted.notes) else "promised"
+
+    assert {*map(answer, range(10))} <= {"refused", "warned"}
+
+
+def test_a_cheap_action_that_each_state_logged_once_is_not_lost_to_the_folds():
+    action = 1 * (np.arange(440) % 11 > 0)
+    fitted = brl.fit(
+        one_step(state=np.arange(440) // 11, action=action, reward=action, cost=action), 1, 0.1, min_visits=1
+    )
+    assert 0.05 < fitted.policy.probabilities()[0, :, 1].mean() <= 0.1 + 1e-9
+
+
+def test_a_logger_that_left_other_actions_no_chance_is_named_as_an_assumption():
+    log = one_step(action=np.arange(100) // 50, reward=np.arange(100) / 100, probability=np.ones(100))
+    assert "In 100% of the rows it left the others next to none" in brl.fit(log).notes[-1]
+
+
+def test_a_cost_that_was_never_seen_gets_the_rule_of_three():
+    estimate = brl.evaluate(one_step(action=[0] * 300, reward=[1] * 300, cost=[0] * 300), lambda *_: 0)
+    assert estimate.cost_intervals[0] == pytest.approx([0, 0.01], rel=0.01)
+    assert any("no cost at all" in note for note in estimate.notes)
+
+
+@pytest.mark.parametrize(("events", "exact"), [(1, [0.025, 5.57]), (10, [4.80, 18.39]), (100, [81.4, 121.6])])
+def test_a_count_of_rare_events_gets_about_the_exact_poisson_interval(events, exact):
+    reward = np.arange(20_000) < events
+    low, high = brl.evaluate(one_step(action=0 * reward, reward=reward), lambda *_: 0).reward_interval
+    assert 20_000 * high == pytest.approx(exact[1], rel=0.1)
+    assert 0.7 * exact[0] - 0.1 <= 20_000 * low <= exact[0]
+
+
+def test_forty_ads_with_one_click_each_are_alike():
+    fitted = brl.fit(one_step(action=np.arange(8000) // 200, reward=np.arange(8000) % 200 == 0))
+    assert fitted.reward == pytest.approx(0.005, rel=0.03)
+    assert 0 <= fitted.reward_interval[0] < 0.005 < fitted.reward_interval[1] < 0.008
+
+
+@pytest.mark.parametrize("mails", [2, 12])
+def test_a_seldom_logged_cheap_action_keeps_a_limit_feasible(mails):
+    action = np.array([0] * 10 + [1] * (10 + mails) + [0])
+    log = one_step(state=["A"] * 20 + ["B"] * (mails + 1), action=action, reward=action, cost=action)
+    mailing = brl.fit(log, cost_limit=0.1).policy.probabilities()[0, :, 1]
+    assert mailing @ [20, mails + 1] / len(action) <= 0.1 + 1e-9
+
+
+def steady(lengths, **flags):
+    """Episodes that earn 1 at every step, and cost 1 at every other."""
+    step = np.concatenate([np.arange(length) for length in lengths])
+    log = {"episode": np.repeat(np.arange(len(lengths)), lengths), "step": step, "state": 0 * step}
+    log |= {"action": step % 2, "reward": 1 + 0 * step, "cost": step % 2, "next_state": 0 * step}
+    return log | {name: is_set & (np.roll(step, -1) == 0) for name, is_set in flags.items()}
+
+
+def test_episodes_that_were_cut_off_are_compared_at_full_length(caplog):
+    fitted = brl.fit(steady([10] * 30 + [4] * 30, truncated=True), 10)
+    assert (fitted.reward, fitted.logged_reward, fitted.gain) == pytest.approx((10, 10, 0), abs=1e-6)
+    assert re.search("cut off .*: 30", fitted.notes[0])
+    assert "warning" not in caplog.text
+
+
+def test_episodes_that_stop_early_with_no_flag_get_a_warning_that_names_the_choice(caplog):
+    log = steady([10] * 30 + [4] * 30)
+    assert brl.fit(brl.read_log(log, early_stops="cut")).logged_reward == pytest.approx(10)
+    assert brl.fit(brl.read_log(log, early_stops="ended")).logged_reward == 7
+    assert "warning" not in caplog.text
+    assert brl.fit(log).logged_reward == 7
+    assert re.search("stop before .* taken as ended: 30.* early_stops='cut'", caplog.text)
+
+
+@pytest.mark.parametrize("flags", [{"terminals": False, "timeouts": True}, {"dones": True, "timeouts": True}])
+def test_other_libraries_flags_are_read(flags):
+    log = steady([2] * 30, **flags)
+    assert brl.fit(log, 10).reward == pytest.approx(10)
+    del log["episode"], log["step"]
+    assert brl.fit(log, 10).reward == pytest.approx(10)
+
+
+def test_a_truncated_last_row_needs_no_next_state_and_does_not_hide_that_it_went_on():
+    """A quarter of all steps end the episode, and half of the log's episodes are cut off after one."""
+    rng = np.random.default_rng(0)
+    lengths, watched = rng.geometric(0.25, 4000), rng.choice([1, 8], 4000)
+    log = pd.DataFrame(steady(np.minimum(lengths, watched), terminated=True))
+    log["truncated"] = log.terminated & (lengths > watched)[log.episode]
+    log = log.assign(
+        terminated=log.terminated & ~log.truncated, next_state=log.next_state.mask(log.terminated)
+    )
+    fitted, truth = brl.fit(log, 8), 4 * (1 - 0.75**8)
+    assert covers(fitted.reward_interval, truth)
+    assert fitted.logged_reward == pytest.approx(truth, rel=0.03)
+
+
+@pytest.mark.parametrize("states", [{"state": "shop"}, {"features": ["shop"]}])
+def test_logged_probabilities_undo_a_good_season(states):
+    rng = np.random.default_rng(0)
+    is_good = np.arange(4000) < 2000
+    chance = np.where(is_good, 0.1, 0.9)
+    better = rng.random(4000) < chance
+    log = {"shop": ["a"] * 4000, "action": np.where(better, "better", "worse")}
+    log["reward"] = rng.random(4000) < 0.1 + 0.4 * is_good + 0.15 * better
+    state = "a" if "state" in states else {"shop": "a"}
+    assert brl.fit(brl.read_log(log, **states)).policy.act(0, state) == "worse"
+    fitted = brl.fit(brl.read_log(log | {"propensity": np.where(better, chance, 1 - chance)}, **states))
+    assert (fitted.policy.act(0, state), fitted.verdict) == ("better", "proven")
+    assert covers(fitted.reward_interval, 0.45)
+
+
+def test_one_episode_is_no_evidence():
+    fitted = brl.fit({**steady([20]), "reward": np.arange(20) % 2})
+    assert (fitted.verdict, fitted.reward_interval) == ("cannot be judged", (0, 20))
+
+
+@pytest.mark.parametrize("shape", [(1000, 4), (4, 1000)])
+def test_shrinkage_is_that_of_james_and_stein_where_only_pairs_differ(shape):
+    rng = np.random.default_rng(0)
+    means = rng.normal(size=shape) + 2 * rng.normal(size=shape)
+    estimates, _ = shrunk(means, np.full(means.shape, 4.0))
+    assert np.std(estimates - means / 5) < 0.1
+
+
+@pytest.fixture(scope="module")
+def with_features():
+    case = log_families.features(1)
+    return case, brl.fit(case.log, cost_limit=case.limit)
+
+
+def test_a_fit_with_features_targets_and_knows_what_it_earns(with_features):
+    case, fitted = with_features
+    reward, cost = case.truth(fitted.policy)
+    assert (fitted.verdict, cost <= 1.02 * case.limit, reward > 1.2 * case.practice[0]) == (
+        "proven",
+        True,
+        True,
+    )
+    assert covers(fitted.reward_interval, reward)
+    assert covers(fitted.gain_interval, reward - case.practice[0])
+
+
+def test_a_fitted_policy_is_saved_whole_and_takes_a_mask(with_features, tmp_path):
+    policy = with_features[1].policy
+    policy.save(tmp_path / "policy.zip")
+    frame = {name: each[:300] for name, each in campaigns.linear(1, 18_000).columns.items()}
+    assert brl.Policy.load(tmp_path / "policy.zip").assign(frame, rng=0) == policy.assign(frame, rng=0)
+    assert set(policy.assign(frame, mask=[action in "ab" for action in policy.actions])) == {"a", "b"}
+
+
+def test_with_features_and_no_evidence_the_policy_stays_with_the_practice():
+    rng = np.random.default_rng(1)
+    x = rng.random(1000)
+    log = {"x": x, "action": rng.random(1000) < np.where(x > 0.5, 0.9, 0.1), "reward": rng.normal(size=1000)}
+    policy = brl.fit(brl.read_log(log, features="x")).policy
+    assert np.mean((np.array(policy.assign(log, rng=0)) == "true") == (x > 0.5)) > 0.75
+
+
+@pytest.mark.parametrize(("time_varying", "floor"), [(False, 1.25), (True, 0.9)])
+def test_with_features_it_plans_ahead_from_an_id_and_a_time(time_varying, floor):
+    """Filling adds 0.3 to a level that earns at each later step. So one fill can earn 0.9 in four steps."""
+    rng = np.random.default_rng(0)
+    fills = rng.random((200, 4)) < 0.4
+    level = 0.3 * (fills.cumsum(axis=1) - fills) + rng.uniform(0, 0.2, (200, 1))
+    table = {"tank": np.arange(800) // 4, "day": np.tile([3, 10, 17, 24], 200), "level": level.ravel()}
+    table |= {
+        "did": np.where(fills, "fill", "wait").ravel(),
+        "gave": level.ravel() + rng.normal(0, 0.05, 800),
+    }
+    columns = {
+        "episode": "tank",
+        "time": "day",
+        "action": "did",
+        "reward": "gave",
+        "cost": {"fill": 1, "wait": 0},
+    }
+    log = brl.read_log(pd.DataFrame(table).sample(frac=1, random_state=0), features=["level"], **columns)
+    fitted = brl.fit(log, cost_limit=1, time_varying=time_varying)
+    level, earned = rng.uniform(0, 0.2, 2000), 0
+    for step in range(4):
+        fills = np.array(fitted.policy.assign({"level": level, "step": [step] * 2000}, rng)) == "fill"
+        level, earned = level + 0.3 * fills, earned + level.mean()
+    assert covers(fitted.reward_interval, earned)
+    assert earned > floor
+
+
+def test_an_action_that_is_rare_in_every_state_keeps_its_logged_share():
+    """Replacing, in 3% of all steps, resets an age that costs reward. Never replacing would be far worse."""
+    rng, age, parts = np.random.default_rng(0), np.zeros(60, int), []
+    for step in range(60):
+        replaces = rng.random(60) < 0.03
+        parts.append(
+            {"episode": range(60), "step": step, "state": age, "action": 1 * replaces, "reward": -age}
+        )
+        age = (age + 1) * ~replaces
+    fitted = brl.fit(pd.concat(map(pd.DataFrame, parts)), min_visits=20)
+    assert fitted.actions[1][1] == pytest.approx(fitted.actions[1][2], rel=0.2)
+
+
+def test_with_features_cut_off_episodes_are_compared_at_full_length():
+    log = steady([6] * 40 + [2] * 40, truncated=True)
+    log["state"], log["action"] = np.random.default_rng(0).random((2, 320)) < 0.5
+    del log["next_state"]
+    fitted = brl.fit(brl.read_log(log | {"reward": 1 + log["action"]}, features=["state"]))
+    assert (fitted.logged_reward, fitted.reward) == pytest.approx((9, 12), abs=0.4)

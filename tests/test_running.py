@@ -14,11 +14,9 @@ import budgetrl as brl
 from budgetrl.accounting.ledger import add_up
 from budgetrl.base.streams import Role, draw, stream
 from budgetrl.experience.counts import Counts, count
-from budgetrl.experience.saving import experience_arrays
 from budgetrl.experience.summary import summarise
-from budgetrl.learners.protocol import ModelBased
 from budgetrl.learners.registry import resolve
-from budgetrl.learners.saving import learner_section
+from budgetrl.learners.saving import experience_section, learner_section
 from budgetrl.running.loop import STEPS
 from budgetrl.running.setup import make_task
 from budgetrl.training.runners import ProblemRunner
@@ -32,7 +30,7 @@ def runner_for(problem, algorithm, episodes, budget=None, cost_limit=None, seed=
 
 def saved_form(learner):
     scalars, arrays = learner_section(learner)
-    arrays |= experience_arrays(learner.offers, learner.counts if isinstance(learner, ModelBased) else None)
+    arrays |= experience_section(learner)
     return scalars, {name: array.tolist() for name, array in arrays.items()}
 
 

@@ -83,3 +83,12 @@ def test_no_position_in_a_version_2_file_reaches_a_kernel_unchecked(tmp_path, ar
     save_archive(tmp_path / "bad", "agent", document, {**arrays, array: arrays[array] + 10**6})
     with pytest.raises(brl.InputError, match="out of range"):
         brl.Agent.load(tmp_path / "bad")
+
+
+def test_version_2_files_with_features_keep_what_was_learned():
+    folder = ROOT / "tests" / "saved" / "v2-features"
+    expected, agent = json.loads((folder / "expected.json").read_text()), brl.Agent.load(folder / "agent.zip")
+    for name in ("policy", "fitted"):
+        assert brl.Policy.load(folder / f"{name}.zip").assign(expected["states"], 0) == expected[name]
+    assert (agent.spent.tolist(), len(agent.open_episodes)) == (expected["spent"], 1)
+    assert agent.policy.assign(expected["states"], 0) == expected["policy"]

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from budgetrl.experiments.compare import compare
     from budgetrl.experiments.results import Comparison
     from budgetrl.io.gym_models import from_gymnasium, to_gymnasium
+    from budgetrl.io.logs import read_log
     from budgetrl.io.models import read_problem, write_problem
     from budgetrl.learners.baselines.conrl import ConRl
     from budgetrl.learners.baselines.dope import Dope
@@ -25,11 +26,14 @@ if TYPE_CHECKING:
     from budgetrl.learners.thesis.ucb_scq import UcbScq
     from budgetrl.live.agent import Agent
     from budgetrl.model.features import Features
+    from budgetrl.model.log import Log
     from budgetrl.model.policy import Policy
     from budgetrl.model.problem import Problem
     from budgetrl.model.spec import Spec
+    from budgetrl.offline.estimate import Estimate
+    from budgetrl.offline.evaluate import evaluate
     from budgetrl.offline.fit import Fit, fit
-    from budgetrl.planning.plans import Evaluation, Plan, evaluate, frontier, solve
+    from budgetrl.planning.plans import Evaluation, Plan, frontier, solve
     from budgetrl.running.run import Run
     from budgetrl.training.conformance import check_learner
     from budgetrl.training.learn import learn
@@ -69,7 +73,10 @@ _HOMES = {
     "fit": "offline.fit",
     "Evaluation": "planning.plans",
     "Plan": "planning.plans",
-    "evaluate": "planning.plans",
+    "evaluate": "offline.evaluate",
+    "Estimate": "offline.estimate",
+    "read_log": "io.logs",
+    "Log": "model.log",
     "frontier": "planning.plans",
     "solve": "planning.plans",
     "Agent": "live.agent",
@@ -86,12 +93,14 @@ __all__ = [
     "ConRl",
     "Dope",
     "EpsGreedy",
+    "Estimate",
     "Evaluation",
     "Features",
     "Fit",
     "Infeasible",
     "InputError",
     "Learner",
+    "Log",
     "OptCmdp",
     "PacedFeatures",
     "PacedModel",
@@ -114,6 +123,7 @@ __all__ = [
     "frontier",
     "learn",
     "problems",
+    "read_log",
     "read_problem",
     "solve",
     "to_gymnasium",

@@ -1,5 +1,6 @@
 """The exceptions that budgetrl raises."""
 
+import logging
 from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
@@ -29,3 +30,8 @@ def missing_extra(need: str, extra: str) -> InputError:
     return InputError(
         f"{need} needs the {extra!r} extra: in a clone of budgetrl, run  pip install '.[{extra}]'"
     )
+
+
+def warn(message: str) -> None:
+    """For what is allowed, but may well be a slip."""
+    logging.getLogger("budgetrl").warning("budgetrl: warning: %s", message)

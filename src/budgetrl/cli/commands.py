@@ -12,6 +12,7 @@ from cyclopts import Parameter
 import budgetrl as brl
 from budgetrl.base.checks import whole_number
 from budgetrl.cli import options
+from budgetrl.cli.log_commands import evaluate, fit
 from budgetrl.cli.options import (
     AsJson,
     Budget,
@@ -106,35 +107,6 @@ def learn(
     return 130 if run.stopped == "interrupted" else 0
 
 
-def fit(
-    log: Annotated[Path, Parameter(help="Logged episodes, as CSV or Parquet.")],
-    /,
-    *,
-    horizon: Annotated[int, Parameter(help="The most steps in an episode.")],
-    cost_limit: CostLimit = None,
-    min_visits: Annotated[int, Parameter(help="Use an action only where it was logged this often.")] = 10,
-    caution: Annotated[
-        float, Parameter(help="Plan the cost this many standard errors below its limit.")
-    ] = 1.0,
-    time_varying: Annotated[
-        bool, Parameter(help="Estimate each step's outcomes separately.", show_default=False)
-    ] = False,
-    seed: Annotated[int, Parameter(help="The seed of the resampling that gives the intervals.")] = 0,
-    out: Out = None,
-    json: AsJson = False,
-) -> None:
-    """Find the best policy that a log supports, with intervals."""
-    from budgetrl.report.results import of_fit
-
-    limit = options.numbers("cost_limit", cost_limit)
-    settings = {"min_visits": min_visits, "caution": caution, "time_varying": time_varying, "seed": seed}
-    fitted = brl.fit(
-        log, horizon, limit, min_visits=min_visits, caution=caution, time_varying=time_varying, seed=seed
-    )
-    result = of_fit(log.name, cap_array("cost_limit", limit, fitted.cost_names), settings, fitted)
-    deliver(result, fitted.policy, None, out, json)
-
-
 def compare(
     problem: Annotated[list[str], Parameter(help="Built-in problems' names, or outcome tables.")],
     /,
@@ -198,7 +170,7 @@ def compare(
 def assign(
     policy: Annotated[Path, Parameter(help="A saved policy, such as the policy.zip that --out writes.")],
     table: Annotated[
-        Path, Parameter(help="A CSV or Parquet file with a column for each feature, or `state`.")
+        Path, Parameter(help="A CSV, Parquet or Excel file with a column for each feature, or `state`.")
     ],
     /,
     *,
@@ -211,7 +183,7 @@ def assign(
 
     loaded = brl.Policy.load(policy)
     actions = loaded.assign(table, whole_number("seed", seed, 0))
-    write_with_actions(table, loaded.states, loaded.horizon, column, actions, out)
+    write_with_actions(table, loaded, column, actions, out)
     counts = collections.Counter(actions)
     say_table([["action", "rows"], *([str(each), f"{counts[each]:,}"] for each in loaded.actions)])
 
@@ -221,4 +193,4 @@ def report(folder: Annotated[Path, Parameter(help="A folder that --out wrote.")]
     say(str(write_page(folder)))
 
 
-ALL: tuple[Callable[..., int | None], ...] = (problems, solve, learn, fit, assign, compare, report)
+ALL: tuple[Callable[..., int | None], ...] = (problems, solve, learn, fit, evaluate, assign, compare, report)

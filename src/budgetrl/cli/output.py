@@ -30,7 +30,7 @@ def say_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def deliver(
-    result: words.Result, policy: Policy, problem: Problem | None, out: Path | None, as_json: bool
+    result: words.Result, policy: Policy | None, problem: Problem | None, out: Path | None, as_json: bool
 ) -> None:
     """Print first, so that a folder that cannot be written does not lose the answer."""
     say_json(result) if as_json else say("\n".join(words.answer(result)))
@@ -39,5 +39,5 @@ def deliver(
         from budgetrl.report.results import plot_data
 
         tables = {"curve": result["curve"]} if "curve" in result else {}
-        page = save_result(out, {**result, **plot_data(policy, problem)}, tables, policy)
+        page = save_result(out, {**result, **(plot_data(policy, problem) if policy else {})}, tables, policy)
         say(f"Report: {page}", sys.stderr)

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from budgetrl.base.errors import InputError
@@ -21,21 +21,23 @@ _ALIASES = {
 }
 
 
-# A layout names a column of the user's own by its title, after one of these.
-NUMBER, LABEL = "number:", "label:"
+# A layout names a column of the user's own by its title, after one of these. For EITHER, its cells decide.
+NUMBER, LABEL, EITHER = "number:", "label:", "either:"
+FLAGS = ("terminated", "truncated", "began_earlier")
+PROBABILITY = "logged_probability"  # of a log's action, as opposed to a model's outcome
 
 
 def title_of(column: str) -> str:
-    return column.partition(":")[2] if column.startswith((NUMBER, LABEL)) else column
+    return column.partition(":")[2] if column.startswith((NUMBER, LABEL, EITHER)) else column
 
 
-def standard(title: str) -> str:
+def standard(title: str, aliases: Mapping[str, str] = _ALIASES) -> str:
     """`Next State` is next_state, `Cost (EUR)` is cost, and `COST_FUEL` is cost_fuel."""
     title = title.strip().strip('"')
     if title.startswith("cost_"):
         return title
     name = re.sub(r"[\s_-]+", "_", re.sub(r"[(\[].*[)\]]$", "", title).strip().lower())
-    return _ALIASES.get(name, name)
+    return aliases.get(name, name)
 
 
 def is_cost(name: str) -> bool:
@@ -47,44 +49,76 @@ def cost_column(name: str) -> str:
 
 
 class Layout(NamedTuple):
-    """The columns of a kind of table, besides its costs."""
+    """The columns of a kind of table."""
 
     required: tuple[str, ...]
     optional: tuple[str, ...]
-    is_states: bool = False  # Such a table has no costs, and a row counts even if all its states are missing.
+    is_states: bool = False  # In such a table a row counts even if all its states are missing.
+    has_costs: bool = True  # whether it takes the columns `cost` and `cost_<name>`
+    is_export: bool = False  # A number in an exported log always has a point, so 7 is a category there.
+    titles: Mapping[str, str] = {}  # that the user gave for some of the columns
+    synonyms: Mapping[str, Sequence[str]] = {}  # which serve where a column's own name is absent
+    checked: tuple[str, ...] | None = None  # optional columns whose misspellings are refused; None for all
 
-    def likeness(self, titles: Sequence[str]) -> float:
+    def title(self, column: str) -> str:
+        return self.titles.get(column, title_of(column))
+
+    def likeness(self, titles: Sequence[str]) -> int:
         """How many of the titles are required, or 0 if too few are for this to be the header."""
-        wanted = {standard(title_of(column)) for column in self.required}
-        found = [name for name in map(standard, titles) if name in wanted]
-        return len(found) * (len(set(found)) >= min(2, len(wanted) - self.is_states))
+        names = {standard(title) for title in titles}
+        found = sum(
+            not names.isdisjoint([standard(self.title(column)), *self.synonyms.get(column, ())])
+            for column in self.required
+        )
+        return found * (found >= min(2, len(self.required) - self.is_states))
 
     def locate(self, titles: Sequence[str]) -> dict[str, int]:
         """The position of each column of this layout. Others are ignored, unless they look like a typo."""
-        names, listed = self._names(titles), self.required + self.optional
+        exact, names = [from_cell(title.strip().strip('"')) for title in titles], [*map(standard, titles)]
         found: dict[str, int] = {}
-        for position, name in enumerate(names):
-            is_known = name in listed or (is_cost(name) and not self.is_states)
-            if is_known and found.setdefault(name, position) != position:
+
+        def take(column: str, positions: list[int]) -> None:
+            if len(positions) > 1:
+                first, second = positions[:2]
                 raise InputError(
-                    f"columns {found[name] + 1} and {position + 1} both stand for {title_of(name)!r}"
+                    f"columns {first + 1} and {second + 1} both stand for {self.title(column)!r}"
                 )
-        if missing := [title_of(name) for name in self.required if name not in found]:
-            raise InputError(f"no column named {', '.join(missing)}; the columns are {list(titles)[:20]}")
+            found.update({column: positions[0]} if positions else {})
+
+        def free(*wanted: str) -> list[int]:
+            return [i for i, name in enumerate(names) if name in wanted and i not in found.values()]
+
+        listed = self.required + self.optional
+        own = [column for column in listed if column in self.titles or title_of(column) != column]
+        wanted = {*map(self.title, own)}
+        for column in own:
+            title, others = self.title(column), (pair for pair in enumerate(exact) if pair[1] not in wanted)
+            same = [i for i, each in enumerate(exact) if each == title]
+            take(column, same or [i for i, each in others if _is_spelt_alike(title, each)])
+        costs = [name for name in dict.fromkeys(names) if is_cost(name) and self.has_costs]
+        for column in (each for each in (*listed, *costs) if each not in own):
+            take(column, free(column) or free(*self.synonyms.get(column, ())))
+        if missing := [self.title(column) for column in self.required if column not in found]:
+            raise InputError(f"no column named {', '.join(missing)}; the columns are {_shown(titles)}")
+
         absent = [name for name in self.optional if name not in found and name == title_of(name)]
-        absent += [] if self.is_states or any(map(is_cost, found)) else ["cost"]
-        for name, title in zip(names, titles, strict=True):
-            close = difflib.get_close_matches(name, absent, 1, 0.75)
-            if name not in found and (close or ("cost" in name and "cost" in absent)):
+        absent = [name for name in absent if self.checked is None or name in self.checked]
+        absent += ["cost"] * (self.has_costs and not any(map(is_cost, found)))
+        for position in free(*names):
+            close = difflib.get_close_matches(names[position], absent, 1, 0.75)
+            if close or ("cost" in names[position] and "cost" in absent):
                 meant = close[0] if close else "cost"
-                raise InputError(f"column {title!r} is not known: rename it {meant!r}, or remove it")
+                raise InputError(
+                    f"column {titles[position]!r} is not known: rename it {meant!r}, or remove it"
+                )
         return found
 
-    def _names(self, titles: Sequence[str]) -> list[str]:
-        """A column of the user's own goes to its exact title, and failing that to one that is spelt alike."""
-        own = {
-            title_of(column): column for column in self.required + self.optional if title_of(column) != column
-        }
-        titles = [from_cell(title.strip().strip('"')) for title in titles]
-        alike = {standard(title): column for title, column in own.items() if title not in titles}
-        return [own.get(title) or alike.get(standard(title), standard(title)) for title in titles]
+
+def _is_spelt_alike(wanted: str, title: str) -> bool:
+    """What the user put in brackets counts: x[1] is not x[2]."""
+    brackets = ["".join(re.findall(r"[(\[].*[)\]]", each)).casefold() for each in (wanted, title)]
+    return standard(wanted) == standard(title) and brackets[0] in ("", brackets[1])
+
+
+def _shown(titles: Sequence[str]) -> str:
+    return str([title[:60] for title in titles[:30]]) + f" and {len(titles) - 30} more" * (len(titles) > 30)

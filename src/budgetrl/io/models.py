@@ -6,9 +6,11 @@ import numpy as np
 
 from budgetrl.base.checks import Array, whole_number
 from budgetrl.base.errors import InputError
-from budgetrl.io.headers import Layout, cost_column
+from budgetrl.io.headers import Layout, cost_column, standard
+from budgetrl.io.sources import open_source
 from budgetrl.io.table_source import TableSource
-from budgetrl.io.tables import Table, label_column, write_table
+from budgetrl.io.tables import Table
+from budgetrl.io.writing import label_column, write_table
 from budgetrl.model.outcomes import Rows
 from budgetrl.model.problem import Problem, Start, rows_of
 from budgetrl.storage.atomic import PathLike
@@ -42,7 +44,7 @@ def read_problem(path: TableSource, horizon: int | None = None, start: Start | N
         >>> plan.reward, plan.costs.tolist()
         (6.0, [1.5])
     """
-    table = Table(path, _LAYOUT)
+    table = Table(open_source(path, _LAYOUT), _LAYOUT)
     states, (state, next_state) = table.labels("state", "next_state")
     actions, (action,) = table.labels("action")
     names, cost = table.costs()
@@ -68,6 +70,12 @@ def read_problem(path: TableSource, horizon: int | None = None, start: Start | N
         name=Path(table.name).stem,
         place=table.place,
     )
+
+
+def is_outcome_table(path: PathLike) -> bool:
+    """As opposed to a log, which may have the same columns only if it also has episodes."""
+    names = {standard(title) for title in open_source(path, _LAYOUT).titles}
+    return names.issuperset(_LAYOUT.required) and "episode" not in names
 
 
 def _horizon(table: Table, step: Array | None) -> int:

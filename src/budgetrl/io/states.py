@@ -11,9 +11,12 @@ from budgetrl.base.errors import InputError
 from budgetrl.io.headers import LABEL, NUMBER, Layout, standard, title_of
 from budgetrl.io.sources import open_source
 from budgetrl.io.table_source import TableSource
-from budgetrl.io.tables import Table, write_table
+from budgetrl.io.tables import Table
+from budgetrl.io.writing import write_table
 from budgetrl.model.features import LARGEST, Features, column_codes
 from budgetrl.model.labels import Label, Labels
+from budgetrl.model.matching import matched
+from budgetrl.model.policy import Policy
 from budgetrl.storage.atomic import PathLike
 
 
@@ -41,25 +44,35 @@ def feature_rows(table: Table, features: Features, columns: Sequence[str]) -> Ar
 
 
 def positions_among(table: Table, column: str, labels: Labels, may_be_empty: bool = False) -> Array:
-    """(N,) among the labels, or −1 for an empty cell. Letter case counts only where it tells labels apart."""
-    spellings = [(str(label).strip(), position) for position, label in enumerate(labels)]
-    spellings += [
-        (f"{label:.0f}", i) for i, label in enumerate(labels) if isinstance(label, float) and label % 1 == 0
-    ]
-    folded: dict[str, int] = {}
-    for text, position in spellings:
-        folded[text.casefold()] = position if folded.get(text.casefold(), position) == position else -2
-    exact = {"": -1 if may_be_empty else -2, **dict(spellings)}
+    """(N,) among the labels, or −1 for an empty cell."""
     texts, which = table.texts(column)
-    positions = np.array([exact.get(text, folded.get(text.casefold(), -2)) for text in texts])[which]
+    positions, is_empty = matched(texts, labels)[which], (np.array(texts, object) == "")[which]
     table.refuse(
-        positions == -2,
+        (positions < 0) & ~(is_empty & may_be_empty),
         lambda row: (
-            f"{title_of(column)} is {texts[which[row]]!r}, which is not among {labels[:7]}"
+            f"{table.title(column)} is {texts[which[row]]!r}, which is not among {labels[:7]}"
             + (" and the others" if len(labels) > 7 else "")
         ),
     )
     return positions
+
+
+def joined(parts: list[tuple[Labels, list[Array]]]) -> tuple[Labels, list[Array]]:
+    """From each column's labels and positions, those of the tuples that occur. −1 is an empty cell."""
+    if len(parts) == 1:
+        return parts[0]
+    columns = [np.concatenate(positions) for _, positions in parts]
+    joint = np.zeros(len(columns[0]), np.int64)
+    is_whole = np.all([each >= 0 for each in columns], axis=0)
+    for (labels, _), column in zip(parts, columns, strict=True):
+        keys = (joint * len(labels) + column)[is_whole]
+        _, first, joint[is_whole] = np.unique(keys, return_index=True, return_inverse=True)
+    rows = np.flatnonzero(is_whole)[first]
+    values = (
+        [labels[i] for i in column[rows].tolist()] for (labels, _), column in zip(parts, columns, strict=True)
+    )
+    positions = np.where(is_whole, joint, -1).astype(np.int32)
+    return Labels("state", zip(*values, strict=True)), np.split(positions, len(parts[0][1]))
 
 
 class StateRows(NamedTuple):
@@ -68,28 +81,39 @@ class StateRows(NamedTuple):
     states: Array  # (N,) positions, or (N, d) codes
 
 
-def _layout(states: Labels | Features, horizon: int) -> Layout:
-    columns = feature_columns(states, states.kinds) if isinstance(states, Features) else (LABEL + "state",)
+def _layout(policy: Policy) -> Layout:
+    states = policy.states
+    columns = tuple(LABEL + each for each in policy._state_titles)
+    if isinstance(states, Features):
+        columns = feature_columns(states, states.kinds)
     has_own_step = "step" in map(standard, map(title_of, columns))
-    step = () if horizon == 1 else (NUMBER + "episode_step",) if has_own_step else ("step",)
-    return Layout((*columns, *step), (), is_states=True)
+    step = () if policy.horizon == 1 else (NUMBER + "episode_step",) if has_own_step else ("step",)
+    return Layout((*columns, *step), (), is_states=True, has_costs=False)
 
 
-def read_states(source: TableSource, states: Labels | Features, horizon: int) -> StateRows:
-    layout = _layout(states, horizon)
-    table = Table(source, layout)
+def read_states(source: TableSource, policy: Policy) -> StateRows:
+    layout, states, horizon = _layout(policy), policy.states, policy.horizon
+    table, columns = (
+        Table(open_source(source, layout), layout),
+        layout.required[: len(layout.required) - (horizon > 1)],
+    )
     steps = table.whole_numbers(layout.required[-1]) if horizon > 1 else np.zeros(len(table), int)
     table.refuse(steps >= horizon, lambda row: f"step {steps[row]} is past the last step, {horizon - 1}")
     if isinstance(states, Features):
-        return StateRows(table, steps, feature_rows(table, states, layout.required[: len(states.kinds)]))
-    return StateRows(table, steps, positions_among(table, layout.required[0], states))
+        return StateRows(table, steps, feature_rows(table, states, columns))
+    if len(columns) == 1:
+        return StateRows(table, steps, positions_among(table, columns[0], states))
+    tuples, (which,) = joined([table.labels(column) for column in columns])
+    positions = matched(tuples, states)[which]
+    table.refuse(positions < 0, lambda row: f"the policy has no state {tuples[which[row]]!r}")
+    return StateRows(table, steps, positions)
 
 
 def write_with_actions(
-    source: PathLike, states: Labels | Features, horizon: int, title: str, actions: list[Label], out: PathLike
+    source: PathLike, policy: Policy, title: str, actions: list[Label], out: PathLike
 ) -> None:
     """The rows that `read_states` reads, with all their columns, and one more."""
-    opened = open_source(source, _layout(states, horizon))
+    opened = open_source(source, _layout(policy))
     whole = opened.whole()
     if title in whole.columns:
         raise InputError(f"{source} already has a column {title!r}: name the new one with --column")

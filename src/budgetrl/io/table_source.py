@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Protocol
 
+from budgetrl.model.log import Log
 from budgetrl.storage.atomic import PathLike
 
 if TYPE_CHECKING:
@@ -21,5 +22,6 @@ class NamedColumns(Protocol):
     def items(self) -> Iterable[tuple[Hashable, object]]: ...
 
 
-# The path of a CSV or Parquet file, a data frame, or a mapping of columns.
+# The path of a CSV, Parquet or Excel file, a data frame, or a mapping of columns.
 TableSource = PathLike | PolarsFrame | NamedColumns
+LogSource = Log | TableSource

@@ -1,54 +1,66 @@
-"""A table's cells as checked numbers, flags and labels, and the way back to a file."""
+"""A table's cells as checked numbers, flags and labels."""
 
-import logging
 import re
 import unicodedata
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from pathlib import Path
+from collections.abc import Callable, Hashable
 
 import numpy as np
 import polars as pl
 
 from budgetrl.base.checks import Array
-from budgetrl.base.errors import InputError
-from budgetrl.io.headers import LABEL, NUMBER, Layout, is_cost, title_of
-from budgetrl.io.sources import open_source
-from budgetrl.io.table_source import TableSource
+from budgetrl.base.errors import InputError, warn
+from budgetrl.io.headers import EITHER, FLAGS, LABEL, PROBABILITY, Layout, is_cost, title_of
+from budgetrl.io.sources import Source
 from budgetrl.model.labels import Labels
-from budgetrl.storage.atomic import PathLike, replacing
-from budgetrl.storage.cells import from_cell, to_cell
+from budgetrl.storage.cells import from_cell
 
 _LABELS = ("state", "action", "next_state")
-_FLAGS = ("terminated", "truncated", "began_earlier")
+_LENIENT = ("time", PROBABILITY)  # whose text says nothing of the decimal mark
 _TRUE, _FALSE = ["true", "t", "yes", "y", "1", "1.0"], ["false", "f", "no", "n", "0", "0.0", ""]
 _MISSING = ["", "nan", "na", "n/a", "#n/a", "null", "none"]  # in a feature that is a number
 
 # What a number's text shows of the file's decimal mark. "1,500" and "1.500" could be grouped thousands.
 _COMMA, _POINT, _UNAMBIGUOUS = 1, 2, 4
+_LIKE_A_NUMBER = r"(?i)^([-+−$€£]?\s*[\d.,' ]*\d\.?(e[-+]?\d+)?\s*[%$€£]?|[-+]?inf|\d{4}-\d\d-\d\d.*)$"
+_DATES = ("%F %T%.f%#z", "%F %T%.f", "%F %R%#z", "%F %R", "%F")
 _GROUPED = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
 class Table:
-    """The non-empty rows of a source. Cells are converted as they stream in, so no text is kept."""
+    """The non-empty rows of a source. Cells are converted as they stream in, so no text is kept.
 
-    def __init__(self, source: TableSource, layout: Layout) -> None:
-        self._source = open_source(source, layout)
-        self.name = self._source.name
-        self._types = self._source.frame().drop("is_blank").collect_schema()
-        self._rows = self._source.frame().with_row_index("row")
+    In a column of numbers, NaN stands for a missing one, and null for a cell that is no number.
+    """
+
+    def __init__(self, source: Source, layout: Layout) -> None:
+        self._source, self.name, self.title, self._found = (
+            source,
+            source.name,
+            layout.title,
+            source.locate(layout),
+        )
+        self._read = lambda: source.frame(layout).with_row_index("row")
+        rows = self._read()
+        self._types = rows.drop("is_blank", "row").collect_schema()
         if nested := [name for name, kind in self._types.items() if kind.is_nested() or kind.is_object()]:
             raise InputError(
-                f"{self.name}: column {title_of(nested[0])!r} must hold single numbers or strings"
+                f"{self.name}: column {self.title(nested[0])!r} must hold single numbers or strings"
             )
+        self._categories = self._guessed_categories(rows, layout.is_export)
+        for name, kind in self._types.items():
+            if kind.is_temporal() and name != "time" and (self.is_number(name) or name.startswith(EITHER)):
+                raise InputError(
+                    f"{self.name}: column {self.title(name)!r} holds times: turn them into numbers"
+                )
         self._numbers_as_text = [
-            name for name, kind in self._types.items() if self._is_number(name) and kind == pl.String
+            name for name, kind in self._types.items() if self.is_number(name) and kind == pl.String
         ]
         is_filled = pl.any_horizontal(self._text(name) != "" for name in self._types)
         is_filled = ~pl.col("is_blank") if layout.is_states else is_filled
         marks = pl.lit(0, pl.UInt8)
-        for name in self._numbers_as_text:
+        for name in (each for each in self._numbers_as_text if each not in _LENIENT):
             marks |= self._marks(name)
-        query = self._rows.filter(is_filled).select("row", *map(self._converted, self._types), marks=marks)
+        query = rows.filter(is_filled).select("row", *map(self._converted, self._types), marks=marks)
         self._cells = self._source.collect(query)
         if self._cells.is_empty():
             raise InputError(f"{self.name} has a header but no rows")
@@ -60,9 +72,37 @@ class Table:
     def __len__(self) -> int:
         return len(self._cells)
 
-    @staticmethod
-    def _is_number(column: str) -> bool:
-        return column not in (*_LABELS, *_FLAGS, "episode") and not column.startswith(LABEL)
+    @property
+    def columns(self) -> list[str]:
+        return list(self._types)
+
+    def heading(self, column: str) -> str:
+        """As the header spells it."""
+        return self._source.titles[self._found[column]]
+
+    def is_number(self, column: str) -> bool:
+        is_label = column.startswith(LABEL) or column.removesuffix(":next") in self._categories
+        return not is_label and column not in (*_LABELS, *FLAGS, "episode")
+
+    def _guessed_categories(self, rows: pl.LazyFrame, is_export: bool) -> set[str]:
+        """The EITHER columns in which most cells are not numbers, or some are codes such as 007."""
+        either = {name: kind for name, kind in self._types.items() if name.startswith(EITHER)}
+        found = {
+            name for name, kind in either.items() if not (kind.is_numeric() or kind in (pl.Boolean, pl.Null))
+        }
+
+        def is_number(name: str) -> pl.Expr:
+            text = self._text(name).filter(~self._is_missing(name))
+            has_codes = text.str.contains(r"^-?\d+$" if is_export else r"^0\d+$").any()
+            return ((text.str.contains(_LIKE_A_NUMBER).mean().fill_null(1) > 0.5) & ~has_codes).alias(name)
+
+        checks = [is_number(name) for name in found if either[name] == pl.String]
+        checked = self._source.collect(rows.select(checks)).row(0, named=True) if checks else {}
+        return {name for name in found if not checked.get(name)}
+
+    def _is_missing(self, column: str) -> pl.Expr:
+        text = self._text(column)
+        return text == "" if title_of(column) == column else text.str.to_lowercase().is_in(_MISSING)
 
     def _text(self, column: str) -> pl.Expr:
         text = pl.col(column).cast(pl.String).str.strip_chars().fill_null("")
@@ -71,14 +111,30 @@ class Table:
 
     def _converted(self, column: str) -> pl.Expr:
         text = self._text(column)
-        if column in _FLAGS:
+        if column in FLAGS:
             word = text.str.to_lowercase()
             return pl.when(word.is_in(_TRUE)).then(True).when(word.is_in(_FALSE)).then(False).alias(column)
-        if not self._is_number(column):
+        if not self.is_number(column):
             return text.cast(pl.Categorical)
+        if column == "time":
+            return self._seconds(text).alias(column)
         if column not in self._numbers_as_text:
-            return pl.col(column).cast(pl.Float64, strict=False)
-        return text.str.replace_many([",", "−"], [".", "-"]).cast(pl.Float64, strict=False)
+            return pl.col(column).cast(pl.Float64, strict=False).fill_null(np.nan)
+        number = text.str.replace_many([",", "−"], [".", "-"]).cast(pl.Float64, strict=False)
+        return pl.when(self._is_missing(column)).then(np.nan).otherwise(number).alias(column)
+
+    @staticmethod
+    def _seconds(text: pl.Expr) -> pl.Expr:
+        """A number as it stands, or a date that begins with its year, which alone is not ambiguous."""
+        plain = text.str.replace_many(["T", "/", " UTC", ","], [" ", "-", "Z", "."])
+        plain = plain.str.replace(r"^(\d{4}-\d\d)$", "${1}-01")
+        dates = (
+            plain.str.to_datetime(each, strict=False, time_unit="us").dt.epoch("us") / 1e6 for each in _DATES
+        )
+        date = pl.when(plain.str.contains(r"^\d{4}-")).then(pl.coalesce(dates))
+        return pl.coalesce(
+            pl.when(~text.str.contains(r"^\d{1,3},\d{3}$")).then(plain.cast(pl.Float64, strict=False)), date
+        )
 
     def _marks(self, column: str) -> pl.Expr:
         text = self._text(column)
@@ -92,7 +148,7 @@ class Table:
         seen = int(np.bitwise_or.reduce(marks))
         if seen & _COMMA and seen & _POINT:
             rarer = min((marks & _COMMA > 0, marks & _POINT > 0), key=np.sum)
-            for column in self._numbers_as_text:
+            for column in (each for each in self._numbers_as_text if each not in _LENIENT):
                 self.numbers(column, blank=0)
             self.refuse(
                 rarer, lambda _: "the numbers mix decimal commas and points. Use one, and no digit groups"
@@ -111,19 +167,26 @@ class Table:
         """The start of an error message about a row."""
         return f"{self._source.place(self._cells['row'][int(row)])}: "
 
+    def places(self, order: Array | slice) -> Callable[[int], str]:
+        """`place` for the rows in another order. It does not keep the cells alive."""
+        rows, place = self._cells["row"].to_numpy()[order], self._source.place
+        return lambda row: f"{place(int(rows[row]))}: "
+
     def refuse(self, bad: Array | np.bool_, message: Callable[[int], str]) -> None:
         if bad.any():
             raise InputError(self.place(int(bad.argmax())) + message(int(bad.argmax())))
 
-    def warn(self, row: int, message: str) -> None:
-        """For what is allowed, but more often a slip."""
-        logging.getLogger("budgetrl").warning("budgetrl: warning: %s%s", self.place(row), message)
+    def warn_of(self, odd: Array, message: Callable[[int], str], treatment: str) -> None:
+        if odd.any():
+            first = int(odd.argmax())
+            warn(f"{self.place(first)}{message(first)}. Rows like this: {odd.sum():,}. {treatment}")
 
-    def _refuse_cells(self, bad: Array, column: str, wanted: str) -> None:
+    def refuse_cells(self, bad: Array, column: str, wanted: str) -> None:
         def message(row: int) -> str:
-            cell = self._rows.filter(pl.col("row") == self._cells["row"][row]).select(self._text(column))
+            cell = self._read().filter(pl.col("row") == self._cells["row"][row]).select(self._text(column))
             text = self._source.collect(cell).item()
-            return f"{title_of(column)} is {repr(text[:60]) if text else 'empty'}; it must be {wanted}"
+            title = self.heading(column) if column in (*FLAGS, PROBABILITY) else self.title(column)
+            return f"{title} is {repr(text[:60]) if text else 'empty'}; it must be {wanted}"
 
         self.refuse(bad, message)
 
@@ -132,18 +195,20 @@ class Table:
         values = self._cells[column].to_numpy()
         bad = ~(abs(values) <= largest)
         if blank is not None and bad.any():
-            is_empty = (
-                self._text(column).str.to_lowercase().is_in(_MISSING if column.startswith(NUMBER) else [""])
-            )
-            empty = self._source.collect(self._rows.select(is_empty)).to_series()
-            empty_here = empty.gather(self._cells["row"]).to_numpy()
+            empty_here = self._cells[column].is_nan().fill_null(False).to_numpy()
             values, bad = np.where(empty_here, blank, values), bad & ~empty_here
-        self._refuse_cells(bad, column, "a finite number")
+        hint = ", unless you declare the column a category" * column.startswith(EITHER)
+        self.refuse_cells(bad, column, "a finite number" + hint)
+        return values
+
+    def times(self, column: str) -> Array:
+        values = self._cells[column].to_numpy()
+        self.refuse_cells(~np.isfinite(values), column, "a number, or a date such as 2026-03-31 14:30:00")
         return values
 
     def whole_numbers(self, column: str, blank: float | None = None) -> Array:
         values = self.numbers(column, blank)
-        self._refuse_cells(
+        self.refuse_cells(
             (values % 1 != 0) | (values < 0) | (values >= 2**31), column, "a whole number from 0"
         )
         return values.astype(np.int32)
@@ -151,7 +216,7 @@ class Table:
     def flags(self, column: str) -> Array:
         if column not in self:
             return np.zeros(len(self), bool)
-        self._refuse_cells(self._cells[column].is_null().to_numpy(), column, "true or false, or 1 or 0")
+        self.refuse_cells(self._cells[column].is_null().to_numpy(), column, "true or false, or 1 or 0")
         return self._cells[column].to_numpy()
 
     def costs(self) -> tuple[list[str], Array]:
@@ -160,13 +225,13 @@ class Table:
         values = np.zeros((len(self), len(columns) or 1))
         for i, column in enumerate(columns):
             values[:, i] = self.numbers(column)
-            self._refuse_cells(values[:, i] < 0, column, "0 or more")
+            self.refuse_cells(values[:, i] < 0, column, "0 or more")
         return [column.removeprefix("cost_") for column in columns], values
 
-    def codes(self, column: str, may_be_empty: Array | bool = False) -> Array:
+    def codes(self, column: str, may_be_empty: bool = False) -> Array:
         """A number for each cell, equal where the cells are."""
         empty = (self._cells[column] == "").to_numpy()
-        self._refuse_cells(empty & np.logical_not(may_be_empty), column, "a label")
+        self.refuse_cells(empty & (not may_be_empty), column, "a label")
         return self._cells[column].to_physical().to_numpy()
 
     def texts(self, column: str) -> tuple[list[str], Array]:
@@ -178,9 +243,10 @@ class Table:
         texts = distinct.to_list()
         return [*map(from_cell, texts)] if self._source.separator else texts, lookup[codes]
 
-    def labels(self, *columns: str, may_be_empty: Array | bool = False) -> tuple[Labels, list[Array]]:
-        """The labels that the columns share, and each cell's position among them (0 for an empty one).
+    def labels(self, *columns: str, may_be_empty: bool = False) -> tuple[Labels, list[Array]]:
+        """The labels that the columns share, and each cell's position among them.
 
+        With `may_be_empty`, columns after the first may have empty cells, whose position is −1.
         Whole numbers stand in their numeric order, and other labels in their order of appearance.
         """
         distinct = [self._cells[column].unique(maintain_order=True) for column in columns]
@@ -191,25 +257,24 @@ class Table:
         position_of = {text: position for position, text in enumerate(texts)}
         positions = []
         for column, each in zip(columns, distinct, strict=True):
-            codes = self.codes(column, may_be_empty if column == "next_state" else False)
+            codes = self.codes(column, may_be_empty and column != columns[0])
             lookup = np.zeros(int(codes.max()) + 1, np.int32)
-            lookup[each.to_physical().to_numpy()] = [position_of.get(text, 0) for text in each.to_list()]
+            lookup[each.to_physical().to_numpy()] = [position_of.get(text, -1) for text in each.to_list()]
             positions.append(lookup[codes])
         if similar := _lookalikes(texts):
             rows = [
                 np.flatnonzero(np.any([each == position_of[text] for each in positions], 0))
                 for text in similar
             ]
-            self.warn(
-                min(rows, key=len)[0],
-                f"{similar[0]!r} and {similar[1]!r} are read as two {columns[0]}s. "
-                "If they are one, write them alike",
+            warn(
+                f"{self.place(min(rows, key=len)[0])}{similar[0]!r} and {similar[1]!r} are read as two "
+                f"{title_of(columns[0])}s. If they are one, write them alike"
             )
         kind = self._types[columns[0]]
         to_label: Callable[[str], Hashable] = from_cell if self._source.separator else str
         if not self._source.is_file and kind.is_numeric():
             to_label = int if numeric else float
-        return Labels(columns[0], [to_label(text) for text in texts]), positions
+        return Labels(title_of(columns[0]), [to_label(text) for text in texts]), positions
 
 
 def _lookalikes(texts: list[str]) -> tuple[str, str] | None:
@@ -220,27 +285,3 @@ def _lookalikes(texts: list[str]) -> tuple[str, str] | None:
         if (first := seen.setdefault(folded, text)) != text:
             return first, text
     return None
-
-
-def write_table(path: PathLike, columns: Mapping[str, Iterable[object]], separator: str = ",") -> None:
-    """Write Parquet if the name ends that way, and else CSV in which no text can run as a formula."""
-    frame = pl.DataFrame(dict(columns), strict=False)
-    with replacing(path) as file:
-        if Path(path).suffix.lower() in (".parquet", ".pq"):
-            frame.write_parquet(file)
-            return
-        for name, kind in frame.schema.items():
-            if kind == pl.String:
-                unsafe = {
-                    text: to_cell(text) for text in frame[name].drop_nulls().unique() if to_cell(text) != text
-                }
-                frame = frame.with_columns(pl.col(name).replace(unsafe)) if unsafe else frame
-        frame.columns = [*map(to_cell, frame.columns)]
-        frame.write_csv(file, separator=separator)
-
-
-def label_column(labels: Iterable[Hashable], positions: Array | list[int]) -> pl.Series:
-    texts = [str(label) for label in labels]
-    if "" in texts or len({text.strip() for text in texts}) < len(texts):
-        raise InputError("a table cannot hold labels that are empty or that differ only in type or spaces")
-    return pl.Series(texts).gather(positions)

@@ -35,7 +35,7 @@ from budgetrl.storage.archive import reading, save_archive, unpack
 from budgetrl.storage.atomic import PathLike, is_journal
 
 if TYPE_CHECKING:
-    from budgetrl.io.table_source import TableSource
+    from budgetrl.io.table_source import LogSource
 
 
 class OpenEpisode(NamedTuple):
@@ -76,7 +76,7 @@ class Agent:
         algorithm: str | Algorithm | None = None,
         seed: int = 0,
         journal: PathLike | None = None,
-        warm_start: "TableSource | None" = None,
+        warm_start: "LogSource | None" = None,
         half_life: float | None = None,
         background: bool = False,
     ) -> None:
@@ -314,6 +314,6 @@ def session_of(agent: Agent) -> Session:
     return agent._keeper.current()
 
 
-def agent_for(task: Task, algorithm: Algorithm, warm_start: "TableSource | None") -> Agent:
+def agent_for(task: Task, algorithm: Algorithm, warm_start: "LogSource | None") -> Agent:
     session = snapshots.new_session(task, algorithm, make_player(task, algorithm, warm_start), False)
     return Agent.__new__(Agent)._adopt(session)

@@ -5,9 +5,9 @@ import datetime
 import numpy as np
 import polars as pl
 
-from budgetrl.io.feature_logs import feature_titles
 from budgetrl.io.headers import cost_column
-from budgetrl.io.tables import label_column, write_table
+from budgetrl.io.log_columns import feature_titles
+from budgetrl.io.writing import label_column, write_table
 from budgetrl.live.keys import key_from_json
 from budgetrl.model.labels import Labels, as_label
 from budgetrl.model.spec import Spec
@@ -61,7 +61,7 @@ def _state_columns(spec: Spec, states: list[Json], reached: list[Json]) -> tuple
             {"state": label_column(spec.states, np.array(states, int))},
             {"next_state": label_column(spec.states, np.array(reached, int))},
         )
-    kinds, (titles, next_titles) = list(spec.states.kinds.values()), feature_titles(spec.states)
+    kinds, titles = list(spec.states.kinds.values()), feature_titles(list(spec.states.kinds))
 
     def column(rows: list[Json], j: int) -> pl.Series:
         values = [None if row is None else row[j] for row in rows]
@@ -69,7 +69,7 @@ def _state_columns(spec: Spec, states: list[Json], reached: list[Json]) -> tuple
             return pl.Series(values, dtype=pl.Float64)
         return pl.Series([None if each is None else str(as_label(each)) for each in values], dtype=pl.String)
 
-    following = {title: column(reached, j) for j, title in enumerate(next_titles) if spec.horizon > 1}
+    following = {f"next_{title}": column(reached, j) for j, title in enumerate(titles) if spec.horizon > 1}
     return {title: column(states, j) for j, title in enumerate(titles)}, following
 
 

@@ -1,22 +1,21 @@
 """A policy over features. It holds a `Rule` in place of a table, so it acts in states never seen."""
 
-from collections.abc import Mapping
 from typing import NoReturn
 
 import numpy as np
 
-from budgetrl.base.checks import Array, flags, whole_number
+from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
 from budgetrl.model.feature_states import checked_state
-from budgetrl.model.features import Features, features_from_json, features_to_json
+from budgetrl.model.features import Features, features_to_json
 from budgetrl.model.labels import Labels, LabelsLike
 from budgetrl.model.policy import Choices, Policy
 from budgetrl.model.problem import FeatureProblem, Problem
 from budgetrl.model.rule import Rule
-from budgetrl.model.rule_arrays import rule_arrays, saved_rule
+from budgetrl.model.rule_arrays import rule_arrays
 from budgetrl.model.rule_batches import appraised
 from budgetrl.model.spec import Spec, declared_mask, features_of, listed_states
-from budgetrl.storage.archive import Document, save_archive
+from budgetrl.storage.archive import save_archive
 from budgetrl.storage.atomic import PathLike
 
 
@@ -67,7 +66,10 @@ class FeaturePolicy(Policy):
             "horizon": self.horizon,
             "time_varying": self._time_varying,
         }
-        save_archive(path, "policy", document, {"mask": self._declared, **rule_arrays(self._rule, "")})
+        save_archive(path, "policy", document, self._arrays())
+
+    def _arrays(self) -> dict[str, Array]:
+        return {"mask": self._declared, **rule_arrays(self._rule, "")}
 
     def __repr__(self) -> str:
         return (
@@ -75,12 +77,9 @@ class FeaturePolicy(Policy):
         )
 
 
-def saved_feature_policy(document: Document, arrays: Mapping[str, Array]) -> FeaturePolicy:
-    features, actions = features_from_json(document["features"]), Labels("action", document["actions"])
-    horizon, time_varying = whole_number("horizon", document["horizon"]), bool(document["time_varying"])
-    declared = flags("mask", arrays["mask"], (1, len(actions)), (horizon, len(actions)))
-    rule = saved_rule(arrays, "", len(features.kinds) + time_varying, len(actions), horizon)
-    return FeaturePolicy(rule, features, actions, declared, time_varying)
+def chances_of(policy: FeaturePolicy, steps: Array, states: Array) -> Array:
+    """(N, A) for (N, d) codes."""
+    return policy._chances(steps, states, np.ones((len(steps), len(policy.actions)), bool))
 
 
 def policy_for(spec: Spec, deployed: Choices | Rule) -> Policy:

@@ -44,7 +44,8 @@ def checked_state(features: Features, state: object) -> FeatureState:
         raise unknown("feature", strangers[0], features.kinds)
     if absent := [name for name in features.kinds if name not in given]:
         raise InputError(
-            f"the state lacks the feature {', '.join(map(repr, absent[:9]))}. Give None where a value is not known"
+            f"the state lacks the feature {', '.join(map(repr, absent[:9]))}. "
+            "Give None where a value is not known"
         )
     return _read(features, given)
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -81,6 +82,8 @@ class Policy:
         ('work', 'rest')
     """
 
+    _state_titles: tuple[str, ...] = ("state",)  # the columns of a table that hold a listed state
+
     def __init__(self, choices: Choices, states: LabelsLike, actions: LabelsLike):
         self._choices = choices
         self.states = Labels("state", states)
@@ -126,8 +129,9 @@ class Policy:
     def assign(self, table: "TableSource", rng: Seed = None, mask: ArrayLike | None = None) -> list[Label]:
         """Draw an action for each row of a data frame, or of a CSV or Parquet file.
 
-        The table has a column for each feature, or else one named `state`. Where episodes have several steps,
-        it also has `step`. Other columns are left alone. `mask` is (A,) or (rows, A), as in `act`.
+        The table has a column for each feature, or else one named `state`. A policy from `fit` wants its
+        log's state columns. Where episodes have several steps, the table also has `step`. Other columns are
+        ignored. `mask` is (A,) or (rows, A), as in `act`.
 
         >>> import budgetrl as brl
         >>> policy = brl.Policy.from_probabilities([[[1, 0], [0, 1]]], ["new", "loyal"], ["coupon", "none"])
@@ -136,7 +140,7 @@ class Policy:
         """
         from budgetrl.io.states import read_states
 
-        rows = read_states(table, self.states, self.horizon)
+        rows = read_states(table, self)
         actions = self._draw(rows.steps, rows.states, rng, mask)
         rows.table.refuse(actions < 0, lambda _: "the policy has no available action there")
         labels = list(self.actions)
@@ -166,7 +170,8 @@ class Policy:
     def save(self, path: PathLike) -> None:
         """Write a file that `Policy.load` reads."""
         labels = {"states": self.states.to_json(), "actions": self.actions.to_json()}
-        save_archive(path, "policy", labels, self._choices._asdict())
+        document = {**labels, "state_columns": self._state_titles}
+        save_archive(path, "policy", document, self._choices._asdict())
 
     @classmethod
     def load(cls, path: PathLike) -> "Policy":
@@ -174,7 +179,7 @@ class Policy:
         with reading(path, "policy"):
             document, arrays = unpack(path, "policy")
             if "features" in document:
-                from budgetrl.model.feature_policy import saved_feature_policy
+                from budgetrl.model.saved_policies import saved_feature_policy
 
                 return saved_feature_policy(document, arrays)
             actions, weights = choices = Choices(**arrays)
@@ -188,7 +193,7 @@ class Policy:
             ):
                 raise ValueError("its arrays do not match its labels")
             _check_weights(weights)
-            return policy
+            return with_state_titles(policy, [*map(str, document.get("state_columns", ()))])
 
     def to_csv(self, path: PathLike) -> None:
         """Write `step, state, action, probability`, a row for each action that may be taken."""
@@ -208,6 +213,11 @@ class Policy:
 
     def __repr__(self) -> str:
         return f"<Policy: {self.horizon} steps, {len(self.states)} states, {len(self.actions)} actions>"
+
+
+def with_state_titles(policy: Policy, titles: Sequence[str]) -> Policy:
+    policy._state_titles = tuple(titles) or Policy._state_titles
+    return policy
 
 
 def choices_of(policy: Policy) -> Choices:

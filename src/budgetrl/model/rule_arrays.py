@@ -16,9 +16,9 @@ from budgetrl.regression.predictor import Predictor
 
 def rule_arrays(rule: Rule, prefix: str) -> dict[str, Array]:
     arrays = {
-        **_predictor_arrays(rule.payoffs.predictor, "payoffs"),
+        **predictor_arrays(rule.payoffs.predictor, "payoffs"),
         "payoffs.floor": rule.payoffs.floor,
-        **_predictor_arrays(rule.moves.predictor, "moves"),
+        **predictor_arrays(rule.moves.predictor, "moves"),
         "moves.source": rule.moves.source,
         "moves.output": rule.moves.output,
         **_basis_arrays(rule.values.basis, "values"),
@@ -40,7 +40,7 @@ def _basis_arrays(basis: Basis, name: str) -> dict[str, Array]:
     }
 
 
-def _predictor_arrays(predictor: Predictor, name: str) -> dict[str, Array]:
+def predictor_arrays(predictor: Predictor, name: str) -> dict[str, Array]:
     return _basis_arrays(predictor.basis, name) | {
         f"{name}.factors": predictor.factors,
         f"{name}.codes": predictor.codes,
@@ -94,6 +94,10 @@ class _Reader:
         return Predictor(
             self.basis(name, inputs), factors, codes, first_code, weights, is_logistic, base, unit
         )
+
+
+def saved_predictor(arrays: Mapping[str, Array], name: str, inputs: int, outputs: int) -> Predictor:
+    return _Reader(arrays, "").predictor(name, inputs, outputs)
 
 
 def saved_rule(arrays: Mapping[str, Array], prefix: str, inputs: int, actions: int, horizon: int) -> Rule:

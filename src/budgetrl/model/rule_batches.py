@@ -16,6 +16,8 @@ from budgetrl.model.rule import (
     find_payoffs,
     score_of,
 )
+from budgetrl.regression.basis import Basis
+from budgetrl.regression.design import multiplied
 from budgetrl.regression.predictor import take_row
 
 
@@ -79,3 +81,10 @@ def predicted_moves(model: MoveModel, inputs: Array, work: Workspace) -> tuple[A
             for j in range(entries):
                 afterstates[action, row, j] = work.afterstates[action, j]
     return going_on, afterstates
+
+
+def afterstate_products(rule: Rule, basis: Basis, factors: Array, inputs: Array) -> Array:
+    """(A, D, N) the products that values are linear in, times the chance of going on."""
+    going_on, afterstates = predicted_moves(rule.moves, inputs, Workspace.of(rule))
+    products = np.array([multiplied(basis.columns(each), factors) for each in afterstates])
+    return products * going_on[:, None].astype(np.float32)

@@ -1,63 +1,48 @@
-"""`fit`: the best policy that a log supports, with intervals that allow for having chosen it on that log.
+"""`fit`: the best policy that a log supports, scored only on episodes that did not choose it."""
 
-A policy chosen on an estimate looks better there than it is. To measure by how much, the whole choice is
-repeated on reweighted copies of the log (a Bayesian bootstrap over episodes), and each copy's policy is
-scored both on its copy and on the log. The gap stands for the gap between the log and the truth.
-"""
-
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from budgetrl.base.blas import one_blas_thread
 from budgetrl.base.checks import Array, real, whole_number
 from budgetrl.base.errors import Infeasible, InputError
-from budgetrl.io.logs import Log, read_log
-from budgetrl.io.table_source import TableSource
+from budgetrl.io.logs import as_log
+from budgetrl.io.table_source import LogSource
 from budgetrl.model.caps import Cap, cap_array
+from budgetrl.model.features import Features
 from budgetrl.model.labels import Label
-from budgetrl.model.policy import Choices, Policy
-from budgetrl.offline.estimate import Estimator, plan
-from budgetrl.planning.dynamics import Dynamics
-from budgetrl.planning.induction import corner, follow
+from budgetrl.model.policy import Policy
+from budgetrl.offline.crossfit import CrossFit, Judgement
+from budgetrl.offline.estimate import Estimate, estimate_of
+from budgetrl.offline.evidence import Evidence, Fitted, Folds, Support
+from budgetrl.offline.featured.folds import FeatureFolds
+from budgetrl.offline.intervals import Z
+from budgetrl.offline.listed.folds import ListedFolds
 
-_Z = 1.96  # for 95% intervals
-_RESAMPLES = 30
-_MARGIN_RESAMPLES = 10
-# Each pair's reward is lowered by this many standard errors, so that a lucky few samples do not win.
-_PESSIMISM = 0.5
-# Of two equal actions, the bootstrap sees only 1/√2 of the winner's bias: in its copies the log's own
-# difference between them is real.
-_BIAS_CORRECTION = 2**0.5
+_ROUNDS = 4  # of aiming at the limit
+_NEAR = 0.01  # of the limit
+_SURE, _LEEWAY = 1.645, 0.04  # With `caution` 1, the cost is 95% sure to be within 4% above its limit.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Fit:
-    """A policy from a log. Figures are means per episode, intervals are 95%, and costs are (M,).
+class Fit(Estimate):
+    """A `policy` that was fitted to a log, with its `Estimate`.
 
     Attributes:
-        reward, costs: the policy's, corrected for its having been chosen on the same data.
-        reward_interval, cost_intervals: (low, high), and (M, 2).
-        logged_reward, logged_costs: of the behaviour in the log.
-        thin_states: states with no action that was logged `min_visits` times, the most often reached first.
+        thin_states: listed states with no action that was logged `min_visits` times, the most visited first.
         thin_visits: how many steps per episode the policy spends in those.
     """
 
-    reward: float
-    costs: Array
-    reward_interval: tuple[float, float]
-    cost_intervals: Array
-    logged_reward: float
-    logged_costs: Array
-    cost_names: list[str]
-    episodes: int
     thin_visits: float
     thin_states: list[Label] = field(repr=False)
     policy: Policy = field(repr=False)
 
 
+@one_blas_thread()
 def fit(
-    log: TableSource,
-    horizon: int,
+    log: LogSource,
+    horizon: int | None = None,
     cost_limit: Cap = None,
     *,
     min_visits: int = 10,
@@ -65,20 +50,21 @@ def fit(
     time_varying: bool = False,
     seed: int = 0,
 ) -> Fit:
-    """Find the best policy that logged episodes support, and estimate what it would earn and cost.
+    """Find the best policy that logged episodes support, and estimate what it would earn, cost and gain.
 
-    Use it when you have records of past decisions but cannot experiment. It estimates a model from the log,
-    plans cautiously on that model, and corrects its estimates for having chosen the policy on the same data.
-    Raises `Infeasible` if no policy that the log supports meets the cost limit.
+    Use it when you have records of past decisions but cannot experiment. The policy keeps to the logged
+    practice except where the evidence for a change is good. Raises `Infeasible` if no policy that the log
+    supports meets the cost limit.
 
     Args:
-        log: a CSV or Parquet file, a data frame, or `{column: values}`; docs/formats.md lists the columns.
-        horizon: the most steps in an episode.
+        log: from `read_log`; or a file or data frame with the columns that docs/formats.md lists.
+        horizon: the most steps in an episode. By default, that of the longest in the log.
         cost_limit: a cap on the expected cost per episode, or `{name: cap}`.
-        min_visits: an action is used in a state only if it was logged there this often, or no other was.
-        caution: how many standard errors the cost is planned below its limit.
-        time_varying: estimate each step's outcomes separately, which takes far more data.
-        seed: the seed of the resampling that gives the intervals.
+        min_visits: an action gets more than its logged share of a state only if it was logged there this
+            often, or no other was.
+        caution: the least number of standard errors by which the cost is kept below its limit.
+        time_varying: let outcomes depend on the step, which takes far more data.
+        seed: of the split of the episodes into folds.
 
     Example:
         In 20 one-step episodes, calling earned 3 and waiting earned 1, ten times each. The log averages 2,
@@ -98,82 +84,75 @@ def fit(
         >>> fitted.logged_reward, round(fitted.reward, 6), fitted.policy.act(0, "lead")
         (2.0, 3.0, 'call')
     """
-    horizon, min_visits = whole_number("horizon", horizon), whole_number("min_visits", min_visits)
-    caution, rng = real("caution", caution, 0), np.random.default_rng(whole_number("seed", seed, 0))
-    logged = read_log(log, horizon)
-    if not (logged.step == 0).any():
-        raise InputError(
-            f"{logged.name}: no episode begins in this log, so it does not show where episodes start"
-        )
-    limits = cap_array("cost_limit", cost_limit, logged.cost_names)
-    estimator = Estimator(logged, horizon, min_visits, bool(time_varying))
-    model = estimator.model(estimator.unweighted)
-    policy, feasible = plan(model, limits)
-    if not feasible:
-        least = np.array([corner(model, 0, price).costs @ price for price in np.eye(len(limits))])
-        named = ", ".join(f"{name} {value:.6g}" for name, value in zip(logged.cost_names, least, strict=True))
-        raise Infeasible(
-            f"no policy that the log supports meets the cost limit; the least are: {named}", least
-        )
-
-    # Costs get one margin as a whole, which the bootstrap can size; rewards get a shift for each pair.
-    shift = _PESSIMISM * estimator.standard_errors(model, policy)
-    shift[..., 1:] = 0
-
-    def selection_error(limits: Array, resamples: int) -> tuple[Array, Array]:
-        """The mean and the standard deviation of estimated minus true (1 + M,) totals."""
-        gaps = []
-        for _ in range(resamples):
-            resampled = estimator.model(estimator.tally(rng.exponential(size=estimator.episodes)))
-            chosen, _ = plan(resampled, limits, shift)
-            # Taking off the gap of a fixed policy, whose mean is about 0, steadies the mean.
-            gaps.append([follow(resampled, each)[0] - follow(model, each)[0] for each in (chosen, policy)])
-        chosen_gaps, fixed_gaps = np.moveaxis(np.array(gaps), 1, 0)
-        return _BIAS_CORRECTION * (chosen_gaps - fixed_gaps).mean(axis=0), chosen_gaps.std(axis=0, ddof=1)
-
-    if np.isfinite(limits).any():
-        bias, deviation = selection_error(limits, _MARGIN_RESAMPLES)
-        limits = np.maximum(limits + np.minimum(bias[1:], 0) - caution * deviation[1:], 0)
-    policy, _ = plan(model, limits, shift)
-    bias, deviation = selection_error(limits, _RESAMPLES)
-    # The bias is itself uncertain, by about half its size.
-    half_width = _Z * np.sqrt(deviation**2 * (1 + 3 / _RESAMPLES) + (bias / 2) ** 2)
-    return _result(logged, estimator, model, policy, bias, half_width, min_visits)
-
-
-def _result(
-    log: Log,
-    estimator: Estimator,
-    model: Dynamics,
-    policy: Choices,
-    bias: Array,
-    half_width: Array,
-    min_visits: int,
-) -> Fit:
-    totals, occupancy = follow(model, policy)
-    totals -= bias
-    low, high = totals - half_width, totals + half_width
-    entered = np.zeros(len(log.states), bool)
-    entered[log.state] = entered[log.next_state[~log.terminated & (log.step + 1 < model.horizon)]] = True
-    is_thin = estimator.visits.max(axis=2) < min_visits
-    is_thin &= entered if len(is_thin) == 1 else (occupancy[:-1] > 0)
-    thin_visits_by_state = (occupancy[:-1] * is_thin).sum(axis=0)
-    thin = sorted(np.flatnonzero(is_thin.any(axis=0)), key=lambda state: -thin_visits_by_state[state])
-
-    # Where a step has nothing logged, the state's most frequent action stands in, if it has any.
-    most_frequent = np.broadcast_to(estimator.visits.sum(axis=0).argmax(axis=1), policy.actions.shape[:2])
-    needs_fallback = ~policy.weights.any(axis=2) & estimator.visits.any(axis=(0, 2))
-    policy.actions[needs_fallback, 0], policy.weights[needs_fallback, 0] = most_frequent[needs_fallback], 1
-    return Fit(
-        reward=float(totals[0]),
-        costs=np.maximum(totals[1:], 0),
-        reward_interval=(float(low[0]), float(high[0])),
-        cost_intervals=np.maximum(np.column_stack([low[1:], high[1:]]), 0),
-        logged_reward=float(log.reward.sum(where=~log.began_earlier) / estimator.episodes),
-        logged_costs=log.cost.sum(axis=0, where=~log.began_earlier[:, None]) / estimator.episodes,
-        cost_names=log.cost_names,
-        episodes=estimator.episodes,
-        thin_visits=float(thin_visits_by_state.sum()),
-        thin_states=[log.states[state] for state in thin],
-        policy=Policy(policy, log.states, log.actions),
+    min_visits, caution = whole_number("min_visits", min_visits), real("caution", caution, 0)
+    log = as_log(log)
+    limits = cap_array("cost_limit", cost_limit, log.cost_names)
+    if np.isfinite(limits).any() and not log._has_costs:
+        raise InputError(f"{log.name}: no column named cost or cost_<name>, so there is no cost to limit")
+    evidence = Evidence.of(log, horizon, time_varying, seed, log.actions)
+    if isinstance(log.states, Features):
+        return _fitted(evidence, FeatureFolds(evidence, log.states), limits, min_visits, caution)[0]
+    fitted, policies = _fitted(
+        evidence, folds := ListedFolds(evidence, log.states), limits, min_visits, caution
     )
+    thin_states, thin_visits = folds.thin_states(policies, min_visits)
+    return replace(fitted, thin_states=thin_states, thin_visits=thin_visits)
+
+
+def _fitted(
+    evidence: Evidence, folds: Folds[Fitted], limits: Array, min_visits: int, caution: float
+) -> tuple[Fit, list[Fitted]]:
+    support = Support(min_visits, is_lifted=False)
+    if np.isfinite(limits).any() and folds.least_costs(limits, support) is not None:
+        support = Support(min_visits, is_lifted=True)
+        if (least := folds.least_costs(limits, support)) is not None:
+            raise _infeasible(evidence, least)
+        evidence.notes.append(
+            "The limit can be met only with actions that were logged less than min_visits times."
+        )
+    crossfit = CrossFit(evidence, folds)
+    policies, judged = _aimed(crossfit, limits, support, caution)
+    # Some action may have looked cheap enough only by luck.
+    if ((judged.intervals[0, 1:] > limits * (1 + _NEAR)) & np.isnan(evidence.known_costs).any(axis=0)).any():
+        raise _infeasible(evidence, judged.totals[1:])
+    if (_excess(judged, limits, caution) > _NEAR * limits + 1e-12).any():
+        evidence.notes.append("The log cannot assure the limit: the cost's interval reaches well past it.")
+    estimate = estimate_of(crossfit, judged)
+    return Fit(**vars(estimate), thin_visits=0.0, thin_states=[], policy=folds.averaged(policies)), policies
+
+
+def _aimed(
+    crossfit: CrossFit[Fitted], limits: Array, support: Support, caution: float
+) -> tuple[list[Fitted], Judgement]:
+    """A model errs on the side of the policy that it chose, so the aim moves until the held-out cost fits."""
+    capped, found = np.isfinite(limits), None
+    aims, slopes, last = limits.copy(), np.ones(capped.sum()), None
+    for _ in range(_ROUNDS):
+        plans = [crossfit.folds.best(fold, aims, support) for fold in range(crossfit.evidence.folds)]
+        policies, planned = [policy for policy, _ in plans], np.mean([costs for _, costs in plans], axis=0)
+        judged = crossfit.judge(policies)
+        excess, room = _excess(judged, limits, caution)[capped], _NEAR * limits[capped]
+        overshoot = ((excess - room / 2).clip(0) / room.clip(1e-12)).sum()
+        if found is None or overshoot <= found[0]:
+            found = overshoot, policies, judged
+        if not overshoot and ((excess > -room) | (aims == limits)[capped]).all():
+            break
+        here = np.where(excess > 0, planned[capped], aims[capped])
+        if last is not None and (moved := abs(here - last[0]) > room / 10).any():  # the secant method
+            slopes[moved] = ((excess - last[1])[moved] / (here - last[0])[moved]).clip(0.5, 10)
+        aims[capped], last = (here - excess / slopes).clip(0, limits[capped]), (here, excess)
+    assert found is not None
+    return found[1:]
+
+
+def _excess(judged: Judgement, limits: Array, caution: float) -> Array:
+    """(M,) of the cost with its margin, over the limit."""
+    error = caution * (judged.intervals[1] - judged.totals)[1:] / Z
+    return judged.totals[1:] + np.maximum(error, _SURE * error - _LEEWAY * limits) - limits
+
+
+def _infeasible(evidence: Evidence, least: Array) -> Infeasible:
+    named = ", ".join(
+        f"{name} {value:.6g}" for name, value in zip(evidence.log.cost_names, least, strict=True)
+    )
+    return Infeasible(f"no policy that the log supports meets the cost limit; the least are: {named}", least)

@@ -86,21 +86,7 @@ def thrifty_oracle(dynamics: Dynamics) -> Oracle:
     return lambda weight, prices: corner(dynamics, weight, prices + weight * tie_break_price)
 
 
-def evaluate(problem: Problem, policy: Policy | ArrayLike) -> Evaluation:
-    """Compute a policy's expected reward and costs per episode, exactly and without sampling.
-
-    `policy` is a `Policy`, or an (H, S, A) array of the probability of each action at each step and state.
-
-    Example:
-        Working earns 3 and costs 1, and resting earns 1 for free. A coin toss between them at each of two
-        steps earns 2 × 2 and costs 2 × 0.5.
-
-        >>> import budgetrl as brl
-        >>> problem = brl.Problem.from_arrays([[[1], [1]]], rewards=[[3, 1]], costs=[[1, 0]], horizon=2)
-        >>> coin = brl.evaluate(problem, [[[0.5, 0.5]], [[0.5, 0.5]]])
-        >>> coin.reward, coin.costs.tolist()
-        (4.0, [1.0])
-    """
+def exact_evaluation(problem: Problem, policy: Policy | ArrayLike) -> Evaluation:
     dynamics = _dynamics(problem)
     if isinstance(policy, Policy):
         choices = on_states_of(policy, problem)

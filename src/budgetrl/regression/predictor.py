@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import inlined
+from budgetrl.base.jit import inlined, kernel
 from budgetrl.regression.basis import Basis, expand, first_above
 from budgetrl.regression.regressor import Regression
 
@@ -133,3 +133,13 @@ def predict(predictor: Predictor, draw: int, scratch: Scratch, outputs: Array) -
         linear = float(sums[k])
         mean = 1 / (1 + math.exp(min(-linear, 80.0))) if predictor.is_logistic[k] else linear
         outputs[k] = predictor.base[k] + predictor.unit[k] * mean
+
+
+@kernel
+def predicted(predictor: Predictor, rows: Array, scratch: Scratch) -> Array:
+    """(O·A, N) means."""
+    outputs = np.empty((len(rows), len(predictor.base)))
+    for row in range(len(rows)):
+        take_row(predictor, rows[row], scratch)
+        predict(predictor, 0, scratch, outputs[row])
+    return outputs.T

@@ -16,7 +16,7 @@ def save_result(
     policy: Policy | None = None,
 ) -> Path:
     """Returns the page's path."""
-    from budgetrl.io.tables import write_table
+    from budgetrl.io.writing import write_table
 
     folder.mkdir(parents=True, exist_ok=True)
     if policy is not None:

@@ -30,7 +30,8 @@ class Section(NamedTuple):
 
 
 def render(result: Result) -> str:
-    build = {"solve": _solve, "learn": _learn, "fit": _fit, "compare": _compare}[result["kind"]]
+    kinds = {"solve": _solve, "learn": _learn, "fit": _from_a_log, "compare": _compare}
+    build = (kinds | {"estimate": _from_a_log, "evaluation": _policy_and_settings})[result["kind"]]
     templates = jinja2.Environment(loader=jinja2.PackageLoader("budgetrl.report", "."), autoescape=True)
     return templates.get_template("page.html").render(
         title=words.title(result),
@@ -60,12 +61,12 @@ def _frontier(result: Result, point: Point, cap: float | None) -> Iterator[Secti
 
 
 def _policy_and_settings(result: Result) -> Iterator[Section]:
-    view = result["policy_view"]
-    text = "The likeliest action. "
-    text += "The most visited states come first, and blank cells are never reached. " * view["by_visits"]
-    yield Section(
-        "Policy", text + "Drag to see more states; the saved policy has them all.", figures.policy(view)
-    )
+    if view := result.get("policy_view"):
+        text = "The likeliest action. "
+        text += "The most visited states come first, and blank cells are never reached. " * view["by_visits"]
+        yield Section(
+            "Policy", text + "Drag to see more states; the saved policy has them all.", figures.policy(view)
+        )
 
     def shown(value: object) -> str:
         if isinstance(value, list):
@@ -104,16 +105,26 @@ def _learn(result: Result) -> Iterator[Section]:
     yield from _policy_and_settings(result)
 
 
-def _fit(result: Result) -> Iterator[Section]:
+def _from_a_log(result: Result) -> Iterator[Section]:
     for i, name in enumerate(result["cost_names"]):
         intervals = result["cost_intervals"][i], result["reward_interval"]
         points = [
-            Point("fitted policy", result["costs"][i], result["reward"], *intervals),
-            Point("logged behaviour", result["logged_costs"][i], result["logged_reward"]),
+            Point(
+                "fitted policy" if result["kind"] == "fit" else "policy",
+                result["costs"][i],
+                result["reward"],
+                *intervals,
+            ),
+            Point("logged practice", result["logged_costs"][i], result["logged_reward"]),
         ]
         figure = figures.reward_against_cost([], points, result["cost_limit"][i], name)
         yield Section(f"Reward against {name}", "Bars are 95% intervals.", figure)
-    if result["thin_states"]:
+    if "actions" in result:
+        rows = ([str(action), *map(words.number, counts)] for action, *counts in result["actions"])
+        yield Section(
+            "Actions", "How often each is taken per episode.", table=[["action", "policy", "logged"], *rows]
+        )
+    if result.get("thin_states"):
         listed = ", ".join(map(str, result["thin_states"][:500]))
         yield Section(
             "Thinly covered states", f"More data would help most in these, in this order: {listed}."

@@ -1,4 +1,4 @@
-"""What `solve`, `learn` and `fit` found, as the documents that `result.json` holds."""
+"""What `solve`, `learn`, `fit` and `evaluate` found, as the documents that `result.json` holds."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -10,19 +10,21 @@ from budgetrl.learners import registry
 from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.task import Task
 from budgetrl.model.caps import caps_to_json
+from budgetrl.model.features import Features
 from budgetrl.model.policy import Policy, choices_of, on_states_of
 from budgetrl.model.problem import FeatureProblem, Problem
+from budgetrl.offline.estimate import Estimate
 from budgetrl.offline.fit import Fit
 from budgetrl.planning.dynamics import dynamics_of
 from budgetrl.planning.induction import follow
-from budgetrl.planning.plans import Plan, evaluate, frontier
+from budgetrl.planning.plans import Evaluation, Plan, exact_evaluation, frontier
 from budgetrl.running.run import Run
 
 _MOST_CORNERS = 40
 _MOST_STATES, _MOST_STEPS = 1000, 200  # of a policy, on the page
 
 
-def _fields(record: Run | Fit) -> dict[str, object]:
+def _fields(record: Run | Estimate) -> dict[str, object]:
     return {
         field.name: getattr(record, field.name)
         for field in dataclasses.fields(record)
@@ -45,7 +47,7 @@ def of_plan(problem: Problem, limits: Array, plan: Plan) -> dict[str, object]:
 
 
 def of_run(problem: Problem, task: Task, algorithm: Algorithm, run: Run, prices: Array) -> dict[str, object]:
-    deployed = evaluate(problem, run.policy)
+    deployed = exact_evaluation(problem, run.policy)
     return {
         **_about("learn", problem),
         "algorithm": registry.name_of(algorithm),
@@ -71,6 +73,20 @@ def of_fit(name: str, limits: Array, settings: Mapping[str, object], fitted: Fit
     return {**about, "settings": settings, **_fields(fitted)}
 
 
+def of_estimate(name: str, settings: Mapping[str, object], estimate: Estimate) -> dict[str, object]:
+    about = {"kind": "estimate", "problem": name, "cost_limit": [None] * len(estimate.cost_names)}
+    return {**about, "settings": settings, **_fields(estimate)}
+
+
+def of_evaluation(problem: Problem, settings: Mapping[str, object], exact: Evaluation) -> dict[str, object]:
+    return {
+        **_about("evaluation", problem),
+        "settings": settings,
+        "reward": exact.reward,
+        "costs": exact.costs,
+    }
+
+
 def _name_of(state: int, owner: Problem | Policy) -> str:
     if isinstance(owner, FeatureProblem):
         return ", ".join(f"{name} {value}" for name, value in owner.described(state).items())
@@ -79,6 +95,8 @@ def _name_of(state: int, owner: Problem | Policy) -> str:
 
 def plot_data(policy: Policy, problem: Problem | None) -> dict[str, object]:
     """What only the page needs: the likeliest actions and, with a model of one cost, the frontier."""
+    if problem is None and isinstance(policy.states, Features):
+        return {}
     actions, weights = choices = choices_of(policy) if problem is None else on_states_of(policy, problem)
     reached = weights.any(axis=2).astype(float)
     if problem is not None:

@@ -95,26 +95,55 @@ def _learn(result: Result) -> list[str]:
     ]
 
 
-def _fit(result: Result) -> list[str]:
-    def between(interval: Sequence[float]) -> str:
-        return f"{number(interval[0])} to {number(interval[1])}"
+def _between(interval: Sequence[float]) -> str:
+    return f"{number(interval[0])} to {number(interval[1])}"
 
-    thin = result["thin_states"]
-    coverage = "Every state has an action that was logged often enough."
-    if thin:
-        coverage = (
-            f"The log covers {_counted(len(thin), 'state')} too thinly, "
-            f"in which the policy spends {number(result['thin_visits'])} "
-            f"steps per episode: {', '.join(map(repr, thin[:10]))}{' and others' if len(thin) > 10 else ''}."
-        )
+
+def _gain(result: Result) -> list[str]:
+    """Results of format version 1 may have none."""
+    if "gain" not in result:
+        return []
+    verdict = {
+        "proven": "The gain is proven.",
+        "unproven": "The gain is unproven."
+        + " The policy earns less than the logged practice." * (result["gain_interval"][1] < 0),
+        "cannot be judged": "The gain cannot be judged from this log.",
+    }[result["verdict"]]
     return [
-        f"The fitted policy should earn a reward of {number(result['reward'])} per episode "
-        f"(95% interval {between(result['reward_interval'])}).",
+        f"{verdict} It is {number(result['gain'])} per episode "
+        f"(95% interval {_between(result['gain_interval'])})."
+    ]
+
+
+def _estimate(result: Result) -> list[str]:
+    subject = "The fitted policy" if result["kind"] == "fit" else "The policy"
+    return [
+        f"{subject} should earn a reward of {number(result['reward'])} per episode "
+        f"(95% interval {_between(result['reward_interval'])}).",
         f"It should cost {_costs(result, result['costs'], result['cost_limit'], 'limit')}, "
-        f"with a 95% interval of {' and '.join(map(between, result['cost_intervals']))}.",
-        f"The {result['episodes']:,} logged episodes earned {number(result['logged_reward'])} each, "
-        f"at a cost of {_costs(result, result['logged_costs'])}.",
-        coverage,
+        f"with a 95% interval of {' and '.join(map(_between, result['cost_intervals']))}.",
+        f"The logged practice earns {number(result['logged_reward'])} at a cost of "
+        f"{_costs(result, result['logged_costs'])}, going by {_counted(result['episodes'], 'episode')}.",
+        *_gain(result),
+        *result.get("notes", ()),
+    ]
+
+
+def _fit(result: Result) -> list[str]:
+    if not (thin := result["thin_states"]):
+        return _estimate(result)
+    return [
+        *_estimate(result),
+        f"The log covers {_counted(len(thin), 'state')} too thinly, "
+        f"in which the policy spends {number(result['thin_visits'])} "
+        f"steps per episode: {', '.join(map(repr, thin[:10]))}{' and others' if len(thin) > 10 else ''}.",
+    ]
+
+
+def _evaluation(result: Result) -> list[str]:
+    return [
+        f"The policy earns a reward of {result['reward']:,.7g} per episode, "
+        f"at a cost of {_costs(result, result['costs'])}."
     ]
 
 
@@ -143,16 +172,15 @@ def _compare(result: Result) -> list[str]:
 
 
 def answer(result: Result) -> list[str]:
-    return {"solve": _solve, "learn": _learn, "fit": _fit, "compare": _compare}[result["kind"]](result)
+    kinds = {"solve": _solve, "learn": _learn, "fit": _fit, "compare": _compare}
+    return (kinds | {"estimate": _estimate, "evaluation": _evaluation})[result["kind"]](result)
 
 
 def title(result: Result) -> str:
     if result["kind"] == "compare":
         return f"A comparison over {result['episodes']:,} episodes"
-    lead = {"solve": "The best policy for", "learn": "Learning on", "fit": "A policy fitted to"}[
-        result["kind"]
-    ]
-    return f"{lead} {result['problem']}"
+    leads = {"solve": "The best policy for", "learn": "Learning on", "fit": "A policy fitted to"}
+    return f"{leads.get(result['kind'], 'A policy scored on')} {result['problem']}"
 
 
 def standings(problem: Result) -> list[list[str]]:

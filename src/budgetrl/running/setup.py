@@ -22,7 +22,7 @@ from budgetrl.model.spec import Spec
 from budgetrl.running.steps import Player
 
 if TYPE_CHECKING:
-    from budgetrl.io.table_source import TableSource
+    from budgetrl.io.table_source import LogSource
 
 _BATCH = 2**16  # rows of a log between chances to notice Ctrl-C
 
@@ -44,18 +44,18 @@ def make_task(
     )
 
 
-def make_player(task: Task, algorithm: Algorithm, warm_start: "TableSource | None" = None) -> Player:
+def make_player(task: Task, algorithm: Algorithm, warm_start: "LogSource | None" = None) -> Player:
     """A log's costs were paid before the run, so they are not charged to its budget."""
     player = Player.opening(task, registry.start(algorithm, task))
     if warm_start is None:
         return player
     if isinstance(player.learner, PacedFeaturesState):
-        from budgetrl.io.feature_logs import read_steps_for
+        from budgetrl.io.warm_starts import warm_steps
 
-        return player._replace(learner=player.learner.knowing(read_steps_for(warm_start, task.spec)))
-    from budgetrl.io.logs import read_log_for
+        return player._replace(learner=player.learner.knowing(warm_steps(warm_start, task.spec)))
+    from budgetrl.io.warm_starts import warm_columns
 
-    columns = tuple(np.array(column, order="C") for column in read_log_for(warm_start, task.spec))
+    columns = warm_columns(warm_start, task.spec)
     row, rows = 0, len(columns[0])
     recall = step_kernel(_recall, player.learner, player.learner, columns, row, rows)
     while row < rows:

@@ -7,7 +7,7 @@ from budgetrl.learners import registry
 from budgetrl.learners.plain import Algorithm
 from budgetrl.model.problem import Problem
 from budgetrl.model.tabulate import Outcome, tabulate
-from budgetrl.planning.plans import evaluate
+from budgetrl.planning.plans import exact_evaluation
 from budgetrl.running.setup import make_task
 from budgetrl.training.learn import learn
 from budgetrl.training.runners import ProblemRunner
@@ -45,7 +45,7 @@ def _check(problem: Problem, algorithm: Algorithm) -> None:
         first, second = (
             learn(problem, _EPISODES, budget=budget, algorithm=algorithm, progress=False) for _ in "12"
         )
-        evaluate(problem, first.policy)
+        exact_evaluation(problem, first.policy)
         if (first.total_reward, first.steps) != (second.total_reward, second.steps):
             raise AssertionError(
                 "two runs with one seed differ: draw from task.seed, and keep state out of the settings"

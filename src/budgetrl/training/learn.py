@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
     from budgetrl.io.gym_models import CostFunction, RewardFunction
     from budgetrl.io.spaces import Bins
-    from budgetrl.io.table_source import TableSource
+    from budgetrl.io.table_source import LogSource
 
 _CHUNK_SECONDS = 0.05  # Ctrl-C and the progress bar wait for a kernel to return.
 
@@ -39,7 +39,7 @@ def learn(
     cost_limit: Cap = None,
     algorithm: str | Algorithm | None = None,
     seed: int = 0,
-    warm_start: "TableSource | None" = None,
+    warm_start: "LogSource | None" = None,
     progress: bool | None = None,
     horizon: int | None = None,
     reward_range: tuple[float, float] | None = None,

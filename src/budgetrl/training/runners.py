@@ -23,12 +23,12 @@ from budgetrl.running.steps import NEEDS_PLAN, NEEDS_ROOM, Player
 from budgetrl.training.feature_world import FeatureWorld
 
 if TYPE_CHECKING:
-    from budgetrl.io.table_source import TableSource
+    from budgetrl.io.table_source import LogSource
 
 
 class ProblemRunner:
     def __init__(
-        self, problem: Problem, task: Task, algorithm: Algorithm, warm_start: "TableSource | None" = None
+        self, problem: Problem, task: Task, algorithm: Algorithm, warm_start: "LogSource | None" = None
     ) -> None:
         self.task, self._algorithm = task, algorithm
         self._player, self._world = (
@@ -118,7 +118,7 @@ class FeatureProblemRunner(SimulatorRunner):
         problem: FeatureProblem,
         task: Task,
         algorithm: Algorithm,
-        warm_start: "TableSource | None" = None,
+        warm_start: "LogSource | None" = None,
     ) -> None:
         simulator = FeatureWorld(problem, task.seed)
         super().__init__(simulator, agent_for(task, algorithm, warm_start))
@@ -132,7 +132,7 @@ class FeatureProblemRunner(SimulatorRunner):
 
 
 def runner_for(
-    problem: Problem, task: Task, algorithm: Algorithm, warm_start: "TableSource | None" = None
+    problem: Problem, task: Task, algorithm: Algorithm, warm_start: "LogSource | None" = None
 ) -> ProblemRunner | FeatureProblemRunner:
     if isinstance(problem, FeatureProblem):
         return FeatureProblemRunner(problem, task, algorithm, warm_start)

@@ -13,43 +13,20 @@ then serves every step.
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.learners.features.fitting import Fitter, sorted_inputs, with_step
-from budgetrl.learners.features.moves import afterstate_categories
+from budgetrl.learners.features.fitting import Fitter, with_step
 from budgetrl.learners.features.oracles import PricedOracle, of_best_action
-from budgetrl.learners.features.plan import VALUE
+from budgetrl.learners.features.smoother import Smoother, afterstate_regression
 from budgetrl.learners.features.states import ExpectedStates, States
 from budgetrl.model.rule import OPTIMISM, Rule, ValueModel, Workspace
-from budgetrl.model.rule_batches import appraised, predicted_moves, predicted_payoffs
+from budgetrl.model.rule_batches import afterstate_products, appraised, predicted_moves, predicted_payoffs
 from budgetrl.model.spec import Spec
 from budgetrl.model.steps import GOES_ON, Steps
-from budgetrl.regression.basis import Basis
-from budgetrl.regression.design import multiplied
-from budgetrl.regression.outcome import Outcome
 from budgetrl.regression.predictor import Draws
 from budgetrl.regression.regressor import Regression
 
 _MOST_STEPS = 50  # of looking ahead
 _MOST_ROWS = 3000
 _VALUE_SPREAD = 0.3  # The values' noise is mostly that of the moves, which exploring does not reduce.
-
-
-class _Smoother:
-    """A regression as a linear map, from targets at its N rows to weights on its D products."""
-
-    def __init__(self, regression: Regression) -> None:
-        design, root, weight = regression.design, regression.posterior.root, regression.inputs.weight
-        self.row_shares = (weight / weight.sum()).astype(np.float32)
-        weighted = design.dense() * (weight / regression.noise).astype(np.float32)
-        self._to_weights = weighted.T @ (root @ root.T).astype(np.float32)
-        self._to_table = np.ascontiguousarray(design.table(np.eye(len(root))).transpose(2, 1, 0), np.float32)
-        self._constant = int(np.flatnonzero(~design.factors.any(axis=1))[0])
-
-    def __call__(self, targets: Array) -> Array:
-        """(A, O, D) for (O, N) targets."""
-        mean = targets @ self.row_shares
-        table = ((targets - mean[:, None]) @ self._to_weights) @ self._to_table
-        table[:, :, self._constant] += mean
-        return table
 
 
 class Lookahead(PricedOracle):
@@ -74,16 +51,15 @@ class Lookahead(PricedOracle):
         offered = expected.nearest(table.reached)
         regression = _value_regression(spec, rule, last, table, weight, offered, fit)
         basis, factors = regression.inputs.basis, regression.design.factors
-        self._smooth, self._offered = _Smoother(regression), np.vstack([offered, entering.offered]).T
+        self._smooth, self._offered = Smoother(regression), np.vstack([offered, entering.offered]).T
 
         features, steps = (
             np.vstack([table.reached, entering.features]),
             np.append(table.step + 1, entering.step),
         )
         points = with_step(spec, features, steps)
-        going_on, afterstates = predicted_moves(rule.moves, points, Workspace.of(rule))
-        self._products = np.array([multiplied(basis.columns(each), factors) for each in afterstates])
-        self._products *= going_on[:, None].astype(np.float32)
+        going_on = predicted_moves(rule.moves, points, Workspace.of(rule))[0]
+        self._products = afterstate_products(rule, basis, factors, points)
         self._payoffs = _optimistic_payoffs(rule, points)
         self._steps, self._knows_step = steps, spec.time_varying
         if spec.time_varying:
@@ -124,20 +100,11 @@ def _value_regression(
     spec: Spec, rule: Rule, last: Rule, table: Steps, weight: Array, offered: Array, fit: Fitter
 ) -> Regression:
     """Of the last plan's values, with two thirds of the lookahead to go, on the rows' afterstates."""
-    afterstates = predicted_moves(
-        rule.moves, with_step(spec, table.features, table.step), Workspace.of(rule)
-    )[1]
-    afterstates = afterstates[table.action, np.arange(len(weight))]
     step = np.full(len(weight), spec.horizon - (2 * min(spec.horizon, _MOST_STEPS) + 2) // 3)
     reached = with_step(spec, table.reached, table.step + 1)
     step = table.step + 1 if spec.time_varying else step
     targets = appraised(last, step, reached, offered).values * (step < spec.horizon)
-    basis = Basis.of(afterstates, afterstate_categories(rule.moves))
-    # Without features, the rare levels of a category get no effects of their own, which the map would lack.
-    inputs = sorted_inputs(spec, basis, afterstates, table.action, weight)._replace(
-        features=np.zeros_like(afterstates)
-    )
-    return fit(VALUE, 0, inputs, Outcome.additive(targets), by_action=False)
+    return afterstate_regression(spec, rule, table, weight, targets, fit)
 
 
 def _value_deviations(regression: Regression, draws: Draws) -> Array:

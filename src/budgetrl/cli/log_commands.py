@@ -1,0 +1,154 @@
+"""The commands that read a log, and the options that name its columns. Docstrings are help."""
+
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter
+
+import budgetrl as brl
+from budgetrl.base.errors import InputError
+from budgetrl.cli import options
+from budgetrl.cli.options import AsJson, CostLimit, Out, ProblemOptions
+from budgetrl.cli.output import deliver
+from budgetrl.model.caps import cap_array
+
+if TYPE_CHECKING:
+    from budgetrl.io.log_columns import FeatureColumns
+    from budgetrl.io.log_outcomes import CostPerAction
+
+_SEVERAL = Parameter(consume_multiple=True)
+TimeVarying = Annotated[bool, Parameter(help="Let outcomes depend on the step.", show_default=False)]
+Seed = Annotated[int, Parameter(help="The seed of the split of the episodes into folds.")]
+
+
+@Parameter(name="*", group="Columns of the log (each is otherwise looked for under the option's name)")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LogOptions:
+    action: Annotated[str | None, Parameter(help="What was done.")] = None
+    reward: Annotated[str | None, Parameter(help="What it earned.")] = None
+    cost: Annotated[
+        list[str] | None, _SEVERAL, Parameter(help="What it cost: columns, or ACTION=COST for each action.")
+    ] = None
+    state: Annotated[list[str] | None, _SEVERAL, Parameter(help="One or more that make up the state.")] = None
+    features: Annotated[
+        list[str] | None, _SEVERAL, Parameter(help="Numbers and categories, in place of --state.")
+    ] = None
+    categories: Annotated[
+        list[str] | None,
+        _SEVERAL,
+        Parameter(help="Features that are categories, even if they look like numbers."),
+    ] = None
+    probability: Annotated[str | None, Parameter(help="The chance that the logged action had.")] = None
+    episode: Annotated[str | None, Parameter(help="An id. Without one, each row is an episode.")] = None
+    time: Annotated[str | None, Parameter(help="A number or ISO date that orders an episode's rows.")] = None
+    step: Annotated[str | None, Parameter(help="The row's place in its episode, from 0.")] = None
+    next_state: Annotated[
+        list[str] | None, _SEVERAL, Parameter(help="Without it, the state in the episode's next row.")
+    ] = None
+    terminated: Annotated[str | None, Parameter(help="True where the episode ended.")] = None
+    truncated: Annotated[str | None, Parameter(help="True where only the log of the episode ended.")] = None
+    early_stops: Annotated[
+        Literal["ended", "cut"] | None,
+        Parameter(help="What befell episodes that stop early with no such flag."),
+    ] = None
+    encoding: Annotated[str | None, Parameter(help="Of a CSV file, if not UTF-8.")] = None
+    sheet: Annotated[str | None, Parameter(help="Of a workbook.")] = None
+
+    def given(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    def read(self, path: Path, policy: object = None) -> "brl.Log":
+        """A policy's own state columns serve unless others are named."""
+        from budgetrl.io.logs import state_columns_of
+
+        features: FeatureColumns | None = None
+        if self.features or self.categories:
+            features = dict.fromkeys(self.features or ()) | dict.fromkeys(self.categories or (), str)
+        arguments = {**self.given(), "features": features, "cost": self._cost()}
+        arguments.pop("categories", None)
+        if features is None and self.state is None and isinstance(policy, brl.Policy):
+            arguments |= state_columns_of(policy)
+        return brl.read_log(path, **arguments)  # type: ignore[arg-type]
+
+    def _cost(self) -> "list[str] | CostPerAction | None":
+        if not any("=" in each for each in self.cost or ()):
+            return self.cost
+        return options.numbers("cost", self.cost)  # type: ignore[return-value]
+
+
+_NO_COLUMNS, _NO_OPTIONS = LogOptions(), ProblemOptions()
+
+
+def fit(
+    log: Annotated[Path, Parameter(help="Past decisions, as a CSV, Parquet or Excel file.")],
+    /,
+    *,
+    horizon: Annotated[
+        int | None, Parameter(help="The most steps in an episode. By default, the log's.")
+    ] = None,
+    cost_limit: CostLimit = None,
+    min_visits: Annotated[int, Parameter(help="Favour an action only where it was logged this often.")] = 10,
+    caution: Annotated[
+        float, Parameter(help="Keep the cost at least this many standard errors below its limit.")
+    ] = 1.0,
+    time_varying: TimeVarying = False,
+    seed: Seed = 0,
+    out: Out = None,
+    json: AsJson = False,
+    columns: LogOptions = _NO_COLUMNS,
+) -> None:
+    """Find the best policy that a log supports, and its gain over the logged practice."""
+    from budgetrl.report.results import of_fit
+
+    limit = options.numbers("cost_limit", cost_limit)
+    settings = {"min_visits": min_visits, "caution": caution, "time_varying": time_varying, "seed": seed}
+    fitted = brl.fit(
+        columns.read(log),
+        horizon,
+        limit,
+        min_visits=min_visits,
+        caution=caution,
+        time_varying=time_varying,
+        seed=seed,
+    )
+    result = of_fit(
+        log.name, cap_array("cost_limit", limit, fitted.cost_names), settings | columns.given(), fitted
+    )
+    deliver(result, fitted.policy, None, out, json)
+
+
+def evaluate(
+    source: Annotated[str, Parameter(help="A log, a built-in problem's name, or an outcome table.")],
+    /,
+    *,
+    policy: Annotated[Path, Parameter(help="A saved policy, or a table with the columns state and action.")],
+    time_varying: TimeVarying = False,
+    seed: Seed = 0,
+    out: Annotated[Path | None, Parameter(help="A folder for the results and an HTML report.")] = None,
+    json: AsJson = False,
+    columns: LogOptions = _NO_COLUMNS,
+    problem_options: ProblemOptions = _NO_OPTIONS,
+) -> None:
+    """Score a policy: with intervals on a log, or exactly on a problem."""
+    from budgetrl.io.models import is_outcome_table
+    from budgetrl.io.policy_tables import read_policy
+    from budgetrl.report.results import of_estimate, of_evaluation
+
+    loaded, settings = read_policy(policy, columns.state or ()), {"policy": policy.name}
+    is_file = source not in brl.problems.names() and (Path(source).suffix or Path(source).exists())
+    if not is_file or (not columns.given() and is_outcome_table(source)):
+        if columns.given() or time_varying or seed:
+            raise InputError(
+                f"--time-varying, --seed and the columns are for a log, and {source} is a problem"
+            )
+        problem = problem_options.load(source)
+        result = of_evaluation(problem, settings, brl.evaluate(problem, loaded))
+    else:
+        if problem_options.start or problem_options.option:
+            raise InputError(f"--start and --option are for a problem, and {source} is a log")
+        log, horizon = columns.read(Path(source), loaded), problem_options.horizon
+        estimate = brl.evaluate(log, loaded, horizon=horizon, time_varying=time_varying, seed=seed)
+        given = {"horizon": horizon, "time_varying": time_varying, "seed": seed, **columns.given()}
+        result = of_estimate(Path(source).name, settings | given, estimate)
+    deliver(result, None, None, out, json)

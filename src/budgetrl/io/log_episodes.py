@@ -1,0 +1,93 @@
+"""How the rows of a log make up episodes."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.io.headers import FLAGS, standard
+from budgetrl.io.tables import Table
+
+
+class Episodes(NamedTuple):
+    """`order` sorts the table's rows, and the arrays are in that order."""
+
+    order: Array | slice
+    step: Array
+    is_last: Array
+    terminated: Array
+    truncated: Array
+    is_single: bool = False  # whether nothing joins any two rows
+
+
+def single_steps(table: Table) -> Episodes:
+    nothing = np.zeros(len(table), bool)
+    return Episodes(slice(None), np.zeros(len(table), np.int32), ~nothing, nothing, nothing, True)
+
+
+def episodes_in(table: Table) -> Episodes:
+    terminated, truncated, began_earlier = map(table.flags, FLAGS)
+    if "terminated" in table and standard(table.heading("terminated"), aliases={}) in ("done", "dones"):
+        terminated = terminated & ~truncated  # "Done" is said of both.
+    if "episode" in table:
+        episode = table.codes("episode")
+    elif "step" in table:
+        episode = np.cumsum(table.whole_numbers("step") == 0)
+    elif (ends := terminated | truncated).any():
+        episode = np.cumsum(ends) - ends
+    else:
+        return single_steps(table)
+    clock = table.whole_numbers("step") if "step" in table else _clock(table)
+    order = _in_sequence(episode, clock)
+
+    def in_source_order(values: Array) -> Array:
+        result = np.empty_like(values)
+        result[order] = values
+        return result
+
+    def refuse(bad: Array, message: Callable[[int], str]) -> None:
+        table.refuse(in_source_order(bad), message)
+
+    def previous(values: Array) -> Array:
+        return np.roll(values[order], 1)
+
+    continues = episode[order] == previous(episode)
+    continues[0] = False
+    step = clock if "step" in table else in_source_order(_counted(continues))
+    refuse(
+        ~continues & (step[order] != 0) & ~began_earlier[order],
+        lambda i: f"the episode begins at step {step[i]}; steps count from 0, unless you give them as `time`",
+    )
+    refuse(
+        continues & (step[order] != previous(step) + 1),
+        lambda i: f"step {step[i]} is repeated in its episode, or the step before it is missing",
+    )
+    refuse(
+        continues & previous(terminated | truncated), lambda i: f"the episode had ended before step {step[i]}"
+    )
+    if "episode" in table and "step" not in table:
+        tied = in_source_order(continues & (("time" not in table) | (clock[order] == previous(clock))))
+        cause = "the same time as another of its episode" if "time" in table else "no time or step"
+        table.warn_of(tied, lambda _: f"the row has {cause}", "They are taken in the table's order")
+    return Episodes(order, step[order], ~np.roll(continues, -1), terminated[order], truncated[order])
+
+
+def _clock(table: Table) -> Array:
+    return table.times("time") if "time" in table else np.arange(len(table))
+
+
+def _counted(continues: Array) -> Array:
+    """Each row's place in its episode."""
+    position = np.arange(len(continues), dtype=np.int32)
+    return position - np.maximum.accumulate(np.where(continues, 0, position))
+
+
+def _in_sequence(episode: Array, clock: Array) -> Array | slice:
+    """The order that sorts rows by their episode's first appearance and then by the clock."""
+    begins = np.append(True, episode[1:] != episode[:-1])
+    heads = np.flatnonzero(begins)
+    _, first, which = np.unique(episode[heads], return_index=True, return_inverse=True)
+    if len(first) == len(heads) and (begins[1:] | (clock[1:] > clock[:-1])).all():
+        return slice(None)
+    return np.lexsort((clock, np.repeat(first[which], np.diff(heads, append=len(clock)))))

@@ -1,0 +1,61 @@
+"""A policy from a file or a table: one that `Policy.save` or `to_csv` wrote, or the user's own list."""
+
+import os
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from budgetrl.io.headers import LABEL, Layout, standard
+from budgetrl.io.sources import open_source
+from budgetrl.io.states import joined
+from budgetrl.io.table_source import TableSource
+from budgetrl.io.tables import Table
+from budgetrl.io.text_rows import WORKBOOKS
+from budgetrl.model.labels import Label
+from budgetrl.model.matching import Matcher
+from budgetrl.model.outcomes import SUM_TOLERANCE
+from budgetrl.model.policy import Choices, Policy
+from budgetrl.model.policy_functions import PolicyFunction
+
+_LAYOUT = Layout(("state", "action"), ("step", "probability"), has_costs=False)
+
+
+def read_policy(source: TableSource, state_titles: Sequence[str] = ()) -> Policy | PolicyFunction:
+    """A table without `step` holds at every step, and so suits any horizon. A log's `state_titles` may
+    stand in place of `state`."""
+    if (
+        isinstance(source, str | os.PathLike)
+        and Path(source).suffix.lower() not in WORKBOOKS
+        and zipfile.is_zipfile(source)
+    ):
+        return Policy.load(source)
+    own = tuple(LABEL + title for title in state_titles)
+    opened = open_source(source, _LAYOUT._replace(required=tuple(dict.fromkeys(("state", "action", *own)))))
+    columns = own if own and {*map(standard, state_titles)} <= {*map(standard, opened.titles)} else ("state",)
+    table = Table(opened, _LAYOUT._replace(required=(*columns, "action")))
+    (states, (state,)), (actions, (action,)) = joined([*map(table.labels, columns)]), table.labels("action")
+    step = table.whole_numbers("step") if "step" in table else 0 * state
+    chance = table.numbers("probability") if "probability" in table else np.ones(len(table))
+    table.refuse_cells(chance < 0, "probability", "0 or more")
+    table.refuse(
+        ~np.isin(step - 1, [-1, *np.unique(step)]),
+        lambda i: f"no row has step {step[i] - 1}; steps count from 0",
+    )
+    chances = np.zeros((step.max() + 1, len(states), len(actions)))
+    np.add.at(chances, (step, state, action), chance)
+    totals = chances.sum(axis=2)[step, state]
+    table.refuse(
+        abs(totals - 1) > SUM_TOLERANCE,
+        lambda i: f"the probabilities of state {states[state[i]]!r} sum to {totals[i]:.6g}, not 1",
+    )
+    if "step" in table:
+        return Policy(Choices.checked(chances, chances.shape), states, actions)
+    find = Matcher(states)
+
+    def policy(step: int, state: Label) -> Mapping[Label, float]:
+        own = chances[0, position] if (position := find(state)) >= 0 else np.zeros(0)
+        return {actions[i]: own[i] / own.sum() for i in np.flatnonzero(own)}
+
+    return policy

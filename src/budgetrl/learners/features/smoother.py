@@ -1,0 +1,50 @@
+"""The regression of values on afterstates, as a linear map."""
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.learners.features.fitting import Fitter, sorted_inputs, with_step
+from budgetrl.learners.features.moves import afterstate_categories
+from budgetrl.learners.features.plan import VALUE
+from budgetrl.model.rule import Rule, Workspace
+from budgetrl.model.rule_batches import predicted_moves
+from budgetrl.model.spec import Spec
+from budgetrl.model.steps import Steps
+from budgetrl.regression.basis import Basis
+from budgetrl.regression.outcome import Outcome
+from budgetrl.regression.regressor import Regression
+
+
+def afterstate_regression(
+    spec: Spec, rule: Rule, table: Steps, weight: Array, targets: Array, fit: Fitter
+) -> Regression:
+    """Of (N,) `targets` on the afterstates of rows that are sorted by action."""
+    afterstates = predicted_moves(
+        rule.moves, with_step(spec, table.features, table.step), Workspace.of(rule)
+    )[1]
+    afterstates = afterstates[table.action, np.arange(len(weight))]
+    inputs = sorted_inputs(
+        spec, Basis.of(afterstates, afterstate_categories(rule.moves)), afterstates, table.action, weight
+    )
+    # Without features, the rare levels of a category get no effects of their own, which the map would lack.
+    inputs = inputs._replace(features=np.zeros_like(afterstates))
+    return fit(VALUE, 0, inputs, Outcome.additive(targets), by_action=False)
+
+
+class Smoother:
+    """A regression as a linear map, from targets at its N rows to weights on its D products."""
+
+    def __init__(self, regression: Regression) -> None:
+        design, root, weight = regression.design, regression.posterior.root, regression.inputs.weight
+        self.row_shares = (weight / weight.sum()).astype(np.float32)
+        weighted = design.dense() * (weight / regression.noise).astype(np.float32)
+        self._to_weights = weighted.T @ (root @ root.T).astype(np.float32)
+        self._to_table = np.ascontiguousarray(design.table(np.eye(len(root))).transpose(2, 1, 0), np.float32)
+        self._constant = int(np.flatnonzero(~design.factors.any(axis=1))[0])
+
+    def __call__(self, targets: Array) -> Array:
+        """(A, O, D) for (O, N) targets."""
+        mean = targets @ self.row_shares
+        table = ((targets - mean[:, None]) @ self._to_weights) @ self._to_table
+        table[:, :, self._constant] += mean
+        return table

@@ -1,0 +1,130 @@
+"""A policy over features that was fitted to a log. It leaves the logged practice only for a clear gain."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.model.feature_policy import FeaturePolicy
+from budgetrl.model.features import Features
+from budgetrl.model.labels import LabelsLike
+from budgetrl.model.rule import Rule, Workspace
+from budgetrl.model.rule_arrays import predictor_arrays, rule_arrays, saved_predictor, saved_rule
+from budgetrl.model.rule_batches import afterstate_products, predicted_payoffs
+from budgetrl.regression.predictor import Predictor, predicted
+
+RARE = 0.003  # A smaller chance of an action is what the regression leaves of none at all.
+_CHUNK = 2**20  # rows × actions, at a time
+
+
+class Prospects(NamedTuple):
+    """What a `Member` expects in N states."""
+
+    payoffs: Array  # (1 + M, A, N)
+    hurdles: Array  # (A, N)
+    practice: Array  # (A, N)
+    products: Array  # (A, D, N) of the afterstates, times the chance of going on
+
+    def totals(self, table: Array) -> Array:
+        """(1 + M, A, N) with the future, given its (A, 1 + M, D) weights."""
+        return self.payoffs + (table @ self.products).transpose(1, 0, 2)
+
+    def choice(
+        self, scores: Array, weight: float, least_support: float, allowed: Array | bool = True
+    ) -> Array:
+        """(A, N) chances, for priced `scores` in which the reward has this weight."""
+        practice = self.practice * allowed
+        is_supported = (practice >= np.minimum(least_support, practice.max(axis=0) / 2)) & allowed
+        usual = practice * (is_supported | (practice >= RARE))
+        usual /= usual.sum(axis=0).clip(1e-30)
+        net = np.where(is_supported, scores - weight * self.hurdles, -np.inf)
+        is_best = np.arange(len(scores))[:, None] == net.argmax(axis=0)
+        return np.where(net.max(axis=0) > (usual * scores).sum(axis=0), is_best, usual)
+
+
+class Member(NamedTuple):
+    """The policy of one fold."""
+
+    rule: Rule  # whose draws are scaled to give the hurdle
+    practice: Predictor  # of the chance that the logger took each action
+    least_support: float  # the least such chance with which an action may be favoured
+    time_varying: bool
+
+    def prospects(self, inputs: Array) -> Prospects:
+        size = max(_CHUNK // (self.rule.payoffs.floor.size * self.rule.payoffs.predictor.weights.shape[1]), 1)
+        parts = [self._prospects(inputs[first : first + size]) for first in range(0, len(inputs) or 1, size)]
+        return Prospects(
+            *(np.concatenate(each, axis=-1, dtype=np.float32) for each in zip(*parts, strict=True))
+        )
+
+    def _prospects(self, inputs: Array) -> Prospects:
+        rule, inputs = self.rule, np.array(inputs, float, order="C")
+        draws = predicted_payoffs(
+            rule.payoffs, inputs, rule.payoffs.predictor.weights.shape[1], Workspace.of(rule)
+        )
+        practice = predicted(self.practice, inputs, self.practice.scratch()).clip(1e-9)
+        practice /= practice.sum(axis=0)
+        deviations = draws[1:, 0] - draws[0, 0]
+        advantages = deviations - (deviations * practice).sum(axis=1, keepdims=True)
+        hurdles = np.sqrt((advantages**2).mean(axis=0)) + 1e-6 * abs(draws[0, 0]).max(axis=0)
+        products = np.zeros((len(practice), 1, len(inputs)))
+        if rule.horizon > 1:
+            products = afterstate_products(rule, rule.values.basis, rule.values.factors, inputs)
+        if self.time_varying:
+            draws, products = (
+                draws * (inputs[:, -1] < rule.horizon),
+                products * (inputs[:, -1] < rule.horizon - 1),
+            )
+        return Prospects(draws[0], hurdles, practice, products)
+
+    def chances(self, step: int, prospects: Prospects, allowed: Array | bool = True) -> Array:
+        """(A, N). Where outcomes depend on the step, the prospects know each state's own, and `step` is 0."""
+        rule, chances = self.rule, np.zeros(prospects.practice.shape)
+        at = min(rule.horizon - 1 - step, rule.values.weights.shape[1]) - 1
+        for objective, weights, chance in zip(
+            rule.objectives, rule.values.weights, rule.chances, strict=True
+        ):
+            scores = np.tensordot(np.append(objective[0], -objective[1:]), prospects.payoffs, 1)
+            if at >= 0:
+                scores += (weights[at, :, None].astype(np.float32) @ prospects.products)[:, 0]
+            chances += chance * prospects.choice(scores, objective[0], self.least_support, allowed)
+        return chances
+
+
+class FittedPolicy(FeaturePolicy):
+    """The average of its members."""
+
+    def __init__(self, members: list[Member], states: Features, actions: LabelsLike) -> None:
+        everything = np.ones((1, members[0].rule.payoffs.floor.shape[1]), bool)
+        super().__init__(members[0].rule, states, actions, everything, members[0].time_varying)
+        self._members = members
+
+    def _chances(self, steps: Array, states: Array, allowed: Array) -> Array:
+        inputs = np.column_stack([states, steps]) if self._time_varying else states
+        chances, stage = np.zeros(allowed.shape), steps * (not self._time_varying)
+        for step in np.unique(stage).tolist():
+            rows = stage == step
+            for member in self._members:
+                chances[rows] += member.chances(step, member.prospects(inputs[rows]), allowed[rows].T).T
+        return chances / len(self._members)
+
+    def _arrays(self) -> dict[str, Array]:
+        arrays = {"least_support": np.array([member.least_support for member in self._members])}
+        for k, member in enumerate(self._members):
+            arrays |= rule_arrays(member.rule, f"{k}.") | predictor_arrays(member.practice, f"{k}.practice")
+        return arrays
+
+
+def saved_members(
+    arrays: Mapping[str, Array], inputs: int, actions: int, horizon: int, time_varying: bool
+) -> list[Member]:
+    return [
+        Member(
+            saved_rule(arrays, f"{k}.", inputs, actions, horizon),
+            saved_predictor(arrays, f"{k}.practice", inputs, actions),
+            float(least_support),
+            time_varying,
+        )
+        for k, least_support in enumerate(arrays["least_support"])
+    ]

@@ -1,0 +1,114 @@
+"""Logged episodes, once they have been read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.base.errors import InputError, warn
+from budgetrl.model.features import Features
+from budgetrl.model.labels import Labels
+from budgetrl.model.steps import GOES_ON, NOT_TOLD, TERMINATED
+
+EARLY_STOPS = ("ended", "cut")
+
+
+class LoggedRows(NamedTuple):
+    """N rows, episode by episode and step by step."""
+
+    step: Array
+    state: Array  # (N,) positions, or (N, d) codes of features
+    action: Array
+    payoffs: Array  # (N, 1 + M)
+    reached: Array  # like `state`. It counts only where `ending` is GOES_ON.
+    ending: Array
+    is_last: Array  # of its episode
+    probability: Array | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Log:
+    """Past decisions with their outcomes, as `read_log` gives them.
+
+    Attributes:
+        states: labels, or `Features`.
+        actions, cost_names: labels.
+        episodes: how many begin in the log. `len(log)` is the number of rows.
+        horizon: the most steps that an episode has.
+    """
+
+    name: str
+    states: Labels | Features
+    actions: Labels
+    cost_names: list[str]
+    _rows: LoggedRows
+    _stops_unexplained: Array  # (N,) the last rows of which no flag says why they are last
+    _early_stops: str | None  # the user's word on those
+    _state_titles: tuple[str, ...]  # of listed states' columns
+    _found_note: str  # on the columns that were found by their names, among the user's own
+    _probability_title: str | None
+    _spellings: dict[str, dict[float, str]]  # the text of each code, for each open category
+    _has_costs: bool
+    _prices: Array | None  # (A, M), unless the costs were in columns
+    _place: Callable[[int], str]  # of a row in the source, for an error
+
+    @property
+    def episodes(self) -> int:
+        return int(np.count_nonzero(self._rows.step == 0))
+
+    @property
+    def horizon(self) -> int:
+        return int(self._rows.step.max()) + 1
+
+    def __len__(self) -> int:
+        return len(self._rows.step)
+
+    def __repr__(self) -> str:
+        states = self.states if isinstance(self.states, Features) else f"{len(self.states):,} states"
+        return f"<Log: {len(self):,} rows, {self.episodes:,} episodes, {len(self.actions)} actions, {states}>"
+
+
+def refuse(log: Log, bad: Array | np.bool_, message: Callable[[int], str]) -> None:
+    if bad.any():
+        raise InputError(log._place(row := int(bad.argmax())) + message(row))
+
+
+class RowsAtHorizon(NamedTuple):
+    """A log's rows, once the horizon shows which episodes stop early."""
+
+    rows: LoggedRows
+    is_ending_known: Array  # (N,) false at the horizon, where nothing says whether the episode would go on
+    note: str  # on the episodes that stop early, if there are any
+
+
+def at_horizon(log: Log, horizon: int) -> RowsAtHorizon:
+    rows, stops = log._rows, log._stops_unexplained
+    refuse(
+        log,
+        rows.step >= horizon,
+        lambda i: f"step {rows.step[i]} does not fit a horizon of {horizon}: the log needs {log.horizon}",
+    )
+    is_early = rows.is_last & (rows.step < horizon - 1)
+    ends = stops & is_early & (log._early_stops != "cut")
+    rows = rows._replace(ending=np.where(ends, np.int8(TERMINATED), rows.ending))
+    ended, cut = np.count_nonzero(ends), np.count_nonzero(is_early & (rows.ending != TERMINATED))
+    notes = [
+        f"Episodes that stop before the horizon of {horizon}, and are taken as ended: {ended:,}."
+        * bool(ended),
+        f"Episodes that are cut off before the horizon of {horizon}, and are taken to go on: {cut:,}."
+        * bool(cut),
+    ]
+    if ended and log._early_stops is None:
+        notes[0] += (
+            " If the log only cut them off, give early_stops='cut' (--early-stops cut), or mark them in a "
+            "column `truncated`. If they did end, early_stops='ended' says so."
+        )
+        warn(f"{log.name}: {notes[0]}")
+    is_unknown = stops & ~is_early & (rows.ending == NOT_TOLD)
+    return RowsAtHorizon(rows, ~is_unknown, " ".join(filter(None, notes)))
+
+
+def endings(terminated: Array, is_told: Array) -> Array:
+    return np.where(terminated, np.int8(TERMINATED), np.where(is_told, np.int8(GOES_ON), np.int8(NOT_TOLD)))

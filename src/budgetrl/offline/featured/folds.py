@@ -1,0 +1,202 @@
+"""`Folds` for features.
+
+A row's weight is the policy's chance of its action ÷ the logger's, times how often the policy is in states
+like it. States are alike if the model expects much the same of them.
+"""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy.cluster.vq import vq
+
+from budgetrl.base.checks import Array
+from budgetrl.learners.features.fitting import with_step
+from budgetrl.model.features import Features
+from budgetrl.model.fitted_policy import RARE, FittedPolicy, Member, Prospects
+from budgetrl.model.policy import Policy
+from budgetrl.model.rule import Workspace
+from budgetrl.model.rule_batches import predicted_moves
+from budgetrl.model.steps import GOES_ON, TERMINATED
+from budgetrl.offline.evidence import FEW_VISITS, Entries, Evidence, Scores, Support
+from budgetrl.offline.featured.models import MOST_ROWS, CautiousOracle, FeatureModel, Points, spec_of
+from budgetrl.planning.search import best_mixture
+
+_REGIONS = 10  # in which an action should each have its `min_visits`
+_MOST_CELLS = 100
+
+
+class Chooser(Protocol):
+    def chances(self, step: int, points: Points) -> Array:
+        """(A, N)."""
+
+
+class _Cautious(NamedTuple):
+    member: Member
+
+    def chances(self, step: int, points: Points) -> Array:
+        return self.member.chances(step * (not self.member.time_varying), points.prospects(self.member))
+
+
+class _Practice(NamedTuple):
+    member: Member
+
+    def chances(self, step: int, points: Points) -> Array:
+        return points.prospects(self.member).practice
+
+
+class FeatureFolds:
+    def __init__(self, evidence: Evidence, features: Features) -> None:
+        self._evidence, self._features, self._spec = evidence, features, spec_of(evidence, features)
+        self._models = [FeatureModel(self._spec, evidence, fold) for fold in range(evidence.folds)]
+        self._move_weight = evidence.move_weights(evidence.rows.action, None)
+        self._held: dict[int, Points] = {}  # Longer episodes' points are too large to keep.
+        if self._models[0].size > MOST_ROWS:
+            evidence.notes.append(
+                f"Each model is fitted to {MOST_ROWS:,} rows drawn at random. All rows score it."
+            )
+
+    def practice(self, fold: int) -> Chooser:
+        return _Practice(self._models[fold].member)
+
+    def _least_support(self, fold: int, support: Support) -> float:
+        return (
+            0.0 if support.is_lifted else max(_REGIONS * support.min_visits / self._models[fold].size, RARE)
+        )
+
+    def best(self, fold: int, aims: Array, support: Support) -> tuple[Chooser, Array]:
+        model, least_support = self._models[fold], self._least_support(fold, support)
+        mixture = best_mixture(oracle := CautiousOracle(model, least_support), aims, tolerance=1e-4)
+        rule = oracle.following(model.member.rule, mixture)
+        return _Cautious(model.member._replace(rule=rule, least_support=least_support)), mixture.costs
+
+    def least_costs(self, limits: Array, support: Support) -> Array | None:
+        oracle = CautiousOracle(self._models[0], self._least_support(0, support))
+        if best_mixture(oracle, limits * (1 + 1e-5), tolerance=1e-2).feasible:
+            return None
+        return np.array([oracle(0, price).costs @ price for price in np.eye(len(limits))])
+
+    def scores(self, fold: int, policy: Chooser, entries: Entries) -> Scores:
+        evidence, model, spec, rows = self._evidence, self._models[fold], self._spec, self._evidence.rows
+        held, entries = evidence.held_out(fold), entries.take(evidence.fold[entries.row] == fold)
+        goes_on = (rows.ending[held] == GOES_ON) & (spec.horizon > 1)
+        here = self._held.get(fold) or Points(spec, rows.state[held], rows.step[held])
+        after = Points(spec, rows.reached[held[goes_on]], rows.step[held[goes_on]] + 1)
+        entering = (
+            Points(spec, entries.state, entries.step)
+            if spec.horizon > 1
+            else self._held.setdefault(fold, here)
+        )
+        tables = model.tables(lambda step, totals: policy.chances(step, model.backups))
+
+        def values(step: int, points: Points) -> Array:
+            return (
+                (points.prospects(model.member).totals(tables[step]) * policy.chances(step, points))
+                .sum(axis=1)
+                .T
+            )
+
+        prospects, taken = here.prospects(model.member), (rows.action[held], np.arange(len(held)))
+        logged = prospects.practice[taken] if rows.probability is None else rows.probability[held]
+        least = np.minimum(
+            self._least_support(fold, Support(FEW_VISITS, False)), prospects.practice.max(axis=0) / 2
+        )
+        usual_most = np.where(prospects.practice < least, 2 * prospects.practice + RARE, np.inf)
+        cells = self._cells(fold, here, after, entering)
+        walk = _Walk(cells, usual_most, taken, logged.clip(1 / model.size / _REGIONS))
+        errors, move_weight = rows.payoffs[held] - prospects.payoffs[:, *taken].T, self._move_weight[held]
+        weights, corrections = np.zeros(len(held)), np.zeros(errors.shape)
+        entry_values = np.zeros((len(entries.row), errors.shape[1]))
+        for step in range(spec.horizon):
+            if (enters := entries.step == step).any():
+                entry_values[enters] = values(step, entering)[enters]
+            weight = walk.weights(enters, policy.chances(step, here))
+            weights, corrections = weights + weight, corrections + weight[:, None] * errors
+            if isinstance(policy, _Practice):  # Each row's action corrects its estimated chances.
+                own = prospects.totals(tables[step])[:, *taken].T
+                corrections += walk.share[:, None] * (own - values(step, here))
+            if step + 1 < spec.horizon:
+                surprise = -(tables[step] @ prospects.products)[taken[0], :, taken[1]]
+                surprise[goes_on] += values(step + 1, after)
+                corrections += (weight * move_weight)[:, None] * surprise
+                walk.move((weight * move_weight)[goes_on])
+                walk.untried += (not model.knows_moves) * weight @ (rows.ending[held] != TERMINATED)
+        count = max(len(entries.row), 1)
+        return Scores(
+            entry_values,
+            weights,
+            corrections,
+            walk.actions / count,
+            walk.rare / count,
+            walk.untried / count,
+            0.0,
+        )
+
+    def _cells(self, fold: int, *point_sets: Points) -> list[Array]:
+        """For each set, the nearest of some points of the first, by what is expected of the practice."""
+        model, spec = self._models[fold], self._spec
+        if spec.horizon == 1:
+            return [np.zeros(len(points.features), int) for points in point_sets]
+        table = model.tables(lambda step, totals: model.backups.prospects(model.member).practice)[0]
+
+        def outlook(prospects: Prospects) -> Array:
+            both = np.vstack([prospects.payoffs, prospects.totals(table) - prospects.payoffs])
+            return (both * prospects.practice).sum(axis=1).T
+
+        outlooks = [outlook(points.prospects(model.member)) for points in point_sets]
+        scale = outlooks[0].std(axis=0) + 1e-3 * abs(outlooks[0]).mean(axis=0) + 1e-30
+        placed = [
+            np.column_stack([each / scale, 10 * points.steps_at(0)])
+            for each, points in zip(outlooks, point_sets, strict=True)
+        ]
+        count = min(int(np.sqrt(len(placed[0]) / len(spec.actions) / 2)) + 1, _MOST_CELLS)
+        own_steps = np.unique(placed[0][:, -1], return_index=True)[1]
+        centers = placed[0][
+            np.append(own_steps, np.random.default_rng(fold).permutation(len(placed[0]))[:count])
+        ]
+        return [vq(each, centers)[0] for each in placed]
+
+    def states_after(self, rows: Array) -> Array:
+        """The mean next state. Categories stay as they are."""
+        logged, rule = self._evidence.rows, self._models[0].member.rule
+        inputs = with_step(self._spec, logged.state[rows], logged.step[rows])
+        afterstates = predicted_moves(rule.moves, inputs, Workspace.of(rule))[1][
+            logged.action[rows], np.arange(len(rows))
+        ]
+        size = len(self._features.kinds)
+        return np.where(rule.moves.source[:size] >= 0, afterstates[:, :size], inputs[:, :size])
+
+    def averaged(self, policies: list[Chooser]) -> Policy:
+        members = [each.member for each in policies if isinstance(each, _Cautious)]
+        return FittedPolicy(members, self._features, self._evidence.actions)
+
+
+class _Walk:
+    """Carries the policy's episodes through the cells, step by step, on the held-out rows' own moves."""
+
+    def __init__(
+        self, cells: list[Array], usual_most: Array, taken: tuple[Array, Array], logged: Array
+    ) -> None:
+        """Where an action's chance is above (A, N) `usual_most`, the policy leans on thin evidence."""
+        (self._here, self._after, self._entering), self._usual_most = cells, usual_most
+        self._taken, self._logged = taken, logged
+        self._size = 1 + max(each.max(initial=0) for each in cells)
+        self._rows, self._episodes = self._sums(self._here).clip(1), np.zeros(self._size)
+        self.actions, self.rare, self.untried = np.zeros(len(usual_most)), 0.0, 0.0
+
+    def _sums(self, cells: Array, values: Array | None = None) -> Array:
+        return np.bincount(cells, values, self._size)
+
+    def weights(self, enters: Array, chances: Array) -> Array:
+        """Within a cell, the rows of usual actions are scaled to stand for just the steps that take such."""
+        self.share = share = ((self._episodes + self._sums(self._entering[enters])) / self._rows)[self._here]
+        is_rare = chances > self._usual_most
+        rare, is_usual = (chances * is_rare).sum(axis=0), ~is_rare[self._taken]
+        weights = share * chances[self._taken] / self._logged
+        wanted, found = (self._sums(self._here, each) for each in (share * (1 - rare), weights * is_usual))
+        weights *= np.where(is_usual, (wanted / np.where(found > 0, found, 1))[self._here], 1)
+        self.actions, self.rare = self.actions + chances @ share, self.rare + rare @ share
+        self.untried += max(share.sum() - weights.sum(), 0)
+        return weights
+
+    def move(self, weights: Array) -> None:
+        self._episodes = self._sums(self._after, weights)

@@ -1,0 +1,213 @@
+"""The regressions that some of a log's rows give, and the values of policies under them."""
+
+import contextlib
+from collections.abc import Callable
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.learners.features.fitting import Fitter, basis_for, sorted_by_action, sorted_inputs, with_step
+from budgetrl.learners.features.moves import fit_moves
+from budgetrl.learners.features.oracles import PricedOracle, no_values
+from budgetrl.learners.features.payoffs import fit_payoffs
+from budgetrl.learners.features.smoother import Smoother, afterstate_regression
+from budgetrl.model.features import Features
+from budgetrl.model.fitted_policy import Member, Prospects
+from budgetrl.model.rule import Rule, ValueModel
+from budgetrl.model.spec import Spec
+from budgetrl.model.steps import GOES_ON, Steps
+from budgetrl.offline.evidence import HURDLE, Evidence
+from budgetrl.regression.basis import Basis
+from budgetrl.regression.outcome import Outcome
+from budgetrl.regression.predictor import Draws, Output, Predictor, predicted
+from budgetrl.regression.regressor import Regression
+
+MOST_ROWS = 200_000  # that a regression is fitted to
+_MOST_PRACTICE_ROWS, _RIVALS = 30_000, 3
+_MOST_BACKUPS, _MOST_STARTS = 10_000, 50_000
+_DRAWS, _ROUNDS = 16, 3
+
+
+class Points:
+    """States that policies are asked about again and again, with what has been worked out for them."""
+
+    def __init__(self, spec: Spec, features: Array, steps: Array) -> None:
+        self.features, self._steps, self._spec = features, steps, spec
+        self.cache: dict[int, object] = {}  # by the id of what it was worked out for
+        self._prospects: dict[int, Prospects] = {}
+
+    def steps_at(self, step: int) -> Array:
+        """Where outcomes depend on the step, a state keeps its own."""
+        horizon = self._spec.horizon
+        return (
+            self._steps.clip(max=horizon - 1) if self._spec.time_varying else np.full(len(self._steps), step)
+        )
+
+    def prospects(self, member: Member) -> Prospects:
+        if (key := id(member.practice)) not in self._prospects:
+            self._prospects[key] = member.prospects(with_step(self._spec, self.features, self._steps))
+        return self._prospects[key]
+
+
+def spec_of(evidence: Evidence, features: Features) -> Spec:
+    """With the bounds that the log shows. Labels that all read as numbers have an order."""
+    rows, labels = evidence.rows, list(map(str, range(len(evidence.actions))))
+    with contextlib.suppress(TypeError, ValueError):
+        numbers = [float(each) for each in evidence.log.actions]
+        numbers += [2 * max(numbers) - min(numbers) + 1] * (len(labels) - len(numbers))
+        labels = numbers if np.isfinite(numbers).all() and len({*numbers}) == len(labels) else labels  # type: ignore[assignment]
+    worst = np.nan_to_num(evidence.known_costs)
+    np.maximum.at(worst, rows.action, rows.payoffs[:, 1:])
+    worst = np.where(np.isnan(evidence.known_costs) & (worst == 0), worst.max(axis=0), worst)
+    names, rewards = [f"c{i}" for i in range(worst.shape[1])], rows.payoffs[:, 0]
+    return Spec(
+        features,
+        labels,
+        evidence.horizon,
+        (rewards.min(), rewards.max()),
+        dict(zip(names, worst.max(axis=0).tolist(), strict=True)),
+        time_varying=evidence.time_varying,
+        action_max_costs=dict(zip(names, worst.T, strict=True)),
+    )
+
+
+class FeatureModel:
+    """Attributes: `member`, without prices; `starts`; and `backups`, the states that rows reached."""
+
+    def __init__(self, spec: Spec, evidence: Evidence, fold: int) -> None:
+        self.spec, rows, rng = spec, evidence.rows, np.random.default_rng([evidence.seed, fold])
+        training = rng.permutation(np.flatnonzero(evidence.training(fold)))
+        first = training[rows.step[training] == 0][:_MOST_STARTS]
+        first = first if len(first) else np.flatnonzero(rows.step == 0)
+        self.starts, self.size = Points(spec, rows.state[first], rows.step[first]), len(training)
+        chosen = training[:MOST_ROWS]
+        reached = rows.reached[chosen] if spec.horizon > 1 else np.zeros((len(chosen), 0))
+        step, action = rows.step[chosen], rows.action[chosen].astype(np.int64)
+        table = Steps(
+            rows.state[chosen], reached, step, action, rows.payoffs[chosen], rows.ending[chosen], chosen, step
+        )
+
+        features = with_step(spec, table.features, table.step)
+        basis, weight = basis_for(spec, features), np.ones(len(chosen))
+        practice = _practice(spec, basis, features[:_MOST_PRACTICE_ROWS], action[:_MOST_PRACTICE_ROWS], rng)
+        if rows.probability is not None:
+            # These weights are near 1, unless the logger went by something that the features lack.
+            expected = predicted(practice, features, practice.scratch())[action, np.arange(len(chosen))]
+            weight = expected / rows.probability[chosen]
+            weight *= weight.sum() / (weight @ weight)
+        table, weight = sorted_by_action(table, weight)
+        inputs = sorted_inputs(spec, basis, with_step(spec, table.features, table.step), table.action, weight)
+        fit = Fitter({})
+        for _ in range(_ROUNDS):
+            payoffs = fit_payoffs(spec, inputs, table.payoffs, fit, Draws(_DRAWS, HURDLE, rng))
+        shows_move = evidence.is_ending_known[table.ticket] & (spec.horizon > 1)
+        moves = fit_moves(inputs.where(shows_move), table.take(shows_move), 0.0, fit)
+        prices = np.zeros(len(spec.cost_names))
+        rule = Rule(
+            payoffs,
+            moves,
+            no_values(payoffs, moves),
+            np.append(1, prices)[None],
+            np.ones(1),
+            prices,
+            spec.horizon,
+        )
+        self.member = Member(rule, practice, 0.0, spec.time_varying)
+
+        went_on = np.flatnonzero(shows_move & (table.ending == GOES_ON))
+        went_on = np.sort(rng.permutation(went_on)[:_MOST_BACKUPS])
+        self.backups = Points(spec, table.reached[went_on], table.step[went_on] + 1)
+        self._smooth: Smoother | None = None
+        if len(went_on):
+            self._fit_values(table.take(went_on), weight[went_on], fit)
+
+    def _fit_values(self, table: Steps, weight: Array, fit: Fitter) -> None:
+        """The terms are those that explain the practice's value half way, as the last round knew it."""
+        spec = self.spec
+        for _ in range(_ROUNDS):
+            prospects, half = self.backups.prospects(self.member), spec.horizon // 2
+            later = self.tables(lambda step, totals, prospects=prospects: prospects.practice)[half - 1]  # type: ignore[misc]
+            values = (prospects.totals(later) * prospects.practice).sum(axis=1)
+            spreads = values.std(axis=1)
+            scales = np.divide(
+                spreads[0] or 1,
+                spreads,
+                out=np.zeros_like(spreads),
+                where=spreads > 1e-5 * abs(values).mean(axis=1),
+            )
+            targets = values[0] - scales[1:] @ values[1:] / 2
+            regression = afterstate_regression(
+                spec, self.member.rule, table, weight, targets.astype(float), fit
+            )
+            self._smooth, shape = Smoother(regression), (len(spec.actions), len(regression.design.factors))
+            unpriced = ValueModel(
+                regression.inputs.basis,
+                regression.design.factors,
+                np.zeros((1, 1, *shape)),
+                np.zeros((1 + _DRAWS, *shape)),
+            )
+            self.member = self.member._replace(rule=self.member.rule._replace(values=unpriced))
+            self.backups = Points(spec, table.reached, table.step + 1)
+
+    @property
+    def knows_moves(self) -> bool:
+        return self._smooth is not None
+
+    def tables(self, choose: Callable[[int, Array], Array]) -> list[Array]:
+        """For each step, the (A, 1 + M, D) weights of what follows it, by least-squares value iteration.
+
+        `choose` gives the (A, N) chances in the `backups`, from the step and their (1 + M, A, N) totals.
+        """
+        horizon, rule = self.spec.horizon, self.member.rule
+        tables = [np.zeros((*rule.payoffs.floor.shape[::-1], len(rule.values.factors)), np.float32)] * horizon
+        if self._smooth is None:
+            return tables
+        prospects = self.backups.prospects(self.member)
+        low, high = (extreme(prospects.payoffs, axis=(1, 2))[:, None] for extreme in (np.min, np.max))
+        for step in range(horizon - 1, 0, -1):
+            totals, to_go = prospects.totals(tables[step]), horizon - step
+            values = (totals * choose(step, totals).astype(np.float32)).sum(axis=1)
+            tables[step - 1] = self._smooth(
+                values.clip(np.minimum(low, to_go * low), np.maximum(high, to_go * high))
+            )
+        return [tables[0]] * horizon if self.spec.time_varying else tables
+
+
+def _practice(
+    spec: Spec, basis: Basis, features: Array, action: Array, rng: np.random.Generator
+) -> Predictor:
+    """One logistic regression of whether an action was taken, on the one that was and a few that were not."""
+    actions = len(spec.actions)
+    rivals = min(actions - 1, _RIVALS)
+    shifts = (rng.integers(max(actions - 1, 1), size=len(action)) + np.arange(rivals)[:, None]) % max(
+        actions - 1, 1
+    )
+    asked = np.append(action, (action + 1 + shifts) % actions)
+    order = np.argsort(asked, kind="stable")
+    is_taken = order < len(action)
+    weight = np.where(is_taken, 1, (actions - 1) / max(rivals, 1))
+    inputs = sorted_inputs(spec, basis, features[order % len(action)], asked[order], weight)
+    return Predictor.of(basis, actions, [Output(Regression(inputs, Outcome.binary(is_taken), {}, _ROUNDS))])
+
+
+class CautiousOracle(PricedOracle):
+    def __init__(self, model: FeatureModel, least_support: float) -> None:
+        super().__init__(model.member.rule.values, 0.0)
+        self._model, self._least_support = model, least_support
+
+    def _solve(self, objective: Array) -> tuple[Array, Array]:
+        model, objective = self._model, objective.astype(np.float32)
+
+        def choose(points: Points, totals: Array) -> Array:
+            scores = np.tensordot(objective, totals, 1)
+            return points.prospects(model.member).choice(scores, objective[0], self._least_support)
+
+        tables = model.tables(lambda step, totals: choose(model.backups, totals))
+        totals = model.starts.prospects(model.member).totals(tables[0])
+        weights = [
+            objective @ table
+            for table in (tables[:1] if model.spec.time_varying else tables[-2::-1] or tables)
+        ]
+        return (totals * choose(model.starts, totals)).sum(axis=1).mean(axis=1, dtype=float), np.array(
+            weights, float
+        )

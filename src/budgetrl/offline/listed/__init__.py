@@ -1,0 +1,1 @@
+"""Logs whose states are listed."""

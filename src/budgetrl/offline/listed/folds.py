@@ -1,0 +1,151 @@
+"""`Folds` for listed states. A policy is an (H, S, A) array, in which a state may lack an action.
+
+A row is weighted by how often the policy is in its state, and not by the path that led there. So the variance
+grows only slowly with the horizon.
+"""
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.model.labels import Label, Labels
+from budgetrl.model.policy import Choices, Policy, with_state_titles
+from budgetrl.model.steps import GOES_ON
+from budgetrl.offline.evidence import FEW_VISITS, Entries, Evidence, Scores, Support
+from budgetrl.offline.listed.plans import CautiousPlanner
+from budgetrl.offline.listed.propensities import propensities
+from budgetrl.offline.listed.tables import Pairs, TableModel, Tally
+
+_NEGLIGIBLE = 1e-6  # probability
+
+
+class ListedFolds:
+    def __init__(self, evidence: Evidence, states: Labels) -> None:
+        self._evidence, self._states = evidence, states
+        self._pairs = pairs = Pairs.of(evidence, len(states))
+        self._whole = whole = Tally(evidence, pairs, np.ones(len(pairs.number), bool)).plain()
+        self._models = [
+            Tally(evidence, pairs, evidence.training(k)).shrunken() for k in range(evidence.folds)
+        ]
+        self._inverse, avoided = propensities(
+            pairs.number, whole.counts.reshape(-1, pairs.shape[2]), pairs.weight
+        )
+        self._has_known_costs = np.isfinite(evidence.known_costs.sum(axis=1))
+        self._is_avoided = avoided.reshape(pairs.shape) * (whole.counts == 0)
+
+    def practice(self, fold: int) -> Array:
+        return self._whole.no_policy()
+
+    def best(self, fold: int, aims: Array, support: Support) -> tuple[Array, Array]:
+        planner = CautiousPlanner(self._models[fold], self._whole.counts, support, self._has_known_costs)
+        return planner.policy(mixture := planner.best(aims)), mixture.costs
+
+    def least_costs(self, limits: Array, support: Support) -> Array | None:
+        planner = CautiousPlanner(self._whole, self._whole.counts, support, self._has_known_costs)
+        return None if planner.best(limits).feasible else planner.least_costs()
+
+    def scores(self, fold: int, policy: Array, entries: Entries) -> Scores:
+        evidence, model, whole = self._evidence, self._models[fold], self._whole
+        states = self._pairs.shape[1]
+        entering = np.bincount(
+            entries.step * np.int64(states) + entries.state, minlength=model.horizon * states
+        )
+        complete = np.array([model.completed(policy, step) for step in range(model.horizon)])
+        flows, values = whole.flows(complete, entering.reshape(-1, states)), model.values(complete)
+
+        # Rows with one pair and one next state share their weight and the error in their future.
+        held = evidence.held_out(fold)
+        pair, goes_on = self._pairs.number[held], evidence.rows.ending[held] == GOES_ON
+        keys = pair * np.int64(states + 1) + np.where(goes_on, evidence.rows.reached[held], states)
+        outcomes, outcome = np.unique(keys, return_inverse=True)
+        pairs, reached = np.divmod(outcomes, states + 1)
+        layer, state, action = np.unravel_index(pairs, self._pairs.shape)
+        weights, (surprises, advantages) = (
+            np.zeros(len(outcomes)),
+            np.zeros((2, len(outcomes), values.shape[2])),
+        )
+        for step in range(model.horizon):
+            own = slice(*layer.searchsorted([at := model.layer(step), at + 1]))
+            s, a, futures = state[own], action[own], model.futures(step, values[step + 1])
+            shares = flows[step] / whole.counts[at].sum(axis=1, keepdims=True).clip(1)
+            after = np.vstack([values[step + 1], 0 * values[0, :1]])[reached[own]]
+            weights[own] += shares[s, a]
+            surprises[own] += shares[s, a, None] * (after - futures[s, a])
+            # Where the practice acts, its frequencies are estimates too, which each row's action corrects.
+            totals, left = model.payoffs[at] + futures, shares.sum(axis=1) * (1 - policy[step].sum(axis=1))
+            advantages[own] += left[s, None] * (
+                totals[s, a] - np.einsum("sa,sap->sp", model.practice[at], totals)[s]
+            )
+
+        inverse = self._inverse[held]
+        errors = evidence.rows.payoffs[held] - model.payoffs.reshape(-1, values.shape[2])[pair]
+        errors = weights[outcome, None] * errors + self._pairs.move_weight[held, None] * surprises[outcome]
+        own_entries = entries.take(evidence.fold[entries.row] == fold)
+        return Scores(
+            values[own_entries.step, own_entries.state],
+            weights[outcome] * inverse,
+            errors * inverse[:, None] + advantages[outcome],
+            *self._coverage(policy, flows / len(entries.row)),
+        )
+
+    def _coverage(self, policy: Array, flows: Array) -> tuple[Array, float, float, float]:
+        """As in `Scores`. Steps `elsewhere` are left out, since the move that led there has been counted."""
+        whole, is_last = self._whole, np.arange(len(flows))[:, None, None] == len(flows) - 1
+        untried = np.where(is_last, self._is_avoided, ~whole.has_moves)
+        undecided = flows.sum(axis=2) * (1 - policy.sum(axis=2))
+        thin = (flows - flows.sum(axis=2, keepdims=True) * whole.practice).clip(0) * (
+            whole.counts < FEW_VISITS
+        )
+        return (
+            flows.sum(axis=(0, 1)),
+            thin[:, :-1].sum(),
+            (flows * untried)[:, :-1].sum(),
+            undecided[:, :-1].sum(),
+        )
+
+    def states_after(self, rows: Array) -> Array:
+        layer, pair = np.divmod(self._pairs.number[rows], self._whole.counts[0].size)
+        states, draws = (
+            np.zeros(len(rows), np.int32),
+            np.random.default_rng(self._evidence.seed).random(len(rows)),
+        )
+        for at in np.unique(layer):
+            moves, own = self._whole.moves[at], layer == at
+            cumulative, (first, end) = (
+                np.append(0, moves.data.cumsum()),
+                moves.indptr[[pair[own], pair[own] + 1]],
+            )
+            drawn = cumulative.searchsorted(
+                cumulative[first] + draws[own] * (cumulative[end] - cumulative[first])
+            )
+            states[own] = moves.indices[(drawn - 1).clip(first, end - 1)]
+        return states
+
+    def _flows_from_start(self, model: TableModel, policy: Array) -> Array:
+        entering = np.zeros(policy.shape[:2])
+        entering[0] = model.starts / model.starts.sum()
+        return model.flows(policy, entering)
+
+    def averaged(self, policies: list[Array]) -> Policy:
+        """In each state, a fold's policy counts as often as it goes there, if its rows show that state."""
+        total = np.zeros(policies[0].shape)
+        for policy, model in zip(policies, self._models, strict=True):
+            flows = self._flows_from_start(self._whole, policy) + 1e-30 * policy
+            total += flows * model.counts.any(axis=2, keepdims=True)
+        total = np.where(total.any(axis=2, keepdims=True), total, self._whole.counts.sum(axis=0))[:, :-1]
+        total *= total > _NEGLIGIBLE * total.sum(axis=2, keepdims=True)
+        sums = total.sum(axis=2, keepdims=True)
+        average = Policy(
+            Choices.dense(total / np.where(sums > 0, sums, 1)), self._states, self._evidence.actions
+        )
+        return with_state_titles(average, self._evidence.log._state_titles)
+
+    def thin_states(self, policies: list[Array], min_visits: int) -> tuple[list[Label], float]:
+        """Those with no action that has `min_visits`, the most visited first; and the steps spent in them."""
+        rows, whole = self._evidence.rows, self._whole
+        visits = sum(self._flows_from_start(whole, each).sum(axis=2) for each in policies) / len(policies)
+        entered = whole.counts.sum(axis=(0, 2)) > 0
+        entered[rows.reached[(rows.ending == GOES_ON) & (rows.step + 1 < whole.horizon)]] = True
+        is_thin = (whole.counts.max(axis=2) < min_visits) & (entered if len(whole.moves) == 1 else visits > 0)
+        by_state = (visits * is_thin).sum(axis=0)[:-1]
+        thin = sorted(np.flatnonzero(is_thin.any(axis=0)[:-1]), key=lambda state: -by_state[state])
+        return [self._states[state] for state in thin], float(by_state.sum())

@@ -1,0 +1,172 @@
+"""The model that some of a log's rows estimate.
+
+It has one state more than the log, `elsewhere`, which is the average of all. A pair whose moves are not known
+leads there.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from budgetrl.base.checks import Array, require_memory
+from budgetrl.model.steps import GOES_ON, TERMINATED
+from budgetrl.offline.evidence import Evidence
+from budgetrl.offline.listed.shrinkage import shrunk
+
+
+class Pairs(NamedTuple):
+    """The rows, by their pairs. L is H if outcomes depend on the step, and else 1. S counts `elsewhere`."""
+
+    shape: tuple[int, int, int]  # L, S, A
+    number: Array  # (N,)
+    weight: Array | None  # (N,) the inverse of the logged probability
+    move_weight: Array  # (N,)
+
+    @classmethod
+    def of(cls, evidence: Evidence, states: int) -> "Pairs":
+        rows, horizon, actions = evidence.rows, evidence.horizon, len(evidence.actions)
+        shape = horizon if evidence.time_varying else 1, states + 1, actions
+        what = f"a model with a horizon of {horizon:,}, {states:,} states and {actions:,} actions"
+        require_memory(what, 80.0 * states * actions * (horizon + shape[0] * rows.payoffs.shape[1]))
+        index = (rows.step * np.int64(shape[1] * evidence.time_varying) + rows.state) * actions + rows.action
+        index = index.astype(np.int32 if np.prod(shape) < 2**31 else np.int64)
+        weight = None if rows.probability is None else (1 / rows.probability.clip(1e-12)).astype(np.float32)
+        return cls(shape, index, weight, evidence.move_weights(index, weight))
+
+
+class TableModel(NamedTuple):
+    horizon: int
+    counts: Array  # (L, S, A)
+    practice: Array  # (L, S, A) the logged frequencies
+    payoffs: Array  # (L, S, A, 1 + M)
+    moves: list[sparse.csr_array]  # L of (S·A, S). What a row leaves of 1 ends the episode.
+    has_moves: Array  # (L, S, A)
+    starts: Array  # (S,) counts
+    variances: Array  # (L, S, A) of each pair's estimated reward to go
+
+    def layer(self, step: int) -> int:
+        return min(step, len(self.moves) - 1)
+
+    def completed(self, policy: Array, step: int) -> Array:
+        """(S, A) from (H, S, A). The practice fills in where the policy has no action."""
+        return (
+            policy[step]
+            + (1 - policy[step].sum(axis=1, keepdims=True)).clip(0) * self.practice[self.layer(step)]
+        )
+
+    def futures(self, step: int, later: Array) -> Array:
+        """(S, A, 1 + M) the mean of (S, 1 + M) `later` over next states."""
+        return (self.moves[self.layer(step)] @ later).reshape(self.payoffs.shape[1:])
+
+    def values(self, policy: Array) -> Array:
+        """(H + 1, S, 1 + M)."""
+        values = np.zeros((self.horizon + 1, *self.payoffs.shape[1::2]))
+        for step in reversed(range(self.horizon)):
+            totals = self.payoffs[self.layer(step)] + self.futures(step, values[step + 1])
+            values[step] = np.einsum("sa,sap->sp", self.completed(policy, step), totals)
+        return values
+
+    def flows(self, policy: Array, entering: Array) -> Array:
+        """(H, S, A) how often each action is taken, when (H, S) episodes enter."""
+        flows, here = np.zeros(policy.shape), np.zeros(policy.shape[1])
+        for step in range(self.horizon):
+            flows[step] = (here + entering[step])[:, None] * self.completed(policy, step)
+            here = flows[step].ravel() @ self.moves[self.layer(step)]
+        return flows
+
+    def no_policy(self) -> Array:
+        return np.broadcast_to(0.0, (self.horizon, *self.counts.shape[1:]))
+
+
+class Tally:
+    """Weighted sums over some rows, from which both the plain model and the shrunken one follow."""
+
+    def __init__(self, evidence: Evidence, pairs: Pairs, chosen: Array) -> None:
+        self._evidence, self._shape, rows = evidence, pairs.shape, evidence.rows
+        self._chosen, self._pair = chosen, pairs.number[chosen]
+        self._weight = None if pairs.weight is None else pairs.weight[chosen]
+        self._move_weight = pairs.move_weight[chosen]
+        self._counts, self._total = self._sums(None, weighted=False), self._sums(None)
+        self._reached, self._goes_on = rows.reached[chosen], rows.ending[chosen] == GOES_ON
+
+    def _sums(self, values: Array | None, weighted: bool = True) -> Array:
+        if weighted and self._weight is not None:
+            values = self._weight if values is None else values * self._weight
+        return np.bincount(self._pair, values, int(np.prod(self._shape))).reshape(self._shape).astype(float)
+
+    def _means(self, values: Array) -> Array:
+        return self._sums(values) / np.where(self._counts > 0, self._total, 1)
+
+    def plain(self) -> TableModel:
+        rows, counts = self._evidence.rows, self._counts
+        payoffs = np.stack([self._means(column[self._chosen]) for column in rows.payoffs.T], axis=-1)
+        visits, overall = counts.sum(axis=2, keepdims=True), counts.sum(axis=(0, 1))
+        practice = np.where(visits > 0, counts / np.maximum(visits, 1), overall / overall.sum())
+        first = rows.state[self._chosen & (rows.step == 0)]
+        starts = np.bincount(first if len(first) else rows.state[rows.step == 0], minlength=self._shape[1])
+        moves, has_moves = self._moves()
+        payoffs = self._filled(payoffs, counts > 0)
+        return TableModel(
+            self._evidence.horizon, counts, practice, payoffs, moves, has_moves, starts, 0 * counts
+        )
+
+    def _filled(self, payoffs: Array, is_estimated: Array) -> Array:
+        """The others get their action's mean, or else the mean of all. Known costs stand everywhere."""
+        visits = self._counts.sum(axis=(0, 1))[:, None]
+        sums = np.einsum("lsa,lsap->ap", self._counts, payoffs)
+        means = np.where(visits > 0, sums / np.maximum(visits, 1), sums.sum(axis=0) / visits.sum())
+        payoffs, known = np.where(is_estimated[..., None], payoffs, means), self._evidence.known_costs
+        payoffs[..., 1:] = np.where(np.isnan(known), payoffs[..., 1:].clip(0), known)
+        return payoffs
+
+    def _moves(self) -> tuple[list[sparse.csr_array], Array]:
+        (layers, states, actions), ending = self._shape, self._evidence.rows.ending[self._chosen]
+        shown, goes_on = self._sums(self._move_weight), self._goes_on
+        ended, known = ending == TERMINATED, self._evidence.is_ending_known[self._chosen]
+        has_moves = (self._sums(goes_on) > 0) | ((self._sums(known & ~ended) == 0) & (shown > 0))
+        goes_on = goes_on & (self._evidence.horizon > 1)
+        pair, weight = self._pair[goes_on], self._move_weight * (1 if self._weight is None else self._weight)
+        shape = layers * states * actions, states
+        moves = sparse.csr_array((weight[goes_on].astype(float), (pair, self._reached[goes_on])), shape)
+        moves = sparse.diags_array(1 / np.where(shown > 0, shown, 1).ravel()) @ moves
+        lost = np.flatnonzero(~has_moves)
+        survival = np.full(len(lost), 1 - ended.sum() / max(known.sum(), 1))
+        moves = (moves + sparse.csr_array((survival, (lost, 0 * lost + states - 1)), shape)).tocsr()
+        return [moves[at * states * actions : (at + 1) * states * actions] for at in range(layers)], has_moves
+
+    def shrunken(self) -> TableModel:
+        """It shrinks each pair's payoff plus the practice's value after it, as their errors may cancel."""
+        model, rows, (layers, _, actions) = self.plain(), self._evidence.rows, self._shape
+        later = model.values(model.no_policy())[1:]
+        if layers == 1:
+            later = np.average(later, 0, np.bincount(rows.step, minlength=len(later)), keepdims=True)
+        futures = np.array([model.futures(at, later[at]) for at in range(layers)])
+        payoffs, variances = model.payoffs.copy(), np.zeros(model.payoffs.shape)
+        is_visited = self._counts.sum(axis=2) > 0
+        for i, is_known in enumerate(
+            ~np.isnan(np.column_stack([np.full(actions, np.nan), self._evidence.known_costs])).T
+        ):
+            if (is_open := (self._counts > 0) & ~is_known).any():
+                noise = self._noise(rows.payoffs[self._chosen, i], later[..., i], futures[..., i], is_open)
+                totals, variances[is_visited, :, i] = shrunk(
+                    (payoffs + futures)[is_visited, :, i], noise[is_visited]
+                )
+                payoffs[is_visited, :, i] = totals - futures[is_visited, :, i]
+        return model._replace(
+            payoffs=self._filled(payoffs, is_visited[..., None]), variances=variances[..., 0]
+        )
+
+    def _noise(self, payoff: Array, later: Array, futures: Array, is_open: Array) -> Array:
+        """(L, S, A) the variance of each pair's mean. It is pooled: a pair's own is least reliable just
+        where it matters, when its few rows all happen to be good."""
+        if later.any():
+            after = later[self._pair // futures[0].size, self._reached] * self._goes_on
+            payoff = payoff + np.where(self._move_weight > 0, after, futures.ravel()[self._pair])
+        means = self._means(payoff)
+        squares = self._means((payoff - means.ravel()[self._pair]) ** 2)[is_open]
+        rows = self._total[is_open] ** 2 / self._sums(self._weight)[is_open]  # effective
+        freedom = (rows - 1).sum()
+        noise = np.full(self._shape, np.inf)
+        noise[is_open] = (rows @ squares / freedom if freedom > 1e-3 else means[is_open].var()) / rows
+        return noise

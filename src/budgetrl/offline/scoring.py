@@ -1,0 +1,122 @@
+"""A user's policy, put on a log's axes and scored there."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from budgetrl.base.blas import one_blas_thread
+from budgetrl.base.checks import Array
+from budgetrl.base.errors import InputError, warn
+from budgetrl.io.logs import as_log
+from budgetrl.io.table_source import LogSource
+from budgetrl.model.feature_policy import FeaturePolicy, chances_of
+from budgetrl.model.features import Features
+from budgetrl.model.labels import Label, Labels
+from budgetrl.model.log import Log
+from budgetrl.model.log_features import feature_values, recoded
+from budgetrl.model.matching import matched
+from budgetrl.model.policy import Policy
+from budgetrl.model.policy_functions import PolicyFunction, chances_from, tabulated
+from budgetrl.offline.crossfit import CrossFit
+from budgetrl.offline.estimate import Estimate, estimate_of, thin_note
+from budgetrl.offline.evidence import Evidence, Fitted, Folds
+from budgetrl.offline.featured.folds import FeatureFolds
+from budgetrl.offline.featured.models import Points
+from budgetrl.offline.listed.folds import ListedFolds
+
+_OTHER = "(never logged)"  # the one action that stands for all that the log lacks
+_WORTH_A_WARNING = 0.1  # of a policy's steps
+
+
+@one_blas_thread()
+def score_on_log(
+    source: LogSource, policy: Policy | PolicyFunction, horizon: int | None, time_varying: bool, seed: int
+) -> Estimate:
+    log = as_log(source, policy if isinstance(policy, Policy) else None)
+    if isinstance(policy, Policy):
+        if horizon not in (None, policy.horizon):
+            raise InputError(
+                f"the policy has a horizon of {policy.horizon}, so it cannot be scored at another"
+            )
+        horizon = policy.horizon
+        if isinstance(policy.states, Features) != isinstance(log.states, Features):
+            has, lacks = ("features", "listed states")[:: 1 if isinstance(policy.states, Features) else -1]
+            raise InputError(f"the policy acts on {has}, and {log.name} was read with {lacks}")
+    evidence = Evidence.of(log, horizon, time_varying, seed, Labels("action", [*log.actions, _OTHER]))
+    if isinstance(log.states, Features):
+        chooser = _OnFeatures(log, log.states, policy)
+        return _scored(evidence, FeatureFolds(evidence, log.states), chooser, chooser.absent_actions)
+    chances, absent_actions = (
+        _table(policy, log, log.states)
+        if isinstance(policy, Policy)
+        else tabulated(policy, evidence.horizon, log.states, log.actions)
+    )
+    if not chances.any():
+        raise InputError(
+            f"the policy has an action for none of the states of {log.name}, such as {log.states[0]!r}"
+        )
+    return _scored(
+        evidence, ListedFolds(evidence, log.states), np.pad(chances, [(0, 0), (0, 1), (0, 0)]), absent_actions
+    )
+
+
+def _scored(
+    evidence: Evidence, folds: Folds[Fitted], policy: Fitted, absent_actions: list[Label]
+) -> Estimate:
+    """`absent_actions` may be filled while the policy is scored."""
+    judged = (crossfit := CrossFit(evidence, folds)).judge([policy] * evidence.folds)
+    if judged.hardly_tried > _WORTH_A_WARNING * judged.actions.sum():
+        warn(thin_note(judged))
+    if judged.actions[-1] > 0:
+        named = ", ".join(list(dict.fromkeys(map(repr, absent_actions)))[:10])
+        evidence.notes.append(f"The log never has these actions of the policy: {named}.")
+    estimate = estimate_of(crossfit, judged)
+    return replace(estimate, actions=estimate.actions[: None if judged.actions[-1] > 0 else -1])
+
+
+def _on_logged_actions(chances: Array, actions: Labels, log: Log) -> tuple[Array, list[Label]]:
+    positions = matched(actions, log.actions)
+    absent_actions = [action for action, position in zip(actions, positions, strict=True) if position < 0]
+    return chances @ np.eye(len(log.actions) + 1)[positions], absent_actions
+
+
+def _table(policy: Policy, log: Log, states: Labels) -> tuple[Array, list[Label]]:
+    """(H, S, A + 1), with nothing in the states that the policy does not know."""
+    positions = matched(states, policy.states)
+    return _on_logged_actions(
+        policy.probabilities()[:, positions] * (positions >= 0)[:, None], policy.actions, log
+    )
+
+
+class _OnFeatures:
+    """A `Chooser`."""
+
+    def __init__(self, log: Log, features: Features, policy: Policy | PolicyFunction) -> None:
+        self._log, self._names, self._policy = log, list(features.kinds), policy
+        self.absent_actions: list[Label] = []
+
+    def chances(self, step: int, points: Points) -> Array:
+        policy, steps = self._policy, points.steps_at(step)
+        if id(self) not in points.cache:
+            points.cache[id(self)] = self._states(points.features)
+        states = points.cache[id(self)]
+        if isinstance(policy, FeaturePolicy):
+            own = chances_of(policy, steps, cast(Array, states))
+            chances, absent_actions = _on_logged_actions(own, policy.actions, self._log)
+        else:
+            function, dictionaries = cast(PolicyFunction, policy), cast(list[Label], states)
+            chances, absent_actions = chances_from(function, steps.tolist(), dictionaries, self._log.actions)
+        if not chances.any(axis=1).all():
+            raise InputError(
+                "the policy has no action for some of the log's features. A table of states cannot serve"
+            )
+        self.absent_actions += [each for each in absent_actions if each not in self.absent_actions]
+        return chances.T
+
+    def _states(self, rows: Array) -> Iterable[object]:
+        if isinstance(self._policy, FeaturePolicy):
+            return recoded(self._log, rows, self._policy.states)
+        columns = (feature_values(self._log, name, rows[:, j]) for j, name in enumerate(self._names))
+        return [dict(zip(self._names, values, strict=True)) for values in zip(*columns, strict=True)]

@@ -1,0 +1,221 @@
+"""Logs in the user's own columns and formats."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from helpers import learner_of
+
+import budgetrl as brl
+from budgetrl.cli import main
+
+VISITS = pd.DataFrame(
+    {
+        "User": ["b", "a", "a", "b", "a"],
+        "At": [
+            "2026-03-02 09:00",
+            "2026-03-10T08:00:00+02:00",
+            "2026-03-01",
+            "2026-03-01 23:59:59.5",
+            "2026-03-10 07:00",
+        ],
+        "Plan": ["päid", "free", "free", "free", "päid"],
+        "Age": [30, 41, 41, 30, None],
+        "Offer": [5, 0, 5, 0, 5],
+        "Revenue": [1.5, 2, 3, 4, 5],
+    }
+)
+COLUMNS = {"episode": "user", "time": "at", "action": "offer", "reward": "revenue", "cost": "offer"}
+
+
+def written(folder, form):
+    path = folder / f"visits.{form.partition(' ')[0]}"
+    if form == "xlsx":
+        with pd.ExcelWriter(path) as book:
+            pd.DataFrame({"About": ["our visits"]}).to_excel(book, sheet_name="Notes")
+            VISITS.to_excel(book, sheet_name="Data", startrow=2, startcol=1, index=False)
+    elif form == "parquet":
+        pl.DataFrame(VISITS.to_dict("list"), nan_to_null=True).write_parquet(path)
+    else:
+        VISITS.to_csv(path, sep=";", decimal=",", encoding=form.partition(" ")[2] or None)
+    return path
+
+
+@pytest.mark.parametrize("form", ["frame", "csv", "csv cp1252", "csv utf-16", "parquet", "xlsx"])
+def test_an_id_and_a_time_give_steps_and_next_states(form, tmp_path):
+    source, encoding = VISITS if form == "frame" else written(tmp_path, form), form.partition(" ")[2] or None
+    log = brl.read_log(source, state="plan", encoding=encoding, **COLUMNS)
+    rows = log._rows
+    assert rows.payoffs.tolist() == [[4, 0], [1.5, 5], [3, 5], [2, 0], [5, 5]]
+    assert (rows.step.tolist(), log.episodes, log.horizon) == ([0, 1, 0, 1, 2], 2, 3)
+    assert [log.states[each] for each in rows.reached[[0, 2, 3]]] == ["päid", "free", "päid"]
+    log = brl.read_log(source, features=["age", "plan"], encoding=encoding, **COLUMNS)
+    assert log.states == brl.Features({"age": float, "plan": str})
+    np.testing.assert_array_equal(log._rows.state[:, 0], [30, 30, 41, 41, np.nan])
+
+
+def test_several_columns_make_a_state_and_costs_may_be_given_per_action():
+    costs = {0: {"money": 0, "time": 0}, "5": {"money": 5, "time": 1}}
+    log = brl.read_log(VISITS, state=["user", "plan"], action="offer", reward="revenue", cost=costs)
+    assert [log.states[each] for each in log._rows.state] == list(zip(VISITS.User, VISITS.Plan, strict=True))
+    assert (log.episodes, log.cost_names, log._rows.payoffs[0].tolist()) == (
+        5,
+        ["money", "time"],
+        [1.5, 5, 1],
+    )
+
+
+def test_a_log_that_has_been_read_warm_starts_either_kind_of_agent(caplog):
+    for states, columns in (
+        (["free", "päid"], {"state": "plan"}),
+        (brl.Features({"plan": ["free", "päid"]}), {"features": "plan"}),
+    ):
+        log = brl.read_log(VISITS, early_stops="ended", **columns, **COLUMNS)
+        agent = brl.Agent(brl.Spec(states, [0, 5], 3, (0, 5), 5), 10, budget=0, warm_start=log)
+        learner = learner_of(agent)
+        assert (learner.counts.visits.sum() if "state" in columns else learner.samples.tally[0] - 1) == 4
+    assert caplog.text.count("leaves out 1 rows that have no next state") == 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "options", "message"),
+    [
+        ({}, {"state": "tier"}, r"no column named tier; the columns are \['User', 'At'"),
+        ({}, {"features": ["age", "revenue"]}, "'Revenue' is the reward"),
+        ({}, {"cost": {5: 1}}, "row 1: cost has no entry for the action 0"),
+        ({"Age": ["30", "4l", "41", "30", "NA"]}, {"features": ["age"]}, "row 1: age is '4l'.* category"),
+        ({"Age": ["1,200.5"] * 5}, {"features": ["age"]}, "row 0: "),
+        ({"At": ["03/02/2026"] * 5}, {}, "row 0: at is '03/02/2026'; it must be a number, or a date"),
+        ({"At": pd.date_range("2026-01-01", periods=5)}, {"features": ["at"]}, "holds times"),
+        ({"p": [0.5, 0, 1, 1, 1]}, {"probability": "p"}, "row 1: p is '0'; it must be above 0"),
+        ({}, {"state": "plan", "features": ["age"]}, "not both"),
+        ({"Left": True}, {"episode": None, "time": None, "terminated": "left"}, "need `episode`"),
+        ({"Since": ["2025-01-31"] * 5}, {"features": ["since"]}, "since is '2025-01-31'"),
+        ({}, {"early_stops": "never"}, "Choose from: ended, cut"),
+        ({}, {"encoding": "cp1252"}, "for CSV files only"),
+    ],
+)
+def test_a_wrong_table_or_option_is_refused_with_its_cause(changes, options, message):
+    with pytest.raises(brl.InputError, match=message):
+        brl.read_log(VISITS.assign(**changes), **COLUMNS | options)
+
+
+@pytest.mark.parametrize(
+    ("changes", "options", "message"),
+    [
+        ({"At": [1, 2, 2, 3, 4]}, {}, "row 2: the row has the same time as another"),
+        ({}, {"time": None}, "no time or step"),
+        ({"probability": [0.5, None, 1, 1, 1]}, {}, "row 1: probability is empty.* not used"),
+    ],
+)
+def test_a_guess_is_warned_of(changes, options, message, caplog):
+    brl.read_log(VISITS.assign(**changes), **COLUMNS | options)
+    assert pl.Series([caplog.text]).str.contains(message).item()
+
+
+def noted(tmp_path, notes):
+    rows = [f"{i},0,a,x,1,0,a,{notes.get(i, '')}" for i in range(1200)]
+    (tmp_path / "log.csv").write_text(
+        "\n".join(["episode,step,state,action,reward,cost,next_state,note", *rows])
+    )
+    return tmp_path / "log.csv"
+
+
+def test_quotes_inside_a_note_hide_no_row(tmp_path):
+    assert (
+        len(brl.read_log(noted(tmp_path, {5: '5" pipe', 605: '3" pipe', 700: '"two\nlines, one note"'})))
+        == 1200
+    )
+
+
+@pytest.mark.parametrize(
+    ("notes", "message"),
+    [
+        ({3: '"two\nlines"', 1100: ","}, "line 1103: 9 cells under a header of 8"),
+        ({5: '"long', 605: 'pipe"'}, "line 7: a quote is unclosed"),
+        ({1100: '"long'}, "line 1102: a quote is unclosed"),
+    ],
+)
+def test_a_row_that_would_shift_or_swallow_others_is_refused(tmp_path, notes, message):
+    with pytest.raises(brl.InputError, match=message):
+        brl.fit(noted(tmp_path, notes))
+
+
+def test_a_short_row_is_warned_of(tmp_path, caplog):
+    (path := tmp_path / "log.csv").write_text("state,action,reward,note\na,x,1,fine\n\na,2,1\n")
+    assert len(brl.read_log(path)) == 2
+    assert "line 4: fewer cells" in caplog.text
+
+
+def test_a_workbook_with_two_tables_needs_a_sheet(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "two.xlsx") as book:
+        VISITS.to_excel(book, sheet_name="March"), VISITS[:2].to_excel(book, sheet_name="April")
+    with pytest.raises(brl.InputError, match="several sheets"):
+        brl.read_log(path, **COLUMNS)
+    assert len(brl.read_log(path, sheet="April", **COLUMNS)) == 2
+
+
+def test_an_outside_file_goes_to_a_report_given_its_columns_and_else_lists_them(tmp_path, capsys):
+    rng = np.random.default_rng(0)
+    table = {
+        "zone": rng.integers(3, size=600),
+        "history": rng.random(600),
+        "item_id": rng.integers(2, size=600),
+    }
+    table |= {"click": 1 * (table["item_id"] == (table["zone"] == 1)), "propensity_score": 0.5}
+    pd.DataFrame(table).to_csv(path := tmp_path / "outside.csv")
+    assert main(["fit", str(path)]) == 2
+    assert "the columns are ['', 'zone', 'history', 'item_id'" in capsys.readouterr().err
+    columns = "--action item_id --reward click --features history --categories zone --cost 0=0 1=1"
+    assert main(f"fit {path} {columns} --cost-limit 0.5 --json --out {tmp_path}".split()) == 0
+    assert json.loads(capsys.readouterr().out)["reward"] == pytest.approx(1, abs=0.02)
+    assert "The gain is proven" in (tmp_path / "report.html").read_text()
+    assert main(f"assign {tmp_path}/policy.zip {path} --out {tmp_path}/out.csv".split()) == 0
+    assigned = pd.read_csv(tmp_path / "out.csv")
+    assert (assigned.action == (assigned.zone == 1)).mean() > 0.98
+
+
+def test_a_bracket_in_a_features_name_counts():
+    with pytest.raises(brl.InputError, match=r"no column named x\[0\]"):
+        brl.read_log({"x[1]": [1], "x[2]": [2], "action": [0], "reward": [0]}, features=["x[0]", "x[1]"])
+
+
+def test_a_propensity_to_buy_is_not_taken_for_the_loggers(caplog):
+    rng = np.random.default_rng(0)
+    log = {
+        "state": [0] * 2000,
+        "action": rng.integers(2, size=2000),
+        "propensity_score": rng.uniform(0.1, 0.4, 2000),
+    }
+    assert brl.read_log(log | {"reward": log["action"]})._rows.probability is None
+    assert "'propensity_score' does not look like" in caplog.text
+
+
+def test_other_columns_beside_the_usual_ones_do_no_harm(tmp_path):
+    header = "episode,step,state,action,reward,cost,next_state,"
+    header += "Time (UTC),Time (local),timeout,prob[0],prob[1],note"
+    (tmp_path / "log.csv").write_text(f'{header}\n1,0,a,x,1,0,a,noon,one,30,0.5,0.5,"a, b\nc, d"\n')
+    assert brl.fit(tmp_path / "log.csv").logged_reward == 1
+
+
+def test_a_price_counts_for_an_action_that_was_never_logged_and_a_policy_table_has_the_logs_columns():
+    log = brl.read_log(
+        VISITS, state=["user", "plan"], action="offer", reward="revenue", cost={0: 0, 5: 1, 9: 7}
+    )
+    estimate = brl.evaluate(log, VISITS[["User", "Plan"]].drop_duplicates().assign(action=9))
+    assert (estimate.cost_intervals[0].tolist(), estimate.verdict) == (
+        pytest.approx([7, 7]),
+        "cannot be judged",
+    )
+
+
+def test_codes_stay_categories_in_a_users_file_and_in_an_export(tmp_path):
+    (tmp_path / "own.csv").write_text("zip,age,action,reward\n01001,3,a,1\n20002,4,b,0\n")
+    kinds = brl.Features({"zip": str, "age": float})
+    assert brl.read_log(tmp_path / "own.csv", features=["zip", "age"]).states == kinds
+    with brl.Agent(brl.Spec(kinds, 2, 1, (0, 1), 1), 5, budget=5, journal=tmp_path / "j") as agent:
+        agent.act({"zip": "20002", "age": 4}), agent.observe(1, 0, None)
+        agent.export_log(tmp_path / "export.csv")
+    assert brl.read_log(tmp_path / "export.csv").states == kinds
