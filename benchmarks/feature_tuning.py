@@ -39,20 +39,27 @@ SETTINGS = {
 
 
 @functools.cache
-def _peers():
-    python = WORK / "peers" / "bin" / "python"
+def _process(environment, script, *packages):
+    python = WORK / environment / "bin" / "python"
     if not python.exists():
         subprocess.run(["uv", "venv", "-q", python.parent.parent], check=True)
-        subprocess.run(["uv", "pip", "install", "-q", "--python", python, *PACKAGES], check=True)
-    command, pipe = [python, ROOT / "benchmarks" / "feature_peers.py"], subprocess.PIPE
-    return subprocess.Popen(
-        command, stdin=pipe, stdout=pipe, text=True, env={**os.environ, "OMP_NUM_THREADS": "1"}
+        subprocess.run(["uv", "pip", "install", "-q", "--python", python, *packages], check=True)
+    command, pipe, one_thread = (
+        [python, ROOT / "benchmarks" / script],
+        subprocess.PIPE,
+        {"OMP_NUM_THREADS": "1"},
     )
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env={**os.environ, **one_thread})
+
+
+def ask(job, *peer):
+    """`peer` is the name of its environment, its script, and its packages."""
+    print(json.dumps(job), file=_process(*peer).stdin, flush=True)
+    return json.loads(_process(*peer).stdout.readline())
 
 
 def ask_peer(**job):
-    print(json.dumps(job), file=_peers().stdin, flush=True)
-    return json.loads(_peers().stdout.readline())
+    return ask(job, "peers", "feature_peers.py", *PACKAGES)
 
 
 def remembered(work):

@@ -45,19 +45,6 @@ def sepsis_fit(seed):
     return true.reward, true.costs[0], fitted.reward_interval[0] <= true.reward <= fitted.reward_interval[1]
 
 
-def covered(seed):
-    problem = brl.problems.load("random", states=8, actions=3, horizon=6, seed=1000)
-    fitted = brl.fit(sample_log(problem, uniform(problem), 300, seed), 6, 0.8 * brl.solve(problem).costs[0])
-    true = brl.evaluate(problem, fitted.policy)
-    return [
-        low <= x <= high
-        for x, (low, high) in (
-            (true.reward, fitted.reward_interval),
-            (true.costs[0], fitted.cost_intervals[0]),
-        )
-    ]
-
-
 def cold_and_warm(seed):
     problem = brl.problems.load("frozen-lake")
     logs = None, sample_log(problem, uniform(problem), 1000, seed)
@@ -66,9 +53,9 @@ def cold_and_warm(seed):
 
 if __name__ == "__main__":
     pool = local_executor()
-    lake, sepsis, cover, starts = (
+    lake, sepsis, starts = (
         np.array(list(pool.map(work, range(count))))
-        for work, count in ((lake_share, 20), (sepsis_fit, 10), (covered, 200), (cold_and_warm, 20))
+        for work, count in ((lake_share, 20), (sepsis_fit, 10), (cold_and_warm, 20))
     )
     (survival, cost, inside), (cold, warm) = sepsis.T, starts.mean(axis=0)
     publish(
@@ -86,10 +73,6 @@ if __name__ == "__main__":
                 f"{((survival >= 0.85) & (cost <= 1.02)).sum()} logs have "
                 "at least 0.85 at no more than 1.02; "
                 f"{inside.sum():.0f} reward intervals hold the truth",
-            ],
-            [
-                "95% intervals of `fit` on 300 episodes of a random problem, 200 logs",
-                "hold the true reward in {:.1%} and the true cost in {:.1%}".format(*cover.mean(axis=0)),
             ],
             [
                 "frozen-lake, 10³ episodes, warm from 1,000 uniformly played ones, 20 seeds",

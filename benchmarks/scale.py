@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import polars as pl
 from common import RUNS, publish
 from helpers import sample_log, uniform
@@ -24,6 +25,22 @@ def solve(states):
 
 def fit(rows):
     brl.fit(RUNS / f"log-{rows}.csv", 20, 8)
+
+
+def fit_features(rows):
+    brl.fit(brl.read_log(RUNS / f"features-{rows}.csv", features=[f"x{j}" for j in range(20)]), 1, 0.5)
+
+
+def write_features(rows):
+    rng = np.random.default_rng(0)
+    values, action = rng.normal(size=(20, rows)).round(4), rng.integers(3, size=rows)
+    sold = rng.logistic(size=rows) < values[0] - 2 + action * np.sin(values[1] + values[2])
+    columns = {f"x{j}": each for j, each in enumerate(values)} | {
+        "action": action,
+        "reward": 1 * sold,
+        "cost": action,
+    }
+    pl.DataFrame(columns).write_csv(RUNS / f"features-{rows}.csv")
 
 
 def write_log(rows):
@@ -47,10 +64,13 @@ elif __name__ == "__main__":
     RUNS.mkdir(exist_ok=True)
     for size in (1000, 10**6, 10**7):
         measured(write_log, size)
+    for size in (100, 10**5, 10**6):
+        measured(write_features, size)
     jobs = [
         ("paced-model on river-swim: 10⁶, then 10⁷ episodes", learn, 10**6),
         ("`solve` with 10 actions, 5 outcomes each and H = 50: 10⁴, then 10⁵ states", solve, 10**4),
         ("`fit` on a CSV log: 10⁶, then 10⁷ rows", fit, 10**6),
+        ("`fit` on a CSV log with 20 features: 10⁵, then 10⁶ rows", fit_features, 10**5),
     ]
     rows = [["work", "smaller", "ten times larger"]]
     for name, work, size in jobs:
