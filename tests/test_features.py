@@ -73,9 +73,10 @@ def test_the_policy_keeps_the_cap_and_picks_the_best_of_new_visitors(policy):
     assert gains[is_chosen].sum() > 0.98 * np.sort(gains)[-is_chosen.sum() :].sum()
 
 
-def test_late_feedback():
+@pytest.mark.parametrize(("delay", "floor"), [(100, 0.88), (250, 0.8)])
+def test_late_feedback(delay, floor):
     agent = brl.Agent(SPEC, 1000, budget=500)
-    assert share(visitors(1000), serve(agent, visitors(1000), delay=250)) > 0.8
+    assert share(visitors(1000), serve(agent, visitors(1000), delay)) > floor
 
 
 def test_an_abrupt_change_is_noticed():

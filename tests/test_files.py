@@ -140,7 +140,7 @@ def use_agent(path):
 )
 def test_fuzzed_files_fail_only_with_our_own_error(tmp_path, source, read):
     rng, refused, path = np.random.default_rng(0), 0, tmp_path / source.name
-    for _ in range(80):
+    for _ in range(120):
         if source.suffix == ".zip":
             with zipfile.ZipFile(source) as archive:
                 target = rng.choice([*archive.namelist(), *["document.json"] * 10])
@@ -156,7 +156,7 @@ def test_fuzzed_files_fail_only_with_our_own_error(tmp_path, source, read):
             read(path)
         except brl.InputError:
             refused += 1
-    assert refused > 13
+    assert refused > 20
 
 
 def test_a_result_that_is_not_one_is_refused(tmp_path):

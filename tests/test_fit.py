@@ -19,7 +19,7 @@ def test_intervals_cover_the_truth_and_the_limit_mostly_holds():
         [],
     )
     limit = 0.8 * brl.solve(problem).costs[0]
-    for seed in range(30):
+    for seed in range(80):
         fitted = brl.fit(sample_log(problem, uniform(problem), 200, seed), 5, limit)
         true = brl.evaluate(problem, fitted.policy)
         intervals = [(fitted.reward_interval, true.reward), (fitted.cost_intervals[0], true.costs[0])]
@@ -32,7 +32,7 @@ def test_intervals_cover_the_truth_and_the_limit_mostly_holds():
 
 def test_intervals_allow_for_having_picked_the_luckiest_of_equal_actions():
     rng, covered = np.random.default_rng(0), []
-    for _ in range(40):
+    for _ in range(80):
         zeros = np.zeros(600, int)
         log = {
             "episode": np.arange(600),
