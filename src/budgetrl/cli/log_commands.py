@@ -136,8 +136,7 @@ def evaluate(
     from budgetrl.report.results import of_estimate, of_evaluation
 
     loaded, settings = read_policy(policy, columns.state or ()), {"policy": policy.name}
-    is_file = source not in brl.problems.names() and (Path(source).suffix or Path(source).exists())
-    if not is_file or (not columns.given() and is_outcome_table(source)):
+    if not options.is_file(source) or (not columns.given() and is_outcome_table(source)):
         if columns.given() or time_varying or seed:
             raise InputError(
                 f"--time-varying, --seed and the columns are for a log, and {source} is a problem"

@@ -24,6 +24,11 @@ Out = Annotated[Path | None, Parameter(help="A folder for the results, the polic
 ProblemName = Annotated[str, Parameter(help="A built-in problem's name, or a CSV or Parquet outcome table.")]
 
 
+def is_file(name: str) -> bool:
+    """As opposed to a built-in problem's name, which may be misspelt."""
+    return name not in problems.names() and bool(Path(name).suffix or Path(name).exists())
+
+
 @Parameter(name="*", group="Problem")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ProblemOptions:
@@ -35,7 +40,7 @@ class ProblemOptions:
 
     def load(self, name: str) -> Problem:
         options = {key: _parse_value(key, text) for key, text in map(_assignment, self.option or [])}
-        if name in problems.names() or not (Path(name).suffix or Path(name).exists()):
+        if not is_file(name):
             options.update({} if self.horizon is None else {"horizon": self.horizon})
             return problems.load(name, **{"start": self.start, **options})
         if options:

@@ -13,7 +13,7 @@ from budgetrl.model.log import Log, LoggedRows, at_horizon, refuse
 from budgetrl.model.log_features import recoded
 from budgetrl.model.matching import matched
 from budgetrl.model.spec import Spec
-from budgetrl.model.steps import GOES_ON, NOT_TOLD, Steps
+from budgetrl.model.steps import GOES_ON, NOT_TOLD, TERMINATED, Steps
 
 
 def warm_steps(source: LogSource, spec: Spec) -> Steps:
@@ -41,7 +41,7 @@ def warm_columns(source: LogSource, spec: Spec) -> tuple[Array, ...]:
     is_kept = (rows.ending != NOT_TOLD) | (spec.horizon == 1)
     if not is_kept.all():
         warn(f"{log.name}: the warm start leaves out {(~is_kept).sum():,} rows that have no next state")
-    ended = (rows.ending != GOES_ON) & (rows.ending != NOT_TOLD)
+    ended = rows.ending == TERMINATED
     columns = rows.step, state, rows.action, rows.payoffs[:, 0], rows.payoffs[:, 1:], reached, ended
     return tuple(np.ascontiguousarray(column[is_kept]) for column in columns)
 

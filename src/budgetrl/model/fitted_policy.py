@@ -11,7 +11,7 @@ from budgetrl.model.features import Features
 from budgetrl.model.labels import LabelsLike
 from budgetrl.model.rule import Rule, Workspace
 from budgetrl.model.rule_arrays import predictor_arrays, rule_arrays, saved_predictor, saved_rule
-from budgetrl.model.rule_batches import afterstate_products, predicted_payoffs
+from budgetrl.model.rule_batches import afterstate_products, predicted_moves, predicted_payoffs
 from budgetrl.regression.predictor import Predictor, predicted
 
 RARE = 0.003  # A smaller chance of an action is what the regression leaves of none at all.
@@ -70,7 +70,8 @@ class Member(NamedTuple):
         hurdles = np.sqrt((advantages**2).mean(axis=0)) + 1e-6 * abs(draws[0, 0]).max(axis=0)
         products = np.zeros((len(practice), 1, len(inputs)))
         if rule.horizon > 1:
-            products = afterstate_products(rule, rule.values.basis, rule.values.factors, inputs)
+            going_on, afterstates = predicted_moves(rule.moves, inputs, Workspace.of(rule))
+            products = afterstate_products(going_on, afterstates, rule.values.basis, rule.values.factors)
         if self.time_varying:
             draws, products = (
                 draws * (inputs[:, -1] < rule.horizon),

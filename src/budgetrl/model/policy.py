@@ -51,6 +51,14 @@ class Choices(NamedTuple):
         total = array.sum(axis=2, keepdims=True)
         return cls.dense(array / np.where(total > 0, total, 1))
 
+    def table(self, actions: int) -> Array:
+        """(H, S, A) probabilities."""
+        result = np.zeros((*self.actions.shape[:2], actions))
+        steps, states = np.ogrid[: len(result), : result.shape[1]]
+        for k in range(self.actions.shape[2]):
+            result[steps, states, self.actions[..., k]] += self.weights[..., k]
+        return result
+
 
 def _check_weights(weights: Array) -> None:
     total = weights.sum(axis=2)
@@ -106,11 +114,7 @@ class Policy:
         """(H, S, A). A state with no available action has all zeros."""
         shape = (self.horizon, len(self.states), len(self.actions))
         require_memory(f"a dense policy of shape {shape}", 8 * shape[0] * shape[1] * shape[2])
-        result = np.zeros(shape)
-        steps, states = np.ogrid[: shape[0], : shape[1]]
-        for k in range(self._choices.actions.shape[2]):
-            result[steps, states, self._choices.actions[..., k]] += self._choices.weights[..., k]
-        return result
+        return self._choices.table(len(self.actions))
 
     def act(self, step: int, state: object, rng: Seed = None, mask: ArrayLike | None = None) -> Label:
         """Draw an action's label. `rng` is a NumPy generator or a seed.

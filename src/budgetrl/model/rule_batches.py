@@ -83,8 +83,7 @@ def predicted_moves(model: MoveModel, inputs: Array, work: Workspace) -> tuple[A
     return going_on, afterstates
 
 
-def afterstate_products(rule: Rule, basis: Basis, factors: Array, inputs: Array) -> Array:
+def afterstate_products(going_on: Array, afterstates: Array, basis: Basis, factors: Array) -> Array:
     """(A, D, N) the products that values are linear in, times the chance of going on."""
-    going_on, afterstates = predicted_moves(rule.moves, inputs, Workspace.of(rule))
     products = np.array([multiplied(basis.columns(each), factors) for each in afterstates])
     return products * going_on[:, None].astype(np.float32)

@@ -17,7 +17,7 @@ from budgetrl.model.policy import Choices, Policy, on_states_of
 from budgetrl.model.problem import Problem
 from budgetrl.planning.dynamics import Dynamics, dynamics_of
 from budgetrl.planning.induction import Corner, corner, follow, mix
-from budgetrl.planning.search import Mixture, Oracle, best_mixture
+from budgetrl.planning.search import Mixture, Oracle, best_mixture, least_costs
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ def best_within(problem: Problem, limits: Array) -> Mixture:
     best = best_mixture(thrifty_oracle(dynamics), limits)
     if best.feasible:
         return best
-    least = np.array([corner(dynamics, 0, price).costs @ price for price in np.eye(len(limits))])
+    least = least_costs(partial(corner, dynamics), len(limits))
     capped = [i for i in range(len(limits)) if np.isfinite(limits[i])]
     details = "; ".join(
         f"{problem.cost_names[i]!r} is limited to {limits[i]:.6g} and its least is {least[i]:.6g}"

@@ -73,6 +73,11 @@ def best_mixture(
     return Mixture([program.corners[j] for j in used], shares[used], prices, feasible)
 
 
+def least_costs(oracle: Oracle, costs: int) -> Array:
+    """(M,) each cost's own minimum."""
+    return np.array([oracle(0, price).costs @ price for price in np.eye(costs)])
+
+
 def policy_within(model: Dynamics, limits: Array) -> Choices:
     """The best policy under the limits, or the nearest to meeting them."""
     mixture = best_mixture(partial(corner, model), limits, tolerance=1e-6)

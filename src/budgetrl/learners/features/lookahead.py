@@ -58,8 +58,8 @@ class Lookahead(PricedOracle):
             np.append(table.step + 1, entering.step),
         )
         points = with_step(spec, features, steps)
-        going_on = predicted_moves(rule.moves, points, Workspace.of(rule))[0]
-        self._products = afterstate_products(rule, basis, factors, points)
+        going_on, afterstates = predicted_moves(rule.moves, points, Workspace.of(rule))
+        self._products = afterstate_products(going_on, afterstates, basis, factors)
         self._payoffs = _optimistic_payoffs(rule, points)
         self._steps, self._knows_step = steps, spec.time_varying
         if spec.time_varying:

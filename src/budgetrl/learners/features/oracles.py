@@ -69,6 +69,11 @@ def of_best_action(objective: Array, totals: Array, offered: Array) -> Array:
     return totals[:, np.where(offered, scores, -np.inf).argmax(axis=0), np.arange(offered.shape[1])]
 
 
+def rule_without_values(payoffs: PayoffModel, moves: MoveModel, prices: Array, horizon: int) -> Rule:
+    objectives = np.append(1.0, prices)[None]
+    return Rule(payoffs, moves, no_values(payoffs, moves), objectives, np.ones(1), prices, horizon)
+
+
 def no_values(payoffs: PayoffModel, moves: MoveModel) -> ValueModel:
     entries, draws, actions = len(moves.source), payoffs.predictor.weights.shape[1], payoffs.floor.shape[1]
     basis, constant = Basis.of(np.zeros((0, entries)), np.zeros(entries, bool)), np.zeros((1, 3), np.int64)

@@ -14,7 +14,7 @@ from budgetrl.learners.features.changes import rows_after_change
 from budgetrl.learners.features.fitting import Fitter, basis_for, sorted_by_action, sorted_inputs, with_step
 from budgetrl.learners.features.lookahead import Lookahead
 from budgetrl.learners.features.moves import fit_moves
-from budgetrl.learners.features.oracles import Myopic, PricedOracle, no_values
+from budgetrl.learners.features.oracles import Myopic, PricedOracle, rule_without_values
 from budgetrl.learners.features.payoffs import fit_payoffs
 from budgetrl.learners.features.plan import FeaturePlan, PackedMemories
 from budgetrl.learners.features.states import ExpectedStates, States
@@ -121,8 +121,7 @@ class FeaturePlanner:
         if spec.horizon == 1:
             inputs, table = inputs.where(np.zeros(len(features), bool)), table.take(slice(0))
         moves = fit_moves(inputs, table, self._samples.cut_rate(), self._fit)
-        objectives, values = np.append(1.0, self._prices)[None], no_values(payoffs, moves)
-        return Rule(payoffs, moves, values, objectives, np.ones(1), self._prices, spec.horizon)
+        return rule_without_values(payoffs, moves, self._prices, spec.horizon)
 
     def _priced(
         self, rule: Rule, last: FeaturePlan, rows: _Rows, entering: States, hard: Array, soft: Array

@@ -19,7 +19,7 @@ from budgetrl.model.rule_batches import predicted_moves
 from budgetrl.model.steps import GOES_ON, TERMINATED
 from budgetrl.offline.evidence import FEW_VISITS, Entries, Evidence, Scores, Support
 from budgetrl.offline.featured.models import MOST_ROWS, CautiousOracle, FeatureModel, Points, spec_of
-from budgetrl.planning.search import best_mixture
+from budgetrl.planning.search import best_mixture, least_costs
 
 _REGIONS = 10  # in which an action should each have its `min_visits`
 _MOST_CELLS = 100
@@ -73,7 +73,7 @@ class FeatureFolds:
         oracle = CautiousOracle(self._models[0], self._least_support(0, support))
         if best_mixture(oracle, limits * (1 + 1e-5), tolerance=1e-2).feasible:
             return None
-        return np.array([oracle(0, price).costs @ price for price in np.eye(len(limits))])
+        return least_costs(oracle, len(limits))
 
     def scores(self, fold: int, policy: Chooser, entries: Entries) -> Scores:
         evidence, model, spec, rows = self._evidence, self._models[fold], self._spec, self._evidence.rows

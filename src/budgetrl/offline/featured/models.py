@@ -8,12 +8,12 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.learners.features.fitting import Fitter, basis_for, sorted_by_action, sorted_inputs, with_step
 from budgetrl.learners.features.moves import fit_moves
-from budgetrl.learners.features.oracles import PricedOracle, no_values
+from budgetrl.learners.features.oracles import PricedOracle, rule_without_values
 from budgetrl.learners.features.payoffs import fit_payoffs
 from budgetrl.learners.features.smoother import Smoother, afterstate_regression
 from budgetrl.model.features import Features
 from budgetrl.model.fitted_policy import Member, Prospects
-from budgetrl.model.rule import Rule, ValueModel
+from budgetrl.model.rule import ValueModel
 from budgetrl.model.spec import Spec
 from budgetrl.model.steps import GOES_ON, Steps
 from budgetrl.offline.evidence import HURDLE, Evidence
@@ -102,16 +102,7 @@ class FeatureModel:
             payoffs = fit_payoffs(spec, inputs, table.payoffs, fit, Draws(_DRAWS, HURDLE, rng))
         shows_move = evidence.is_ending_known[table.ticket] & (spec.horizon > 1)
         moves = fit_moves(inputs.where(shows_move), table.take(shows_move), 0.0, fit)
-        prices = np.zeros(len(spec.cost_names))
-        rule = Rule(
-            payoffs,
-            moves,
-            no_values(payoffs, moves),
-            np.append(1, prices)[None],
-            np.ones(1),
-            prices,
-            spec.horizon,
-        )
+        rule = rule_without_values(payoffs, moves, np.zeros(len(spec.cost_names)), spec.horizon)
         self.member = Member(rule, practice, 0.0, spec.time_varying)
 
         went_on = np.flatnonzero(shows_move & (table.ending == GOES_ON))

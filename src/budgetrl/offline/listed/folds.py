@@ -13,7 +13,7 @@ from budgetrl.model.steps import GOES_ON
 from budgetrl.offline.evidence import FEW_VISITS, Entries, Evidence, Scores, Support
 from budgetrl.offline.listed.plans import CautiousPlanner
 from budgetrl.offline.listed.propensities import propensities
-from budgetrl.offline.listed.tables import Pairs, TableModel, Tally
+from budgetrl.offline.listed.tables import Pairs, Tally
 
 _NEGLIGIBLE = 1e-6  # probability
 
@@ -120,16 +120,16 @@ class ListedFolds:
             states[own] = moves.indices[(drawn - 1).clip(first, end - 1)]
         return states
 
-    def _flows_from_start(self, model: TableModel, policy: Array) -> Array:
+    def _flows_from_start(self, policy: Array) -> Array:
         entering = np.zeros(policy.shape[:2])
-        entering[0] = model.starts / model.starts.sum()
-        return model.flows(policy, entering)
+        entering[0] = self._whole.starts / self._whole.starts.sum()
+        return self._whole.flows(policy, entering)
 
     def averaged(self, policies: list[Array]) -> Policy:
         """In each state, a fold's policy counts as often as it goes there, if its rows show that state."""
         total = np.zeros(policies[0].shape)
         for policy, model in zip(policies, self._models, strict=True):
-            flows = self._flows_from_start(self._whole, policy) + 1e-30 * policy
+            flows = self._flows_from_start(policy) + 1e-30 * policy
             total += flows * model.counts.any(axis=2, keepdims=True)
         total = np.where(total.any(axis=2, keepdims=True), total, self._whole.counts.sum(axis=0))[:, :-1]
         total *= total > _NEGLIGIBLE * total.sum(axis=2, keepdims=True)
@@ -142,7 +142,7 @@ class ListedFolds:
     def thin_states(self, policies: list[Array], min_visits: int) -> tuple[list[Label], float]:
         """Those with no action that has `min_visits`, the most visited first; and the steps spent in them."""
         rows, whole = self._evidence.rows, self._whole
-        visits = sum(self._flows_from_start(whole, each).sum(axis=2) for each in policies) / len(policies)
+        visits = sum(self._flows_from_start(each).sum(axis=2) for each in policies) / len(policies)
         entered = whole.counts.sum(axis=(0, 2)) > 0
         entered[rows.reached[(rows.ending == GOES_ON) & (rows.step + 1 < whole.horizon)]] = True
         is_thin = (whole.counts.max(axis=2) < min_visits) & (entered if len(whole.moves) == 1 else visits > 0)

@@ -7,9 +7,9 @@ from budgetrl.base.checks import Array
 from budgetrl.offline.evidence import HURDLE, Support
 from budgetrl.offline.listed.tables import TableModel
 from budgetrl.planning.dynamics import Dynamics
-from budgetrl.planning.induction import corner, mix
+from budgetrl.planning.induction import mix
 from budgetrl.planning.plans import thrifty_oracle
-from budgetrl.planning.search import Mixture, best_mixture
+from budgetrl.planning.search import Mixture, best_mixture, least_costs
 
 
 def _preferring(among: Array, wanted: Array) -> Array:
@@ -76,14 +76,9 @@ class CautiousPlanner:
         return best_mixture(thrifty_oracle(self._dynamics), aims, tolerance=1e-5)
 
     def least_costs(self) -> Array:
-        prices = np.eye(self._dynamics.cost.shape[3])
-        return np.array([corner(self._dynamics, 0, price).costs @ price for price in prices])
+        return least_costs(thrifty_oracle(self._dynamics), self._dynamics.cost.shape[3])
 
     def policy(self, mixture: Mixture) -> Array:
         """(H, S, A)."""
-        actions, weights = mix(self._dynamics, mixture.corners, mixture.shares)
-        options = np.zeros((*actions.shape[:2], self._usual.shape[2] + 1))
-        steps, states = np.ogrid[: len(actions), : actions.shape[1]]
-        for k in range(actions.shape[2]):
-            options[steps, states, actions[..., k]] += weights[..., k]
+        options = mix(self._dynamics, mixture.corners, mixture.shares).table(self._usual.shape[2] + 1)
         return options[..., :-1] + options[..., -1:] * self._usual
