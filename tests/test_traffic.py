@@ -258,7 +258,7 @@ def test_a_plan_that_fails_in_the_background_is_raised_and_made_again(monkeypatc
         for _ in range(10):
             action = agent.act(0)
             agent.observe(action, action, 0)
-            [thread.join() for thread in threading.enumerate() if thread.name == "budgetrl planner"]
+            [thread.join() for thread in threading.enumerate() if thread.name == "budgetrl background"]
 
     monkeypatch.setattr(model_based, "plan_to_learn", lambda *given: 1 / 0)
     with pytest.raises(ZeroDivisionError):

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from budgetrl.offline.fit import Fit, fit
     from budgetrl.planning.plans import Evaluation, Plan, frontier, solve
     from budgetrl.running.run import Run
+    from budgetrl.serving.client import connect
     from budgetrl.training.conformance import check_learner
     from budgetrl.training.learn import learn
 
@@ -80,6 +81,7 @@ _HOMES = {
     "frontier": "planning.plans",
     "solve": "planning.plans",
     "Agent": "live.agent",
+    "connect": "serving.client",
     "check_learner": "training.conformance",
     "learn": "training.learn",
     "Run": "running.run",
@@ -117,6 +119,7 @@ __all__ = [
     "UcbScq",
     "check_learner",
     "compare",
+    "connect",
     "evaluate",
     "fit",
     "from_gymnasium",

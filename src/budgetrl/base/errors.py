@@ -22,6 +22,10 @@ class Infeasible(InputError):
         return type(self), (str(self), self.least_costs)
 
 
+class CostAboveBound(InputError):
+    """The one error that is raised after its call has taken effect."""
+
+
 class BudgetExhausted(RuntimeError):
     """No available action's worst-case cost fits what is left of the budget."""
 

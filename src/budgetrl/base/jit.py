@@ -32,7 +32,7 @@ Class = TypeVar("Class", bound=type)
 
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _INLINE = {**_OPTIONS, "forceinline": True}
-_FOLDERS_WITHOUT_KERNELS = ("cli", "experiments", "io", "problems", "report", "storage")
+_FOLDERS_WITHOUT_KERNELS = ("cli", "experiments", "io", "problems", "report", "serving", "storage")
 
 _unregistered: list[Callable[..., object]] = []
 _compiled_types: dict[str, type] = {}

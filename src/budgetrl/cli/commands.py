@@ -12,6 +12,7 @@ from cyclopts import Parameter
 import budgetrl as brl
 from budgetrl.base.checks import whole_number
 from budgetrl.cli import options
+from budgetrl.cli.live_commands import backup, serve, status, write_journal_page
 from budgetrl.cli.log_commands import evaluate, fit
 from budgetrl.cli.options import (
     AsJson,
@@ -188,9 +189,32 @@ def assign(
     say_table([["action", "rows"], *([str(each), f"{counts[each]:,}"] for each in loaded.actions)])
 
 
-def report(folder: Annotated[Path, Parameter(help="A folder that --out wrote.")], /) -> None:
-    """Build a folder's HTML report again."""
-    say(str(write_page(folder)))
+def report(
+    source: Annotated[Path, Parameter(help="A folder that --out wrote, or an agent's journal.")],
+    /,
+    *,
+    out: Annotated[Path | None, Parameter(help="For a journal: the page, by default JOURNAL.html.")] = None,
+) -> None:
+    """Draw an agent's journal over time, or build a folder's HTML report again."""
+    if source.is_file():
+        write_journal_page(source, page := out or source.with_name(f"{source.name}.html"))
+    elif out is None:
+        page = write_page(source)
+    else:
+        raise brl.InputError(f"--out is for a journal, and {source} is not one")
+    say(str(page))
 
 
-ALL: tuple[Callable[..., int | None], ...] = (problems, solve, learn, fit, evaluate, assign, compare, report)
+ALL: tuple[Callable[..., int | None], ...] = (
+    problems,
+    solve,
+    learn,
+    fit,
+    evaluate,
+    assign,
+    compare,
+    serve,
+    status,
+    backup,
+    report,
+)

@@ -13,13 +13,17 @@ from budgetrl.storage.atomic import PathLike, replacing
 from budgetrl.storage.cells import to_cell
 
 
-def write_table(path: PathLike, columns: Mapping[str, Iterable[object]], separator: str = ",") -> None:
-    """Write Parquet if the name ends that way, and else CSV in which no text can run as a formula."""
+def table_format(path: PathLike) -> str:
     if Path(path).suffix.lower() in WORKBOOKS:
         raise InputError(f"cannot write the workbook {path}: name a .csv or .parquet file")
-    frame = pl.DataFrame(dict(columns), strict=False)
+    return "parquet" if Path(path).suffix.lower() in PARQUET else "csv"
+
+
+def write_table(path: PathLike, columns: Mapping[str, Iterable[object]], separator: str = ",") -> None:
+    """Write Parquet if the name ends that way, and else CSV in which no text can run as a formula."""
+    form, frame = table_format(path), pl.DataFrame(dict(columns), strict=False)
     with replacing(path) as file:
-        if Path(path).suffix.lower() in PARQUET:
+        if form == "parquet":
             frame.write_parquet(file)
             return
         for name, kind in frame.schema.items():

@@ -9,8 +9,10 @@ from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar, runtime_checka
 
 from budgetrl.accounting.pace import Pace
 from budgetrl.base.checks import Array
+from budgetrl.experience.arrivals import FirstStates
 from budgetrl.experience.counts import Counts, add_pending, is_full
 from budgetrl.experience.offers import Offers
+from budgetrl.experience.unripe import Unripe
 from budgetrl.learners.plan import Plan, Playing
 from budgetrl.learners.task import Task
 from budgetrl.model.policy import Choices
@@ -18,6 +20,13 @@ from budgetrl.model.rule import Rule
 
 Decision = tuple[int, float]  # an action, and the chance that it had
 AnyPlan = TypeVar("AnyPlan", contravariant=True)
+
+
+class Foresight(NamedTuple):
+    """What an agent with a feedback window or a calendar knows beyond the learner's experience."""
+
+    unripe: Unripe | None = None
+    first_states: FirstStates | None = None
 
 
 class LearnerState(Protocol):
@@ -92,6 +101,13 @@ class LearnerState(Protocol):
     def deploy(self, task: Task) -> Choices | Rule:
         """The policy to hand over. It must leave the state as it is."""
 
+    def deploy_with(self, task: Task, foresight: Foresight) -> Choices | Rule:
+        return self.deploy(task)
+
+    def present_prices(self) -> Array | None:
+        """(M,) reward per unit of cost, if it sets them by the pace."""
+        return None
+
     def details(self) -> dict[str, float]:
         """Figures of its own, for `Run.details`."""
         return {}
@@ -109,6 +125,7 @@ class Outlook(NamedTuple):
     steps: Array  # (open episodes,)
     states: Array  # positions, or rows of features
     actions: Array  # those that await their outcome, or −1
+    foresight: Foresight
 
 
 @runtime_checkable

@@ -2,52 +2,53 @@
 
 import contextlib
 import os
-import reprlib
 import threading
-from collections.abc import Hashable, Iterable, Mapping
+import time
+from collections.abc import Callable, Hashable, Mapping
+from datetime import datetime, timedelta
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, NoReturn, Self, SupportsFloat, cast
+from typing import TYPE_CHECKING, NoReturn, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from budgetrl.accounting.calendars import seconds_of
 from budgetrl.accounting.pace import STARTED
-from budgetrl.base.checks import Array, flags, real, whole_number
-from budgetrl.base.errors import InputError
+from budgetrl.base.checks import Array, real
+from budgetrl.base.errors import BudgetExhausted, CostAboveBound, InputError
 from budgetrl.learners import registry
 from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.task import Task
-from budgetrl.live import snapshots
-from budgetrl.live.episodes import WAITING
+from budgetrl.live import arguments, snapshots
+from budgetrl.live.episodes import WAITING, OpenEpisode
 from budgetrl.live.keys import as_key
+from budgetrl.live.options import Options
 from budgetrl.live.recorder import Recorder
-from budgetrl.live.session import ActionInDoubt, Session
-from budgetrl.model.bounds import snapped
-from budgetrl.model.caps import Cap, cap_array, cap_value
+from budgetrl.live.refusals import ActionInDoubt
+from budgetrl.live.session import Session
+from budgetrl.live.status import Status, status_of
+from budgetrl.model.caps import Cap
 from budgetrl.model.feature_policy import policy_for
 from budgetrl.model.feature_states import checked_state
 from budgetrl.model.features import Features
 from budgetrl.model.labels import Label
 from budgetrl.model.policy import Policy
 from budgetrl.model.spec import Spec
-from budgetrl.running.setup import make_player, make_task
+from budgetrl.running.setup import make_player
 from budgetrl.storage.archive import reading, save_archive, unpack
 from budgetrl.storage.atomic import PathLike, is_journal
 
 if TYPE_CHECKING:
     from budgetrl.io.table_source import LogSource
 
-
-class OpenEpisode(NamedTuple):
-    step: int
-    state: Label
-    action: Label  # the one that awaits its outcome, or None
+Clock = Callable[[], datetime]
 
 
 class Agent:
     """Earn the most reward in a live system, and never spend more than the budget.
 
-    Call `act`, carry the action out, then call `observe`. Threads may share one agent, but processes may not.
+    Call `act`, carry the action out, then call `observe`. Threads may share one agent. Processes
+    share one through `budgetrl serve` and `connect`.
 
     Args:
         episodes, budget, cost_limit, algorithm, seed, warm_start, half_life: as in `learn`.
@@ -55,6 +56,12 @@ class Agent:
             continues after a crash.
         background: make plans on another thread, so that no call waits for one. The seed then no longer
             fixes the run.
+        until: the end of the run, as a datetime with a time zone. The agent then learns the traffic, so
+            `episodes` may be left out.
+        period, period_budget, timezone: a hard cap that renews each "hour", "day", "week" or "month" on the
+            wall clock of a zone such as "Europe/Berlin". The default zone is UTC.
+        feedback_window: how long `credit` may follow `observe`, and `observe` may follow `act`.
+        clock: gives the present as a datetime with a time zone, in place of the system's clock.
 
     >>> import budgetrl as brl
     >>> spec = brl.Spec(["visitor"], ["skip", "buy"], 1, (0, 1), max_cost=1, action_max_costs=[0, 1])
@@ -69,7 +76,7 @@ class Agent:
     def __init__(
         self,
         spec: Spec,
-        episodes: int,
+        episodes: int | None = None,
         *,
         budget: Cap = None,
         cost_limit: Cap = None,
@@ -79,18 +86,26 @@ class Agent:
         warm_start: "LogSource | None" = None,
         half_life: float | None = None,
         background: bool = False,
+        until: datetime | None = None,
+        period: str | None = None,
+        period_budget: Cap = None,
+        timezone: str | None = None,
+        feedback_window: timedelta | None = None,
+        clock: Clock | None = None,
     ) -> None:
-        task = make_task(spec, episodes, budget, cost_limit, seed, half_life)
-        settings = registry.resolve_for(spec, algorithm)
-        session = snapshots.new_session(
-            task, settings, make_player(task, settings, warm_start), bool(background)
+        task = arguments.task(spec, episodes, budget, cost_limit, seed, half_life)
+        calendar = arguments.calendar(task, episodes, until, period, period_budget, timezone)
+        options = Options(bool(background), calendar, arguments.window(feedback_window))
+        session = started_session(
+            task, registry.resolve_for(spec, algorithm), warm_start, options, _timer(clock)()
         )
-        self._adopt(session, journal)
+        self._adopt(session, journal, clock)
 
-    def _adopt(self, source: Session | Recorder, journal: PathLike | None = None) -> Self:
-        session = source.current()
-        if session.background and session.player.learner.needs_plan(session.player.pace, True):
-            session.plan(opening=True, wait=True)
+    def _adopt(
+        self, source: Session | Recorder, journal: PathLike | None = None, clock: Clock | None = None
+    ) -> Self:
+        session, self._time = source.current(), _timer(clock)
+        session.plan_first()
         self._keeper = source if journal is None else Recorder.create(journal, session)
         self.spec, self._lock, self._process = session.task.spec, threading.RLock(), os.getpid()
         self._actions, self._has_one_cost = tuple(self.spec.actions), len(self.spec.cost_names) == 1
@@ -107,13 +122,19 @@ class Agent:
         may be used again once its episode has ended.
         """
         key, state = None if episode is None else as_key(episode), self._checked(state)
-        offered = None if mask is None else self._mask("mask", mask)
+        offered = None if mask is None else arguments.mask(self.spec, "mask", mask)
         with self._own_lock():
+            keeper = self._up_to_date()
             try:
-                return self._actions[self._keeper.act(key, state, offered)]
-            except ActionInDoubt:
-                self._keeper.give_up(key, abandons=True)
-            return self._actions[self._keeper.act(key, state, offered)]
+                try:
+                    return self._actions[keeper.act(key, state, offered)]
+                except ActionInDoubt:
+                    keeper.give_up(key, abandons=True)
+                return self._actions[keeper.act(key, state, offered)]
+            except BudgetExhausted:
+                if keeper.current().is_traffic(key):
+                    keeper.turn_away(state, offered)
+                raise
 
     def observe(
         self,
@@ -132,74 +153,76 @@ class Agent:
         """
         key, (low, high) = None if episode is None else as_key(episode), self.spec.reward_range
         if type(reward) is not float or not low <= reward <= high:
-            reward = real("reward", reward)
-            reward = (
-                reward if low <= reward <= high else real("reward", snapped(reward, low, high), low, high)
-            )
-        costs = (
-            cost if type(cost) is float and self._has_one_cost and 0 <= cost < np.inf else self._costs(cost)
-        )
+            reward = arguments.reward(self.spec, reward)
+        is_plain = type(cost) is float and self._has_one_cost and 0 <= cost < np.inf
+        costs = cast(float, cost) if is_plain else arguments.costs(self.spec, cost)
         is_left_out = next_state is None and (terminated or self._has_features)
         reached = None if is_left_out else self._checked(next_state)
-        offered = None if next_mask is None else self._mask("next_mask", next_mask)
+        offered = None if next_mask is None else arguments.mask(self.spec, "next_mask", next_mask)
         with self._own_lock():
-            complaint = self._keeper.observe(
+            complaint = self._up_to_date().observe(
                 key, reward, costs, reached, bool(terminated), bool(truncated), offered
             )
         if complaint:
-            raise InputError(
-                f"{complaint}. It has been charged, but the budget is safe only within that bound"
-            )
+            raise CostAboveBound(complaint)
 
-    def _mask(self, name: str, mask: ArrayLike) -> Array:
-        try:
-            return flags(name, mask, (len(self._actions),))
-        except InputError as error:
-            order = reprlib.repr(list(self._actions))
-            raise InputError(f"{error}. Give true or false for each action, in the order {order}") from None
+    def credit(self, reward: float, episode: Hashable = None) -> None:
+        """Add a late reward to the episode's last observed step, within `feedback_window` of its `observe`.
 
-    def _costs(self, cost: float | Mapping[str, float] | ArrayLike) -> list[float]:
-        names = self.spec.cost_names
-        values: Iterable[object] = [cost]
-        if isinstance(cost, Mapping):
-            values = [cost[name] for name in names] if cost.keys() == set(names) else []
-        elif isinstance(cost, list | tuple) or getattr(cost, "ndim", 0) > 0:
-            values = cast(Iterable[object], cost)
-        if len(values := list(values)) != len(names):
-            raise InputError(f"cost must have a value for each of {list(names)}, not {cost!r}")
-        return [real("cost", cast(SupportsFloat, value), 0) for value in values]
+        A step may be credited several times, and a refund is a negative credit. Its total must stay within
+        `reward_range`.
+        """
+        key, reward = as_key(episode), real("reward", reward)
+        with self._own_lock():
+            self._up_to_date().credit(key, reward)
 
     def cancel(self, episode: Hashable = None) -> None:
         """The episode's last action was not carried out: release its reservation."""
         with self._own_lock():
-            self._keeper.give_up(as_key(episode), abandons=False)
+            self._up_to_date().give_up(as_key(episode), abandons=False)
 
     def abandon(self, episode: Hashable = None) -> None:
         """Close an episode that will not go on. An action whose outcome is unknown costs its worst case."""
         with self._own_lock():
-            self._keeper.give_up(as_key(episode), abandons=True)
+            self._up_to_date().give_up(as_key(episode), abandons=True)
 
-    def adjust(self, *, budget: Cap = None, episodes: int | None = None, cost_limit: Cap = None) -> None:
-        """Raise or lower the totals for the whole run. What is not given stays as it is."""
+    def adjust(
+        self,
+        *,
+        budget: Cap = None,
+        episodes: int | None = None,
+        cost_limit: Cap = None,
+        period_budget: Cap = None,
+        until: datetime | None = None,
+    ) -> None:
+        """Raise or lower the caps, or move the end. What is not given stays as it is."""
         with self._own_lock():
-            session, names = self._keeper.current(), self.spec.cost_names
-            task, ledger = session.task, session.player.ledger
-            episodes = task.episodes if episodes is None else whole_number("episodes", episodes)
-            given = np.array([cap_array("budget", budget, names), cap_array("cost_limit", cost_limit, names)])
-            caps = np.where(np.isfinite(given), given, [task.budget, task.cost_limit])
-            committed = ledger.spent + ledger.reserved
-            if (caps[0] < np.minimum(committed, task.budget)).any():
-                raise InputError(
-                    f"the budget cannot go below the {cap_value(committed, names)} that is spent or reserved"
-                )
-            if episodes != task.episodes or (caps != [task.budget, task.cost_limit]).any():
-                self._keeper.adjust(episodes, *caps)
+            keeper = self._up_to_date()
+            if caps := arguments.adjusted(
+                keeper.current(), budget, episodes, cost_limit, period_budget, until
+            ):
+                keeper.adjust(caps)
+
+    def _up_to_date(self) -> Session | Recorder:
+        if self._keeper.current().reach(self._time()):
+            self._keeper.tick()
+        return self._keeper
+
+    def _present(self) -> tuple[Session, float]:
+        """For a reader, which must write nothing."""
+        session = self._keeper.current()
+        return session, max(self._time(), session.now)
+
+    def status(self) -> Status:
+        """Spending against plan, reward, prices and the forecast, as plain data (docs/production.md)."""
+        with self._reading_lock():
+            return status_of(*self._present())
 
     def _own_lock(self) -> "threading.RLock":
         if os.getpid() != self._process:
             raise InputError(
                 f"this agent belongs to process {self._process}, and a forked copy would spend its "
-                "budget again. Let that process make the calls, or create the agent after the fork"
+                "budget again. To share one agent between processes, run `budgetrl serve` and use brl.connect"
             )
         return self._lock
 
@@ -211,13 +234,13 @@ class Agent:
     def spent(self) -> Array:
         """(M,). After `resume`, this counts each unsettled action at its worst case."""
         with self._reading_lock():
-            return self._keeper.current().money()[0]
+            return Session.money(*self._present())[0]
 
     @property
     def reserved(self) -> Array:
         """(M,) held for actions that await their outcome."""
         with self._reading_lock():
-            return self._keeper.current().money()[1]
+            return Session.money(*self._present())[1]
 
     @property
     def budget(self) -> Array:
@@ -227,6 +250,7 @@ class Agent:
 
     @property
     def episodes(self) -> int:
+        """In all. With a calendar it is a forecast."""
         with self._reading_lock():
             return self._keeper.current().task.episodes
 
@@ -239,8 +263,8 @@ class Agent:
     @property
     def open_episodes(self) -> dict[Hashable, OpenEpisode]:
         with self._reading_lock():
-            session = self._keeper.current()
-            table = session.state.episodes
+            session, now = self._present()
+            table, is_overdue = session.state.episodes, session.overdue(now)
             return {
                 key: OpenEpisode(
                     int(table.step[slot]),
@@ -248,6 +272,7 @@ class Agent:
                     self._actions[table.action[slot]] if table.status[slot] >= WAITING else None,
                 )
                 for key, slot in session.open_slots()
+                if not is_overdue[slot]
             }
 
     @property
@@ -255,7 +280,7 @@ class Agent:
         """What has been learned so far, as in `Run.policy`."""
         with self._reading_lock():
             session = self._keeper.current()
-            deploy = partial(session.player.learner.deploy, session.task)
+            deploy = session.deploying()
             deployed = None if session.background else deploy()
         return policy_for(self.spec, deployed or deploy())
 
@@ -265,31 +290,33 @@ class Agent:
             save_archive(path, "agent", *snapshots.take(session))
 
     @classmethod
-    def load(cls, path: PathLike, journal: PathLike | None = None) -> Self:
+    def load(cls, path: PathLike, journal: PathLike | None = None, *, clock: Clock | None = None) -> Self:
         """Continue exactly where `save` left off, in a new `journal` if one is given."""
         if is_journal(path):
             raise InputError(f"{path} is a journal: continue it with Agent.resume")
         with reading(path, "agent"):
             session = snapshots.restore(*unpack(path, "agent"))
-        return cls.__new__(cls)._adopt(session, journal)
+        return cls.__new__(cls)._adopt(session, journal, clock)
 
     @classmethod
-    def resume(cls, journal: PathLike) -> Self:
+    def resume(cls, journal: PathLike, *, clock: Clock | None = None) -> Self:
         """Continue from a journal.
 
         An action that was out when the process ended counts at its worst case, unless `observe` or `cancel`
         now reports on it. Calling `act` with its key instead abandons that episode and starts a new one.
         """
-        return cls.__new__(cls)._adopt(Recorder.resume(journal))
+        return cls.__new__(cls)._adopt(Recorder.resume(journal), clock=clock)
 
     def export_log(self, path: PathLike) -> None:
         """Write every observed step in the journal as a CSV or Parquet log."""
-        from budgetrl.live.export import export_log
+        from budgetrl.live.export import export_log, warn_of_open_window
 
         if not isinstance(self._keeper, Recorder):
             raise InputError("only an agent with a journal keeps its steps")
         with self._own_lock():
-            export_log(self._keeper.journal, self.spec, path)
+            creditable = self.status()["creditable"]
+        export_log(self._keeper.journal.file, self.spec, path)
+        warn_of_open_window(path, creditable)
 
     def close(self) -> None:
         """Let go of the journal, so that another agent can resume it."""
@@ -315,5 +342,26 @@ def session_of(agent: Agent) -> Session:
 
 
 def agent_for(task: Task, algorithm: Algorithm, warm_start: "LogSource | None") -> Agent:
-    session = snapshots.new_session(task, algorithm, make_player(task, algorithm, warm_start), False)
-    return Agent.__new__(Agent)._adopt(session)
+    return agent_of(started_session(task, algorithm, warm_start, Options(), time.time()))
+
+
+def agent_of(source: Session | Recorder) -> Agent:
+    return Agent.__new__(Agent)._adopt(source)
+
+
+def started_session(
+    task: Task, algorithm: Algorithm, warm_start: "LogSource | None", options: Options, now: float
+) -> Session:
+    arguments.require_time_left(options.calendar, now)
+    player = make_player(options.for_learner(task), algorithm, warm_start)
+    session = snapshots.new_session(task, algorithm, player, options)
+    session.reach(now)
+    if options.calendar:
+        session.adjust(session.caps)
+    return session
+
+
+def _timer(clock: Clock | None) -> Callable[[], float]:
+    if clock is not None and not callable(clock):
+        raise InputError(f"clock must be a function that gives the present time, not {clock!r}")
+    return time.time if clock is None else lambda: seconds_of("the clock's time", clock())

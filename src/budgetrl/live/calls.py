@@ -6,8 +6,10 @@ back last: whatever is left half done can then only overstate the spending.
 
 from typing import NamedTuple
 
-from budgetrl.accounting.ledger import release, reserve
-from budgetrl.accounting.pace import OPEN_STEPS, OVERTAKEN, STARTED
+import numpy as np
+
+from budgetrl.accounting.ledger import Ledger, charge, permit, release, reserve
+from budgetrl.accounting.pace import OPEN_STEPS, OVERTAKEN, STARTED, set_pace
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, short_range
 from budgetrl.base.streams import uniform
@@ -34,6 +36,30 @@ class AgentState(NamedTuple):
     episodes: Episodes
     tally: Array  # episodes numbered, actions taken, actions settled, and 1 + the highest settled ticket
     offered: Array  # (A,) room for the actions that both the spec and a mask allow
+    period: Ledger  # for the actions from the ticket `period_from` on
+    period_from: int
+    calendar_pace: Array  # (M,) takes the place of `pace.hard`; empty without a calendar
+    holds_outcomes: bool  # whether `observe` leaves the teaching to `teach`
+    now: Array  # (1,) the latest time that the clock has shown
+    earned: Array  # (1,) NaN if a saved agent did not record it
+    chosen: Array  # (A,) times that each action was taken
+
+    @classmethod
+    def opening(cls, player: Player, holds_outcomes: bool) -> "AgentState":
+        actions, costs = len(player.allowed), len(player.max_cost)
+        return cls(
+            player,
+            Episodes.empty(1, actions, costs),
+            tally=np.zeros(len(TALLY), np.int64),
+            offered=np.ones(actions, bool),
+            period=Ledger.opening(np.full(costs, np.inf)),
+            period_from=0,
+            calendar_pace=np.zeros(0),
+            holds_outcomes=holds_outcomes,
+            now=np.zeros(1),
+            earned=np.zeros(1),
+            chosen=np.zeros(actions, np.int64),
+        )
 
 
 def act(
@@ -50,10 +76,15 @@ def act(
         agent, step, state, mask if has_mask else episodes.mask[slot], has_mask or keeps_mask
     ):
         return NOTHING_OFFERED
-    if not steps.find_allowed(player, step, state, agent.offered) and forced == NOT_GIVEN:
+    worst = player.worst[layer(player.worst, step), state]
+    steps.find_allowed(player, step, state, agent.offered)
+    if not permit(agent.period, worst, player.allowed, player.allowed) and forced == NOT_GIVEN:
         return UNAFFORDABLE
     if opening:
-        steps.begin(player)
+        set_pace(player.ledger, player.pace, True)
+        for i in short_range(len(agent.calendar_pace)):
+            player.pace.hard[i] = agent.calendar_pace[i]
+        player.learner.begin(player.pace)
     if may_plan and player.learner.needs_plan(player.pace, opening):
         return NEEDS_PLAN
 
@@ -67,11 +98,13 @@ def act(
     action, episodes.chance[slot] = player.learner.act(step, state, player.allowed, draw)
     action = action if forced == NOT_GIVEN else forced
 
-    episodes.ticket[slot] = agent.tally[ACTIONS]
+    episodes.ticket[slot], episodes.acted_at[slot] = agent.tally[ACTIONS], agent.now[0]
     agent.tally[ACTIONS] += 1
+    agent.chosen[action] += 1
     for i in short_range(len(player.max_cost)):
-        episodes.worst[slot, i] = player.worst[layer(player.worst, step), state, action, i]
+        episodes.worst[slot, i] = worst[action, i]
     reserve(player.ledger, episodes.worst[slot])
+    reserve(agent.period, episodes.worst[slot])
     if opening:
         steps.open_episode(player, episodes.totals[slot])
         episodes.number[slot], episodes.draw[slot] = agent.tally[_EPISODES], draw
@@ -111,7 +144,7 @@ def observe(
             answer |= ABOVE_BOUND
         elif cost[i] > worst[i]:
             cost[i] = worst[i]
-    steps.pay(player, episodes.totals[slot], reward, cost)
+    _pay(agent, slot, reward, cost)
     episodes.status[slot] = CLOSED if answer & ENDED else BETWEEN_STEPS
     episodes.step[slot], episodes.state[slot], episodes.has_mask[slot] = step + 1, reached, has_mask
     _release(agent, slot, True)
@@ -126,10 +159,21 @@ def observe(
         is_pooled = not terminated and len(offers.declared) == 1 < player.pace.horizon
         if goes_on or (is_pooled and _find_offered(agent, 0, reached, mask, True)):
             note_offer(offers, layer(offers.declared, step + 1), reached, agent.offered)
-    steps.teach(player, step, state, action, reward, cost, reached, terminated)
+    if not agent.holds_outcomes:
+        steps.teach(player, step, state, action, reward, cost, reached, terminated)
     if answer & ENDED:
         player.learner.end(player.pace, episodes.totals[slot], step + 1 if goes_on else 0)
     return answer
+
+
+def teach(
+    agent: AgentState, step: int, state: int, action: int, payoffs: Array, reached: int, terminated: bool
+) -> int:
+    """Hand the learner an outcome that was held, with its (1 + M,) reward and costs."""
+    if agent.player.learner.needs_room():
+        return NEEDS_ROOM
+    steps.teach(agent.player, step, state, action, payoffs[0], payoffs[1:], reached, terminated)
+    return 0
 
 
 def give_up(agent: AgentState, slot: int, abandons: bool) -> int:
@@ -142,7 +186,7 @@ def give_up(agent: AgentState, slot: int, abandons: bool) -> int:
     state, action = episodes.state[slot], episodes.action[slot]
     ends = abandons or step == 0
     if is_pending and abandons:
-        steps.pay(player, episodes.totals[slot], 0.0, episodes.worst[slot])
+        _pay(agent, slot, 0.0, episodes.worst[slot])
     episodes.status[slot] = CLOSED if ends else BETWEEN_STEPS
     if is_pending:
         _release(agent, slot, abandons)
@@ -169,11 +213,20 @@ def _find_offered(agent: AgentState, step: int, state: int, mask: Array, has_mas
 
 
 @inlined
+def _pay(agent: AgentState, slot: int, reward: float, cost: Array) -> None:
+    if agent.episodes.ticket[slot] >= agent.period_from:
+        charge(agent.period, cost)
+    steps.pay(agent.player, agent.episodes.totals[slot], reward, cost)
+    agent.earned[0] += reward
+
+
+@inlined
 def _release(agent: AgentState, slot: int, was_charged: bool) -> None:
-    tally = agent.tally
-    release(
-        agent.player.ledger, agent.episodes.worst[slot], was_charged, tally[_SETTLED] + 1 == tally[ACTIONS]
-    )
+    tally, worst = agent.tally, agent.episodes.worst[slot]
+    is_last = tally[_SETTLED] + 1 == tally[ACTIONS]
+    release(agent.player.ledger, worst, was_charged, is_last)
+    if agent.episodes.ticket[slot] >= agent.period_from:
+        release(agent.period, worst, was_charged, is_last)
     tally[_SETTLED] += 1
     tally[_NEWEST_SETTLED] = max(tally[_NEWEST_SETTLED], agent.episodes.ticket[slot] + 1)
     agent.player.pace.clock[OVERTAKEN] = tally[_NEWEST_SETTLED] - tally[_SETTLED]

@@ -5,8 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.model.labels import Label
 
 CLOSED, BETWEEN_STEPS, WAITING, IN_DOUBT = range(4)  # IN_DOUBT: waiting, since before the process died
+
+
+class OpenEpisode(NamedTuple):
+    step: int
+    state: Label
+    action: Label  # the one that awaits its outcome, or None
 
 
 class Episodes(NamedTuple):
@@ -19,6 +26,7 @@ class Episodes(NamedTuple):
     action: Array  # the last one, which awaits its outcome if the status says so
     chance: Array  # that the action had
     ticket: Array  # the action's place among all that the agent has taken
+    acted_at: Array  # the action's time
     draw: Array  # uniform, and fixed for the episode
     totals: Array  # (N, 1 + M) reward and costs so far
     worst: Array  # (N, M) what is reserved for the action
@@ -37,6 +45,7 @@ class Episodes(NamedTuple):
             action,
             chance=np.zeros(slots),
             ticket=ticket,
+            acted_at=np.zeros(slots),
             draw=np.zeros(slots),
             totals=np.zeros((slots, 1 + costs)),
             worst=np.zeros((slots, costs)),

@@ -1,33 +1,48 @@
 """A journal's observed steps as a log. It needs only the events and the labels, and no learner."""
 
 import datetime
+from collections.abc import Hashable
 
 import numpy as np
 import polars as pl
 
+from budgetrl.base.errors import warn
 from budgetrl.io.headers import cost_column
 from budgetrl.io.log_columns import feature_titles
 from budgetrl.io.writing import label_column, write_table
 from budgetrl.live.keys import key_from_json
+from budgetrl.model.bounds import snapped
 from budgetrl.model.labels import Labels, as_label
 from budgetrl.model.spec import Spec
 from budgetrl.storage.archive import Json, reading
 from budgetrl.storage.atomic import PathLike
-from budgetrl.storage.journal import Journal
+from budgetrl.storage.journal_reader import JournalReader
 
 Columns = dict[str, pl.Series]
 _OBSERVED = ("episode", "step", "state", "action", "reward", "cost", "next_state", "terminated", "truncated")
 
 
-def export_log(journal: Journal, spec: Spec, path: PathLike) -> None:
+def warn_of_open_window(path: PathLike, creditable: int) -> None:
+    if creditable:
+        warn(
+            f"the last {creditable:,} steps of {path} can still be credited, so their rewards may be too low"
+        )
+
+
+def export_log(source: PathLike, spec: Spec, path: PathLike) -> None:
     columns: dict[str, list[Json]] = {name: [] for name in (*_OBSERVED, "probability", "time", "key")}
     acted_at = {}
-    with reading(journal.path, "journal"):
+    last_row: dict[Hashable, int] = {}
+    with JournalReader(source) as journal, reading(source, "journal"):
         for event in journal.events(0, journal.last_event()):
             key = key_from_json(event["key"])
             if event["kind"] == "act":
                 acted_at[key] = event.get("time")
+            elif event["kind"] == "credit" and key in last_row:
+                row = last_row[key]
+                columns["reward"][row] = snapped(columns["reward"][row] + event["reward"], *spec.reward_range)
             elif event["kind"] == "observe":
+                last_row[key] = len(columns["reward"])
                 for name in _OBSERVED:
                     columns[name].append(event[name])
                 columns["probability"].append(event.get("probability"))

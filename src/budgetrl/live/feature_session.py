@@ -12,10 +12,13 @@ from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.task import Task
 from budgetrl.live.calls import ACTIONS, NOT_GIVEN
 from budgetrl.live.episodes import WAITING
+from budgetrl.live.options import Options
+from budgetrl.live.refusals import nothing_pending
 from budgetrl.live.session import Session
 from budgetrl.model.feature_states import FeatureState, as_dict, state_of_values
 from budgetrl.model.labels import Label
 from budgetrl.model.spec import features_of
+from budgetrl.model.steps import NOT_TOLD, Steps
 from budgetrl.running.steps import Player
 from budgetrl.storage.archive import Json
 
@@ -23,9 +26,9 @@ from budgetrl.storage.archive import Json
 class FeatureSession(Session[FeatureState]):
     """A state is stored before the kernel runs, in a place that counts only if the call is accepted."""
 
-    def __init__(self, first_task: Task, algorithm: Algorithm, player: Player, background: bool) -> None:
-        super().__init__(first_task, algorithm, player, background)
+    def __init__(self, first_task: Task, algorithm: Algorithm, player: Player, options: Options) -> None:
         self._features = features_of(first_task.spec)
+        super().__init__(first_task, algorithm, player, options, len(self._features.kinds))
         self._situation = cast(PacedFeaturesState, player.learner).situation
         self._bind(self.state._replace(offered=self._situation.offered))
         self._acted_in: dict[int, FeatureState] = {}  # by the ticket of a pending action
@@ -54,6 +57,14 @@ class FeatureSession(Session[FeatureState]):
         rows = [self.state_of(slot).codes for slot in slots.tolist()]
         return np.array(rows, float).reshape(len(rows), len(self._features.kinds))
 
+    def _codes(self, state: FeatureState) -> list[float]:
+        return state.codes
+
+    def _recalling(self, row: Steps) -> tuple[int, int]:
+        self._situation.features[:], self._situation.ticket[0] = row.features, row.ticket
+        self._situation.reached[:] = np.inf if row.ending == NOT_TOLD else row.reached
+        return 0, 0
+
     def _acting_in(self, state: FeatureState) -> int:
         self._acted_in[self._bound.state.tally.item(ACTIONS)] = state
         self._situation.features[:] = state.codes
@@ -71,7 +82,7 @@ class FeatureSession(Session[FeatureState]):
     ) -> str:
         table, slot, situation = self._bound.state.episodes, self.slots.get(key), self._situation
         if slot is None or table.status[slot] < WAITING:
-            raise self._nothing_pending(key)
+            raise nothing_pending(self, key)
         if (
             reached is None
             and not (terminated or truncated)

@@ -1,4 +1,4 @@
-"""A session whose every change is written to a journal, and the replay that brings it back.
+"""A session whose every change is written to a journal.
 
 The journal is the truth, and memory is a shortcut. A call changes memory first and then writes its event. If
 anything at all goes wrong in between, memory is read anew from the journal before its next use.
@@ -6,74 +6,108 @@ anything at all goes wrong in between, memory is read anew from the journal befo
 
 import contextlib
 import io
-import math
-import time
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from copy import deepcopy
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
-from budgetrl.base.checks import Array, flags, real, whole_number
+from budgetrl.base.checks import Array
 from budgetrl.base.errors import BudgetExhausted, InputError
 from budgetrl.live import snapshots
+from budgetrl.live.background import BackgroundJob
 from budgetrl.live.episodes import WAITING
-from budgetrl.live.keys import key_from_json, key_to_json
+from budgetrl.live.keys import key_to_json
+from budgetrl.live.options import Caps, calendar_to_json
+from budgetrl.live.replay import replayed
 from budgetrl.live.session import EitherState, Session
-from budgetrl.model.caps import caps_from_json, caps_to_json
-from budgetrl.model.spec import shape_of
-from budgetrl.storage.archive import Document, Json, pack, reading, unpack
+from budgetrl.live.status import reading_of
+from budgetrl.model.caps import caps_to_json
+from budgetrl.storage.archive import Document, pack
 from budgetrl.storage.atomic import PathLike
 from budgetrl.storage.journal import Journal
 
 Answer = TypeVar("Answer")
 
-# Events between snapshots: few enough to replay in seconds. A larger agent, being slower to save, has more.
+# Events between snapshots: few enough to replay in a second. A larger agent, being slower to save, has more.
 _SNAPSHOT_EVERY = 10_000
-_SMALL_TABLE = 10_000  # H·S·A
+_SMALL_AGENT = 2**23  # bytes
+# Readings are at least this many events apart, and a part of all the events so far.
+_READING_EVERY, _READING_GAP = 20, 0.02
 
 
 class Recorder:
     """Has the calls of `Session`."""
 
-    def __init__(self, journal: Journal, session: Session | None) -> None:
+    def __init__(self, journal: Journal, session: Session | None, background: bool = False) -> None:
         self.journal, self._session = journal, session  # None while memory cannot be trusted
-        self._events = self._snapshot_at = 0
+        self._events = self._snapshot_at = self._reading_due = 0
         self._resumed_at = journal.last_event() if session is None else -1
+        self._background, self._size = background, 0
+        self._packing: BackgroundJob[tuple[int, bytes]] | None = None
 
     @classmethod
     def create(cls, path: PathLike, session: Session) -> "Recorder":
-        return cls(Journal(path, _packed(session)), session)
+        return cls(Journal(path, _packed(*snapshots.take(session))), session)
 
     @classmethod
-    def resume(cls, path: PathLike) -> "Recorder":
+    def resume(cls, path: PathLike, background: bool = False) -> "Recorder":
+        """With `background`, plans are made there whatever the agent was created with."""
         with contextlib.ExitStack() as on_failure:
-            journal = on_failure.enter_context(contextlib.closing(Journal(path)))
-            recorder = cls(journal, None)
+            recorder = cls(on_failure.enter_context(Journal(path)), None, background)
             recorder.current()
             on_failure.pop_all()
         return recorder
 
     def current(self) -> Session:
         if self._session is None:
-            (after, archive), last = self.journal.snapshot(), self.journal.last_event()
-            with reading(self.journal.path, "journal"):
-                session = snapshots.restore(*unpack(io.BytesIO(archive), "agent"))
-                if after <= self._resumed_at:
-                    _replay(session, self.journal.events(after, self._resumed_at))
-                    session.doubt_pending()
-                _replay(session, self.journal.events(max(after, self._resumed_at), last))
-            self._events, self._snapshot_at, self._session = last, after, session
+            self._packing = None  # Its snapshot may hold events that never reached the disk.
+            session, self._snapshot_at, self._events = replayed(
+                self.journal, self._resumed_at, self._background
+            )
+            self._session = session
         return self._session
+
+    @contextlib.contextmanager
+    def one_flush(self) -> Iterator[None]:
+        """The calls inside are on disk at the end. After an exception, none of them has happened."""
+        self.journal.claim()
+        try:
+            with self.journal.one_flush():
+                yield
+        except BaseException:
+            self._session = None
+            raise
+
+    def _keep_shortcuts(self, session: Session) -> None:
+        if self._events >= self._reading_due:
+            self.journal.add_reading(self._events + 1, reading_of(session))
+            self._reading_due = self._events + max(_READING_EVERY, int(_READING_GAP * self._events))
+        if self._packing is not None:
+            if self._packing.poll():
+                done, self._packing = self._packing, None
+                self.journal.replace_snapshot(*done.result())
+        elif self._events - self._snapshot_at >= _SNAPSHOT_EVERY * max(1, self._size // _SMALL_AGENT):
+            after, archive = self._events, self.packing()
+            if session.background:
+                self._packing = BackgroundJob(lambda: (after, archive()))
+            else:
+                self.journal.replace_snapshot(after, archive())
+            self._snapshot_at = after
+
+    def packing(self) -> Callable[[], bytes]:
+        """Call the result on any thread, for an archive of the agent as it is now."""
+        document, arrays = deepcopy(snapshots.take(self.current()))
+        self._size = sum(each.nbytes for each in arrays.values())
+        return partial(_packed, document, arrays)
 
     def _change(self, kind: str, key: Hashable, call: Callable[[Session, Document], Answer]) -> Answer:
         """`call` makes the change and fills in the event. If it refuses, it must have changed nothing."""
         session = self.current()
         self.journal.claim()
-        size = math.prod(shape_of(session.task.spec))
-        if self._events - self._snapshot_at >= _SNAPSHOT_EVERY * max(1, size // _SMALL_TABLE):
-            self.journal.replace_snapshot(self._events, _packed(session))
-            self._snapshot_at = self._events
-        number, event = self._events + 1, {"kind": kind, "time": time.time(), "key": key_to_json(key)}
+        self._keep_shortcuts(session)
+        number, event = self._events + 1, {"kind": kind, "time": session.now, "key": key_to_json(key)}
         self._session = None
         try:
             answer = call(session, event)
@@ -86,6 +120,26 @@ class Recorder:
             self._session = None  # A signal handler may have read the journal meanwhile.
         self._events, self._session = number, session
         return answer
+
+    def tick(self) -> None:
+        session = self.current()
+        if session.pacer and session.pacer.is_due(session.now):
+            self._reading_due = 0
+        self._change("tick", None, lambda session, _: session.tick())
+
+    def turn_away(self, state: EitherState, mask: Array | None) -> None:
+        def call(session: Session, event: Document) -> None:
+            session.turn_away(state, mask)
+            event.update(state=session.to_json(state), mask=mask)
+
+        self._change("refusal", None, call)
+
+    def credit(self, key: Hashable, reward: float) -> None:
+        def call(session: Session, event: Document) -> None:
+            session.credit(key, reward)
+            event.update(reward=reward)
+
+        self._change("credit", key, call)
 
     def act(self, key: Hashable, state: EitherState, mask: Array | None) -> int:
         def call(session: Session, event: Document) -> int:
@@ -126,48 +180,23 @@ class Recorder:
             "abandon" if abandons else "cancel", key, lambda session, _: session.give_up(key, abandons)
         )
 
-    def adjust(self, episodes: int, budget: Array, cost_limit: Array) -> None:
+    def adjust(self, caps: Caps) -> None:
         def call(session: Session, event: Document) -> None:
-            session.adjust(episodes, budget, cost_limit)
-            event.update(episodes=episodes, budget=caps_to_json(budget), cost_limit=caps_to_json(cost_limit))
+            session.adjust(caps)
+            event.update(episodes=caps.episodes, calendar=calendar_to_json(caps.calendar))
+            event.update(budget=caps_to_json(caps.budget), cost_limit=caps_to_json(caps.cost_limit))
 
         self._change("adjust", None, call)
 
     def close(self) -> None:
         """Memory stays readable."""
-        with contextlib.closing(self.journal), contextlib.suppress(InputError, OSError):
-            self.current()
+        with self.journal, contextlib.suppress(InputError, OSError):
+            session = self.current()
+            if self.journal.is_claimed and self._events - self._snapshot_at > _SNAPSHOT_EVERY // 10:
+                self.journal.replace_snapshot(self._events, _packed(*snapshots.take(session)))
 
 
-def _replay(session: Session, events: Iterable[Document]) -> None:
-    spec = session.task.spec
-    actions = range(len(spec.actions))
-
-    def per_cost(saved: Json) -> Array:
-        return caps_from_json(saved).reshape(len(spec.cost_names))
-
-    for event in events:
-        kind, key, mask = event["kind"], key_from_json(event["key"]), event.get("mask")
-        mask = None if mask is None else flags("mask", mask, (len(actions),))
-        if kind == "act":
-            session.act(key, session.from_json(event["state"]), mask, actions.index(event["action"]))
-            session.state.episodes.chance[session.slots[key]] = event.get("probability", np.nan)
-        elif kind == "observe":
-            reward, cost = (
-                real("reward", event["reward"]),
-                [real("cost", x, 0) for x in per_cost(event["cost"])],
-            )
-            ending = bool(event["terminated"]), bool(event["truncated"])
-            reached = None if event["next_state"] is None else session.from_json(event["next_state"])
-            session.observe(key, reward, cost, reached, *ending, mask)
-        elif kind == "adjust":
-            episodes = whole_number("episodes", event["episodes"])
-            session.adjust(episodes, per_cost(event["budget"]), per_cost(event["cost_limit"]))
-        else:
-            session.give_up(key, abandons={"cancel": False, "abandon": True}[kind])
-
-
-def _packed(session: Session) -> bytes:
+def _packed(document: Document, arrays: Mapping[str, Array]) -> bytes:
     buffer = io.BytesIO()
-    pack(buffer, "agent", *snapshots.take(session))
+    pack(buffer, "agent", document, arrays)
     return buffer.getvalue()

@@ -1,28 +1,39 @@
-"""An agent's state in memory, and the five calls that change it. Arguments are already checked.
+"""An agent's state in memory, and the calls that change it. Arguments are already checked.
 
 An exception may strike between any two lines. So every change that matters is one kernel call or one
 assignment, and a key whose slot is closed counts as absent.
 """
 
 import dataclasses
+import functools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
+from budgetrl.accounting.ledger import Ledger
 from budgetrl.accounting.pace import ADJUSTMENTS, EPISODES
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import BudgetExhausted, InputError
 from budgetrl.base.jit import kernel_binder
+from budgetrl.experience.unripe import Unripe
 from budgetrl.learners.plain import Algorithm
+from budgetrl.learners.protocol import Foresight
 from budgetrl.learners.task import Task
-from budgetrl.live import calls
-from budgetrl.live.background import PlanInProgress
+from budgetrl.live import calls, refusals
+from budgetrl.live.background import BackgroundJob
 from budgetrl.live.calls import NOT_GIVEN, AgentState
-from budgetrl.live.episodes import CLOSED, IN_DOUBT, WAITING, Episodes
+from budgetrl.live.episodes import CLOSED, IN_DOUBT, WAITING
 from budgetrl.live.keys import naming
+from budgetrl.live.options import Caps, Options
+from budgetrl.live.pacer import Pacer, Pacing
+from budgetrl.live.window import Window
 from budgetrl.model.labels import Label
+from budgetrl.model.policy import Choices
+from budgetrl.model.rule import Rule
+from budgetrl.model.steps import GOES_ON, NOT_TOLD, TERMINATED, Steps
 from budgetrl.running.setup import following, planning_job, with_room
 from budgetrl.running.steps import NEEDS_PLAN, NEEDS_ROOM, Player
 from budgetrl.storage.archive import Json
@@ -30,10 +41,6 @@ from budgetrl.storage.archive import Json
 State = TypeVar("State")
 # A position or a `FeatureState`, for code that only hands it on to the session that it came from.
 EitherState: TypeAlias = Any
-
-
-class ActionInDoubt(InputError):
-    """The key's last action has awaited its outcome since before a crash."""
 
 
 class _Bound(NamedTuple):
@@ -49,15 +56,18 @@ class _Bound(NamedTuple):
 class Session(ABC, Generic[State]):
     """The abstract methods say what a state is: see `listed_session` and `feature_session`."""
 
-    def __init__(self, first_task: Task, algorithm: Algorithm, player: Player, background: bool) -> None:
-        self.first_task = first_task
-        self.algorithm, self.background = algorithm, background
+    def __init__(
+        self, first_task: Task, algorithm: Algorithm, player: Player, options: Options, features: int
+    ) -> None:
+        self.first_task, self.algorithm, self.options = first_task, algorithm, options
+        self.background = options.background  # A server sets it, whatever the options say.
         self.slots: dict[Hashable, int] = {}
         self._free = [0]
-        self._planning: PlanInProgress | None = None
+        self._planning: BackgroundJob[object] | None = None
         self._no_mask = no_mask = np.ones(len(player.allowed), bool)
-        episodes = Episodes.empty(1, len(no_mask), len(player.max_cost))
-        state, learner = AgentState(player, episodes, np.zeros(4, np.int64), no_mask.copy()), player.learner
+        self.pacer = Pacer(options.calendar, features, len(no_mask)) if options.calendar else None
+        self.window = Window(options.window, len(player.max_cost), features) if options.window else None
+        state, learner = AgentState.opening(player, self.window is not None), player.learner
         self._binders = (
             kernel_binder(calls.act, learner, state, 0, 0, no_mask, False, False, 0),
             kernel_binder(calls.observe, learner, state, 0, 0.0, 0, False, False, no_mask, False),
@@ -92,6 +102,14 @@ class Session(ABC, Generic[State]):
         """Their states, for an `Outlook`."""
 
     @abstractmethod
+    def _codes(self, state: State) -> list[float]:
+        """As a row of numbers."""
+
+    @abstractmethod
+    def _recalling(self, row: Steps) -> tuple[int, int]:
+        """The positions of one held outcome's two states, which the kernel is told."""
+
+    @abstractmethod
     def _acting_in(self, state: State) -> int:
         """The position that the kernel is told."""
 
@@ -114,36 +132,136 @@ class Session(ABC, Generic[State]):
     def player(self) -> Player:
         return self._bound.state.player
 
+    @property
+    def now(self) -> float:
+        return self._bound.state.now.item()
+
+    @property
+    def caps(self) -> Caps:
+        calendar = self.pacer.calendar if self.pacer else None
+        return Caps(self.task.episodes, self.task.budget, self.task.cost_limit, calendar)
+
+    def reach(self, time: float) -> bool:
+        """Time never goes back. True if `tick` must come before any other call."""
+        self._bound.state.now[0] = now = max(time, self.now)
+        return bool((self.pacer and self.pacer.is_due(now)) or (self.window and now > self.window.due_time))
+
+    def tick(self) -> None:
+        """Do the work that the time has brought."""
+        if self.window and self.now > self.window.due_time:
+            self._expire(self.window)
+        if self.pacer and self.pacer.is_due(self.now):
+            self.adjust(self.caps)
+
+    def _expire(self, window: Window) -> None:
+        table, now = self.state.episodes, self.now
+        if overdue := set(np.flatnonzero(self.overdue(now)).tolist()):
+            keys = sorted(
+                (key for key, slot in self.slots.items() if slot in overdue),
+                key=lambda key: table.ticket[self.slots[key]],
+            )
+            for key in keys:
+                self.give_up(key, abandons=True)
+                window.expired += 1
+        teach = self._teach_binder(self.state)
+        for row in window.ripe(now):
+            state, reached = self._recalling(row)
+            outcome = (
+                int(row.step),
+                state,
+                int(row.action),
+                row.payoffs,
+                reached,
+                bool(row.ending == TERMINATED),
+            )
+            while teach(*outcome) == NEEDS_ROOM:
+                self._bind(self.state._replace(player=with_room(self.player)))
+                teach = self._teach_binder(self.state)
+        window.schedule(now, table.acted_at[table.status >= WAITING].min(initial=math.inf))
+
+    @functools.cached_property
+    def _teach_binder(self) -> Callable[[AgentState], Callable[[int, int, int, Array, int, bool], int]]:
+        return kernel_binder(calls.teach, self.player.learner, self.state, 0, 0, 0, np.zeros(1), 0, False)
+
+    def overdue(self, now: float) -> Array:
+        """For each slot, whether its action has awaited its outcome for longer than the feedback window."""
+        table, seconds = self.state.episodes, self.window.seconds if self.window else math.inf
+        return (table.status >= WAITING) & (table.acted_at + seconds < now)
+
     def act(self, key: Hashable, state: State, mask: Array | None, forced: int = NOT_GIVEN) -> int:
+        if self.pacer and self.now >= (calendar := self.pacer.calendar).until:
+            raise BudgetExhausted(f"the run ended at {calendar.text(calendar.until)}")
         if self._planning is not None and self._planning.poll():
             done, self._planning = self._planning, None
             self._bind(self.state._replace(player=following(self.player, done.result())))
         is_new = key not in self.slots
         slot = self.new_slot(key) if is_new else self.slots[key]
         position, given = self._acting_in(state), self._no_mask if mask is None else mask
-        answer = self._bound.act(slot, position, given, mask is not None, self._planning is None, forced)
+        # Plans that were made in the background cannot be repeated, so a replay leaves them out.
+        may_plan = self._planning is None and not (self.background and forced != NOT_GIVEN)
+        answer = self._bound.act(slot, position, given, mask is not None, may_plan, forced)
         if answer == NEEDS_PLAN:
-            self.plan(
-                self.state.episodes.status[slot] == CLOSED, wait=forced != NOT_GIVEN or not self.background
-            )
+            self.plan(self.state.episodes.status[slot] == CLOSED, wait=not self.background)
             answer = self._bound.act(slot, position, given, mask is not None, False, forced)
         if answer < 0:
-            error = self._refusal(answer, key, state)
+            error = refusals.of_act(self, answer, key, self.label(state))
             if is_new:
                 self._free.append(self.slots.pop(key))
             raise error
+        if self.pacer and not self.state.episodes.step[slot]:
+            self.pacer.note(self.now, self._codes(state), self.state.offered)
         return answer
+
+    def is_traffic(self, key: Hashable) -> bool:
+        """Whether a refused `act` with this key belongs in the forecast, as an episode that was asked for."""
+        is_new = key not in self.slots or self.state.episodes.status[self.slots[key]] == CLOSED
+        return self.pacer is not None and is_new and self.now < self.pacer.calendar.until
+
+    def turn_away(self, state: State, mask: Array | None) -> None:
+        if self.pacer:
+            declared = self.player.learner.offers.declared[0, self._acting_in(state)]
+            self.pacer.note(self.now, self._codes(state), declared if mask is None else declared & mask)
 
     def plan(self, opening: bool, wait: bool) -> None:
         table = self.state.episodes
         slots = table.in_use()
         open_episodes = table.step[slots], self._stacked(slots), table.pending_actions(slots)
-        job = planning_job(self.player, self.algorithm, self.task, bool(opening), open_episodes)
+        job = planning_job(
+            self.player,
+            self.algorithm,
+            self._paced_task(),
+            bool(opening),
+            open_episodes,
+            self._unripe(),
+            self.pacer.stretches() if self.pacer else (),
+        )
         if wait:
             plan = job()
             self._bind(self.state._replace(player=following(self.player, plan)))
         else:
-            self._planning = PlanInProgress(job)
+            self._planning = BackgroundJob(job)
+
+    def deploying(self) -> Callable[[], Choices | Rule]:
+        """Call the result on any thread."""
+        pacer = self.pacer
+        first_states = pacer.arrivals.expected(pacer.pacing.run.by_hour_of_day) if pacer else None
+        return functools.partial(
+            self.player.learner.deploy_with, self._paced_task(), Foresight(self._unripe(), first_states)
+        )
+
+    def _paced_task(self) -> Task:
+        """A learner knows no calendar, and is told the budget that gives the same cap per episode."""
+        if not self.pacer:
+            return self.task
+        return dataclasses.replace(self.task, budget=self.pacer.pacing.cap * self.task.episodes)
+
+    def _unripe(self) -> Unripe | None:
+        return self.window.held.unripe(self.now) if self.window and len(self.window.held) else None
+
+    def plan_first(self) -> None:
+        """So that the first calls of an agent that plans in the background are not served blindly."""
+        if self.background and self.player.learner.needs_plan(self.player.pace, True):
+            self.plan(opening=True, wait=True)
 
     def new_slot(self, key: Hashable) -> int:
         if not self._free:
@@ -152,20 +270,6 @@ class Session(ABC, Generic[State]):
             self._free = list(range(2 * size - 1, size - 1, -1))
         self.slots[key] = slot = self._free.pop()
         return slot
-
-    def _refusal(self, answer: int, key: Hashable, state: State) -> Exception:
-        label, episodes, slot = self.label(state), self.state.episodes, self.slots[key]
-        if answer == calls.OUT_OF_TURN:
-            kind = ActionInDoubt if episodes.status[slot] == IN_DOUBT else InputError
-            return kind(f"{naming(key)}the last action awaits its outcome: call observe or cancel")
-        if answer == calls.NOTHING_OFFERED:
-            step = 0 if episodes.status[slot] == CLOSED else episodes.step[slot]
-            return InputError(f"state {label!r} has no available action at step {step}")
-        spent, reserved = self.money()
-        return BudgetExhausted(
-            f"no action in state {label!r} fits the budget of {self.player.ledger.budget.squeeze()}: "
-            f"{spent.squeeze()} is spent and {reserved.squeeze()} is reserved"
-        )
 
     def observe(
         self,
@@ -179,54 +283,91 @@ class Session(ABC, Generic[State]):
     ) -> str:
         """Returns a complaint if the cost, which is charged all the same, is above its bound."""
         if (slot := self.slots.get(key)) is None:
-            raise self._nothing_pending(key)
+            raise refusals.nothing_pending(self, key)
         given = self._no_mask if mask is None else mask
         self._bound.state.episodes.cost[slot] = cost
+        acted_in = self.state_of(slot) if self.window else None
         outcome = slot, reward, self._arriving_in(reached), terminated, truncated, given, mask is not None
         while (answer := self._bound.observe(*outcome)) == NEEDS_ROOM:
             self._bind(self.state._replace(player=with_room(self.player)))
+        if self.window and acted_in is not None and answer >= 0:
+            table, ending = (
+                self.state.episodes,
+                TERMINATED if terminated else NOT_TOLD if reached is None else GOES_ON,
+            )
+            facts = (
+                self.now,
+                table.step[slot] - 1,
+                table.action[slot],
+                ending,
+                table.ticket[slot],
+                False,
+                reward,
+            )
+            states = *self._codes(acted_in), *self._codes(acted_in if reached is None else reached)
+            self.window.hold(key, [*facts, *table.cost[slot], *states])
         if not answer:
             return ""
         if answer == calls.OUT_OF_TURN:
-            raise self._nothing_pending(key)
+            raise refusals.nothing_pending(self, key)
         if answer == calls.NOTHING_OFFERED and reached is not None:
             raise InputError(
                 f"state {self.label(reached)!r} has no available action at step "
                 f"{self.state.episodes.step[slot] + 1}, yet the episode goes on"
             )
-        complaint = self._complaint(slot) if answer & calls.ABOVE_BOUND else ""
+        complaint = refusals.complaint(self, slot) if answer & calls.ABOVE_BOUND else ""
         if answer & calls.ENDED:
             self._free.append(self.slots.pop(key))
         return complaint
 
-    def _complaint(self, slot: int) -> str:
-        cost, worst = self.state.episodes.cost[slot], self.state.episodes.worst[slot]
-        i = int((cost - worst).argmax())
-        name = self.task.spec.cost_names[i]
-        return f"{name} {cost[i]:.9g} is above its declared bound of {worst[i]:.9g} (max_cost)"
-
-    def _nothing_pending(self, key: Hashable) -> InputError:
-        status = self.state.episodes.status
-        others = next(([each] for each, slot in self.slots.items() if status[slot] >= WAITING), [])
-        hint = f". Other episodes have one, such as episode={others[0]!r}" if others else ""
-        return InputError(
-            f"{naming(key)}no action awaits its outcome: call act first, unless it was already reported{hint}"
-        )
+    def credit(self, key: Hashable, reward: float) -> None:
+        if self.window is None:
+            raise InputError("credit needs an agent that was created with a feedback_window")
+        self.window.credit(key, reward, self.now, self.task.spec.reward_range)
+        self.state.earned[0] += reward
 
     def give_up(self, key: Hashable, abandons: bool) -> None:
         answer = self._bound.give_up(self.slots[key], abandons) if key in self.slots else calls.OUT_OF_TURN
         if answer == calls.OUT_OF_TURN:
-            raise InputError(f"{naming(key)}no episode is open") if abandons else self._nothing_pending(key)
+            raise (
+                InputError(f"{naming(key)}no episode is open")
+                if abandons
+                else refusals.nothing_pending(self, key)
+            )
         if answer == calls.ENDED:
+            if self.pacer and not abandons:
+                self.pacer.withdraw(self.state.episodes.acted_at.item(self.slots[key]))
             self._free.append(self.slots.pop(key))
 
-    def adjust(self, episodes: int, budget: Array, cost_limit: Array) -> None:
-        task = dataclasses.replace(self.task, episodes=episodes, budget=budget, cost_limit=cost_limit)
-        ledger, pace = self.player.ledger._replace(budget=budget.copy()), self.player.pace
-        pace = pace._replace(clock=pace.clock.copy(), cap=task.cap, cost_limit=cost_limit.copy())
+    def adjust(self, caps: Caps) -> None:
+        """With a calendar, this also enters the present period and sets the pace anew."""
+        state, pacing = self.with_budget(caps.budget), None
+        if self.pacer and caps.calendar:
+            self.pacer.calendar, self.pacer.pacing = (
+                caps.calendar,
+                self.pacer.pacing._replace(due_time=-math.inf),
+            )
+            state, pacing = self.pacer.as_of(self.now, state)
+        self.keep_to(caps, state, pacing)
+
+    def with_budget(self, budget: Array) -> AgentState:
+        ledger = self.player.ledger._replace(budget=budget.copy())
+        return self.state._replace(player=self.player._replace(ledger=ledger))
+
+    def keep_to(self, caps: Caps, state: AgentState, pacing: Pacing | None) -> None:
+        episodes, pace = pacing.planned if pacing else caps.episodes, self.player.pace
+        task = dataclasses.replace(
+            self.task, episodes=episodes, budget=caps.budget, cost_limit=caps.cost_limit
+        )
+        cap = np.minimum(pacing.cap, task.cost_limit) if pacing else task.cap
+        pace = pace._replace(clock=pace.clock.copy(), cap=cap, cost_limit=task.cost_limit.copy())
         pace.clock[EPISODES] = episodes
         pace.clock[ADJUSTMENTS] += 1
-        self._bind(self.state._replace(player=self.player._replace(ledger=ledger, pace=pace)), task)
+        if pacing:
+            state = state._replace(calendar_pace=pacing.pace)
+        self._bind(state._replace(player=state.player._replace(pace=pace)), task)
+        if self.pacer and pacing:
+            self.pacer.pacing = pacing
 
     def open_slots(self) -> Iterator[tuple[Hashable, int]]:
         status = self.state.episodes.status
@@ -237,9 +378,14 @@ class Session(ABC, Generic[State]):
         status = self.state.episodes.status
         status[status == WAITING] = IN_DOUBT
 
-    def money(self) -> tuple[Array, Array]:
-        """(M,) spent and reserved, where an action in doubt counts as spent."""
-        episodes, ledger = self.state.episodes, self.player.ledger
-        in_doubt = episodes.worst[episodes.status == IN_DOUBT].sum(axis=0)
-        reserved = np.maximum(ledger.reserved - in_doubt, 0) * (episodes.status == WAITING).any()
-        return ledger.spent + in_doubt, reserved
+    def money(self, now: float) -> tuple[Array, Array]:
+        """(M,) spent and reserved."""
+        return self.money_in(self.player.ledger, 0, now)
+
+    def money_in(self, ledger: Ledger, first_ticket: int, now: float) -> tuple[Array, Array]:
+        """An action that is in doubt or overdue counts as spent."""
+        table = self.state.episodes
+        is_pending = (table.status >= WAITING) & (table.ticket >= first_ticket)
+        is_lost = is_pending & ((table.status == IN_DOUBT) | self.overdue(now))
+        lost = table.worst[is_lost].sum(axis=0)
+        return ledger.spent + lost, np.maximum(ledger.reserved - lost, 0) * (is_pending & ~is_lost).any()

@@ -12,15 +12,18 @@ from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.protocol import ModelBased
 from budgetrl.learners.saving import experience_section, learner_section, restored_learner
 from budgetrl.learners.task import Task
+from budgetrl.live import timed_sections
 from budgetrl.live.calls import TALLY
 from budgetrl.live.episodes import BETWEEN_STEPS, IN_DOUBT, WAITING
 from budgetrl.live.feature_session import FeatureSession
 from budgetrl.live.keys import key_from_json, key_to_json
 from budgetrl.live.listed_session import ListedSession
+from budgetrl.live.options import Caps, Options, calendar_from_json, calendar_to_json
 from budgetrl.live.session import Session
 from budgetrl.model.caps import caps_from_json, caps_to_json
-from budgetrl.model.features import Features, features_from_json, features_to_json
+from budgetrl.model.features import Features
 from budgetrl.model.spec import Spec, shape_of
+from budgetrl.model.spec_json import spec_of_parts, spec_parts
 from budgetrl.planning.dynamics import layer
 from budgetrl.running.steps import Player
 from budgetrl.storage import version_1
@@ -29,9 +32,9 @@ from budgetrl.storage.archive import Document
 _MONEY = ("spent", "reserved", "settled")
 
 
-def new_session(task: Task, algorithm: Algorithm, player: Player, background: bool) -> Session:
+def new_session(task: Task, algorithm: Algorithm, player: Player, options: Options) -> Session:
     kind = FeatureSession if isinstance(task.spec.states, Features) else ListedSession
-    return kind(task, algorithm, player, background)
+    return kind(task, algorithm, player, options)
 
 
 def take(session: Session) -> tuple[Document, dict[str, Array]]:
@@ -39,30 +42,22 @@ def take(session: Session) -> tuple[Document, dict[str, Array]]:
     settings = registry.to_json(session.algorithm)
     scalars, arrays = learner_section(learner)
     arrays |= experience_section(learner)
-    states = spec.states
-    bounds = {"spec.mask": spec.mask, "spec.action_max_costs": spec.action_max_costs}
+    declared, bounds = spec_parts(spec)
     document = {
-        "spec": {
-            "states": {"features": features_to_json(states)}
-            if isinstance(states, Features)
-            else states.to_json(),
-            "actions": spec.actions.to_json(),
-            "horizon": spec.horizon,
-            "reward_range": spec.reward_range,
-            "max_cost": dict(zip(spec.cost_names, spec.max_cost, strict=True)),
-            "time_varying": spec.time_varying,
-            "max_return": spec.max_return,
-        },
+        "spec": declared,
         "start": {
             **_caps(task),
             "seed": task.seed,
             "half_life": task.half_life if task.half_life < math.inf else None,
-            "background": session.background,
+            "background": session.options.background,
+            "calendar": calendar_to_json(session.options.calendar),
+            "feedback_window": session.options.window,
         },
         "account": _account(session),
         "learner": {**settings, "revision": learner.revision, "state": scalars},
     }
-    return document, arrays | {name: array for name, array in bounds.items() if array is not None}
+    timed_sections.add(session, document, arrays)
+    return document, arrays | bounds
 
 
 def _caps(task: Task) -> Document:
@@ -81,6 +76,10 @@ def _account(session: Session) -> Document:
         "clock": dict(zip(CLOCK, player.pace.clock, strict=True)),
         "tally": dict(zip(TALLY, session.state.tally, strict=True)),
         "draws": player.draws[0],
+        "calendar": calendar_to_json(session.caps.calendar),
+        "time": session.now,
+        "reward": None if np.isnan(session.state.earned[0]) else session.state.earned[0],
+        "chosen": session.state.chosen,
         "open_episodes": [
             {
                 "key": key_to_json(key),
@@ -90,6 +89,7 @@ def _account(session: Session) -> Document:
                 "action": table.action[slot] if table.status[slot] >= WAITING else None,
                 "probability": None if np.isnan(table.chance[slot]) else table.chance[slot],
                 "ticket": table.ticket[slot],
+                "time": table.acted_at[slot],
                 "in_doubt": table.status[slot] == IN_DOUBT,
                 "draw": table.draw[slot],
                 "totals": table.totals[slot],
@@ -104,21 +104,26 @@ def restore(document: Document, arrays: Mapping[str, Array]) -> Session:
     """Call it inside `reading`, which turns whatever fails into a message about the file."""
     if document["version"] == 1:
         document, arrays = version_1.upgraded_agent(document, arrays)
-    bounds, named = arrays.get("spec.action_max_costs"), None
-    if bounds is not None:
-        named = dict(zip(document["spec"]["max_cost"], np.moveaxis(bounds, -1, 0), strict=True))
-    declared = dict(document["spec"])
-    if isinstance(declared["states"], dict):
-        declared["states"] = features_from_json(declared["states"]["features"])
-    spec = Spec(**declared, mask=arrays.get("spec.mask"), action_max_costs=named)
+    spec = spec_of_parts(document["spec"], arrays)
     start, account = document["start"], document["account"]
     half_life = math.inf if start["half_life"] is None else real("half_life", start["half_life"], 1e-300)
     task = Task(spec, *_read_caps(start, spec), whole_number("seed", start["seed"], 0), half_life)
 
+    first_calendar, calendar = (
+        calendar_from_json(section.get("calendar"), len(spec.cost_names)) for section in (start, account)
+    )
+    window = start.get("feedback_window") and real("feedback_window", start["feedback_window"], 0)
+    options, caps = (
+        Options(bool(start["background"]), first_calendar, window),
+        Caps(*_read_caps(account, spec), calendar),
+    )
+
     algorithm = registry.from_json(document["learner"])
-    learner = restored_learner(registry.start(algorithm, task), document["learner"], arrays)
-    player = Player.opening(task, learner)
-    session = new_session(task, algorithm, player, bool(start["background"]))
+    fresh = registry.start(algorithm, options.for_learner(task))
+    player = Player.opening(task, restored_learner(fresh, document["learner"], arrays))
+    session = new_session(task, algorithm, player, options)
+    session.reach(real("time", account.get("time", 0), 0))
+    timed_sections.restore(session, caps, document, arrays)
     _restore_account(session, account)
     return session
 
@@ -131,7 +136,6 @@ def _read_caps(saved: Document, spec: Spec) -> tuple[int, Array, Array]:
 
 
 def _restore_account(session: Session, account: Document) -> None:
-    session.adjust(*_read_caps(account, session.task.spec))
     ledger, pace = session.player.ledger, session.player.pace
     for name, money in zip(_MONEY, (ledger.spent, ledger.reserved, ledger.settled), strict=True):
         money[:] = [real(name, each, 0) for each in floats(name, account[name]).reshape(money.shape)]
@@ -139,6 +143,8 @@ def _restore_account(session: Session, account: Document) -> None:
     pace.clock[:] = [whole_number(name, account["clock"][name], 0) for name in CLOCK]
     session.state.tally[:] = [whole_number(name, account["tally"][name], 0) for name in TALLY]
     session.player.draws[0] = account["draws"]
+    session.state.earned[0] = np.nan if account.get("reward") is None else real("reward", account["reward"])
+    session.state.chosen[:] = account.get("chosen", 0)
     for saved in account["open_episodes"]:
         _reopen(session, saved)
     table = session.state.episodes
@@ -159,6 +165,7 @@ def _reopen(session: Session, saved: Document) -> None:
         real("draw", saved["draw"], 0, 1),
         floats("totals", saved["totals"]),
     )
+    table.acted_at[slot] = real("time", saved.get("time", 0), 0)
     table.chance[slot] = np.nan if saved["probability"] is None else real("probability", saved["probability"])
     table.status[slot] = (
         BETWEEN_STEPS if saved["action"] is None else IN_DOUBT if saved["in_doubt"] else WAITING

@@ -77,7 +77,7 @@ _MISSING = None, math.nan
 _RESPELT = re.compile(rb"(?i)-?\d+\.0|true|false")
 
 
-def _is_missing(value: object) -> bool:
+def is_missing(value: object) -> bool:
     is_nan = isinstance(value, float | np.floating) and value != value
     return value is None or is_nan or type(value).__name__ == "NAType"  # that of pandas
 
@@ -90,7 +90,7 @@ def _number(name: str, value: object) -> tuple[Label, float]:
             math.inf if isinstance(value, str | bytes | np.ndarray) else float(cast(SupportsFloat, value))
         )
     except (TypeError, ValueError, OverflowError):
-        number = math.nan if _is_missing(value) else math.inf
+        number = math.nan if is_missing(value) else math.inf
     if abs(number) > LARGEST:
         raise InputError(
             f"feature {name!r} must be a finite number within ±{LARGEST:g}, or None, "
@@ -100,7 +100,7 @@ def _number(name: str, value: object) -> tuple[Label, float]:
 
 
 def _listed_category(categories: Labels, value: object) -> tuple[Label, float]:
-    if _is_missing(value):
+    if is_missing(value):
         return _MISSING
     position = categories.index(value)
     return categories[position], position
@@ -112,7 +112,7 @@ def _open_category(name: str, value: object) -> tuple[Label, float]:
     A value must keep its code through a CSV file, where 7 may become 7.0, and true may become True.
     """
     if not isinstance(value, str):
-        if _is_missing(value):
+        if is_missing(value):
             return _MISSING
         is_whole = isinstance(value, numbers.Real) and value % 1 == 0
         if not (is_whole or isinstance(value, np.bool_)):

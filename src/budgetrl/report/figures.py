@@ -45,8 +45,8 @@ _ROWS_IN_VIEW = 30
 
 class Series(NamedTuple):
     name: str
-    x: Sequence[float]
-    y: Sequence[float]
+    x: Sequence[float | str]  # numbers or times
+    y: Sequence[float | None]
     margin: Sequence[float] | None = None  # half the width of a band
     style: int = 0
 
@@ -82,7 +82,7 @@ def _figure(
     }
 
 
-def _guide(name: str, x: Sequence[float], y: Sequence[float]) -> Trace:
+def _guide(name: str, x: Sequence[float | str], y: Sequence[float | None]) -> Trace:
     return {
         "name": name,
         "x": x,
@@ -92,15 +92,18 @@ def _guide(name: str, x: Sequence[float], y: Sequence[float]) -> Trace:
     }
 
 
-def lines(series: Sequence[Series], y: str, guides: Sequence[Series] = (), floor: float = 0) -> Figure:
+def lines(
+    series: Sequence[Series], y: str, guides: Sequence[Series] = (), floor: float = 0, x: str = "episode"
+) -> Figure:
     """Bands stop at `floor`, the least that the figure can be."""
     traces = [_guide(*guide[:3]) for guide in guides]
     for each in series:
         colour = _COLOURS[each.style % len(_COLOURS)]
         shared = {"name": _text(each.name), "legendgroup": str(each.style), "mode": "lines"}
         if each.margin is not None:
-            low = np.maximum(np.subtract(each.y, each.margin), floor)
-            edge = [*np.add(each.y, each.margin).tolist(), *low.tolist()[::-1]]
+            middle = np.array(each.y)
+            low = np.maximum(middle - each.margin, floor)
+            edge = [*(middle + each.margin).tolist(), *low.tolist()[::-1]]
             band = {
                 "fill": "toself",
                 "fillcolor": colour,
@@ -111,7 +114,34 @@ def lines(series: Sequence[Series], y: str, guides: Sequence[Series] = (), floor
             traces.append({**shared, **band, "x": [*each.x, *each.x[::-1]], "y": edge, "showlegend": False})
         line = {"color": colour, "dash": _DASHES[each.style % len(_DASHES)], "width": 2.2}
         traces.append({**shared, "x": each.x, "y": each.y, "line": line})
-    return _figure(traces, "episode", y)
+    return _figure(traces, x, y)
+
+
+def bars(series: Series, x: str, y: str, cap: Series) -> Figure:
+    bar: Trace = {
+        "type": "bar",
+        "name": series.name,
+        "x": series.x,
+        "y": series.y,
+        "marker": {"color": _COLOURS[0]},
+    }
+    marks = {"mode": "lines+markers", "marker": {"symbol": "line-ew-open", "size": 14}}
+    return _figure([bar, _guide(*cap[:3]) | marks], x, y)
+
+
+def shares(series: Sequence[Series], x: str) -> Figure:
+    """Stacked, to 100%."""
+    traces: list[Trace] = [
+        {
+            "name": _text(each.name),
+            "x": each.x,
+            "y": each.y,
+            "stackgroup": "all",
+            "line": {"color": _COLOURS[each.style % len(_COLOURS)], "width": 1, "shape": "vh"},
+        }
+        for each in series
+    ]
+    return _figure(traces, x, "share", yaxis={"range": [0, 1], "tickformat": ".0%"})
 
 
 class Point(NamedTuple):

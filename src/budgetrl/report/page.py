@@ -32,12 +32,13 @@ class Section(NamedTuple):
 def render(result: Result) -> str:
     kinds = {"solve": _solve, "learn": _learn, "fit": _from_a_log, "compare": _compare}
     build = (kinds | {"estimate": _from_a_log, "evaluation": _policy_and_settings})[result["kind"]]
+    return fill(words.title(result), words.answer(result), list(build(result)))
+
+
+def fill(title: str, answer: list[str], sections: list[Section]) -> str:
     templates = jinja2.Environment(loader=jinja2.PackageLoader("budgetrl.report", "."), autoescape=True)
     return templates.get_template("page.html").render(
-        title=words.title(result),
-        answer=words.answer(result),
-        sections=list(build(result)),
-        plotly=get_plotlyjs(),
+        title=title, answer=answer, sections=sections, plotly=get_plotlyjs()
     )
 
 

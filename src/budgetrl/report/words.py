@@ -13,7 +13,7 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value + 0.0:,.5g}"
 
 
-def _counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
@@ -62,7 +62,7 @@ def _learn(result: Result) -> list[str]:
     )
     lines = [
         f"{result['algorithm']} earned a reward of {number(result['total_reward'])} "
-        f"in {_counted(played, 'episode')}, "
+        f"in {counted(played, 'episode')}, "
         f"and spent {_costs(result, result['total_costs'], result['budget'], 'budget')}."
     ]
     best = number(result["benchmark"] * result["curve"]["episode"][-1])
@@ -123,7 +123,7 @@ def _estimate(result: Result) -> list[str]:
         f"It should cost {_costs(result, result['costs'], result['cost_limit'], 'limit')}, "
         f"with a 95% interval of {' and '.join(map(_between, result['cost_intervals']))}.",
         f"The logged practice earns {number(result['logged_reward'])} at a cost of "
-        f"{_costs(result, result['logged_costs'])}, going by {_counted(result['episodes'], 'episode')}.",
+        f"{_costs(result, result['logged_costs'])}, going by {counted(result['episodes'], 'episode')}.",
         *_gain(result),
         *result.get("notes", ()),
     ]
@@ -134,7 +134,7 @@ def _fit(result: Result) -> list[str]:
         return _estimate(result)
     return [
         *_estimate(result),
-        f"The log covers {_counted(len(thin), 'state')} too thinly, "
+        f"The log covers {counted(len(thin), 'state')} too thinly, "
         f"in which the policy spends {number(result['thin_visits'])} "
         f"steps per episode: {', '.join(map(repr, thin[:10]))}{' and others' if len(thin) > 10 else ''}.",
     ]
@@ -168,7 +168,7 @@ def _compare(result: Result) -> list[str]:
             f"it earned {number(best['total_reward'])} and spent {spent}."
         )
     failed = sum(each["failed"] for problem in result["problems"] for each in problem["learners"])
-    return [*lines, *([f"{_counted(failed, 'run')} failed; the table gives the reasons."] if failed else [])]
+    return [*lines, *([f"{counted(failed, 'run')} failed; the table gives the reasons."] if failed else [])]
 
 
 def answer(result: Result) -> list[str]:

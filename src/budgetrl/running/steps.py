@@ -4,7 +4,7 @@
 
 `begin` and `open_episode` are for an episode's first step, and `close_episode` follows its last `pay`.
 Nothing changes until an action is known to be allowed. Only `Agent` reserves money between `send` and `pay`,
-since in the loop nothing comes between them.
+since in the loop nothing comes between them; and only `Agent` may take the pace of `begin` from a calendar.
 """
 
 from typing import NamedTuple

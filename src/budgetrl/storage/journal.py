@@ -13,146 +13,100 @@ import os
 import sqlite3
 import uuid
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from budgetrl.base.errors import InputError
-from budgetrl.storage.archive import VERSIONS, Document, Json, check_version
-from budgetrl.storage.atomic import JOURNAL_MARK, PathLike, is_journal, write_bytes
+from budgetrl.storage.archive import VERSIONS
+from budgetrl.storage.atomic import PathLike, is_journal, write_bytes
+from budgetrl.storage.journal_reader import APPLICATION_ID, TABLES, JournalError, JournalReader
 
-_APPLICATION_ID = int.from_bytes(JOURNAL_MARK)
-_HOME = (
-    "CREATE TABLE IF NOT EXISTS home (only INTEGER PRIMARY KEY, identity TEXT NOT NULL, path BLOB NOT NULL)"
-)
-_BATCH = 2000  # events read at a time, so that a reader never holds up the writer for long
-_READERS_MAY_TAKE = 60_000  # milliseconds, for which a write waits for a backup to finish
+_as_json = json.JSONEncoder(default=lambda array: array.tolist(), separators=(",", ":")).encode
 
 
-class Journal:
+class Journal(JournalReader):
     """Owns the file until it is closed, or the process dies."""
 
     def __init__(self, path: PathLike, snapshot: bytes | None = None) -> None:
         """Open a journal, or with a first `snapshot`, create one."""
-        self.path, self._file = Path(path), Path(os.path.realpath(path))
-        self._process, self._is_claimed = os.getpid(), False
-        if snapshot is None and not self._file.is_file():
+        file, self.is_claimed = Path(os.path.realpath(path)), False
+        if snapshot is None and not file.is_file():
             raise InputError(f"there is no journal at {path}")
-        if snapshot is None and not is_journal(self._file) and zipfile.is_zipfile(self._file):
+        if snapshot is None and not is_journal(file) and zipfile.is_zipfile(file):
             raise InputError(f"{path} is not a budgetrl journal. If Agent.save wrote it, use Agent.load")
-        if not self._file.parent.is_dir():
+        if not file.parent.is_dir():
             raise OSError(errno.ENOENT, f"cannot write the journal {path}: its folder does not exist")
         with contextlib.ExitStack() as resources:
-            resources.callback(_lock(self._file))
+            resources.callback(_lock(file))
             if snapshot is not None:
-                self._create(snapshot)
-            with self._explaining():
-                self._db = sqlite3.connect(
-                    self._file, timeout=1, isolation_level=None, check_same_thread=False
-                )
+                if file.exists() and file.stat().st_size:
+                    raise InputError(
+                        f"{path} already exists: continue it with Agent.resume, or choose a new path"
+                    )
+                _create(file, snapshot)
+            super().__init__(path)
             resources.callback(self._db.close)
-            self._check()
+            self._rows("PRAGMA synchronous = FULL")
+            self._rows("PRAGMA journal_mode = PERSIST")
             self._resources = resources.pop_all()
-
-    def _create(self, snapshot: bytes) -> None:
-        """The file appears whole or not at all."""
-        if self._file.exists() and self._file.stat().st_size:
-            raise InputError(
-                f"{self.path} already exists: continue it with Agent.resume, or choose a new path"
-            )
-        with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
-            db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-            db.execute("CREATE TABLE events (id INTEGER PRIMARY KEY, body TEXT NOT NULL)")
-            db.execute("CREATE TABLE snapshot (after_event INTEGER NOT NULL, archive BLOB NOT NULL)")
-            db.execute("INSERT INTO snapshot VALUES (0, ?)", (snapshot,))
-            _record_home(db, uuid.uuid4().hex, self._file)
-            # SQLite would roll the remains of a deleted journal of this name into the new one.
-            Path(f"{self._file}-journal").unlink(missing_ok=True)
-            write_bytes(self._file, db.serialize())
-
-    def _check(self) -> None:
-        if self._one("PRAGMA application_id") != _APPLICATION_ID:
-            raise InputError(f"{self.path} is not a budgetrl journal")
-        try:
-            check_version("journal", self._one("PRAGMA user_version"))
-        except InputError as error:
-            raise InputError(f"{self.path}: {error}") from None
-        # SQLite reads a page that was cut short as zeros, which could hide spending.
-        size = self._one("PRAGMA page_count") * self._one("PRAGMA page_size")
-        if self._file.stat().st_size < size or self._one("PRAGMA quick_check(1)") != "ok":
-            raise InputError(f"{self.path} is damaged or cut short")
-        for setting in (
-            "synchronous = FULL",
-            "journal_mode = PERSIST",
-            f"busy_timeout = {_READERS_MAY_TAKE}",
-        ):
-            self._rows(f"PRAGMA {setting}")
 
     def claim(self) -> None:
         """Call it before a change. It refuses a closed journal, and a copy whose original is still there."""
-        if self._is_claimed:
+        if self.is_claimed:
             return
         with self._explaining():
-            identity, home = _home_of(self._db) or (uuid.uuid4().hex, self._file)
-            if home != self._file and _is_still_at(home, identity, self._file):
-                raise InputError(
+            identity, home = _home_of(self._db) or (uuid.uuid4().hex, self.file)
+            if home != self.file and _is_still_at(home, identity, self.file):
+                raise JournalError(
                     f"{self.path} is a copy of {home}, and both would spend the same budget: "
                     "use the original, or remove it first"
                 )
-            _record_home(self._db, identity, self._file)
-        self._is_claimed = True
-
-    def _rows(self, query: str, *values: object) -> list[tuple[Json, ...]]:
-        if os.getpid() != self._process:
-            raise InputError(f"the journal {self.path} belongs to process {self._process}")
-        with self._explaining():
-            return self._db.execute(query, values).fetchall()
-
-    def _one(self, query: str) -> Json:
-        return self._rows(query)[0][0]
+            _record_home(self._db, identity, self.file)
+        self.is_claimed = True
 
     @contextlib.contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def one_flush(self) -> Iterator[None]:
+        """All that is written inside reaches the disk at the end, or none of it does."""
+        self._rows("BEGIN")
         try:
             yield
-        except sqlite3.ProgrammingError:
-            raise InputError(f"the journal {self.path} is closed: continue with Agent.resume") from None
-        except sqlite3.Error as error:
-            name = getattr(error, "sqlite_errorname", "")
-            if name.startswith(("SQLITE_BUSY", "SQLITE_CONSTRAINT")):
-                raise InputError(f"the journal {self.path} is in use by another agent or process") from None
-            if name.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY")):
-                code = errno.ENOSPC if name == "SQLITE_FULL" else errno.EIO
-                raise OSError(code, f"cannot write the journal {self.path}: {error}") from None
-            raise InputError(f"{self.path} is damaged, or is not a budgetrl journal ({error})") from None
+            self._rows("COMMIT")
+        finally:
+            if self._db.in_transaction:
+                self._rows("ROLLBACK")
 
-    def append(self, number: int, event: Document) -> None:
-        """Returns once the event is on disk."""
-        self._rows(
-            "INSERT INTO events VALUES (?, ?)", number, json.dumps(event, default=lambda x: x.tolist())
-        )
+    def append(self, number: int, event: Mapping[str, object]) -> None:
+        """Outside `one_flush`, it returns once the event is on disk."""
+        self._rows("INSERT INTO events VALUES (?, ?)", number, _as_json(event))
+
+    def add_reading(self, next_event: int, status: Mapping[str, object]) -> None:
+        self._rows("INSERT OR IGNORE INTO readings VALUES (?, ?)", next_event, _as_json(status))
 
     def replace_snapshot(self, after_event: int, archive: bytes) -> None:
         self._rows("UPDATE snapshot SET after_event = ?, archive = ?", after_event, archive)
 
-    def snapshot(self) -> tuple[int, bytes]:
-        match self._rows("SELECT after_event, archive FROM snapshot"):
-            case [(int(after_event), bytes(archive))]:
-                return after_event, archive
-        raise InputError(f"{self.path} is damaged: it has no snapshot")
+    def add_request(self, name: str, digest: bytes, reply: bytes) -> None:
+        self._rows("INSERT INTO requests VALUES (?, ?, ?)", name, digest, reply)
 
-    def last_event(self) -> int:
-        return self._one("SELECT coalesce(max(id), 0) FROM events")
-
-    def events(self, after: int, last: int) -> Iterator[Document]:
-        query = f"SELECT id, body FROM events WHERE id > ? AND id <= ? ORDER BY id LIMIT {_BATCH}"
-        while rows := self._rows(query, after, last):
-            yield from (json.loads(body) for _, body in rows)
-            after = rows[-1][0]
+    def earlier_request(self, name: str) -> tuple[bytes, ...] | None:
+        """Its digest and its reply."""
+        return next(iter(self._rows("SELECT digest, reply FROM requests WHERE id = ?", name)), None)
 
     def close(self) -> None:
-        self._is_claimed = False
+        self.is_claimed = False
         with self._resources, contextlib.suppress(InputError, OSError):
             self._rows("PRAGMA journal_mode = DELETE")  # removes SQLite's file beside ours
+
+
+def _create(file: Path, snapshot: bytes) -> None:
+    """The file appears whole or not at all."""
+    with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
+        db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        _record_home(db, uuid.uuid4().hex, file)
+        db.execute("INSERT INTO snapshot VALUES (0, ?)", (snapshot,))
+        # SQLite would roll the remains of a deleted journal of this name into the new one.
+        Path(f"{file}-journal").unlink(missing_ok=True)
+        write_bytes(file, db.serialize())
 
 
 def _lock(journal: Path) -> Callable[[], None]:
@@ -170,7 +124,8 @@ def _lock(journal: Path) -> Callable[[], None]:
 def _record_home(db: sqlite3.Connection, identity: str, home: Path) -> None:
     """Record where the journal lives, which also brings one of version 1 up to date."""
     db.execute(f"PRAGMA user_version = {VERSIONS['journal']}")
-    db.execute(_HOME)
+    for table, columns in TABLES.items():
+        db.execute(f"CREATE TABLE IF NOT EXISTS {table} ({columns})")
     db.execute("INSERT OR REPLACE INTO home VALUES (1, ?, ?)", (identity, os.fsencode(home)))
 
 

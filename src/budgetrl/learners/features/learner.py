@@ -14,7 +14,7 @@ from budgetrl.experience.samples import CUT_SHORT, Samples, Situation, add_row, 
 from budgetrl.learners.features.plan import FeaturePlan
 from budgetrl.learners.features.planner import FeaturePlanner, needs_refit, stand_in_plan
 from budgetrl.learners.plan import Playing
-from budgetrl.learners.protocol import Decision, Outlook, Planning
+from budgetrl.learners.protocol import Decision, Foresight, Outlook, Planning
 from budgetrl.learners.settings import check_settings, setting
 from budgetrl.learners.task import Task, learner_stream
 from budgetrl.learners.thesis.formulas import BONUS_HELP
@@ -57,7 +57,9 @@ class PacedFeatures:
     def make_plan(self, learner: "PacedFeaturesState", task: Task, outlook: Outlook) -> FeaturePlan:
         last, now = learner.plan, progress(outlook.pace)
         strength = self.bonus_scale * late_fading(now, outlook.pace.clock[EPISODES])
-        planner = FeaturePlanner(learner.samples, task, last.memories, last.prices, now, strength)
+        planner = FeaturePlanner(
+            learner.samples, task, last.memories, last.prices, now, strength, outlook.foresight
+        )
         return planner.plan(last, outlook, self.refit_gap)
 
 
@@ -126,10 +128,17 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
         return []
 
     def deploy(self, task: Task) -> Rule:
+        return self.deploy_with(task, Foresight())
+
+    def deploy_with(self, task: Task, foresight: Foresight) -> Rule:
         last = self.plan
-        return FeaturePlanner(self.samples, task, last.memories, last.prices, self.clock[0], 0.0).deployed(
-            last
+        planner = FeaturePlanner(
+            self.samples, task, last.memories, last.prices, self.clock[0], 0.0, foresight
         )
+        return planner.deployed(last)
+
+    def present_prices(self) -> Array:
+        return self.plan.prices
 
     def details(self) -> dict[str, float]:
         return {"changes_noticed": self.plan.changes}

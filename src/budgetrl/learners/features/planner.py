@@ -10,6 +10,7 @@ from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined
 from budgetrl.base.streams import Role
 from budgetrl.experience.samples import ADDED, Samples
+from budgetrl.experience.unripe import Unripe
 from budgetrl.learners.features.changes import rows_after_change
 from budgetrl.learners.features.fitting import Fitter, basis_for, sorted_by_action, sorted_inputs, with_step
 from budgetrl.learners.features.lookahead import Lookahead
@@ -19,7 +20,7 @@ from budgetrl.learners.features.payoffs import fit_payoffs
 from budgetrl.learners.features.plan import FeaturePlan, PackedMemories
 from budgetrl.learners.features.states import ExpectedStates, States
 from budgetrl.learners.pacing import mixture_at_pace
-from budgetrl.learners.protocol import Outlook
+from budgetrl.learners.protocol import Foresight, Outlook
 from budgetrl.learners.task import Task
 from budgetrl.model.rule import Rule
 from budgetrl.model.steps import GOES_ON, Steps
@@ -49,11 +50,18 @@ class _Rows(NamedTuple):
     weight: Array
     added: int  # all that ever came
 
+    def joined(self, unripe: Unripe | None) -> "_Rows":
+        if unripe is None:
+            return self
+        young = unripe.table._replace(reached=unripe.table.reached[:, : self.table.reached.shape[1]])
+        table = Steps(*map(np.concatenate, zip(self.table, young, strict=True)))
+        return _Rows(table, np.append(self.weight, unripe.weight), self.added)
+
 
 def stand_in_plan(samples: Samples, task: Task) -> FeaturePlan:
     """What a learner holds until its first plan, which it asks for at once."""
     prices, nothing = np.zeros(len(task.cap)), PackedMemories.of({})
-    planner = FeaturePlanner(samples, task, nothing, prices, now=0.0, strength=0.0)
+    planner = FeaturePlanner(samples, task, nothing, prices, now=0.0, strength=0.0, foresight=Foresight())
     return FeaturePlan(planner.fitted(planner.rows(0)), nothing, prices, -1.0, -1, 0, 0.0, 0, 0)
 
 
@@ -68,10 +76,12 @@ class FeaturePlanner:
         prices: Array,
         now: float,
         strength: float,
+        foresight: Foresight,
     ) -> None:
         """`now` is the run's progress, and `strength` multiplies the exploration."""
         self._samples, self._task, self._spec, self._prices, self._now = samples, task, task.spec, prices, now
-        self._expected, self._fit = ExpectedStates(task.spec, samples.recent), Fitter(memories.unpacked())
+        self._expected = ExpectedStates(task.spec, samples.recent, foresight.first_states)
+        self._fit, self._unripe = Fitter(memories.unpacked()), foresight.unripe
         entropy = [task.seed, Role.LEARNER, int(samples.tally[ADDED]), int(samples.recent.added.sum())]
         self._draws = Draws(_DRAWS * (strength > 0), strength, np.random.default_rng(entropy))
 
@@ -80,14 +90,18 @@ class FeaturePlanner:
         pace, rows, plan = outlook.pace, self.rows(last.first_row), last
         rule, overtaken = last.rule._replace(draw_prices=self._prices), int(pace.clock[OVERTAKEN])
         lately = rows.table.take(slice(-max(2 * (rows.added - last.fitted_rows), _LEAST_WATCHED), None))
-        is_due = not last.fitted_rows or needs_refit(last, self._samples, gap)
+        unripe_weight = self._unripe.weight.sum() if self._unripe else 0.0
+        has_ripened = unripe_weight and rows.weight.sum() + unripe_weight > (1 + gap) * last.fitted_weight
+        is_due = not last.fitted_weight or has_ripened or needs_refit(last, self._samples, gap)
         if is_due or rows_after_change(self._spec, rule, lately, overtaken):
             rule = self.fitted(rows)
             # A change is believed only if a fit to all the rows cannot explain it.
             if newer := rows_after_change(self._spec, rule, rows.table, overtaken):
                 plan = plan._replace(first_row=rows.added - newer, changes=last.changes + 1)
                 rule = self.fitted(rows := self.rows(plan.first_row))
-            plan = plan._replace(fitted_rows=rows.added, fitted_weight=float(rows.weight.sum()))
+            plan = plan._replace(
+                fitted_rows=rows.added, fitted_weight=float(rows.weight.sum() + unripe_weight)
+            )
 
         # Later plans make up for an error in this price, so a short run needs only few states to set it.
         left, priced_states = episodes_left(pace, outlook.opening), _LEAST_PRICED + rows.added // 64
@@ -112,7 +126,7 @@ class FeaturePlanner:
 
     def fitted(self, rows: _Rows) -> Rule:
         """With payoffs and moves, at the last prices, and without the value of the future."""
-        spec, (table, weight) = self._spec, sorted_by_action(rows.table, rows.weight)
+        spec, (table, weight) = self._spec, sorted_by_action(*rows.joined(self._unripe)[:2])
         features = with_step(spec, table.features, table.step)
         waiting = self._samples.recent.layer(0)[0][: max(_BASIS_ROWS - len(features), 0)]
         basis = basis_for(spec, np.vstack([features, with_step(spec, waiting, 0)]))
@@ -127,9 +141,12 @@ class FeaturePlanner:
         self, rule: Rule, last: FeaturePlan, rows: _Rows, entering: States, hard: Array, soft: Array
     ) -> tuple[Rule, Array]:
         spec, expected = self._spec, self._expected
-        if spec.horizon > 1 and np.count_nonzero(rows.table.ending == GOES_ON) > 1:
+        if (
+            spec.horizon > 1
+            and np.count_nonzero((rows := rows.joined(self._unripe)).table.ending == GOES_ON) > 1
+        ):
             table, weight = sorted_by_action(rows.table, rows.weight)
-            valued = last.rule if last.fitted_rows else rule
+            valued = last.rule if last.fitted_weight else rule
             oracle: PricedOracle = Lookahead(
                 spec, rule, valued, table, weight, entering, expected, self._fit, self._draws
             )

@@ -6,12 +6,14 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from budgetrl.base.checks import Array
+from budgetrl.experience.arrivals import FirstStates
 from budgetrl.experience.samples import Recent
 from budgetrl.learners.features.fitting import basis_for, with_step
 from budgetrl.learners.protocol import Outlook
 from budgetrl.model.spec import Spec, declared_mask
 
 _MOST_STATES = 256  # of each kind, where episodes have several steps
+_MOST_COMING = 1200  # under a calendar, which asks for prices more often
 
 
 class States(NamedTuple):
@@ -29,11 +31,11 @@ class States(NamedTuple):
 class ExpectedStates:
     """A state is expected to have the mask of the nearest one that was lately acted in."""
 
-    def __init__(self, spec: Spec, recent: Recent) -> None:
+    def __init__(self, spec: Spec, recent: Recent, coming: FirstStates | None) -> None:
         self._spec, self._declared = spec, declared_mask(spec)[:, 0]
         features, step, offered = map(np.concatenate, zip(recent.layer(0), recent.layer(1), strict=True))
         self._features, self._offered = features, offered | ~self.declared(step).T
-        self._first = recent.layer(0)
+        self._first, self._coming = recent.layer(0), coming
 
     def declared(self, steps: Array) -> Array:
         """(A, N)."""
@@ -41,8 +43,11 @@ class ExpectedStates:
 
     def first_states(self, episodes: float, most: int | None = None) -> States:
         """Before any has been seen, one in which all is missing stands in."""
-        kept = slice(_MOST_STATES if self._spec.horizon > 1 else most)
-        features, step, offered = (each[kept] for each in self._first)
+        most = _MOST_STATES if self._spec.horizon > 1 else most
+        if self._coming is not None:
+            features, offered, weight = self._coming.sample(min(most or _MOST_COMING, _MOST_COMING))
+            return States(features, np.zeros(len(weight), np.int64), offered, episodes * weight)
+        features, step, offered = (each[:most] for each in self._first)
         if not len(step):
             features, step = np.full((1, features.shape[1]), np.nan), np.zeros(1, np.int64)
             offered = self.declared(step).T

@@ -16,11 +16,11 @@ from budgetrl.base.streams import uniform
 from budgetrl.experience.changes import Watch, check
 from budgetrl.experience.counts import Counts, add_pending, age, count, count_cut, tries
 from budgetrl.experience.offers import Offers
-from budgetrl.experience.summary import summarise
+from budgetrl.experience.unripe import summary_with
 from budgetrl.learners.paced.planner import plan_to_learn, policy_to_deploy
 from budgetrl.learners.paced.schedule import UNFORESEEN_GROWTH, is_due, work_of_a_plan
 from budgetrl.learners.plan import Plan, Playing, follow_plan
-from budgetrl.learners.protocol import Decision, ModelBased, Outlook
+from budgetrl.learners.protocol import Decision, Foresight, ModelBased, Outlook
 from budgetrl.learners.settings import check_settings, setting
 from budgetrl.learners.task import Task, learner_stream, require_cap, require_tables
 from budgetrl.learners.thesis.formulas import BONUS_HELP
@@ -59,7 +59,8 @@ class PacedModel:
         )
 
     def make_plan(self, learner: "PacedModelState", task: Task, outlook: Outlook) -> Plan:
-        changes, seen = int(learner.watch.changes[0]), summarise(learner.counts)
+        changes = int(learner.watch.changes[0])
+        seen = summary_with(learner.counts, task.spec, outlook.foresight.unripe)
         plan = plan_to_learn(seen, learner.offers, learner.plan.prices, task, outlook, self.bonus_scale)
         return plan._replace(changes=changes)
 
@@ -145,7 +146,13 @@ class PacedModelState(_Fields, ModelBased):
         return self.plan.playing()
 
     def deploy(self, task: Task) -> Choices:
-        return policy_to_deploy(summarise(self.counts), self.offers, task)
+        return self.deploy_with(task, Foresight())
+
+    def deploy_with(self, task: Task, foresight: Foresight) -> Choices:
+        return policy_to_deploy(summary_with(self.counts, task.spec, foresight.unripe), self.offers, task)
+
+    def present_prices(self) -> Array:
+        return self.plan.prices
 
     def details(self) -> dict[str, float]:
         return {"changes_noticed": int(self.watch.changes[0])}

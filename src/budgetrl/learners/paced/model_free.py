@@ -147,6 +147,9 @@ class PacedQState(_Fields, LearnerState):
                 most = 2 * worth if pace.hard[i] <= pace.soft[i] else 1e6
                 self.prices[i] = min(max(self.prices[i] + move, 0.0), most)
 
+    def present_prices(self) -> Array:
+        return self.prices * self.units.reward / self.units.cost
+
     def _priced(self) -> Array:
         return self.cells[..., _Q] - self.cells[..., _P:] @ self.prices
 

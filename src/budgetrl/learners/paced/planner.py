@@ -11,7 +11,7 @@ from budgetrl.experience.summary import Summary
 from budgetrl.learners.paced import optimism
 from budgetrl.learners.paced.bonuses import with_bonuses
 from budgetrl.learners.paced.estimate import Scale, estimated_model, scale_of
-from budgetrl.learners.paced.remaining import steps_to_go, work_left
+from budgetrl.learners.paced.remaining import starts_to_come, steps_to_go, work_left
 from budgetrl.learners.pacing import mixture_at_pace
 from budgetrl.learners.plan import Plan
 from budgetrl.learners.protocol import Outlook
@@ -38,7 +38,7 @@ def plan_to_learn(
     # Where episodes overlap, a new action is taken by about all of them before its cost is known.
     funds, overlapping = left * target / at_once, at_once > 1
     model = estimated_model(seen, scale, offered if masks is None else offers.declared, funds, overlapping)
-    model = model._replace(continuing=seen.continuing)
+    model = model._replace(continuing=seen.continuing, start=starts_to_come(model, outlook))
     on_offer, entering, to_go = (
         model._replace(available=offered),
         work_left(model, outlook) / left,

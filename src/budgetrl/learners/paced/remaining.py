@@ -7,6 +7,17 @@ from budgetrl.base.checks import Array
 from budgetrl.learners.protocol import Outlook
 from budgetrl.planning.dynamics import Dynamics
 
+_OF_ALL_HOURS = 0.05  # the weight of all first states so far, so that a rare one has a place in the plan
+
+
+def starts_to_come(model: Dynamics, outlook: Outlook) -> Array:
+    """(S,) the chances of first states, in the hours that are left if there is a calendar."""
+    if (coming := outlook.foresight.first_states) is None:
+        return model.start
+    states, _, weight = coming.sample(np.inf)
+    in_those_hours = np.bincount(states[:, 0].astype(int), weight, len(model.start))
+    return _OF_ALL_HOURS * model.start + (1 - _OF_ALL_HOURS) * in_those_hours
+
 
 def steps_to_go(model: Dynamics) -> Array:
     """(H + 1,) expected steps from each step on, where no episode terminates early."""

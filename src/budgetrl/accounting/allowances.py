@@ -1,0 +1,62 @@
+"""What a calendar's caps allow per episode, given a forecast of the traffic."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from budgetrl.accounting.calendars import Calendar
+from budgetrl.accounting.traffic import Forecast
+from budgetrl.base.checks import Array
+
+
+class Allowance(NamedTuple):
+    """One stretch of time: the rest of the run, or of the period."""
+
+    episodes: float  # that are expected to start in it; infinite for a run with no end
+    pace: Array  # (M,) cost per episode, infinite where the stretch sets no cap
+    by_hour_of_day: Array  # (24,) how its episodes fall
+
+
+def allowances(
+    calendar: Calendar,
+    forecast: Forecast,
+    money_left: Array,
+    period_money_left: Array,
+    episodes_left: float,
+    under_way: float,
+) -> tuple[Allowance, Allowance]:
+    """The run's and the period's. `under_way` is what remains of the open episodes, counted in episodes."""
+    now, horizon = forecast.edges[0], forecast.edges[-1]
+    in_run = min(float(forecast.by(calendar.until)), episodes_left)
+    ends = calendar.period_ends(now, max(min(calendar.until, horizon), now))
+    starting = np.diff(np.minimum(forecast.by(ends), in_run), prepend=0)
+    work = np.append(max(starting[0] + under_way, 1), starting[1:])
+
+    pace = np.full(len(money_left), math.inf)
+    for i in np.flatnonzero(np.isfinite(money_left)) if in_run < math.inf else ():
+        caps = np.append(period_money_left[i], np.full(len(ends) - 1, calendar.period_budget[i]))
+        # The periods beyond the forecast are taken to be like those within it.
+        within = min(work.sum() / max(in_run + under_way, 1), 1)
+        pace[i] = even_pace(money_left[i] * within, caps, work)
+    period_money = np.where(
+        np.isfinite(period_money_left), np.minimum(period_money_left, money_left), math.inf
+    )
+    return (
+        Allowance(in_run, pace, forecast.by_hour_of_day(in_run)),
+        Allowance(float(starting[0]), period_money / work[0], forecast.by_hour_of_day(starting[0])),
+    )
+
+
+def even_pace(money: float, caps: Array, episodes: Array) -> float:
+    """The s for which Σ min(cap, s·episodes) = money over the periods, or infinity if the caps allow less.
+
+    With diminishing returns, an equal cost per episode earns most. What a busy period may not spend goes to
+    the others.
+    """
+    caps, episodes = caps[episodes > 0], episodes[episodes > 0]
+    order = np.argsort(caps / episodes)
+    caps, episodes = caps[order], episodes[order]
+    paces = (money - np.append(0, caps[:-1].cumsum())) / episodes[::-1].cumsum()[::-1]
+    fits = paces <= caps / episodes
+    return float(paces[fits.argmax()]) if fits.any() else math.inf

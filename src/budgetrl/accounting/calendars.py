@@ -1,0 +1,85 @@
+"""When a run ends, and when a period's money renews. Times are seconds since 1970."""
+
+import math
+import zoneinfo
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+
+from budgetrl.base.checks import Array, unknown
+from budgetrl.base.errors import InputError
+
+HOUR, DAY = 3600.0, 86400.0
+PERIODS = {"hour": HOUR, "day": DAY, "week": 7 * DAY, "month": 31 * DAY}  # with their usual lengths
+_YEARS = range(1971, 9000)
+
+
+@dataclass(frozen=True, eq=False)
+class Calendar:
+    until: float  # infinite if the run has no last moment
+    period: str | None
+    period_budget: Array  # (M,), infinite where uncapped
+    zone: zoneinfo.ZoneInfo
+    episodes: int | None  # as the user gave it
+
+    def period_around(self, time: float) -> tuple[float, float]:
+        """Its start and end. Periods go by the wall clock, so an hour that is repeated is one period."""
+        if self.period is None:
+            return -math.inf, math.inf
+        local = datetime.fromtimestamp(time, self.zone).replace(minute=0, second=0, microsecond=0, fold=0)
+        start = local if self.period == "hour" else local.replace(hour=0)
+        start -= timedelta({"week": start.weekday(), "month": start.day - 1}.get(self.period, 0))
+        while (end := self._after(start)).timestamp() <= time:
+            start = end
+        return start.timestamp(), end.timestamp()
+
+    def _after(self, start: datetime) -> datetime:
+        later = start + timedelta(seconds=PERIODS[str(self.period)])
+        return later.replace(day=1) if self.period == "month" else later
+
+    def period_ends(self, start: float, stop: float) -> Array:
+        """Those after `start`, with the last one cut at `stop`."""
+        ends = [self.period_around(start)[1]]
+        while ends[-1] < stop:
+            ends.append(self.period_around(ends[-1])[1])
+        return np.minimum(ends, stop)
+
+    def text(self, time: float) -> str:
+        return as_text(time, self.zone)
+
+
+def as_text(time: float, zone: zoneinfo.ZoneInfo | None = None) -> str:
+    return datetime.fromtimestamp(time, zone or UTC).isoformat(timespec="seconds")
+
+
+def seconds_of(name: str, moment: object) -> float:
+    if not isinstance(moment, datetime) or moment != moment or moment.utcoffset() is None:
+        raise InputError(
+            f"{name} must be a datetime with a time zone, such as "
+            f"datetime(2030, 3, 15, tzinfo=ZoneInfo('Europe/Berlin')), not {moment!r}"
+        )
+    if moment.year not in _YEARS:
+        raise InputError(
+            f"{name} must lie between the years {_YEARS[0]} and {_YEARS[-1]}, not in {moment.year}"
+        )
+    return moment.timestamp()
+
+
+def zone_named(name: str | zoneinfo.ZoneInfo) -> zoneinfo.ZoneInfo:
+    try:
+        return zoneinfo.ZoneInfo(str(name))
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        raise InputError(f"unknown timezone {name!r}: give a name such as 'Europe/Berlin' or 'UTC'") from None
+
+
+def checked(calendar: Calendar, budget: Array) -> Calendar:
+    if calendar.period is not None and calendar.period not in [*PERIODS]:
+        raise unknown("period", calendar.period, PERIODS)
+    has_period_budget = np.isfinite(calendar.period_budget)
+    if (calendar.period is not None) != has_period_budget.any():
+        raise InputError("period and period_budget go together, as in period='day', period_budget=2400")
+    is_endless = calendar.until == math.inf and calendar.episodes is None
+    if is_endless and (np.isfinite(budget) & ~has_period_budget).any():
+        raise InputError("a cost with a budget needs until, episodes or a period_budget to be spread over")
+    return calendar

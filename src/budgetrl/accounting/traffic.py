@@ -1,0 +1,129 @@
+"""The episodes that began in each hour, and a forecast of those to come.
+
+    rate = level·(1 + trend·days)·daily[hour of the day]·weekly[day of the week]·(a surge that fades)
+
+Each factor is a ratio of what came to what the others expect, pulled towards 1 while data is scarce.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from budgetrl.accounting.calendars import DAY, HOUR
+from budgetrl.base.checks import Array
+
+KEPT_HOURS = 5 * 168
+_PRIOR_EPISODES = 3.0  # Each ratio has this many, and a part of one hour's or one day's traffic.
+_PRIOR_HOURS, _PRIOR_DAYS = 0.05, 0.15
+_LEVEL_HALF_LIFE = 5.0  # days
+_TREND_PRIOR, _TREND_FADES = 25.0, 20.0  # days³: the trend is halved at about a week of traffic; and days
+_SURGE_MEMORY, _SURGE_FADES = 1.5, 4.0  # hours
+_BUSY = 5  # episodes, from which on an empty hour is no accident
+_ROUNDS = 6
+
+
+class Forecast(NamedTuple):
+    """For N hours, of which the first starts now. Beyond them, their mean rate goes on."""
+
+    edges: Array  # (N + 1,) times
+    episodes: Array  # (N + 1,) expected by then
+    hour_of_day: Array  # (N,)
+
+    def by(self, time: Array | float) -> Array:
+        """The episodes from now until then."""
+        mean_rate = self.episodes[-1] / (self.edges[-1] - self.edges[0])
+        return np.interp(time, self.edges, self.episodes) + mean_rate * np.maximum(time - self.edges[-1], 0)
+
+    def by_hour_of_day(self, episodes: float) -> Array:
+        """(24,) how the next so many episodes fall."""
+        return np.bincount(self.hour_of_day, np.diff(np.minimum(self.episodes, episodes)), 24)
+
+
+@dataclass
+class Traffic:
+    began: float | None  # the time of the first episode
+    counts: dict[int, int]  # by hours since 1970
+
+    def add(self, time: float, change: int = 1) -> None:
+        self.began, hour = self.began or time, int(time // HOUR)
+        if hour not in self.counts:
+            self.counts = {each: n for each, n in self.counts.items() if each > hour - KEPT_HOURS}
+        self.counts[hour] = max(self.counts.get(hour, 0) + change, 0)
+
+    def forecast(self, now: float, zone: ZoneInfo, grace: float) -> Forecast:
+        """The first episode counts as having taken `grace` seconds, so that the first rate is finite."""
+        began, this_hour = self.began or now, int(now // HOUR)
+        past = np.arange(max(int(began // HOUR), this_hour - KEPT_HOURS + 1), this_hour + 1)
+        counts = np.array([self.counts.get(hour, 0) for hour in past.tolist()], float)
+        counts[-1] += not counts.any()
+        watched = np.minimum(past + 1, now / HOUR) - np.maximum(past, began / HOUR)
+        watched[0] += grace / HOUR
+        hour, day, date = _local(past, zone)
+        watched *= ~_outages(counts, hour, day, date)
+        days = (past + 0.5) / 24 - now / DAY
+
+        level, trend, daily, weekly = _factors(counts, watched, hour, day, days)
+        expected = watched * level * _growth(trend, days) * daily[hour] * weekly[day]
+        lately = np.exp(days * 24 / _SURGE_MEMORY)
+        surge = (lately @ counts + 10 * _PRIOR_EPISODES) / (lately @ expected + 10 * _PRIOR_EPISODES)
+
+        future = this_hour + np.arange(KEPT_HOURS)
+        edges, (hour, day, _) = np.append(now, (future + 1) * HOUR), _local(future, zone)
+        ahead = (edges[1:] + edges[:-1]) / 2 - now
+        rate = level * _growth(trend, _TREND_FADES * -np.expm1(-ahead / DAY / _TREND_FADES))
+        rate *= daily[hour] * weekly[day] * (1 + (surge - 1) * np.exp(-ahead / HOUR / _SURGE_FADES))
+        return Forecast(edges, np.append(0, np.cumsum(rate * np.diff(edges) / HOUR)), hour)
+
+
+def _growth(trend: float, days: Array) -> Array:
+    return np.clip(1 + trend * days, 0.2, 5)
+
+
+def _factors(
+    counts: Array, watched: Array, hour: Array, day: Array, days: Array
+) -> tuple[float, float, Array, Array]:
+    """The level per hour and its trend per day, as of now; and the (24,) daily and (7,) weekly shapes."""
+    recency, daily, weekly, trend = 0.5 ** (-days / _LEVEL_HALF_LIFE), np.ones(24), np.ones(7), 0.0
+
+    def ratio(group: Array, size: int, expected: Array, prior_hours: float) -> Array:
+        prior = _PRIOR_EPISODES + prior_hours * level
+        return (np.bincount(group, counts, size) + prior) / (np.bincount(group, expected, size) + prior)
+
+    for _ in range(_ROUNDS):
+        shape = watched * daily[hour] * weekly[day]
+        level = float(recency @ counts / (recency @ (shape * _growth(trend, days))))
+        flat = watched * level * _growth(trend, days)
+        daily = ratio(hour, 24, flat * weekly[day], _PRIOR_HOURS)
+        weekly = ratio(day, 7, flat * daily[hour], 24 * _PRIOR_DAYS)
+        # A day of the week that has been seen once explains itself, and says little about the trend.
+        shape = watched * daily[hour] * weekly[day] / 24
+        offset = days - (np.bincount(day, shape * days, 7) / np.bincount(day, shape, 7).clip(1e-12))[day]
+        weight = _TREND_PRIOR + 30 * 24 / level + shape @ offset**2
+        trend = float(offset @ counts / (24 * level) / weight)
+    return level, trend, daily, weekly
+
+
+def _outages(counts: Array, hour: Array, day: Array, date: Array) -> Array:
+    """Empty hours that are busy on most days, unless they were empty in another week too."""
+    is_empty, hour_of_week = counts == 0, 24 * day + hour
+    on_active_day = np.isin(date, date[~is_empty])
+    is_usually_busy = 2 * np.bincount(hour, counts >= _BUSY, 24) > np.bincount(hour, on_active_day, 24)
+    return is_empty & is_usually_busy[hour] & (np.bincount(hour_of_week, is_empty, 168)[hour_of_week] < 2)
+
+
+def _local(hours: Array, zone: ZoneInfo) -> tuple[Array, Array, Array]:
+    """The hour of the day, the day of the week and the day's number, for hours since 1970."""
+    date, hour = np.divmod([local_hour(each, zone) for each in hours.tolist()], 24)
+    return hour, date % 7, date
+
+
+@functools.lru_cache(4 * KEPT_HOURS)
+def local_hour(hour: int, zone: ZoneInfo) -> int:
+    """The wall clock's hours since 1970."""
+    offset = datetime.fromtimestamp(hour * HOUR, zone).utcoffset()
+    return hour + math.floor(offset.total_seconds() / HOUR if offset else 0)

@@ -1,0 +1,53 @@
+"""The latest first states of each hour of the day. Evening visitors may be worth more than morning ones, and
+a price that is to last the day must allow for that."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+
+_KEPT = 256  # for each hour
+
+
+class Arrivals(NamedTuple):
+    states: Array  # (24, R, d) features, or a position
+    offered: Array  # (24, R, A)
+    added: Array  # (24,)
+
+    @classmethod
+    def empty(cls, features: int, actions: int) -> "Arrivals":
+        return cls(
+            np.zeros((24, _KEPT, features)), np.zeros((24, _KEPT, actions), bool), np.zeros(24, np.int64)
+        )
+
+    def add(self, hour: int, state: list[float], offered: Array) -> None:
+        row = self.added[hour] % _KEPT
+        self.states[hour, row], self.offered[hour, row] = state, offered
+        self.added[hour] += 1
+
+    def expected(self, by_hour: Array) -> "FirstStates | None":
+        """Given (24,) episodes in each hour of the day. None while too few of those hours have been seen."""
+        seen = by_hour * (self.added > 0)
+        if not seen.sum() > 0.5 * by_hour.sum():
+            return None
+        kept = np.minimum(self.added, _KEPT) * (seen > 0)
+        hour, age = np.nonzero(np.arange(_KEPT) < kept[:, None])
+        row, share = (self.added[hour] - 1 - age) % _KEPT, seen / seen.sum()
+        return FirstStates(self.states[hour, row], self.offered[hour, row], hour, age, share)
+
+
+class FirstStates(NamedTuple):
+    """N states that stand for the episodes to come."""
+
+    states: Array  # (N, d)
+    offered: Array  # (N, A)
+    hour: Array  # (N,)
+    age: Array  # (N,) 0 for the newest of its hour
+    share: Array  # (24,) of the episodes
+
+    def sample(self, most: float) -> tuple[Array, Array, Array]:
+        """About so many states, with their masks and with weights that sum to 1."""
+        kept = self.age < most * self.share[self.hour]
+        hour = self.hour[kept]
+        return self.states[kept], self.offered[kept], self.share[hour] / np.bincount(hour)[hour]

@@ -1,0 +1,145 @@
+"""What an agent is doing, as plain data. The fields are described in docs/production.md."""
+
+import math
+
+import numpy as np
+from typing_extensions import TypedDict
+
+from budgetrl.accounting.calendars import as_text
+from budgetrl.accounting.pace import STARTED, progress, set_pace
+from budgetrl.live.calls import AgentState
+from budgetrl.live.episodes import WAITING
+from budgetrl.live.pacer import Pacing
+from budgetrl.live.session import Session
+from budgetrl.model.labels import Label
+
+
+class Spending(TypedDict):
+    budget: float | None
+    spent: float
+    reserved: float
+    planned: float | None
+
+
+class CostStatus(Spending):
+    pace: float | None
+    price: float | None
+    period: Spending | None
+
+
+class PeriodStatus(TypedDict):
+    name: str
+    start: str
+    end: str
+    episodes: int
+    forecast: float
+
+
+class ActionCount(TypedDict):
+    action: Label
+    times: int
+
+
+class Status(TypedDict):
+    time: str
+    until: str | None
+    episodes: int
+    planned_episodes: int
+    forecast: float | None
+    reward: float | None
+    pending: int
+    creditable: int
+    expired: int
+    changes_noticed: int
+    period: PeriodStatus | None
+    costs: dict[str, CostStatus]
+    chosen: list[ActionCount]
+
+
+def status_of(session: Session, now: float) -> Status:
+    """In the period that holds `now`, and with a fresh forecast."""
+    state, pacing = session.pacer.as_of(now, session.state) if session.pacer else (session.state, None)
+    return _status(session, state, pacing, now)
+
+
+def reading_of(session: Session) -> Status:
+    """In the period and at the pace of the last call, so that a period's last figures are not lost."""
+    return _status(session, session.state, session.pacer.pacing if session.pacer else None, session.now)
+
+
+def _status(session: Session, state: AgentState, pacing: Pacing | None, now: float) -> Status:
+    pacer, window, spec, learner = session.pacer, session.window, session.task.spec, state.player.learner
+    started, is_overdue = int(state.player.pace.clock[STARTED]), session.overdue(now)
+    to_come = pacing.run.episodes if pacing else max(session.task.episodes - started, 0)
+    zone, until = (pacer.calendar.zone, pacer.calendar.until) if pacer else (None, math.inf)
+    period: PeriodStatus | None = None
+    if pacer and pacing and pacer.calendar.period:
+        period = {
+            "name": pacer.calendar.period,
+            "start": as_text(pacing.period[0], zone),
+            "end": as_text(pacing.period[1], zone),
+            "episodes": pacer.asked - pacing.asked_before,
+            "forecast": pacing.rest_of_period.episodes,
+        }
+    return {
+        "time": as_text(now, zone),
+        "until": as_text(until, zone) if until < math.inf else None,
+        "episodes": started,
+        "planned_episodes": session.task.episodes,
+        "forecast": _known(to_come),
+        "reward": _known(state.earned[0]),
+        "pending": int(np.count_nonzero((state.episodes.status >= WAITING) & ~is_overdue)),
+        "creditable": len(window.held) - window.count_ripe(now) if window else 0,
+        "expired": window.expired + int(is_overdue.sum()) if window else 0,
+        "changes_noticed": int(learner.details().get("changes_noticed", 0)),
+        "period": period,
+        "costs": dict(
+            zip(spec.cost_names, _costs(session, state, pacing, period, to_come, now), strict=True)
+        ),
+        "chosen": [
+            {"action": each, "times": n} for each, n in zip(spec.actions, state.chosen.tolist(), strict=True)
+        ],
+    }
+
+
+def _costs(
+    session: Session,
+    state: AgentState,
+    pacing: Pacing | None,
+    period: PeriodStatus | None,
+    to_come: float,
+    now: float,
+) -> list[CostStatus]:
+    ledger, pace, prices = state.player.ledger, state.player.pace, state.player.learner.present_prices()
+    pace = pace._replace(hard=pace.hard.copy(), soft=pace.soft.copy())
+    set_pace(ledger, pace, True)
+    paces = np.minimum(pacing.pace if pacing else pace.hard, pace.soft).tolist()
+    so_far = session.pacer.asked if session.pacer else float(progress(pace))
+    in_all = so_far + to_come if pacing else max(session.task.episodes, so_far)
+    run, this_period = session.money(now), session.money_in(state.period, state.period_from, now)
+
+    costs: list[CostStatus] = []
+    for i, budget in enumerate(ledger.budget.tolist()):
+        of_period = None
+        if period:
+            cap, spent, reserved = (float(each[i]) for each in (state.period.budget, *this_period))
+            aim = min(cap, spent + reserved + (paces[i] * period["forecast"] if period["forecast"] else 0))
+            of_period = _spending(
+                cap, spent, reserved, aim, period["episodes"], period["episodes"] + period["forecast"]
+            )
+        of_run = _spending(budget, float(run[0][i]), float(run[1][i]), budget, so_far, in_all)
+        price = None if prices is None else _known(prices[i])
+        costs.append({**of_run, "pace": _known(paces[i]), "price": price, "period": of_period})
+    return costs
+
+
+def _spending(
+    budget: float, spent: float, reserved: float, aim: float, so_far: float, in_all: float
+) -> Spending:
+    """The plan is an equal part of the `aim` for each episode."""
+    planned = aim * (so_far / in_all if in_all else 0) if in_all < math.inf else math.nan
+    return {"budget": _known(budget), "spent": spent, "reserved": reserved, "planned": _known(planned)}
+
+
+def _known(number: float) -> float | None:
+    return float(number) if math.isfinite(number) else None

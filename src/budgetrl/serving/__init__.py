@@ -1,0 +1,1 @@
+"""One agent for many processes: the HTTP server that owns its journal, and the Python client."""

@@ -1,0 +1,192 @@
+"""The server's routes."""
+
+import asyncio
+import inspect
+import tempfile
+from collections.abc import Callable, Coroutine
+from functools import partial
+from pathlib import Path
+from typing import Literal, get_type_hints
+
+import jinja2
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, HTMLResponse
+from fastapi.routing import APIRoute
+from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic import JsonValue, ValidationError
+from starlette.background import BackgroundTask
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from budgetrl import __version__
+from budgetrl.base.errors import InputError
+from budgetrl.live.export import export_log
+from budgetrl.live.keys import key_to_json
+from budgetrl.live.status import Status
+from budgetrl.model.feature_policy import policy_for
+from budgetrl.model.spec_json import spec_to_json
+from budgetrl.serving import messages
+from budgetrl.serving.dispatcher import Dispatcher, Unavailable
+from budgetrl.serving.failures import FAILURES, Answer, failure, faults
+from budgetrl.serving.guard import Guard, respond
+from budgetrl.serving.metrics import Metrics
+
+_ABOUT = (
+    f"A body is JSON of at most {messages.MOST_BYTES:,} bytes, and a batch has at most "
+    f"{messages.MOST_CALLS:,} calls. A call is on disk before it is answered. If the server has a token, "
+    "send the header `Authorization: Bearer TOKEN`."
+)
+_FILE = "application/octet-stream"
+
+
+def make_app(dispatcher: Dispatcher, token: str | None) -> FastAPI:
+    app = FastAPI(
+        title="budgetrl",
+        description=_ABOUT,
+        version=__version__,
+        docs_url=None,  # FastAPI's own pages load scripts from other hosts.
+        redoc_url=None,
+        redirect_slashes=False,
+        responses={
+            code: {"model": messages.Failure, "description": when} for code, when in FAILURES.values()
+        },
+    )
+    _add_calls(app.router, dispatcher)
+    _add_views(app.router, dispatcher)
+    _add_downloads(app.router, dispatcher)
+
+    @app.get("/docs", include_in_schema=False)
+    async def page() -> HTMLResponse:
+        templates = jinja2.Environment(loader=jinja2.PackageLoader("budgetrl.serving", "."), autoescape=True)
+        return HTMLResponse(
+            templates.get_template("routes.html").render(api=app.openapi(), failures=FAILURES)
+        )
+
+    for kind in (Unavailable, InputError, OSError, HTTPException, RequestValidationError, ClientDisconnect):
+        app.add_exception_handler(kind, _refuse)
+    app.add_middleware(Guard, token=token)
+    return app
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        name = next(name for name, (code, _) in FAILURES.items() if code == error.status_code)
+        response = respond(failure(name, f"{FAILURES[name][1]} See /docs."))
+        response.headers.update(error.headers or {})
+        return response
+    if isinstance(error, RequestValidationError):
+        return respond(failure("invalid", faults(error.errors())))
+    return respond(failure("unavailable" if isinstance(error, Unavailable | OSError) else "invalid", error))
+
+
+class _JsonRoute(APIRoute):
+    """For an endpoint whose one argument is its body. It stops reading at the size limit, and has pydantic
+    parse the bytes, which is stricter and several times faster than FastAPI's general way."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[None, None, Response]]:
+        model, endpoint = get_type_hints(self.endpoint)["body"], self.endpoint
+
+        async def handle(request: Request) -> Response:
+            kind = request.headers.get("content-type", "").partition(";")[0]
+            if kind.strip().lower() != "application/json":
+                return respond(failure("not_json", "send the header `Content-Type: application/json`"))
+            body = b""
+            async for chunk in request.stream():
+                if len(body := body + chunk) > messages.MOST_BYTES:
+                    return respond(failure("too_large", f"a body may have {messages.MOST_BYTES:,} bytes"))
+            try:
+                parsed = model.model_validate_json(body)
+            except ValidationError as error:
+                return respond(failure("invalid", faults(error.errors())))
+            return respond(await endpoint(parsed))
+
+        return handle
+
+
+def _add_calls(router: APIRouter, dispatcher: Dispatcher) -> None:
+    def add(model: type[messages.Request], answer: Callable[..., object], reply: object) -> None:
+        def endpoint(body: messages.Request) -> object:
+            return answer(body)
+
+        endpoint.__annotations__["body"], name = model, model.__name__.lower()
+        router.add_api_route(
+            f"/{name}",
+            endpoint,
+            methods=["POST"],
+            name=name,
+            description=inspect.getdoc(model),
+            response_model=reply,
+            route_class_override=_JsonRoute,
+        )
+
+    async def batch(body: messages.Batch) -> Answer:
+        answers = await dispatcher.run(partial(dispatcher.answer_all, body.calls))
+        return Answer(200, b'{"replies":[%b]}' % b",".join(each.body for each in answers))
+
+    for call in messages.CALLS:
+        add(call, dispatcher.submit, messages.Reply)
+    add(messages.Batch, batch, messages.Replies)
+
+
+def _add_views(router: APIRouter, dispatcher: Dispatcher) -> None:
+    agent = dispatcher.agent
+
+    @router.get("/status")
+    async def status() -> Status:
+        """Spending against plan, reward, prices, pending actions and the forecast."""
+        return await dispatcher.run(agent.status)
+
+    @router.get("/episodes")
+    async def episodes() -> list[messages.OpenEpisode]:
+        """The open episodes, each with the action that awaits its outcome, or null."""
+        return [
+            {"episode": key_to_json(key), "step": step, "state": state, "action": action}
+            for key, (step, state, action) in (await dispatcher.run(lambda: agent.open_episodes)).items()
+        ]
+
+    @router.get("/spec")
+    async def spec() -> dict[str, JsonValue]:
+        """The agent's states, actions and bounds."""
+        return spec_to_json(agent.spec)
+
+    @router.get("/health")
+    async def health() -> dict[str, str]:
+        """Status 200 while the journal can be written, and 503 after a write has failed."""
+        if dispatcher.trouble:
+            raise Unavailable("the last write to the journal failed")
+        return {"status": "ok"}
+
+    @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+    async def metrics() -> Response:
+        """The status and the counts of calls, in Prometheus's text format."""
+        text = Metrics(await dispatcher.run(agent.status), dispatcher).text()
+        return Response(text, media_type=CONTENT_TYPE_LATEST)
+
+
+def _add_downloads(router: APIRouter, dispatcher: Dispatcher) -> None:
+    agent, recorder = dispatcher.agent, dispatcher.recorder
+    get = partial(router.get, response_class=FileResponse, responses={200: {"content": {_FILE: {}}}})
+
+    @get("/policy")
+    async def policy() -> Response:
+        """What has been learned so far, as a file for `Policy.load` and `budgetrl assign`."""
+        deploy = await dispatcher.run(lambda: recorder.current().deploying())
+        return await _download("policy.zip", lambda path: policy_for(agent.spec, deploy()).save(path))
+
+    @get("/agent")
+    async def saved_agent() -> Response:
+        """The agent, as a file for `Agent.load`."""
+        archive = await dispatcher.run(recorder.packing)
+        return await _download("agent.zip", lambda path: path.write_bytes(archive()))
+
+    @get("/log")
+    async def log(format: Literal["csv", "parquet"] = "csv") -> Response:
+        """Every observed step, as a log for `fit` and `evaluate`. `?format=parquet` gives Parquet."""
+        return await _download(f"log.{format}", partial(export_log, recorder.journal.file, agent.spec))
+
+
+async def _download(name: str, write: Callable[[Path], object]) -> FileResponse:
+    folder = tempfile.TemporaryDirectory()
+    await asyncio.to_thread(write, path := Path(folder.name, name))
+    return FileResponse(path, media_type=_FILE, filename=name, background=BackgroundTask(folder.cleanup))

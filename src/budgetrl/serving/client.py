@@ -1,0 +1,202 @@
+"""`connect`: an agent that lives in a server."""
+
+import functools
+import json
+import os
+import tempfile
+import time
+import uuid
+from collections.abc import Hashable, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Self
+
+from numpy.typing import ArrayLike
+
+from budgetrl.accounting.calendars import seconds_of
+from budgetrl.base.checks import Array, real, whole_number
+from budgetrl.base.errors import CostAboveBound, InputError
+from budgetrl.live.episodes import OpenEpisode
+from budgetrl.live.keys import as_key, key_from_json, key_to_json
+from budgetrl.model.caps import Cap, cap_array, cap_value, caps_from_json
+from budgetrl.model.features import is_missing
+from budgetrl.model.labels import Label, as_label
+from budgetrl.model.policy import Policy
+from budgetrl.model.spec import Spec
+from budgetrl.model.spec_json import spec_from_json
+from budgetrl.serving.link import Link
+from budgetrl.storage.archive import Json
+from budgetrl.storage.atomic import PathLike, write_bytes
+
+if TYPE_CHECKING:
+    from budgetrl.live.status import Status
+
+
+def connect(url: str, token: str | None = None, *, timeout: float = 60.0) -> "RemoteAgent":
+    """The agent that `budgetrl serve` runs at `url`, with the calls and exceptions of `Agent`.
+
+    Threads and forked processes may share the result, and it can be pickled. `token` defaults to the
+    environment's BUDGETRL_TOKEN. A call that gets no answer is retried, which never makes it count twice.
+    After `timeout` seconds it raises `ConnectionError`, and may or may not have taken effect.
+    """
+    token = os.environ.get("BUDGETRL_TOKEN") if token is None else token
+    return RemoteAgent(Link(url, token, real("timeout", timeout, 1e-3)))
+
+
+@functools.cache
+def _default_key(process: int) -> str:
+    """Each process has its own, so that those which name no episode do not report on each other's."""
+    return f"process-{uuid.uuid4().hex}"
+
+
+class RemoteAgent:
+    """See `Agent` for each call."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def _call(self, name: str, **fields: object) -> Json:
+        # Ids that grow with time keep the journal's index of them quick to write.
+        call_id = f"{time.time_ns() // 10**6:x}-{os.urandom(10).hex()}"
+        try:
+            body = json.dumps({"id": call_id, **fields}, default=_plain).encode()
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{name}: {error}") from None
+        return json.loads(self._link.request(name, body))
+
+    def _about(self, episode: Hashable, name: str, **fields: object) -> Json:
+        key = _default_key(os.getpid()) if episode is None else key_to_json(as_key(episode))
+        return self._call(name, episode=key, **fields)
+
+    def act(self, state: object, mask: ArrayLike | None = None, episode: Hashable = None) -> Label:
+        return as_label(self._about(episode, "act", state=state, mask=mask)["action"])
+
+    def observe(
+        self,
+        reward: float,
+        cost: float | Mapping[str, float] | ArrayLike,
+        next_state: object,
+        terminated: bool = False,
+        truncated: bool = False,
+        next_mask: ArrayLike | None = None,
+        episode: Hashable = None,
+    ) -> None:
+        outcome = {"reward": real("reward", reward), "cost": _amounts("cost", cost), "next_state": next_state}
+        ending = {"terminated": bool(terminated), "truncated": bool(truncated), "next_mask": next_mask}
+        if complaint := self._about(episode, "observe", **outcome, **ending).get("complaint"):
+            raise CostAboveBound(complaint)
+
+    def credit(self, reward: float, episode: Hashable = None) -> None:
+        self._about(episode, "credit", reward=real("reward", reward))
+
+    def cancel(self, episode: Hashable = None) -> None:
+        self._about(episode, "cancel")
+
+    def abandon(self, episode: Hashable = None) -> None:
+        self._about(episode, "abandon")
+
+    def adjust(
+        self,
+        *,
+        budget: Cap = None,
+        episodes: int | None = None,
+        cost_limit: Cap = None,
+        period_budget: Cap = None,
+        until: datetime | None = None,
+    ) -> None:
+        names, given = (
+            self.spec.cost_names,
+            {"budget": budget, "cost_limit": cost_limit, "period_budget": period_budget},
+        )
+        self._call(
+            "adjust",
+            **{what: cap_value(cap_array(what, cap, names), names) for what, cap in given.items()},
+            episodes=None if episodes is None else whole_number("episodes", episodes),
+            until=None
+            if until is None
+            else datetime.fromtimestamp(seconds_of("until", until), UTC).isoformat(),
+        )
+
+    def status(self) -> "Status":
+        status = json.loads(self._link.request("status"))
+        for each in status["chosen"]:
+            each["action"] = as_label(each["action"])
+        return status
+
+    def _of_each_cost(self, figure: Literal["spent", "reserved", "budget"]) -> Array:
+        return caps_from_json([cost[figure] for cost in self.status()["costs"].values()])
+
+    @functools.cached_property
+    def spec(self) -> Spec:
+        return spec_from_json(json.loads(self._link.request("spec")))
+
+    @property
+    def spent(self) -> Array:
+        return self._of_each_cost("spent")
+
+    @property
+    def reserved(self) -> Array:
+        return self._of_each_cost("reserved")
+
+    @property
+    def budget(self) -> Array:
+        return self._of_each_cost("budget")
+
+    @property
+    def episodes(self) -> int:
+        return self.status()["planned_episodes"]
+
+    @property
+    def episodes_played(self) -> int:
+        return self.status()["episodes"]
+
+    @property
+    def open_episodes(self) -> dict[Hashable, OpenEpisode]:
+        episodes, own = {}, _default_key(os.getpid())
+        for each in json.loads(self._link.request("episodes")):
+            state = each["state"] if isinstance(each["state"], dict) else as_label(each["state"])
+            key = None if each["episode"] == own else key_from_json(each["episode"])
+            episodes[key] = OpenEpisode(each["step"], state, as_label(each["action"]))
+        return episodes
+
+    @property
+    def policy(self) -> Policy:
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "policy.zip")).write_bytes(self._link.download("policy"))
+            return Policy.load(path)
+
+    def save(self, path: PathLike) -> None:
+        write_bytes(path, self._link.download("agent"))
+
+    def export_log(self, path: PathLike) -> None:
+        from budgetrl.io.writing import table_format
+        from budgetrl.live.export import warn_of_open_window
+
+        write_bytes(path, self._link.download(f"log?format={table_format(path)}"))
+        warn_of_open_window(path, self.status()["creditable"])
+
+    def close(self) -> None:
+        """Close this process's connections. The server goes on."""
+        self._link.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _amounts(name: str, given: Json) -> Json:
+    if isinstance(given, Mapping):
+        return {key: real(name, each) for key, each in given.items()}
+    is_several = isinstance(given, list | tuple) or getattr(given, "ndim", 0) > 0
+    return [real(name, each) for each in given] if is_several else real(name, given)
+
+
+def _plain(value: Json) -> Json:
+    """For what `json` does not know: a row of a data frame, an array, or another kind of number."""
+    if hasattr(value, "keys"):
+        return dict(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return None if is_missing(value) else float(value)

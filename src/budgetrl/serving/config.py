@@ -1,0 +1,179 @@
+"""The TOML file that describes a new agent. Its names are the arguments of `Spec` and `Agent`."""
+
+import contextlib
+import re
+import time
+import tomllib
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError, field_validator
+
+from budgetrl.accounting.calendars import zone_named
+from budgetrl.base.checks import unknown
+from budgetrl.base.errors import InputError
+from budgetrl.learners import registry
+from budgetrl.learners.plain import Algorithm
+from budgetrl.learners.task import Task
+from budgetrl.live import arguments
+from budgetrl.live.agent import started_session
+from budgetrl.live.options import Options, calendar_to_json
+from budgetrl.live.recorder import Recorder
+from budgetrl.live.session import Session
+from budgetrl.model.caps import caps_to_json
+from budgetrl.model.features import Features, Kind
+from budgetrl.model.spec import Spec
+from budgetrl.model.spec_json import spec_to_json
+from budgetrl.serving.failures import faults
+from budgetrl.storage.archive import Document, Json
+
+_MOST_BYTES = 2**24
+_KINDS: dict[str, Kind] = {"number": float, "text": str}
+_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
+_Amounts = float | dict[str, float]
+
+
+class _File(BaseModel):
+    model_config = ConfigDict(strict=True)
+
+    states: int | list[Json] | None = None
+    features: dict[str, JsonValue] | None = None
+    actions: int | list[Json]
+    horizon: int = 1
+    reward_range: list[float]
+    max_cost: _Amounts
+    action_max_costs: list[Json] | dict[str, list[Json]] | None = None
+    mask: list[Json] | None = None
+    time_varying: bool = False
+    max_return: float | None = None
+
+    episodes: int | float | None = None
+    budget: _Amounts | None = None
+    cost_limit: _Amounts | None = None
+    until: datetime | None = None
+    period: str | None = None
+    period_budget: _Amounts | None = None
+    timezone: str | None = None
+    feedback_window: timedelta | None = None
+    algorithm: str | None = None
+    settings: dict[str, JsonValue] = {}
+    seed: int = 0
+    half_life: float | None = None
+    warm_start: str | None = None
+
+    @field_validator("until", mode="before")
+    @classmethod
+    def _moment(cls, given: object) -> object:
+        if not isinstance(given, datetime):
+            raise ValueError(
+                f"give a date and a time, with no quotes, as in 2030-03-15T00:00:00, not {given}"
+            )
+        return given
+
+    @field_validator("feedback_window", mode="before")
+    @classmethod
+    def _duration(cls, given: object) -> timedelta:
+        found = re.fullmatch(r"(\d{1,7}(?:\.\d+)?) *([a-z]+?)s?", str(given).strip().lower())
+        if not found or not (units := [n for name, n in _SECONDS.items() if name.startswith(found[2])]):
+            raise ValueError(f'give a number and a unit, as in "90 minutes" or "2 days", not {given!r}')
+        return timedelta(seconds=float(found[1]) * units[0])
+
+    def spec(self) -> Spec:
+        states = self.states if self.features is None else Features(dict(_kinds(self.features)))
+        if states is None or None not in (self.states, self.features):
+            raise InputError("give either states or a [features] table")
+        bounds = self.model_dump(include={"mask", "time_varying", "action_max_costs", "max_return"})
+        reward_range: Json = self.reward_range
+        return Spec(states, self.actions, self.horizon, reward_range, self.max_cost, **bounds)
+
+    def end(self) -> datetime | None:
+        if self.until is None or self.until.tzinfo:
+            return self.until
+        if self.timezone is None:
+            raise InputError('until has no time zone: add one, as in timezone = "Europe/Berlin" or "UTC"')
+        return self.until.replace(tzinfo=zone_named(self.timezone))
+
+
+def _kinds(features: dict[str, Json]) -> Iterator[tuple[str, Kind]]:
+    for name, kind in features.items():
+        if not isinstance(kind, list) and str(kind) not in _KINDS:
+            misplaced = ". Settings must stand above [features]" * (name in _File.model_fields)
+            raise InputError(
+                f'feature {name!r} must be "number", "text" or a list of categories, not {kind!r}{misplaced}'
+            )
+        yield name, kind if isinstance(kind, list) else _KINDS[kind]
+
+
+class Config(NamedTuple):
+    path: Path
+    task: Task
+    algorithm: Algorithm
+    options: Options
+    warm_start: Path | None
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        with _naming(path):
+            if path.stat().st_size > _MOST_BYTES:
+                raise InputError(f"it is larger than {_MOST_BYTES:,} bytes")
+            content = tomllib.loads(path.read_text("utf-8-sig"))
+            if strangers := [name for name in content if name not in _File.model_fields]:
+                raise unknown("setting", strangers[0], _File.model_fields)
+            file = _File.model_validate(content)
+            spec, caps = file.spec(), file.model_dump(include={"episodes", "budget", "cost_limit"})
+            task = arguments.task(spec, **caps, seed=file.seed, half_life=file.half_life)
+            calendar = arguments.calendar(
+                task, caps["episodes"], file.end(), file.period, file.period_budget, file.timezone
+            )
+            algorithm = registry.by_name(file.algorithm or registry.default_for(spec), file.settings)
+            options = Options(True, calendar, arguments.window(file.feedback_window))
+        return cls(path, task, algorithm, options, path.parent / file.warm_start if file.warm_start else None)
+
+    def create(self, journal: Path) -> None:
+        with _naming(self.path):
+            session = started_session(self.task, self.algorithm, self.warm_start, self.options, time.time())
+        Recorder.create(journal, session).close()
+
+    def require_same(self, session: Session, journal: Path) -> None:
+        """Each setting must be what the journal's agent began with, or what it was adjusted to."""
+        first = _settings(session.first_task, session.algorithm, session.options)
+        now = _settings(
+            session.task, session.algorithm, session.options._replace(calendar=session.caps.calendar)
+        )
+        described = _settings(self.task, self.algorithm, self.options)
+        if changed := [name for name in first if described[name] not in (first[name], now[name])]:
+            raise InputError(
+                f"{self.path} differs from the agent in {journal} in its {', '.join(changed)}. A config only "
+                "creates an agent: leave out --config to go on, and change caps with the /adjust route"
+            )
+
+
+def _settings(task: Task, algorithm: Algorithm, options: Options) -> Document:
+    calendar = dict.fromkeys(["until", "period", "period_budget", "timezone"])
+    return {
+        **spec_to_json(task.spec),
+        **(calendar_to_json(options.calendar) or {**calendar, "episodes": task.episodes}),
+        "budget": caps_to_json(task.budget),
+        "cost_limit": caps_to_json(task.cost_limit),
+        "feedback_window": options.window,
+        "algorithm": registry.name_of(algorithm),
+        "settings": registry.summary_of(algorithm),
+        "seed": task.seed,
+        "half_life": task.half_life,
+    }
+
+
+@contextlib.contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise InputError(f"{path}: {faults(error.errors())}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8, which TOML requires: save it again as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: {error}") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None

@@ -1,0 +1,69 @@
+"""An agent's status and the server's counts, for Prometheus."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from budgetrl.live.status import Status
+from budgetrl.serving.dispatcher import Dispatcher
+
+_OF_THE_AGENT = {
+    "episodes": "Episodes that have started.",
+    "forecast": "Episodes that are expected in the rest of the run.",
+    "reward": "Reward so far.",
+    "pending": "Actions that await their outcome.",
+    "creditable": "Steps whose feedback window is open.",
+    "expired": "Actions that were abandoned at the end of their feedback window.",
+    "changes_noticed": "Abrupt changes that the learner has noticed.",
+}
+_OF_SPENDING = {
+    "budget": "The hard cap.",
+    "spent": "Money spent.",
+    "reserved": "Money held for pending actions.",
+    "planned": "What the plan would have spent by now.",
+}
+_OF_A_COST = {"pace": "The cost per episode that is aimed at.", "price": "Reward per unit of cost."}
+
+
+class Metrics(Collector):
+    def __init__(self, status: Status, dispatcher: Dispatcher) -> None:
+        self._status, self._dispatcher = status, dispatcher
+
+    def text(self) -> bytes:
+        return generate_latest(self)
+
+    def collect(self) -> Iterator[Metric]:
+        costs, dispatcher = self._status["costs"], self._dispatcher
+        spending: dict[tuple[str, ...], Mapping[str, object]] = {}
+        for name, cost in costs.items():
+            spending |= {(name, "run"): cost, (name, "period"): cost["period"] or {}}
+        yield from _gauges(_OF_THE_AGENT, [], {(): self._status})
+        yield from _gauges(_OF_SPENDING, ["cost", "over"], spending)
+        yield from _gauges(_OF_A_COST, ["cost"], {(name,): cost for name, cost in costs.items()})
+
+        chosen = (([str(each["action"])], each["times"]) for each in self._status["chosen"])
+        yield _counter("actions", "Times that each action was chosen.", ["action"], chosen)
+        calls = (([kind.__name__.lower(), str(code)], n) for (kind, code), n in dispatcher.answered.items())
+        yield _counter("calls", "Calls that reached the agent, by HTTP status.", ["call", "status"], calls)
+        yield _counter("retries", "Calls that got an earlier reply again.", [], [([], dispatcher.retries)])
+        yield _counter("flushes", "Groups of calls.", [], [([], dispatcher.flushes)])
+
+
+def _gauges(
+    meanings: Mapping[str, str], labels: list[str], rows: Mapping[tuple[str, ...], Mapping[str, object]]
+) -> Iterator[Metric]:
+    for name, meaning in meanings.items():
+        family = GaugeMetricFamily(f"budgetrl_{name}", meaning, labels=labels)
+        for values, row in rows.items():
+            if isinstance(figure := row.get(name), int | float):
+                family.add_metric(values, figure)
+        yield family
+
+
+def _counter(name: str, meaning: str, labels: list[str], rows: Iterable[tuple[list[str], int]]) -> Metric:
+    family = CounterMetricFamily(f"budgetrl_{name}", meaning, labels=labels)
+    for values, count in rows:
+        family.add_metric(values, count)
+    return family

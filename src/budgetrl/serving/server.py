@@ -1,0 +1,90 @@
+"""Runs the server until it is told to stop."""
+
+import contextlib
+import gc
+import signal
+import socket
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from budgetrl.base.errors import InputError
+from budgetrl.live.recorder import Recorder
+from budgetrl.serving.app import make_app
+from budgetrl.serving.config import Config
+from budgetrl.serving.dispatcher import Dispatcher
+from budgetrl.serving.guard import is_loopback
+from budgetrl.serving.link import checked_token
+
+_LAST_REPLIES = 10  # seconds that open requests have at a shutdown
+_IDLE_CONNECTION = 75  # seconds; longer than most proxies keep theirs
+
+
+def serve(
+    journal: Path, config: Path | None, host: str, port: int, token: str | None, ready: Callable[[str], None]
+) -> None:
+    """`ready` is given the server's address."""
+    token = token and checked_token(token)
+    if token is None and not is_loopback(host):
+        raise InputError(
+            f"on {host!r}, other machines could spend the budget: set BUDGETRL_TOKEN to a long random secret"
+        )
+    described = None if config is None else Config.read(config)
+    with listening(host, port) as listener, contextlib.closing(_opened(journal, described)) as recorder:
+        dispatcher, address = Dispatcher(recorder), f"[{host}]" if ":" in host else host
+        url = f"http://{address}:{listener.getsockname()[1]}"
+        run(make_app(dispatcher, token), listener, lambda: ready(url), dispatcher.finish)
+
+
+def _opened(journal: Path, config: Config | None) -> Recorder:
+    if not journal.exists():
+        if config is None:
+            raise InputError(f"there is no journal at {journal}: to create one, give --config agent.toml")
+        config.create(journal)
+    with contextlib.ExitStack() as on_failure:
+        recorder = on_failure.enter_context(contextlib.closing(Recorder.resume(journal, background=True)))
+        if config is not None:
+            config.require_same(recorder.current(), journal)
+        recorder.journal.claim()
+        on_failure.pop_all()
+    return recorder
+
+
+def listening(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except (OSError, OverflowError) as error:
+        raise InputError(f"cannot listen on {host}, port {port}: {error}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return listener
+
+
+def run(
+    app: ASGIApp, listener: socket.socket, ready: Callable[[], None], finish: Callable[[], Awaitable[None]]
+) -> None:
+    class Server(uvicorn.Server):
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            await super().shutdown(sockets)
+            await finish()
+
+    server = Server(
+        uvicorn.Config(
+            app,
+            log_level="warning",
+            access_log=False,
+            proxy_headers=False,
+            ws="none",
+            timeout_keep_alive=_IDLE_CONNECTION,
+            timeout_graceful_shutdown=_LAST_REPLIES,
+        )
+    )
+    # Once it has stopped, uvicorn raises the signal again for the earlier handler, which must not kill us.
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, server.handle_exit)
+    gc.freeze()  # A full collection of what was imported and compiled would pause every request.
+    ready()
+    server.run([listener])
