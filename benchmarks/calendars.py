@@ -10,12 +10,13 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from common import publish
 from feature_runs import features_of, rows_of
-from feature_tuning import SEEDS, TUNING_SEEDS, ask, remembered
+from feature_tuning import ask, remembered
 from fortnights import DAYS, RATES, figures, fortnight
 
 import budgetrl as brl
 from budgetrl.experiments.dispatch import local_executor
 
+TUNING_SEED, SEEDS = 0, range(1000, 1003)
 START = datetime(2030, 1, 7, tzinfo=ZoneInfo("Europe/Berlin"))
 # The first value of each is where the search starts.
 PEER_SETTINGS = {
@@ -69,15 +70,11 @@ def regression_and_pacer(**job):
 
 
 def peer(rates):
-    """Tuned one setting at a time, on other seeds."""
+    """Tuned one setting at a time, on another seed."""
     best = {name: values[0] for name, values in PEER_SETTINGS.items()}
     for name, values in PEER_SETTINGS.items():
-        best = max(
-            ({**best, name: value} for value in values),
-            key=lambda trial: sum(
-                regression_and_pacer(rates=rates, seed=s, **trial)[0] for s in TUNING_SEEDS
-            ),
-        )
+        trials = ({**best, name: value} for value in values)
+        best = max(trials, key=lambda trial: regression_and_pacer(rates=rates, seed=TUNING_SEED, **trial)[0])
     return [regression_and_pacer(rates=rates, seed=seed, **best) for seed in SEEDS]
 
 

@@ -14,7 +14,7 @@ from scipy.special import ndtri
 from scipy.stats import rankdata
 from sklearn.linear_model import LogisticRegression
 
-_PACING_ROWS = 4000
+_PACING_ROWS = 2000
 
 
 def inputs_of(columns, scaling):
@@ -35,23 +35,28 @@ def price_for(worth, cost, per_request):
 
 
 def play(world, seed, scaling, c, min_age, epsilon, pacer, ahead):
-    """Each hour it refits, and sets the price at which the hour, or the rest of the day, spends its money."""
+    """Each hour it sets the price at which the hour, or the rest of the day, spends its money.
+
+    It refits each hour at first, and every seventh hour at the end.
+    """
     campaign, rng = world.campaign, np.random.default_rng(seed)
     inputs, bids = inputs_of(campaign.columns, scaling), campaign.worst
     winning = campaign.mean_reward / campaign.mean_reward[:, -1:]
     starts = world.time.searchsorted(np.arange(24 * DAYS + 1) * HOUR)
-    taken, paid, rate = (
-        np.zeros(len(inputs), int),
-        np.zeros(len(inputs)),
-        lambda rows: np.full(len(rows), 0.02),
-    )
+    taken, paid = np.zeros(len(inputs), int), np.zeros(len(inputs))
+    model = LogisticRegression(C=c, solver="newton-cholesky", warm_start=True)
+
+    def rate(rows):
+        return (
+            model.predict_proba(inputs[rows])[:, 1] if hasattr(model, "coef_") else np.full(len(rows), 0.02)
+        )
+
     for hour in range(24 * DAYS):
         now, first, end, day = hour * HOUR, starts[hour], starts[hour + 1], hour // 24
         known = np.flatnonzero((paid > 0) & (world.time <= now - min_age * HOUR))
         sold = (campaign.reward[known, taken[known]] > 0) & (world.time[known] + world.delay[known] < now)
-        if sold.sum() >= 5:
-            model = LogisticRegression(C=c, solver="newton-cholesky").fit(inputs[known], sold)
-            rate = lambda rows, model=model: model.predict_proba(inputs[rows])[:, 1]  # noqa: E731
+        if sold.sum() >= 5 and hour % (1 + day // 2) == 0:
+            model.fit(inputs[known], sold)
 
         before_today = paid[: starts[24 * day]].sum()
         hard = min(world.daily_cap, campaign.budget - before_today) - paid[starts[24 * day] : first].sum()

@@ -8,11 +8,11 @@ from hour to hour. What visitors are worth depends on the hour, and a new segmen
 from typing import NamedTuple
 
 import numpy as np
-from campaigns import Campaign, _auction, _category, _curved, _line, _raw, _stepped
+from campaigns import Campaign, _auction, _category, _curved, _line, _raw
 from scipy.special import expit
 
 DAYS, HOUR, DAY = 14, 3600, 86400
-RATES = {"logistic": _line, "curved": _curved, "rules": _stepped}
+RATES = {"logistic": _line, "curved": _curved}
 
 
 class Fortnight(NamedTuple):

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import linecache
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -177,3 +178,26 @@ def interrupted_at(line, call, handler=_interrupt):
     finally:
         sys.settrace(previous)
     return next(lines) > line
+
+
+class Clock:
+    def __init__(self, now):
+        self.now = now
+
+    def __call__(self):
+        return self.now
+
+    def advance(self, **by):
+        self.now += timedelta(**by)
+        return self.now
+
+
+def buy_until_refused(agent, cost=1):
+    """How often the second of two actions is granted."""
+    for bought in itertools.count():
+        try:
+            agent.act(0, [False, True])
+        except brl.BudgetExhausted:
+            return bought
+        agent.observe(1, cost, 0)
+    return None

@@ -24,6 +24,8 @@ _LEVEL_HALF_LIFE = 5.0  # days
 _TREND_PRIOR, _TREND_FADES = 25.0, 20.0  # days³: the trend is halved at about a week of traffic; and days
 _SURGE_MEMORY, _SURGE_FADES = 1.5, 4.0  # hours
 _BUSY = 5  # episodes, from which on an empty hour is no accident
+_FIRST_DAY_MARGIN = 0.3
+_LONGEST_BATCH = 900.0  # seconds
 _ROUNDS = 6
 
 
@@ -44,25 +46,40 @@ class Forecast(NamedTuple):
         return np.bincount(self.hour_of_day, np.diff(np.minimum(self.episodes, episodes)), 24)
 
 
+class Hour(NamedTuple):
+    episodes: int
+    first: float  # times
+    last: float
+
+
 @dataclass
 class Traffic:
     began: float | None  # the time of the first episode
-    counts: dict[int, int]  # by hours since 1970
+    hours: dict[int, Hour]  # by hours since 1970
 
     def add(self, time: float, change: int = 1) -> None:
         self.began, hour = self.began or time, int(time // HOUR)
-        if hour not in self.counts:
-            self.counts = {each: n for each, n in self.counts.items() if each > hour - KEPT_HOURS}
-        self.counts[hour] = max(self.counts.get(hour, 0) + change, 0)
+        if hour not in self.hours:
+            self.hours = {at: each for at, each in self.hours.items() if at > hour - KEPT_HOURS}
+        episodes, first, last = self.hours.get(hour, (0, time, time))
+        self.hours[hour] = Hour(max(episodes + change, 0), first, max(last, time))
+
+    def _comes_in_batches(self, this_hour: int) -> bool:
+        """Whether most hours have had all their episodes within a few minutes, as from a scheduled job."""
+        busy = [each for at, each in self.hours.items() if at < this_hour and each.episodes >= _BUSY]
+        return 2 * sum(each.last - each.first < _LONGEST_BATCH for each in busy) > len(busy)
 
     def forecast(self, now: float, zone: ZoneInfo, grace: float) -> Forecast:
         """The first episode counts as having taken `grace` seconds, so that the first rate is finite."""
         began, this_hour = self.began or now, int(now // HOUR)
         past = np.arange(max(int(began // HOUR), this_hour - KEPT_HOURS + 1), this_hour + 1)
-        counts = np.array([self.counts.get(hour, 0) for hour in past.tolist()], float)
+        counts = np.array([self.hours.get(hour, (0,))[0] for hour in past.tolist()], float)
         counts[-1] += not counts.any()
         watched = np.minimum(past + 1, now / HOUR) - np.maximum(past, began / HOUR)
         watched[0] += grace / HOUR
+        so_far, in_batches = counts[-1], self._comes_in_batches(this_hour) and counts[:-1].any()
+        if in_batches:  # The clock says nothing of how much of this hour's batch is still to come.
+            counts[-1], watched[-1], watched[0] = 0, 0, 1
         hour, day, date = _local(past, zone)
         watched *= ~_outages(counts, hour, day, date)
         days = (past + 0.5) / 24 - now / DAY
@@ -72,12 +89,26 @@ class Traffic:
         lately = np.exp(days * 24 / _SURGE_MEMORY)
         surge = (lately @ counts + 10 * _PRIOR_EPISODES) / (lately @ expected + 10 * _PRIOR_EPISODES)
 
+        daily = _with_unseen_hours(daily, hour, surge)
         future = this_hour + np.arange(KEPT_HOURS)
         edges, (hour, day, _) = np.append(now, (future + 1) * HOUR), _local(future, zone)
         ahead = (edges[1:] + edges[:-1]) / 2 - now
         rate = level * _growth(trend, _TREND_FADES * -np.expm1(-ahead / DAY / _TREND_FADES))
         rate *= daily[hour] * weekly[day] * (1 + (surge - 1) * np.exp(-ahead / HOUR / _SURGE_FADES))
-        return Forecast(edges, np.append(0, np.cumsum(rate * np.diff(edges) / HOUR)), hour)
+        episodes = rate * np.diff(edges) / HOUR
+        if in_batches:
+            episodes[0] = max(rate[0] - so_far, math.sqrt(so_far))
+        return Forecast(edges, np.append(0, np.cumsum(episodes)), hour)
+
+
+def _with_unseen_hours(daily: Array, seen: Array, surge: float) -> Array:
+    """On the first day, the hours to come are taken to be at least as busy as the present, and then some.
+
+    Too low a forecast spends the day's money early, while what too high a forecast saves can be spent later.
+    """
+    hours_ahead = (np.arange(24) - seen[-1]) % 24
+    guess = max(daily[seen[-1]] * surge, 1) * (1 + _FIRST_DAY_MARGIN * np.minimum(hours_ahead / 6, 1))
+    return np.where(np.isin(np.arange(24), seen), daily, guess)
 
 
 def _growth(trend: float, days: Array) -> Array:

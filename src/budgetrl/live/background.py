@@ -12,7 +12,7 @@ class BackgroundJob(Generic[Result]):
     """It takes no lock, so an interrupted caller cannot leave the thread blocked, as it could a `Future`."""
 
     def __init__(self, job: Callable[[], Result]) -> None:
-        self._is_done = False
+        self.is_done = False
         self._outcome: Result | Exception = RuntimeError("the job is not done")
         threading.Thread(target=self._work, args=(job,), name="budgetrl background").start()
 
@@ -22,14 +22,14 @@ class BackgroundJob(Generic[Result]):
         except Exception as error:
             self._outcome = error
         finally:
-            self._is_done = True
+            self.is_done = True
 
     def poll(self) -> bool:
         """Whether it is done. If not, the job gets a turn: a caller in a tight loop would otherwise hold
         the interpreter for 5 ms after each of a plan's hundreds of NumPy calls."""
-        if not self._is_done:
+        if not self.is_done:
             time.sleep(0)
-        return self._is_done
+        return self.is_done
 
     def result(self) -> Result:
         if isinstance(self._outcome, Exception):

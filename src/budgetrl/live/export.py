@@ -40,7 +40,8 @@ def export_log(source: PathLike, spec: Spec, path: PathLike) -> None:
                 acted_at[key] = event.get("time")
             elif event["kind"] == "credit" and key in last_row:
                 row = last_row[key]
-                columns["reward"][row] = snapped(columns["reward"][row] + event["reward"], *spec.reward_range)
+                total = columns["reward"][row] + event["reward"]
+                columns["reward"][row] = float(snapped(total, *spec.reward_range))
             elif event["kind"] == "observe":
                 last_row[key] = len(columns["reward"])
                 for name in _OBSERVED:

@@ -33,12 +33,16 @@ def as_key(episode: object) -> Hashable:
 
 
 def key_to_json(key: Hashable) -> Json:
+    if key is None or isinstance(key, (int, str)):
+        return key
     if isinstance(key, tuple):
         return [key_to_json(part) for part in key]
     return next(({name: str(key)} for name, (kind, _) in _KINDS.items() if isinstance(key, kind)), key)
 
 
 def key_from_json(saved: Json) -> Hashable:
+    if type(saved) in (int, str):
+        return saved
     if isinstance(saved, list):
         return tuple(map(key_from_json, saved))
     if isinstance(saved, dict):

@@ -15,6 +15,7 @@ from budgetrl.experience.arrivals import Arrivals
 from budgetrl.live.calls import ACTIONS, AgentState
 from budgetrl.running.setup import Stretch
 
+_AMPLE = 2.0  # A period whose money would last this many times over needs no plan of its own.
 _GRACE = 60.0  # seconds
 _ENDLESS = 14 * DAY  # A run with no end explores as if at least this much of it were left.
 # The pace is set again after a part of the episodes so far, or of what is left of the period or the run.
@@ -81,27 +82,46 @@ class Pacer:
         ahead = run.episodes if run.episodes < math.inf else max(float(forecast.by(now + _ENDLESS)), started)
         per_period = max(float(forecast.by(now + min(length, 2**32))), 1)
         cap = np.minimum(run.pace, calendar.period_budget / per_period)
-        time_left, so_far = min(period[1], calendar.until) - now, self.asked - asked_before
-        count = max(_OF_THE_REST * rest.episodes, _LEAST_OF_ALL * (so_far + rest.episodes))
-        wait = min(max(_OF_THE_REST * time_left, _LEAST_OF_ALL * length), 2 * HOUR)
-        due = min(now + wait, period[1]), self.asked + max(min(count, _OF_THE_PAST * self.asked), 1)
-        due = due if due[0] < calendar.until else (math.inf, due[1])
+        due = self._next_due(now, period[1], length, self.asked - asked_before, run, rest)
         pacing = Pacing(
             period, asked_before, run, rest, started + math.ceil(min(max(ahead, 1), 2**60)), cap, *due
         )
         return state, pacing
 
+    def _next_due(
+        self, now: float, period_end: float, length: float, so_far: int, run: Allowance, rest: Allowance
+    ) -> tuple[float, float]:
+        """A time, and a count of episodes. The closer the money is to running out, the sooner they come."""
+        until, stretch = self.calendar.until, _outlasting(rest, run)
+        episodes, time_left = (
+            min(stretch * rest.episodes, run.episodes),
+            min(stretch * (period_end - now), until - now),
+        )
+        count = max(_OF_THE_REST * episodes, _LEAST_OF_ALL * (so_far + rest.episodes))
+        time = min(now + min(max(_OF_THE_REST * time_left, _LEAST_OF_ALL * length), 2 * HOUR), period_end)
+        return time if time < until else math.inf, self.asked + max(min(count, _OF_THE_PAST * self.asked), 1)
+
     def stretches(self) -> list[Stretch]:
         """What a plan must keep to. A cost that one stretch does not cap keeps the other's pace there."""
-        both = self.pacing.run, self.pacing.rest_of_period
-        least = self.pacing.pace
+        run, rest, least = self.pacing.run, self.pacing.rest_of_period, self.pacing.pace
+        capping = [each for each in (run, rest) if np.isfinite(each.pace).any()]
         return [
             Stretch(
                 np.where(np.isfinite(each.pace), each.pace, least),
                 self.arrivals.expected(each.by_hour_of_day),
             )
-            for each in [each for each in both if np.isfinite(each.pace).any()] or both[:1]
+            for each in (capping if _outlasting(rest, run) < _AMPLE else []) or [run]
         ]
+
+
+def _outlasting(rest: Allowance, run: Allowance) -> float:
+    """How many times over the period's money would last at the run's pace, from 1 to 100."""
+    ratios = [
+        each / max(pace, 1e-300)
+        for each, pace in zip(rest.pace.tolist(), run.pace.tolist(), strict=True)
+        if each < math.inf
+    ]
+    return min(max(min(ratios, default=1), 1), 100)
 
 
 def _left(ledger: Ledger) -> Array:

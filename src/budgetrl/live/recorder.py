@@ -6,6 +6,7 @@ anything at all goes wrong in between, memory is read anew from the journal befo
 
 import contextlib
 import io
+import json
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from copy import deepcopy
 from functools import partial
@@ -26,7 +27,7 @@ from budgetrl.live.status import reading_of
 from budgetrl.model.caps import caps_to_json
 from budgetrl.storage.archive import Document, pack
 from budgetrl.storage.atomic import PathLike
-from budgetrl.storage.journal import Journal
+from budgetrl.storage.journal import Journal, as_json
 
 Answer = TypeVar("Answer")
 
@@ -85,7 +86,7 @@ class Recorder:
             self.journal.add_reading(self._events + 1, reading_of(session))
             self._reading_due = self._events + max(_READING_EVERY, int(_READING_GAP * self._events))
         if self._packing is not None:
-            if self._packing.poll():
+            if self._packing.is_done:
                 done, self._packing = self._packing, None
                 self.journal.replace_snapshot(*done.result())
         elif self._events - self._snapshot_at >= _SNAPSHOT_EVERY * max(1, self._size // _SMALL_AGENT):
@@ -98,7 +99,8 @@ class Recorder:
 
     def packing(self) -> Callable[[], bytes]:
         """Call the result on any thread, for an archive of the agent as it is now."""
-        document, arrays = deepcopy(snapshots.take(self.current()))
+        document, arrays = snapshots.take(self.current())
+        document, arrays = json.loads(as_json(document)), deepcopy(arrays)
         self._size = sum(each.nbytes for each in arrays.values())
         return partial(_packed, document, arrays)
 

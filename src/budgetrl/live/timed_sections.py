@@ -7,7 +7,7 @@ import numpy as np
 
 from budgetrl.accounting.allowances import Allowance
 from budgetrl.accounting.ledger import Ledger
-from budgetrl.accounting.traffic import Traffic
+from budgetrl.accounting.traffic import Hour, Traffic
 from budgetrl.base.checks import Array, floats, real, whole_number
 from budgetrl.experience.arrivals import Arrivals
 from budgetrl.experience.saving import checked_like
@@ -36,10 +36,11 @@ def add(session: Session, document: Document, arrays: dict[str, Array]) -> None:
         held = window.held
         document["window"] = {
             "first": held.first,
-            "keys": [(key_to_json(key), row) for key, row in window.newest.items() if row >= held.first],
+            "keys": list(map(key_to_json, window.newest)),
             "expired": window.expired,
             "due_time": _finite(window.due_time),
         }
+        arrays["experience.held.row_of_key"] = np.fromiter(window.newest.values(), np.int64)
         arrays |= {"experience.held.rows": held.rows(), "experience.held.delays": held.delays}
 
 
@@ -52,7 +53,7 @@ def _traffic_section(pacer: Pacer) -> Document:
         "asked": pacer.asked,
         "asked_before_period": pacing.asked_before,
         "began": pacer.traffic.began,
-        "hours": list(pacer.traffic.counts.items()),
+        "hours": [(at, *hour) for at, hour in pacer.traffic.hours.items()],
         "run": allowance(pacing.run),
         "rest_of_period": allowance(pacing.rest_of_period),
         "planned": pacing.planned,
@@ -91,7 +92,12 @@ def _restore_traffic(pacer: Pacer, saved: Document, period: tuple[float, float],
         )
 
     pacer.asked = whole_number("asked", saved["asked"], 0)
-    hours = {whole_number("hour", hour, 0): whole_number("episodes", n, 0) for hour, n in saved["hours"]}
+    hours = {
+        whole_number("hour", at, 0): Hour(
+            whole_number("episodes", n, 0), real("time", first), real("time", last)
+        )
+        for at, n, first, last in saved["hours"]
+    }
     pacer.traffic = Traffic(saved["began"] and real("began", saved["began"], 0), hours)
     return Pacing(
         period,
@@ -115,8 +121,8 @@ def _restore_window(session: Session, window: Window, saved: Document, arrays: M
         whole_number("first", saved["first"], 0), _like(np.empty((len(rows), len(held.row(0)))), rows)
     )
     held.delays = checked_like(held.delays, "experience.held.delays", arrays["experience.held.delays"])
-    numbers = range(held.first, held.end)
-    window.newest = {key_from_json(key): numbers[numbers.index(row)] for key, row in saved["keys"]}
+    _check_range(numbers := arrays["experience.held.row_of_key"], held.end)
+    window.newest = dict(zip(map(key_from_json, saved["keys"]), numbers.astype(int).tolist(), strict=True))
     window.expired = whole_number("expired", saved["expired"], 0)
     window.due_time = _number(saved["due_time"], -math.inf)
 

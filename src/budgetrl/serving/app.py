@@ -3,21 +3,18 @@
 import asyncio
 import inspect
 import tempfile
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Literal, get_type_hints
+from typing import Literal
 
 import jinja2
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, HTMLResponse
-from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST
-from pydantic import JsonValue, ValidationError
 from starlette.background import BackgroundTask
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 
 from budgetrl import __version__
 from budgetrl.base.errors import InputError
@@ -30,6 +27,7 @@ from budgetrl.serving import messages
 from budgetrl.serving.dispatcher import Dispatcher, Unavailable
 from budgetrl.serving.failures import FAILURES, Answer, failure, faults
 from budgetrl.serving.guard import Guard, respond
+from budgetrl.serving.json_routes import JsonRoute, Shortcut
 from budgetrl.serving.metrics import Metrics
 
 _ABOUT = (
@@ -40,7 +38,7 @@ _ABOUT = (
 _FILE = "application/octet-stream"
 
 
-def make_app(dispatcher: Dispatcher, token: str | None) -> FastAPI:
+def make_app(dispatcher: Dispatcher, token: str | None) -> Guard:
     app = FastAPI(
         title="budgetrl",
         description=_ABOUT,
@@ -63,10 +61,9 @@ def make_app(dispatcher: Dispatcher, token: str | None) -> FastAPI:
             templates.get_template("routes.html").render(api=app.openapi(), failures=FAILURES)
         )
 
-    for kind in (Unavailable, InputError, OSError, HTTPException, RequestValidationError, ClientDisconnect):
+    for kind in (Unavailable, InputError, OSError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
-    app.add_middleware(Guard, token=token)
-    return app
+    return Guard(Shortcut(app), token)
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
@@ -78,30 +75,6 @@ async def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         return respond(failure("invalid", faults(error.errors())))
     return respond(failure("unavailable" if isinstance(error, Unavailable | OSError) else "invalid", error))
-
-
-class _JsonRoute(APIRoute):
-    """For an endpoint whose one argument is its body. It stops reading at the size limit, and has pydantic
-    parse the bytes, which is stricter and several times faster than FastAPI's general way."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[None, None, Response]]:
-        model, endpoint = get_type_hints(self.endpoint)["body"], self.endpoint
-
-        async def handle(request: Request) -> Response:
-            kind = request.headers.get("content-type", "").partition(";")[0]
-            if kind.strip().lower() != "application/json":
-                return respond(failure("not_json", "send the header `Content-Type: application/json`"))
-            body = b""
-            async for chunk in request.stream():
-                if len(body := body + chunk) > messages.MOST_BYTES:
-                    return respond(failure("too_large", f"a body may have {messages.MOST_BYTES:,} bytes"))
-            try:
-                parsed = model.model_validate_json(body)
-            except ValidationError as error:
-                return respond(failure("invalid", faults(error.errors())))
-            return respond(await endpoint(parsed))
-
-        return handle
 
 
 def _add_calls(router: APIRouter, dispatcher: Dispatcher) -> None:
@@ -117,7 +90,7 @@ def _add_calls(router: APIRouter, dispatcher: Dispatcher) -> None:
             name=name,
             description=inspect.getdoc(model),
             response_model=reply,
-            route_class_override=_JsonRoute,
+            route_class_override=JsonRoute,
         )
 
     async def batch(body: messages.Batch) -> Answer:
@@ -146,7 +119,7 @@ def _add_views(router: APIRouter, dispatcher: Dispatcher) -> None:
         ]
 
     @router.get("/spec")
-    async def spec() -> dict[str, JsonValue]:
+    async def spec() -> dict[str, object]:
         """The agent's states, actions and bounds."""
         return spec_to_json(agent.spec)
 

@@ -12,6 +12,7 @@ from typing_extensions import TypedDict
 from budgetrl.base.errors import CostAboveBound, InputError
 from budgetrl.live.agent import Agent
 from budgetrl.live.keys import key_from_json
+from budgetrl.model.labels import Label
 
 MOST_BYTES, MOST_CALLS = 2**20, 1000  # in one request
 
@@ -176,5 +177,5 @@ class Replies(TypedDict):
 class OpenEpisode(TypedDict):
     episode: JsonValue
     step: int
-    state: JsonValue
-    action: JsonValue
+    state: Label
+    action: Label

@@ -8,6 +8,7 @@ the lock.
 
 import contextlib
 import errno
+import itertools
 import json
 import os
 import sqlite3
@@ -17,11 +18,14 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from budgetrl.base.errors import InputError
-from budgetrl.storage.archive import VERSIONS
+from budgetrl.storage.archive import VERSIONS, Json
 from budgetrl.storage.atomic import PathLike, is_journal, write_bytes
 from budgetrl.storage.journal_reader import APPLICATION_ID, TABLES, JournalError, JournalReader
 
-_as_json = json.JSONEncoder(default=lambda array: array.tolist(), separators=(",", ":")).encode
+_Row = tuple[Json, ...]
+_ROWS_AT_ONCE = 256
+
+as_json = json.JSONEncoder(default=lambda array: array.tolist(), separators=(",", ":")).encode
 
 
 class Journal(JournalReader):
@@ -30,6 +34,7 @@ class Journal(JournalReader):
     def __init__(self, path: PathLike, snapshot: bytes | None = None) -> None:
         """Open a journal, or with a first `snapshot`, create one."""
         file, self.is_claimed = Path(os.path.realpath(path)), False
+        self._held: dict[str, dict[object, _Row]] | None = None  # by table and first column
         if snapshot is None and not file.is_file():
             raise InputError(f"there is no journal at {path}")
         if snapshot is None and not is_journal(file) and zipfile.is_zipfile(file):
@@ -66,30 +71,51 @@ class Journal(JournalReader):
 
     @contextlib.contextmanager
     def one_flush(self) -> Iterator[None]:
-        """All that is written inside reaches the disk at the end, or none of it does."""
+        """All that is written inside reaches the disk at the end, or none of it does.
+
+        Events and requests are held until then, since one statement for many rows takes far less time.
+        """
         self._rows("BEGIN")
+        self._held = {"events": {}, "requests": {}}
         try:
             yield
+            for table, rows in self._held.items():
+                self._insert(table, list(rows.values()))
             self._rows("COMMIT")
         finally:
+            self._held = None
             if self._db.in_transaction:
                 self._rows("ROLLBACK")
 
+    def _insert(self, table: str, rows: list[_Row]) -> None:
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            some = rows[start : start + _ROWS_AT_ONCE]
+            marks = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
+            self._rows(f"INSERT INTO {table} VALUES {marks}", *itertools.chain(*some))
+
+    def _add(self, table: str, *row: object) -> None:
+        if self._held is None:
+            self._insert(table, [row])
+        else:
+            self._held[table][row[0]] = row
+
     def append(self, number: int, event: Mapping[str, object]) -> None:
         """Outside `one_flush`, it returns once the event is on disk."""
-        self._rows("INSERT INTO events VALUES (?, ?)", number, _as_json(event))
+        self._add("events", number, as_json(event))
 
     def add_reading(self, next_event: int, status: Mapping[str, object]) -> None:
-        self._rows("INSERT OR IGNORE INTO readings VALUES (?, ?)", next_event, _as_json(status))
+        self._rows("INSERT OR IGNORE INTO readings VALUES (?, ?)", next_event, as_json(status))
 
     def replace_snapshot(self, after_event: int, archive: bytes) -> None:
         self._rows("UPDATE snapshot SET after_event = ?, archive = ?", after_event, archive)
 
     def add_request(self, name: str, digest: bytes, reply: bytes) -> None:
-        self._rows("INSERT INTO requests VALUES (?, ?, ?)", name, digest, reply)
+        self._add("requests", name, digest, reply)
 
-    def earlier_request(self, name: str) -> tuple[bytes, ...] | None:
+    def earlier_request(self, name: str) -> _Row | None:
         """Its digest and its reply."""
+        if self._held and name in self._held["requests"]:
+            return self._held["requests"][name][1:]
         return next(iter(self._rows("SELECT digest, reply FROM requests WHERE id = ?", name)), None)
 
     def close(self) -> None:

@@ -4,7 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from budgetrl.accounting.pace import ADJUSTMENTS, OVERTAKEN, episodes_left, progress, unstarted
+from budgetrl.accounting.pace import (
+    ADJUSTMENTS,
+    EPISODES,
+    OVERTAKEN,
+    Pace,
+    episodes_left,
+    progress,
+    unstarted,
+)
 from budgetrl.base.blas import one_blas_thread
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined
@@ -30,17 +38,24 @@ _DRAWS = 16
 _FADED = 1e-3  # the weight below which a row is left out
 _EARLY_ROWS = 1000  # up to which the gap between fits is halved
 _LEAST_WATCHED = 1000  # rows that are tested for a change between two fits
+_WATCH_GAP = 0.01  # of the run, rounded up to a power of two so that a moving forecast does not shift it
 _LEAST_PRICED = 400  # states
 _TOLERANCE = 1e-3  # of the price search
-_BASIS_ROWS = (
-    2048  # Until there are this many outcomes, the states that await theirs help to place the knots.
-)
+_BASIS_ROWS = 2048  # Below this many outcomes, the states that await theirs help to place the knots.
 
 
 @inlined
 def needs_refit(plan: FeaturePlan, samples: Samples, gap: float) -> bool:
     rows = plan.fitted_weight
     return samples.tally[ADDED] - plan.fitted_rows >= max(gap * max(rows - _EARLY_ROWS / 2, rows / 2), 1)
+
+
+def _is_watching(last: FeaturePlan, pace: Pace) -> bool:
+    """A calendar asks for new prices far more often than a change needs looking for."""
+    if last.adjustments == pace.clock[ADJUSTMENTS]:
+        return progress(pace) > last.made_at
+    gap = max(_WATCH_GAP * 2 ** int(pace.clock[EPISODES]).bit_length(), 1)
+    return progress(pace) // gap > last.made_at // gap
 
 
 class _Rows(NamedTuple):
@@ -93,7 +108,7 @@ class FeaturePlanner:
         unripe_weight = self._unripe.weight.sum() if self._unripe else 0.0
         has_ripened = unripe_weight and rows.weight.sum() + unripe_weight > (1 + gap) * last.fitted_weight
         is_due = not last.fitted_weight or has_ripened or needs_refit(last, self._samples, gap)
-        if is_due or rows_after_change(self._spec, rule, lately, overtaken):
+        if is_due or (_is_watching(last, pace) and rows_after_change(self._spec, rule, lately, overtaken)):
             rule = self.fitted(rows)
             # A change is believed only if a fit to all the rows cannot explain it.
             if newer := rows_after_change(self._spec, rule, rows.table, overtaken):
@@ -141,10 +156,8 @@ class FeaturePlanner:
         self, rule: Rule, last: FeaturePlan, rows: _Rows, entering: States, hard: Array, soft: Array
     ) -> tuple[Rule, Array]:
         spec, expected = self._spec, self._expected
-        if (
-            spec.horizon > 1
-            and np.count_nonzero((rows := rows.joined(self._unripe)).table.ending == GOES_ON) > 1
-        ):
+        rows = rows.joined(self._unripe if spec.horizon > 1 else None)
+        if spec.horizon > 1 and np.count_nonzero(rows.table.ending == GOES_ON) > 1:
             table, weight = sorted_by_action(rows.table, rows.weight)
             valued = last.rule if last.fitted_weight else rule
             oracle: PricedOracle = Lookahead(

@@ -1,0 +1,182 @@
+"""The server's requests per second beside an empty route's, and the time to resume a long journal.
+
+The parts are `load`, which needs `wrk`, and `resume`. Both need an otherwise idle machine.
+"""
+
+import contextlib
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+from common import RUNS, publish, seconds_each
+
+import budgetrl as brl
+from budgetrl.live.agent import agent_of
+from budgetrl.live.recorder import Recorder
+
+CONNECTIONS, SECONDS, ROUNDS = 64, 5, 3
+FEATURES = {**{f"x{j}": float for j in range(7)}, "segment": str}
+AGENTS = {"100 states, 4 actions": (100, 4), "8 features, 15 actions": (brl.Features(FEATURES), 15)}
+
+# Requests alternate between an `act` and the `observe` of the episode that acted 200 episodes before.
+SCRIPT = """
+local n, tag, size = 0, "%(tag)s", %(batch)d
+local function call()
+  n = n + 1
+  local episode, head = math.floor(n / 2), string.format('{"id":"%%s-%%09d",', tag, n)
+  if n %% 2 == 1 and episode > 200 then
+    return "observe", head .. string.format(
+      '"call":"observe","episode":"%%s%%d","reward":%%d,"cost":0,"terminated":true}',
+      tag, episode - 200, math.random() < 0.05 and 1 or 0)
+  end
+  local r = math.random
+  local state = %(state)s
+  local key = n %% 2 == 1 and -n or episode
+  return "act", head .. string.format('"call":"act","episode":"%%s%%d","state":%%s}', tag, key, state)
+end
+function request()
+  local route, body = call()
+  if size > 1 then
+    local calls = {body}
+    for i = 2, size do calls[i] = select(2, call()) end
+    route, body = "batch", '{"calls":[' .. table.concat(calls, ",") .. "]}"
+  end
+  return wrk.format("POST", "/" .. (%(route)s), {["Content-Type"] = "application/json"}, body)
+end
+function done(summary, latency)
+  local errors = summary.errors
+  print(string.format("[%%f, %%f, %%f, %%d]", summary.requests / summary.duration * 1e6,
+    latency:percentile(50) / 1000, latency:percentile(99) / 1000, errors.status + errors.timeout))
+end
+"""
+ROW = "{" + "".join(f'"x{j}":%.3f,' for j in range(7)) + '"segment":"s%d"}'
+STATES = ["r(0, 99)", f"string.format('{ROW}', r(), r(), r(), r(), r(), r(), r(), r(5))"]
+
+
+def new_agent(states, actions, journal):
+    spec = brl.Spec(states, actions, 1, (0, 1), 1.0, action_max_costs=np.linspace(0, 1, actions))
+    until, window = datetime.now(UTC) + timedelta(14), timedelta(minutes=1)
+    caps = {"budget": 1e8, "until": until, "period": "day", "period_budget": 1e7}
+    return brl.Agent(spec, **caps, feedback_window=window, journal=journal)
+
+
+def serve_an_empty_route():
+    from fastapi import FastAPI
+
+    from budgetrl.serving.server import listening, run
+
+    app, listener = FastAPI(), listening("127.0.0.1", 0)
+
+    @app.post("/empty")
+    async def empty():
+        return {}
+
+    async def nothing():
+        pass
+
+    run(
+        app,
+        listener,
+        lambda: print(f"http://127.0.0.1:{listener.getsockname()[1]}/docs", flush=True),
+        nothing,
+    )
+
+
+@contextlib.contextmanager
+def running(*command):
+    with subprocess.Popen([sys.executable, *command], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server.stdout.readline().split()[-1].removesuffix("/docs")
+        finally:
+            server.terminate()
+
+
+def wrk(url, folder, state, route="route", batch=1):
+    """Requests per second, and the median and the 99th percentile of their milliseconds."""
+    script = Path(folder, "requests.lua")
+    script.write_text(
+        SCRIPT % {"tag": f"{time.time_ns() // 10**6:x}", "state": state, "route": route, "batch": batch}
+    )
+    options = [
+        "-t1",
+        f"-c{CONNECTIONS if batch == 1 else 4}",
+        f"-d{SECONDS}s",
+        "--timeout",
+        "10s",
+        "-s",
+        script,
+    ]
+    *figures, errors = json.loads(subprocess.check_output(["wrk", *options, url]).splitlines()[-1])
+    assert not errors
+    return figures
+
+
+def load():
+    header = [
+        "agent",
+        "requests per second",
+        "empty route",
+        "ratio",
+        "median",
+        "p99",
+        "calls per second in batches of 100",
+    ]
+    rows = [header]
+    for (name, shape), state in zip(AGENTS.items(), STATES, strict=True):
+        with tempfile.TemporaryDirectory(dir=RUNS) as folder:
+            new_agent(*shape, journal := Path(folder, "agent.sqlite")).close()
+            with (
+                running("-m", "budgetrl", "serve", journal, "--port", "0") as url,
+                running(__file__, "empty") as empty,
+            ):
+                wrk(url, folder, state)  # Plans are frequent at first.
+                rounds = [
+                    (wrk(url, folder, state), wrk(empty, folder, state, '"empty"')) for _ in range(ROUNDS)
+                ]
+                in_batches = 100 * wrk(url, folder, state, batch=100)[0]
+        (rate, median, p99), (bare, _, _) = np.median(rounds, axis=0)
+        times = f"{median:.0f} ms", f"{p99:.0f} ms"
+        rows.append(
+            [name, f"{rate:,.0f}", f"{bare:,.0f}", f"{rate / bare:.2f}", *times, f"{in_batches:,.0f}"]
+        )
+    publish("serving", rows)
+
+
+def write_journal(path, events):
+    """As a crash would leave it, with nearly the most events to replay. Calls share flushes."""
+    spec = brl.Spec(100, 4, 1, (0, 1), 1.0, action_max_costs=[0, 0.25, 0.5, 1])
+    brl.Agent(spec, 5 * 10**6, budget=10**6, journal=path).close()
+    agent, rng = agent_of(recorder := Recorder.resume(path)), np.random.default_rng(0)
+    for _ in range(events // 1000 - 1):
+        with recorder.one_flush():
+            for state, luck in zip(
+                rng.integers(100, size=500).tolist(), rng.random(500).tolist(), strict=True
+            ):
+                action = agent.act(state)
+                agent.observe(
+                    float(luck < 0.1 + action * state / 400), (0.0, 0.25, 0.5, 1.0)[action], None, True
+                )
+    recorder.journal.close()
+
+
+def resume():
+    paths = [RUNS / f"journal-{events}.sqlite" for events in (10**5, 10**7)]
+    for path in paths:
+        if not path.exists():
+            write_journal(path, int(path.stem.split("-")[1]))
+    times = seconds_each(*(lambda path=path: brl.Agent.resume(path).close() for path in paths))
+    sizes = (f"{path.stat().st_size / 1e6:,.0f} MB" for path in paths)
+    rows = zip(["10⁵", "10⁷"], sizes, (f"{each:.2f} s" for each in times), strict=True)
+    publish("resume", [["events", "file", "`Agent.resume`"], *rows])
+
+
+if __name__ == "__main__":
+    RUNS.mkdir(exist_ok=True)
+    parts = {"load": load, "resume": resume, "empty": serve_an_empty_route}
+    for part in sys.argv[1:] or ["load", "resume"]:
+        parts[part]()

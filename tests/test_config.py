@@ -1,0 +1,76 @@
+"""The TOML file that describes a server's agent."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+import budgetrl as brl
+from budgetrl.live.agent import session_of
+from budgetrl.serving.config import Config
+
+BOUNDS = 'actions = ["skip", "buy"]\nreward_range = [0, 1]\nmax_cost = 1\n'
+PLAIN = BOUNDS + 'states = ["a", "b"]\nepisodes = 100\nbudget = 10\n'
+CAMPAIGN = (
+    BOUNDS
+    + """states = 2
+budget = 10
+until = 2200-03-15T00:00:00
+timezone = "Asia/Tokyo"
+period = "week"
+period_budget = 4
+feedback_window = "1.5 Hours"
+"""
+)
+
+
+def read(tmp_path, text):
+    (tmp_path / "agent.toml").write_text(text, "utf-8")
+    return Config.read(tmp_path / "agent.toml")
+
+
+def test_a_config_makes_the_agent_that_it_describes(tmp_path):
+    read(tmp_path, "\ufeff" + CAMPAIGN + "[settings]\nbonus_scale = 0.5").create(tmp_path / "journal")
+    with brl.Agent.resume(tmp_path / "journal") as agent:
+        status, session = agent.status(), session_of(agent)
+    assert datetime.fromisoformat(status["until"]) == datetime(2200, 3, 14, 15, tzinfo=UTC)
+    assert (status["costs"]["cost"]["budget"], status["costs"]["cost"]["period"]["budget"]) == (10, 4)
+    assert (session.window.seconds, session.algorithm) == (5400, brl.PacedModel(bonus_scale=0.5))
+
+
+@pytest.mark.parametrize("text", [PLAIN, CAMPAIGN], ids=["episodes", "calendar"])
+def test_a_restart_takes_the_first_caps_or_the_adjusted_ones_and_no_other_edit(tmp_path, text):
+    read(tmp_path, text).create(journal := tmp_path / "journal")
+    with brl.Agent.resume(journal) as agent:
+        agent.adjust(budget=20)
+        agent.save(tmp_path / "saved")
+    session = session_of(brl.Agent.load(tmp_path / "saved"))
+    for budget in ("10", "20"):
+        read(tmp_path, text.replace("budget = 10", f"budget = {budget}")).require_same(session, journal)
+    for old, new, name in ("budget = 10", "budget = 5", "budget"), ("skip", "pass", "actions"):
+        with pytest.raises(brl.InputError, match=f"in its {name}\\."):
+            read(tmp_path, text.replace(old, new)).require_same(session, journal)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (PLAIN + "buget = 3", "unknown setting 'buget'. Did you mean 'budget'"),
+        (PLAIN + "seed = ", "line|end of document"),
+        (PLAIN.replace("10\n", '"10"\n'), "budget: Input should be a valid number"),
+        (PLAIN.replace("max_cost = 1", ""), "max_cost: Field required"),
+        (PLAIN + "[features]\nx = 'number'", "either states or"),
+        (BOUNDS + "[features]\nx = 'number'\nbudget = 5", r"above \[features\]"),
+        (BOUNDS + "period_budget = 1\nperiod = 'day'\n[features]\nx = 'float'", 'must be "number", "text"'),
+        (CAMPAIGN.replace('"1.5 Hours"', "24"), "feedback_window: give a number and a unit"),
+        (CAMPAIGN.replace('"1.5 Hours"', '"2 months"'), "feedback_window: give a number and a unit"),
+        (CAMPAIGN.replace("T00:00:00", ""), "until: give a date and a time"),
+        (CAMPAIGN.replace('timezone = "Asia/Tokyo"', ""), "until has no time zone"),
+        (CAMPAIGN.replace("2200", "2020"), "has passed"),
+        (PLAIN + "warm_start = 'absent.csv'", "absent.csv"),
+    ],
+    ids=lambda value: "" if "\n" in value else value,
+)
+def test_a_wrong_config_names_the_file_and_the_cause_and_makes_no_journal(tmp_path, text, cause):
+    with pytest.raises(brl.InputError, match=f"agent.toml.*({cause})"):
+        read(tmp_path, text).create(tmp_path / "journal")
+    assert not (tmp_path / "journal").exists()
