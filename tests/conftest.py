@@ -1,9 +1,13 @@
 import gc
 import os
+import sys
 
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# The tests start many processes, and each would otherwise compile every module that it imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 gc.set_threshold(200_000, 20, 50)  # Compiling, which takes most of the tests' time, makes many objects.
 
 settings.register_profile(

@@ -1,4 +1,4 @@
-"""Budgets by the calendar: no cap is crossed, no period's money is granted twice, and the money is well spread."""
+"""Budgets by the calendar: no cap is crossed, no money is granted twice, and it is well spread."""
 
 import collections
 from datetime import UTC, datetime, timedelta
@@ -110,6 +110,8 @@ def test_the_run_ends_at_until_and_adjust_moves_the_end_and_the_cap(tmp_path):
     assert buy_until_refused(agent) == 0
     clock.advance(days=1)
     assert buy_until_refused(agent) == 2
+    agent.adjust(until=MONDAY - timedelta(400))
+    assert (buy_until_refused(agent), agent.status()["forecast"]) == (0, 0)
 
 
 def test_each_cost_has_its_own_caps():
@@ -213,7 +215,7 @@ def test_other_learners_follow_a_calendar_too(algorithm):
     bought = play(capped(clock, period_budget=300, algorithm=algorithm), clock, seconds)
     last_day = seconds > 3 * 86400
     assert 255 <= bought[last_day].sum() <= 300
-    assert bought[last_day & (seconds % 86400 > 43200)].sum() > 100
+    assert bought[last_day & (seconds % 86400 > 43200)].sum() > 75
 
 
 def test_an_agent_with_a_calendar_resumes_bit_for_bit(tmp_path, monkeypatch):

@@ -101,7 +101,7 @@ def adjusted(
     if old.calendar:
         changed = replace(
             old.calendar,
-            until=old.calendar.until if until is None else seconds_of("until", until),
+            until=old.calendar.until if until is None else max(seconds_of("until", until), session.now),
             period_budget=updated("period_budget", period_budget, old.calendar.period_budget),
             episodes=old.calendar.episodes if episodes is None else new.episodes,
         )

@@ -61,7 +61,10 @@ class Pacer:
     def as_of(self, now: float, state: AgentState) -> tuple[AgentState, Pacing]:
         """The state in the period that holds `now`, and a fresh pace. It changes nothing."""
         calendar, (period, asked_before) = self.calendar, self.pacing[:2]
-        now = min(now, math.nextafter(calendar.until, 0))
+        has_ended, now = (
+            now >= calendar.until,
+            max(min(now, math.nextafter(calendar.until, 0)), self.traffic.began or 0),
+        )
         if now >= period[1]:
             period, asked_before = calendar.period_around(now), self.asked
             state = state._replace(
@@ -73,7 +76,7 @@ class Pacer:
         started, began = int(clock[STARTED]), self.traffic.began or now
         length = min(PERIODS.get(str(calendar.period), math.inf), calendar.until - began)
         forecast = self.traffic.forecast(now, calendar.zone, min(_GRACE, max(length / 1000, 1e-3)))
-        episodes_left = max((calendar.episodes or 0) - started, 0) or math.inf
+        episodes_left = 0 if has_ended else max((calendar.episodes or 0) - started, 0) or math.inf
         money = _left(state.player.ledger), _left(state.period)
         run, rest = allowances(
             calendar, forecast, *money, episodes_left, clock[OPEN] - clock[OPEN_STEPS] / horizon

@@ -125,9 +125,8 @@ def _add_views(router: APIRouter, dispatcher: Dispatcher) -> None:
 
     @router.get("/health")
     async def health() -> dict[str, str]:
-        """Status 200 while the journal can be written, and 503 after a write has failed."""
-        if dispatcher.trouble:
-            raise Unavailable("the last write to the journal failed")
+        """Status 200 if the journal can be written, and else 503."""
+        await dispatcher.run(dispatcher.recorder.journal.touch)
         return {"status": "ok"}
 
     @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})

@@ -39,7 +39,7 @@ class Dispatcher:
         self.recorder, self.agent = recorder, agent_of(recorder)
         self.answered: collections.Counter[tuple[type[Call], int]] = collections.Counter()  # by status
         self.retries = self.flushes = 0
-        self.trouble: str | None = None  # what went wrong with the last group
+        self._trouble: str | None = None  # with the last group, so that a lasting fault is logged once
         self._waiting: collections.deque[_Job] = collections.deque()
         self._worker: asyncio.Task[None] | None = None
 
@@ -74,7 +74,7 @@ class Dispatcher:
             except Exception as error:
                 self._fail(group, error)
                 continue
-            self.flushes, self.trouble = self.flushes + 1, None
+            self.flushes, self._trouble = self.flushes + 1, None
             for (_, future), result in zip(group, results, strict=True):
                 if not future.cancelled():
                     future.set_result(result)
@@ -88,10 +88,10 @@ class Dispatcher:
         return results
 
     def _fail(self, group: list[_Job], error: Exception) -> None:
-        if self.trouble != (trouble := str(error) or type(error).__name__):
+        if self._trouble != (trouble := str(error) or type(error).__name__):
             is_expected = isinstance(error, OSError | JournalError)
             logging.getLogger("budgetrl").error("budgetrl: %s", trouble, exc_info=not is_expected and error)
-        self.trouble = trouble
+        self._trouble = trouble
         for _, future in group:
             if not future.cancelled():
                 future.set_exception(Unavailable(trouble))

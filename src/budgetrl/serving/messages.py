@@ -13,23 +13,28 @@ from budgetrl.base.errors import CostAboveBound, InputError
 from budgetrl.live.agent import Agent
 from budgetrl.live.keys import key_from_json
 from budgetrl.model.labels import Label
+from budgetrl.storage.archive import Json
 
 MOST_BYTES, MOST_CALLS = 2**20, 1000  # in one request
 
 
-def _in_order(value: JsonValue) -> JsonValue:
-    """So that a retry is recognised whatever order its sender gives to an object's fields."""
-    return dict(sorted(value.items())) if isinstance(value, dict) else value
+def _canonical(value: Json) -> Json:
+    """Lists become the tuples that labels are. Fields are sorted, so a retry is known in any order."""
+    if isinstance(value, dict):
+        return {
+            name: _canonical(each) if type(each) is list else each for name, each in sorted(value.items())
+        }
+    return tuple(map(_canonical, value)) if isinstance(value, list) else value
 
 
 Amounts = Annotated[
     float | dict[str, float],
-    AfterValidator(_in_order),
+    AfterValidator(_canonical),
     Field(description="A number, or for several costs an object with a number for each name."),
 ]
 State = Annotated[
     JsonValue,
-    AfterValidator(_in_order),
+    AfterValidator(_canonical),
     Field(description="A state's label, or an object with a value or null for each feature."),
 ]
 Mask = Annotated[

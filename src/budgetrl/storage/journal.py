@@ -103,6 +103,10 @@ class Journal(JournalReader):
         """Outside `one_flush`, it returns once the event is on disk."""
         self._add("events", number, as_json(event))
 
+    def touch(self) -> None:
+        """A write that changes nothing, to learn whether one is possible."""
+        self._rows(f"PRAGMA user_version = {VERSIONS['journal']}")
+
     def add_reading(self, next_event: int, status: Mapping[str, object]) -> None:
         self._rows("INSERT OR IGNORE INTO readings VALUES (?, ?)", next_event, as_json(status))
 
