@@ -6,13 +6,14 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
-from helpers import Clock, buy_until_refused
+from helpers import Clock, buy_until_refused, interrupted_at
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import brentq
 
 import budgetrl as brl
 from budgetrl.accounting.allowances import even_pace
+from budgetrl.accounting.traffic import Traffic
 
 BERLIN = ZoneInfo("Europe/Berlin")
 MONDAY = datetime(2030, 1, 7, tzinfo=BERLIN)
@@ -110,8 +111,50 @@ def test_the_run_ends_at_until_and_adjust_moves_the_end_and_the_cap(tmp_path):
     assert buy_until_refused(agent) == 0
     clock.advance(days=1)
     assert buy_until_refused(agent) == 2
-    agent.adjust(until=MONDAY - timedelta(400))
+    with pytest.raises(brl.InputError, match="has passed"):
+        agent.adjust(until=MONDAY - timedelta(400))
+    agent.adjust(until=clock.now - timedelta(hours=20))
     assert (buy_until_refused(agent), agent.status()["forecast"]) == (0, 0)
+
+
+def test_an_ended_run_stays_ended_when_the_clock_goes_back(tmp_path):
+    clock, end = Clock(MONDAY), MONDAY + timedelta(2)
+    with capped(clock, until=end, journal=tmp_path / "journal") as agent:
+        clock.now = end + timedelta(3)
+        assert buy_until_refused(agent) == 0
+        agent.adjust(until=end)
+        status = agent.status()
+        assert status["until"] == status["period"]["end"] == end.isoformat()
+    assert buy_until_refused(brl.Agent.resume(tmp_path / "journal", clock=Clock(MONDAY))) == 0
+
+
+@pytest.mark.parametrize("has_journal", [False, True])
+def test_an_interrupt_while_a_period_begins_grants_its_money_once(tmp_path, has_journal):
+    for line in range(0, 10**4, 97):
+        journal = tmp_path / str(line) if has_journal else None
+        agent = capped(clock := Clock(MONDAY), journal=journal, feedback_window=timedelta(hours=1))
+        agent.act(0, BUY, "expires")
+        clock.advance(days=1)
+        was_interrupted = interrupted_at(line, lambda agent=agent: agent.act(0, [True, False], "free"))
+        agent.save(tmp_path / "saved")
+        agent.close()
+        agent = (
+            brl.Agent.resume(journal, clock=clock)
+            if journal
+            else brl.Agent.load(tmp_path / "saved", clock=clock)
+        )
+        assert (buy_until_refused(agent), agent.spent[0]) == (3, 4)
+        if not was_interrupted:
+            break
+
+
+@pytest.mark.parametrize(("before", "silent_days"), [(3, 3), (6720, 3), (6720, 10), (6720, 40)])
+def test_neither_a_rehearsal_nor_an_outage_lowers_the_forecast(before, silent_days):
+    traffic, times = Traffic(None, {}), MONDAY.timestamp() + 180 * np.arange(before + 120)
+    times[before:] += silent_days * 86400
+    for time in times.tolist():
+        traffic.add(time)
+    assert 0.85 < traffic.forecast(times[-1], BERLIN, 60).by(times[-1] + 7 * 86400) / (7 * 480) < 1.4
 
 
 def test_each_cost_has_its_own_caps():
@@ -201,6 +244,33 @@ def test_episodes_that_come_in_batches_get_the_days_money(hours_apart, size):
     assert by_day[2:].min() >= 90
 
 
+@pytest.mark.parametrize(("gap", "leaving"), [(1, 0), (86400, 0), (3600, 0.2)])
+def test_a_days_money_is_spent_when_episodes_span_days_or_are_never_closed(gap, leaving):
+    spec, clock = brl.Spec(1, 2, 3, (0, 1), 1, action_max_costs=[0, 1]), Clock(MONDAY)
+    agent = brl.Agent(spec, period="day", period_budget=60, timezone="Europe/Berlin", clock=clock)
+    lengths = np.where(np.random.default_rng(0).random(400) < leaving, 1, 3)
+    by_day = collections.Counter()
+    for second, key in sorted((2160 * i + k * gap, i) for i in range(400) for k in range(lengths[i])):
+        clock.now = MONDAY + timedelta(seconds=second)
+        bought = agent.act(0, episode=key)
+        agent.observe(bought, bought, 0, episode=key)
+        by_day[second // 86400] += bought
+    assert max(by_day.values()) <= 60
+    assert np.mean([by_day[day] for day in range(3, 10)]) >= 55
+
+
+def test_a_cohort_with_a_step_a_day_spends_its_total():
+    spec, clock = brl.Spec(1, 2, 7, (0, 1), 1, action_max_costs=[0, 1]), Clock(MONDAY)
+    caps = {"budget": 280, "until": MONDAY + timedelta(7), "period": "day", "period_budget": 60}
+    agent = brl.Agent(spec, 100, **caps, timezone="Europe/Berlin", clock=clock)
+    for day in range(7):
+        clock.now = MONDAY + timedelta(day, hours=9)
+        for key in range(100):
+            bought = agent.act(0, episode=key)
+            agent.observe(bought, bought, 0, episode=key)
+    assert agent.spent[0] >= 270
+
+
 def test_the_rest_of_the_run_gets_the_money_of_an_outage():
     seconds, clock = arrivals(np.where(np.isin(np.arange(240) // 24, [3, 4, 5]), 0, 20)), Clock(MONDAY)
     agent = capped(clock, period_budget=200, budget=1000, until=MONDAY + timedelta(10))
@@ -242,7 +312,7 @@ def test_the_status_adds_up():
     cost, period = status["costs"]["cost"], status["period"]
     assert (status["episodes"], status["reward"], status["pending"]) == (1201, bought.sum(), 1)
     assert (cost["spent"], cost["reserved"], cost["period"]["spent"]) == (bought.sum(), 1, today.sum())
-    assert (period["start"], period["episodes"]) == ("2030-01-09T00:00:00+01:00", 241)
+    assert (period["start"], period["requests"]) == ("2030-01-09T00:00:00+01:00", 241)
     assert (status["forecast"], period["forecast"], cost["planned"]) == pytest.approx(
         (720, 240, 250), rel=0.05
     )

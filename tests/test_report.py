@@ -1,13 +1,16 @@
 """Each kind of page in a real browser."""
 
 import shutil
+from datetime import UTC, datetime, timedelta
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, Clock
 from playwright.sync_api import sync_playwright
 
+import budgetrl as brl
 from budgetrl.cli import main
 
+START = datetime(2030, 1, 7, tzinfo=UTC)
 LABEL = "<script>alert(1)</script>"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
 COMMANDS = {
@@ -37,7 +40,33 @@ def test_a_page_draws_offline_and_shows_labels_as_text(browser, tmp_path, kind):
         )
     assert main([*COMMANDS[kind].format(**files).split(), "--out", str(tmp_path)]) == 0
 
-    page, trouble, address = browser.new_page(), [], (tmp_path / "report.html").as_uri()
+    page = opened(browser, tmp_path / "report.html")
+    assert page.locator(".plot").count() >= 2
+    assert "earn" in page.inner_text("#answer")
+    assert "<b>" in page.inner_text("body")
+    if kind != "compare":
+        assert {LABEL, "<i>mend</i>"} <= set(page.locator("svg text").all_text_contents())
+
+
+def test_a_journals_page_draws_each_day_and_each_action(browser, tmp_path):
+    spec, clock = brl.Spec(1, [LABEL, "<i>mend</i>"], 1, (0, 1), 1, action_max_costs=[0, 1]), Clock(START)
+    caps = {"budget": 200, "until": START + timedelta(4), "period": "day", "period_budget": 60}
+    by_day = [0] * 4
+    with brl.Agent(spec, **caps, clock=clock, journal=tmp_path / "<b>.sqlite") as agent:
+        for request in range(4 * 144):
+            by_day[request // 144] += (bought := agent.act(0) != LABEL)
+            agent.observe(bought, bought, None)
+            clock.advance(minutes=10)
+        assert main(["report", str(tmp_path / "<b>.sqlite")]) == 0
+    page = opened(browser, tmp_path / "<b>.sqlite.html")
+    assert (
+        page.evaluate("document.querySelector('[aria-label=\"Spend in each period\"]').data[0].y") == by_day
+    )
+    assert {LABEL, "<i>mend</i>"} <= set(page.locator("svg text").all_text_contents())
+
+
+def opened(browser, path):
+    page, trouble, address = browser.new_page(), [], path.as_uri()
     page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
     page.on(
         "request", lambda request: request.url.startswith((address, "data:")) or trouble.append(request.url)
@@ -48,9 +77,5 @@ def test_a_page_draws_offline_and_shows_labels_as_text(browser, tmp_path, kind):
     page.wait_for_function(
         "[...document.querySelectorAll('.plot')].every(p => p.querySelector('.trace, .hm image'))"
     )
-    assert page.locator(".plot").count() >= 2
-    assert "earn" in page.inner_text("#answer")
-    assert "<b>" in page.inner_text("body")
-    if kind != "compare":
-        assert {LABEL, "<i>mend</i>"} <= set(page.locator("svg text").all_text_contents())
     assert not trouble
+    return page

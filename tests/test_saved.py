@@ -6,14 +6,16 @@
 import json
 import shutil
 import uuid
+from datetime import datetime
 
 import pytest
-from helpers import NAMES, ROOT, learner_of, play
+from helpers import NAMES, ROOT, Clock, buy_until_refused, learner_of, play
 
 import budgetrl as brl
 from budgetrl.learners.paced.model_based import PacedModelState
 from budgetrl.learners.paced.model_free import PacedQState
 from budgetrl.storage.archive import save_archive, unpack
+from budgetrl.storage.journal import Journal
 
 TRAINED = ROOT / "tests" / "saved" / "v1-trained"
 EXPECTED = json.loads((TRAINED / "expected.json").read_text())
@@ -92,3 +94,21 @@ def test_version_2_files_with_features_keep_what_was_learned():
         assert brl.Policy.load(folder / f"{name}.zip").assign(expected["states"], 0) == expected[name]
     assert (agent.spent.tolist(), len(agent.open_episodes)) == (expected["spent"], 1)
     assert agent.policy.assign(expected["states"], 0) == expected["policy"]
+
+
+def test_a_version_2_journal_keeps_its_calendar_its_window_and_its_servers_replies(tmp_path):
+    folder = ROOT / "tests" / "saved" / "v2-calendar"
+    expected = json.loads((folder / "expected.json").read_text())
+    clock, path = (
+        Clock(datetime.fromisoformat(expected["time"])),
+        shutil.copy(folder / "journal.sqlite", tmp_path),
+    )
+    with brl.Agent.resume(path, clock=clock) as agent:
+        status = agent.status()
+        assert (status["reward"], status["creditable"]) == (expected["reward"], expected["creditable"])
+        assert status["costs"]["cost"]["period"]["spent"] == expected["costs"]["cost"]["period"]["spent"]
+        assert status["forecast"] == pytest.approx(expected["forecast"], rel=0.2)
+        agent.credit(0.5, "last")
+        assert buy_until_refused(agent) == 60 - expected["costs"]["cost"]["period"]["spent"]
+    with Journal(path) as journal:
+        assert journal.earlier_request("1")[1:] == (200, b'{"action":1}')

@@ -141,6 +141,14 @@ def test_a_retry_gets_the_first_reply_and_counts_once_even_in_the_same_flush(url
     assert (status, np.subtract(account(url), before).tolist()) == (200, [1, 3, 0, 0.5])
 
 
+def test_a_call_that_was_refused_stays_refused_when_its_batch_is_retried(url):
+    act = {"call": "act", "id": "5", "episode": "s", "state": 0, "mask": BUY}
+    batch = {"calls": [{"call": "cancel", "id": "4", "episode": "s"}, act]}
+    first, after = send(url, "batch", batch), account(url)
+    assert (send(url, "batch", batch), account(url)) == (first, after)
+    assert send(url, "cancel", {"id": "6", "episode": "s"}) == (200, {})
+
+
 ACT = {"id": "refused", "episode": "refused", "state": 0}
 
 
@@ -167,6 +175,7 @@ ACT = {"id": "refused", "episode": "refused", "state": 0}
 def test_a_bad_request_is_refused_with_its_cause_and_changes_nothing(
     url, route, body, headers, status, cause
 ):
+    body = {**body, "id": cause} if isinstance(body, dict) and "id" in body else body
     before, (code, reply) = account(url), send(url, route, body, headers)
     assert (code, account(url)) == (status, before)
     assert re.search(cause, reply["message"])

@@ -13,9 +13,9 @@ from budgetrl.base.checks import Array
 class Allowance(NamedTuple):
     """One stretch of time: the rest of the run, or of the period."""
 
-    episodes: float  # that are expected to start in it; infinite for a run with no end
+    requests: float  # that are expected in it; infinite for a run with no end
     pace: Array  # (M,) cost per episode, infinite where the stretch sets no cap
-    by_hour_of_day: Array  # (24,) how its episodes fall
+    by_hour_of_day: Array  # (24,) how its requests fall
 
 
 def allowances(
@@ -23,28 +23,28 @@ def allowances(
     forecast: Forecast,
     money_left: Array,
     period_money_left: Array,
-    episodes_left: float,
-    under_way: float,
+    most_requests: float,
+    episode_length: float,
 ) -> tuple[Allowance, Allowance]:
-    """The run's and the period's. `under_way` is what remains of the open episodes, counted in episodes."""
+    """The run's and the period's. Money is spread over requests, since an episode may span periods."""
     now, horizon = forecast.edges[0], forecast.edges[-1]
-    in_run = min(float(forecast.by(calendar.until)), episodes_left)
+    in_run = min(float(forecast.by(calendar.until)), most_requests)
     ends = calendar.period_ends(now, max(min(calendar.until, horizon), now))
-    starting = np.diff(np.minimum(forecast.by(ends), in_run), prepend=0)
-    work = np.append(max(starting[0] + under_way, 1), starting[1:])
+    requests = np.diff(np.minimum(forecast.by(ends), in_run), prepend=0)
+    work = np.append(max(requests[0], 1), requests[1:]) / episode_length
 
     pace = np.full(len(money_left), math.inf)
     for i in np.flatnonzero(np.isfinite(money_left)) if in_run < math.inf else ():
         caps = np.append(period_money_left[i], np.full(len(ends) - 1, calendar.period_budget[i]))
         # The periods beyond the forecast are taken to be like those within it.
-        within = min(work.sum() / max(in_run + under_way, 1), 1)
+        within = min(work.sum() * episode_length / max(in_run, 1), 1)
         pace[i] = even_pace(money_left[i] * within, caps, work)
     period_money = np.where(
         np.isfinite(period_money_left), np.minimum(period_money_left, money_left), math.inf
     )
     return (
         Allowance(in_run, pace, forecast.by_hour_of_day(in_run)),
-        Allowance(float(starting[0]), period_money / work[0], forecast.by_hour_of_day(starting[0])),
+        Allowance(float(requests[0]), period_money / work[0], forecast.by_hour_of_day(requests[0])),
     )
 
 

@@ -1,4 +1,4 @@
-"""The episodes that began in each hour, and a forecast of those to come.
+"""The requests for an action in each hour, and a forecast of those to come.
 
     rate = level·(1 + trend·days)·daily[hour of the day]·weekly[day of the week]·(a surge that fades)
 
@@ -6,6 +6,7 @@ Each factor is a ratio of what came to what the others expect, pulled towards 1 
 """
 
 import functools
+import itertools
 import math
 from dataclasses import dataclass
 from datetime import datetime
@@ -18,14 +19,15 @@ from budgetrl.accounting.calendars import DAY, HOUR
 from budgetrl.base.checks import Array
 
 KEPT_HOURS = 5 * 168
-_PRIOR_EPISODES = 3.0  # Each ratio has this many, and a part of one hour's or one day's traffic.
+_PRIOR_REQUESTS = 3.0  # Each ratio has this many, and a part of one hour's or one day's traffic.
 _PRIOR_HOURS, _PRIOR_DAYS = 0.05, 0.15
 _LEVEL_HALF_LIFE = 5.0  # days
 _TREND_PRIOR, _TREND_FADES = 25.0, 20.0  # days³: the trend is halved at about a week of traffic; and days
 _SURGE_MEMORY, _SURGE_FADES = 1.5, 4.0  # hours
-_BUSY = 5  # episodes, from which on an empty hour is no accident
+_BUSY = 5  # requests, from which on an empty hour is no accident
 _FIRST_DAY_MARGIN = 0.3
 _LONGEST_BATCH = 900.0  # seconds
+_REHEARSAL = 20  # requests, or a twentieth of all
 _ROUNDS = 6
 
 
@@ -33,45 +35,55 @@ class Forecast(NamedTuple):
     """For N hours, of which the first starts now. Beyond them, their mean rate goes on."""
 
     edges: Array  # (N + 1,) times
-    episodes: Array  # (N + 1,) expected by then
+    requests: Array  # (N + 1,) expected by then
     hour_of_day: Array  # (N,)
 
     def by(self, time: Array | float) -> Array:
-        """The episodes from now until then."""
-        mean_rate = self.episodes[-1] / (self.edges[-1] - self.edges[0])
-        return np.interp(time, self.edges, self.episodes) + mean_rate * np.maximum(time - self.edges[-1], 0)
+        """The requests from now until then."""
+        mean_rate = self.requests[-1] / (self.edges[-1] - self.edges[0])
+        return np.interp(time, self.edges, self.requests) + mean_rate * np.maximum(time - self.edges[-1], 0)
 
-    def by_hour_of_day(self, episodes: float) -> Array:
-        """(24,) how the next so many episodes fall."""
-        return np.bincount(self.hour_of_day, np.diff(np.minimum(self.episodes, episodes)), 24)
+    def by_hour_of_day(self, requests: float) -> Array:
+        """(24,) how the next so many requests fall."""
+        return np.bincount(self.hour_of_day, np.diff(np.minimum(self.requests, requests)), 24)
 
 
 class Hour(NamedTuple):
-    episodes: int
+    requests: int
     first: float  # times
     last: float
 
 
 @dataclass
 class Traffic:
-    began: float | None  # the time of the first episode
+    began: float | None  # the time of the first request
     hours: dict[int, Hour]  # by hours since 1970
 
     def add(self, time: float, change: int = 1) -> None:
         self.began, hour = self.began or time, int(time // HOUR)
         if hour not in self.hours:
             self.hours = {at: each for at, each in self.hours.items() if at > hour - KEPT_HOURS}
-        episodes, first, last = self.hours.get(hour, (0, time, time))
-        self.hours[hour] = Hour(max(episodes + change, 0), first, max(last, time))
+        requests, first, last = self.hours.get(hour, (0, time, time))
+        self.hours[hour] = Hour(max(requests + change, 0), first, max(last, time))
+
+    def _launch(self) -> float | None:
+        """When the traffic began in earnest. A few requests before a long silence were a rehearsal."""
+        launch, so_far, total = self.began, 0, sum(each.requests for each in self.hours.values())
+        for earlier, later in itertools.pairwise(self.hours.values()):
+            so_far += earlier.requests
+            if so_far > min(max(_REHEARSAL, total / 20), total / 2):
+                break
+            launch = later.first if later.first - earlier.last > DAY / 4 else launch
+        return launch
 
     def _comes_in_batches(self, this_hour: int) -> bool:
-        """Whether most hours have had all their episodes within a few minutes, as from a scheduled job."""
-        busy = [each for at, each in self.hours.items() if at < this_hour and each.episodes >= _BUSY]
+        """Whether most hours have had all their requests within a few minutes, as from a scheduled job."""
+        busy = [each for at, each in self.hours.items() if at < this_hour and each.requests >= _BUSY]
         return 2 * sum(each.last - each.first < _LONGEST_BATCH for each in busy) > len(busy)
 
     def forecast(self, now: float, zone: ZoneInfo, grace: float) -> Forecast:
-        """The first episode counts as having taken `grace` seconds, so that the first rate is finite."""
-        began, this_hour = self.began or now, int(now // HOUR)
+        """The first request counts as having taken `grace` seconds, so that the first rate is finite."""
+        began, this_hour = self._launch() or now, int(now // HOUR)
         past = np.arange(max(int(began // HOUR), this_hour - KEPT_HOURS + 1), this_hour + 1)
         counts = np.array([self.hours.get(hour, (0,))[0] for hour in past.tolist()], float)
         counts[-1] += not counts.any()
@@ -82,12 +94,13 @@ class Traffic:
             counts[-1], watched[-1], watched[0] = 0, 0, 1
         hour, day, date = _local(past, zone)
         watched *= ~_outages(counts, hour, day, date)
+        watched[-1] += grace / HOUR * (not watched.any())
         days = (past + 0.5) / 24 - now / DAY
 
         level, trend, daily, weekly = _factors(counts, watched, hour, day, days)
         expected = watched * level * _growth(trend, days) * daily[hour] * weekly[day]
         lately = np.exp(days * 24 / _SURGE_MEMORY)
-        surge = (lately @ counts + 10 * _PRIOR_EPISODES) / (lately @ expected + 10 * _PRIOR_EPISODES)
+        surge = (lately @ counts + 10 * _PRIOR_REQUESTS) / (lately @ expected + 10 * _PRIOR_REQUESTS)
 
         daily = _with_unseen_hours(daily, hour, surge)
         future = this_hour + np.arange(KEPT_HOURS)
@@ -95,10 +108,10 @@ class Traffic:
         ahead = (edges[1:] + edges[:-1]) / 2 - now
         rate = level * _growth(trend, _TREND_FADES * -np.expm1(-ahead / DAY / _TREND_FADES))
         rate *= daily[hour] * weekly[day] * (1 + (surge - 1) * np.exp(-ahead / HOUR / _SURGE_FADES))
-        episodes = rate * np.diff(edges) / HOUR
+        requests = rate * np.diff(edges) / HOUR
         if in_batches:
-            episodes[0] = max(rate[0] - so_far, math.sqrt(so_far))
-        return Forecast(edges, np.append(0, np.cumsum(episodes)), hour)
+            requests[0] = max(rate[0] - so_far, math.sqrt(so_far))
+        return Forecast(edges, np.append(0, np.cumsum(requests)), hour)
 
 
 def _with_unseen_hours(daily: Array, seen: Array, surge: float) -> Array:
@@ -122,7 +135,7 @@ def _factors(
     recency, daily, weekly, trend = 0.5 ** (-days / _LEVEL_HALF_LIFE), np.ones(24), np.ones(7), 0.0
 
     def ratio(group: Array, size: int, expected: Array, prior_hours: float) -> Array:
-        prior = _PRIOR_EPISODES + prior_hours * level
+        prior = _PRIOR_REQUESTS + prior_hours * level
         return (np.bincount(group, counts, size) + prior) / (np.bincount(group, expected, size) + prior)
 
     for _ in range(_ROUNDS):
@@ -140,11 +153,14 @@ def _factors(
 
 
 def _outages(counts: Array, hour: Array, day: Array, date: Array) -> Array:
-    """Empty hours that are busy on most days, unless they were empty in another week too."""
-    is_empty, hour_of_week = counts == 0, 24 * day + hour
-    on_active_day = np.isin(date, date[~is_empty])
+    """Silences of over a week; and empty hours that are busy on most days, unless they recur each week."""
+    silence = np.cumsum(counts > 0)
+    is_long = (counts == 0) & (np.bincount(silence)[silence] > 168 + 12)
+    is_empty, hour_of_week = (counts == 0) & ~is_long, 24 * day + hour
+    on_active_day = np.isin(date, date[counts > 0])
     is_usually_busy = 2 * np.bincount(hour, counts >= _BUSY, 24) > np.bincount(hour, on_active_day, 24)
-    return is_empty & is_usually_busy[hour] & (np.bincount(hour_of_week, is_empty, 168)[hour_of_week] < 2)
+    is_once = np.bincount(hour_of_week, is_empty, 168)[hour_of_week] < 2
+    return is_long | (is_empty & is_usually_busy[hour] & is_once)
 
 
 def _local(hours: Array, zone: ZoneInfo) -> tuple[Array, Array, Array]:

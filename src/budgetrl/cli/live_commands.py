@@ -52,7 +52,7 @@ def serve(
 
 def status(
     journal_or_url: Annotated[
-        str, Parameter(help="A journal, which is shown as of its last call, or a server's address.")
+        str, Parameter(help="A journal, which is shown as of its last call, or a server's http:// address.")
     ],
     /,
     *,

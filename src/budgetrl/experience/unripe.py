@@ -51,10 +51,11 @@ class HeldOutcomes:
     def rows(self, numbers: Array | None = None) -> Array:
         return self._ring[(np.arange(self.first, self.end) if numbers is None else numbers) % len(self._ring)]
 
-    def add(self, row: list[float] | Array) -> None:
+    def add(self, time: float, step: int, action: int, ending: int, ticket: int, rest: list[float]) -> None:
+        """`rest` is the columns from the reward on."""
         if len(self) == len(self._ring):
             self._ring = np.tile(self._ring, (2, 1))
-        self._ring[self.end % len(self._ring)] = row
+        self._ring[self.end % len(self._ring)] = time, step, action, ending, ticket, False, *rest
         self.end += 1
 
     def refill(self, first: int, rows: Array) -> None:

@@ -26,6 +26,7 @@ from budgetrl.live.options import Options
 from budgetrl.live.recorder import Recorder
 from budgetrl.live.refusals import ActionInDoubt
 from budgetrl.live.session import Session
+from budgetrl.live.starting import started_session
 from budgetrl.live.status import Status, status_of
 from budgetrl.model.caps import Cap
 from budgetrl.model.feature_policy import policy_for
@@ -34,7 +35,6 @@ from budgetrl.model.features import Features
 from budgetrl.model.labels import Label
 from budgetrl.model.policy import Policy
 from budgetrl.model.spec import Spec
-from budgetrl.running.setup import make_player
 from budgetrl.storage.archive import reading, save_archive, unpack
 from budgetrl.storage.atomic import PathLike, is_journal
 
@@ -132,8 +132,8 @@ class Agent:
                     keeper.give_up(key, abandons=True)
                 return self._actions[keeper.act(key, state, offered)]
             except BudgetExhausted:
-                if keeper.current().is_traffic(key):
-                    keeper.turn_away(state, offered)
+                if keeper.current().is_forecasting():
+                    keeper.turn_away(key, state, offered)
                 raise
 
     def observe(
@@ -156,8 +156,7 @@ class Agent:
             reward = arguments.reward(self.spec, reward)
         is_plain = type(cost) is float and self._has_one_cost and 0 <= cost < np.inf
         costs = cast(float, cost) if is_plain else arguments.costs(self.spec, cost)
-        is_left_out = next_state is None and (terminated or self._has_features)
-        reached = None if is_left_out else self._checked(next_state)
+        reached = self._checked(next_state) if next_state is not None else self._left_out(terminated)
         offered = None if next_mask is None else arguments.mask(self.spec, "next_mask", next_mask)
         with self._own_lock():
             complaint = self._up_to_date().observe(
@@ -165,6 +164,14 @@ class Agent:
             )
         if complaint:
             raise CostAboveBound(complaint)
+
+    def _left_out(self, terminated: bool) -> int | None:
+        """What stands for a `next_state` of None, which may also be a state's label."""
+        if terminated or self._has_features or self.spec.horizon == 1:
+            return None
+        with contextlib.suppress(InputError):
+            return cast(int, self._checked(None))
+        raise InputError("next_state is None, yet the episode may go on: give it, or terminated=True")
 
     def credit(self, reward: float, episode: Hashable = None) -> None:
         """Add a late reward to the episode's last observed step, within `feedback_window` of its `observe`.
@@ -204,7 +211,7 @@ class Agent:
                 keeper.adjust(caps)
 
     def _up_to_date(self) -> Session | Recorder:
-        if self._keeper.current().reach(self._time()):
+        if self._keeper.current().advance_time(self._time()):
             self._keeper.tick()
         return self._keeper
 
@@ -233,14 +240,17 @@ class Agent:
     @property
     def spent(self) -> Array:
         """(M,). After `resume`, this counts each unsettled action at its worst case."""
-        with self._reading_lock():
-            return Session.money(*self._present())[0]
+        return self._money()[0]
 
     @property
     def reserved(self) -> Array:
         """(M,) held for actions that await their outcome."""
+        return self._money()[1]
+
+    def _money(self) -> tuple[Array, Array]:
         with self._reading_lock():
-            return Session.money(*self._present())[1]
+            session, now = self._present()
+            return session.money(now)
 
     @property
     def budget(self) -> Array:
@@ -347,18 +357,6 @@ def agent_for(task: Task, algorithm: Algorithm, warm_start: "LogSource | None") 
 
 def agent_of(source: Session | Recorder) -> Agent:
     return Agent.__new__(Agent)._adopt(source)
-
-
-def started_session(
-    task: Task, algorithm: Algorithm, warm_start: "LogSource | None", options: Options, now: float
-) -> Session:
-    arguments.require_time_left(options.calendar, now)
-    player = make_player(options.for_learner(task), algorithm, warm_start)
-    session = snapshots.new_session(task, algorithm, player, options)
-    session.reach(now)
-    if options.calendar:
-        session.adjust(session.caps)
-    return session
 
 
 def _timer(clock: Clock | None) -> Callable[[], float]:

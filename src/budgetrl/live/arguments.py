@@ -10,7 +10,7 @@ from typing import SupportsFloat, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from budgetrl.accounting.calendars import Calendar, checked, seconds_of, zone_named
+from budgetrl.accounting.calendars import DAY, Calendar, checked, seconds_of, zone_named
 from budgetrl.base.checks import Array, flags, real, whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.learners.task import Task
@@ -101,7 +101,7 @@ def adjusted(
     if old.calendar:
         changed = replace(
             old.calendar,
-            until=old.calendar.until if until is None else max(seconds_of("until", until), session.now),
+            until=old.calendar.until if until is None else _moved_end(old.calendar, until, session.now),
             period_budget=updated("period_budget", period_budget, old.calendar.period_budget),
             episodes=old.calendar.episodes if episodes is None else new.episodes,
         )
@@ -110,6 +110,13 @@ def adjusted(
         raise InputError("until can be adjusted only if the agent was created with until or a period")
     is_same = new.episodes == old.episodes and np.array_equal(new[1:3], old[1:3])
     return None if is_same and calendar_to_json(new.calendar) == calendar_to_json(old.calendar) else new
+
+
+def _moved_end(calendar: Calendar, until: datetime, now: float) -> float:
+    """An end that has just passed means now. One that is long past is a slip."""
+    end, earliest = seconds_of("until", until), min(now, calendar.until)
+    require_time_left(replace(calendar, until=end) if end < earliest - DAY else None, now)
+    return max(end, earliest)
 
 
 def mask(spec: Spec, name: str, given: ArrayLike) -> Array:

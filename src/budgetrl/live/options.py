@@ -9,7 +9,7 @@ import numpy as np
 from budgetrl.accounting.calendars import PERIODS, Calendar, zone_named
 from budgetrl.base.checks import Array, real, whole_number
 from budgetrl.learners.task import Task
-from budgetrl.model.caps import caps_from_json, caps_to_json
+from budgetrl.model.caps import caps_from_json, caps_to_json, finite_or_none
 from budgetrl.storage.archive import Document
 
 
@@ -40,7 +40,7 @@ def calendar_to_json(calendar: Calendar | None) -> Document | None:
     if calendar is None:
         return None
     return {
-        "until": calendar.until if calendar.until < math.inf else None,
+        "until": finite_or_none(calendar.until),
         "period": calendar.period,
         "period_budget": caps_to_json(calendar.period_budget),
         "timezone": calendar.zone.key,

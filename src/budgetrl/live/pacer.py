@@ -16,9 +16,9 @@ from budgetrl.live.calls import ACTIONS, AgentState
 from budgetrl.running.setup import Stretch
 
 _AMPLE = 2.0  # A period whose money would last this many times over needs no plan of its own.
-_GRACE = 60.0  # seconds
+_MOMENT, _GRACE = 1e-3, 60.0  # seconds
 _ENDLESS = 14 * DAY  # A run with no end explores as if at least this much of it were left.
-# The pace is set again after a part of the episodes so far, or of what is left of the period or the run.
+# The pace is set again after a part of the requests so far, or of what is left of the period or the run.
 _OF_THE_PAST, _OF_THE_REST, _LEAST_OF_ALL = 0.3, 0.12, 0.003
 
 
@@ -26,13 +26,13 @@ class Pacing(NamedTuple):
     """What holds until the pace is next set."""
 
     period: tuple[float, float]  # its start and end
-    asked_before: int  # episodes that were asked for before this period
+    asked_before: int  # requests before this period
     run: Allowance
     rest_of_period: Allowance
     planned: int  # episodes in all
     cap: Array  # (M,) the mean cost per episode that the caps allow from here on
     due_time: float
-    due_count: float  # of episodes asked for
+    due_count: float  # of requests
 
     @property
     def pace(self) -> Array:
@@ -41,29 +41,32 @@ class Pacing(NamedTuple):
 
 class Pacer:
     def __init__(self, calendar: Calendar, features: int, actions: int) -> None:
-        self.calendar, self.asked = calendar, 0  # episodes, with those that were refused for lack of money
+        self.calendar, self.asked = calendar, 0  # requests, with those that were refused for lack of money
         self.traffic, self.arrivals = Traffic(None, {}), Arrivals.empty(features, actions)
         nothing = Allowance(0.0, np.zeros(len(calendar.period_budget)), np.zeros(24))
         self.pacing = Pacing((-math.inf, -math.inf), 0, nothing, nothing, 1, nothing.pace, -math.inf, 0)
 
-    def note(self, now: float, state: list[float], offered: Array) -> None:
+    def note(self, now: float, first_state: list[float] | None, offered: Array) -> None:
+        """A request, with its state if it begins an episode."""
         self.asked += 1
         self.traffic.add(now)
-        self.arrivals.add(local_hour(int(now // HOUR), self.calendar.zone) % 24, state, offered)
+        if first_state is not None:
+            self.arrivals.add(local_hour(int(now // HOUR), self.calendar.zone) % 24, first_state, offered)
 
     def withdraw(self, acted_at: float) -> None:
-        """An episode whose first action was cancelled."""
+        """A request whose action was cancelled."""
+        self.asked -= 1
         self.traffic.add(acted_at, -1)
 
     def is_due(self, now: float) -> bool:
         return now >= self.pacing.due_time or self.asked >= self.pacing.due_count
 
-    def as_of(self, now: float, state: AgentState) -> tuple[AgentState, Pacing]:
+    def as_of(self, now: float, state: AgentState, calendar: Calendar) -> tuple[AgentState, Pacing]:
         """The state in the period that holds `now`, and a fresh pace. It changes nothing."""
-        calendar, (period, asked_before) = self.calendar, self.pacing[:2]
+        period, asked_before = self.pacing[:2]
         has_ended, now = (
             now >= calendar.until,
-            max(min(now, math.nextafter(calendar.until, 0)), self.traffic.began or 0),
+            max(min(now, calendar.until - _MOMENT), self.traffic.began or 0),
         )
         if now >= period[1]:
             period, asked_before = calendar.period_around(now), self.asked
@@ -72,37 +75,29 @@ class Pacer:
             )
         state = state._replace(period=state.period._replace(budget=calendar.period_budget.copy()))
 
-        clock, horizon = state.player.pace.clock, state.player.pace.horizon
-        started, began = int(clock[STARTED]), self.traffic.began or now
+        began = self.traffic.began or now
         length = min(PERIODS.get(str(calendar.period), math.inf), calendar.until - began)
-        forecast = self.traffic.forecast(now, calendar.zone, min(_GRACE, max(length / 1000, 1e-3)))
-        episodes_left = 0 if has_ended else max((calendar.episodes or 0) - started, 0) or math.inf
-        money = _left(state.player.ledger), _left(state.period)
+        forecast = self.traffic.forecast(now, calendar.zone, min(_GRACE, max(length / 1000, _MOMENT)))
+        started, (steps, under_way) = int(state.player.pace.clock[STARTED]), episode_steps(state)
+        unstarted = calendar.episodes - started if calendar.episodes else -1
+        most = 0 if has_ended else (unstarted >= 0 and unstarted * steps + under_way) or math.inf
         run, rest = allowances(
-            calendar, forecast, *money, episodes_left, clock[OPEN] - clock[OPEN_STEPS] / horizon
+            calendar, forecast, _left(state.player.ledger), _left(state.period), most, steps
         )
 
-        ahead = run.episodes if run.episodes < math.inf else max(float(forecast.by(now + _ENDLESS)), started)
-        per_period = max(float(forecast.by(now + min(length, 2**32))), 1)
+        ahead = (
+            run.requests if run.requests < math.inf else max(float(forecast.by(now + _ENDLESS)), self.asked)
+        )
+        to_start = min(math.ceil(min(max(ahead / steps, 1), 2**60)), unstarted if most < math.inf else 2**60)
+        per_period = max(float(forecast.by(now + min(length, 2**32))), 1) / steps
         cap = np.minimum(run.pace, calendar.period_budget / per_period)
-        due = self._next_due(now, period[1], length, self.asked - asked_before, run, rest)
-        pacing = Pacing(
-            period, asked_before, run, rest, started + math.ceil(min(max(ahead, 1), 2**60)), cap, *due
+        time, count = _until_due(
+            period[1] - now, calendar.until - now, length, self.asked - asked_before, run, rest
         )
-        return state, pacing
-
-    def _next_due(
-        self, now: float, period_end: float, length: float, so_far: int, run: Allowance, rest: Allowance
-    ) -> tuple[float, float]:
-        """A time, and a count of episodes. The closer the money is to running out, the sooner they come."""
-        until, stretch = self.calendar.until, _outlasting(rest, run)
-        episodes, time_left = (
-            min(stretch * rest.episodes, run.episodes),
-            min(stretch * (period_end - now), until - now),
-        )
-        count = max(_OF_THE_REST * episodes, _LEAST_OF_ALL * (so_far + rest.episodes))
-        time = min(now + min(max(_OF_THE_REST * time_left, _LEAST_OF_ALL * length), 2 * HOUR), period_end)
-        return time if time < until else math.inf, self.asked + max(min(count, _OF_THE_PAST * self.asked), 1)
+        due_time = math.inf if has_ended else min(now + time, period[1], calendar.until)
+        due_count = self.asked + max(min(count, _OF_THE_PAST * self.asked), 1)
+        planned = max(started + max(to_start, 0), 1)
+        return state, Pacing(period, asked_before, run, rest, planned, cap, due_time, due_count)
 
     def stretches(self) -> list[Stretch]:
         """What a plan must keep to. A cost that one stretch does not cap keeps the other's pace there."""
@@ -115,6 +110,28 @@ class Pacer:
             )
             for each in (capping if _outlasting(rest, run) < _AMPLE else []) or [run]
         ]
+
+
+def episode_steps(state: AgentState) -> tuple[float, float]:
+    """The mean steps of an episode, and the steps that the open ones are expected to take yet."""
+    clock, horizon, taken = state.player.pace.clock, state.player.pace.horizon, int(state.tally[ACTIONS])
+    closed, under_way = clock[STARTED] - clock[OPEN], float(clock[OPEN] * horizon - clock[OPEN_STEPS])
+    if not closed:
+        return horizon, under_way
+    under_way = min(under_way, float(clock[OPEN] * taken / closed))
+    return min(max(float((taken + under_way) / clock[STARTED]), 1), horizon), under_way
+
+
+def _until_due(
+    period_left: float, run_left: float, length: float, so_far: int, run: Allowance, rest: Allowance
+) -> tuple[float, float]:
+    """Seconds and requests until the pace is set again: the fewer, the closer the money is to running out."""
+    lasting = _outlasting(rest, run)
+    seconds, requests = min(lasting * period_left, run_left), min(lasting * rest.requests, run.requests)
+    return (
+        min(max(_OF_THE_REST * seconds, _LEAST_OF_ALL * length), 2 * HOUR),
+        max(_OF_THE_REST * requests, _LEAST_OF_ALL * (so_far + rest.requests)),
+    )
 
 
 def _outlasting(rest: Allowance, run: Allowance) -> float:

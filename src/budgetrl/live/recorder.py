@@ -74,6 +74,7 @@ class Recorder:
     def one_flush(self) -> Iterator[None]:
         """The calls inside are on disk at the end. After an exception, none of them has happened."""
         self.journal.claim()
+        self.current()
         try:
             with self.journal.one_flush():
                 yield
@@ -81,10 +82,12 @@ class Recorder:
             self._session = None
             raise
 
-    def _keep_shortcuts(self, session: Session) -> None:
+    def _read_if_due(self, session: Session) -> None:
         if self._events >= self._reading_due:
             self.journal.add_reading(self._events + 1, reading_of(session))
             self._reading_due = self._events + max(_READING_EVERY, int(_READING_GAP * self._events))
+
+    def _snapshot_if_due(self, session: Session) -> None:
         if self._packing is not None:
             if self._packing.is_done:
                 done, self._packing = self._packing, None
@@ -108,7 +111,8 @@ class Recorder:
         """`call` makes the change and fills in the event. If it refuses, it must have changed nothing."""
         session = self.current()
         self.journal.claim()
-        self._keep_shortcuts(session)
+        self._read_if_due(session)
+        self._snapshot_if_due(session)
         number, event = self._events + 1, {"kind": kind, "time": session.now, "key": key_to_json(key)}
         self._session = None
         try:
@@ -127,14 +131,20 @@ class Recorder:
         session = self.current()
         if session.pacer and session.pacer.is_due(session.now):
             self._reading_due = 0
-        self._change("tick", None, lambda session, _: session.tick())
 
-    def turn_away(self, state: EitherState, mask: Array | None) -> None:
         def call(session: Session, event: Document) -> None:
-            session.turn_away(state, mask)
+            event.update(expired=[key_to_json(key) for key in session.tick()])
+            if session.pacer and session.pacer.calendar.period:
+                event.update(period=session.pacer.pacing.period)
+
+        self._change("tick", None, call)
+
+    def turn_away(self, key: Hashable, state: EitherState, mask: Array | None) -> None:
+        def call(session: Session, event: Document) -> None:
+            session.turn_away(key, state, mask)
             event.update(state=session.to_json(state), mask=mask)
 
-        self._change("refusal", None, call)
+        self._change("refusal", key, call)
 
     def credit(self, key: Hashable, reward: float) -> None:
         def call(session: Session, event: Document) -> None:
@@ -194,7 +204,8 @@ class Recorder:
         """Memory stays readable."""
         with self.journal, contextlib.suppress(InputError, OSError):
             session = self.current()
-            if self.journal.is_claimed and self._events - self._snapshot_at > _SNAPSHOT_EVERY // 10:
+            is_behind = self._packing or self._events - self._snapshot_at > _SNAPSHOT_EVERY // 10
+            if self.journal.is_claimed and is_behind:
                 self.journal.replace_snapshot(self._events, _packed(*snapshots.take(session)))
 
 

@@ -30,6 +30,7 @@ def replayed(
             _replay(session, journal.events(after, resumed_at))
             session.doubt_pending()
         _replay(session, journal.events(max(after, resumed_at), last))
+    session.plan_first()
     return session, after, last
 
 
@@ -43,7 +44,7 @@ def _replay(session: Session, events: Iterable[Document]) -> None:
     for event in events:
         key, mask = key_from_json(event["key"]), event.get("mask")
         mask = None if mask is None else flags("mask", mask, (len(actions),))
-        session.reach(real("time", event.get("time", 0)))
+        session.advance_time(real("time", event.get("time", 0)))
         match event["kind"]:
             case "act":
                 session.act(key, session.from_json(event["state"]), mask, actions.index(event["action"]))
@@ -61,7 +62,7 @@ def _replay(session: Session, events: Iterable[Document]) -> None:
             case "cancel" | "abandon" as kind:
                 session.give_up(key, abandons=kind == "abandon")
             case "refusal":
-                session.turn_away(session.from_json(event["state"]), mask)
+                session.turn_away(key, session.from_json(event["state"]), mask)
             case "tick":
                 session.tick()
             case "adjust":

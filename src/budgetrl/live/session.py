@@ -1,6 +1,6 @@
 """An agent's state in memory, and the calls that change it. Arguments are already checked.
 
-An exception may strike between any two lines. So every change that matters is one kernel call or one
+An exception may strike between any two lines. So every change to the money is one kernel call or one
 assignment, and a key whose slot is closed counts as absent.
 """
 
@@ -29,7 +29,7 @@ from budgetrl.live.episodes import CLOSED, IN_DOUBT, WAITING
 from budgetrl.live.keys import naming
 from budgetrl.live.options import Caps, Options
 from budgetrl.live.pacer import Pacer, Pacing
-from budgetrl.live.window import Window
+from budgetrl.live.window import Window, is_over
 from budgetrl.model.labels import Label
 from budgetrl.model.policy import Choices
 from budgetrl.model.rule import Rule
@@ -141,28 +141,28 @@ class Session(ABC, Generic[State]):
         calendar = self.pacer.calendar if self.pacer else None
         return Caps(self.task.episodes, self.task.budget, self.task.cost_limit, calendar)
 
-    def reach(self, time: float) -> bool:
+    def advance_time(self, time: float) -> bool:
         """Time never goes back. True if `tick` must come before any other call."""
         self._bound.state.now[0] = now = max(time, self.now)
         return bool((self.pacer and self.pacer.is_due(now)) or (self.window and now > self.window.due_time))
 
-    def tick(self) -> None:
-        """Do the work that the time has brought."""
-        if self.window and self.now > self.window.due_time:
-            self._expire(self.window)
+    def tick(self) -> list[Hashable]:
+        """Do the work that the time has brought. Returns the keys of the actions that expired."""
+        expired = self._expire(self.window) if self.window and self.now > self.window.due_time else []
         if self.pacer and self.pacer.is_due(self.now):
             self.adjust(self.caps)
+        return expired
 
-    def _expire(self, window: Window) -> None:
-        table, now = self.state.episodes, self.now
-        if overdue := set(np.flatnonzero(self.overdue(now)).tolist()):
-            keys = sorted(
-                (key for key, slot in self.slots.items() if slot in overdue),
-                key=lambda key: table.ticket[self.slots[key]],
-            )
-            for key in keys:
-                self.give_up(key, abandons=True)
-                window.expired += 1
+    def _expire(self, window: Window) -> list[Hashable]:
+        table, now, is_overdue = self.state.episodes, self.now, self.overdue(self.now)
+        tickets = (
+            {key: table.ticket[slot] for key, slot in self.slots.items() if is_overdue[slot]}
+            if is_overdue.any()
+            else {}
+        )
+        for key in (expired := sorted(tickets, key=tickets.__getitem__)):
+            self.give_up(key, abandons=True)
+            window.expired += 1
         teach = self._teach_binder(self.state)
         for row in window.ripe(now):
             state, reached = self._recalling(row)
@@ -178,6 +178,7 @@ class Session(ABC, Generic[State]):
                 self._bind(self.state._replace(player=with_room(self.player)))
                 teach = self._teach_binder(self.state)
         window.schedule(now, table.acted_at[table.status >= WAITING].min(initial=math.inf))
+        return expired
 
     @functools.cached_property
     def _teach_binder(self) -> Callable[[AgentState], Callable[[int, int, int, Array, int, bool], int]]:
@@ -186,7 +187,7 @@ class Session(ABC, Generic[State]):
     def overdue(self, now: float) -> Array:
         """For each slot, whether its action has awaited its outcome for longer than the feedback window."""
         table, seconds = self.state.episodes, self.window.seconds if self.window else math.inf
-        return (table.status >= WAITING) & (table.acted_at + seconds < now)
+        return (table.status >= WAITING) & is_over(table.acted_at, seconds, now)
 
     def act(self, key: Hashable, state: State, mask: Array | None, forced: int = NOT_GIVEN) -> int:
         if self.pacer and self.now >= (calendar := self.pacer.calendar).until:
@@ -208,19 +209,21 @@ class Session(ABC, Generic[State]):
             if is_new:
                 self._free.append(self.slots.pop(key))
             raise error
-        if self.pacer and not self.state.episodes.step[slot]:
-            self.pacer.note(self.now, self._codes(state), self.state.offered)
+        if self.pacer:
+            first_state = None if self.state.episodes.step[slot] else self._codes(state)
+            self.pacer.note(self.now, first_state, self.state.offered)
         return answer
 
-    def is_traffic(self, key: Hashable) -> bool:
-        """Whether a refused `act` with this key belongs in the forecast, as an episode that was asked for."""
-        is_new = key not in self.slots or self.state.episodes.status[self.slots[key]] == CLOSED
-        return self.pacer is not None and is_new and self.now < self.pacer.calendar.until
+    def is_forecasting(self) -> bool:
+        return self.pacer is not None and self.now < self.pacer.calendar.until
 
-    def turn_away(self, state: State, mask: Array | None) -> None:
+    def turn_away(self, key: Hashable, state: State, mask: Array | None) -> None:
+        """A request that the budget refused is traffic too."""
         if self.pacer:
+            is_new = key not in self.slots or self.state.episodes.status[self.slots[key]] == CLOSED
             declared = self.player.learner.offers.declared[0, self._acting_in(state)]
-            self.pacer.note(self.now, self._codes(state), declared if mask is None else declared & mask)
+            offered = declared if mask is None else declared & mask
+            self.pacer.note(self.now, self._codes(state) if is_new else None, offered)
 
     def plan(self, opening: bool, wait: bool) -> None:
         table = self.state.episodes
@@ -291,21 +294,9 @@ class Session(ABC, Generic[State]):
         while (answer := self._bound.observe(*outcome)) == NEEDS_ROOM:
             self._bind(self.state._replace(player=with_room(self.player)))
         if self.window and acted_in is not None and answer >= 0:
-            table, ending = (
-                self.state.episodes,
-                TERMINATED if terminated else NOT_TOLD if reached is None else GOES_ON,
-            )
-            facts = (
-                self.now,
-                table.step[slot] - 1,
-                table.action[slot],
-                ending,
-                table.ticket[slot],
-                False,
-                reward,
-            )
-            states = *self._codes(acted_in), *self._codes(acted_in if reached is None else reached)
-            self.window.hold(key, [*facts, *table.cost[slot], *states])
+            ending = TERMINATED if terminated else NOT_TOLD if reached is None else GOES_ON
+            states = self._codes(acted_in) + self._codes(acted_in if reached is None else reached)
+            self.window.hold(key, self.now, self.state.episodes, slot, ending, reward, states)
         if not answer:
             return ""
         if answer == calls.OUT_OF_TURN:
@@ -334,27 +325,23 @@ class Session(ABC, Generic[State]):
                 if abandons
                 else refusals.nothing_pending(self, key)
             )
+        if self.pacer and not abandons:
+            self.pacer.withdraw(self.state.episodes.acted_at.item(self.slots[key]))
         if answer == calls.ENDED:
-            if self.pacer and not abandons:
-                self.pacer.withdraw(self.state.episodes.acted_at.item(self.slots[key]))
             self._free.append(self.slots.pop(key))
 
     def adjust(self, caps: Caps) -> None:
         """With a calendar, this also enters the present period and sets the pace anew."""
         state, pacing = self.with_budget(caps.budget), None
         if self.pacer and caps.calendar:
-            self.pacer.calendar, self.pacer.pacing = (
-                caps.calendar,
-                self.pacer.pacing._replace(due_time=-math.inf),
-            )
-            state, pacing = self.pacer.as_of(self.now, state)
-        self.keep_to(caps, state, pacing)
+            state, pacing = self.pacer.as_of(self.now, state, caps.calendar)
+        self.apply_caps(caps, state, pacing)
 
     def with_budget(self, budget: Array) -> AgentState:
         ledger = self.player.ledger._replace(budget=budget.copy())
         return self.state._replace(player=self.player._replace(ledger=ledger))
 
-    def keep_to(self, caps: Caps, state: AgentState, pacing: Pacing | None) -> None:
+    def apply_caps(self, caps: Caps, state: AgentState, pacing: Pacing | None) -> None:
         episodes, pace = pacing.planned if pacing else caps.episodes, self.player.pace
         task = dataclasses.replace(
             self.task, episodes=episodes, budget=caps.budget, cost_limit=caps.cost_limit
@@ -366,8 +353,8 @@ class Session(ABC, Generic[State]):
         if pacing:
             state = state._replace(calendar_pace=pacing.pace)
         self._bind(state._replace(player=state.player._replace(pace=pace)), task)
-        if self.pacer and pacing:
-            self.pacer.pacing = pacing
+        if self.pacer and pacing and caps.calendar:
+            self.pacer.calendar, self.pacer.pacing = caps.calendar, pacing
 
     def open_slots(self) -> Iterator[tuple[Hashable, int]]:
         status = self.state.episodes.status

@@ -12,7 +12,7 @@ from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.protocol import ModelBased
 from budgetrl.learners.saving import experience_section, learner_section, restored_learner
 from budgetrl.learners.task import Task
-from budgetrl.live import timed_sections
+from budgetrl.live import calendar_snapshots
 from budgetrl.live.calls import TALLY
 from budgetrl.live.episodes import BETWEEN_STEPS, IN_DOUBT, WAITING
 from budgetrl.live.feature_session import FeatureSession
@@ -56,7 +56,7 @@ def take(session: Session) -> tuple[Document, dict[str, Array]]:
         "account": _account(session),
         "learner": {**settings, "revision": learner.revision, "state": scalars},
     }
-    timed_sections.add(session, document, arrays)
+    calendar_snapshots.add(session, document, arrays)
     return document, arrays | bounds
 
 
@@ -122,8 +122,8 @@ def restore(document: Document, arrays: Mapping[str, Array]) -> Session:
     fresh = registry.start(algorithm, options.for_learner(task))
     player = Player.opening(task, restored_learner(fresh, document["learner"], arrays))
     session = new_session(task, algorithm, player, options)
-    session.reach(real("time", account.get("time", 0), 0))
-    timed_sections.restore(session, caps, document, arrays)
+    session.advance_time(real("time", account.get("time", 0), 0))
+    calendar_snapshots.restore(session, caps, document, arrays)
     _restore_account(session, account)
     return session
 

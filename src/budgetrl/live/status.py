@@ -8,9 +8,10 @@ from typing_extensions import TypedDict
 from budgetrl.accounting.calendars import as_text
 from budgetrl.accounting.pace import STARTED, progress, set_pace
 from budgetrl.live.calls import AgentState
-from budgetrl.live.episodes import WAITING
-from budgetrl.live.pacer import Pacing
+from budgetrl.live.episodes import CLOSED, WAITING
+from budgetrl.live.pacer import Pacing, episode_steps
 from budgetrl.live.session import Session
+from budgetrl.model.caps import finite_or_none
 from budgetrl.model.labels import Label
 
 
@@ -31,7 +32,7 @@ class PeriodStatus(TypedDict):
     name: str
     start: str
     end: str
-    episodes: int
+    requests: int
     forecast: float
 
 
@@ -47,6 +48,7 @@ class Status(TypedDict):
     planned_episodes: int
     forecast: float | None
     reward: float | None
+    open: int
     pending: int
     creditable: int
     expired: int
@@ -58,7 +60,9 @@ class Status(TypedDict):
 
 def status_of(session: Session, now: float) -> Status:
     """In the period that holds `now`, and with a fresh forecast."""
-    state, pacing = session.pacer.as_of(now, session.state) if session.pacer else (session.state, None)
+    state, pacing = (
+        pacer.as_of(now, session.state, pacer.calendar) if (pacer := session.pacer) else (session.state, None)
+    )
     return _status(session, state, pacing, now)
 
 
@@ -70,7 +74,10 @@ def reading_of(session: Session) -> Status:
 def _status(session: Session, state: AgentState, pacing: Pacing | None, now: float) -> Status:
     pacer, window, spec, learner = session.pacer, session.window, session.task.spec, state.player.learner
     started, is_overdue = int(state.player.pace.clock[STARTED]), session.overdue(now)
-    to_come = pacing.run.episodes if pacing else max(session.task.episodes - started, 0)
+    to_come: float = max(session.task.episodes - started, 0)
+    if pacing:
+        steps, under_way = episode_steps(state)
+        to_come = max(pacing.run.requests - under_way, 0) / steps
     zone, until = (pacer.calendar.zone, pacer.calendar.until) if pacer else (None, math.inf)
     period: PeriodStatus | None = None
     if pacer and pacing and pacer.calendar.period:
@@ -78,24 +85,23 @@ def _status(session: Session, state: AgentState, pacing: Pacing | None, now: flo
             "name": pacer.calendar.period,
             "start": as_text(pacing.period[0], zone),
             "end": as_text(pacing.period[1], zone),
-            "episodes": pacer.asked - pacing.asked_before,
-            "forecast": pacing.rest_of_period.episodes,
+            "requests": max(pacer.asked - pacing.asked_before, 0),
+            "forecast": pacing.rest_of_period.requests,
         }
     return {
         "time": as_text(now, zone),
         "until": as_text(until, zone) if until < math.inf else None,
         "episodes": started,
         "planned_episodes": session.task.episodes,
-        "forecast": _known(to_come),
-        "reward": _known(state.earned[0]),
+        "forecast": finite_or_none(to_come),
+        "reward": finite_or_none(state.earned[0]),
+        "open": int(np.count_nonzero((state.episodes.status != CLOSED) & ~is_overdue)),
         "pending": int(np.count_nonzero((state.episodes.status >= WAITING) & ~is_overdue)),
         "creditable": len(window.held) - window.count_ripe(now) if window else 0,
         "expired": window.expired + int(is_overdue.sum()) if window else 0,
         "changes_noticed": int(learner.details().get("changes_noticed", 0)),
         "period": period,
-        "costs": dict(
-            zip(spec.cost_names, _costs(session, state, pacing, period, to_come, now), strict=True)
-        ),
+        "costs": dict(zip(spec.cost_names, _costs(session, state, pacing, period, now), strict=True)),
         "chosen": [
             {"action": each, "times": n} for each, n in zip(spec.actions, state.chosen.tolist(), strict=True)
         ],
@@ -107,15 +113,16 @@ def _costs(
     state: AgentState,
     pacing: Pacing | None,
     period: PeriodStatus | None,
-    to_come: float,
     now: float,
 ) -> list[CostStatus]:
     ledger, pace, prices = state.player.ledger, state.player.pace, state.player.learner.present_prices()
     pace = pace._replace(hard=pace.hard.copy(), soft=pace.soft.copy())
     set_pace(ledger, pace, True)
     paces = np.minimum(pacing.pace if pacing else pace.hard, pace.soft).tolist()
+    if session.pacer and now >= session.pacer.calendar.until:
+        paces = [0.0] * len(paces)
     so_far = session.pacer.asked if session.pacer else float(progress(pace))
-    in_all = so_far + to_come if pacing else max(session.task.episodes, so_far)
+    in_all = so_far + pacing.run.requests if pacing else max(session.task.episodes, so_far)
     run, this_period = session.money(now), session.money_in(state.period, state.period_from, now)
 
     costs: list[CostStatus] = []
@@ -123,23 +130,29 @@ def _costs(
         of_period = None
         if period:
             cap, spent, reserved = (float(each[i]) for each in (state.period.budget, *this_period))
-            aim = min(cap, spent + reserved + (paces[i] * period["forecast"] if period["forecast"] else 0))
+            aim = min(
+                cap,
+                spent
+                + reserved
+                + (paces[i] / episode_steps(state)[0] * period["forecast"] if period["forecast"] else 0),
+            )
             of_period = _spending(
-                cap, spent, reserved, aim, period["episodes"], period["episodes"] + period["forecast"]
+                cap, spent, reserved, aim, period["requests"], period["requests"] + period["forecast"]
             )
         of_run = _spending(budget, float(run[0][i]), float(run[1][i]), budget, so_far, in_all)
-        price = None if prices is None else _known(prices[i])
-        costs.append({**of_run, "pace": _known(paces[i]), "price": price, "period": of_period})
+        price = None if prices is None else finite_or_none(prices[i])
+        costs.append({**of_run, "pace": finite_or_none(paces[i]), "price": price, "period": of_period})
     return costs
 
 
 def _spending(
     budget: float, spent: float, reserved: float, aim: float, so_far: float, in_all: float
 ) -> Spending:
-    """The plan is an equal part of the `aim` for each episode."""
+    """The plan is an equal part of the `aim` for each request."""
     planned = aim * (so_far / in_all if in_all else 0) if in_all < math.inf else math.nan
-    return {"budget": _known(budget), "spent": spent, "reserved": reserved, "planned": _known(planned)}
-
-
-def _known(number: float) -> float | None:
-    return float(number) if math.isfinite(number) else None
+    return {
+        "budget": finite_or_none(budget),
+        "spent": spent,
+        "reserved": reserved,
+        "planned": finite_or_none(planned),
+    }

@@ -6,13 +6,19 @@ from collections.abc import Hashable, Iterator
 
 import numpy as np
 
+from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
 from budgetrl.experience.unripe import REWARD, TIME, HeldOutcomes
+from budgetrl.live.episodes import Episodes
 from budgetrl.live.keys import naming
 from budgetrl.model.bounds import snapped
 from budgetrl.model.steps import Steps
 
 _BATCHES = 48  # per window, in which ripe outcomes are handed to the learner
+
+
+def is_over(since: Array, seconds: float, now: float) -> Array:
+    return since + seconds < now
 
 
 class Window:
@@ -21,13 +27,24 @@ class Window:
         self.newest: dict[Hashable, int] = {}  # the number of each key's last row
         self.expired, self.due_time = 0, -math.inf
 
-    def hold(self, key: Hashable, row: list[float]) -> None:
-        self.held.add(row)
+    def hold(
+        self,
+        key: Hashable,
+        now: float,
+        table: Episodes,
+        slot: int,
+        ending: int,
+        reward: float,
+        states: list[float],
+    ) -> None:
+        """The step that the slot has just taken. `states` is where it began and ended, as numbers."""
+        step, action, ticket = table.step.item(slot) - 1, table.action.item(slot), table.ticket.item(slot)
+        self.held.add(now, step, action, ending, ticket, [reward, *table.cost[slot].tolist(), *states])
         self.newest[key] = self.held.end - 1
 
     def credit(self, key: Hashable, reward: float, now: float, bounds: tuple[float, float]) -> None:
         number = self.newest.get(key, -1)
-        if number < self.held.first or self.is_over(self.held.row(number)[TIME], now):
+        if number < self.held.first or self._is_ripe(number, now):
             raise InputError(
                 f"{naming(key)}no step can be credited: none was observed within the feedback window of "
                 f"{self.seconds:g} seconds. A reward can be credited only after its step has been observed"
@@ -40,12 +57,12 @@ class Window:
             )
         self.held.credit(number, total, now)
 
-    def is_over(self, since: float, now: float) -> bool:
-        return since + self.seconds < now
+    def _is_ripe(self, number: int, now: float) -> bool:
+        return bool(is_over(self.held.row(number)[TIME], self.seconds, now))
 
     def count_ripe(self, now: float) -> int:
         numbers = range(self.held.first, self.held.end)
-        return bisect.bisect(numbers, False, key=lambda n: not self.is_over(self.held.row(n)[TIME], now))
+        return bisect.bisect(numbers, False, key=lambda n: not self._is_ripe(n, now))
 
     def ripe(self, now: float) -> Iterator[Steps]:
         """Takes the rows whose window is over out of the queue, one at a time."""

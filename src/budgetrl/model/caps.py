@@ -38,6 +38,10 @@ def cap_value(caps: Array, names: Sequence[str]) -> float | dict[str, float] | N
     return named if len(names) > 1 else float(caps[0])
 
 
+def finite_or_none(number: float) -> float | None:
+    return float(number) if math.isfinite(number) else None
+
+
 def caps_to_json(caps: Array) -> list[float | None]:
     return [None if cap == np.inf else cap for cap in caps.tolist()]
 

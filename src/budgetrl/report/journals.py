@@ -37,7 +37,7 @@ def _over_time(readings: Sequence["Status"]) -> Iterator[Section]:
     for name in names:
         costs, of_cost = [each["costs"][name] for each in shown], f" of {name}" * (len(names) > 1)
         guides = [Series("plan", times, [each["planned"] for each in costs])]
-        text = "The plan is an equal part of the budget for each episode, by the forecast of that moment."
+        text = "The plan is an equal part of the budget for each request, by the forecast of that moment."
         yield Section(f"Spend{of_cost}", text, drawn(name, guides, spent=[each["spent"] for each in costs]))
         if costs[-1]["period"]:
             yield _by_period(readings, name, of_cost)

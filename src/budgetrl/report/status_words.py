@@ -16,7 +16,8 @@ def sentences(status: "Status") -> list[str]:
         lines.append(f"It expects {status['forecast']:,.0f} more{until}.")
     if period := status["period"]:
         lines.append(
-            f"This {period['name']} ends at {period['end']}. It has had {period['episodes']:,}, "
+            f"This {period['name']} ends at {period['end']}. "
+            f"It has had {counted(period['requests'], 'request')}, "
             f"and expects {period['forecast']:,.0f} more."
         )
     for name, cost in status["costs"].items():
@@ -24,8 +25,8 @@ def sentences(status: "Status") -> list[str]:
             price = (
                 "" if cost["price"] is None else f" One more unit would buy {number(cost['price'])} reward."
             )
-            lines.append(f"It aims at a {name} of {number(cost['pace'])} per episode.{price}")
-    lines.append(f"Pending actions: {status['pending']:,}.")
+            lines.append(f"The pace of {name} allows {number(cost['pace'])} per episode.{price}")
+    lines.append(f"Open episodes: {status['open']:,}. Pending actions: {status['pending']:,}.")
     if status["creditable"] or status["expired"]:
         lines[-1] += (
             f" Steps that can still be credited: {status['creditable']:,}."

@@ -13,15 +13,15 @@ from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError, field_va
 
 from budgetrl.accounting.calendars import zone_named
 from budgetrl.base.checks import unknown
-from budgetrl.base.errors import InputError
+from budgetrl.base.errors import InputError, warn
 from budgetrl.learners import registry
 from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.task import Task
 from budgetrl.live import arguments
-from budgetrl.live.agent import started_session
 from budgetrl.live.options import Options, calendar_to_json
 from budgetrl.live.recorder import Recorder
 from budgetrl.live.session import Session
+from budgetrl.live.starting import started_session
 from budgetrl.model.caps import caps_to_json
 from budgetrl.model.features import Features, Kind
 from budgetrl.model.spec import Spec
@@ -67,8 +67,9 @@ class _File(BaseModel):
     @classmethod
     def _moment(cls, given: object) -> object:
         if not isinstance(given, datetime):
+            shown = repr(given) if isinstance(given, str) else given
             raise ValueError(
-                f"give a date and a time, with no quotes, as in 2030-03-15T00:00:00, not {given}"
+                f"give a date and a time, with no quotes, as in 2030-03-15T00:00:00, not {shown}"
             )
         return given
 
@@ -148,6 +149,8 @@ class Config(NamedTuple):
                 f"{self.path} differs from the agent in {journal} in its {', '.join(changed)}. A config only "
                 "creates an agent: leave out --config to go on, and change caps with the /adjust route"
             )
+        if adjusted := [f"{name} is {now[name]}" for name in now if described[name] != now[name]]:
+            warn(f"the agent was adjusted after {self.path} created it, so its {' and its '.join(adjusted)}")
 
 
 def _settings(task: Task, algorithm: Algorithm, options: Options) -> Document:

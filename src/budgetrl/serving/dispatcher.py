@@ -89,7 +89,7 @@ class Dispatcher:
 
     def _fail(self, group: list[_Job], error: Exception) -> None:
         if self._trouble != (trouble := str(error) or type(error).__name__):
-            is_expected = isinstance(error, OSError | JournalError)
+            is_expected = isinstance(error, OSError | InputError)
             logging.getLogger("budgetrl").error("budgetrl: %s", trouble, exc_info=not is_expected and error)
         self._trouble = trouble
         for _, future in group:
@@ -97,25 +97,23 @@ class Dispatcher:
                 future.set_exception(Unavailable(trouble))
 
     def _answer(self, call: Call) -> Answer:
-        answer = self._first_answer(call)
+        """A refusal is kept too. Made again after the rest of its batch, the call could succeed."""
+        journal, digest = self.recorder.journal, hashlib.blake2b(to_json(call), digest_size=8).digest()
+        if (earlier := journal.earlier_request(call.id)) is None:
+            journal.add_request(call.id, digest, *(answer := self._made(call)))
+        elif earlier[0] == digest:
+            answer, self.retries = Answer(*earlier[1:]), self.retries + 1
+        else:
+            answer = failure("invalid", f"the id {call.id!r} was used for another call: give each a new id")
         self.answered[type(call), answer.status] += 1
         return answer
 
-    def _first_answer(self, call: Call) -> Answer:
-        """A refusal is not kept: it changed nothing, so its id may be used again."""
-        journal, digest = self.recorder.journal, hashlib.blake2b(to_json(call), digest_size=8).digest()
-        if earlier := journal.earlier_request(call.id):
-            if earlier[0] != digest:
-                return failure("invalid", f"the id {call.id!r} was used for another call: give each a new id")
-            self.retries += 1
-            return Answer(200, earlier[1])
+    def _made(self, call: Call) -> Answer:
         try:
-            reply = to_json(call.make(self.agent))
+            return Answer(200, to_json(call.make(self.agent)))
         except JournalError:
             raise
         except InputError as error:
             return failure("invalid", error)
         except BudgetExhausted as error:
             return failure("budget_exhausted", error)
-        journal.add_request(call.id, digest, reply)
-        return Answer(200, reply)

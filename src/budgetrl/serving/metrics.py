@@ -13,6 +13,7 @@ _OF_THE_AGENT = {
     "episodes": "Episodes that have started.",
     "forecast": "Episodes that are expected in the rest of the run.",
     "reward": "Reward so far.",
+    "open": "Episodes that have not ended.",
     "pending": "Actions that await their outcome.",
     "creditable": "Steps whose feedback window is open.",
     "expired": "Actions that were abandoned at the end of their feedback window.",

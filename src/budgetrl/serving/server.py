@@ -27,7 +27,7 @@ def serve(
 ) -> None:
     """`ready` is given the server's address."""
     token = token and checked_token(token)
-    if token is None and not is_loopback(host):
+    if not token and not is_loopback(host):
         raise InputError(
             f"on {host!r}, other machines could spend the budget: set BUDGETRL_TOKEN to a long random secret"
         )

@@ -113,14 +113,14 @@ class Journal(JournalReader):
     def replace_snapshot(self, after_event: int, archive: bytes) -> None:
         self._rows("UPDATE snapshot SET after_event = ?, archive = ?", after_event, archive)
 
-    def add_request(self, name: str, digest: bytes, reply: bytes) -> None:
-        self._add("requests", name, digest, reply)
+    def add_request(self, name: str, digest: bytes, status: int, reply: bytes) -> None:
+        self._add("requests", name, digest, status, reply)
 
     def earlier_request(self, name: str) -> _Row | None:
-        """Its digest and its reply."""
+        """Its digest, and the status and body of its reply."""
         if self._held and name in self._held["requests"]:
             return self._held["requests"][name][1:]
-        return next(iter(self._rows("SELECT digest, reply FROM requests WHERE id = ?", name)), None)
+        return next(iter(self._rows("SELECT digest, status, reply FROM requests WHERE id = ?", name)), None)
 
     def close(self) -> None:
         self.is_claimed = False

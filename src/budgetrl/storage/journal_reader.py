@@ -23,7 +23,7 @@ TABLES = {
     "snapshot": "after_event INTEGER NOT NULL, archive BLOB NOT NULL",
     "home": "only INTEGER PRIMARY KEY, identity TEXT NOT NULL, path BLOB NOT NULL",
     "readings": "id INTEGER PRIMARY KEY, body TEXT NOT NULL",
-    "requests": "id TEXT NOT NULL UNIQUE, digest BLOB NOT NULL, reply BLOB NOT NULL",
+    "requests": "id TEXT NOT NULL UNIQUE, digest BLOB NOT NULL, status INTEGER NOT NULL, reply BLOB NOT NULL",
 }
 _BATCH = 2000  # rows
 _PATIENCE = 60.0  # seconds for which a reader and the writer wait for each other

@@ -18,7 +18,7 @@ from budgetrl.live.options import Caps
 from budgetrl.live.pacer import Pacer, Pacing
 from budgetrl.live.session import Session
 from budgetrl.live.window import Window
-from budgetrl.model.caps import caps_from_json, caps_to_json
+from budgetrl.model.caps import caps_from_json, caps_to_json, finite_or_none
 from budgetrl.model.features import Features
 from budgetrl.model.spec import shape_of
 from budgetrl.storage.archive import Document, Json
@@ -28,7 +28,11 @@ def add(session: Session, document: Document, arrays: dict[str, Array]) -> None:
     if pacer := session.pacer:
         period, (start, end) = session.state.period, pacer.pacing.period
         money = {name: getattr(period, name) for name in Ledger._fields[1:]}
-        bounds = {"start": _finite(start), "end": _finite(end), "first_ticket": session.state.period_from}
+        bounds = {
+            "start": finite_or_none(start),
+            "end": finite_or_none(end),
+            "first_ticket": session.state.period_from,
+        }
         document["account"]["period"] = money | bounds
         document["traffic"] = _traffic_section(pacer)
         arrays |= {f"experience.arrivals.{name}": each for name, each in pacer.arrivals._asdict().items()}
@@ -38,7 +42,7 @@ def add(session: Session, document: Document, arrays: dict[str, Array]) -> None:
             "first": held.first,
             "keys": list(map(key_to_json, window.newest)),
             "expired": window.expired,
-            "due_time": _finite(window.due_time),
+            "due_time": finite_or_none(window.due_time),
         }
         arrays["experience.held.row_of_key"] = np.fromiter(window.newest.values(), np.int64)
         arrays |= {"experience.held.rows": held.rows(), "experience.held.delays": held.delays}
@@ -46,7 +50,7 @@ def add(session: Session, document: Document, arrays: dict[str, Array]) -> None:
 
 def _traffic_section(pacer: Pacer) -> Document:
     def allowance(each: Allowance) -> Json:
-        return _finite(each.episodes), caps_to_json(each.pace), each.by_hour_of_day
+        return finite_or_none(each.requests), caps_to_json(each.pace), each.by_hour_of_day
 
     pacing = pacer.pacing
     return {
@@ -58,7 +62,7 @@ def _traffic_section(pacer: Pacer) -> Document:
         "rest_of_period": allowance(pacing.rest_of_period),
         "planned": pacing.planned,
         "cap": caps_to_json(pacing.cap),
-        "due_time": _finite(pacing.due_time),
+        "due_time": finite_or_none(pacing.due_time),
         "due_count": pacing.due_count,
     }
 
@@ -67,26 +71,25 @@ def restore(session: Session, caps: Caps, document: Document, arrays: Mapping[st
     """Puts the caps in force too."""
     state, pacing = session.with_budget(caps.budget), None
     if (pacer := session.pacer) and caps.calendar:
-        pacer.calendar = caps.calendar
         period, costs = document["account"]["period"], len(caps.budget)
         money = (floats(name, period[name]).reshape(costs) for name in Ledger._fields[1:])
-        ledger = Ledger(pacer.calendar.period_budget.copy(), *money)
+        ledger = Ledger(caps.calendar.period_budget.copy(), *money)
         state = state._replace(period=ledger, period_from=whole_number("ticket", period["first_ticket"], 0))
         bounds = _number(period["start"], -math.inf), _number(period["end"], math.inf)
         pacing = _restore_traffic(pacer, document["traffic"], bounds, costs)
         saved = (arrays[f"experience.arrivals.{name}"] for name in Arrivals._fields)
         pacer.arrivals = Arrivals(*map(_like, pacer.arrivals, saved))
         _check_states(session, pacer.arrivals.states)
-    session.keep_to(caps, state, pacing)
+    session.apply_caps(caps, state, pacing)
     if session.window:
         _restore_window(session, session.window, document["window"], arrays)
 
 
 def _restore_traffic(pacer: Pacer, saved: Document, period: tuple[float, float], costs: int) -> Pacing:
     def allowance(name: str) -> Allowance:
-        episodes, pace, by_hour = saved[name]
+        requests, pace, by_hour = saved[name]
         return Allowance(
-            _number(episodes, math.inf),
+            _number(requests, math.inf),
             caps_from_json(pace).reshape(costs),
             floats(name, by_hour).reshape(24),
         )
@@ -94,7 +97,7 @@ def _restore_traffic(pacer: Pacer, saved: Document, period: tuple[float, float],
     pacer.asked = whole_number("asked", saved["asked"], 0)
     hours = {
         whole_number("hour", at, 0): Hour(
-            whole_number("episodes", n, 0), real("time", first), real("time", last)
+            whole_number("requests", n, 0), real("time", first), real("time", last)
         )
         for at, n, first, last in saved["hours"]
     }
@@ -153,10 +156,6 @@ def _like(fresh: Array, saved: Array) -> Array:
     if (saved.dtype, saved.shape) != (fresh.dtype, fresh.shape):
         raise ValueError("its experience does not fit the agent's settings")
     return saved
-
-
-def _finite(number: float) -> float | None:
-    return number if math.isfinite(number) else None
 
 
 def _number(saved: Json, if_null: float) -> float:
