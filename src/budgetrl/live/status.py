@@ -140,7 +140,7 @@ def _costs(
                 cap, spent, reserved, aim, period["requests"], period["requests"] + period["forecast"]
             )
         of_run = _spending(budget, float(run[0][i]), float(run[1][i]), budget, so_far, in_all)
-        price = None if prices is None else finite_or_none(prices[i])
+        price = None if prices is None or not paces[i] else finite_or_none(prices[i])
         costs.append({**of_run, "pace": finite_or_none(paces[i]), "price": price, "period": of_period})
     return costs
 

@@ -76,7 +76,7 @@ class _File(BaseModel):
     @field_validator("feedback_window", mode="before")
     @classmethod
     def _duration(cls, given: object) -> timedelta:
-        found = re.fullmatch(r"(\d{1,7}(?:\.\d+)?) *([a-z]+?)s?", str(given).strip().lower())
+        found = re.fullmatch(r"(\d{1,7}(?:\.\d+)?)\s*([a-z]+?)s?", str(given).strip().lower())
         if not found or not (units := [n for name, n in _SECONDS.items() if name.startswith(found[2])]):
             raise ValueError(f'give a number and a unit, as in "90 minutes" or "2 days", not {given!r}')
         return timedelta(seconds=float(found[1]) * units[0])
