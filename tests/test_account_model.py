@@ -184,5 +184,6 @@ class AgentAndAccount(RuleBasedStateMachine):
         assert self.account.committed() <= self.account.budget
 
 
+pytestmark = pytest.mark.slow
 TestAgentAndAccount = AgentAndAccount.TestCase
 TestAgentAndAccount.settings = settings(max_examples=40, stateful_step_count=40)

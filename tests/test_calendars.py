@@ -129,6 +129,7 @@ def test_an_ended_run_stays_ended_when_the_clock_goes_back(tmp_path):
 
 
 @pytest.mark.parametrize("has_journal", [False, True])
+@pytest.mark.slow
 def test_an_interrupt_while_a_period_begins_grants_its_money_once(tmp_path, has_journal):
     for line in range(0, 10**4, 97):
         journal = tmp_path / str(line) if has_journal else None
@@ -280,6 +281,7 @@ def test_the_rest_of_the_run_gets_the_money_of_an_outage():
 
 
 @pytest.mark.parametrize("algorithm", ["paced-q", "eps-greedy"])
+@pytest.mark.slow
 def test_other_learners_follow_a_calendar_too(algorithm):
     seconds, clock = arrivals(np.full(96, 50)), Clock(MONDAY)
     bought = play(capped(clock, period_budget=300, algorithm=algorithm), clock, seconds)

@@ -67,6 +67,7 @@ def test_fit(cli):
     assert result["reward"] == brl.fit(ROOT / "examples" / "machine_log.csv", 12, 90).reward
 
 
+@pytest.mark.slow
 def test_compare_with_a_grid(cli, tmp_path):
     printed = cli(
         f"compare inventory --algorithm paced-q ucb-hcq:bonus_scale=1,1e-4 "

@@ -17,6 +17,8 @@ from helpers import arms
 import budgetrl as brl
 from budgetrl.experiments.dispatch import dask_executor
 
+pytestmark = pytest.mark.slow
+
 
 class Counting(ThreadPoolExecutor):
     def __init__(self):

@@ -9,6 +9,8 @@ from helpers import ROOT
 
 from budgetrl.cli import main
 
+pytestmark = pytest.mark.slow
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 

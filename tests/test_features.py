@@ -91,6 +91,7 @@ def test_an_abrupt_change_is_noticed():
     assert learner_of(agent).details()["changes_noticed"] >= 1
 
 
+@pytest.mark.slow
 def test_a_half_life_follows_a_drift_that_is_too_slow_to_notice(monkeypatch):
     monkeypatch.setattr(changes, "_THRESHOLD", np.inf)
     states = visitors(600)
@@ -180,6 +181,7 @@ def test_masks_and_a_soft_limit_on_one_of_two_costs():
     assert agent.spent[0] <= 100
 
 
+@pytest.mark.slow
 def test_the_order_of_number_labels_is_used_and_does_no_harm_when_it_means_nothing():
     def earned(labels):
         spec = brl.Spec(brl.Features({"x": float}), labels, 1, (-1, 2), max_cost=1)
@@ -374,6 +376,7 @@ def test_built_in_problems_on_the_command_line(tmp_path):
     assert main(["solve", "dosing", "--option", "points=8", "--cost-limit", "10"]) == 0
 
 
+@pytest.mark.slow
 def test_compare_runs_features_and_refuses_a_baseline_at_once():
     problem = brl.problems.load("auction", population=200)
     with pytest.raises(brl.InputError, match="conrl needs listed states"):

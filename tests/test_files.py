@@ -138,6 +138,7 @@ def use_agent(path):
     ],
     ids=lambda value: getattr(value, "name", ""),
 )
+@pytest.mark.slow
 def test_fuzzed_files_fail_only_with_our_own_error(tmp_path, source, read):
     rng, refused, path = np.random.default_rng(0), 0, tmp_path / source.name
     for _ in range(120):

@@ -11,6 +11,7 @@ import budgetrl as brl
 from budgetrl.offline.listed.shrinkage import shrunk
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_truth_and_the_limit_mostly_holds():
     problem, covered, costs, gains = (
         brl.problems.load("random", states=6, actions=3, horizon=5, seed=2),
@@ -30,6 +31,7 @@ def test_intervals_cover_the_truth_and_the_limit_mostly_holds():
     assert np.mean(gains) > 0.95
 
 
+@pytest.mark.slow
 def test_intervals_allow_for_having_picked_the_luckiest_of_equal_actions():
     rng, covered = np.random.default_rng(0), []
     for _ in range(80):

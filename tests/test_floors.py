@@ -5,6 +5,8 @@ import pytest
 
 import budgetrl as brl
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("name", "episodes", "seeds", "floor"),

@@ -62,6 +62,7 @@ def kill_repeatedly(folder):
             agent.adjust(budget=agent.spent[0] + rng.choice([2, 30]))  # Often little, so that it binds.
 
 
+@pytest.mark.slow
 def test_a_hundred_kills_lose_no_observation_and_never_overspend(tmp_path):
     # The forks happen in a process of their own, which has no threads.
     process = multiprocessing.get_context("spawn").Process(target=kill_repeatedly, args=(tmp_path,))

@@ -115,6 +115,7 @@ def test_paced_model_learns_a_time_varying_problem():
     assert brl.learn(brl.problems.load("ad-bidding"), 5000, budget=50_000).share > 0.9
 
 
+@pytest.mark.slow
 def test_a_warm_start_raises_the_share():
     problem = brl.problems.load("frozen-lake")
     shares = [

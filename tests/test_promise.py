@@ -88,6 +88,7 @@ def die_before_a_worker(journal):
         os.close(finish)
 
 
+@pytest.mark.slow
 def test_a_worker_that_outlives_the_owner_does_not_keep_the_journal_locked(tmp_path):
     in_a_process_without_threads(die_before_a_worker, tmp_path / "j")
 
@@ -172,6 +173,7 @@ CALLS = {
 
 
 @pytest.mark.parametrize("call", CALLS)
+@pytest.mark.slow
 def test_memory_and_journal_agree_after_an_interrupt_at_any_line(tmp_path, monkeypatch, call):
     monkeypatch.setattr(recorder, "_SNAPSHOT_EVERY", 1)
     outcomes = set()
@@ -192,6 +194,7 @@ def test_memory_and_journal_agree_after_an_interrupt_at_any_line(tmp_path, monke
     assert outcomes == {True, False}
 
 
+@pytest.mark.slow
 def test_a_signal_handler_may_read_and_save_in_the_middle_of_a_call(tmp_path):
     with brl.Agent(SPEC, 100, budget=500, algorithm="paced-q", journal=tmp_path / "j") as agent:
         for line in range(0, 120, 2):

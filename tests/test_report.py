@@ -10,6 +10,8 @@ from playwright.sync_api import sync_playwright
 import budgetrl as brl
 from budgetrl.cli import main
 
+pytestmark = pytest.mark.slow
+
 START = datetime(2030, 1, 7, tzinfo=UTC)
 LABEL = "<script>alert(1)</script>"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]

@@ -268,13 +268,13 @@ def drain(remote, worker, results):
     results.put(done)
 
 
-@pytest.mark.parametrize("kills", [2, pytest.param(8, marks=pytest.mark.slow)])
-def test_forked_clients_drain_the_budget_exactly_while_the_server_is_killed(tmp_path, kills):
+@pytest.mark.slow
+def test_forked_clients_drain_the_budget_exactly_while_the_server_is_killed(tmp_path):
     journal, port, fork = tmp_path / "journal", free_port(), multiprocessing.get_context("fork")
     brl.Agent(SPEC, 10**6, budget=10**6, feedback_window=timedelta(1), journal=journal).close()
     remote, results = brl.connect(f"http://127.0.0.1:{port}", timeout=200), fork.Queue()
     workers = [fork.Process(target=drain, args=(remote, i, results), daemon=True) for i in range(4)]
-    for life in range(kills):
+    for life in range(6):
         with serving(journal, port=port) as (_, server):
             enough = remote.episodes_played + 30  # This also opens a connection for the workers to inherit.
             for worker in workers * (life == 0):

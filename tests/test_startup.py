@@ -8,6 +8,8 @@ from helpers import ROOT
 
 import budgetrl as brl
 
+pytestmark = pytest.mark.slow
+
 
 def test_kernels_are_compiled_once_never_stale_and_need_no_writable_folder(tmp_path):
     package = shutil.copytree(

@@ -187,6 +187,7 @@ def test_transitions_in_the_wrong_order_are_refused():
         brl.Problem.from_arrays(np.ones((2, 5, 5)) / 5, np.zeros((5, 2)), None, 3, 0)
 
 
+@pytest.mark.slow
 def test_a_long_chain_takes_memory_that_follows_its_rows(saved):
     path = saved(
         HEADER + "".join(f"{s},on,{(s + 1) % 50_000},1,1,1\n{s},stay,{s},1,0,0\n" for s in range(50_000))

@@ -12,6 +12,8 @@ from helpers import arms, learner_of, play, settings_for
 import budgetrl as brl
 from budgetrl.learners.paced import model_based
 
+pytestmark = pytest.mark.slow
+
 SKIP_OR_BUY = brl.Spec(1, 2, 1, (0, 1), 1.0, action_max_costs=[0, 1])
 
 
