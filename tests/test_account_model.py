@@ -4,6 +4,7 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pytest
 from helpers import interrupted_at
 from hypothesis import settings
 from hypothesis import strategies as st
