@@ -64,40 +64,47 @@ class Pacer:
     def as_of(self, now: float, state: AgentState, calendar: Calendar) -> tuple[AgentState, Pacing]:
         """The state in the period that holds `now`, and a fresh pace. It changes nothing."""
         period, asked_before = self.pacing[:2]
-        has_ended, now = (
-            now >= calendar.until,
-            max(min(now, calendar.until - _MOMENT), self.traffic.began or 0),
-        )
+        has_ended = now >= calendar.until
+        now = max(min(now, calendar.until - _MOMENT), self.traffic.began or 0)
         if now >= period[1]:
             period, asked_before = calendar.period_around(now), self.asked
             state = state._replace(
                 period=Ledger.opening(calendar.period_budget), period_from=int(state.tally[ACTIONS])
             )
         state = state._replace(period=state.period._replace(budget=calendar.period_budget.copy()))
+        return state, self._pacing(now, has_ended, state, calendar, period, asked_before)
 
-        began = self.traffic.began or now
+    def _pacing(
+        self,
+        now: float,
+        has_ended: bool,
+        state: AgentState,
+        calendar: Calendar,
+        period: tuple[float, float],
+        asked_before: int,
+    ) -> Pacing:
+        began, started = self.traffic.began or now, int(state.player.pace.clock[STARTED])
         length = min(PERIODS.get(str(calendar.period), math.inf), calendar.until - began)
         forecast = self.traffic.forecast(now, calendar.zone, min(_GRACE, max(length / 1000, _MOMENT)))
-        started, (steps, under_way) = int(state.player.pace.clock[STARTED]), episode_steps(state)
-        unstarted = calendar.episodes - started if calendar.episodes else -1
-        most = 0 if has_ended else (unstarted >= 0 and unstarted * steps + under_way) or math.inf
+        steps, under_way = episode_steps(state)
+        unstarted = _unstarted(calendar, started, under_way)
+        money = _left(state.player.ledger), _left(state.period)
         run, rest = allowances(
-            calendar, forecast, _left(state.player.ledger), _left(state.period), most, steps
+            calendar, forecast, *money, 0 if has_ended else unstarted * steps + under_way, steps
         )
 
-        ahead = (
-            run.requests if run.requests < math.inf else max(float(forecast.by(now + _ENDLESS)), self.asked)
-        )
-        to_start = min(math.ceil(min(max(ahead / steps, 1), 2**60)), unstarted if most < math.inf else 2**60)
-        per_period = max(float(forecast.by(now + min(length, 2**32))), 1) / steps
-        cap = np.minimum(run.pace, calendar.period_budget / per_period)
-        time, count = _until_due(
-            period[1] - now, calendar.until - now, length, self.asked - asked_before, run, rest
-        )
-        due_time = math.inf if has_ended else min(now + time, period[1], calendar.until)
-        due_count = self.asked + max(min(count, _OF_THE_PAST * self.asked), 1)
-        planned = max(started + max(to_start, 0), 1)
-        return state, Pacing(period, asked_before, run, rest, planned, cap, due_time, due_count)
+        ahead = run.requests
+        if ahead == math.inf:
+            ahead = max(float(forecast.by(now + _ENDLESS)), self.asked)
+        planned = started + math.ceil(min(max(ahead / steps, 1), unstarted, 2**60))
+        episodes_per_period = max(float(forecast.by(now + min(length, 2**32))), 1) / steps
+        cap = np.minimum(run.pace, calendar.period_budget / episodes_per_period)
+
+        left = period[1] - now, calendar.until - now
+        seconds, requests = _until_due(*left, length, self.asked - asked_before, run, rest)
+        due_time = math.inf if has_ended else min(now + seconds, period[1], calendar.until)
+        due_count = self.asked + max(min(requests, _OF_THE_PAST * self.asked), 1)
+        return Pacing(period, asked_before, run, rest, planned, cap, due_time, due_count)
 
     def stretches(self) -> list[Stretch]:
         """What a plan must keep to. A cost that one stretch does not cap keeps the other's pace there."""
@@ -110,6 +117,13 @@ class Pacer:
             )
             for each in (capping if _outlasting(rest, run) < _AMPLE else []) or [run]
         ]
+
+
+def _unstarted(calendar: Calendar, started: int, under_way: float) -> float:
+    """The episodes that the user expects yet. Once they are over, the traffic alone counts."""
+    if calendar.episodes is None or started > calendar.episodes:
+        return math.inf
+    return calendar.episodes - started if started < calendar.episodes or under_way else math.inf
 
 
 def episode_steps(state: AgentState) -> tuple[float, float]:
