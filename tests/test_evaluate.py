@@ -89,6 +89,7 @@ def test_a_journal_feeds_fit_and_evaluate_unchanged(tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_so_does_a_journal_with_features(tmp_path):
     with brl.Agent(SPEC, 400, budget=200, journal=tmp_path / "j") as agent:
         serve(agent, visitors(400))

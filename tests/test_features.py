@@ -79,6 +79,7 @@ def test_late_feedback(delay, floor):
     assert share(visitors(1000), serve(agent, visitors(1000), delay)) > floor
 
 
+@pytest.mark.slow
 def test_an_abrupt_change_is_noticed():
     agent, states = brl.Agent(SPEC, 2000, budget=1000, seed=1), visitors(1000)
     serve(agent, states, reward=lambda visitor: 0.5 + gain(visitor) / 2)
@@ -129,6 +130,7 @@ def test_rows_that_a_planner_holds_stay_whole_while_the_table_grows():
     assert (held.since(0)[1], learner_of(agent).samples.since(0)[1]) == (5, 8)
 
 
+@pytest.mark.slow
 def test_cohorts_with_a_wandering_category_cancels_and_outcomes_that_depend_on_the_step():
     """Clicking pays only at step 1. The frequent pages change, and with them the size of an afterstate."""
     spec = brl.Spec(
@@ -299,6 +301,7 @@ def run_tank(agent, episodes, seed=0, stop_after=None):
     return taken
 
 
+@pytest.mark.slow
 def test_it_plans_ahead_and_its_journal_resumes_and_warm_starts(tmp_path):
     with brl.Agent(TANK, 40, budget=40, journal=tmp_path / "tank.sqlite") as agent:
         taken = run_tank(agent, 30, stop_after=177)

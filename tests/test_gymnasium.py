@@ -100,6 +100,7 @@ def test_spaces_that_a_learner_cannot_take_are_refused(space, algorithm, message
         brl.learn(Echo(space), 5, budget=5, algorithm=algorithm, **BOUNDS)
 
 
+@pytest.mark.slow
 def test_taxi_masks_are_respected():
     """Only a masked pick-up or drop-off pays −10, which the declared range would refuse."""
     env, fuel = gym.make("Taxi-v4"), lambda state, action, *rest: action < 4

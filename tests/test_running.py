@@ -105,6 +105,7 @@ class Spendthrift:
         return np.broadcast_to(self.spec.mask / self.spec.mask.sum(axis=-1, keepdims=True), shape)
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(st.integers(0, 10**6), st.integers(1, 3), st.sampled_from([*SEVERAL_COSTS, None]), st.floats(0, 12))
 def test_no_run_spends_more_than_its_budget(seed, costs, name, most):

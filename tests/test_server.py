@@ -308,6 +308,7 @@ def test_schemathesis_finds_no_server_error(url, tmp_path):
     assert "POST /act" in run.stdout or re.search(r"Tested: 1\d", run.stdout)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 def test_the_manuals_commands_run_as_written(tmp_path):
     page = (ROOT / "docs" / "server.md").read_text().replace("8000", str(free_port()))
