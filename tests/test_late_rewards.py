@@ -79,11 +79,11 @@ def play(agent, clock, requests, rates, seed=0, first=0):
 
 @pytest.mark.parametrize("spec", [LISTED, FEATURED], ids=["listed", "features"])
 def test_a_reward_that_may_still_come_is_no_failure(spec):
-    """After a day and a half, the plain mean would give a price of 0.4, and ripe rows alone few samples."""
+    """After a day, no row is ripe, and the plain mean would give a price of 0.3."""
     clock = Clock(START)
     agent = brl.Agent(spec, 4000, budget=2000, feedback_window=24 * HOUR, clock=clock)
-    taken = play(agent, clock, 2160, rates=(0, 0.6))
-    assert agent.status()["costs"]["cost"]["price"] == pytest.approx(0.6, abs=0.08)
+    taken = play(agent, clock, 1440, rates=(0, 0.6))
+    assert agent.status()["costs"]["cost"]["price"] == pytest.approx(0.6, abs=0.1)
     assert taken[300:1400].mean() == pytest.approx(0.5, abs=0.07)
 
 
