@@ -47,7 +47,7 @@ def serve(
         say(f"Serving {journal} at {url}. Its routes are described at {url}/docs")
         sys.stdout.flush()
 
-    serve(journal, config, host, port, token or None, announce)
+    serve(journal, config, host, port, token, announce)
 
 
 def status(
@@ -87,10 +87,11 @@ def backup(
 def write_journal_page(path: Path, page: Path) -> None:
     from budgetrl.report.journals import render_journal
 
-    with JournalReader(path) as journal, reading(path, "journal"):
-        readings = cast("list[Status]", list(journal.readings()))
     with JournalReader(path) as journal:
-        write_bytes(page, render_journal(path.name, [*readings, _last_status(journal)]).encode())
+        with reading(path, "journal"):
+            readings = cast("list[Status]", list(journal.readings()))
+        readings.append(_last_status(journal))
+    write_bytes(page, render_journal(path.name, readings).encode())
 
 
 def _last_status(journal: JournalReader) -> "Status":

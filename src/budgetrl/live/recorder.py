@@ -101,9 +101,10 @@ class Recorder:
             self._snapshot_at = after
 
     def packing(self) -> Callable[[], bytes]:
-        """Call the result on any thread, for an archive of the agent as it is now."""
-        document, arrays = snapshots.take(self.current())
-        document, arrays = json.loads(as_json(document)), deepcopy(arrays)
+        """Call the result for an archive of the agent: at once, or with `background`, on any thread."""
+        document, arrays = snapshots.take(session := self.current())
+        if session.background:
+            document, arrays = json.loads(as_json(document)), deepcopy(arrays)
         self._size = sum(each.nbytes for each in arrays.values())
         return partial(_packed, document, arrays)
 

@@ -20,7 +20,7 @@ from budgetrl.live.keys import key_from_json, key_to_json
 from budgetrl.live.listed_session import ListedSession
 from budgetrl.live.options import Caps, Options, calendar_from_json, calendar_to_json
 from budgetrl.live.session import Session
-from budgetrl.model.caps import caps_from_json, caps_to_json
+from budgetrl.model.caps import caps_from_json, caps_to_json, finite_or_none
 from budgetrl.model.features import Features
 from budgetrl.model.spec import Spec, shape_of
 from budgetrl.model.spec_json import spec_of_parts, spec_parts
@@ -48,7 +48,7 @@ def take(session: Session) -> tuple[Document, dict[str, Array]]:
         "start": {
             **_caps(task),
             "seed": task.seed,
-            "half_life": task.half_life if task.half_life < math.inf else None,
+            "half_life": finite_or_none(task.half_life),
             "background": session.options.background,
             "calendar": calendar_to_json(session.options.calendar),
             "feedback_window": session.options.window,
@@ -78,7 +78,7 @@ def _account(session: Session) -> Document:
         "draws": player.draws[0],
         "calendar": calendar_to_json(session.caps.calendar),
         "time": session.now,
-        "reward": None if np.isnan(session.state.earned[0]) else session.state.earned[0],
+        "reward": finite_or_none(session.state.earned[0]),
         "chosen": session.state.chosen,
         "open_episodes": [
             {

@@ -125,17 +125,14 @@ def _costs(
     in_all = so_far + pacing.run.requests if pacing else max(session.task.episodes, so_far)
     run, this_period = session.money(now), session.money_in(state.period, state.period_from, now)
 
+    steps = episode_steps(state)[0]
     costs: list[CostStatus] = []
     for i, budget in enumerate(ledger.budget.tolist()):
         of_period = None
         if period:
             cap, spent, reserved = (float(each[i]) for each in (state.period.budget, *this_period))
-            aim = min(
-                cap,
-                spent
-                + reserved
-                + (paces[i] / episode_steps(state)[0] * period["forecast"] if period["forecast"] else 0),
-            )
+            to_come = paces[i] / steps * period["forecast"] if period["forecast"] else 0
+            aim = min(cap, spent + reserved + to_come)
             of_period = _spending(
                 cap, spent, reserved, aim, period["requests"], period["requests"] + period["forecast"]
             )

@@ -32,13 +32,13 @@ def failure(name: str, message: object) -> Answer:
 
 def faults(errors: Sequence["ErrorDetails"]) -> str:
     """The first few, each with its place."""
-    messages: dict[str, list[str]] = {}
+    messages: dict[str, str] = {}
     for fault in errors[:6]:
         # Among the parts of a place, pydantic also names the alternative types that it tried.
         parts = [str(each) for each in fault["loc"] if "[" not in str(each) and each not in _TYPES]
         text = "this name is unknown" if fault["type"] == "extra_forbidden" else fault["msg"]
-        messages.setdefault(".".join(parts), []).append(text.removeprefix("Value error, "))
-    return "; ".join(f"{place}: {texts[0]}" if place else texts[0] for place, texts in messages.items())
+        messages.setdefault(".".join(parts), text.removeprefix("Value error, "))
+    return "; ".join(f"{place}: {text}" if place else text for place, text in messages.items())
 
 
 _TYPES = ("str", "int", "float", "bool")
