@@ -108,10 +108,10 @@ NEVER_CUT = altered(model_based, "summarise", lambda seen: seen._replace(continu
 
 # The rule's name, the patch that switches it off, and (problems, episodes, seeds, condition).
 RULES = [
-    rule(optimism, "_WIDTH", 0.0, "bandit", 10_000, 24, ""),
+    rule(optimism, "WIDTH", 0.0, "bandit", 10_000, 24, ""),
     rule(optimism, "neglect", constant(1.0), "segments", 10_000, 24, ""),
     rule(optimism, "cancelling_errors", constant(1.0), "mars-rover", 10_000, 24, ""),
-    rule(optimism, "_UNSEEN", 0.0, "frozen-lake", 10_000, 24, ""),
+    rule(optimism, "UNSEEN", 0.0, "frozen-lake", 10_000, 24, ""),
     rule(optimism, "noisy_share", constant(1.0), "maze", 2000, 6, ""),
     rule(optimism, "unseen_growth", constant(1.0), "frozen-lake", 10_000, 24, ""),
     rule(optimism, "scarcity", constant(1.0), "icu-sepsis", 10_000, 2, ""),

@@ -27,7 +27,7 @@ def test_kernels_are_compiled_once_never_stale_and_need_no_writable_folder(tmp_p
     code = """
 import numpy as np
 from budgetrl import problems
-from budgetrl.model.policy import Choices
+from budgetrl.model.choices import Choices
 from budgetrl.planning import dynamics, induction
 model = dynamics.dynamics_of(problems.load("inventory"))
 first_action = Choices.certain(np.zeros((model.horizon, len(model.start)), np.int32))

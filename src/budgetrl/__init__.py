@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from budgetrl import problems
-    from budgetrl.base.errors import BudgetExhausted, Infeasible, InputError
+    from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted, Infeasible, InputError
     from budgetrl.experiments.compare import compare
     from budgetrl.experiments.results import Comparison
     from budgetrl.io.gym_models import from_gymnasium, to_gymnasium
@@ -33,7 +33,9 @@ if TYPE_CHECKING:
     from budgetrl.offline.estimate import Estimate
     from budgetrl.offline.evaluate import evaluate
     from budgetrl.offline.fit import Fit, fit
-    from budgetrl.planning.plans import Evaluation, Plan, frontier, solve
+    from budgetrl.planning.evaluations import Evaluation
+    from budgetrl.planning.frontiers import frontier
+    from budgetrl.planning.plans import Plan, solve
     from budgetrl.running.run import Run
     from budgetrl.serving.client import connect
     from budgetrl.training.conformance import check_learner
@@ -44,6 +46,7 @@ __version__ = "0.1.0"
 # Names are imported on first use, so that `budgetrl --help` loads neither Numba nor polars.
 _HOMES = {
     "BudgetExhausted": "base.errors",
+    "EpisodeBudgetExhausted": "base.errors",
     "Infeasible": "base.errors",
     "InputError": "base.errors",
     "compare": "experiments.compare",
@@ -72,13 +75,13 @@ _HOMES = {
     "Spec": "model.spec",
     "Fit": "offline.fit",
     "fit": "offline.fit",
-    "Evaluation": "planning.plans",
+    "Evaluation": "planning.evaluations",
     "Plan": "planning.plans",
     "evaluate": "offline.evaluate",
     "Estimate": "offline.estimate",
     "read_log": "io.logs",
     "Log": "model.log",
-    "frontier": "planning.plans",
+    "frontier": "planning.frontiers",
     "solve": "planning.plans",
     "Agent": "live.agent",
     "connect": "serving.client",
@@ -94,6 +97,7 @@ __all__ = [
     "Comparison",
     "ConRl",
     "Dope",
+    "EpisodeBudgetExhausted",
     "EpsGreedy",
     "Estimate",
     "Evaluation",

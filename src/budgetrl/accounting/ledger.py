@@ -1,4 +1,4 @@
-"""The one guard of the hard budget.
+"""The one guard of the hard budgets.
 
 An action is allowed only if spent + reserved + its worst case ≤ budget for every cost. Sums are rounded up,
 so `spent` is never below the exact sum of the costs.
@@ -53,6 +53,19 @@ def permit(ledger: Ledger, worst: Array, offered: Array, allowed: Array) -> bool
             # A free action can do no harm, even after a cost above its bound has broken the budget.
             total = add_up(add_up(ledger.spent[i], ledger.reserved[i]), worst[action, i])
             fits &= (total <= ledger.budget[i]) | (worst[action, i] == 0)
+        allowed[action] = fits
+        found |= fits
+    return found
+
+
+@inlined
+def permit_in_episode(cap: Array, spent: Array, worst: Array, offered: Array, allowed: Array) -> bool:
+    """As `permit`, for what one episode has `spent` of its own cap. It has one action out at a time."""
+    found = False
+    for action in short_range(len(offered)):
+        fits = offered[action]
+        for i in short_range(len(cap)):
+            fits &= (spent[i] + worst[action, i] <= cap[i]) | (worst[action, i] == 0)
         allowed[action] = fits
         found |= fits
     return found

@@ -9,13 +9,15 @@ from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, short_range
 
 # The entries of `Pace.clock`.
-CLOCK = ("started", "episodes", "open", "open_steps", "adjustments", "overtaken")
+CLOCK = ("started", "episodes", "open", "open_steps", "adjustments", "overtaken", "exhausted", "over")
 STARTED = 0  # episodes, open ones included
 EPISODES = 1  # planned in all
 OPEN = 2
 OPEN_STEPS = 3  # actions that the open episodes have taken
 ADJUSTMENTS = 4  # times that the caps or the planned episodes were changed
 OVERTAKEN = 5  # pending actions that are older than one whose outcome has come
+EXHAUSTED = 6  # episodes that were ended because no action fitted their own cap
+OVER = 7  # closed episodes that passed their own cap
 
 
 class Pace(NamedTuple):
@@ -51,6 +53,15 @@ def unstarted(pace: Pace, opening: bool) -> int:
 def episodes_left(pace: Pace, opening: bool) -> float:
     """What the pace is spread over: unstarted episodes and the rest of open ones, and at least 1."""
     return max(unstarted(pace, opening) + pace.clock[OPEN] - pace.clock[OPEN_STEPS] / pace.horizon, 1.0)
+
+
+def risk_pace(pace: Pace, risk: float, opening: bool) -> float:
+    """The chance of going over that the rest of the episodes may have, as `soft` is for a cost."""
+    planned, left = pace.clock[EPISODES], episodes_left(pace, opening)
+    if pace.clock[STARTED] + opening > planned:
+        return risk
+    # A chance near 0 can take all the reward, so at most half of the risk goes to repay bad luck.
+    return min(risk, max((risk * planned - pace.clock[OVER]) / left, risk / 2))
 
 
 @inlined

@@ -69,17 +69,19 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}.{hint} Choose from: {', '.join(known) or '(none)'}")
 
 
-def require_memory(what: str, size: float) -> None:
-    """Refuse `size` bytes if they pass the machine's memory or this process's address-space limit."""
-    if size < 2**26:
-        return
+def available_memory() -> float:
+    """The machine's bytes, or what this process's address-space limit leaves."""
     limit = psutil.virtual_memory().total
     if hasattr(psutil, "RLIMIT_AS"):
         process = psutil.Process()
         cap = process.rlimit(psutil.RLIMIT_AS)[0]
         if cap != psutil.RLIM_INFINITY:
             limit = min(limit, cap - process.memory_info().vms)
-    if size > limit:
+    return limit
+
+
+def require_memory(what: str, size: float) -> None:
+    if size >= 2**26 and size > (limit := available_memory()):
         raise InputError(
             f"{what} would need {size / 1e9:,.1f} GB of memory, and {limit / 1e9:,.1f} GB is available"
         )

@@ -12,7 +12,7 @@ class InputError(ValueError):
 
 
 class Infeasible(InputError):
-    """No policy meets the cost limit. `least_costs` holds each cost's own minimum."""
+    """No policy meets the limits. `least_costs` holds the least limit that each cost could meet alone."""
 
     def __init__(self, message: str, least_costs: "Array") -> None:
         super().__init__(message)
@@ -28,6 +28,10 @@ class CostAboveBound(InputError):
 
 class BudgetExhausted(RuntimeError):
     """No available action's worst-case cost fits what is left of the budget."""
+
+
+class EpisodeBudgetExhausted(BudgetExhausted):
+    """No available action's worst-case cost fits what is left of the episode's cap, so the episode is over."""
 
 
 def missing_extra(need: str, extra: str) -> InputError:

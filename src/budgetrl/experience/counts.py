@@ -2,6 +2,9 @@
 
 A *pair* is a state and an action, at a step if the problem is time-varying. A *move* is a pair and a next
 state. With a half-life, each sample weighs more than the one before, which is forgetting at no cost per step.
+
+Under a cap on every episode, a plan must know how costs go with next states. A move then also has a cost, and an
+outcome after which nothing follows is a move too.
 """
 
 from typing import NamedTuple
@@ -11,8 +14,10 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, short_range
 from budgetrl.experience.offers import pooled_shape
+from budgetrl.model.horizons import distinct_steps
 from budgetrl.model.spec import Spec
 from budgetrl.planning.dynamics import layer
+from budgetrl.planning.levels import ENDS
 
 MEAN, SQUARES, LOWEST, HIGHEST = range(4)  # of a payoff. SQUARES is the sum of squared deviations.
 PAIR, TARGET, EARLIER = range(3)  # of a move. EARLIER is the row of the pair's move before this one, or −1.
@@ -30,6 +35,8 @@ class Counts(NamedTuple):
     endings: Array  # (L, S, A) weight of the outcomes after which nothing could follow
     moves: Array  # (room, 3)
     move_weights: Array  # (room,)
+    move_costs: Array  # (room, M) means, or (room, 0) if moves have no costs
+    cost_grain: Array  # (M,) or (0,): costs that are closer than this make one move
     newest_move: Array  # (L, S, A) row, or −1
     moves_used: Array  # (1,)
     starts: Array  # (S,) weight of first states
@@ -39,10 +46,11 @@ class Counts(NamedTuple):
     )
     aging: Array  # the WEIGHT of a new sample, and the progress at which that was 1
     half_life: float  # in episodes
+    has_one_step: bool  # whether nothing can follow any outcome
 
     @classmethod
-    def empty(cls, spec: Spec, half_life: float) -> "Counts":
-        shape = pooled_shape(spec)
+    def empty(cls, spec: Spec, half_life: float, cost_grain: Array | None = None) -> "Counts":
+        shape, cost_grain = pooled_shape(spec), np.zeros(0) if cost_grain is None else cost_grain
         return cls(
             visits=np.zeros(shape),
             pending=np.zeros(shape, np.int64),
@@ -50,13 +58,16 @@ class Counts(NamedTuple):
             endings=np.zeros(shape),
             moves=np.zeros((64, 3), np.int64),
             move_weights=np.zeros(64),
+            move_costs=np.zeros((64, len(cost_grain))),
+            cost_grain=cost_grain,
             newest_move=np.full(shape, -1),
             moves_used=np.zeros(1, np.int64),
             starts=np.zeros(shape[1]),
             is_terminal=np.zeros(shape[1], bool),
-            steps=np.zeros((spec.horizon + 1, 3)),
+            steps=np.zeros((distinct_steps(spec.horizon) + 1, 3)),
             aging=np.array([1.0, 0.0]),
             half_life=float(half_life),
+            has_one_step=spec.horizon == 1,
         )
 
     def grown(self) -> "Counts":
@@ -64,6 +75,7 @@ class Counts(NamedTuple):
         return self._replace(
             moves=np.concatenate([self.moves, np.zeros_like(self.moves)]),
             move_weights=np.concatenate([self.move_weights, np.zeros_like(self.move_weights)]),
+            move_costs=np.concatenate([self.move_costs, np.zeros_like(self.move_costs)]),
         )
 
 
@@ -105,16 +117,25 @@ def count(
         counts.starts[state] += weight
     counts.steps[step + 1, TERMINATED if ended else WENT_ON] += weight
     counts.is_terminal[reached] |= ended
-    if ended or len(counts.steps) == 2:
+    is_last = ended or counts.has_one_step
+    if is_last:
         counts.endings[at, state, action] += weight
-    else:
-        _count_move(counts, at, state, action, reached)
+    if not is_last or len(counts.cost_grain):
+        _count_move(counts, at, state, action, ENDS if is_last else reached, cost)
 
 
 @inlined
-def _count_move(counts: Counts, at: int, state: int, action: int, reached: int) -> None:
+def _is_same_move(counts: Counts, move: int, reached: int, cost: Array) -> bool:
+    is_same = counts.moves[move, TARGET] == reached
+    for i in short_range(len(counts.cost_grain)):
+        is_same &= abs(cost[i] - counts.move_costs[move, i]) <= counts.cost_grain[i]
+    return is_same
+
+
+@inlined
+def _count_move(counts: Counts, at: int, state: int, action: int, reached: int, cost: Array) -> None:
     move = counts.newest_move[at, state, action]
-    while move >= 0 and counts.moves[move, TARGET] != reached:
+    while move >= 0 and not _is_same_move(counts, move, reached, cost):
         move = counts.moves[move, EARLIER]
     if move < 0:
         if is_full(counts):  # Callers make room first. If one does not, the move is lost and no more.
@@ -126,6 +147,9 @@ def _count_move(counts: Counts, at: int, state: int, action: int, reached: int) 
         counts.newest_move[at, state, action] = move
         counts.moves_used[0] += 1
     counts.move_weights[move] += counts.aging[WEIGHT]
+    for i in short_range(len(counts.cost_grain)):
+        share = counts.aging[WEIGHT] / counts.move_weights[move]
+        counts.move_costs[move, i] += share * (cost[i] - counts.move_costs[move, i])
 
 
 @inlined

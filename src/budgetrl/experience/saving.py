@@ -11,6 +11,7 @@ from budgetrl.experience.counts import Counts
 from budgetrl.experience.offers import Offers
 from budgetrl.experience.samples import ADDED, Recent, Samples
 from budgetrl.model.steps import Steps
+from budgetrl.planning.levels import ENDS
 
 
 def _tables(counts: Counts) -> dict[str, Array]:
@@ -38,6 +39,7 @@ def counts_arrays(counts: Counts) -> dict[str, Array]:
     return _tables(counts) | {
         "experience.moves": counts.moves[:used, [layout.PAIR, layout.TARGET]],
         "experience.move_weights": counts.move_weights[:used],
+        **({"experience.move_costs": counts.move_costs[:used]} if len(counts.cost_grain) else {}),
     }
 
 
@@ -75,10 +77,25 @@ def restored_counts(fresh: Counts, arrays: Mapping[str, Array]) -> Counts:
     used = len(weights)
     moves, move_weights = np.zeros((used + len(fresh.moves), 3), np.int64), np.zeros(used + len(fresh.moves))
     pair, target = checked_like(moves[:used, :2], "experience.moves", saved).T
-    if ((saved < 0) | (saved >= [fresh.visits.size, len(fresh.starts)])).any():
+    if (
+        (saved < [0, ENDS * bool(len(fresh.cost_grain))]) | (saved >= [fresh.visits.size, len(fresh.starts)])
+    ).any():
         raise ValueError("experience.moves holds positions that are out of range")
     move_weights[:used] = checked_like(move_weights[:used], "experience.move_weights", weights)
-    amounts = fresh.visits, fresh.endings, fresh.starts, fresh.steps, move_weights, fresh.aging - [1, -np.inf]
+    move_costs = np.zeros((len(moves), len(fresh.cost_grain)))
+    if len(fresh.cost_grain):
+        move_costs[:used] = checked_like(
+            move_costs[:used], "experience.move_costs", arrays["experience.move_costs"]
+        )
+    amounts = (
+        move_costs,
+        fresh.visits,
+        fresh.endings,
+        fresh.starts,
+        fresh.steps,
+        move_weights,
+        fresh.aging - [1, -np.inf],
+    )
     if any((each < 0).any() for each in (*amounts, fresh.payoffs[..., layout.SQUARES])):
         raise ValueError("its experience holds weights that are out of range")
 
@@ -91,7 +108,9 @@ def restored_counts(fresh: Counts, arrays: Mapping[str, Array]) -> Counts:
         earlier,
     )
     np.maximum.at(fresh.newest_move.ravel(), pair, np.arange(used))
-    return fresh._replace(moves=moves, move_weights=move_weights, moves_used=np.array([used]))
+    return fresh._replace(
+        moves=moves, move_weights=move_weights, move_costs=move_costs, moves_used=np.array([used])
+    )
 
 
 def restored_samples(fresh: Samples, horizon: int, arrays: Mapping[str, Array]) -> Samples:

@@ -9,6 +9,7 @@ from budgetrl.experience import counts as layout
 from budgetrl.experience.counts import Counts
 from budgetrl.model.outcomes import offsets
 from budgetrl.planning.dynamics import Dynamics
+from budgetrl.planning.levels import ENDS
 
 
 class Moves(NamedTuple):
@@ -28,6 +29,18 @@ class Moves(NamedTuple):
         return self.joined(Moves(np.flatnonzero(pairs), np.nonzero(pairs)[1], np.ones(pairs.sum())))
 
 
+class Spends(NamedTuple):
+    """Outcomes with their costs, in any order. A pair's chances sum to 1."""
+
+    pair: Array
+    target: Array  # or ENDS
+    chance: Array
+    cost: Array  # (N, M)
+
+    def joined(self, other: "Spends") -> "Spends":
+        return Spends(*map(np.concatenate, zip(self, other, strict=True)))
+
+
 class Summary(NamedTuple):
     """In the user's units. The payoffs of a pair that was never seen are all 0."""
 
@@ -38,6 +51,7 @@ class Summary(NamedTuple):
     lowest: Array  # like means
     highest: Array  # like means
     moves: Moves
+    spends: Spends  # of use only if the counts have costs for their moves
     ending: Array  # (L, S, A) the chance that nothing follows
     starts: Array  # (S,) episodes that began there
     is_terminal: Array  # (S,)
@@ -85,7 +99,9 @@ def summarise(counts: Counts) -> Summary:
         move_weights[kept],
         counts.endings.ravel() * (visits.ravel() > 0),
     )
-    total = np.maximum(np.bincount(pair, move_weights, visits.size) + endings, 1e-300)
+    target = counts.moves[kept, layout.TARGET]
+    total = np.maximum(np.bincount(pair, move_weights * (target != ENDS), visits.size) + endings, 1e-300)
+    spends = Spends(pair, target, move_weights / total[pair], counts.move_costs[kept])
 
     went_on, cut_short, terminated = counts.steps[1:].T / weight
     return Summary(
@@ -95,7 +111,8 @@ def summarise(counts: Counts) -> Summary:
         variances=payoffs[..., layout.SQUARES] / (weight * np.maximum(visits, layout.FADED))[..., None],
         lowest=payoffs[..., layout.LOWEST],
         highest=payoffs[..., layout.HIGHEST],
-        moves=Moves(pair, counts.moves[kept, layout.TARGET], move_weights / total[pair]),
+        moves=_without_costs(spends, len(counts.starts)),
+        spends=spends,
         ending=(endings / total).reshape(visits.shape),
         starts=counts.starts / weight,
         is_terminal=counts.is_terminal.copy(),
@@ -103,3 +120,11 @@ def summarise(counts: Counts) -> Summary:
         ends_early=bool(terminated[:-1].any()),
         continuing=1 - cut_short / (np.maximum(went_on, cut_short) + 1),
     )
+
+
+def _without_costs(spends: Spends, states: int) -> Moves:
+    if not spends.cost.shape[1]:
+        return Moves(*spends[:3])
+    goes_on = spends.target != ENDS
+    keys, move = np.unique((spends.pair * states + spends.target)[goes_on], return_inverse=True)
+    return Moves(*np.divmod(keys, states), np.bincount(move, spends.chance[goes_on]).astype(float))

@@ -106,7 +106,7 @@ def summary_with(counts: Counts, spec: Spec, unripe: Unripe | None) -> Summary:
     """As if the rows had been counted at their weights. What those leave of a row is still pending."""
     if unripe is None:
         return summarise(counts)
-    both = restored_counts(Counts.empty(spec, counts.half_life), counts_arrays(counts))
+    both = restored_counts(Counts.empty(spec, counts.half_life, counts.cost_grain), counts_arrays(counts))
     table, weight, row = *unripe, 0
     state, reached = (each[:, 0].astype(np.int64) for each in (table.features, table.reached))
     columns = table.step, state, table.action, table.payoffs, reached, table.ending == TERMINATED

@@ -13,11 +13,12 @@ from budgetrl.learners.baselines.dope import Dope
 from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.thesis.ucb_scq import UcbScq
 from budgetrl.model.caps import Cap, cap_array, cap_value
-from budgetrl.model.policy import Choices, Policy
+from budgetrl.model.choices import Choices
+from budgetrl.model.policy import Policy
 from budgetrl.model.problem import Problem
 from budgetrl.planning.dynamics import dynamics_of
 from budgetrl.planning.induction import corner
-from budgetrl.running.regret import Evaluator
+from budgetrl.running.benchmarks import best_at_caps
 from budgetrl.running.setup import make_task
 
 _Item = TypeVar("_Item")
@@ -116,7 +117,7 @@ def with_model_knowledge(algorithm: Algorithm, capped: CappedProblem, episodes: 
     problem, names = capped.problem, capped.problem.cost_names
     task = make_task(problem.spec, episodes, capped.budget, capped.cost_limit, 0)
     if isinstance(algorithm, UcbScq) and algorithm.price is None:
-        price = cap_value(Evaluator(problem, task, None).prices, names)
+        price = cap_value(best_at_caps(problem, task).mixture.prices, names)
         return dataclasses.replace(algorithm, price=price), "given the optimal price"
     if isinstance(algorithm, Dope) and algorithm.safe_policy is None:
         capped_cost = np.eye(len(names))[task.cap.argmin()]

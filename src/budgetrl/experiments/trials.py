@@ -17,7 +17,7 @@ from budgetrl.learners.plain import Algorithm
 from budgetrl.model.caps import Cap
 from budgetrl.model.policy import Policy, choices_of
 from budgetrl.model.problem import FeatureProblem, Problem, outcomes_of
-from budgetrl.planning.plans import exact_evaluation
+from budgetrl.planning.evaluations import exact_evaluation
 from budgetrl.running.setup import make_task
 from budgetrl.training.learn import drive
 from budgetrl.training.runners import runner_for

@@ -25,7 +25,7 @@ Position = int | np.integer
 _Entry = TypeVar("_Entry")
 
 
-def horizon_of(env: gymnasium.Env[Element, Element], horizon: int | None) -> int:
+def horizon_of(env: gymnasium.Env[Element, Element], horizon: float | None) -> float:
     """`horizon` if given, and else the environment's time limit."""
     if horizon is None:
         horizon = getattr(getattr(env, "spec", None), "max_episode_steps", None)
@@ -39,7 +39,7 @@ def horizon_of(env: gymnasium.Env[Element, Element], horizon: int | None) -> int
 def from_gymnasium(
     env: gymnasium.Env[Element, Element],
     cost: CostFunction | None = None,
-    horizon: int | None = None,
+    horizon: float | None = None,
     start: Start | None = None,
 ) -> Problem:
     """Build a problem from an environment that publishes its transitions as `P`, and add costs to it.

@@ -4,13 +4,14 @@ from pathlib import Path
 
 import numpy as np
 
-from budgetrl.base.checks import Array, whole_number
+from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
 from budgetrl.io.headers import Layout, cost_column, standard
 from budgetrl.io.sources import open_source
 from budgetrl.io.table_source import TableSource
 from budgetrl.io.tables import Table
 from budgetrl.io.writing import label_column, write_table
+from budgetrl.model.horizons import checked_horizon
 from budgetrl.model.outcomes import Rows
 from budgetrl.model.problem import Problem, Start, rows_of
 from budgetrl.storage.atomic import PathLike
@@ -20,7 +21,7 @@ _LAYOUT = Layout(
 )
 
 
-def read_problem(path: TableSource, horizon: int | None = None, start: Start | None = None) -> Problem:
+def read_problem(path: TableSource, horizon: float | None = None, start: Start | None = None) -> Problem:
     """Build a problem from a table with a row for each outcome of each state and action.
 
     `path` is a CSV or Parquet file, a data frame, or `{column: values}`; docs/formats.md lists the columns.
@@ -49,7 +50,7 @@ def read_problem(path: TableSource, horizon: int | None = None, start: Start | N
     actions, (action,) = table.labels("action")
     names, cost = table.costs()
     step = table.whole_numbers("step") if "step" in table else None
-    last_step = whole_number("horizon", _horizon(table, step) if horizon is None else horizon) - 1
+    last_step = checked_horizon(_horizon(table, step) if horizon is None else horizon) - 1
     if step is not None:
         table.refuse(
             step > last_step,
@@ -78,10 +79,11 @@ def is_outcome_table(path: PathLike) -> bool:
     return names.issuperset(_LAYOUT.required) and "episode" not in names
 
 
-def _horizon(table: Table, step: Array | None) -> int:
+def _horizon(table: Table, step: Array | None) -> float:
     if "horizon" in table:
-        given = table.whole_numbers("horizon", blank=0)
-        return int(_value_per_owner(table, "horizon", given, np.zeros(len(table), int), 1)[0])
+        given = table.numbers("horizon", blank=0, largest=np.inf)
+        table.refuse_cells((np.floor(given) != given) | (given < 0), "horizon", "a whole number, or inf")
+        return float(_value_per_owner(table, "horizon", given, np.zeros(len(table), int), 1)[0])
     if step is None:
         raise InputError(f"{table.name} has no horizon column, so give horizon: the most steps in an episode")
     return int(step.max()) + 1

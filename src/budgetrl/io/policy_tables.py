@@ -7,16 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
+from budgetrl.base.errors import InputError
 from budgetrl.io.headers import LABEL, Layout, standard
 from budgetrl.io.sources import open_source
 from budgetrl.io.states import joined
 from budgetrl.io.table_source import TableSource
 from budgetrl.io.tables import Table
 from budgetrl.io.text_rows import WORKBOOKS
+from budgetrl.model.choices import Choices
 from budgetrl.model.labels import Label
 from budgetrl.model.matching import Matcher
 from budgetrl.model.outcomes import SUM_TOLERANCE
-from budgetrl.model.policy import Choices, Policy
+from budgetrl.model.policy import Policy
 from budgetrl.model.policy_functions import PolicyFunction
 
 _LAYOUT = Layout(("state", "action"), ("step", "probability"), has_costs=False)
@@ -33,6 +35,10 @@ def read_policy(source: TableSource, state_titles: Sequence[str] = ()) -> Policy
         return Policy.load(source)
     own = tuple(LABEL + title for title in state_titles)
     opened = open_source(source, _LAYOUT._replace(required=tuple(dict.fromkeys(("state", "action", *own)))))
+    if not own and any(standard(title).partition("_")[0] == "spent" for title in opened.titles):
+        raise InputError(
+            f"{opened.name} goes by what is spent: give the saved policy.zip, which also holds its cap"
+        )
     columns = own if own and {*map(standard, state_titles)} <= {*map(standard, opened.titles)} else ("state",)
     table = Table(opened, _LAYOUT._replace(required=(*columns, "action")))
     (states, (state,)), (actions, (action,)) = joined([*map(table.labels, columns)]), table.labels("action")

@@ -14,9 +14,11 @@ from budgetrl.io.table_source import TableSource
 from budgetrl.io.tables import Table
 from budgetrl.io.writing import write_table
 from budgetrl.model.features import LARGEST, Features, column_codes
+from budgetrl.model.horizons import distinct_steps
 from budgetrl.model.labels import Label, Labels
 from budgetrl.model.matching import matched
-from budgetrl.model.policy import Policy
+from budgetrl.model.policy import Policy, grid_of
+from budgetrl.model.policy_files import spent_columns
 from budgetrl.storage.atomic import PathLike
 
 
@@ -79,6 +81,12 @@ class StateRows(NamedTuple):
     table: Table
     steps: Array
     states: Array  # (N,) positions, or (N, d) codes
+    spent: Array  # (N, M), or (N, 0) if the policy does not go by it
+
+
+def _spent_columns(policy: Policy) -> dict[str, int]:
+    columns = spent_columns(grid_of(policy), policy._cost_names) if policy.horizon > 1 else {}
+    return {NUMBER + title: i for title, i in columns.items()}
 
 
 def _layout(policy: Policy) -> Layout:
@@ -87,26 +95,34 @@ def _layout(policy: Policy) -> Layout:
     if isinstance(states, Features):
         columns = feature_columns(states, states.kinds)
     has_own_step = "step" in map(standard, map(title_of, columns))
-    step = () if policy.horizon == 1 else (NUMBER + "episode_step",) if has_own_step else ("step",)
-    return Layout((*columns, *step), (), is_states=True, has_costs=False)
+    step = (
+        ()
+        if distinct_steps(policy.horizon) == 1
+        else (NUMBER + "episode_step",)
+        if has_own_step
+        else ("step",)
+    )
+    return Layout((*_spent_columns(policy), *columns, *step), (), is_states=True, has_costs=False)
 
 
 def read_states(source: TableSource, policy: Policy) -> StateRows:
-    layout, states, horizon = _layout(policy), policy.states, policy.horizon
-    table, columns = (
-        Table(open_source(source, layout), layout),
-        layout.required[: len(layout.required) - (horizon > 1)],
-    )
+    layout, states, horizon = _layout(policy), policy.states, distinct_steps(policy.horizon)
+    table, amounts = Table(open_source(source, layout), layout), _spent_columns(policy)
+    columns = layout.required[len(amounts) : len(layout.required) - (horizon > 1)]
+    spent = np.zeros((len(table), len(grid_of(policy).cap)))
+    for column, i in amounts.items():
+        spent[:, i] = table.numbers(column)
+        table.refuse_cells(spent[:, i] < 0, column, "0 or more")
     steps = table.whole_numbers(layout.required[-1]) if horizon > 1 else np.zeros(len(table), int)
     table.refuse(steps >= horizon, lambda row: f"step {steps[row]} is past the last step, {horizon - 1}")
     if isinstance(states, Features):
-        return StateRows(table, steps, feature_rows(table, states, columns))
+        return StateRows(table, steps, feature_rows(table, states, columns), spent)
     if len(columns) == 1:
-        return StateRows(table, steps, positions_among(table, columns[0], states))
+        return StateRows(table, steps, positions_among(table, columns[0], states), spent)
     tuples, (which,) = joined([table.labels(column) for column in columns])
     positions = matched(tuples, states)[which]
     table.refuse(positions < 0, lambda row: f"the policy has no state {tuples[which[row]]!r}")
-    return StateRows(table, steps, positions)
+    return StateRows(table, steps, positions, spent)
 
 
 def write_with_actions(

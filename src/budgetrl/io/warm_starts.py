@@ -8,6 +8,7 @@ from budgetrl.io.logs import as_log
 from budgetrl.io.table_source import LogSource
 from budgetrl.model.bounds import snapped
 from budgetrl.model.features import Features
+from budgetrl.model.horizons import never_ends
 from budgetrl.model.labels import Labels
 from budgetrl.model.log import Log, LoggedRows, at_horizon, refuse
 from budgetrl.model.log_features import recoded
@@ -49,7 +50,17 @@ def warm_columns(source: LogSource, spec: Spec) -> tuple[Array, ...]:
 def _for_spec(source: LogSource, spec: Spec) -> tuple[Log, LoggedRows]:
     """With the spec's actions and costs, and within its bounds."""
     log = as_log(source, spec)
-    rows, names = at_horizon(log, spec.horizon).rows, log.cost_names
+    rows = (
+        log._rows._replace(step=0 * log._rows.step)
+        if never_ends(spec.horizon)
+        else at_horizon(log, spec.horizon).rows
+    )
+    names = log.cost_names
+    refuse(
+        log,
+        (rows.ending == TERMINATED) & never_ends(spec.horizon),
+        lambda _: "the row is marked as terminated, and the problem never ends",
+    )
     if not log._has_costs:
         raise InputError(f"{log.name}: no column named cost or cost_<name>")
     if set(names) != set(spec.cost_names) and len(names) + len(spec.cost_names) > 2:

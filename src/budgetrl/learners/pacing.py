@@ -12,6 +12,8 @@ def mixture_at_pace(
     oracle: Oracle, last_prices: Array, hard: Array, soft: Array, forfeit: float, tolerance: float
 ) -> Mixture:
     """Under a budget, stopping early for `forfeit` is one of the options, which keeps the price finite."""
+    if np.isinf(np.minimum(hard, soft)).all():
+        return best_mixture(oracle, soft)
     known = [oracle(1.0, factor * last_prices) for factor in (_BRACKET if last_prices.any() else (1,))]
     # Where idling is as good as stopping, it must win, or the money would all be spent at the start.
     forfeit -= 3 * tolerance * max(abs(each.reward) for each in known)

@@ -10,9 +10,9 @@ from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
 from budgetrl.experience.offers import Offers
 from budgetrl.learners.plan import Playing
-from budgetrl.learners.protocol import Decision, LearnerState
+from budgetrl.learners.protocol import Decision, Foresight, LearnerState
 from budgetrl.learners.task import Task
-from budgetrl.model.policy import Choices
+from budgetrl.model.choices import Choices
 from budgetrl.model.spec import shape_of
 
 
@@ -72,7 +72,7 @@ class PlainState(LearnerState):
     def begin(self, pace: Pace) -> None:
         self._begin(np.minimum(pace.hard, pace.soft))
 
-    def act(self, step: int, state: int, allowed: Array, draw: float) -> Decision:
+    def act(self, step: int, state: int, spent: Array, allowed: Array, draw: float) -> Decision:
         action = self._learner.act(int(step), int(state), allowed.copy())
         if not isinstance(action, SupportsIndex) or operator.index(action) not in np.flatnonzero(allowed):
             raise InputError(
@@ -90,5 +90,5 @@ class PlainState(LearnerState):
     def playing(self) -> Playing:
         return [(1.0, Choices.checked(self._learner.policy(), self._shape))]
 
-    def deploy(self, task: Task) -> Choices:
+    def deploy(self, task: Task, foresight: Foresight) -> Choices:
         return self.playing()[0][1]

@@ -10,7 +10,8 @@ from budgetrl.base.jit import index, inlined
 from budgetrl.experience.offers import Offers
 from budgetrl.experience.summary import Summary
 from budgetrl.learners.greedy import best
-from budgetrl.model.policy import Choices
+from budgetrl.model.choices import Choices
+from budgetrl.model.spending import Grid, level_of, levels
 from budgetrl.planning.dynamics import layer
 
 # Policies with the chance of playing each for a whole episode.
@@ -20,14 +21,16 @@ Playing = list[tuple[float, Choices]]
 class Plan(NamedTuple):
     """A mixture of k policies, each of which takes the first allowed action of a list."""
 
-    lists: Array  # (k, H, S, depth) int32 actions, or −1
-    chances: Array  # (H, S, k) of each policy, or (1, 1, k) if one is drawn for a whole episode
+    lists: Array  # (k, H, S·levels, depth) int32 actions, or −1
+    chances: Array  # (H, S·levels, k) of each policy, or (1, 1, k) if one is drawn for a whole episode
     fallback: Array  # (1 or H, S, A) scores, for when no listed action is allowed
     prices: Array  # (M,) where the next plan's search begins
     tries: Array  # (L, S, A) outcomes and pending actions, when it was made
     made_at: float  # the run's progress then, or −1 for the stand-in before the first plan
     adjustments: int  # of the caps, by then
     changes: int = 0  # that had been noticed by then
+    grid: Grid = Grid.none()  # of the levels of spending
+    risk_price: float = 0.0
 
     @classmethod
     def none_yet(cls, offers: Offers, horizon: int, costs: int) -> "Plan":
@@ -62,12 +65,13 @@ class Plan(NamedTuple):
 
     def fits(self, other: "Plan") -> bool:
         """Whether it is for the same problem, and every position in it is in range."""
-        (policies, horizon, states, depth), actions = self.lists.shape, other.fallback.shape[2]
+        (policies, horizon, rows, depth), (_, states, actions) = self.lists.shape, other.fallback.shape
         return bool(
-            (horizon, states) == other.lists.shape[1:3]
+            self.grid.is_sound(len(other.prices))
+            and (horizon, rows) == (other.lists.shape[1], states * levels(self.grid))
             and policies * depth > 0
             and -1 <= self.lists.min() <= self.lists.max() < actions
-            and self.chances.shape in ((1, 1, policies), (horizon, states, policies))
+            and self.chances.shape in ((1, 1, policies), (horizon, rows, policies))
             and self.fallback.shape in ((1, states, actions), (horizon, states, actions))
             and (self.prices.shape, self.tries.shape) == (other.prices.shape, other.tries.shape)
         )
@@ -79,24 +83,26 @@ def is_for_other_caps(plan: Plan, pace: Pace) -> bool:
 
 
 @inlined
-def follow_plan(plan: Plan, step: int, state: int, allowed: Array, draw: float) -> tuple[int, float]:
+def follow_plan(
+    plan: Plan, step: int, state: int, spent: Array, allowed: Array, draw: float
+) -> tuple[int, float]:
     """The action of the policy that `draw` picks, and the chance of all the policies that agree with it."""
-    at = layer(plan.chances, step)
-    chances, policy = plan.chances[at, layer(plan.chances[at], state)], 0
+    at, row = layer(plan.chances, step), state * levels(plan.grid) + level_of(plan.grid, spent)
+    chances, policy = plan.chances[at, layer(plan.chances[at], row)], 0
     while policy < len(chances) - 1 and draw >= chances[policy]:
         draw -= chances[policy]
         policy += 1
-    action, chance = _first_allowed(plan, policy, step, state, allowed), 0.0
+    action, chance = _first_allowed(plan, policy, step, state, row, allowed), 0.0
     for other in range(len(chances)):
-        if other == policy or _first_allowed(plan, other, step, state, allowed) == action:
+        if other == policy or _first_allowed(plan, other, step, state, row, allowed) == action:
             chance += chances[other]
     return action, min(chance, 1.0)
 
 
 @inlined
-def _first_allowed(plan: Plan, policy: int, step: int, state: int, allowed: Array) -> int:
+def _first_allowed(plan: Plan, policy: int, step: int, state: int, row: int, allowed: Array) -> int:
     for place in range(plan.lists.shape[3]):
-        action = plan.lists[policy, step, state, place]
+        action = plan.lists[policy, step, row, place]
         if action >= 0 and allowed[action]:
             return index(action)
     return best(plan.fallback[layer(plan.fallback, step), state], allowed)

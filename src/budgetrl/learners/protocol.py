@@ -15,8 +15,7 @@ from budgetrl.experience.offers import Offers
 from budgetrl.experience.unripe import Unripe
 from budgetrl.learners.plan import Plan, Playing
 from budgetrl.learners.task import Task
-from budgetrl.model.policy import Choices
-from budgetrl.model.rule import Rule
+from budgetrl.model.deployed import Deployed
 
 Decision = tuple[int, float]  # an action, and the chance that it had
 AnyPlan = TypeVar("AnyPlan", contravariant=True)
@@ -53,8 +52,9 @@ class LearnerState(Protocol):
         return False
 
     @abstractmethod
-    def act(self, step: int, state: int, allowed: Array, draw: float) -> Decision:
-        """One of the (A,) `allowed` actions. `draw` is uniform, and fixed for the episode."""
+    def act(self, step: int, state: int, spent: Array, allowed: Array, draw: float) -> Decision:
+        """One of the (A,) `allowed` actions. The episode has `spent` (M,). `draw` is uniform, and fixed for
+        the episode."""
 
     def sent(self, pace: Pace, step: int, state: int, action: int) -> None:
         """The action is now pending, until it has `arrived` or is `withdrawn`."""
@@ -95,14 +95,11 @@ class LearnerState(Protocol):
 
     @abstractmethod
     def playing(self) -> Playing:
-        """How it now behaves, exploration included. Empty if its states are not listed."""
+        """How it now behaves, exploration included. Empty if that is no table over steps and states."""
 
     @abstractmethod
-    def deploy(self, task: Task) -> Choices | Rule:
+    def deploy(self, task: Task, foresight: Foresight) -> Deployed:
         """The policy to hand over. It must leave the state as it is."""
-
-    def deploy_with(self, task: Task, foresight: Foresight) -> Choices | Rule:
-        return self.deploy(task)
 
     def present_prices(self) -> Array | None:
         """(M,) reward per unit of cost, if it sets them by the pace."""
@@ -125,6 +122,7 @@ class Outlook(NamedTuple):
     steps: Array  # (open episodes,)
     states: Array  # positions, or rows of features
     actions: Array  # those that await their outcome, or −1
+    spent: Array  # (open episodes, M)
     foresight: Foresight
 
 

@@ -25,6 +25,7 @@ from budgetrl.learners.task import Task
 from budgetrl.learners.thesis.ucb_hcq import UcbHcq
 from budgetrl.learners.thesis.ucb_scq import UcbScq
 from budgetrl.model.features import Features
+from budgetrl.model.horizons import never_ends
 from budgetrl.model.policy import Policy
 from budgetrl.model.spec import Spec
 from budgetrl.storage.archive import Document, Json
@@ -42,6 +43,7 @@ _BUILT_IN: list[type[Settings]] = [
     Dope,
     Psrl,
 ]
+_DEFAULTS = PacedModel, PacedFeatures
 LEARNERS = {cls.name: cls for cls in _BUILT_IN}
 
 
@@ -78,10 +80,17 @@ def require_suited(algorithm: Algorithm, spec: Spec) -> None:
         raise InputError(
             f"{name_of(algorithm)} needs {needs}, and this problem has {has}: use {default_for(spec)}"
         )
+    if never_ends(spec.horizon) and not isinstance(algorithm, _DEFAULTS):
+        raise InputError(f"{name_of(algorithm)} needs a finite horizon: use {default_for(spec)}")
 
 
 def start(algorithm: Algorithm, task: Task) -> LearnerState:
     require_suited(algorithm, task.spec)
+    if task.risk and not isinstance(algorithm, _DEFAULTS):
+        raise InputError(
+            f"{name_of(algorithm)} cannot keep a risk: use {default_for(task.spec)}, or leave risk out, "
+            "which makes episode_budget a hard cap"
+        )
     started = algorithm.start(task)
     learner = cast(LearnerState, started) if is_compiled(started) else PlainState(started, task)
     if task.half_life < np.inf and not learner.forgets:

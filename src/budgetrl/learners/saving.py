@@ -25,6 +25,7 @@ from budgetrl.learners.plan import Plan
 from budgetrl.learners.protocol import LearnerState, ModelBased, Planning
 from budgetrl.model.rule import Rule, Workspace
 from budgetrl.model.rule_arrays import rule_arrays, saved_rule
+from budgetrl.model.spending import Grid
 from budgetrl.storage.archive import Document
 
 Part = TypeVar("Part")
@@ -92,7 +93,7 @@ def restored_learner(fresh: LearnerState, section: Document, arrays: Mapping[str
 def _restored(fresh: Part, prefix: str, scalars: Document, arrays: Mapping[str, Array]) -> Part:
     """Checked so that no kernel can index out of bounds. A scalar that was not saved stays as it is."""
     parts: dict[str, object] = {}
-    is_plan = isinstance(fresh, Plan | FeaturePlan | PackedMemories)
+    is_plan = isinstance(fresh, Plan | FeaturePlan | PackedMemories | Grid)
     for field, part in _own_parts(fresh).items():
         name = prefix + field
         if isinstance(part, Rule):
@@ -101,7 +102,9 @@ def _restored(fresh: Part, prefix: str, scalars: Document, arrays: Mapping[str, 
         elif isinstance(part, tuple):
             parts[field] = _restored(part, f"{name}.", scalars, arrays)
         elif isinstance(part, np.ndarray):
-            saved = arrays[f"learner.{name}"]
+            saved = (
+                arrays.get(f"learner.{name}", part) if isinstance(fresh, Grid) else arrays[f"learner.{name}"]
+            )
             # A plan's shapes vary, so it checks them itself.
             like = np.empty(saved.shape, part.dtype) if is_plan and saved.ndim == part.ndim else part
             parts[field] = checked_like(like, name, saved)

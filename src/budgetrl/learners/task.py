@@ -10,14 +10,20 @@ from budgetrl.base.checks import Array, require_memory
 from budgetrl.base.errors import InputError
 from budgetrl.base.jit import inlined
 from budgetrl.base.streams import Role, stream
-from budgetrl.model.spec import Spec, shape_of
+from budgetrl.model.caps import EpisodeCap
+from budgetrl.model.spec import Spec, shape_of, worst_costs
+from budgetrl.model.spending import Grid, grid_within
 
 Scaled = TypeVar("Scaled", float, Array)
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """`budget` and `cost_limit` have one entry per cost, which is infinite where the cost is uncapped."""
+    """What a learner is told before a run.
+
+    `budget`, `cost_limit` and `episode_budget` have one entry per cost, which is infinite where the cost is
+    uncapped. Where the problem never ends, each step counts as an episode.
+    """
 
     spec: Spec
     episodes: int
@@ -25,11 +31,26 @@ class Task:
     cost_limit: Array
     seed: int
     half_life: float = math.inf  # in episodes
+    episode_budget: Array | None = None
+    risk: float = 0.0  # the fraction of episodes that may pass `episode_budget`
 
     @property
     def cap(self) -> Array:
         """(M,) the mean cost per episode that meets both the budget and the limit."""
         return np.minimum(self.budget / self.episodes, self.cost_limit)
+
+
+def episode_cap(task: Task) -> EpisodeCap:
+    given = task.episode_budget
+    return EpisodeCap(np.full(len(task.budget), np.inf) if given is None else given, task.risk)
+
+
+def spending_grid(task: Task, costs_seen: Array, most: float, most_if_exact: float) -> Grid:
+    """As `grid_within`, for the (N, M) costs so far and, if possible, the declared bounds too."""
+    spec = task.spec
+    with_bounds = np.vstack([costs_seen, worst_costs(spec).reshape(-1, len(spec.cost_names))])
+    cap = episode_cap(task).binding(spec.horizon * spec.max_cost)
+    return grid_within(cap, [with_bounds, costs_seen], most, most_if_exact)
 
 
 class Units(NamedTuple):
@@ -65,8 +86,8 @@ def learner_stream(task: Task) -> Array:
 
 
 def require_cap(task: Task, name: str) -> None:
-    if np.isinf(task.cap).all():
-        raise InputError(f"{name} needs a budget or a cost_limit")
+    if np.isinf(task.cap).all() and not episode_cap(task).is_given:
+        raise InputError(f"{name} needs a budget, a cost_limit or an episode_budget")
 
 
 def require_one_cap(task: Task, name: str) -> int:

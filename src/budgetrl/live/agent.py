@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from budgetrl.accounting.calendars import seconds_of
 from budgetrl.accounting.pace import STARTED
 from budgetrl.base.checks import Array, real
-from budgetrl.base.errors import BudgetExhausted, CostAboveBound, InputError
+from budgetrl.base.errors import BudgetExhausted, CostAboveBound, EpisodeBudgetExhausted, InputError
 from budgetrl.learners import registry
 from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.task import Task
@@ -29,12 +29,13 @@ from budgetrl.live.session import Session
 from budgetrl.live.starting import started_session
 from budgetrl.live.status import Status, status_of
 from budgetrl.model.caps import Cap
-from budgetrl.model.feature_policy import policy_for
 from budgetrl.model.feature_states import checked_state
 from budgetrl.model.features import Features
+from budgetrl.model.horizons import never_ends
 from budgetrl.model.labels import Label
 from budgetrl.model.policy import Policy
 from budgetrl.model.spec import Spec
+from budgetrl.running.setup import make_task, run_length
 from budgetrl.storage.archive import reading, save_archive, unpack
 from budgetrl.storage.atomic import PathLike, is_journal
 
@@ -51,7 +52,8 @@ class Agent:
     share one through `budgetrl serve` and `connect`.
 
     Args:
-        episodes, budget, cost_limit, algorithm, seed, warm_start, half_life: as in `learn`.
+        episodes, steps, budget, cost_limit, episode_budget, risk, algorithm, seed, warm_start, half_life: as in
+            `learn`.
         journal: the path of a new file. Every call is then on disk before it returns, and `Agent.resume`
             continues after a crash.
         background: make plans on another thread, so that no call waits for one. The seed then no longer
@@ -78,8 +80,11 @@ class Agent:
         spec: Spec,
         episodes: int | None = None,
         *,
+        steps: int | None = None,
         budget: Cap = None,
         cost_limit: Cap = None,
+        episode_budget: Cap = None,
+        risk: float | None = None,
         algorithm: str | Algorithm | None = None,
         seed: int = 0,
         journal: PathLike | None = None,
@@ -93,8 +98,10 @@ class Agent:
         feedback_window: timedelta | None = None,
         clock: Clock | None = None,
     ) -> None:
-        task = arguments.task(spec, episodes, budget, cost_limit, seed, half_life)
-        calendar = arguments.calendar(task, episodes, until, period, period_budget, timezone)
+        length = run_length(spec, episodes, steps)
+        planned = arguments.planned_episodes(length)
+        task = make_task(spec, planned, budget, cost_limit, seed, half_life, episode_budget, risk)
+        calendar = arguments.calendar(task, length, until, period, period_budget, timezone)
         options = Options(bool(background), calendar, arguments.window(feedback_window))
         session = started_session(
             task, registry.resolve_for(spec, algorithm), warm_start, options, _timer(clock)()
@@ -120,6 +127,9 @@ class Agent:
         `state` is a label, or a dictionary of features. `mask` is (A,), true for the actions that are
         available now. `episode` is any key, such as a customer's, that tells overlapping episodes apart; it
         may be used again once its episode has ended.
+
+        If nothing fits what is left of `episode_budget`, the episode ends. The exception is then the subclass
+        `EpisodeBudgetExhausted`, and other episodes can go on.
         """
         key, state = None if episode is None else as_key(episode), self._checked(state)
         offered = None if mask is None else arguments.mask(self.spec, "mask", mask)
@@ -131,6 +141,9 @@ class Agent:
                 except ActionInDoubt:
                     keeper.give_up(key, abandons=True)
                 return self._actions[keeper.act(key, state, offered)]
+            except EpisodeBudgetExhausted:
+                keeper.exhaust(key)
+                raise
             except BudgetExhausted:
                 if keeper.current().is_forecasting():
                     keeper.turn_away(key, state, offered)
@@ -154,6 +167,11 @@ class Agent:
         key, (low, high) = None if episode is None else as_key(episode), self.spec.reward_range
         if type(reward) is not float or not low <= reward <= high:
             reward = arguments.reward(self.spec, reward)
+        if terminated and never_ends(self.spec.horizon):
+            raise InputError(
+                "the horizon is infinite, so nothing terminates. Give the state in which the system starts again "
+                "as next_state, or truncated=True if you only stop following it"
+            )
         is_plain = type(cost) is float and self._has_one_cost and 0 <= cost < np.inf
         costs = cast(float, cost) if is_plain else arguments.costs(self.spec, cost)
         reached = self._checked(next_state) if next_state is not None else self._left_out(terminated)
@@ -171,7 +189,8 @@ class Agent:
             return None
         with contextlib.suppress(InputError):
             return cast(int, self._checked(None))
-        raise InputError("next_state is None, yet the episode may go on: give it, or terminated=True")
+        ending = "" if never_ends(self.spec.horizon) else ", or terminated=True"
+        raise InputError(f"next_state is None, yet the episode may go on: give it{ending}")
 
     def credit(self, reward: float, episode: Hashable = None) -> None:
         """Add a late reward to the episode's last observed step, within `feedback_window` of its `observe`.
@@ -201,13 +220,13 @@ class Agent:
         cost_limit: Cap = None,
         period_budget: Cap = None,
         until: datetime | None = None,
+        steps: int | None = None,
     ) -> None:
         """Raise or lower the caps, or move the end. What is not given stays as it is."""
+        length = run_length(self.spec, episodes, steps)
         with self._own_lock():
             keeper = self._up_to_date()
-            if caps := arguments.adjusted(
-                keeper.current(), budget, episodes, cost_limit, period_budget, until
-            ):
+            if caps := arguments.adjusted(keeper.current(), budget, length, cost_limit, period_budget, until):
                 keeper.adjust(caps)
 
     def _up_to_date(self) -> Session | Recorder:
@@ -292,7 +311,7 @@ class Agent:
             session = self._keeper.current()
             deploy = session.deploying()
             deployed = None if session.background else deploy()
-        return policy_for(self.spec, deployed or deploy())
+        return deployed or deploy()
 
     def save(self, path: PathLike) -> None:
         with self._reading_lock():

@@ -19,17 +19,13 @@ from budgetrl.live.session import Session
 from budgetrl.model.bounds import snapped
 from budgetrl.model.caps import Cap, cap_array, cap_value
 from budgetrl.model.spec import Spec
-from budgetrl.running.setup import make_task
+from budgetrl.running.setup import length_word
 
 _GUESSED_EPISODES = 10_000  # what a learner is told at its start, until there is a forecast
 
 
-def task(
-    spec: Spec, episodes: int | None, budget: Cap, cost_limit: Cap, seed: int, half_life: float | None
-) -> Task:
-    return make_task(
-        spec, _GUESSED_EPISODES if episodes is None else episodes, budget, cost_limit, seed, half_life
-    )
+def planned_episodes(length: int | None) -> int:
+    return _GUESSED_EPISODES if length is None else length
 
 
 def calendar(
@@ -42,7 +38,9 @@ def calendar(
 ) -> Calendar | None:
     if until is None and period is None and period_budget is None:
         if episodes is None:
-            raise InputError("give episodes, or a calendar: until, or period with period_budget")
+            raise InputError(
+                f"give {length_word(task.spec)}, or a calendar: until, or period with period_budget"
+            )
         if timezone is not None:
             raise InputError("timezone has no effect without until or period")
         return None

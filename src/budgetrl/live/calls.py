@@ -21,10 +21,12 @@ from budgetrl.running import steps
 from budgetrl.running.steps import NEEDS_PLAN, NEEDS_ROOM, UNAFFORDABLE, Player
 
 # Refusals of a wrong call, beside those of the shared steps.
-OUT_OF_TURN, NOTHING_OFFERED = -4, -5
+OUT_OF_TURN, NOTHING_OFFERED = -5, -6
 # Flags in the answer of `observe`.
 ENDED, ABOVE_BOUND = 1, 2
 NOT_GIVEN = -1
+# Ways to give up: an action, its episode, or an episode in which nothing fits its own cap.
+CANCEL, ABANDON, EXHAUST = range(3)
 
 # The entries of `AgentState.tally`.
 TALLY = ("episodes", "actions", "settled", "newest_settled")
@@ -40,12 +42,13 @@ class AgentState(NamedTuple):
     period_from: int
     calendar_pace: Array  # (M,) takes the place of `pace.hard`; empty without a calendar
     holds_outcomes: bool  # whether `observe` leaves the teaching to `teach`
+    never_ends: bool
     now: Array  # (1,) the latest time that the clock has shown
     earned: Array  # (1,) NaN if a saved agent did not record it
     chosen: Array  # (A,) times that each action was taken
 
     @classmethod
-    def opening(cls, player: Player, holds_outcomes: bool) -> "AgentState":
+    def opening(cls, player: Player, holds_outcomes: bool, never_ends: bool) -> "AgentState":
         actions, costs = len(player.allowed), len(player.max_cost)
         return cls(
             player,
@@ -56,6 +59,7 @@ class AgentState(NamedTuple):
             period_from=0,
             calendar_pace=np.zeros(0),
             holds_outcomes=holds_outcomes,
+            never_ends=never_ends,
             now=np.zeros(1),
             earned=np.zeros(1),
             chosen=np.zeros(actions, np.int64),
@@ -69,17 +73,20 @@ def act(
     player, episodes = agent.player, agent.episodes
     if episodes.status[slot] >= WAITING:
         return OUT_OF_TURN
-    opening = episodes.status[slot] == CLOSED
-    step = 0 if opening else episodes.step[slot]
-    keeps_mask = not opening and episodes.has_mask[slot] and episodes.state[slot] == state
+    is_new = episodes.status[slot] == CLOSED
+    step = 0 if is_new else episodes.step[slot]
+    opening, totals = step == 0, episodes.totals[slot]
+    keeps_mask = not is_new and episodes.has_mask[slot] and episodes.state[slot] == state
     if not _find_offered(
         agent, step, state, mask if has_mask else episodes.mask[slot], has_mask or keeps_mask
     ):
         return NOTHING_OFFERED
     worst = player.worst[layer(player.worst, step), state]
-    steps.find_allowed(player, step, state, agent.offered)
+    if opening:
+        steps.clear(totals)
+    refusal = steps.find_allowed(player, step, state, totals, agent.offered)
     if not permit(agent.period, worst, player.allowed, player.allowed) and forced == NOT_GIVEN:
-        return UNAFFORDABLE
+        return refusal or UNAFFORDABLE
     if opening:
         set_pace(player.ledger, player.pace, True)
         for i in short_range(len(agent.calendar_pace)):
@@ -95,7 +102,7 @@ def act(
     if forced != NOT_GIVEN:
         player.allowed[forced] = True
     draw = uniform(player.draws) if opening else episodes.draw[slot]
-    action, episodes.chance[slot] = player.learner.act(step, state, player.allowed, draw)
+    action, episodes.chance[slot] = player.learner.act(step, state, totals[1:], player.allowed, draw)
     action = action if forced == NOT_GIVEN else forced
 
     episodes.ticket[slot], episodes.acted_at[slot] = agent.tally[ACTIONS], agent.now[0]
@@ -106,8 +113,10 @@ def act(
     reserve(player.ledger, episodes.worst[slot])
     reserve(agent.period, episodes.worst[slot])
     if opening:
-        steps.open_episode(player, episodes.totals[slot])
-        episodes.number[slot], episodes.draw[slot] = agent.tally[_EPISODES], draw
+        steps.open_episode(player)
+        episodes.draw[slot] = draw
+    if is_new:
+        episodes.number[slot] = agent.tally[_EPISODES]
         agent.tally[_EPISODES] += 1
     episodes.step[slot], episodes.state[slot], episodes.action[slot] = step, state, action
     episodes.has_mask[slot], episodes.status[slot] = keeps_mask, WAITING
@@ -131,8 +140,9 @@ def observe(
         return OUT_OF_TURN
     step, state, action = episodes.step[slot], episodes.state[slot], episodes.action[slot]
     reached = state if reached == NOT_GIVEN else reached
-    goes_on = not terminated and step + 1 < player.pace.horizon
-    if goes_on and not _find_offered(agent, step + 1, reached, mask, has_mask):
+    next_step = 0 if agent.never_ends else step + 1
+    goes_on = not terminated and next_step < player.pace.horizon
+    if goes_on and not _find_offered(agent, next_step, reached, mask, has_mask):
         return NOTHING_OFFERED
     if player.learner.needs_room():
         return NEEDS_ROOM
@@ -146,10 +156,10 @@ def observe(
             cost[i] = worst[i]
     _pay(agent, slot, reward, cost)
     episodes.status[slot] = CLOSED if answer & ENDED else BETWEEN_STEPS
-    episodes.step[slot], episodes.state[slot], episodes.has_mask[slot] = step + 1, reached, has_mask
+    episodes.step[slot], episodes.state[slot], episodes.has_mask[slot] = next_step, reached, has_mask
     _release(agent, slot, True)
-    if answer & ENDED:
-        steps.close_episode(player, step + 1)
+    if answer & ENDED or agent.never_ends:
+        steps.close_episode(player, episodes.totals[slot], step + 1)
 
     if has_mask:
         for other in short_range(len(mask)):
@@ -158,11 +168,11 @@ def observe(
         # A learner that pools its steps also learns from the state in which the horizon was reached.
         is_pooled = not terminated and len(offers.declared) == 1 < player.pace.horizon
         if goes_on or (is_pooled and _find_offered(agent, 0, reached, mask, True)):
-            note_offer(offers, layer(offers.declared, step + 1), reached, agent.offered)
+            note_offer(offers, layer(offers.declared, next_step), reached, agent.offered)
     if not agent.holds_outcomes:
         steps.teach(player, step, state, action, reward, cost, reached, terminated)
     if answer & ENDED:
-        player.learner.end(player.pace, episodes.totals[slot], step + 1 if goes_on else 0)
+        player.learner.end(player.pace, episodes.totals[slot], next_step if goes_on else 0)
     return answer
 
 
@@ -176,28 +186,30 @@ def teach(
     return 0
 
 
-def give_up(agent: AgentState, slot: int, abandons: bool) -> int:
-    """Cancel the slot's action, or abandon its episode and charge a pending action's worst case."""
+def give_up(agent: AgentState, slot: int, how: int) -> int:
+    """An abandoned episode is charged the worst case of its pending action."""
     player, episodes = agent.player, agent.episodes
-    status, step = episodes.status[slot], episodes.step[slot]
+    status, step, totals = episodes.status[slot], episodes.step[slot], episodes.totals[slot]
     is_pending = status >= WAITING
-    if status == CLOSED or not (is_pending or abandons):
-        return OUT_OF_TURN
+    if how == EXHAUST:
+        steps.count_exhausted(player, 0 if status == CLOSED else step)
+    if status == CLOSED or (how == CANCEL and not is_pending):
+        return ENDED if how == EXHAUST else OUT_OF_TURN
     state, action = episodes.state[slot], episodes.action[slot]
-    ends = abandons or step == 0
-    if is_pending and abandons:
+    ends = how != CANCEL or (step == 0 and not agent.never_ends)
+    if is_pending and how == ABANDON:
         _pay(agent, slot, 0.0, episodes.worst[slot])
     episodes.status[slot] = CLOSED if ends else BETWEEN_STEPS
     if is_pending:
-        _release(agent, slot, abandons)
+        _release(agent, slot, how == ABANDON)
         player.pace.clock[OPEN_STEPS] -= 1
         player.learner.withdrawn(step, state, action)
-    if ends:
-        steps.close_episode(player, step)
-    if abandons:
-        player.learner.end(player.pace, episodes.totals[slot], step)
-    elif ends:
+    if how == CANCEL and step == 0:
+        steps.close_episode(player, totals, 0)
         player.pace.clock[STARTED] -= 1
+    elif ends and (is_pending or step > 0):
+        steps.close_episode(player, totals, step)
+        player.learner.end(player.pace, totals, step if how == ABANDON else 0)
     return ENDED if ends else 0
 
 

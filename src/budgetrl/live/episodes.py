@@ -21,7 +21,7 @@ class Episodes(NamedTuple):
 
     status: Array
     number: Array  # in order of starting
-    step: Array
+    step: Array  # always 0 where the problem never ends
     state: Array
     action: Array  # the last one, which awaits its outcome if the status says so
     chance: Array  # that the action had
@@ -61,6 +61,11 @@ class Episodes(NamedTuple):
         """The slots of the open episodes, oldest first."""
         slots = np.flatnonzero(self.status)
         return slots[self.number[slots].argsort()]
+
+    def under_way(self) -> Array:
+        """Those that the account counts as open. A stream that never ends is so only while an action is out."""
+        slots = self.in_use()
+        return slots[(self.step[slots] > 0) | (self.status[slots] >= WAITING)]
 
     def pending_actions(self, slots: Array) -> Array:
         """−1 where none awaits its outcome."""

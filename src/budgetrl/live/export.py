@@ -1,7 +1,9 @@
 """A journal's observed steps as a log. It needs only the events and the labels, and no learner."""
 
+import collections
 import datetime
-from collections.abc import Hashable
+import itertools
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 import polars as pl
@@ -12,6 +14,7 @@ from budgetrl.io.log_columns import feature_titles
 from budgetrl.io.writing import label_column, write_table
 from budgetrl.live.keys import key_from_json
 from budgetrl.model.bounds import snapped
+from budgetrl.model.horizons import never_ends
 from budgetrl.model.labels import Labels, as_label
 from budgetrl.model.spec import Spec
 from budgetrl.storage.archive import Json, reading
@@ -50,6 +53,9 @@ def export_log(source: PathLike, spec: Spec, path: PathLike) -> None:
                 columns["time"].append(_as_text(acted_at.pop(key, None)))
                 columns["key"].append(None if key is None else str(key))
 
+    if never_ends(spec.horizon):  # Its events count no steps.
+        counters: dict[int, Iterator[int]] = collections.defaultdict(itertools.count)
+        columns["step"] = [next(counters[episode]) for episode in columns["episode"]]
     costs = np.reshape(columns.pop("cost"), (-1, len(spec.cost_names)))
     states, next_states = _state_columns(spec, columns["state"], columns["next_state"])
     written = {"state": states, "next_state": next_states}

@@ -193,6 +193,9 @@ class Recorder:
             "abandon" if abandons else "cancel", key, lambda session, _: session.give_up(key, abandons)
         )
 
+    def exhaust(self, key: Hashable) -> None:
+        self._change("exhaust", key, lambda session, _: session.exhaust(key))
+
     def adjust(self, caps: Caps) -> None:
         def call(session: Session, event: Document) -> None:
             session.adjust(caps)

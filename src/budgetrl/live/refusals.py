@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from budgetrl.base.errors import BudgetExhausted, InputError
+from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted, InputError
+from budgetrl.learners.task import episode_cap
 from budgetrl.live import calls
 from budgetrl.live.episodes import CLOSED, IN_DOUBT, WAITING
 from budgetrl.live.keys import naming
 from budgetrl.model.labels import Label
+from budgetrl.running.steps import EPISODE_EXHAUSTED
 
 if TYPE_CHECKING:
     from budgetrl.live.session import Session
@@ -27,6 +29,12 @@ def of_act(session: "Session", answer: int, key: Hashable, state: Label) -> Exce
     if answer == calls.NOTHING_OFFERED:
         step = 0 if episodes.status[slot] == CLOSED else episodes.step[slot]
         return InputError(f"state {state!r} has no available action at step {step}")
+    if answer == EPISODE_EXHAUSTED:
+        return EpisodeBudgetExhausted(
+            f"{naming(key)}no action in state {state!r} fits the episode_budget of "
+            f"{episode_cap(session.task).budget.squeeze()}, of which {episodes.totals[slot, 1:].squeeze()} is "
+            "spent. The episode has ended, and the next call to act begins a new one"
+        )
     limits, budget, (spent, reserved) = [], session.task.budget, session.money(session.now)
     if np.isfinite(budget).any():
         limits.append(

@@ -61,6 +61,8 @@ def _replay(session: Session, events: Iterable[Document]) -> None:
                 session.credit(key, real("reward", event["reward"]))
             case "cancel" | "abandon" as kind:
                 session.give_up(key, abandons=kind == "abandon")
+            case "exhaust":
+                session.exhaust(key)
             case "refusal":
                 session.turn_away(key, session.from_json(event["state"]), mask)
             case "tick":

@@ -21,7 +21,7 @@ from budgetrl.base.jit import kernel_binder
 from budgetrl.experience.unripe import Unripe
 from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.protocol import Foresight
-from budgetrl.learners.task import Task
+from budgetrl.learners.task import Task, episode_cap
 from budgetrl.live import calls, refusals
 from budgetrl.live.background import BackgroundJob
 from budgetrl.live.calls import NOT_GIVEN, AgentState
@@ -30,9 +30,10 @@ from budgetrl.live.keys import naming
 from budgetrl.live.options import Caps, Options
 from budgetrl.live.pacer import Pacer, Pacing
 from budgetrl.live.window import Window, is_over
+from budgetrl.model.deployed import policy_for
+from budgetrl.model.horizons import never_ends
 from budgetrl.model.labels import Label
-from budgetrl.model.policy import Choices
-from budgetrl.model.rule import Rule
+from budgetrl.model.policy import Policy
 from budgetrl.model.steps import GOES_ON, NOT_TOLD, TERMINATED, Steps
 from budgetrl.running.setup import following, planning_job, with_room
 from budgetrl.running.steps import NEEDS_PLAN, NEEDS_ROOM, Player
@@ -50,7 +51,7 @@ class _Bound(NamedTuple):
     state: AgentState
     act: Callable[[int, int, Array, bool, bool, int], int]
     observe: Callable[[int, float, int, bool, bool, Array, bool], int]
-    give_up: Callable[[int, bool], int]
+    give_up: Callable[[int, int], int]
 
 
 class Session(ABC, Generic[State]):
@@ -67,11 +68,14 @@ class Session(ABC, Generic[State]):
         self._no_mask = no_mask = np.ones(len(player.allowed), bool)
         self.pacer = Pacer(options.calendar, features, len(no_mask)) if options.calendar else None
         self.window = Window(options.window, len(player.max_cost), features) if options.window else None
-        state, learner = AgentState.opening(player, self.window is not None), player.learner
+        state, learner = (
+            AgentState.opening(player, self.window is not None, never_ends(first_task.spec.horizon)),
+            player.learner,
+        )
         self._binders = (
             kernel_binder(calls.act, learner, state, 0, 0, no_mask, False, False, 0),
             kernel_binder(calls.observe, learner, state, 0, 0.0, 0, False, False, no_mask, False),
-            kernel_binder(calls.give_up, learner, state, 0, False),
+            kernel_binder(calls.give_up, learner, state, 0, 0),
         )
         self._bind(state, first_task)
 
@@ -202,7 +206,9 @@ class Session(ABC, Generic[State]):
         may_plan = self._planning is None and not (self.background and forced != NOT_GIVEN)
         answer = self._bound.act(slot, position, given, mask is not None, may_plan, forced)
         if answer == NEEDS_PLAN:
-            self.plan(self.state.episodes.status[slot] == CLOSED, wait=not self.background)
+            self.plan(
+                self.state.episodes.status[slot] == CLOSED or self.state.never_ends, wait=not self.background
+            )
             answer = self._bound.act(slot, position, given, mask is not None, False, forced)
         if answer < 0:
             error = refusals.of_act(self, answer, key, self.label(state))
@@ -227,8 +233,13 @@ class Session(ABC, Generic[State]):
 
     def plan(self, opening: bool, wait: bool) -> None:
         table = self.state.episodes
-        slots = table.in_use()
-        open_episodes = table.step[slots], self._stacked(slots), table.pending_actions(slots)
+        slots = table.under_way()
+        open_episodes = (
+            table.step[slots],
+            self._stacked(slots),
+            table.pending_actions(slots),
+            table.totals[slots, 1:],
+        )
         job = planning_job(
             self.player,
             self.algorithm,
@@ -244,13 +255,16 @@ class Session(ABC, Generic[State]):
         else:
             self._planning = BackgroundJob(job)
 
-    def deploying(self) -> Callable[[], Choices | Rule]:
+    def deploying(self) -> Callable[[], Policy]:
         """Call the result on any thread."""
         pacer = self.pacer
         first_states = pacer.arrivals.expected(pacer.pacing.run.by_hour_of_day) if pacer else None
-        return functools.partial(
-            self.player.learner.deploy_with, self._paced_task(), Foresight(self._unripe(), first_states)
+        learner, task, foresight = (
+            self.player.learner,
+            self._paced_task(),
+            Foresight(self._unripe(), first_states),
         )
+        return lambda: policy_for(task.spec, episode_cap(task), learner.deploy(task, foresight))
 
     def _paced_task(self) -> Task:
         """A learner knows no calendar, and is told the budget that gives the same cap per episode."""
@@ -318,7 +332,8 @@ class Session(ABC, Generic[State]):
         self.state.earned[0] += reward
 
     def give_up(self, key: Hashable, abandons: bool) -> None:
-        answer = self._bound.give_up(self.slots[key], abandons) if key in self.slots else calls.OUT_OF_TURN
+        how = calls.ABANDON if abandons else calls.CANCEL
+        answer = self._bound.give_up(self.slots[key], how) if key in self.slots else calls.OUT_OF_TURN
         if answer == calls.OUT_OF_TURN:
             raise (
                 InputError(f"{naming(key)}no episode is open")
@@ -329,6 +344,12 @@ class Session(ABC, Generic[State]):
             self.pacer.withdraw(self.state.episodes.acted_at.item(self.slots[key]))
         if answer == calls.ENDED:
             self._free.append(self.slots.pop(key))
+
+    def exhaust(self, key: Hashable) -> None:
+        """End an episode in which no action fits its own cap."""
+        slot = self.slots[key] if key in self.slots else self.new_slot(key)
+        self._bound.give_up(slot, calls.EXHAUST)
+        self._free.append(self.slots.pop(key))
 
     def adjust(self, caps: Caps) -> None:
         """With a calendar, this also enters the present period and sets the pace anew."""

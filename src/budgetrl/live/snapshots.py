@@ -11,7 +11,7 @@ from budgetrl.learners import registry
 from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.protocol import ModelBased
 from budgetrl.learners.saving import experience_section, learner_section, restored_learner
-from budgetrl.learners.task import Task
+from budgetrl.learners.task import Task, episode_cap
 from budgetrl.live import calendar_snapshots
 from budgetrl.live.calls import TALLY
 from budgetrl.live.episodes import BETWEEN_STEPS, IN_DOUBT, WAITING
@@ -49,6 +49,8 @@ def take(session: Session) -> tuple[Document, dict[str, Array]]:
             **_caps(task),
             "seed": task.seed,
             "half_life": finite_or_none(task.half_life),
+            "episode_budget": caps_to_json(episode_cap(task).budget),
+            "risk": task.risk,
             "background": session.options.background,
             "calendar": calendar_to_json(session.options.calendar),
             "feedback_window": session.options.window,
@@ -107,7 +109,9 @@ def restore(document: Document, arrays: Mapping[str, Array]) -> Session:
     spec = spec_of_parts(document["spec"], arrays)
     start, account = document["start"], document["account"]
     half_life = math.inf if start["half_life"] is None else real("half_life", start["half_life"], 1e-300)
-    task = Task(spec, *_read_caps(start, spec), whole_number("seed", start["seed"], 0), half_life)
+    per_episode = caps_from_json(start.get("episode_budget", [None] * len(spec.cost_names)))
+    cap = per_episode.reshape(len(spec.cost_names)), real("risk", start.get("risk", 0), 0, 1)
+    task = Task(spec, *_read_caps(start, spec), whole_number("seed", start["seed"], 0), half_life, *cap)
 
     first_calendar, calendar = (
         calendar_from_json(section.get("calendar"), len(spec.cost_names)) for section in (start, account)
@@ -140,7 +144,8 @@ def _restore_account(session: Session, account: Document) -> None:
     for name, money in zip(_MONEY, (ledger.spent, ledger.reserved, ledger.settled), strict=True):
         money[:] = [real(name, each, 0) for each in floats(name, account[name]).reshape(money.shape)]
     pace.hard[:], pace.soft[:] = (caps_from_json(account["pace"][name]) for name in ("hard", "soft"))
-    pace.clock[:] = [whole_number(name, account["clock"][name], 0) for name in CLOCK]
+    clock = {"exhausted": 0, "over": 0} | account["clock"]
+    pace.clock[:] = [whole_number(name, clock[name], 0) for name in CLOCK]
     session.state.tally[:] = [whole_number(name, account["tally"][name], 0) for name in TALLY]
     session.player.draws[0] = account["draws"]
     session.state.earned[0] = np.nan if account.get("reward") is None else real("reward", account["reward"])
@@ -148,7 +153,7 @@ def _restore_account(session: Session, account: Document) -> None:
     for saved in account["open_episodes"]:
         _reopen(session, saved)
     table = session.state.episodes
-    steps, pending = table.step[table.in_use()], np.count_nonzero(table.status >= WAITING)
+    steps, pending = table.step[table.under_way()], np.count_nonzero(table.status >= WAITING)
     unsettled = account["tally"]["actions"] - account["tally"]["settled"]
     if (pace.clock[OPEN], pace.clock[OPEN_STEPS], unsettled) != (len(steps), steps.sum() + pending, pending):
         raise ValueError("its count of open episodes is wrong")

@@ -6,7 +6,8 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from budgetrl.accounting.calendars import as_text
-from budgetrl.accounting.pace import STARTED, progress, set_pace
+from budgetrl.accounting.pace import EXHAUSTED, OVER, STARTED, progress, set_pace
+from budgetrl.learners.task import episode_cap
 from budgetrl.live.calls import AgentState
 from budgetrl.live.episodes import CLOSED, WAITING
 from budgetrl.live.pacer import Pacing, episode_steps
@@ -26,6 +27,7 @@ class CostStatus(Spending):
     pace: float | None
     price: float | None
     period: Spending | None
+    episode_budget: float | None
 
 
 class PeriodStatus(TypedDict):
@@ -43,6 +45,7 @@ class ActionCount(TypedDict):
 
 class Status(TypedDict):
     time: str
+    never_ends: bool
     until: str | None
     episodes: int
     planned_episodes: int
@@ -52,6 +55,9 @@ class Status(TypedDict):
     pending: int
     creditable: int
     expired: int
+    exhausted: int
+    over: int
+    risk: float
     changes_noticed: int
     period: PeriodStatus | None
     costs: dict[str, CostStatus]
@@ -90,6 +96,7 @@ def _status(session: Session, state: AgentState, pacing: Pacing | None, now: flo
         }
     return {
         "time": as_text(now, zone),
+        "never_ends": state.never_ends,
         "until": as_text(until, zone) if until < math.inf else None,
         "episodes": started,
         "planned_episodes": session.task.episodes,
@@ -99,6 +106,9 @@ def _status(session: Session, state: AgentState, pacing: Pacing | None, now: flo
         "pending": int(np.count_nonzero((state.episodes.status >= WAITING) & ~is_overdue)),
         "creditable": len(window.held) - window.count_ripe(now) if window else 0,
         "expired": window.expired + int(is_overdue.sum()) if window else 0,
+        "exhausted": int(state.player.pace.clock[EXHAUSTED]),
+        "over": int(state.player.pace.clock[OVER]),
+        "risk": session.task.risk,
         "changes_noticed": int(learner.details().get("changes_noticed", 0)),
         "period": period,
         "costs": dict(zip(spec.cost_names, _costs(session, state, pacing, period, now), strict=True)),
@@ -138,7 +148,16 @@ def _costs(
             )
         of_run = _spending(budget, float(run[0][i]), float(run[1][i]), budget, so_far, in_all)
         price = None if prices is None or not paces[i] else finite_or_none(prices[i])
-        costs.append({**of_run, "pace": finite_or_none(paces[i]), "price": price, "period": of_period})
+        per_episode = finite_or_none(episode_cap(session.task).budget[i])
+        costs.append(
+            {
+                **of_run,
+                "pace": finite_or_none(paces[i]),
+                "price": price,
+                "period": of_period,
+                "episode_budget": per_episode,
+            }
+        )
     return costs
 
 

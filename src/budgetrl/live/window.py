@@ -38,7 +38,11 @@ class Window:
         states: list[float],
     ) -> None:
         """The step that the slot has just taken. `states` is where it began and ended, as numbers."""
-        step, action, ticket = table.step.item(slot) - 1, table.action.item(slot), table.ticket.item(slot)
+        step, action, ticket = (
+            max(table.step.item(slot) - 1, 0),
+            table.action.item(slot),
+            table.ticket.item(slot),
+        )
         self.held.add(now, step, action, ending, ticket, [reward, *table.cost[slot].tolist(), *states])
         self.newest[key] = self.held.end - 1
 

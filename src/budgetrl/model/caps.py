@@ -2,13 +2,35 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from budgetrl.base.checks import Array, real, unknown
 from budgetrl.base.errors import InputError
+from budgetrl.model.horizons import never_ends
 
 Cap = float | Mapping[str, float] | Array | None
+
+
+class EpisodeCap(NamedTuple):
+    """A cap on the cost of every single episode."""
+
+    budget: Array  # (M,) infinite where a cost has none
+    risk: float  # the fraction of episodes that may go over it
+
+    @property
+    def is_given(self) -> bool:
+        return bool(np.isfinite(self.budget).any())
+
+    @property
+    def hard(self) -> Array:
+        """(M,) what no episode may pass."""
+        return np.where(self.risk > 0, np.inf, self.budget)
+
+    def binding(self, most: Array) -> Array:
+        """(M,) infinite too where the `most` that an episode can cost is within the cap."""
+        return np.where(most > self.budget, self.budget, np.inf)
 
 
 def cap_array(what: str, cap: Cap, names: Sequence[str]) -> Array:
@@ -28,6 +50,15 @@ def cap_array(what: str, cap: Cap, names: Sequence[str]) -> Array:
             raise unknown(f"cost in {what}:", name, names)
         result[names.index(name)] = real(f"{what} of {name!r}", value, 0)
     return result
+
+
+def episode_caps(episode_budget: Cap, risk: float | None, names: Sequence[str], horizon: int) -> EpisodeCap:
+    caps = cap_array("episode_budget", episode_budget, names)
+    if np.isinf(caps).all() and risk is not None:
+        raise InputError("risk is the fraction of episodes that may pass episode_budget, so give that too")
+    if np.isfinite(caps).any() and never_ends(horizon):
+        raise InputError("episode_budget needs a finite horizon. Without one, use cost_limit, per step")
+    return EpisodeCap(caps, 0.0 if risk is None else real("risk", risk, 0, 1))
 
 
 def cap_value(caps: Array, names: Sequence[str]) -> float | dict[str, float] | None:

@@ -98,10 +98,12 @@ class FittedPolicy(FeaturePolicy):
 
     def __init__(self, members: list[Member], states: Features, actions: LabelsLike) -> None:
         everything = np.ones((1, members[0].rule.payoffs.floor.shape[1]), bool)
-        super().__init__(members[0].rule, states, actions, everything, members[0].time_varying)
+        super().__init__(
+            members[0].rule, states, actions, members[0].rule.horizon, everything, members[0].time_varying
+        )
         self._members = members
 
-    def _chances(self, steps: Array, states: Array, allowed: Array) -> Array:
+    def _chances(self, steps: Array, states: Array, spent: Array, allowed: Array) -> Array:
         inputs = np.column_stack([states, steps]) if self._time_varying else states
         chances, stage = np.zeros(allowed.shape), steps * (not self._time_varying)
         for step in np.unique(stage).tolist():

@@ -51,6 +51,14 @@ def offsets(pair: Array, count: int) -> Array:
     return first
 
 
+def spans(first: Array, pairs: Array) -> tuple[Array, Array]:
+    """All the rows of those pairs: for each, its pair's place among them, and its own position."""
+    begins = first[pairs].astype(np.int64)
+    sizes = first[pairs + 1] - begins
+    owner = np.repeat(np.arange(len(pairs)), sizes)
+    return owner, np.arange(len(owner)) + (begins - sizes.cumsum() + sizes)[owner]
+
+
 def group(rows: Rows, states: Labels, actions: Labels, horizon: int, place: Callable[[int], str]) -> Outcomes:
     """Check `rows` and group them. `place(row)` begins an error message, as in "model.csv, line 3: "."""
     layers = 1 if rows.step is None else horizon

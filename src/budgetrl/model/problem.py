@@ -1,4 +1,4 @@
-"""A finite-horizon decision problem with rewards and non-negative costs."""
+"""A decision problem with rewards and non-negative costs."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from budgetrl.base.checks import Array, floats, real, require_memory, whole_number
+from budgetrl.base.checks import Array, floats, real, require_memory
 from budgetrl.base.errors import InputError
 from budgetrl.model.arrays import rows_from_arrays
 from budgetrl.model.features import Features, column_codes
+from budgetrl.model.horizons import checked_horizon, distinct_steps, never_ends
 from budgetrl.model.labels import Label, Labels, LabelsLike
 from budgetrl.model.outcomes import SUM_TOLERANCE, Outcomes, Rows, group
 from budgetrl.model.spec import Spec, cost_labels
@@ -30,7 +31,7 @@ class Problem:
 
     Attributes:
         states, actions, cost_names: the labels that array axes follow.
-        horizon: the most steps in an episode.
+        horizon: the most steps in an episode, or `math.inf` if it never ends.
         start: (S,) probabilities of the first state.
         name: what reports call it.
         spec: all that a learner is told about it.
@@ -52,7 +53,7 @@ class Problem:
         states: LabelsLike,
         actions: LabelsLike,
         *,
-        horizon: int,
+        horizon: float,
         start: Start | None,
         cost_names: Iterable[str] = ("cost",),
         name: str = "problem",
@@ -61,12 +62,14 @@ class Problem:
         self.states = Labels("state", states)
         self.actions = Labels("action", actions)
         self.cost_names = cost_labels(cost_names)
-        self.horizon = whole_number("horizon", horizon)
+        self.horizon = checked_horizon(horizon)
+        if rows.step is not None and never_ends(self.horizon):
+            raise InputError("a problem that never ends cannot have outcomes that depend on the step")
         self.name = name
         # The least that any use needs: values, occupancies and two policies for each step and state.
         require_memory(
             f"a horizon of {self.horizon:,} with {len(self.states):,} states",
-            64 * self.horizon * len(self.states),
+            64 * distinct_steps(self.horizon) * len(self.states),
         )
         self._layers = 1 if rows.step is None else self.horizon
         self._outcomes = group(rows, self.states, self.actions, self.horizon, place)
@@ -78,7 +81,7 @@ class Problem:
         transitions: ArrayLike,
         rewards: ArrayLike,
         costs: ArrayLike | Mapping[str, ArrayLike] | None = None,
-        horizon: int | None = None,
+        horizon: float | None = None,
         start: Start | None = None,
         mask: ArrayLike | None = None,
         terminal: ArrayLike | None = None,
@@ -94,7 +97,7 @@ class Problem:
             transitions: (S, A, S), the probability of each next state, given a state and an action.
             rewards: (S, A) or (S, A, S).
             costs: like `rewards`, or `{name: array}` for several.
-            horizon: the most steps in an episode.
+            horizon: the most steps in an episode, or `math.inf` for a problem that never ends.
             start: a state, `{state: probability}`, or (S,) probabilities.
             mask: (S, A), true where an action is available.
             terminal: (S,), true for states whose entry ends the episode.
@@ -116,9 +119,7 @@ class Problem:
             7.0
         """
         transitions = floats("transitions", transitions)
-        horizon = whole_number(
-            "horizon", len(transitions) if horizon is None and transitions.ndim == 4 else horizon
-        )
+        horizon = checked_horizon(len(transitions) if horizon is None and transitions.ndim == 4 else horizon)
         if costs is None:
             costs = np.zeros(transitions.shape[:-1])
         named = costs if isinstance(costs, Mapping) else {"cost": costs}
@@ -163,9 +164,7 @@ class Problem:
 
     @cached_property
     def spec(self) -> Spec:
-        table, available = self._outcomes, self._available
-        worst = np.zeros((*available.shape, len(self.cost_names)))
-        worst[available] = np.maximum.reduceat(table.cost, table.first[:-1][available.ravel()].astype(int))
+        table, available, worst = self._outcomes, self._available, worst_costs_in(self)
         layer = slice(None) if self._layers > 1 else 0
         return Spec(
             self.states,
@@ -195,7 +194,7 @@ class FeatureProblem(Problem):
         columns: Mapping[str, Sequence[Label]],
         actions: LabelsLike,
         *,
-        horizon: int,
+        horizon: float,
         start: Start,
     ) -> None:
         """`columns` has each feature's value in every state. Every action is available everywhere."""
@@ -221,6 +220,14 @@ def outcomes_of(problem: Problem) -> Outcomes:
 def available_in(problem: Problem) -> Array:
     """(1 or H, S, A)."""
     return problem._available
+
+
+def worst_costs_in(problem: Problem) -> Array:
+    """(1 or H, S, A, M)."""
+    table, available = problem._outcomes, problem._available
+    worst = np.zeros((*available.shape, len(problem.cost_names)))
+    worst[available] = np.maximum.reduceat(table.cost, table.first[:-1][available.ravel()].astype(int))
+    return worst
 
 
 def rows_of(problem: Problem) -> Rows:

@@ -3,6 +3,7 @@
     score = reward + bonus − prices·costs + (chance of going on)·value(afterstate)
 
 An *afterstate* is the expected next state. Each pair of a price vector and a posterior draw picks an action.
+Under a cap on every episode, there is a value for each level of spending, and a price on going over.
 """
 
 import math
@@ -12,11 +13,14 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined
+from budgetrl.model.spend_model import NOT_FOLLOWED, SpendModel, find_next_levels
+from budgetrl.model.spending import levels
 from budgetrl.regression.basis import Basis, expand
 from budgetrl.regression.predictor import Predictor, Scratch, predict, take_row
 
 # An action's bonus is these parts of the draws' spread, and of one draw's own deviation.
 OPTIMISM, _RANDOMNESS = 0.6, 0.15
+LONG_EPISODE = 1000  # steps. Where the problem never ends, a rule is always at the first of so many.
 
 
 class PayoffModel(NamedTuple):
@@ -39,7 +43,7 @@ class ValueModel(NamedTuple):
 
     basis: Basis  # of afterstates
     factors: Array  # (D, 3)
-    weights: Array  # (k, L, A, D) with 1 to L steps to follow. With more, the last serves.
+    weights: Array  # (k, L·levels, A, D) with 1 to L steps to follow. With more, the last serves.
     deviations: Array  # (1 + S, A, D) for each posterior draw
 
 
@@ -51,6 +55,7 @@ class Rule(NamedTuple):
     chances: Array  # (k,)
     draw_prices: Array  # (M,) at which a draw's deviation in cost counts as one in reward
     horizon: int
+    spending: SpendModel = NOT_FOLLOWED
 
 
 class Workspace(NamedTuple):
@@ -67,6 +72,8 @@ class Workspace(NamedTuple):
     products: Array  # (D,)
     bonuses: Array  # (1 + S, A) for each draw, and 0 for the mean
     futures: Array  # (k, A)
+    next_levels: Array  # (A, branches)
+    level_chances: Array  # like those, with 0 for the unused
     chances: Array  # (A,) the answer
 
     @classmethod
@@ -85,6 +92,8 @@ class Workspace(NamedTuple):
             products=np.zeros(len(values.factors)),
             bonuses=np.zeros((draws, actions)),
             futures=np.zeros((len(rule.chances), actions)),
+            next_levels=np.zeros((actions, rule.spending.most_branches()), np.int32),
+            level_chances=np.zeros((actions, rule.spending.most_branches()), np.float32),
             chances=np.zeros(actions),
         )
 
@@ -116,7 +125,8 @@ def find_afterstates(model: MoveModel, inputs: Array, work: Workspace) -> None:
 
 @inlined
 def _add_futures(rule: Rule, steps_to_follow: int, work: Workspace) -> None:
-    values, at = rule.values, min(steps_to_follow, rule.values.weights.shape[1]) - 1
+    values, count = rule.values, levels(rule.spending.grid)
+    at = min(steps_to_follow * count, values.weights.shape[1]) - count
     find_afterstates(rule.moves, work.inputs, work)
     for action in range(len(work.chances)):
         expand(values.basis, work.afterstates[action], work.columns)
@@ -125,9 +135,26 @@ def _add_futures(rule: Rule, steps_to_follow: int, work: Workspace) -> None:
             product = work.columns[first] * work.columns[second] * work.columns[third]
             work.products[row] = work.changes[action] * product
         for k in range(len(work.futures)):
-            work.futures[k, action] = _dot(values.weights[k, at, action], work.products)
+            for j in range(work.next_levels.shape[1]):
+                if work.level_chances[action, j] > 0:
+                    weights = values.weights[k, at + work.next_levels[action, j], action]
+                    work.futures[k, action] += work.level_chances[action, j] * _dot(weights, work.products)
         for draw in range(1, len(work.bonuses)):
             work.bonuses[draw, action] += _dot(values.deviations[draw, action], work.products)
+
+
+@inlined
+def _start_futures(rule: Rule, spent: Array, work: Workspace) -> None:
+    """Find each action's next levels from the mean's `work.sizes`, and charge for going over the cap."""
+    model, over = rule.spending, levels(rule.spending.grid) - 1
+    for action in range(len(work.chances)):
+        reached, chances, overrun = work.next_levels[action], work.level_chances[action], 0.0
+        found = find_next_levels(model, rule.payoffs.floor, work.sizes, action, spent, reached, chances)
+        for j in range(len(chances)):
+            chances[j] = chances[j] if j < found else 0.0
+            overrun += chances[j] * (reached[j] == over)
+        for k in range(len(rule.chances)):
+            work.futures[k, action] = -overrun * model.overrun_prices[k] if over else 0.0
 
 
 @inlined
@@ -174,7 +201,9 @@ def score_of(rule: Rule, k: int, draw: int, action: int, work: Workspace) -> flo
 
 
 @inlined
-def find_chances(rule: Rule, step: int, features: Array, allowed: Array, work: Workspace) -> None:
+def find_chances(
+    rule: Rule, step: int, features: Array, spent: Array, allowed: Array, work: Workspace
+) -> None:
     """Fill `work.chances` with the probability of each action. At least one of the (A,) must be `allowed`."""
     for j in range(len(work.inputs)):
         work.inputs[j] = features[j] if j < len(features) else step
@@ -182,12 +211,12 @@ def find_chances(rule: Rule, step: int, features: Array, allowed: Array, work: W
     draws, actions = work.bonuses.shape
     for draw in range(draws):
         find_payoffs(rule.payoffs, draw, work)
+        if draw == 0:
+            _start_futures(rule, spent, work)
         for action in range(actions):
             work.bonuses[draw, action] = _priced_deviation(rule, draw, action, work)
     for action in range(actions):
         work.chances[action] = 0.0
-        for k in range(len(rule.chances)):
-            work.futures[k, action] = 0.0
     if step + 1 < rule.horizon:
         _add_futures(rule, rule.horizon - 1 - step, work)
     _deviations_to_bonuses(work.bonuses)

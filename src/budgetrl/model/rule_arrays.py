@@ -9,7 +9,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from budgetrl.base.checks import Array
+from budgetrl.model.policy_files import grid_arrays, saved_grid
 from budgetrl.model.rule import MoveModel, PayoffModel, Rule, ValueModel
+from budgetrl.model.spend_model import NOT_FOLLOWED, SpendModel
+from budgetrl.model.spending import levels
 from budgetrl.regression.basis import WIDTH, Basis
 from budgetrl.regression.predictor import Predictor
 
@@ -29,6 +32,9 @@ def rule_arrays(rule: Rule, prefix: str) -> dict[str, Array]:
         "chances": rule.chances,
         "draw_prices": rule.draw_prices,
     }
+    if len((spending := rule.spending).grid.cap):
+        arrays |= grid_arrays(spending.grid, "spending.")
+        arrays |= {f"spending.{name}": each for name, each in spending._asdict().items() if name != "grid"}
     return {prefix + name: array for name, array in arrays.items()}
 
 
@@ -123,4 +129,17 @@ def saved_rule(arrays: Mapping[str, Array], prefix: str, inputs: int, actions: i
     )
     objectives = read.array("objectives", float, len(chances), len(floor))
     prices = read.array("draw_prices", float, len(floor) - 1)
-    return Rule(payoffs, MoveModel(changes, source, output), values, objectives, chances, prices, horizon)
+    spending = NOT_FOLLOWED
+    if len((grid := saved_grid(arrays, f"{prefix}spending.", len(prices))).cap):
+        shares = read.array("spending.shares", float, None)
+        spending = SpendModel(
+            grid,
+            read.array("spending.ratios", float, len(shares), actions, len(prices)),
+            shares,
+            read.array("spending.overrun_prices", float, len(chances)),
+            read.array("spending.worst", float, None, actions, len(prices)),
+        )
+        if values.weights.shape[1] % levels(grid) or min(spending.ratios.min(), floor[1:].min()) < 0:
+            raise ValueError("its values do not fit its levels of spending")
+    moves = MoveModel(changes, source, output)
+    return Rule(payoffs, moves, values, objectives, chances, prices, horizon, spending)

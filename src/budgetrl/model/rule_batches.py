@@ -29,22 +29,24 @@ class Appraisal(NamedTuple):
     payoffs: Array  # (1 + M, A, N) means. The reward includes a bonus, for which the draws take turns.
 
 
-def appraised(rule: Rule, steps: Array, rows: Array, allowed: Array) -> Appraisal:
+def appraised(rule: Rule, steps: Array, rows: Array, spent: Array, allowed: Array) -> Appraisal:
     """For (N, d) features. With a further column, that is the step on which the outcomes depend."""
     payoffs = np.zeros((*rule.payoffs.floor.shape, len(rows)))
     result = Appraisal(np.zeros(allowed.shape), np.full(len(rows), -np.inf), payoffs)
-    given = np.array(steps, np.int64), np.array(rows, float, order="C"), np.array(allowed, order="C")
-    _appraise(rule, *given, Workspace.of(rule), result)
+    rows, spent = (np.array(each, float, order="C") for each in (rows, spent))
+    _appraise(
+        rule, np.array(steps, np.int64), rows, spent, np.array(allowed, order="C"), Workspace.of(rule), result
+    )
     return result
 
 
 @kernel
 def _appraise(
-    rule: Rule, steps: Array, rows: Array, allowed: Array, work: Workspace, result: Appraisal
+    rule: Rule, steps: Array, rows: Array, spent: Array, allowed: Array, work: Workspace, result: Appraisal
 ) -> None:
     draws, actions = work.bonuses.shape
     for row in range(len(rows)):
-        find_chances(rule, steps[row], rows[row], allowed[row], work)
+        find_chances(rule, steps[row], rows[row], spent[row], allowed[row], work)
         for action in range(actions):
             result.chances[row, action] = work.chances[action]
             if allowed[row, action]:

@@ -2,20 +2,25 @@
 
 from collections.abc import Mapping
 
-from budgetrl.base.checks import Array, flags, whole_number
+from budgetrl.base.checks import Array, flags
 from budgetrl.model.feature_policy import FeaturePolicy
 from budgetrl.model.features import features_from_json
 from budgetrl.model.fitted_policy import FittedPolicy, saved_members
+from budgetrl.model.horizons import horizon_from_json, never_ends
 from budgetrl.model.labels import Labels
+from budgetrl.model.rule import LONG_EPISODE
 from budgetrl.model.rule_arrays import saved_rule
 from budgetrl.storage.archive import Document
 
 
 def saved_feature_policy(document: Document, arrays: Mapping[str, Array]) -> FeaturePolicy:
     features, actions = features_from_json(document["features"]), Labels("action", document["actions"])
-    horizon, time_varying = whole_number("horizon", document["horizon"]), bool(document["time_varying"])
-    sizes = len(features.kinds) + time_varying, len(actions), horizon
+    horizon, time_varying = horizon_from_json(document["horizon"]), bool(document["time_varying"])
+    sizes = len(features.kinds) + time_varying, len(actions), LONG_EPISODE if never_ends(horizon) else horizon
     if "least_support" in arrays:
         return FittedPolicy(saved_members(arrays, *sizes, time_varying), features, actions)
     declared = flags("mask", arrays["mask"], (1, len(actions)), (horizon, len(actions)))
-    return FeaturePolicy(saved_rule(arrays, "", *sizes), features, actions, declared, time_varying)
+    rule, cost_names = saved_rule(arrays, "", *sizes), document.get("cost_names", [])
+    if len(rule.spending.grid.cap) not in (0, len(cost_names)):
+        raise ValueError("its grid of spending does not fit its costs")
+    return FeaturePolicy(rule, features, actions, horizon, declared, time_varying, cost_names)

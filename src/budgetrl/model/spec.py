@@ -1,13 +1,15 @@
 """All that a learner is told about a problem."""
 
+import copy
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from budgetrl.base.checks import Array, flags, floats, real, require_memory, whole_number
+from budgetrl.base.checks import Array, flags, floats, real, require_memory
 from budgetrl.base.errors import InputError
 from budgetrl.model.features import Features
+from budgetrl.model.horizons import checked_horizon, distinct_steps, never_ends
 from budgetrl.model.labels import Labels, LabelsLike
 
 
@@ -28,7 +30,7 @@ class Spec:
     Args:
         states: a count, a list of labels, or `Features`. With features, S is 1 in the shapes below.
         actions: a count, or a list of labels.
-        horizon: the most steps in an episode.
+        horizon: the most steps in an episode, or `math.inf` for a system that never ends.
         reward_range: the least and greatest reward of one step.
         max_cost: the greatest cost of one step, or `{name: greatest}` for several costs.
         mask: (S, A) or (H, S, A), true where an action is available.
@@ -52,7 +54,7 @@ class Spec:
         self,
         states: LabelsLike | Features,
         actions: LabelsLike,
-        horizon: int,
+        horizon: float,
         reward_range: tuple[float, float],
         max_cost: float | Mapping[str, float],
         *,
@@ -63,8 +65,10 @@ class Spec:
     ) -> None:
         self.states = states if isinstance(states, Features) else Labels("state", states)
         self.actions = Labels("action", actions)
-        self.horizon = whole_number("horizon", horizon)
+        self.horizon = checked_horizon(horizon)
         self.time_varying = bool(time_varying)
+        if never_ends(self.horizon) and (time_varying or max_return is not None):
+            raise InputError("time_varying and max_return need a finite horizon")
         bounds = floats("reward_range", reward_range)
         if bounds.shape != (2,) or bounds[0] > bounds[1]:
             raise InputError(f"reward_range must be (least, greatest), not {reward_range!r}")
@@ -75,7 +79,7 @@ class Spec:
         self.max_return = None if max_return is None else real("max_return", max_return)
         pairs = shape_of(self)[1:]
         require_memory(f"{pairs[0]:,} states and {pairs[1]:,} actions", 16 * pairs[0] * pairs[1])
-        self.mask = None if mask is None else flags("mask", mask, pairs, (self.horizon, *pairs))
+        self.mask = None if mask is None else flags("mask", mask, pairs, shape_of(self))
         self.action_max_costs = (
             None if action_max_costs is None else self._checked_action_max_costs(action_max_costs, pairs)
         )
@@ -83,7 +87,7 @@ class Spec:
     def _checked_action_max_costs(
         self, given: ArrayLike | Mapping[str, ArrayLike], pairs: tuple[int, int]
     ) -> Array:
-        shapes = [pairs[1:], pairs, (self.horizon, *pairs)]
+        shapes = [pairs[1:], pairs, shape_of(self)]
         if isinstance(given, Mapping):
             columns = list(self.max_cost)
             for name, value in given.items():
@@ -111,8 +115,18 @@ class Spec:
 
 
 def shape_of(spec: Spec) -> tuple[int, int, int]:
-    """(H, S, A). To the account, all states that are features are one."""
-    return spec.horizon, 1 if isinstance(spec.states, Features) else len(spec.states), len(spec.actions)
+    """(H, S, A). To the account, all states that are features are one, and so are all steps without end."""
+    states = 1 if isinstance(spec.states, Features) else len(spec.states)
+    return distinct_steps(spec.horizon), states, len(spec.actions)
+
+
+def over_a_window(spec: Spec, steps: int) -> Spec:
+    """A spec that never ends, as one whose episodes have so many steps. Any other stays as it is."""
+    if not never_ends(spec.horizon):
+        return spec
+    window = copy.copy(spec)
+    window.horizon = steps
+    return window
 
 
 def listed_states(spec: Spec) -> Labels:

@@ -6,6 +6,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.model.features import Features, features_from_json, features_to_json
+from budgetrl.model.horizons import horizon_from_json, horizon_to_json
 from budgetrl.model.spec import Spec
 from budgetrl.storage.archive import Document
 
@@ -17,7 +18,7 @@ def spec_parts(spec: Spec) -> tuple[Document, dict[str, Array]]:
         if isinstance(states, Features)
         else states.to_json(),
         "actions": spec.actions.to_json(),
-        "horizon": spec.horizon,
+        "horizon": horizon_to_json(spec.horizon),
         "reward_range": spec.reward_range,
         "max_cost": dict(zip(spec.cost_names, spec.max_cost.tolist(), strict=True)),
         "time_varying": spec.time_varying,
@@ -28,7 +29,11 @@ def spec_parts(spec: Spec) -> tuple[Document, dict[str, Array]]:
 
 
 def spec_of_parts(document: Document, arrays: Mapping[str, Array]) -> Spec:
-    declared = {"mask": arrays.get("spec.mask"), **document}
+    declared = {
+        "mask": arrays.get("spec.mask"),
+        **document,
+        "horizon": horizon_from_json(document["horizon"]),
+    }
     if (bounds := arrays.get("spec.action_max_costs")) is not None:
         declared["action_max_costs"] = dict(
             zip(document["max_cost"], np.moveaxis(bounds, -1, 0), strict=True)

@@ -20,7 +20,7 @@ class Outcome(NamedTuple):
 
 
 class _ProblemOptions(TypedDict):
-    horizon: int
+    horizon: float
     start: Start | None
     cost_names: NotRequired[Iterable[str]]
     name: NotRequired[str]

@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, overload
 from numpy.typing import ArrayLike
 
 from budgetrl.base.errors import InputError
+from budgetrl.model.caps import Cap
+from budgetrl.model.horizons import distinct_steps
 from budgetrl.model.log import Log
 from budgetrl.model.policy import Policy
 from budgetrl.model.policy_functions import PolicyFunction, tabulated
 from budgetrl.model.problem import FeatureProblem, Problem
-from budgetrl.planning.plans import Evaluation, exact_evaluation
+from budgetrl.planning.criteria import checked_discount
+from budgetrl.planning.evaluations import Evaluation, exact_evaluation
 
 if TYPE_CHECKING:
     from budgetrl.io.table_source import LogSource, TableSource
@@ -18,7 +21,13 @@ if TYPE_CHECKING:
 
 
 @overload
-def evaluate(problem: Problem, policy: "Policy | PolicyFunction | TableSource | ArrayLike") -> Evaluation: ...
+def evaluate(
+    problem: Problem,
+    policy: "Policy | PolicyFunction | TableSource | ArrayLike",
+    *,
+    episode_budget: Cap = None,
+    discount: float | None = None,
+) -> Evaluation: ...
 
 
 @overload
@@ -39,6 +48,8 @@ def evaluate(
     horizon: int | None = None,
     time_varying: bool = False,
     seed: int = 0,
+    episode_budget: Cap = None,
+    discount: float | None = None,
 ) -> "Evaluation | Estimate":
     """Find a policy's expected reward and costs per episode.
 
@@ -49,9 +60,12 @@ def evaluate(
         problem: a `Problem`; or a log, as for `fit`.
         policy: a `Policy` or its saved file; a table of `state` and `action`, and optionally `step` and
             `probability`; or a function of the step and the state that gives an action, or
-            `{action: probability}`. For a problem, also an (H, S, A) array of probabilities.
+            `{action: probability}`. For a problem, also an (H, S, A) or (S, A) array of probabilities.
         horizon: for a log. By default the policy's, or else that of the longest episode.
         time_varying, seed: for a log, as in `fit`.
+        episode_budget: for a problem. The result's `risk` is the probability that an episode costs more. By
+            default it is the policy's own.
+        discount: for a problem, as in `solve`.
 
     Example:
         Working earns 3 and costs 1, and resting earns 1 for free. A coin toss between them at each of two
@@ -77,6 +91,8 @@ def evaluate(
     if not isinstance(problem, Problem):
         from budgetrl.offline.scoring import score_on_log
 
+        if episode_budget is not None or discount is not None:
+            raise InputError("episode_budget and discount are for a problem, and cannot be used with a log")
         if not (isinstance(policy, Policy) or callable(policy)):
             raise InputError(
                 f"for a log, policy must be a Policy, a table or a function, not {type(policy).__name__}"
@@ -87,11 +103,11 @@ def evaluate(
     if callable(policy):
         described = isinstance(problem, FeatureProblem) and map(problem.described, range(len(problem.states)))
         chances, absent_actions = tabulated(
-            policy, problem.horizon, list(described or problem.states), problem.actions
+            policy, distinct_steps(problem.horizon), list(described or problem.states), problem.actions
         )
         if absent_actions:
             raise InputError(
                 f"the policy takes the action {absent_actions[0]!r}, which {problem.name} does not have"
             )
         policy = chances[..., :-1]
-    return exact_evaluation(problem, policy)
+    return exact_evaluation(problem, policy, episode_budget, checked_discount(discount))

@@ -35,6 +35,10 @@ class Evidence(NamedTuple):
             raise InputError(
                 f"{log.name}: no episode begins in this log, so it does not show where they start"
             )
+        if horizon == np.inf:
+            raise InputError(
+                "a log is judged over episodes: cut it into stretches, and give their length as horizon"
+            )
         horizon = log.horizon if horizon is None else whole_number("horizon", horizon)
         (rows, is_ending_known, note), seed = at_horizon(log, horizon), whole_number("seed", seed, 0)
         lengths = np.diff(np.flatnonzero(rows.is_last), prepend=-1)

@@ -13,6 +13,7 @@ from budgetrl.io.logs import as_log
 from budgetrl.io.table_source import LogSource
 from budgetrl.model.feature_policy import FeaturePolicy, chances_of
 from budgetrl.model.features import Features
+from budgetrl.model.horizons import never_ends
 from budgetrl.model.labels import Label, Labels
 from budgetrl.model.log import Log
 from budgetrl.model.log_features import feature_values, recoded
@@ -34,13 +35,18 @@ _WORTH_A_WARNING = 0.1  # of a policy's steps
 def score_on_log(
     source: LogSource, policy: Policy | PolicyFunction, horizon: int | None, time_varying: bool, seed: int
 ) -> Estimate:
+    if isinstance(policy, Policy) and policy.episode_budget is not None:
+        raise InputError(
+            "a policy that goes by what its episode has spent can be scored on a problem, not on a log"
+        )
     log = as_log(source, policy if isinstance(policy, Policy) else None)
     if isinstance(policy, Policy):
-        if horizon not in (None, policy.horizon):
-            raise InputError(
-                f"the policy has a horizon of {policy.horizon}, so it cannot be scored at another"
-            )
-        horizon = policy.horizon
+        if not never_ends(policy.horizon):
+            if horizon not in (None, policy.horizon):
+                raise InputError(
+                    f"the policy has a horizon of {policy.horizon}, so it cannot be scored at another"
+                )
+            horizon = policy.horizon
         if isinstance(policy.states, Features) != isinstance(log.states, Features):
             has, lacks = ("features", "listed states")[:: 1 if isinstance(policy.states, Features) else -1]
             raise InputError(f"the policy acts on {has}, and {log.name} was read with {lacks}")
@@ -53,6 +59,7 @@ def score_on_log(
         if isinstance(policy, Policy)
         else tabulated(policy, evidence.horizon, log.states, log.actions)
     )
+    chances = np.broadcast_to(chances, (evidence.horizon, *chances.shape[1:]))
     if not chances.any():
         raise InputError(
             f"the policy has an action for none of the states of {log.name}, such as {log.states[0]!r}"

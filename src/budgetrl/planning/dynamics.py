@@ -7,6 +7,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined
+from budgetrl.model.horizons import distinct_steps
 from budgetrl.model.outcomes import offsets
 from budgetrl.model.problem import Problem, available_in, outcomes_of
 
@@ -14,15 +15,16 @@ from budgetrl.model.problem import Problem, available_in, outcomes_of
 class Dynamics(NamedTuple):
     """L is 1 or H; pairs are numbered as in `Outcomes`. What a pair's moves leave of 1 ends the episode."""
 
-    horizon: int
+    horizon: int  # 1 for a problem that never ends
     start: Array  # (S,)
-    available: Array  # (L, S, A)
+    available: Array  # (L or H, S, A)
     reward: Array  # (1 or H, S, A): may depend on the step even where the moves do not
     cost: Array  # (L, S, A, M)
     first: Array  # (L·S·A + 1,) uint32: where each pair's moves begin
     target: Array  # (moves,) uint32
     chance: Array  # (moves,)
     continuing: Array  # (H,) multiplies all that follows each step
+    idle: float = 0.0  # the reward of each step that is left, once a state has no available action
 
 
 @inlined
@@ -53,7 +55,7 @@ def dynamics_of(problem: Problem) -> Dynamics:
             return np.bincount(pair, table.probability * values, available.size).reshape(available.shape)
 
         _derived[problem] = Dynamics(
-            problem.horizon,
+            distinct_steps(problem.horizon),
             problem.start.copy(),
             available,
             mean(table.reward),
@@ -61,6 +63,6 @@ def dynamics_of(problem: Problem) -> Dynamics:
             offsets(pair[moves], available.size),
             table.next_state[moves],
             table.probability[moves],
-            np.ones(problem.horizon),
+            np.ones(distinct_steps(problem.horizon)),
         )
     return _derived[problem]

@@ -6,7 +6,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import kernel, short_range
-from budgetrl.model.policy import Choices
+from budgetrl.model.choices import Choices
 from budgetrl.planning.dynamics import Dynamics, expected, layer
 
 
@@ -59,15 +59,36 @@ def mix(dynamics: Dynamics, corners: list[Corner], shares: Array) -> Choices:
 
     In each state, a corner's action is weighted by how much of the state's occupancy is that corner's.
     """
+    if len(corners) == 1:
+        return Choices.certain(corners[0].actions)
     actions = np.stack([each.actions for each in corners], axis=2)
-    weights = local_shares([follow(dynamics, Choices.certain(each.actions))[1] for each in corners], shares)
-    weights[actions < 0] = 0
-    return Choices(actions, weights)
+    occupancies = [follow(dynamics, Choices.certain(each.actions))[1][:-1] for each in corners]
+    return Choices(actions, local_shares(occupancies, shares) * (actions >= 0))
+
+
+class Episodic(NamedTuple):
+    """A `Criterion`: the totals of an episode."""
+
+    dynamics: Dynamics
+
+    @property
+    def tie_break(self) -> float:
+        return 1e-13
+
+    def corner(self, weight: float, prices: Array) -> Corner:
+        return corner(self.dynamics, weight, prices)
+
+    def mix(self, corners: list[Corner], shares: Array) -> Choices:
+        return mix(self.dynamics, corners, shares)
+
+    def follow(self, choices: Choices) -> tuple[Array, Array]:
+        totals, occupancy = follow(self.dynamics, choices)
+        return totals, occupancy[:-1]
 
 
 def local_shares(occupancies: list[Array], shares: Array) -> Array:
     """(H, S, k): each of k policies' part of the visits to a state. The largest share gets unvisited ones."""
-    weights = np.array([share * each[:-1] for share, each in zip(shares, occupancies, strict=True)])
+    weights = np.array([share * each for share, each in zip(shares, occupancies, strict=True)])
     weights[shares.argmax()] += ~weights.any(axis=0)
     return np.ascontiguousarray(np.moveaxis(weights / weights.sum(axis=0), 0, 2))
 
@@ -77,9 +98,9 @@ def _maximise(dynamics: Dynamics, weight: float, charge: Array, actions: Array, 
     """Most of a plan's time goes here, so it walks the moves in one sweep, and does not call `expected`."""
     (_, n_states, n_actions), one = dynamics.available.shape, np.uint64(1)
     for step in range(dynamics.horizon - 1, -1, -1):
-        at, later, continuing = layer(dynamics.available, step), values[step + 1], dynamics.continuing[step]
+        at, later, continuing = layer(dynamics.cost, step), values[step + 1], dynamics.continuing[step]
         available, reward, paid = (
-            dynamics.available[at],
+            dynamics.available[layer(dynamics.available, step)],
             dynamics.reward[layer(dynamics.reward, step)],
             charge[at],
         )
@@ -96,19 +117,20 @@ def _maximise(dynamics: Dynamics, weight: float, charge: Array, actions: Array, 
                 if available[state, action] and value > best:
                     best, chosen = value, action
             actions[step, state] = chosen
-            values[step, state] = best if chosen >= 0 else 0.0
+            values[step, state] = best if chosen >= 0 else weight * dynamics.idle * (dynamics.horizon - step)
 
 
 @kernel
 def _forward(dynamics: Dynamics, actions: Array, weights: Array, totals: Array, occupancy: Array) -> None:
     _, n_states, n_actions = dynamics.available.shape
     for step in range(dynamics.horizon):
-        at, paid = layer(dynamics.available, step), layer(dynamics.reward, step)
+        at, paid = layer(dynamics.cost, step), layer(dynamics.reward, step)
         for state in range(n_states):
+            is_idle = True
             for k in range(actions.shape[2]):
                 flow = occupancy[step, state] * weights[step, state, k]
                 if flow > 0:
-                    action = actions[step, state, k]
+                    action, is_idle = actions[step, state, k], False
                     totals[0] += flow * dynamics.reward[paid, state, action]
                     for i in range(len(totals) - 1):
                         totals[1 + i] += flow * dynamics.cost[at, state, action, i]
@@ -116,13 +138,15 @@ def _forward(dynamics: Dynamics, actions: Array, weights: Array, totals: Array, 
                     flow *= dynamics.continuing[step]
                     for move in range(dynamics.first[pair], dynamics.first[pair + 1]):
                         occupancy[step + 1, dynamics.target[move]] += flow * dynamics.chance[move]
+            if is_idle:
+                totals[0] += occupancy[step, state] * dynamics.idle * (dynamics.horizon - step)
 
 
 @kernel
 def _backward(dynamics: Dynamics, actions: Array, weights: Array, payoff: Array, values: Array) -> None:
     _, n_states, n_actions = dynamics.available.shape
     for step in range(dynamics.horizon - 1, -1, -1):
-        at, later = layer(dynamics.available, step), values[step + 1]
+        at, later = layer(dynamics.cost, step), values[step + 1]
         for state in range(n_states):
             for k in range(actions.shape[2]):
                 if weights[step, state, k] > 0:

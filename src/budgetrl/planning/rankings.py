@@ -8,7 +8,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, kernel
-from budgetrl.model.policy import Choices
+from budgetrl.model.choices import Choices
 from budgetrl.planning.dynamics import Dynamics, expected, layer
 
 
@@ -42,8 +42,8 @@ def _share_all(rankings: Array, masks: Array, taken: Array) -> None:
 @inlined
 def _share(ranking: Array, masks: Array, taken: Array) -> None:
     unserved = np.uint64(0)
-    for bits in masks:
-        unserved |= bits
+    for action in ranking:
+        unserved |= masks[action] if action >= 0 else np.uint64(0)
     samples = _bits_set(unserved)
     for place, action in enumerate(ranking):
         if action >= 0:
@@ -58,10 +58,11 @@ def _rank(dynamics: Dynamics, masks: Array, weight: float, charge: Array, order:
     later, values, scores = np.zeros(n_states), np.zeros(n_states), np.zeros(n_actions)
     for step in range(dynamics.horizon - 1, -1, -1):
         at, paid = layer(masks, step), layer(dynamics.reward, step)
+        available = dynamics.available[layer(dynamics.available, step)]
         for state in range(n_states):
             ranking, ranked = order[step, state], 0
             for action in range(n_actions):
-                if dynamics.available[at, state, action]:
+                if available[state, action]:
                     future = expected(dynamics, (at * n_states + state) * n_actions + action, later)
                     score = weight * dynamics.reward[paid, state, action] - charge[at, state, action]
                     score += dynamics.continuing[step] * future
@@ -72,7 +73,7 @@ def _rank(dynamics: Dynamics, masks: Array, weight: float, charge: Array, order:
                     scores[place], ranking[place] = score, action
                     ranked += 1
             _share(ranking, masks[at, state], taken[step, state])
-            values[state] = 0.0
+            values[state] = 0.0 if ranked else weight * dynamics.idle * (dynamics.horizon - step)
             for place in range(ranked):
                 values[state] += taken[step, state, place] * scores[place]
         later, values = values, later

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.model.policy import Choices
+from budgetrl.model.choices import Choices
 from budgetrl.planning.dynamics import Dynamics
 from budgetrl.planning.induction import Corner, corner, mix
 
@@ -64,6 +64,8 @@ def best_mixture(
     `limits` (M,) cap the mean cost of the played episodes and are infinite for uncapped costs. The search
     starts from the `known` corners.
     """
+    if np.isinf(limits).all() and stopping is None:
+        return Mixture([oracle(1.0, np.zeros(len(limits)))], np.ones(1), np.zeros(len(limits)), True)
     corners = list(known) or [oracle(1.0, np.zeros(len(limits)))]
     program = _Program(corners, limits, stopping)
     feasible = program.reach_limits(oracle)

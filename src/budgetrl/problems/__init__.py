@@ -36,6 +36,8 @@ _BUILDERS: dict[str, Callable[..., Problem]] = {
     "icu-sepsis": packaged.icu_sepsis,
     "random": generated.random,
     "ad-bidding": generated.ad_bidding,
+    "battery": grids.battery,
+    "queue": chains.queue,
     "coupons": campaigns.coupons,
     "auction": campaigns.auction,
     "dosing": control.dosing,

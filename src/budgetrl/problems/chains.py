@@ -1,8 +1,9 @@
 """Problems whose states lie on a line."""
 
+import math
 from collections.abc import Iterator
 
-from budgetrl.base.checks import whole_number
+from budgetrl.base.checks import real, whole_number
 from budgetrl.model.problem import Problem
 from budgetrl.model.tabulate import Outcome, tabulate
 
@@ -48,3 +49,20 @@ def river_swim(horizon: int = 20, states: int = 6) -> Problem:
         ]
 
     return tabulate(outcomes, states, 2, horizon=horizon, start=0)
+
+
+def queue(horizon: float = math.inf, capacity: int = 30, arrivals: float = 0.38) -> Problem:
+    """Keep a queue short, at a reward of −1 for each job in it; faster service costs. It never ends.
+
+    The state is the number of jobs. In each step a job may arrive, and then one may be served.
+    """
+    capacity, arrives = whole_number("capacity", capacity), real("arrivals", arrivals, 0, 1)
+    speeds = {"slow": (0.2, 0), "normal": (0.45, 1), "fast": (0.7, 3)}
+
+    def outcomes(jobs: int, speed: str) -> Iterator[Outcome]:
+        serves, cost = speeds[speed]
+        up, down = arrives * (1 - serves), serves * (1 - arrives)
+        for move, chance in ((-1, down), (0, 1 - up - down), (1, up)):
+            yield Outcome(min(max(jobs + move, 0), capacity), chance, -jobs, cost)
+
+    return tabulate(outcomes, capacity + 1, list(speeds), horizon=horizon, start=0)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from budgetrl.base.checks import require_memory, whole_number
+from budgetrl.model.horizons import checked_horizon, distinct_steps
 from budgetrl.model.outcomes import Rows
 from budgetrl.model.problem import Problem
 
@@ -23,10 +24,10 @@ def random(
     states, actions, horizon = (
         whole_number("states", states),
         whole_number("actions", actions),
-        whole_number("horizon", horizon),
+        checked_horizon(horizon),
     )
     branching, costs = whole_number("branching", branching), whole_number("costs", costs)
-    shape = (horizon if time_varying else 1, states, actions, branching)
+    shape = (distinct_steps(horizon) if time_varying else 1, states, actions, branching)
     require_memory("this random problem", (100 + 24 * costs) * np.prod(shape, dtype=float))
     rng = np.random.default_rng(whole_number("seed", seed, 0))
     step, state, action, _ = np.indices(shape, np.int32).reshape(4, -1)

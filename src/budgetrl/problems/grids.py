@@ -50,6 +50,14 @@ o.oo....o.oo.o....
 .................S
 """
 
+_YARD = """
+S..,,.1.
+.#.,,.#.
+.#..2.#.
+..,,..,,
+1.,,#.,3
+"""
+
 
 class _Grid:
     """The cells of a map that are not walls."""
@@ -124,3 +132,26 @@ def obstacle_grid(horizon: int = 25) -> Problem:
         return [Outcome(reached, 1, 100 if reached == goal else nearness, grid.marks[reached] == "o")]
 
     return tabulate(outcomes, len(grid.marks), 4, horizon=horizon, start=grid.marks.index("S"))
+
+
+def battery(horizon: int = 30) -> Problem:
+    """A robot earns by working at sites and by getting back to its dock; moving and working drain its battery.
+
+    A move uses 1, and on mud (,) up to 2 more. A digit marks a site, where work uses 1 and pays a tenth of
+    that digit squared. Docking at S ends the trip and pays 1. Elsewhere the robot cannot stop: it uses 1 to stay.
+    """
+    grid, ways = _Grid(_YARD), ["up", "right", "down", "left"]
+
+    def outcomes(cell: int, action: str) -> list[Outcome]:
+        mark = grid.marks[cell]
+        if action == "work":
+            return [Outcome(cell, 1, 1, 0, True)] if mark == "S" else [Outcome(cell, 1, _pay(mark), 1)]
+        reached = grid.after(cell, ways.index(action))
+        drains = {1: 0.5, 2: 0.3, 3: 0.2} if grid.marks[reached] == "," else {1: 1.0}
+        return [Outcome(reached, chance, 0, drain) for drain, chance in drains.items()]
+
+    return tabulate(outcomes, len(grid.marks), [*ways, "work"], horizon=horizon, start=grid.marks.index("S"))
+
+
+def _pay(mark: str) -> float:
+    return int(mark) ** 2 / 10 if mark.isdigit() else 0.0

@@ -16,8 +16,10 @@ from budgetrl.model.problem import FeatureProblem, Problem
 from budgetrl.offline.estimate import Estimate
 from budgetrl.offline.fit import Fit
 from budgetrl.planning.dynamics import dynamics_of
+from budgetrl.planning.evaluations import Evaluation, exact_evaluation
+from budgetrl.planning.frontiers import frontier
 from budgetrl.planning.induction import follow
-from budgetrl.planning.plans import Evaluation, Plan, exact_evaluation, frontier
+from budgetrl.planning.plans import Plan
 from budgetrl.running.run import Run
 
 _MOST_CORNERS = 40
@@ -97,7 +99,9 @@ def plot_data(policy: Policy, problem: Problem | None) -> dict[str, object]:
     """What only the page needs: the likeliest actions and, with a model of one cost, the frontier."""
     if problem is None and isinstance(policy.states, Features):
         return {}
-    actions, weights = choices = choices_of(policy) if problem is None else on_states_of(policy, problem)
+    actions, weights = choices = (
+        choices_of(policy) if problem is None else on_states_of(policy, problem).choices
+    )
     reached = weights.any(axis=2).astype(float)
     if problem is not None:
         reached = follow(dynamics_of(problem), choices)[1][:-1]

@@ -9,15 +9,18 @@ from budgetrl.accounting.pace import STARTED
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import index, inlined
 from budgetrl.base.streams import Role, pick, stream, uniform
+from budgetrl.model.horizons import distinct_steps, never_ends
 from budgetrl.model.problem import Problem, outcomes_of
 from budgetrl.planning.dynamics import layer
 from budgetrl.running.steps import (
+    EPISODE_EXHAUSTED,
     NEEDS_PLAN,
     NEEDS_ROOM,
-    UNAFFORDABLE,
     Player,
     begin,
+    clear,
     close_episode,
+    count_exhausted,
     find_allowed,
     open_episode,
     pay,
@@ -26,7 +29,7 @@ from budgetrl.running.steps import (
 )
 
 REACHED = 0
-STEPS, AT_STEP, AT_STATE = range(3)
+STEPS, AT_STEP, AT_STATE, SKIPPED = range(4)
 
 
 class World(NamedTuple):
@@ -42,10 +45,13 @@ class World(NamedTuple):
     rng: Array
     draw: Array  # (1,) of the current episode
     visits: Array  # (H, S, A)
-    tally: Array  # STEPS of finished episodes, and where the current one stands: AT_STEP is −1 if nowhere
+    # The STEPS of finished episodes; where the current one stands, with AT_STEP −1 if nowhere; and the steps
+    # that were SKIPPED because nothing fitted an episode's own cap.
+    tally: Array
     earned: Array  # (1,) in finished episodes
     totals: Array  # (1 + M,) of the current episode
     layer_stride: int  # S if time-varying, else 0
+    never_ends: bool
 
     @classmethod
     def of(cls, problem: Problem, seed: int) -> "World":
@@ -62,11 +68,12 @@ class World(NamedTuple):
             table.terminated,
             stream(seed, Role.WORLD),
             np.zeros(1),
-            np.zeros((problem.horizon, len(problem.states), len(problem.actions)), np.int64),
-            np.array([0, -1, -1]),
+            np.zeros((distinct_steps(problem.horizon), len(problem.states), len(problem.actions)), np.int64),
+            np.array([0, -1, -1, 0]),
             np.zeros(1),
             np.zeros(1 + len(problem.cost_names)),
             len(problem.states) * problem.spec.time_varying,
+            never_ends(problem.horizon),
         )
 
     def under_way(self) -> tuple[int, int] | None:
@@ -79,32 +86,39 @@ def play(player: Player, world: World, until: int) -> int:
     """Play until that many episodes are over. After any other answer than REACHED, it goes on where it
     was."""
     learner, pace, (horizon, n_states, n_actions) = player.learner, player.pace, world.visits.shape
+    spent = world.totals[1:]
     while world.tally[AT_STEP] >= 0 or pace.clock[STARTED] < until:
         first, state = world.tally[AT_STEP], index(world.tally[AT_STATE])
         if first < 0:
-            first, state = 0, index(pick(world.start, 0, n_states, uniform(world.rng)))
-        is_roomy = surely_fit(player.ledger, horizon, player.max_cost)
+            first = 0
+            if not (world.never_ends and pace.clock[STARTED]):
+                state = index(pick(world.start, 0, n_states, uniform(world.rng)))
+        is_roomy = not player.guards_episodes and surely_fit(player.ledger, horizon, player.max_cost)
+        taken = index(first)
         if first == 0:
-            if not is_roomy and not find_allowed(player, 0, state, learner.offers.declared[0, state]):
-                return _pause(world, 0, state, UNAFFORDABLE)
-            begin(player)
-            if learner.needs_plan(pace, True):
-                return _pause(world, 0, state, NEEDS_PLAN)
-            if learner.needs_room():
-                return _pause(world, 0, state, NEEDS_ROOM)
-            world.draw[0] = uniform(player.draws)
-            open_episode(player, world.totals)
-        for step in range(index(first), horizon):
+            clear(world.totals)
+        while taken < horizon:
+            step = taken
             allowed = learner.offers.declared[layer(learner.offers.declared, step), state]
             if not is_roomy:
-                if not find_allowed(player, step, state, allowed):
-                    return _pause(world, step, state, UNAFFORDABLE)
+                refusal = find_allowed(player, step, state, world.totals, allowed)
+                if refusal == EPISODE_EXHAUSTED:
+                    count_exhausted(player, step)
+                    world.tally[SKIPPED] += horizon - step
+                    break
+                if refusal:
+                    return _pause(world, step, state, refusal)
                 allowed = player.allowed
-            if step and learner.needs_plan(pace, False):
+            if step == 0:
+                begin(player)
+            if learner.needs_plan(pace, step == 0):
                 return _pause(world, step, state, NEEDS_PLAN)
             if learner.needs_room():
                 return _pause(world, step, state, NEEDS_ROOM)
-            action = index(learner.act(step, state, allowed, world.draw[0])[0])
+            if step == 0:
+                world.draw[0] = uniform(player.draws)
+                open_episode(player)
+            action = index(learner.act(step, state, spent, allowed, world.draw[0])[0])
             send(player, step, state, action)
             world.visits[step, state, action] += 1
             pair = index((step * world.layer_stride + state) * n_actions + action)
@@ -113,14 +127,15 @@ def play(player: Player, world: World, until: int) -> int:
             reached, ended = index(world.next_state[row]), world.terminated[row]
             pay(player, world.totals, world.reward[row], world.cost[row])
             teach(player, step, state, action, world.reward[row], world.cost[row], reached, ended)
-            state = reached
+            state, taken = reached, step + 1
             if ended:
                 break
-        world.tally[STEPS] += step + 1
-        world.tally[AT_STEP] = -1
+        world.tally[STEPS] += taken
+        world.tally[AT_STEP], world.tally[AT_STATE] = -1, state
         world.earned[0] += world.totals[0]
-        close_episode(player, step + 1)
-        learner.end(pace, world.totals, 0)
+        if taken:
+            close_episode(player, world.totals, taken)
+            learner.end(pace, world.totals, 0)
     return REACHED
 
 

@@ -15,13 +15,13 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import kernel
 from budgetrl.learners.plan import Playing
-from budgetrl.learners.task import Task
+from budgetrl.learners.task import Task, episode_cap
+from budgetrl.model.horizons import never_ends
 from budgetrl.model.problem import Problem
 from budgetrl.planning.dynamics import Dynamics, dynamics_of, layer
 from budgetrl.planning.induction import best_response, follow, mix, policy_values
-from budgetrl.planning.plans import best_within, thrifty_oracle
-from budgetrl.planning.search import Stopping, best_mixture
-from budgetrl.running.loop import World
+from budgetrl.running.benchmarks import best_at_caps
+from budgetrl.running.loop import SKIPPED, World
 from budgetrl.running.run import Figures
 
 
@@ -38,13 +38,7 @@ class Evaluator:
         self._dynamics = model = dynamics_of(problem)
         self._cap, free = task.cap, np.zeros(len(task.cap))
         self._forfeits = np.minimum(-best_response(model, -1, free)[1], 0)
-        self._unplayed = min(0.0, float(-model.start @ best_response(model, -1, free)[1][0]))
-        if np.isfinite(task.budget).any():
-            stopping = Stopping(self._unplayed, task.budget / task.episodes)
-            best = best_mixture(thrifty_oracle(model), task.cost_limit, stopping)
-        else:
-            best = best_within(problem, task.cost_limit)
-        self.benchmark = best.reward + (1 - best.shares.sum()) * self._unplayed
+        best, self.benchmark, self._unplayed = best_at_caps(problem, task)
         self.prices = best.prices
 
         def optimum(weight: float, prices: Array) -> _Reference:
@@ -102,6 +96,40 @@ class Evaluator:
             "policy_reward": now[0] if episode == played else self._unplayed,
             "policy_cost": now[1:] * (episode == played),
         }
+
+
+class PlainEvaluator:
+    """For a cap on every episode, and for problems that never end. The visit counts then do not show where
+    the run stood, so it only replaces each outcome by its mean."""
+
+    def __init__(self, problem: Problem, task: Task) -> None:
+        self._dynamics, self._cap = dynamics_of(problem), task.cap
+        best, self.benchmark, self._unplayed = best_at_caps(problem, task)
+        self.prices, self._idle = best.prices[: len(task.cap)], min(task.spec.reward_range[0], 0)
+        self._played, self._so_far = 0, np.zeros(1 + len(task.cap))
+
+    def forfeit(self, world: World, unplayed: int) -> float:
+        skipped = world.tally[SKIPPED] + (len(world.visits) - cut[0] if (cut := world.under_way()) else 0)
+        return float(unplayed * self._unplayed + skipped * self._idle)
+
+    def measure(self, world: World, episode: int, played: int, playing: Playing) -> Figures:
+        totals = np.zeros(1 + len(self._cap))
+        _flows(self._dynamics, world.visits, totals, np.zeros((len(world.visits) + 1, len(world.start))))
+        totals[0] += self.forfeit(world, 0)
+        lately = (totals - self._so_far) / max(played - self._played, 1)
+        self._played, self._so_far = played, totals
+        return {
+            "regret": episode * self.benchmark - totals[0] - (episode - played) * self._unplayed,
+            "violation": np.maximum(totals[1:] - episode * self._cap, 0),
+            "policy_reward": lately[0] if episode == played else self._unplayed,
+            "policy_cost": lately[1:] * (episode == played),
+        }
+
+
+def evaluator_for(problem: Problem, task: Task, prices: Array | None) -> Evaluator | PlainEvaluator:
+    if never_ends(problem.horizon) or episode_cap(task).is_given:
+        return PlainEvaluator(problem, task)
+    return Evaluator(problem, task, prices)
 
 
 @kernel

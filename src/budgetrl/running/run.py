@@ -20,9 +20,11 @@ class Run:
     Attributes:
         total_reward: with the forfeit for whatever the budget left unplayed, where rewards can be negative.
         total_costs: (M,).
-        episodes_played: those in which an action was taken.
+        episodes_played: those that began. Where the problem never ends, each step counts as one.
+        episodes_exhausted: those that were ended because no action fitted `episode_budget`.
+        episodes_over: those that cost more than `episode_budget`, as `risk` allows.
         benchmark: the best expected reward per episode at the cap; None without a model.
-        share: total_reward ÷ (episodes × benchmark); None without a budget or a model, or if rewards
+        share: total_reward ÷ (episodes × benchmark); None without a hard cap or a model, or if rewards
             can be negative.
         policy: for deployment. It aims at the cap per episode, and never stops.
         curve: `{column: array}` at up to 100 episodes (docs/formats.md).
@@ -33,6 +35,8 @@ class Run:
     total_reward: float
     total_costs: Array
     episodes_played: int
+    episodes_exhausted: int = 0
+    episodes_over: int = 0
     steps: int
     benchmark: float | None
     share: float | None

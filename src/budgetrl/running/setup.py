@@ -19,8 +19,10 @@ from budgetrl.learners.features.learner import PacedFeaturesState
 from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.protocol import Foresight, LearnerState, Outlook, Planner, Planning
 from budgetrl.learners.task import Task
-from budgetrl.model.caps import Cap, cap_array
-from budgetrl.model.spec import Spec
+from budgetrl.model.caps import Cap, cap_array, episode_caps
+from budgetrl.model.horizons import never_ends
+from budgetrl.model.spec import Spec, declared_mask, worst_costs
+from budgetrl.model.spending import ROUNDING
 from budgetrl.running.steps import Player
 
 if TYPE_CHECKING:
@@ -31,12 +33,24 @@ _SAME_PRICE = 1.05  # as a ratio
 
 
 def make_task(
-    spec: Spec, episodes: int, budget: Cap, cost_limit: Cap, seed: int, half_life: float | None = None
+    spec: Spec,
+    episodes: int,
+    budget: Cap,
+    cost_limit: Cap,
+    seed: int,
+    half_life: float | None = None,
+    episode_budget: Cap = None,
+    risk: float | None = None,
 ) -> Task:
-    if not isinstance(spec, Spec):
-        raise InputError(f"expected a Spec, such as problem.spec, not {spec!r}")
     if half_life is not None and real("half_life", half_life, 0) == 0:
         raise InputError("half_life must be above 0; leave it out to forget nothing")
+    cap = episode_caps(episode_budget, risk, _checked(spec).cost_names, spec.horizon)
+    fits = (worst_costs(spec)[0] <= cap.hard * (1 + ROUNDING)).all(axis=-1)
+    if cap.is_given and not (fits & declared_mask(spec)[0]).any():
+        raise InputError(
+            "every action may cost more than episode_budget, so none could be taken. Declare tighter bounds in "
+            "max_cost and action_max_costs, or allow some episodes to go over with risk"
+        )
     return Task(
         spec,
         whole_number("episodes", episodes),
@@ -44,7 +58,37 @@ def make_task(
         cap_array("cost_limit", cost_limit, spec.cost_names),
         whole_number("seed", seed, 0),
         math.inf if half_life is None else float(half_life),
+        *cap,
     )
+
+
+def _checked(spec: object) -> Spec:
+    if not isinstance(spec, Spec):
+        raise InputError(f"expected a Spec, such as problem.spec, not {spec!r}")
+    return spec
+
+
+def run_length(spec: Spec, episodes: int | None, steps: int | None) -> int | None:
+    """In episodes. Where the problem never ends, each step counts as one."""
+    if not never_ends(_checked(spec).horizon):
+        if steps is not None:
+            raise InputError(
+                f"steps is for a problem that never ends. With a horizon of {spec.horizon}, give episodes"
+            )
+        return episodes
+    if episodes is not None:
+        raise InputError("this problem never ends, so give the length of the run as steps, not episodes")
+    return None if steps is None else whole_number("steps", steps)
+
+
+def required_length(spec: Spec, episodes: int | None, steps: int | None) -> int:
+    if (length := run_length(spec, episodes, steps)) is None:
+        raise InputError(f"give the length of the run as {length_word(spec)}")
+    return length
+
+
+def length_word(spec: Spec) -> str:
+    return "steps" if never_ends(spec.horizon) else "episodes"
 
 
 def make_player(task: Task, algorithm: Algorithm, warm_start: "LogSource | None" = None) -> Player:
@@ -89,11 +133,11 @@ def planning_job(
     algorithm: Algorithm,
     task: Task,
     opening: bool,
-    open_episodes: tuple[Array, Array, Array],
+    open_episodes: tuple[Array, Array, Array, Array],
     unripe: Unripe | None = None,
     stretches: Sequence[Stretch] = (),
 ) -> Callable[[], object]:
-    """Call the result on any thread. `open_episodes` is their steps, states and pending actions."""
+    """Call the result on any thread. `open_episodes` is their steps, states, pending actions and spending."""
     pace = deepcopy(player.pace)
     set_pace(player.ledger, pace, opening)
     outlooks = [

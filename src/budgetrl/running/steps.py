@@ -5,24 +5,27 @@
 `begin` and `open_episode` are for an episode's first step, and `close_episode` follows its last `pay`.
 Nothing changes until an action is known to be allowed. Only `Agent` reserves money between `send` and `pay`,
 since in the loop nothing comes between them; and only `Agent` may take the pace of `begin` from a calendar.
+
+Where the problem never ends, each step is an episode of its own, which begins where the last one ended.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from budgetrl.accounting.ledger import Ledger, charge, permit
-from budgetrl.accounting.pace import OPEN, OPEN_STEPS, STARTED, Pace, set_pace
+from budgetrl.accounting.ledger import Ledger, charge, permit, permit_in_episode
+from budgetrl.accounting.pace import EXHAUSTED, OPEN, OPEN_STEPS, OVER, STARTED, Pace, set_pace
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, short_range
 from budgetrl.base.streams import Role, stream
 from budgetrl.learners.protocol import LearnerState
-from budgetrl.learners.task import Task
-from budgetrl.model.spec import worst_costs
+from budgetrl.learners.task import Task, episode_cap
+from budgetrl.model.spec import shape_of, worst_costs
+from budgetrl.model.spending import ROUNDING
 from budgetrl.planning.dynamics import layer
 
 # Why a kernel stopped short of an action or an outcome. They are negative, and so are never an action.
-UNAFFORDABLE, NEEDS_PLAN, NEEDS_ROOM = -1, -2, -3
+UNAFFORDABLE, NEEDS_PLAN, NEEDS_ROOM, EPISODE_EXHAUSTED = -1, -2, -3, -4
 
 
 class Player(NamedTuple):
@@ -33,6 +36,8 @@ class Player(NamedTuple):
     pace: Pace
     worst: Array  # (1 or H, S, A, M) the most that each action can cost
     max_cost: Array  # (M,)
+    episode_cap: Array  # (M,) with its allowance for rounding
+    guards_episodes: bool  # whether that cap is a hard one
     allowed: Array  # (A,) room for the answer of `find_allowed`
     draws: Array  # the stream of each episode's draw
 
@@ -44,19 +49,33 @@ class Player(NamedTuple):
         return cls(
             learner=learner,
             ledger=Ledger.opening(task.budget),
-            pace=Pace.opening(task.episodes, spec.horizon, task.budget, task.cost_limit),
+            pace=Pace.opening(task.episodes, shape_of(spec)[0], task.budget, task.cost_limit),
             worst=worst,
             max_cost=spec.max_cost.copy(),
+            episode_cap=episode_cap(task).budget * (1 + ROUNDING),
+            guards_episodes=episode_cap(task).is_given and not task.risk,
             allowed=np.zeros(len(spec.actions), bool),
             draws=stream(task.seed, Role.EPISODES),
         )
 
 
 @inlined
-def find_allowed(player: Player, step: int, state: int, offered: Array) -> bool:
-    """Fill `player.allowed` with the (A,) offered actions that the budget can bear. False if there is
-    none."""
-    return permit(player.ledger, player.worst[layer(player.worst, step), state], offered, player.allowed)
+def clear(totals: Array) -> None:
+    """Before an episode's first step."""
+    for i in short_range(len(totals)):
+        totals[i] = 0.0
+
+
+@inlined
+def find_allowed(player: Player, step: int, state: int, totals: Array, offered: Array) -> int:
+    """Fill `player.allowed` with the (A,) offered actions that the caps can bear, given the episode's (1 + M,)
+    totals. Returns 0, or why there is none."""
+    worst = player.worst[layer(player.worst, step), state]
+    if player.guards_episodes:
+        if not permit_in_episode(player.episode_cap, totals[1:], worst, offered, player.allowed):
+            return EPISODE_EXHAUSTED
+        offered = player.allowed
+    return 0 if permit(player.ledger, worst, offered, player.allowed) else UNAFFORDABLE
 
 
 @inlined
@@ -66,11 +85,9 @@ def begin(player: Player) -> None:
 
 
 @inlined
-def open_episode(player: Player, totals: Array) -> None:
+def open_episode(player: Player) -> None:
     player.pace.clock[STARTED] += 1
     player.pace.clock[OPEN] += 1
-    for i in short_range(len(totals)):
-        totals[i] = 0.0
 
 
 @inlined
@@ -97,6 +114,17 @@ def teach(
 
 
 @inlined
-def close_episode(player: Player, actions_taken: int) -> None:
+def close_episode(player: Player, totals: Array, actions_taken: int) -> None:
     player.pace.clock[OPEN] -= 1
     player.pace.clock[OPEN_STEPS] -= actions_taken
+    is_over = False
+    for i in short_range(len(player.episode_cap)):
+        is_over |= totals[1 + i] > player.episode_cap[i]
+    player.pace.clock[OVER] += is_over
+
+
+@inlined
+def count_exhausted(player: Player, actions_taken: int) -> None:
+    """An episode in which not even a first action fits is never opened, but it counts as played."""
+    player.pace.clock[EXHAUSTED] += 1
+    player.pace.clock[STARTED] += actions_taken == 0

@@ -21,7 +21,6 @@ from budgetrl.base.errors import InputError
 from budgetrl.live.export import export_log
 from budgetrl.live.keys import key_to_json
 from budgetrl.live.status import Status
-from budgetrl.model.feature_policy import policy_for
 from budgetrl.model.spec_json import spec_to_json
 from budgetrl.serving import messages
 from budgetrl.serving.dispatcher import Dispatcher, Unavailable
@@ -144,7 +143,7 @@ def _add_downloads(router: APIRouter, dispatcher: Dispatcher) -> None:
     async def policy() -> Response:
         """What has been learned so far, as a file for `Policy.load` and `budgetrl assign`."""
         deploy = await dispatcher.run(lambda: recorder.current().deploying())
-        return await _download("policy.zip", lambda path: policy_for(agent.spec, deploy()).save(path))
+        return await _download("policy.zip", lambda path: deploy().save(path))
 
     @get("/agent")
     async def saved_agent() -> Response:

@@ -103,6 +103,7 @@ class RemoteAgent:
         cost_limit: Cap = None,
         period_budget: Cap = None,
         until: datetime | None = None,
+        steps: int | None = None,
     ) -> None:
         names, given = (
             self.spec.cost_names,
@@ -112,6 +113,7 @@ class RemoteAgent:
             "adjust",
             **{what: cap_value(cap_array(what, cap, names), names) for what, cap in given.items()},
             episodes=None if episodes is None else whole_number("episodes", episodes),
+            steps=None if steps is None else whole_number("steps", steps),
             until=None
             if until is None
             else datetime.fromtimestamp(seconds_of("until", until), UTC).isoformat(),

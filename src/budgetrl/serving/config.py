@@ -16,7 +16,7 @@ from budgetrl.base.checks import unknown
 from budgetrl.base.errors import InputError, warn
 from budgetrl.learners import registry
 from budgetrl.learners.plain import Algorithm
-from budgetrl.learners.task import Task
+from budgetrl.learners.task import Task, episode_cap
 from budgetrl.live import arguments
 from budgetrl.live.options import Options, calendar_to_json
 from budgetrl.live.recorder import Recorder
@@ -26,6 +26,7 @@ from budgetrl.model.caps import caps_to_json
 from budgetrl.model.features import Features, Kind
 from budgetrl.model.spec import Spec
 from budgetrl.model.spec_json import spec_to_json
+from budgetrl.running.setup import make_task, run_length
 from budgetrl.serving.failures import faults
 from budgetrl.storage.archive import Document, Json
 
@@ -41,7 +42,7 @@ class _File(BaseModel):
     states: int | list[Json] | None = None
     features: dict[str, JsonValue] | None = None
     actions: int | list[Json]
-    horizon: int = 1
+    horizon: int | float = 1
     reward_range: list[float]
     max_cost: _Amounts
     action_max_costs: list[Json] | dict[str, list[Json]] | None = None
@@ -50,8 +51,11 @@ class _File(BaseModel):
     max_return: float | None = None
 
     episodes: int | float | None = None
+    steps: int | float | None = None
     budget: _Amounts | None = None
     cost_limit: _Amounts | None = None
+    episode_budget: _Amounts | None = None
+    risk: float | None = None
     until: datetime | None = None
     period: str | None = None
     period_budget: _Amounts | None = None
@@ -123,10 +127,13 @@ class Config(NamedTuple):
             if strangers := [name for name in content if name not in _File.model_fields]:
                 raise unknown("setting", strangers[0], _File.model_fields)
             file = _File.model_validate(content)
-            spec, caps = file.spec(), file.model_dump(include={"episodes", "budget", "cost_limit"})
-            task = arguments.task(spec, **caps, seed=file.seed, half_life=file.half_life)
+            length = run_length(spec := file.spec(), **file.model_dump(include={"episodes", "steps"}))
+            caps = file.model_dump(
+                include={"budget", "cost_limit", "episode_budget", "risk", "seed", "half_life"}
+            )
+            task = make_task(spec, arguments.planned_episodes(length), **caps)
             calendar = arguments.calendar(
-                task, caps["episodes"], file.end(), file.period, file.period_budget, file.timezone
+                task, length, file.end(), file.period, file.period_budget, file.timezone
             )
             algorithm = registry.by_name(file.algorithm or registry.default_for(spec), file.settings)
             options = Options(True, calendar, arguments.window(file.feedback_window))
@@ -160,6 +167,8 @@ def _settings(task: Task, algorithm: Algorithm, options: Options) -> Document:
         **(calendar_to_json(options.calendar) or {**calendar, "episodes": task.episodes}),
         "budget": caps_to_json(task.budget),
         "cost_limit": caps_to_json(task.cost_limit),
+        "episode_budget": caps_to_json(episode_cap(task).budget),
+        "risk": task.risk,
         "feedback_window": options.window,
         "algorithm": registry.name_of(algorithm),
         "settings": registry.summary_of(algorithm),

@@ -17,7 +17,7 @@ from typing import TypeVar
 
 from pydantic_core import to_json
 
-from budgetrl.base.errors import BudgetExhausted, InputError
+from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted, InputError
 from budgetrl.live.agent import agent_of
 from budgetrl.live.recorder import Recorder
 from budgetrl.serving.failures import Answer, failure
@@ -115,5 +115,7 @@ class Dispatcher:
             raise
         except InputError as error:
             return failure("invalid", error)
+        except EpisodeBudgetExhausted as error:
+            return failure("episode_budget_exhausted", error)
         except BudgetExhausted as error:
             return failure("budget_exhausted", error)

@@ -13,6 +13,7 @@ FAILURES = {
     "forbidden": (403, "The request comes from another site's page, or names another host."),
     "not_found": (404, "There is no such route."),
     "wrong_method": (405, "The route takes another method."),
+    "episode_budget_exhausted": (409, "No action fits the episode's own cap, so that episode has ended."),
     "budget_exhausted": (409, "No action fits the budget, or the run has ended."),
     "too_large": (413, "The body is too large."),
     "not_json": (415, "The content type is not application/json."),

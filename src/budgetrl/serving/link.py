@@ -10,11 +10,12 @@ from dataclasses import dataclass, field
 
 import urllib3
 
-from budgetrl.base.errors import BudgetExhausted, InputError
+from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted, InputError
 
 _CONNECTIONS = 64  # kept for each process and server
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0  # seconds between tries
 _PASSING = (502, 503, 504)
+_EXCEPTIONS = {"budget_exhausted": BudgetExhausted, "episode_budget_exhausted": EpisodeBudgetExhausted}
 _jitter = random.SystemRandom().uniform  # which neither uses nor disturbs the user's seed
 
 
@@ -75,7 +76,7 @@ class Link:
     def _exception(self, status: int, body: bytes) -> Exception:
         try:
             reply = json.loads(body)
-            return (BudgetExhausted if reply["error"] == "budget_exhausted" else InputError)(reply["message"])
+            return _EXCEPTIONS.get(reply["error"], InputError)(reply["message"])
         except (ValueError, LookupError, TypeError):
             return ConnectionError(f"{self.url} answered with status {status}, and not as budgetrl does")
 

@@ -158,6 +158,7 @@ class Adjust(Call):
     cost_limit: Amounts | None = None
     period_budget: Amounts | None = None
     until: AwareDatetime | None = None
+    steps: int | None = None
 
     def make(self, agent: Agent) -> Reply:
         agent.adjust(**self.model_dump(exclude={"id", "call"}))

@@ -17,6 +17,8 @@ _OF_THE_AGENT = {
     "pending": "Actions that await their outcome.",
     "creditable": "Steps whose feedback window is open.",
     "expired": "Actions that were abandoned at the end of their feedback window.",
+    "exhausted": "Episodes that were ended because no action fitted their own cap.",
+    "over": "Episodes that cost more than their own cap.",
     "changes_noticed": "Abrupt changes that the learner has noticed.",
 }
 _OF_SPENDING = {

@@ -7,7 +7,7 @@ from budgetrl.learners import registry
 from budgetrl.learners.plain import Algorithm
 from budgetrl.model.problem import Problem
 from budgetrl.model.tabulate import Outcome, tabulate
-from budgetrl.planning.plans import exact_evaluation
+from budgetrl.planning.evaluations import exact_evaluation
 from budgetrl.running.setup import make_task
 from budgetrl.training.learn import learn
 from budgetrl.training.runners import ProblemRunner

@@ -8,7 +8,7 @@ from budgetrl.base.streams import Role
 from budgetrl.model.feedback import Feedback
 from budgetrl.model.labels import Label
 from budgetrl.model.problem import FeatureProblem
-from budgetrl.running.loop import AT_STATE, AT_STEP, World
+from budgetrl.running.loop import AT_STATE, AT_STEP, SKIPPED, World
 
 
 class FeatureWorld:
@@ -17,6 +17,8 @@ class FeatureWorld:
         self._uniform = np.random.default_rng([seed, Role.WORLD]).random
 
     def reset(self, seed: int | None) -> tuple[Label, None]:
+        if (step := self.world.tally[AT_STEP]) >= 0:
+            self.world.tally[SKIPPED] += len(self.world.visits) - step
         state = int(self.world.start.searchsorted(self._uniform(), side="right"))
         self.world.tally[AT_STEP], self.world.tally[AT_STATE] = 0, state
         return self._problem.described(state), None
@@ -32,7 +34,9 @@ class FeatureWorld:
         low, high = world.first[(pair := state * len(problem.actions) + action) : pair + 2].tolist()
         row = low + world.cumulative[low : high - 1].searchsorted(self._uniform(), side="right")
         reached, terminated = world.next_state.item(row), world.terminated.item(row)
-        world.tally[AT_STEP] = -1 if terminated or step + 1 == problem.horizon else step + 1
+        world.tally[AT_STEP] = (
+            -1 if terminated or step + 1 == problem.horizon else (step + 1) % len(world.visits)
+        )
         world.tally[AT_STATE] = reached
         state = None if terminated else problem.described(reached)
         return Feedback(world.reward.item(row), world.cost.item(row, 0), state, terminated, False, None)

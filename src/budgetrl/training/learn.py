@@ -9,16 +9,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
+from budgetrl.accounting.pace import EXHAUSTED, OVER
 from budgetrl.base.errors import InputError
 from budgetrl.learners import registry
 from budgetrl.learners.features.learner import PacedFeatures
 from budgetrl.learners.plain import Algorithm
+from budgetrl.learners.task import Task, episode_cap
 from budgetrl.live.agent import agent_for
 from budgetrl.model.caps import Cap
 from budgetrl.model.problem import Problem
 from budgetrl.model.spec import Spec
 from budgetrl.running.run import Figures, Run, checkpoints, curve_of
-from budgetrl.running.setup import make_task
+from budgetrl.running.setup import length_word, make_task, required_length
 from budgetrl.training.runners import ProblemRunner, SimulatorRunner, runner_for
 
 if TYPE_CHECKING:
@@ -33,15 +35,18 @@ _CHUNK_SECONDS = 0.05  # Ctrl-C and the progress bar wait for a kernel to return
 
 def learn(
     problem: "Problem | gymnasium.Env",
-    episodes: int,
+    episodes: int | None = None,
     *,
+    steps: int | None = None,
     budget: Cap = None,
     cost_limit: Cap = None,
+    episode_budget: Cap = None,
+    risk: float | None = None,
     algorithm: str | Algorithm | None = None,
     seed: int = 0,
     warm_start: "LogSource | None" = None,
     progress: bool | None = None,
-    horizon: int | None = None,
+    horizon: float | None = None,
     reward_range: tuple[float, float] | None = None,
     max_cost: float | Mapping[str, float] | None = None,
     cost: "CostFunction | None" = None,
@@ -55,8 +60,13 @@ def learn(
     """Learn on a `Problem` or a Gymnasium environment. Ctrl-C returns what has been learned so far.
 
     Args:
+        episodes: the length of the run.
+        steps: its length where the problem never ends. `cost_limit` and `half_life` are then per step.
         budget: a hard cap on the total cost of the run, or `{name: cap}`.
         cost_limit: a soft cap on the expected cost per episode, or `{name: cap}`.
+        episode_budget: a hard cap on the cost of every episode, or `{name: cap}`. An episode in which no
+            action fits what is left ends there.
+        risk: makes `episode_budget` a soft cap, which this fraction of the episodes may pass.
         algorithm: a learner's name, or its settings. By default it is paced-model for listed states, and
             paced-features for features.
         warm_start: a log to learn from first, as a path or a data frame.
@@ -64,7 +74,7 @@ def learn(
         progress: show a bar on standard error; by default, if that is a terminal.
 
     For an environment only:
-        horizon: by default, its time limit.
+        horizon: by default, its time limit. With `math.inf`, an environment that ends starts again.
         reward_range, max_cost: the bounds of one step, which are needed.
         time_varying, action_max_costs, max_return: as in `Spec`.
         cost, reward: functions of `(state, action, next_state, reward, terminated)`. By default the cost is
@@ -80,13 +90,18 @@ def learn(
     250.0
     """
     algorithm = None if algorithm is None else registry.resolve(algorithm)
+
+    def task_for(spec: Spec) -> Task:
+        length = required_length(spec, episodes, steps)
+        return make_task(spec, length, budget, cost_limit, seed, half_life, episode_budget, risk)
+
     bounds = {"reward_range": reward_range, "max_cost": max_cost}
     declared = {"time_varying": time_varying, "action_max_costs": action_max_costs, "max_return": max_return}
     if isinstance(problem, Problem):
         given = {"horizon": horizon, "cost": cost, "reward": reward, "bins": bins, **bounds, **declared}
         if misplaced := [name for name, value in given.items() if value is not None]:
             raise InputError(f"{', '.join(misplaced)}: only for an environment; a Problem has its own")
-        task = make_task(problem.spec, episodes, budget, cost_limit, seed, half_life)
+        task = task_for(problem.spec)
         return drive(
             runner_for(problem, task, registry.resolve_for(task.spec, algorithm), warm_start), progress
         )
@@ -110,15 +125,14 @@ def learn(
         action_max_costs=action_max_costs,
         max_return=max_return,
     )
-    task = make_task(spec, episodes, budget, cost_limit, seed, half_life)
-    agent = agent_for(task, registry.resolve_for(spec, algorithm), warm_start)
+    agent = agent_for(task_for(spec), registry.resolve_for(spec, algorithm), warm_start)
     return drive(SimulatorRunner(simulator, agent), progress)
 
 
 def drive(runner: ProblemRunner | SimulatorRunner, progress: bool | None) -> Run:
     task, stopped, chunk = runner.task, None, 1
     rows: list[Figures] = []
-    with progress_bar(task.episodes, "episodes", progress) as show:
+    with progress_bar(task.episodes, length_word(task.spec), progress) as show:
         try:
             for checkpoint in checkpoints(task.episodes):
                 while runner.played < checkpoint and not stopped:
@@ -136,12 +150,15 @@ def drive(runner: ProblemRunner | SimulatorRunner, progress: bool | None) -> Run
                 rows.append({"episode": runner.played, **runner.measure(runner.played)})
 
     last, share = rows[-1], None
-    if runner.benchmark and np.isfinite(task.budget).any() and task.spec.reward_range[0] >= 0:
+    has_hard_cap = np.isfinite([task.budget, episode_cap(task).hard]).any()
+    if runner.benchmark and has_hard_cap and task.spec.reward_range[0] >= 0:
         share = last["total_reward"] / (max(last["episode"], 1) * runner.benchmark)
     return Run(
         total_reward=last["total_reward"],
         total_costs=last["total_cost"],
         episodes_played=runner.played,
+        episodes_exhausted=int(runner.clock[EXHAUSTED]),
+        episodes_over=int(runner.clock[OVER]),
         steps=last["steps"],
         benchmark=runner.benchmark,
         share=share,

@@ -1,22 +1,27 @@
 """The ways to play episodes: compiled, on a problem's table, or through an `Agent` and a simulator."""
 
+import contextlib
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from budgetrl.accounting.pace import STARTED
-from budgetrl.base.errors import BudgetExhausted
+from budgetrl.base.checks import Array
+from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted
 from budgetrl.base.jit import step_kernel
 from budgetrl.learners.plain import Algorithm
-from budgetrl.learners.protocol import LearnerState
-from budgetrl.learners.task import Task
+from budgetrl.learners.protocol import Foresight, LearnerState
+from budgetrl.learners.task import Task, episode_cap
 from budgetrl.live.agent import Agent, agent_for, session_of
-from budgetrl.model.feature_policy import policy_for
-from budgetrl.model.feedback import Simulation
+from budgetrl.model.deployed import policy_for
+from budgetrl.model.feedback import Feedback, Simulation
+from budgetrl.model.horizons import never_ends
+from budgetrl.model.labels import Label
 from budgetrl.model.policy import Policy
 from budgetrl.model.problem import FeatureProblem, Problem
 from budgetrl.running import loop
-from budgetrl.running.regret import Evaluator
+from budgetrl.running.regret import evaluator_for
 from budgetrl.running.run import Figures
 from budgetrl.running.setup import following, make_player, planning_job, with_room
 from budgetrl.running.steps import NEEDS_PLAN, NEEDS_ROOM, Player
@@ -35,7 +40,7 @@ class ProblemRunner:
             make_player(task, algorithm, warm_start),
             loop.World.of(problem, task.seed),
         )
-        self._evaluator = Evaluator(problem, task, self.learner.fixed_prices(task))
+        self._evaluator = evaluator_for(problem, task, self.learner.fixed_prices(task))
         self.benchmark: float | None = float(self._evaluator.benchmark)
         self.prices = self._evaluator.prices
         self._play = step_kernel(loop.play, self.learner, self._player, self._world, 0)
@@ -45,8 +50,12 @@ class ProblemRunner:
         return self._player.learner
 
     @property
+    def clock(self) -> Array:
+        return self._player.pace.clock
+
+    @property
     def played(self) -> int:
-        return int(self._player.pace.clock[STARTED])
+        return int(self.clock[STARTED])
 
     def advance(self, until: int) -> bool:
         """Play up to that episode. False if the budget ran out first."""
@@ -57,7 +66,8 @@ class ProblemRunner:
     def _planned(self) -> Player:
         place = self._world.under_way()
         steps, states, actions = np.array([(*place, -1)] if place else [], np.int64).reshape(-1, 3).T
-        job = planning_job(self._player, self._algorithm, self.task, place is None, (steps, states, actions))
+        under_way = steps, states, actions, self._world.totals[None, 1:][: len(steps)].copy()
+        job = planning_job(self._player, self._algorithm, self.task, place is None, under_way)
         return following(self._player, job())
 
     def measure(self, episode: int) -> Figures:
@@ -72,7 +82,7 @@ class ProblemRunner:
         }
 
     def policy(self) -> Policy:
-        return policy_for(self.task.spec, self.learner.deploy(self.task))
+        return policy_for(self.task.spec, episode_cap(self.task), self.learner.deploy(self.task, Foresight()))
 
 
 class SimulatorRunner:
@@ -80,30 +90,53 @@ class SimulatorRunner:
         self._simulator, self._agent, self.task = simulator, agent, session_of(agent).task
         self.benchmark: float | None = None
         self._steps, self._earned = 0, 0.0
+        self._standing: tuple[Label, ArrayLike | None] | None = None  # where a problem that never ends stands
 
     @property
     def learner(self) -> LearnerState:
         return session_of(self._agent).player.learner
 
     @property
+    def clock(self) -> Array:
+        return session_of(self._agent).player.pace.clock
+
+    @property
     def played(self) -> int:
         return self._agent.episodes_played
 
     def advance(self, until: int) -> bool:
-        while self.played < until:
-            state, mask = self._simulator.reset(None if self.played else self.task.seed)
-            for _ in range(self.task.spec.horizon):
-                try:
-                    action = self._agent.act(state, mask)
-                except BudgetExhausted:
-                    return False
-                feedback = self._simulator.step(action)
-                self._agent.observe(*feedback)
-                self._steps, self._earned = self._steps + 1, self._earned + float(feedback.reward)
-                state, mask = feedback.next_state, feedback.next_mask
-                if feedback.terminated or feedback.truncated:
-                    break
+        play = self._play_a_step if never_ends(self.task.spec.horizon) else self._play_an_episode
+        try:
+            while self.played < until:
+                with contextlib.suppress(EpisodeBudgetExhausted):
+                    play()
+        except BudgetExhausted:
+            return False
         return True
+
+    def _reset(self) -> tuple[Label, ArrayLike | None]:
+        return self._simulator.reset(None if self.played else self.task.seed)
+
+    def _play_an_episode(self) -> None:
+        state, mask = self._reset()
+        for _ in range(self.task.spec.horizon):
+            self._report(feedback := self._simulator.step(self._agent.act(state, mask)))
+            state, mask = feedback.next_state, feedback.next_mask
+            if feedback.terminated or feedback.truncated:
+                break
+
+    def _play_a_step(self) -> None:
+        """An environment that terminates starts again, and that is the step's outcome."""
+        feedback = self._simulator.step(self._agent.act(*(self._standing or self._reset())))
+        if feedback.terminated:
+            state, mask = self._reset()
+            feedback = Feedback(feedback.reward, feedback.cost, state, False, False, mask)
+        self._report(feedback)
+        self._standing = None if feedback.truncated else (feedback.next_state, feedback.next_mask)
+
+    def _report(self, feedback: Feedback) -> None:
+        self._agent.observe(*feedback)
+        self._steps, self._earned = self._steps + 1, self._earned + float(feedback.reward)
 
     def measure(self, episode: int) -> Figures:
         return {"steps": self._steps, "total_reward": self._earned, "total_cost": self._agent.spent}
@@ -122,7 +155,7 @@ class FeatureProblemRunner(SimulatorRunner):
     ) -> None:
         simulator = FeatureWorld(problem, task.seed)
         super().__init__(simulator, agent_for(task, algorithm, warm_start))
-        self._world, self._evaluator = simulator.world, Evaluator(problem, task, None)
+        self._world, self._evaluator = simulator.world, evaluator_for(problem, task, None)
         self.benchmark, self.prices = float(self._evaluator.benchmark), self._evaluator.prices
 
     def measure(self, episode: int) -> Figures:

@@ -28,7 +28,8 @@ from budgetrl.learners.protocol import Outlook
 from budgetrl.learners.settings import check_settings, setting
 from budgetrl.learners.task import Task, Units, require_one_cap
 from budgetrl.learners.thesis.formulas import DELTA_HELP
-from budgetrl.model.policy import Choices, Policy, on_axes
+from budgetrl.model.choices import Choices
+from budgetrl.model.policy import Policy, on_axes
 from budgetrl.model.spec import listed_states, shape_of
 
 _SAMPLES = 64  # deterministic policies that stand for a randomised safe one, until the next plan
@@ -54,6 +55,8 @@ class Dope:
         cap = task.cap[require_one_cap(task, self.name)]
         if not isinstance(self.safe_policy, Policy) or self.safe_cost is None:
             raise InputError("dope needs safe_policy, a Policy, and safe_cost, its expected cost per episode")
+        if self.safe_policy.episode_budget is not None:
+            raise InputError("dope needs a safe_policy that does not go by what the episode has spent")
         if self.safe_cost >= cap:
             raise InputError(
                 f"dope needs safe_cost below the cap of {cap:g} per episode, not {self.safe_cost:g}"

@@ -18,10 +18,10 @@ from budgetrl.base.streams import uniform
 from budgetrl.experience.offers import Offers
 from budgetrl.learners.greedy import any_tied, best, greedy, highest, in_proportion
 from budgetrl.learners.plan import Playing
-from budgetrl.learners.protocol import Decision, LearnerState
+from budgetrl.learners.protocol import Decision, Foresight, LearnerState
 from budgetrl.learners.settings import check_settings, setting
 from budgetrl.learners.task import Task, Units, learner_stream, require_cap, require_tables
-from budgetrl.model.policy import Choices
+from budgetrl.model.choices import Choices
 from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer
 
@@ -74,7 +74,7 @@ class EpsGreedyState(_Fields, LearnerState):
     def begin(self, pace: Pace) -> None:
         self.epsilon[0] = self.first_epsilon * max(0.0, 1 - pace.clock[STARTED] / pace.clock[EPISODES])
 
-    def act(self, step: int, state: int, allowed: Array, draw: float) -> Decision:
+    def act(self, step: int, state: int, spent: Array, allowed: Array, draw: float) -> Decision:
         scores = self.level if uniform(self.rng) < self.epsilon[0] else self.q[step, state]
         action, _ = any_tied(best(scores, allowed), scores, allowed, self.rng)
         q, choices, greedy_choices = self.q[step, state], 0, 0
@@ -110,5 +110,5 @@ class EpsGreedyState(_Fields, LearnerState):
         greedy_weights = greedy(self.q, self.offers.available, share_ties=True).weights
         return [(1.0, Choices.dense(greedy_weights + self.epsilon[0] * (uniform_weights - greedy_weights)))]
 
-    def deploy(self, task: Task) -> Choices:
+    def deploy(self, task: Task, foresight: Foresight) -> Choices:
         return greedy(self.q, self.offers.available)

@@ -12,9 +12,9 @@ from budgetrl.experience.counts import Counts, count
 from budgetrl.experience.offers import Offers
 from budgetrl.experience.summary import Summary, summarise
 from budgetrl.learners.plan import Plan, Playing, follow_plan, is_for_other_caps
-from budgetrl.learners.protocol import Decision, ModelBased
+from budgetrl.learners.protocol import Decision, Foresight, ModelBased
 from budgetrl.learners.task import Task, Units, learner_stream, require_cap, require_tables, rounded
-from budgetrl.model.policy import Choices
+from budgetrl.model.choices import Choices
 from budgetrl.planning.dynamics import layer
 from budgetrl.planning.search import policy_within
 
@@ -57,8 +57,8 @@ class PlannedState(_Fields, ModelBased):
         has_waited = pace.clock[STARTED] >= self.plan.made_at * (1 + self.gap)
         return opening and ((self.is_stale[0] and has_waited) or is_for_other_caps(self.plan, pace))
 
-    def act(self, step: int, state: int, allowed: Array, draw: float) -> Decision:
-        return follow_plan(self.plan, step, state, allowed, draw)
+    def act(self, step: int, state: int, spent: Array, allowed: Array, draw: float) -> Decision:
+        return follow_plan(self.plan, step, state, spent, allowed, draw)
 
     def observe(
         self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
@@ -85,7 +85,7 @@ class PlannedState(_Fields, ModelBased):
     def playing(self) -> Playing:
         return self.plan.playing()
 
-    def deploy(self, task: Task) -> Choices:
+    def deploy(self, task: Task, foresight: Foresight) -> Choices:
         """The best policy under the cap on the plain estimate, among tried actions where there are any."""
         seen, units = summarise(self.counts), Units.of(task.spec)
         model = seen.dynamics(seen.tried_or_all(self.offers.available), scaled_means(seen, units), seen.moves)

@@ -19,10 +19,10 @@ from budgetrl.base.jit import compiled_methods, inlined
 from budgetrl.experience.offers import Offers
 from budgetrl.learners.greedy import best, greedy
 from budgetrl.learners.plan import Playing
-from budgetrl.learners.protocol import Decision, LearnerState
+from budgetrl.learners.protocol import Decision, Foresight, LearnerState
 from budgetrl.learners.settings import check_settings, setting
 from budgetrl.learners.task import Task, Units, require_one_cap, require_tables
-from budgetrl.model.policy import Choices
+from budgetrl.model.choices import Choices
 from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer
 
@@ -92,7 +92,7 @@ class TripleQState(_Fields, LearnerState):
             self.q[cell] = min(self.q[cell] + self.bonus / self.eta, horizon * max(self.units.most, 0.0))
             self.c[cell], self.visits[cell] = min(self.c[cell], horizon), 0
 
-    def act(self, step: int, state: int, allowed: Array, draw: float) -> Decision:
+    def act(self, step: int, state: int, spent: Array, allowed: Array, draw: float) -> Decision:
         action = _choose(self, step, state, allowed)
         if step == 0:
             self.frame[_UTILITY] += self.c[0, state, action]
@@ -122,7 +122,7 @@ class TripleQState(_Fields, LearnerState):
     def playing(self) -> Playing:
         return [(1.0, greedy(self.q + self.frame[_QUEUE] / self.eta * self.c, self.offers.available))]
 
-    def deploy(self, task: Task) -> Choices:
+    def deploy(self, task: Task, foresight: Foresight) -> Choices:
         return self.playing()[0][1]
 
 

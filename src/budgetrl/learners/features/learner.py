@@ -92,8 +92,8 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
         wait = min(_PRICE_GAP * distance, _LONGEST_WAIT * max(planned, plan.made_at))
         return progress(pace) - plan.made_at >= max(wait, min(1.0, _SHORTEST_WAIT * planned))
 
-    def act(self, step: int, state: int, allowed: Array, draw: float) -> Decision:
-        find_chances(self.plan.rule, step, self.situation.features, allowed, self.work)
+    def act(self, step: int, state: int, spent: Array, allowed: Array, draw: float) -> Decision:
+        find_chances(self.plan.rule, step, self.situation.features, spent, allowed, self.work)
         chances, left, chosen = self.work.chances, uniform(self.rng), 0
         for action in short_range(len(chances)):
             if chances[action] > 0 and left >= 0:
@@ -127,10 +127,7 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
     def playing(self) -> Playing:
         return []
 
-    def deploy(self, task: Task) -> Rule:
-        return self.deploy_with(task, Foresight())
-
-    def deploy_with(self, task: Task, foresight: Foresight) -> Rule:
+    def deploy(self, task: Task, foresight: Foresight) -> Rule:
         last = self.plan
         planner = FeaturePlanner(
             self.samples, task, last.memories, last.prices, self.clock[0], 0.0, foresight

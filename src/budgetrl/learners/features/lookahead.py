@@ -25,12 +25,13 @@ from budgetrl.regression.predictor import Draws
 from budgetrl.regression.regressor import Regression
 
 _MOST_STEPS = 50  # of looking ahead
-_MOST_ROWS = 3000
 _VALUE_SPREAD = 0.3  # The values' noise is mostly that of the moves, which exploring does not reduce.
 
 
 class Lookahead(PricedOracle):
     """Its points are the states that the rows reached, and then the `entering` ones."""
+
+    most_rows = 3000
 
     def __init__(
         self,
@@ -46,7 +47,7 @@ class Lookahead(PricedOracle):
     ) -> None:
         """`rule` has the payoffs and moves, and `last` the last values. `table` is sorted by action."""
         self._horizon, self._entering, self._expected = spec.horizon, entering, expected
-        rows = _spread_rows(table, weight, rule, spec, draws.rng)
+        rows = _spread_rows(table, weight, rule, spec, self.most_rows, draws.rng)
         table, weight, self._rows = table.take(rows), weight[rows], len(rows)
         offered = expected.nearest(table.reached)
         regression = _value_regression(spec, rule, last, table, weight, offered, fit)
@@ -73,6 +74,10 @@ class Lookahead(PricedOracle):
             ValueModel(basis, factors, np.zeros((1, 1, *deviations.shape[1:])), deviations),
             float(self._payoffs[0].min(axis=0).mean() * steps_left),
         )
+        self._prepare(rule, points)
+
+    def _prepare(self, rule: Rule, points: Array) -> None:
+        """For what a subclass needs to know of the points."""
 
     def _solve(self, objective: Array) -> tuple[Array, Array]:
         objective, n, depth = objective.astype(np.float32), self._rows, min(self._horizon, _MOST_STEPS)
@@ -103,7 +108,9 @@ def _value_regression(
     step = np.full(len(weight), spec.horizon - (2 * min(spec.horizon, _MOST_STEPS) + 2) // 3)
     reached = with_step(spec, table.reached, table.step + 1)
     step = table.step + 1 if spec.time_varying else step
-    targets = appraised(last, step, reached, offered).values * (step < spec.horizon)
+    caps = last.spending.grid.cap
+    spent = np.where(np.isfinite(caps), caps, 0) * step[:, None] / spec.horizon
+    targets = appraised(last, step, reached, spent, offered).values * (step < spec.horizon)
     return afterstate_regression(spec, rule, table, weight, targets, fit)
 
 
@@ -130,12 +137,14 @@ def _geometric_sum(ratio: float, terms: Array) -> Array:
     return terms if ratio > 1 - 1e-6 else (1 - ratio**terms) / (1 - ratio)
 
 
-def _spread_rows(table: Steps, weight: Array, rule: Rule, spec: Spec, rng: np.random.Generator) -> Array:
-    """Rows that went on, and at most `_MOST_ROWS` of them. Rare states are the likelier to be kept."""
+def _spread_rows(
+    table: Steps, weight: Array, rule: Rule, spec: Spec, most: int, rng: np.random.Generator
+) -> Array:
+    """Rows that went on, and at most `most` of them. Rare states are the likelier to be kept."""
     rows = np.flatnonzero(table.ending == GOES_ON)
-    if len(rows) <= _MOST_ROWS:
+    if len(rows) <= most:
         return rows
-    rows, basis = np.sort(rng.permutation(rows)[: 8 * _MOST_ROWS]), rule.moves.predictor.basis
+    rows, basis = np.sort(rng.permutation(rows)[: 8 * most]), rule.moves.predictor.basis
     columns = basis.columns(with_step(spec, table.reached[rows], table.step[rows] + 1))
     rarity = 1 + (columns[1:][basis.is_straight.ravel()] ** 2).sum(axis=0)
-    return np.sort(rows[np.argsort(rng.exponential(size=len(rows)) / (rarity * weight[rows]))[:_MOST_ROWS]])
+    return np.sort(rows[np.argsort(rng.exponential(size=len(rows)) / (rarity * weight[rows]))[:most]])

@@ -6,17 +6,24 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.learners.features.fitting import with_step
+from budgetrl.learners.features.spending import first_step_risks
 from budgetrl.learners.features.states import ExpectedStates, States
 from budgetrl.model.rule import MoveModel, PayoffModel, Rule, ValueModel
 from budgetrl.model.rule_batches import appraised
 from budgetrl.model.spec import Spec
+from budgetrl.model.spending import levels
 from budgetrl.planning.induction import Corner
 from budgetrl.planning.search import Mixture
 from budgetrl.regression.basis import Basis
 
 
 class PricedOracle(ABC):
-    """An `Oracle`. It keeps the policies that it finds, and a corner's `actions` hold one's number."""
+    """An `Oracle`. It keeps the policies that it finds, and a corner's `actions` hold one's number.
+
+    Under a cap on every episode, it has one more cost: the chance of going over.
+    """
+
+    stranding_price = 0.0  # the least price of that cost
 
     def __init__(self, values: ValueModel, least_reward: float) -> None:
         """`least_reward` is that of an episode under the worst actions."""
@@ -29,6 +36,7 @@ class PricedOracle(ABC):
         """For (1 + M,) weights on the payoffs: their totals, and the (L, A, D) weights of a `ValueModel`."""
 
     def __call__(self, weight: float, prices: Array) -> Corner:
+        prices = np.append(prices[:-1], prices[-1] + weight * self.stranding_price)
         totals, value_weights = self._solve(np.append(weight, -prices))
         self._objectives.append(np.append(weight, prices))
         self._value_weights.append(value_weights)
@@ -38,9 +46,13 @@ class PricedOracle(ABC):
         """The rule that plays the mixture, with its likeliest policy first."""
         order = np.argsort(-mixture.shares)
         numbers = [int(mixture.corners[k].actions) for k in order]
+        objectives, overrun = np.hsplit(
+            np.array([self._objectives[n] for n in numbers]), [len(rule.payoffs.floor)]
+        )
         return rule._replace(
+            spending=rule.spending._replace(overrun_prices=overrun.flatten()),
             values=self._values._replace(weights=np.array([self._value_weights[n] for n in numbers])),
-            objectives=np.array([self._objectives[n] for n in numbers]),
+            objectives=objectives.copy(),
             chances=mixture.shares[order] / mixture.shares.sum(),
         )
 
@@ -53,11 +65,16 @@ class Myopic(PricedOracle):
             with_step(spec, entering.features, entering.step),
             0 * entering.step + spec.horizon - 1,
         )
-        self._payoffs = appraised(rule, last_step, inputs, entering.offered).payoffs
+        self._payoffs = appraised(rule, last_step, inputs, entering.spent, entering.offered).payoffs
         self._offered = expected.declared(entering.step) & entering.offered.T
         self._steps = entering.weight * (spec.horizon - entering.step)
         least_reward = float(self._payoffs[0].min(axis=0) @ self._steps)
-        super().__init__(no_values(rule.payoffs, rule.moves), least_reward)
+        values = no_values(rule.payoffs, rule.moves)
+        if len((spending := rule.spending).grid.cap):
+            risks, fitting = first_step_risks(rule, inputs, entering.step)
+            self._payoffs, self._offered = np.vstack([self._payoffs, risks[None]]), self._offered & fitting
+            values = values._replace(weights=values.weights.repeat(levels(spending.grid), axis=1))
+        super().__init__(values, least_reward)
 
     def _solve(self, objective: Array) -> tuple[Array, Array]:
         return of_best_action(objective, self._payoffs, self._offered) @ self._steps, self._values.weights[0]

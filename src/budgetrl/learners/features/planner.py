@@ -11,6 +11,7 @@ from budgetrl.accounting.pace import (
     Pace,
     episodes_left,
     progress,
+    risk_pace,
     unstarted,
 )
 from budgetrl.base.blas import one_blas_thread
@@ -26,11 +27,15 @@ from budgetrl.learners.features.moves import fit_moves
 from budgetrl.learners.features.oracles import Myopic, PricedOracle, rule_without_values
 from budgetrl.learners.features.payoffs import fit_payoffs
 from budgetrl.learners.features.plan import FeaturePlan, PackedMemories
+from budgetrl.learners.features.spending import spend_model
+from budgetrl.learners.features.spending_lookahead import SpendingLookahead
 from budgetrl.learners.features.states import ExpectedStates, States
 from budgetrl.learners.pacing import mixture_at_pace
 from budgetrl.learners.protocol import Foresight, Outlook
-from budgetrl.learners.task import Task
-from budgetrl.model.rule import Rule
+from budgetrl.learners.task import Task, episode_cap
+from budgetrl.model.horizons import never_ends
+from budgetrl.model.rule import LONG_EPISODE, Rule
+from budgetrl.model.spec import over_a_window
 from budgetrl.model.steps import GOES_ON, Steps
 from budgetrl.regression.predictor import Draws
 
@@ -41,6 +46,7 @@ _LEAST_WATCHED = 1000  # rows that are tested for a change between two fits
 _WATCH_GAP = 0.01  # of the run, rounded up to a power of two so that a moving forecast does not shift it
 _LEAST_PRICED = 400  # states
 _TOLERANCE = 1e-3  # of the price search
+_DEPLOYED_RISK = 0.8  # of the allowed one, for the error of its estimate
 _BASIS_ROWS = 2048  # Below this many outcomes, the states that await theirs help to place the knots.
 
 
@@ -94,8 +100,16 @@ class FeaturePlanner:
         foresight: Foresight,
     ) -> None:
         """`now` is the run's progress, and `strength` multiplies the exploration."""
-        self._samples, self._task, self._spec, self._prices, self._now = samples, task, task.spec, prices, now
-        self._expected = ExpectedStates(task.spec, samples.recent, foresight.first_states)
+        self._samples, self._task, self._spec, self._prices, self._now = (
+            samples,
+            task,
+            over_a_window(task.spec, LONG_EPISODE),
+            prices,
+            now,
+        )
+        # Where the problem never ends, the pace is per step.
+        self._episodes = 1 / LONG_EPISODE if never_ends(task.spec.horizon) else 1.0
+        self._expected = ExpectedStates(self._spec, samples.recent, foresight.first_states)
         self._fit, self._unripe = Fitter(memories.unpacked()), foresight.unripe
         entropy = [task.seed, Role.LEARNER, int(samples.tally[ADDED]), int(samples.recent.added.sum())]
         self._draws = Draws(_DRAWS * (strength > 0), strength, np.random.default_rng(entropy))
@@ -122,7 +136,8 @@ class FeaturePlanner:
         left, priced_states = episodes_left(pace, outlook.opening), _LEAST_PRICED + rows.added // 64
         entering = self._expected.first_states(unstarted(pace, outlook.opening) / left, priced_states)
         entering = entering.joined(self._expected.open_states(outlook, 1 / left))
-        rule, prices = self._priced(rule, last, rows, entering, pace.hard, pace.soft)
+        risk = risk_pace(pace, self._task.risk, outlook.opening)
+        rule, prices = self._priced(rule, last, rows, entering, pace.hard, pace.soft, risk)
         plan = plan._replace(rule=rule, prices=prices, memories=PackedMemories.of(self._fit.memories))
         return plan._replace(made_at=float(progress(pace)), adjustments=int(pace.clock[ADJUSTMENTS]))
 
@@ -131,7 +146,8 @@ class FeaturePlanner:
         """For whole episodes at the cap."""
         rows, no_budget = self.rows(last.first_row), np.full(len(self._prices), np.inf)
         entering = self._expected.first_states(1.0)
-        return self._priced(self.fitted(rows), last, rows, entering, no_budget, self._task.cap)[0]
+        risk = _DEPLOYED_RISK * self._task.risk
+        return self._priced(self.fitted(rows), last, rows, entering, no_budget, self._task.cap, risk)[0]
 
     def rows(self, first: int) -> _Rows:
         table, added = self._samples.since(first)
@@ -153,18 +169,32 @@ class FeaturePlanner:
         return rule_without_values(payoffs, moves, self._prices, spec.horizon)
 
     def _priced(
-        self, rule: Rule, last: FeaturePlan, rows: _Rows, entering: States, hard: Array, soft: Array
+        self,
+        rule: Rule,
+        last: FeaturePlan,
+        rows: _Rows,
+        entering: States,
+        hard: Array,
+        soft: Array,
+        risk: float,
     ) -> tuple[Rule, Array]:
-        spec, expected = self._spec, self._expected
+        spec, expected, prices = self._spec, self._expected, self._prices
+        entering = entering._replace(weight=entering.weight * self._episodes)
+        rule = rule_without_values(rule.payoffs, rule.moves, prices, spec.horizon)
+        valued = last.rule if last.fitted_weight else rule
+        if episode_cap(self._task).is_given:
+            rule = rule._replace(spending=spend_model(self._task, rule, rows.joined(self._unripe).table))
+        if is_capped := len(rule.spending.grid.cap) > 0:
+            hard, soft = np.append(hard, np.inf), np.append(soft, risk or np.inf)
+            prices = np.append(prices, last.rule.spending.overrun_prices[:1].sum() * (risk > 0))
         rows = rows.joined(self._unripe if spec.horizon > 1 else None)
         if spec.horizon > 1 and np.count_nonzero(rows.table.ending == GOES_ON) > 1:
             table, weight = sorted_by_action(rows.table, rows.weight)
-            valued = last.rule if last.fitted_weight else rule
-            oracle: PricedOracle = Lookahead(
+            oracle: PricedOracle = (SpendingLookahead if is_capped else Lookahead)(
                 spec, rule, valued, table, weight, entering, expected, self._fit, self._draws
             )
         else:
             oracle = Myopic(spec, rule, entering, expected)
         forfeit = min(oracle.least_reward, 0) if spec.reward_range[0] < 0 else 0.0
-        mixture = mixture_at_pace(oracle, self._prices, hard, soft, forfeit, _TOLERANCE)
-        return oracle.following(rule, mixture), mixture.prices * mixture.feasible
+        mixture = mixture_at_pace(oracle, prices, hard, soft, forfeit, _TOLERANCE)
+        return oracle.following(rule, mixture), mixture.prices[: len(self._prices)] * mixture.feasible

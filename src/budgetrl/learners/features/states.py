@@ -23,6 +23,7 @@ class States(NamedTuple):
     step: Array
     offered: Array  # (N, A)
     weight: Array  # the episodes that each stands for
+    spent: Array  # (N, M)
 
     def joined(self, other: "States") -> "States":
         return States(*map(np.concatenate, zip(self, other, strict=True)))
@@ -46,12 +47,23 @@ class ExpectedStates:
         most = _MOST_STATES if self._spec.horizon > 1 else most
         if self._coming is not None:
             features, offered, weight = self._coming.sample(min(most or _MOST_COMING, _MOST_COMING))
-            return States(features, np.zeros(len(weight), np.int64), offered, episodes * weight)
+            return States(
+                features,
+                np.zeros(len(weight), np.int64),
+                offered,
+                episodes * weight,
+                self._nothing_spent(weight),
+            )
         features, step, offered = (each[:most] for each in self._first)
         if not len(step):
             features, step = np.full((1, features.shape[1]), np.nan), np.zeros(1, np.int64)
             offered = self.declared(step).T
-        return States(features, step, offered, np.full(len(step), episodes / len(step)))
+        return States(
+            features, step, offered, np.full(len(step), episodes / len(step)), self._nothing_spent(step)
+        )
+
+    def _nothing_spent(self, rows: Array) -> Array:
+        return np.zeros((len(rows), len(self._spec.cost_names)))
 
     def open_states(self, outlook: Outlook, weight: float) -> States:
         """Open episodes with a decision to come. One whose action is pending is taken to stay where it is."""
@@ -59,7 +71,9 @@ class ExpectedStates:
         rows = np.flatnonzero(step < self._spec.horizon)
         kept = rows[:: len(rows) // _MOST_STATES + 1]
         features, weight = outlook.states[kept], weight * len(rows) / max(len(kept), 1)
-        return States(features, step[kept], self.nearest(features), np.full(len(kept), weight))
+        return States(
+            features, step[kept], self.nearest(features), np.full(len(kept), weight), outlook.spent[kept]
+        )
 
     def nearest(self, features: Array) -> Array:
         """(N, A) for (N, d) features."""

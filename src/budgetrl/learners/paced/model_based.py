@@ -1,7 +1,8 @@
 """The default learner: plan optimistically on the counted model, at the price that keeps the pace.
 
 This file holds what happens at each step. `schedule` says when to plan, and `planner` how, with the model of
-`estimate` and the bonuses of `optimism`. The constants were chosen by trial, and no guarantee is proved.
+`estimate` and the bonuses of `optimism`. `spending` adds a cap on every episode, and `endless` plans where
+the problem never ends. The constants were chosen by trial, and no guarantee is proved.
 """
 
 from dataclasses import dataclass
@@ -19,12 +20,15 @@ from budgetrl.experience.offers import Offers
 from budgetrl.experience.unripe import summary_with
 from budgetrl.learners.paced.planner import plan_to_learn, policy_to_deploy
 from budgetrl.learners.paced.schedule import UNFORESEEN_GROWTH, is_due, work_of_a_plan
+from budgetrl.learners.paced.spending import cost_grain
 from budgetrl.learners.plan import Plan, Playing, follow_plan
 from budgetrl.learners.protocol import Decision, Foresight, ModelBased, Outlook
 from budgetrl.learners.settings import check_settings, setting
 from budgetrl.learners.task import Task, learner_stream, require_cap, require_tables
 from budgetrl.learners.thesis.formulas import BONUS_HELP
-from budgetrl.model.policy import Choices
+from budgetrl.model.choices import Choices, ChoicesByLevel
+from budgetrl.model.horizons import never_ends
+from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer
 
 
@@ -46,22 +50,30 @@ class PacedModel:
     def start(self, task: Task) -> "PacedModelState":
         require_cap(task, self.name)
         require_tables(task.spec, 6)
-        offers, counts = Offers.of(task.spec), Counts.empty(task.spec, task.half_life)
+        offers, counts = Offers.of(task.spec), Counts.empty(task.spec, task.half_life, cost_grain(task))
         return PacedModelState(
             offers=offers,
             counts=counts,
             watch=Watch.over(counts),
-            plan=Plan.none_yet(offers, task.spec.horizon, len(task.cap)),
+            plan=Plan.none_yet(offers, shape_of(task.spec)[0], len(task.cap)),
             unforeseen=np.zeros(1),
             rng=learner_stream(task),
             gap=self.replan_gap,
             candidates=np.zeros(len(task.spec.actions), bool),
+            never_ends=never_ends(task.spec.horizon),
         )
 
     def make_plan(self, learner: "PacedModelState", task: Task, outlook: Outlook) -> Plan:
         changes = int(learner.watch.changes[0])
         seen = summary_with(learner.counts, task.spec, outlook.foresight.unripe)
-        plan = plan_to_learn(seen, learner.offers, learner.plan.prices, task, outlook, self.bonus_scale)
+        if learner.never_ends:
+            from budgetrl.learners.paced.endless import plan_without_end
+
+            plan = plan_without_end(
+                seen, learner.offers, learner.plan.prices, task, outlook, self.bonus_scale
+            )
+        else:
+            plan = plan_to_learn(seen, learner.offers, learner.plan, task, outlook, self.bonus_scale)
         return plan._replace(changes=changes)
 
 
@@ -74,6 +86,7 @@ class _Fields(NamedTuple):
     rng: Array
     gap: float
     candidates: Array  # (A,) room for the answer of `take_turns`
+    never_ends: bool
 
 
 @compiled_methods
@@ -83,15 +96,17 @@ class PacedModelState(_Fields, ModelBased):
 
     def needs_plan(self, pace: Pace, opening: bool) -> bool:
         pairs = self.counts.visits
-        work = work_of_a_plan(pace.horizon, pairs.size, self.counts.moves_used[0], len(pairs))
+        work = work_of_a_plan(
+            pace.horizon, pairs.size, self.counts.moves_used[0], len(pairs), self.never_ends
+        )
         unforeseen = self.unforeseen[0] if self.plan.changes == self.watch.changes[0] else np.inf
-        return is_due(self.plan, pace, unforeseen, self.gap, work)
+        return is_due(self.plan, pace, unforeseen, self.gap, work, self.never_ends)
 
-    def act(self, step: int, state: int, allowed: Array, draw: float) -> Decision:
-        """It draws afresh at each step, so that the action's chance depends on the step and state alone."""
+    def act(self, step: int, state: int, spent: Array, allowed: Array, draw: float) -> Decision:
+        """It draws afresh at each step, so that the action's chance depends on the situation alone."""
         at = layer(self.counts.visits, step)
         take_turns(self, at, state, allowed)
-        return follow_plan(self.plan, step, state, self.candidates, uniform(self.rng))
+        return follow_plan(self.plan, step, state, spent, self.candidates, uniform(self.rng))
 
     def sent(self, pace: Pace, step: int, state: int, action: int) -> None:
         age(self.counts, progress(pace))
@@ -143,13 +158,15 @@ class PacedModelState(_Fields, ModelBased):
         return self._replace(plan=plan, unforeseen=np.zeros(1))
 
     def playing(self) -> Playing:
-        return self.plan.playing()
+        return [] if self.never_ends or len(self.plan.grid.cap) else self.plan.playing()
 
-    def deploy(self, task: Task) -> Choices:
-        return self.deploy_with(task, Foresight())
+    def deploy(self, task: Task, foresight: Foresight) -> Choices | ChoicesByLevel:
+        seen = summary_with(self.counts, task.spec, foresight.unripe)
+        if self.never_ends:
+            from budgetrl.learners.paced.endless import stationary_policy
 
-    def deploy_with(self, task: Task, foresight: Foresight) -> Choices:
-        return policy_to_deploy(summary_with(self.counts, task.spec, foresight.unripe), self.offers, task)
+            return stationary_policy(seen, self.offers, task)
+        return policy_to_deploy(seen, self.offers, task)
 
     def present_prices(self) -> Array:
         return self.plan.prices

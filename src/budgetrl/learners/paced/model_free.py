@@ -21,11 +21,11 @@ from budgetrl.base.jit import compiled_methods, inlined, short_range
 from budgetrl.experience.offers import Offers
 from budgetrl.learners.greedy import greedy, in_proportion
 from budgetrl.learners.plan import Playing
-from budgetrl.learners.protocol import Decision, LearnerState
+from budgetrl.learners.protocol import Decision, Foresight, LearnerState
 from budgetrl.learners.settings import check_settings, setting
 from budgetrl.learners.task import Task, Units, best_returns, require_cap, require_tables, rounded
 from budgetrl.learners.thesis.formulas import BONUS_HELP, step_size
-from budgetrl.model.policy import Choices
+from budgetrl.model.choices import Choices
 from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer
 
@@ -106,7 +106,7 @@ class PacedQState(_Fields, LearnerState):
         self.phase[_VOTE] = (pace.clock[STARTED] + 1.0) ** 6
         self.phase[_OPTIMISM] = max(0.0, 1 - pace.clock[STARTED] / pace.clock[EPISODES]) ** 4
 
-    def act(self, step: int, state: int, allowed: Array, draw: float) -> Decision:
+    def act(self, step: int, state: int, spent: Array, allowed: Array, draw: float) -> Decision:
         action = _greedy(self, step, state, allowed)
         self.votes[step, state, action] += self.phase[_VOTE]
         if step == 0:
@@ -158,7 +158,7 @@ class PacedQState(_Fields, LearnerState):
             (1.0, greedy(self._priced() + self.phase[_OPTIMISM] * self.cells[..., _B], self.offers.available))
         ]
 
-    def deploy(self, task: Task) -> Choices:
+    def deploy(self, task: Task, foresight: Foresight) -> Choices:
         """The votes mix the policies on either side of the price, as the run itself did to keep its pace."""
         best = greedy(self._priced() - 1e9 * (self.cells[..., _VISITS] == 0), self.offers.available).actions
         votes = self.votes * self.offers.available

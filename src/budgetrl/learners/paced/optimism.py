@@ -18,10 +18,10 @@ from budgetrl.learners.paced.estimate import Scale
 from budgetrl.planning.dynamics import Dynamics
 from budgetrl.planning.induction import best_response
 
-_WIDTH = 0.65  # Less loses arms of noisy bandits for good, and more burns small budgets.
+WIDTH = 0.65  # Less loses arms of noisy bandits for good, and more burns small budgets.
 _LONGEST_CANCELLING = 100  # steps
 _PLENTY = 1000  # tries per pair, over the whole run
-_UNSEEN = 0.1  # samples, at the start
+UNSEEN = 0.1  # samples, at the start
 _JACKPOT_TRIES = 2.0  # in units of the tries that a jackpot takes on average, if it is just worth having
 _PREMIUM = 0.1  # of the run's reward
 _HINT = 0.1
@@ -43,11 +43,11 @@ def optimism(
     usual_tries, steps = steps_seen / max(int(np.count_nonzero(tries)), 1), steps_seen + steps_left
     width = (
         strength
-        * _WIDTH
+        * WIDTH
         * np.sqrt(neglect(tries, usual_tries, steps_left / steps_seen) / np.maximum(tries, 1))
     )
     width *= cancelling_errors(seen.length) * scarcity(usual_tries * steps / steps_seen)
-    unseen = strength * _UNSEEN * noisy_share(seen, is_certain)
+    unseen = strength * UNSEEN * noisy_share(seen, is_certain)
     unseen *= unseen_growth(usual_tries) * late_fading(steps_left / steps)
 
     values = best_response(model, 1, prices)[1]
@@ -175,7 +175,7 @@ def hint_from_other_states(seen: Summary, model: Dynamics) -> Array:
 def pessimism(seen: Summary, scale: Scale, model: Dynamics) -> Bonuses:
     """For a policy to deploy, which must not rest on a few lucky samples."""
     floor = np.minimum(-best_response(model, -1, np.zeros(len(scale.cost)))[1][:-1].max(axis=1), 0)
-    width = -_CAUTION * _WIDTH / np.sqrt(seen.length * np.maximum(seen.visits, 1))
+    width = -_CAUTION * WIDTH / np.sqrt(seen.length * np.maximum(seen.visits, 1))
     return Bonuses(seen.visits, width, -worst_case_weight(seen), 0 * width, floor, floor, scale.ceiling)
 
 

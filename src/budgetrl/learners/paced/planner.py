@@ -4,31 +4,32 @@ from functools import partial
 
 import numpy as np
 
-from budgetrl.accounting.pace import OPEN, episodes_left
+from budgetrl.accounting.pace import OPEN, episodes_left, risk_pace
 from budgetrl.base.checks import Array
 from budgetrl.experience.offers import Offers
 from budgetrl.experience.summary import Summary
-from budgetrl.learners.paced import optimism
+from budgetrl.learners.paced import optimism, spending
 from budgetrl.learners.paced.bonuses import with_bonuses
 from budgetrl.learners.paced.estimate import Scale, estimated_model, scale_of
 from budgetrl.learners.paced.remaining import starts_to_come, steps_to_go, work_left
 from budgetrl.learners.pacing import mixture_at_pace
 from budgetrl.learners.plan import Plan
 from budgetrl.learners.protocol import Outlook
-from budgetrl.learners.task import Task, rounded
-from budgetrl.model.policy import Choices
+from budgetrl.learners.task import Task, episode_cap, rounded
+from budgetrl.model.choices import Choices, ChoicesByLevel
+from budgetrl.model.spending import Grid, levels
 from budgetrl.planning.dynamics import Dynamics
 from budgetrl.planning.induction import Corner, best_response, corner, follow, local_shares
 from budgetrl.planning.rankings import best_rankings, shares_of
 from budgetrl.planning.search import Mixture, best_mixture, policy_within
 
-_TOLERANCE = 2e-3  # of the price search: far below the estimate's own error
+TOLERANCE = 2e-3  # of the price search: far below the estimate's own error
 _HIGHEST_PRICE = 1e3  # scaled, for the penalties of a policy that cannot meet its limits
-_NEW_FIRST = 1e6  # scaled: where a plan's own action is ruled out, an untried one takes its place
+NEW_FIRST = 1e6  # scaled: where a plan's own action is ruled out, an untried one takes its place
 
 
 def plan_to_learn(
-    seen: Summary, offers: Offers, last_prices: Array, task: Task, outlook: Outlook, strength: float
+    seen: Summary, offers: Offers, last: Plan, task: Task, outlook: Outlook, strength: float
 ) -> Plan:
     """For all that is left of the run, per episode of it. Prices are kept in the user's units."""
     pace, scale = outlook.pace, scale_of(seen, task.spec)
@@ -47,7 +48,7 @@ def plan_to_learn(
     steps = float(entering.sum(axis=1) @ to_go)
 
     prices, steps_left = (
-        rounded(last_prices * scale.cost / scale.reward),
+        rounded(last.prices * scale.cost / scale.reward),
         left * steps * seen.length / model.horizon,
     )
     bonuses = optimism.optimism(seen, scale, on_offer, prices, target, steps_left, strength)
@@ -59,19 +60,35 @@ def plan_to_learn(
     # lacks.
     rate = cost_beyond_the_known(seen, target / steps, overlapping)
     reward += (seen.visits == 0) * (prices @ rate * to_go[1:] * model.continuing)[:, None, None]
-    oracle = partial(
-        _best_policy, model._replace(reward=reward, cost=model.cost - rate), masks, entering, rate * steps
-    )
     forfeit = _forfeit(on_offer, scale, task, entering, steps)
-    mixture = mixture_at_pace(oracle, prices, hard, soft, forfeit, _TOLERANCE)
+    hopeful, base_cost, grid = (
+        model._replace(reward=reward, cost=model.cost - rate),
+        rate * steps,
+        Grid.none(),
+    )
+
+    if episode_cap(task).is_given:
+        grid, spends = spending.grid_for(seen, task), spending.with_stand_ins(seen, model, scale)
+        hopeful, count = spending.at_levels(hopeful, spends, grid, scale, task), levels(grid)
+        model = hopeful._replace(reward=model.reward.repeat(count, axis=1))
+        rows = outlook.states * count + grid.levels_of(outlook.spent)
+        entering = work_left(model, outlook._replace(states=rows)) / left
+        masks = None if masks is None else masks.repeat(count, axis=1)
+        risk = risk_pace(pace, task.risk, outlook.opening) if task.risk else np.inf
+        hard, soft, base_cost = np.append(hard, np.inf), np.append(soft, risk), np.append(base_cost, 0)
+        prices = np.append(prices, last.risk_price)
+    oracle = partial(_best_policy, hopeful, masks, entering, base_cost)
+    mixture = mixture_at_pace(oracle, prices, hard, soft, forfeit, TOLERANCE)
 
     lists = [each.actions for each in mixture.corners]
     totals, occupancies = zip(
         *(follow(model, shares_of(each, masks), entering) for each in lists), strict=True
     )
-    prices = bounded_prices(mixture, np.array(totals)[:, 0] - forfeit, target) * scale.reward / scale.cost
-    fallback = values + _NEW_FIRST * (bonuses.tries == 0)
-    return Plan.of(lists, local_shares(list(occupancies), mixture.shares), fallback, prices, seen, pace)
+    prices = bounded_prices(mixture, np.array(totals)[:, 0] - forfeit, np.minimum(hard, soft))
+    prices, risk_price = prices[: len(target)] * scale.reward / scale.cost, prices[len(target) :].sum()
+    chances = local_shares([each[:-1] for each in occupancies], mixture.shares)
+    plan = Plan.of(lists, chances, values + NEW_FIRST * (bonuses.tries == 0), prices, seen, pace)
+    return plan._replace(grid=grid, risk_price=float(risk_price))
 
 
 def recent_masks(offers: Offers) -> Array | None:
@@ -115,15 +132,23 @@ def bounded_prices(mixture: Mixture, gains: Array, target: Array) -> Array:
     return np.minimum(mixture.prices, max(mixture.shares @ gains, 0) / np.maximum(target, 1e-6))
 
 
-def policy_to_deploy(seen: Summary, offers: Offers, task: Task) -> Choices:
-    """For whole episodes at the cap, among tried actions, with the bonuses reversed."""
-    scale, usable = scale_of(seen, task.spec), seen.tried_or_all(offers.available)
-    limits = scale.costs(task.cap)
+def policy_to_deploy(seen: Summary, offers: Offers, task: Task) -> Choices | ChoicesByLevel:
+    """For whole episodes at the cap."""
+    scale = scale_of(seen, task.spec)
+    model = cautious_model(seen, scale, offers, limits := scale.costs(task.cap))
+    if episode_cap(task).is_given:
+        return spending.capped_policy(seen, model, scale, task, limits)
+    return policy_within(model, limits)
+
+
+def cautious_model(seen: Summary, scale: Scale, offers: Offers, limits: Array) -> Dynamics:
+    """Among tried actions, with the bonuses reversed."""
+    usable = seen.tried_or_all(offers.available)
     model = estimated_model(seen, scale, usable, np.zeros(len(limits)), overlapping=False)
     caution = optimism.worst_case_weight(seen)[..., None] * (model.cost > 0)
     model = model._replace(cost=model.cost + caution * (scale.worst - model.cost))
     prices = np.minimum(
-        best_mixture(partial(corner, model), limits, tolerance=_TOLERANCE).prices, _HIGHEST_PRICE
+        best_mixture(partial(corner, model), limits, tolerance=TOLERANCE).prices, _HIGHEST_PRICE
     )
     reward, _ = with_bonuses(seen, scale, model, usable, prices, optimism.pessimism(seen, scale, model))
-    return policy_within(model._replace(reward=reward), limits)
+    return model._replace(reward=reward)

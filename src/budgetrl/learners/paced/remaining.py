@@ -5,6 +5,7 @@ import numpy as np
 from budgetrl.accounting.pace import unstarted
 from budgetrl.base.checks import Array
 from budgetrl.learners.protocol import Outlook
+from budgetrl.model.outcomes import spans
 from budgetrl.planning.dynamics import Dynamics
 
 _OF_ALL_HOURS = 0.05  # the weight of all first states so far, so that a rare one has a place in the plan
@@ -34,9 +35,8 @@ def work_left(model: Dynamics, outlook: Outlook) -> Array:
     np.add.at(entering, (outlook.steps[~is_pending], outlook.states[~is_pending]), 1)
     if is_pending.any():
         step, state, action = (each[is_pending] for each in (outlook.steps, outlook.states, outlook.actions))
-        pair = np.ravel_multi_index((step * (len(model.available) > 1), state, action), model.available.shape)
-        first, sizes = model.first[pair].astype(int), (model.first[pair + 1] - model.first[pair]).astype(int)
-        move = np.arange(sizes.sum()) + np.repeat(first - sizes.cumsum() + sizes, sizes)
-        step = np.repeat(step, sizes)
+        pair = np.ravel_multi_index((step * (len(model.cost) > 1), state, action), model.cost.shape[:3])
+        owner, move = spans(model.first, pair)
+        step = step[owner]
         np.add.at(entering, (step + 1, model.target[move]), model.chance[move] * model.continuing[step])
     return entering

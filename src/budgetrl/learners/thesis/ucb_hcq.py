@@ -20,12 +20,12 @@ from budgetrl.base.jit import compiled_methods, inlined, short_range
 from budgetrl.experience.offers import Offers
 from budgetrl.learners.greedy import any_tied, greedy
 from budgetrl.learners.plan import Playing
-from budgetrl.learners.protocol import Decision, LearnerState
+from budgetrl.learners.protocol import Decision, Foresight, LearnerState
 from budgetrl.learners.settings import check_settings, setting
 from budgetrl.learners.task import Task, Units, learner_stream, require_cap, require_tables
 from budgetrl.learners.thesis import formulas
 from budgetrl.learners.thesis.formulas import step_size
-from budgetrl.model.policy import Choices
+from budgetrl.model.choices import Choices
 from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer
 
@@ -124,7 +124,7 @@ class HcqState(_Fields, LearnerState):
                 for step, state, action in np.ndindex(self.q.shape):
                     self.fits[step, state, action] = _fits(self, step, state, action)
 
-    def act(self, step: int, state: int, allowed: Array, draw: float) -> Decision:
+    def act(self, step: int, state: int, spent: Array, allowed: Array, draw: float) -> Decision:
         scores, fits = self.q[step, state], self.fits[step, state]
         chosen, top = -1, -np.inf
         for action in short_range(len(allowed)):
@@ -183,7 +183,7 @@ class HcqState(_Fields, LearnerState):
     def playing(self) -> Playing:
         return [(1.0, self._policy(self.random_ties))]
 
-    def deploy(self, task: Task) -> Choices:
+    def deploy(self, task: Task, foresight: Foresight) -> Choices:
         return self._policy(False)
 
     def details(self) -> dict[str, float]:

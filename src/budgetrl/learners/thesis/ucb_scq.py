@@ -18,13 +18,13 @@ from budgetrl.base.jit import compiled_methods, short_range
 from budgetrl.experience.offers import Offers
 from budgetrl.learners.greedy import any_tied, best, greedy, highest
 from budgetrl.learners.plan import Playing
-from budgetrl.learners.protocol import Decision, LearnerState
+from budgetrl.learners.protocol import Decision, Foresight, LearnerState
 from budgetrl.learners.settings import check_settings, setting
 from budgetrl.learners.task import Task, Units, learner_stream, require_tables
 from budgetrl.learners.thesis import formulas
 from budgetrl.learners.thesis.formulas import step_size
 from budgetrl.model.caps import cap_array
-from budgetrl.model.policy import Choices
+from budgetrl.model.choices import Choices
 from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer
 
@@ -94,7 +94,7 @@ class _Fields(NamedTuple):
 
 @compiled_methods
 class ScqState(_Fields, LearnerState):
-    def act(self, step: int, state: int, allowed: Array, draw: float) -> Decision:
+    def act(self, step: int, state: int, spent: Array, allowed: Array, draw: float) -> Decision:
         scores = self.f[step, state]
         action = best(scores, allowed)
         return any_tied(action, scores, allowed, self.rng) if self.random_ties else (action, 1.0)
@@ -121,5 +121,5 @@ class ScqState(_Fields, LearnerState):
     def playing(self) -> Playing:
         return [(1.0, greedy(self.f, self.offers.available, self.random_ties))]
 
-    def deploy(self, task: Task) -> Choices:
+    def deploy(self, task: Task, foresight: Foresight) -> Choices:
         return greedy(self.f, self.offers.available)

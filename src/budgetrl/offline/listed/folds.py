@@ -7,8 +7,9 @@ grows only slowly with the horizon.
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.model.choices import Choices
 from budgetrl.model.labels import Label, Labels
-from budgetrl.model.policy import Choices, Policy, with_state_titles
+from budgetrl.model.policy import Policy, with_state_titles
 from budgetrl.model.steps import GOES_ON
 from budgetrl.offline.evidence import FEW_VISITS, Entries, Evidence, Scores, Support
 from budgetrl.offline.listed.plans import CautiousPlanner

@@ -6,9 +6,9 @@ from scipy import sparse
 from budgetrl.base.checks import Array
 from budgetrl.offline.evidence import HURDLE, Support
 from budgetrl.offline.listed.tables import TableModel
+from budgetrl.planning.criteria import thrifty_oracle
 from budgetrl.planning.dynamics import Dynamics
-from budgetrl.planning.induction import mix
-from budgetrl.planning.plans import thrifty_oracle
+from budgetrl.planning.induction import Episodic, mix
 from budgetrl.planning.search import Mixture, best_mixture, least_costs
 
 
@@ -73,10 +73,10 @@ class CautiousPlanner:
         )
 
     def best(self, aims: Array) -> Mixture:
-        return best_mixture(thrifty_oracle(self._dynamics), aims, tolerance=1e-5)
+        return best_mixture(thrifty_oracle(Episodic(self._dynamics)), aims, tolerance=1e-5)
 
     def least_costs(self) -> Array:
-        return least_costs(thrifty_oracle(self._dynamics), self._dynamics.cost.shape[3])
+        return least_costs(thrifty_oracle(Episodic(self._dynamics)), self._dynamics.cost.shape[3])
 
     def policy(self, mixture: Mixture) -> Array:
         """(H, S, A)."""

@@ -1,0 +1,106 @@
+"""paced-model where the problem never ends: its plan is one stationary policy.
+
+Policy iteration maximises the reward, with its bonuses, over the next 10,000 steps or so, which is the long-run average without its fragile
+cases. Nothing here depends on the length of the run.
+"""
+
+import numpy as np
+
+from budgetrl.accounting.pace import episodes_left
+from budgetrl.base.checks import Array
+from budgetrl.experience.offers import Offers
+from budgetrl.experience.summary import Moves, Summary
+from budgetrl.learners.paced import shifts
+from budgetrl.learners.paced.endless_optimism import optimistic_rewards
+from budgetrl.learners.paced.estimate import Scale, estimated_model, scale_of
+from budgetrl.learners.paced.planner import NEW_FIRST, TOLERANCE, bounded_prices, cautious_model, recent_masks
+from budgetrl.learners.paced.schedule import WINDOW
+from budgetrl.learners.pacing import mixture_at_pace
+from budgetrl.learners.plan import Plan
+from budgetrl.learners.protocol import Outlook
+from budgetrl.learners.task import Task, rounded
+from budgetrl.model.choices import Choices
+from budgetrl.model.outcomes import offsets
+from budgetrl.model.spec import over_a_window
+from budgetrl.planning.dynamics import Dynamics
+from budgetrl.planning.induction import local_shares
+from budgetrl.planning.rankings import shares_of
+from budgetrl.planning.search import best_mixture
+from budgetrl.planning.stationary import Stationary
+
+_LOOKAHEAD, _MIXED_OVER, _DEPLOYED_LOOKAHEAD = 1e4, 500, 1e6  # steps
+_WELL_KNOWN = 10  # outcomes per action, in a state
+
+
+def plan_without_end(
+    seen: Summary, offers: Offers, last_prices: Array, task: Task, outlook: Outlook, strength: float
+) -> Plan:
+    seen, scale = _over_the_window(seen, task)
+    pace, offered, masks = outlook.pace, offers.available.copy(), recent_masks(offers)
+    hard, soft, left = scale.costs(pace.hard), scale.costs(pace.soft), episodes_left(pace, True)
+    target, prices = np.minimum(hard, soft), rounded(last_prices * scale.cost / scale.reward)
+    model = estimated_model(seen, scale, offered if masks is None else offers.declared, 0 * prices, False)
+    moves, precision = shifts.shared_moves(seen, model.available)
+    model = _with_moves(model, moves, int(seen.starts.argmax()))
+    reward, values = optimistic_rewards(seen, scale, model, precision, prices, left, strength)
+    criterion = _stationary(model._replace(reward=reward), _LOOKAHEAD, masks)
+
+    forfeit = min(float(scale.rewards(np.zeros(()))), 0.0)
+    mixture = mixture_at_pace(criterion.corner, prices, hard, soft, forfeit, TOLERANCE)
+    lists = [each.actions.reshape(1, len(model.start), -1) for each in mixture.corners]
+    # Weighed by their visits in the long run, policies that keep to different states would take turns too seldom.
+    soon = _stationary(model, _MIXED_OVER, masks)
+    gains, occupancies = zip(*(soon.figures_of(shares_of(each, masks)) for each in lists), strict=True)
+    prices = bounded_prices(mixture, np.array(gains) - forfeit, target) * scale.reward / scale.cost
+    fallback = values + NEW_FIRST * (seen.visits + seen.pending == 0)
+    return Plan.of(lists, local_shares(list(occupancies), mixture.shares), fallback, prices, seen, pace)
+
+
+def stationary_policy(seen: Summary, offers: Offers, task: Task) -> Choices:
+    """To deploy: at the cap, among tried actions, with the bonuses reversed."""
+    seen, scale = _over_the_window(seen, task)
+    limits = scale.costs(task.cap)
+    seen = seen._replace(moves=shifts.shared_moves(seen, seen.visits > 0).moves)
+    model = cautious_model(seen, scale, offers, WINDOW * limits)
+    # What was never seen is taken to pay the least reward for a long while, so that it is no cheap way out.
+    is_seen, least = seen.visits > 0, scale.rewards(np.array(task.spec.reward_range[0]))
+    unseen = np.flatnonzero(model.available & ~is_seen)
+    lingering = Moves(unseen, unseen // is_seen.shape[2], np.full(len(unseen), 1 - 1 / WINDOW))
+    model = model._replace(reward=np.where(is_seen, model.reward[:1], least))
+    model = _with_moves(model, seen.moves.joined(lingering), int(seen.starts.argmax()))
+    criterion = _stationary(model, _DEPLOYED_LOOKAHEAD, None)
+    best = best_mixture(criterion.corner, limits, tolerance=1e-6)
+    chances = criterion.mix(best.corners, best.shares).table(offers.available.shape[2])
+    return Choices.dense(_like_the_known(chances[0], seen.visits[0], offers.available[0])[None])
+
+
+def _over_the_window(seen: Summary, task: Task) -> tuple[Summary, Scale]:
+    seen = seen._replace(continuing=np.ones(WINDOW), length=WINDOW)
+    return seen, scale_of(seen, over_a_window(task.spec, WINDOW))
+
+
+def _with_moves(model: Dynamics, moves: Moves, stand_in: int) -> Dynamics:
+    """What the moves leave unknown of a pair leads to the state `stand_in`."""
+    unknown = model.available.ravel() - np.bincount(moves.pair, moves.chance, model.available.size)
+    pairs = np.flatnonzero(unknown > 1e-9)
+    moves = moves.joined(Moves(pairs, np.full(len(pairs), stand_in), unknown[pairs]))
+    first = offsets(moves.pair, model.available.size)
+    return model._replace(first=first, target=moves.target.astype(np.uint32), chance=moves.chance)
+
+
+def _stationary(model: Dynamics, lookahead: float, masks: Array | None) -> Stationary:
+    """Its figures are per step."""
+    return Stationary(model._replace(start=model.start / lookahead), 1 - 1 / lookahead, masks)
+
+
+def _like_the_known(chances: Array, visits: Array, available: Array) -> Array:
+    """(S, A). A state that was hardly seen gets the mean choice of the well-known ones.
+
+    A run that never ends does get there at last. Left to chance or to the cheapest action, such states could
+    hold it for good, as a full queue holds a slow server.
+    """
+    is_known = visits.sum(axis=1) >= _WELL_KNOWN * np.maximum(available.sum(axis=1), 1)
+    if not is_known.any():
+        return chances
+    usual = (chances[is_known].mean(axis=0) + 1e-3) * available
+    return np.where(is_known[:, None], chances, usual / usual.sum(axis=1, keepdims=True).clip(1e-300))

@@ -1,0 +1,150 @@
+"""Problems that never end: the best stationary policy at given prices, by policy iteration.
+
+Each round finds the exact worth of the present policy, and then changes the action wherever another is
+better: first for the long-run gain, and among those that tie, for payoff + values.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from budgetrl.base.checks import Array
+from budgetrl.base.errors import InputError
+from budgetrl.model.choices import Choices
+from budgetrl.model.outcomes import spans
+from budgetrl.planning.chains import DiscountedChain, LongRunChain, Occupancy, Transitions, Worth, reachable
+from budgetrl.planning.dynamics import Dynamics
+from budgetrl.planning.equations import Method
+from budgetrl.planning.induction import Corner, local_shares
+from budgetrl.planning.rankings import shares_of
+
+_BETTER = 1e-11  # as a part of a state's value. A smaller improvement may be rounding.
+_SAME_FIGURES = 1e-8
+
+
+class Stationary:
+    """A `Criterion`: discounted totals, or with a discount of 1, the long-run average per step.
+
+    With `masks`, as in `rankings`, a policy is a ranking of each state's actions.
+    """
+
+    tie_break = 1e-9
+
+    def __init__(self, dynamics: Dynamics, discount: float, masks: Array | None = None) -> None:
+        self.dynamics, self._discount, self._masks = dynamics, discount, masks
+        self._available = dynamics.available[0]
+        (states, actions), first = self._available.shape, dynamics.first.astype(np.int64)
+        self._payoffs = np.concatenate([dynamics.reward[0, ..., None], dynamics.cost[0]], axis=-1)
+        self._moves = sparse.csr_array((dynamics.chance, dynamics.target, first), (states * actions, states))
+        self._method = Method(
+            sparse.csr_array((dynamics.chance, dynamics.target, first[::actions]), (states,) * 2)
+        )
+        self._values: Array | None = None
+        self._adopt(self._best(np.where(self._available, -self._payoffs[..., 1:].sum(axis=-1), -np.inf)))
+
+    def _adopt(self, choices: Choices) -> None:
+        """The next search starts from it, since prices change little from one to the next."""
+        self._choices, self._chain = choices, self._chain_of(choices)
+
+    def corner(self, weight: float, prices: Array) -> Corner:
+        payoff, seen = self._payoffs @ np.append(weight, -prices), set()
+        while (key := hash(self._choices.actions.tobytes())) not in seen:
+            seen.add(key)
+            worth = self._chain.worth(_of_choices(self._choices, payoff), self._values)
+            self._values = worth.values
+            if (better := self._improved(payoff, worth)) is not None:
+                self._adopt(better)
+        totals = self._totals(self._choices, self._chain.occupancy(self.dynamics.start))
+        return Corner(
+            totals[0], totals[1:], self._choices.actions[..., 0 if self._masks is None else slice(None)]
+        )
+
+    def _improved(self, payoff: Array, worth: Worth) -> Choices | None:
+        present, candidates, loses_gain = self._choices, self._available, False
+        if np.ptp(worth.gain) > 0:
+            gains, margin = self._expected(worth.gain), 1e3 * _BETTER * abs(worth.gain).max()
+            enough = np.where(candidates, gains, -np.inf).max(axis=1) - margin
+            candidates, loses_gain = (
+                candidates & (gains >= enough[:, None]),
+                _of_choices(present, gains) < enough,
+            )
+        scores = payoff + self._discount * self._expected(worth.values)
+        best, now = self._best(np.where(candidates, scores, -np.inf)), _of_choices(present, scores)
+        margin = _BETTER * (abs(now) + abs(_of_choices(present, payoff)).mean())
+        if not (changes := loses_gain | (_of_choices(best, scores) > now + margin)).any():
+            return None
+        return Choices(
+            *(np.where(changes[:, None], new, old) for new, old in zip(best, present, strict=True))
+        )
+
+    def _expected(self, values: Array) -> Array:
+        return (self._moves @ values).reshape(self._available.shape)
+
+    def _best(self, scores: Array) -> Choices:
+        order = scores.argmax(axis=1)[:, None] if self._masks is None else np.argsort(-scores, kind="stable")
+        ranked = np.where(np.take_along_axis(scores, order, 1) > -np.inf, order, -1)
+        return shares_of(ranked[None].astype(np.int32), self._masks)
+
+    def _transitions(self, choices: Choices) -> Transitions:
+        state, k = np.nonzero(choices.weights[0])
+        pair = state * self._available.shape[1] + choices.actions[0, state, k]
+        owner, move = spans(self.dynamics.first, pair)
+        chance = choices.weights[0, state, k][owner] * self.dynamics.chance[move]
+        return Transitions(len(self._available), state[owner], self.dynamics.target[move].astype(int), chance)
+
+    def _chain_of(self, choices: Choices) -> DiscountedChain | LongRunChain:
+        if self._discount == 1:
+            return LongRunChain(self._transitions(choices), self._method)
+        return DiscountedChain(self._transitions(choices), self._discount, self._method)
+
+    def occupancy(self, choices: Choices) -> Occupancy:
+        return self._chain_of(choices).occupancy(self.dynamics.start)
+
+    def _totals(self, choices: Choices, occupancy: Occupancy) -> Array:
+        return np.array(
+            [occupancy.lasting @ _of_choices(choices, each) for each in self._payoffs.transpose(2, 0, 1)]
+        )
+
+    def figures_of(self, choices: Choices) -> tuple[float, Array]:
+        """A policy's reward, and its (1, S) lasting visits."""
+        occupancy = self.occupancy(choices)
+        return self._totals(choices, occupancy)[0], occupancy.lasting[None]
+
+    def follow(self, choices: Choices) -> tuple[Array, Array]:
+        occupancy, is_reached = (
+            self.occupancy(choices),
+            reachable(self._transitions(choices), self.dynamics.start),
+        )
+        return self._totals(choices, occupancy), (is_reached * np.maximum(occupancy.lasting, 1e-300))[None]
+
+    def mix(self, corners: list[Corner], shares: Array) -> Choices:
+        """Where no corner stays, their passing visits decide, which sets the chance of each closed class."""
+        if len(corners) == 1:
+            return Choices.certain(corners[0].actions)
+        lasting, passing = zip(
+            *(self.occupancy(Choices.certain(each.actions)) for each in corners), strict=True
+        )
+        visits = [
+            np.where(np.any(lasting, axis=0), *each)[None] for each in zip(lasting, passing, strict=True)
+        ]
+        actions = np.stack([each.actions for each in corners], axis=2)
+        mixed = Choices(actions, local_shares(visits, shares) * (actions >= 0))
+        if self._discount == 1:
+            self._require_same_figures(mixed, corners, shares)
+        return mixed
+
+    def _require_same_figures(self, mixed: Choices, corners: list[Corner], shares: Array) -> None:
+        figures = np.array([[each.reward, *each.costs] for each in corners])
+        error = abs(self._totals(mixed, self.occupancy(mixed)) - shares @ figures)
+        if (
+            error > _SAME_FIGURES * abs(figures).max(axis=0) + 1e-12 * abs(self._payoffs).max(axis=(0, 1))
+        ).any():
+            raise InputError(
+                f"the best long-run average at this limit, {shares @ figures[:, 0]:.7g}, shares its time between "
+                "closed classes of states, and no stationary policy was found that does so. Give a discount, "
+                "such as 0.999, or a limit at a corner of `frontier`"
+            )
+
+
+def _of_choices(choices: Choices, table: Array) -> Array:
+    """(S,) the policy's mean of an (S, A) table."""
+    return (choices.weights[0] * np.take_along_axis(table, choices.actions[0], 1)).sum(axis=1)
