@@ -21,9 +21,8 @@ def rlberry_steps_a_second(model, steps=50_000):
     return steps / (time.perf_counter() - began)
 
 
-def storm_seconds_and_value(model, horizon=50, limit=1.0):
+def storm_model(model):
     """One extra first step draws the start. Terminal states already absorb, for nothing."""
-    import stormpy
     from stormpy import datastructures, models
 
     states = len(model["start"])
@@ -32,34 +31,41 @@ def storm_seconds_and_value(model, horizon=50, limit=1.0):
     for row, pair in enumerate(pairs):
         if row == 0 or pair // 1000 != pairs[row - 1] // 1000:
             builder.new_row_group(row)
-        for i in np.flatnonzero(choice == row):
-            builder.add_next_value(row, int(model["next_state"][i]), model["probability"][i])
+        chances = np.bincount(model["next_state"][choice == row], model["probability"][choice == row])
+        for reached in np.flatnonzero(chances):
+            builder.add_next_value(row, int(reached), chances[reached])
     builder.new_row_group(len(pairs))
     for state in np.flatnonzero(model["start"]):
         builder.add_next_value(len(pairs), int(state), model["start"][state])
     labels = models.StateLabeling(states + 1)
     labels.add_label("init")
     labels.add_label_to_state("init", states)
+    labels.add_label("goal")
+    for state in np.unique(model["next_state"][model["terminated"] & (model["reward"] > 0)]):
+        labels.add_label_to_state("goal", int(state))
     payoffs = {
-        name: models.SparseRewardModel(
-            optional_state_action_reward_vector=[
-                *np.bincount(choice, model["probability"] * model[name].ravel()),
-                0,
-            ]
-        )
-        for name in ("reward", "cost")
+        name: np.bincount(choice, model["probability"] * model[name].ravel()) for name in ("reward", "cost")
+    }
+    payoffs |= {"units": payoffs["cost"].round(), "moves": np.ones(len(pairs))}
+    rewards = {
+        name: models.SparseRewardModel(optional_state_action_reward_vector=[*each, 0])
+        for name, each in payoffs.items()
     }
     matrix = builder.build(overridden_column_count=states + 1)
-    mdp = models.SparseMdp(models.SparseModelComponents(matrix, labels, payoffs))
-    query = f'multi(R{{"reward"}}max=? [C<={horizon + 1}], R{{"cost"}}<={limit} [C<={horizon + 1}])'
-    formula, times = stormpy.parse_properties(query)[0], []
+    return models.SparseMdp(models.SparseModelComponents(matrix, labels, rewards))
+
+
+def storm_seconds_and_value(model, query):
+    import stormpy
+
+    mdp, formula, times = storm_model(model), stormpy.parse_properties(query)[0], []
     for _ in range(3):
         began = time.perf_counter()
-        value = stormpy.model_checking(mdp, formula)[states].value
+        value = stormpy.model_checking(mdp, formula, only_initial_states=True)[len(model["start"])]
         times.append(time.perf_counter() - began)
-    return min(times), value
+    return min(times), getattr(value, "value", value)
 
 
 if __name__ == "__main__":
     measure = {"rlberry": rlberry_steps_a_second, "storm": storm_seconds_and_value}[sys.argv[1]]
-    print("\n" + json.dumps(measure(dict(np.load(sys.argv[2])))))
+    print("\n" + json.dumps(measure(dict(np.load(sys.argv[2])), *sys.argv[3:])))

@@ -23,7 +23,7 @@ from budgetrl.running.setup import make_task
 WORK = RUNS / "speed"
 
 
-def peer(name, problem):
+def peer(name, problem, *arguments):
     python = WORK / "peers" / "bin" / "python"
     if not python.exists():
         subprocess.run(["uv", "venv", "-q", python.parent.parent], check=True)
@@ -36,7 +36,7 @@ def peer(name, problem):
         **{k: v for k, v in rows_of(problem)._asdict().items() if v is not None},
     )
     done = subprocess.run(
-        [python, ROOT / "benchmarks" / "peers.py", name, WORK / "model.npz"],
+        [python, ROOT / "benchmarks" / "peers.py", name, WORK / "model.npz", *arguments],
         check=True,
         stdout=subprocess.PIPE,
         cwd=WORK,
@@ -113,7 +113,8 @@ def planners():
     )
     ours = seconds(lambda: brl.learn(lake, 10_000, budget=500))
     yield "paced-model, 10⁴ episodes of it", f"{ours:.2f} s", "that one LP", f"{lp / ours:.1f}×"
-    (storm, value), ours = peer("storm", sepsis), seconds(lambda: brl.solve(sepsis, 1).policy)
+    query = 'multi(R{"reward"}max=? [C<=51], R{"cost"}<=1.0 [C<=51])'
+    (storm, value), ours = peer("storm", sepsis, query), seconds(lambda: brl.solve(sepsis, 1).policy)
     assert abs(value - brl.solve(sepsis, 1).reward) < 1e-3
     yield (
         "`solve`, icu-sepsis, with the policy",

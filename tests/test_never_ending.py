@@ -27,7 +27,7 @@ def serve(agent, steps, seed=0, key=None):
 
 
 def test_a_queue_is_kept_short_within_its_budget():
-    run = brl.learn(QUEUE, steps=20_000, budget=18_000, seed=1)
+    run = brl.learn(QUEUE, steps=20_000, budget=18_000)
     deployed = brl.evaluate(QUEUE, run.policy)
     assert (run.steps, run.benchmark) == (20_000, pytest.approx(brl.solve(QUEUE, 0.9).reward))
     assert 17_900 < run.total_costs[0] <= 18_000

@@ -9,16 +9,18 @@ from scipy import sparse
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
+from budgetrl.base.jit import kernel
 from budgetrl.model.choices import Choices
 from budgetrl.model.outcomes import spans
 from budgetrl.planning.chains import DiscountedChain, LongRunChain, Occupancy, Transitions, Worth, reachable
-from budgetrl.planning.dynamics import Dynamics
+from budgetrl.planning.dynamics import Dynamics, expected
 from budgetrl.planning.equations import Method
 from budgetrl.planning.induction import Corner, local_shares
 from budgetrl.planning.rankings import shares_of
 
 _BETTER = 1e-11  # as a part of a state's value. A smaller improvement may be rounding.
 _SAME_FIGURES = 1e-8
+_LARGE, _SWEEPS = 250, 16  # From so many states on, each round also makes so many sweeps of value iteration.
 
 
 class Stationary:
@@ -51,8 +53,13 @@ class Stationary:
             seen.add(key)
             worth = self._chain.worth(_of_choices(self._choices, payoff), self._values)
             self._values = worth.values
-            if (better := self._improved(payoff, worth)) is not None:
-                self._adopt(better)
+            if (better := self._improved(payoff, worth)) is None:
+                break
+            if self._discount < 1 and self._masks is None and len(payoff) >= _LARGE:
+                # Alone, a round may carry news of a better action only one state further.
+                _sweep(self.dynamics, payoff, self._discount, worth.values)
+                better = self._improved(payoff, worth) or better
+            self._adopt(better)
         totals = self._totals(self._choices, self._chain.occupancy(self.dynamics.start))
         return Corner(
             totals[0], totals[1:], self._choices.actions[..., 0 if self._masks is None else slice(None)]
@@ -70,8 +77,10 @@ class Stationary:
         scores = payoff + self._discount * self._expected(worth.values)
         best, now = self._best(np.where(candidates, scores, -np.inf)), _of_choices(present, scores)
         margin = _BETTER * (abs(now) + abs(_of_choices(present, payoff)).mean())
-        if not (changes := loses_gain | (_of_choices(best, scores) > now + margin)).any():
+        advantage = _of_choices(best, scores) - now
+        if not (loses_gain | (advantage > margin)).any():
             return None
+        changes = loses_gain | (advantage > margin / 1000)
         return Choices(
             *(np.where(changes[:, None], new, old) for new, old in zip(best, present, strict=True))
         )
@@ -143,6 +152,19 @@ class Stationary:
                 "closed classes of states, and no stationary policy was found that does so. Give a discount, "
                 "such as 0.999, or a limit at a corner of `frontier`"
             )
+
+
+@kernel
+def _sweep(dynamics: Dynamics, payoff: Array, discount: float, values: Array) -> None:
+    """In place, and up and down the states in turn."""
+    states, actions = payoff.shape
+    for sweep in range(_SWEEPS):
+        for position in range(states):
+            state = states - 1 - position if sweep % 2 else position
+            for action in range(actions):
+                if dynamics.available[0, state, action]:
+                    later = expected(dynamics, state * actions + action, values)
+                    values[state] = max(values[state], payoff[state, action] + discount * later)
 
 
 def _of_choices(choices: Choices, table: Array) -> Array:

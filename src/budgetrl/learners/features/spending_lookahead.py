@@ -13,7 +13,7 @@ from budgetrl.model.rule import Rule
 
 
 class SpendingLookahead(Lookahead):
-    most_rows = 1200
+    most_rows = 800
 
     def _prepare(self, rule: Rule, points: Array) -> None:
         model, rewards = rule.spending, self._payoffs[0]
@@ -39,9 +39,16 @@ class SpendingLookahead(Lookahead):
             at = self._steps if self._knows_step else np.full(len(payoffs), horizon - steps)
             offered = np.ascontiguousarray((self._offered & self._expected.declared(at)).T)
             fitting_at, left = np.minimum(at, len(self._fitting) - 1), np.maximum(horizon - at, 0)
-            rules = offered, self._fitting, fitting_at, left, self._idle
+            rules = (
+                offered,
+                self._fitting,
+                fitting_at,
+                left,
+                self._idle,
+                steps * low,
+                np.append(steps * high[:-1], 1),
+            )
             _back_up(objective, payoffs, futures, self._reached, self._chances, *rules, best)
-            np.clip(best, steps * low, np.append(steps * high[:-1], 1), out=best, casting="unsafe")
             totals += (self._entering.weight * (read_at == steps)) @ best[points, self._level]
             if steps < horizon:
                 table = self._smooth(best[:n].reshape(n, -1).T)
@@ -64,6 +71,8 @@ def _back_up(
     fitting_at: Array,
     steps_left: Array,
     idle: float,
+    low: Array,
+    high: Array,
     best: Array,
 ) -> None:
     """Fill the (N, levels, 2 + M) totals of the best action that fits, from (A, N, levels, 2 + M) `futures`."""
@@ -101,3 +110,5 @@ def _back_up(
                 best[point, level, -1] += chance * (to == over and level != over)
                 for i in range(outputs):
                     best[point, level, i] += chance * futures[chosen, point, to, i]
+            for i in range(outputs):
+                best[point, level, i] = min(max(best[point, level, i], low[i]), high[i])

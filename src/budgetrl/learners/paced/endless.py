@@ -11,9 +11,16 @@ from budgetrl.base.checks import Array
 from budgetrl.experience.offers import Offers
 from budgetrl.experience.summary import Moves, Summary
 from budgetrl.learners.paced import shifts
-from budgetrl.learners.paced.endless_optimism import optimistic_rewards
+from budgetrl.learners.paced.endless_optimism import cautious_rewards, optimistic_rewards
 from budgetrl.learners.paced.estimate import Scale, estimated_model, scale_of
-from budgetrl.learners.paced.planner import NEW_FIRST, TOLERANCE, bounded_prices, cautious_model, recent_masks
+from budgetrl.learners.paced.planner import (
+    HIGHEST_PRICE,
+    NEW_FIRST,
+    TOLERANCE,
+    at_cautious_costs,
+    bounded_prices,
+    recent_masks,
+)
 from budgetrl.learners.paced.schedule import WINDOW
 from budgetrl.learners.pacing import mixture_at_pace
 from budgetrl.learners.plan import Plan
@@ -59,19 +66,28 @@ def plan_without_end(
 def stationary_policy(seen: Summary, offers: Offers, task: Task) -> Choices:
     """To deploy: at the cap, among tried actions, with the bonuses reversed."""
     seen, scale = _over_the_window(seen, task)
-    limits = scale.costs(task.cap)
-    seen = seen._replace(moves=shifts.shared_moves(seen, seen.visits > 0).moves)
-    model = cautious_model(seen, scale, offers, WINDOW * limits)
+    limits, is_seen, is_known = (
+        scale.costs(task.cap),
+        seen.visits > 0,
+        _is_known(seen.visits, offers.available),
+    )
+    model = at_cautious_costs(
+        seen, scale, np.where(is_known, seen.tried_or_all(offers.available), offers.available)
+    )
+    moves, precision = shifts.shared_moves(seen, model.available)
     # What was never seen is taken to pay the least reward for a long while, so that it is no cheap way out.
-    is_seen, least = seen.visits > 0, scale.rewards(np.array(task.spec.reward_range[0]))
-    unseen = np.flatnonzero(model.available & ~is_seen)
-    lingering = Moves(unseen, unseen // is_seen.shape[2], np.full(len(unseen), 1 - 1 / WINDOW))
-    model = model._replace(reward=np.where(is_seen, model.reward[:1], least))
-    model = _with_moves(model, seen.moves.joined(lingering), int(seen.starts.argmax()))
-    criterion = _stationary(model, _DEPLOYED_LOOKAHEAD, None)
+    unknown = np.setdiff1d(np.flatnonzero(model.available), moves.pair)
+    lingering = Moves(unknown, unknown // is_seen.shape[2], np.full(len(unknown), 1 - 1 / WINDOW))
+    model = _with_moves(model, moves.joined(lingering), int(seen.starts.argmax()))
+    model = model._replace(
+        reward=np.where(is_seen, model.reward, scale.rewards(np.array(task.spec.reward_range[0])))
+    )
+    prices = best_mixture(_stationary(model, _LOOKAHEAD, None).corner, limits, tolerance=TOLERANCE).prices
+    reward = cautious_rewards(seen, scale, model, precision, np.minimum(prices, HIGHEST_PRICE))
+    criterion = _stationary(model._replace(reward=reward), _DEPLOYED_LOOKAHEAD, None)
     best = best_mixture(criterion.corner, limits, tolerance=1e-6)
     chances = criterion.mix(best.corners, best.shares).table(offers.available.shape[2])
-    return Choices.dense(_like_the_known(chances[0], seen.visits[0], offers.available[0])[None])
+    return Choices.dense(_like_the_known(chances[0], is_known[0, :, 0], offers.available[0])[None])
 
 
 def _over_the_window(seen: Summary, task: Task) -> tuple[Summary, Scale]:
@@ -93,13 +109,19 @@ def _stationary(model: Dynamics, lookahead: float, masks: Array | None) -> Stati
     return Stationary(model._replace(start=model.start / lookahead), 1 - 1 / lookahead, masks)
 
 
-def _like_the_known(chances: Array, visits: Array, available: Array) -> Array:
+def _is_known(visits: Array, available: Array) -> Array:
+    """(1, S, 1)."""
+    return visits.sum(axis=2, keepdims=True) >= _WELL_KNOWN * np.maximum(
+        available.sum(axis=2, keepdims=True), 1
+    )
+
+
+def _like_the_known(chances: Array, is_known: Array, available: Array) -> Array:
     """(S, A). A state that was hardly seen gets the mean choice of the well-known ones.
 
     A run that never ends does get there at last. Left to chance or to the cheapest action, such states could
     hold it for good, as a full queue holds a slow server.
     """
-    is_known = visits.sum(axis=1) >= _WELL_KNOWN * np.maximum(available.sum(axis=1), 1)
     if not is_known.any():
         return chances
     usual = (chances[is_known].mean(axis=0) + 1e-3) * available

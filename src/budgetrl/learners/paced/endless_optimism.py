@@ -44,21 +44,12 @@ def optimistic_rewards(
     untried = untried + seen.visits.any(axis=2, keepdims=True) * optimism.hint_from_other_states(seen, model)
     reward = np.where(seen.visits > 0, model.reward, untried)
     values = best_response(model._replace(reward=reward), 1, prices)[1][0]
-    later, square = (_expected(model, each) for each in (values, values**2))
-
-    weights, n, n_moves = (
-        np.append(1, prices**2),
+    later, n, n_moves = (
+        _expected(model, values),
         np.maximum(tries, 1),
         np.maximum(precision + seen.pending, 1),
     )
-    noise, repeats = (
-        seen.variances / np.append(scale.reward, scale.cost) ** 2 @ weights,
-        (1 - 1 / n).sum() + 1,
-    )
-    moving = np.maximum(square - later**2, 0) * (seen.visits > 0)
-    # A few equal samples show no variance, so each pair borrows one sample's worth from all the others.
-    variance = (noise + (noise.sum() + weights.sum() / 4) / repeats / n) / n
-    variance += (moving + moving.sum() / repeats / n_moves) / n_moves
+    variance = _variance_of_estimate(seen, scale, model, values, prices, n, n_moves)
     width = optimism.WIDTH * optimism.scarcity(usual_tries * steps / steps_seen)
     bonus = width * np.sqrt(optimism.neglect(tries, usual_tries, steps_left / steps_seen) * variance)
 
@@ -72,6 +63,28 @@ def optimistic_rewards(
     bonus += np.minimum(prize + optimism.jackpot(only_declared, is_certain), premium) / n
     reward = reward + strength * bonus * (seen.visits > 0)
     return reward, reward - model.cost @ prices + later
+
+
+def cautious_rewards(seen: Summary, scale: Scale, model: Dynamics, precision: Array, prices: Array) -> Array:
+    """(1, S, A) for a policy to deploy, which must not rest on a few lucky samples."""
+    values, n = best_response(model, 1, prices)[1][0], np.maximum(seen.visits, 1)
+    variance = _variance_of_estimate(seen, scale, model, values, prices, n, np.maximum(precision, 1))
+    unlucky = model.reward - optimism.worst_case_weight(seen) * model.reward.clip(0)
+    return unlucky - optimism.CAUTION * optimism.WIDTH * np.sqrt(variance)
+
+
+def _variance_of_estimate(
+    seen: Summary, scale: Scale, model: Dynamics, values: Array, prices: Array, n: Array, n_moves: Array
+) -> Array:
+    """Of each pair's priced payoff, from n outcomes, plus that of the value which follows, from `n_moves`.
+
+    A few equal samples show no variance, so each pair borrows one sample's worth from all the others.
+    """
+    weights, repeats = np.append(1, prices**2), (1 - 1 / n).sum() + 1
+    noise = seen.variances / np.append(scale.reward, scale.cost) ** 2 @ weights
+    moving = np.maximum(_expected(model, values**2) - _expected(model, values) ** 2, 0) * (seen.visits > 0)
+    of_payoff = (noise + (noise.sum() + weights.sum() / 4) / repeats / n) / n
+    return of_payoff + (moving + moving.sum() / repeats / n_moves) / n_moves
 
 
 def _expected(model: Dynamics, values: Array) -> Array:

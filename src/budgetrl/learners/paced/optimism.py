@@ -25,7 +25,7 @@ UNSEEN = 0.1  # samples, at the start
 _JACKPOT_TRIES = 2.0  # in units of the tries that a jackpot takes on average, if it is just worth having
 _PREMIUM = 0.1  # of the run's reward
 _HINT = 0.1
-_CAUTION = 0.5  # samples of the worst outcome, and the part of the width, in a policy to deploy
+CAUTION = 0.5  # samples of the worst outcome, and the part of the width, in a policy to deploy
 
 
 def optimism(
@@ -175,10 +175,10 @@ def hint_from_other_states(seen: Summary, model: Dynamics) -> Array:
 def pessimism(seen: Summary, scale: Scale, model: Dynamics) -> Bonuses:
     """For a policy to deploy, which must not rest on a few lucky samples."""
     floor = np.minimum(-best_response(model, -1, np.zeros(len(scale.cost)))[1][:-1].max(axis=1), 0)
-    width = -_CAUTION * WIDTH / np.sqrt(seen.length * np.maximum(seen.visits, 1))
+    width = -CAUTION * WIDTH / np.sqrt(seen.length * np.maximum(seen.visits, 1))
     return Bonuses(seen.visits, width, -worst_case_weight(seen), 0 * width, floor, floor, scale.ceiling)
 
 
 def worst_case_weight(seen: Summary) -> Array:
     """(L, S, A): half a sample of the worst outcome."""
-    return _CAUTION / (_CAUTION + seen.visits)
+    return CAUTION / (CAUTION + seen.visits)

@@ -24,7 +24,7 @@ from budgetrl.planning.rankings import best_rankings, shares_of
 from budgetrl.planning.search import Mixture, best_mixture, policy_within
 
 TOLERANCE = 2e-3  # of the price search: far below the estimate's own error
-_HIGHEST_PRICE = 1e3  # scaled, for the penalties of a policy that cannot meet its limits
+HIGHEST_PRICE = 1e3  # scaled, for the penalties of a policy that cannot meet its limits
 NEW_FIRST = 1e6  # scaled: where a plan's own action is ruled out, an untried one takes its place
 
 
@@ -133,22 +133,22 @@ def bounded_prices(mixture: Mixture, gains: Array, target: Array) -> Array:
 
 
 def policy_to_deploy(seen: Summary, offers: Offers, task: Task) -> Choices | ChoicesByLevel:
-    """For whole episodes at the cap."""
+    """For whole episodes at the cap, among tried actions, with the bonuses reversed."""
     scale = scale_of(seen, task.spec)
-    model = cautious_model(seen, scale, offers, limits := scale.costs(task.cap))
-    if episode_cap(task).is_given:
-        return spending.capped_policy(seen, model, scale, task, limits)
-    return policy_within(model, limits)
-
-
-def cautious_model(seen: Summary, scale: Scale, offers: Offers, limits: Array) -> Dynamics:
-    """Among tried actions, with the bonuses reversed."""
-    usable = seen.tried_or_all(offers.available)
-    model = estimated_model(seen, scale, usable, np.zeros(len(limits)), overlapping=False)
-    caution = optimism.worst_case_weight(seen)[..., None] * (model.cost > 0)
-    model = model._replace(cost=model.cost + caution * (scale.worst - model.cost))
+    model, limits = at_cautious_costs(seen, scale, seen.tried_or_all(offers.available)), scale.costs(task.cap)
     prices = np.minimum(
-        best_mixture(partial(corner, model), limits, tolerance=TOLERANCE).prices, _HIGHEST_PRICE
+        best_mixture(partial(corner, model), limits, tolerance=TOLERANCE).prices, HIGHEST_PRICE
     )
-    reward, _ = with_bonuses(seen, scale, model, usable, prices, optimism.pessimism(seen, scale, model))
-    return model._replace(reward=reward)
+    reward, _ = with_bonuses(
+        seen, scale, model, model.available, prices, optimism.pessimism(seen, scale, model)
+    )
+    if episode_cap(task).is_given:
+        return spending.capped_policy(seen, model._replace(reward=reward), scale, task, limits)
+    return policy_within(model._replace(reward=reward), limits)
+
+
+def at_cautious_costs(seen: Summary, scale: Scale, usable: Array) -> Dynamics:
+    """With half a sample of the worst case in each cost."""
+    model = estimated_model(seen, scale, usable, np.zeros(len(scale.cost)), overlapping=False)
+    caution = optimism.worst_case_weight(seen)[..., None] * (model.cost > 0)
+    return model._replace(cost=model.cost + caution * (scale.worst - model.cost))

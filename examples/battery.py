@@ -1,0 +1,16 @@
+"""A robot's battery holds 24. A limit on the average leaves it flat on many trips, and a cap on each does not."""
+
+import budgetrl as brl
+
+robot, battery = brl.problems.load("battery"), 24
+policies = {
+    "limited on average": brl.solve(robot, cost_limit=battery).policy,
+    "capped on every trip": brl.solve(robot, episode_budget=battery).policy,
+    "with a risk of 5%": brl.solve(robot, episode_budget=battery, risk=0.05).policy,
+    "learned in 1,000 trips": brl.learn(robot, episodes=1000, episode_budget=battery).policy,
+}
+for name, policy in policies.items():
+    result = brl.evaluate(robot, policy, episode_budget=battery)
+    print(
+        f"{name:23} earns {result.reward:.2f}, and runs flat on {result.risk + result.exhausted:.0%} of its trips"
+    )
