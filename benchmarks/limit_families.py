@@ -1,7 +1,7 @@
 """Seeded families with a cap on every episode, and families that never end.
 
-A capped family returns a problem and its `episode_budget`, and one that never ends a problem and its limit per
-step. Defaults were tuned on seeds below 1,000; reported figures use seeds from 1,000.
+A capped family returns a problem and its `episode_budget`, and one that never ends a problem and its limit
+per step. Defaults were tuned on seeds below 1,000; reported figures use seeds from 1,000.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""A robot's battery holds 24. A limit on the average leaves it flat on many trips, and a cap on each does not."""
+"""A limit on a robot's average use leaves its battery flat on many trips. A cap on each trip does not."""
 
 import budgetrl as brl
 
@@ -12,5 +12,6 @@ policies = {
 for name, policy in policies.items():
     result = brl.evaluate(robot, policy, episode_budget=battery)
     print(
-        f"{name:23} earns {result.reward:.2f}, and runs flat on {result.risk + result.exhausted:.0%} of its trips"
+        f"{name:23} earns {result.reward:.2f}, and runs flat on {result.risk + result.exhausted:.0%} of its "
+        f"trips"
     )

@@ -1,5 +1,6 @@
 """Independent answers for caps on every episode and for problems that never end: linear programs, and a plain
-enumeration of episodes. A model is a list of (state, action, next state, probability, reward, costs, ends)."""
+enumeration of episodes. A model is a list of (state, action, next state, probability, reward, costs,
+ends)."""
 
 import collections
 import math

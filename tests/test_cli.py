@@ -62,6 +62,27 @@ def test_learn_passes_settings_and_saves_everything(cli, tmp_path):
     assert (tmp_path / "report.html").read_bytes() == page
 
 
+def test_a_cap_on_every_episode_from_solving_to_scoring(cli, tmp_path):
+    assert "5% of the episodes go over the episode budget of 24 (5% may)" in cli(
+        f"solve battery --episode-budget 24 --risk 0.05 --out {tmp_path}"
+    )
+    assert json.loads(cli(f"evaluate battery --policy {tmp_path}/policy.zip --json"))[
+        "policy_risk"
+    ] == pytest.approx(0.05)
+    assert "went over the episode budget: 0" in cli(
+        f"learn battery --episodes 30 --episode-budget 24 --out {tmp_path}"
+    )
+
+
+def test_problems_that_never_end(cli, tmp_path):
+    assert "-1.919425 per step" in cli(f"solve queue --cost-limit 0.9 --out {tmp_path}")
+    assert "discounted by 0.9" in cli(
+        f"solve {MACHINE.replace('12 ', 'inf ')} --discount 0.9 --out {tmp_path}"
+    )
+    assert "in 300 steps" in cli(f"learn queue --steps 300 --budget 270 --out {tmp_path}")
+    assert "use it with solve" in cli("learn queue --steps 300 --budget 270 --discount 0.9", code=2)
+
+
 def test_fit(cli):
     result = json.loads(cli(f"fit {ROOT}/examples/machine_log.csv --horizon 12 --cost-limit 90 --json"))
     assert result["reward"] == brl.fit(ROOT / "examples" / "machine_log.csv", 12, 90).reward

@@ -37,6 +37,13 @@ def test_a_config_makes_the_agent_that_it_describes(tmp_path):
     assert (session.window.seconds, session.algorithm) == (5400, brl.PacedModel(bonus_scale=0.5))
 
 
+def test_a_config_may_have_no_end_or_a_cap_on_every_episode(tmp_path):
+    endless = read(tmp_path, PLAIN.replace("episodes", "horizon = inf\nsteps")).task
+    capped = read(tmp_path, PLAIN + "horizon = 5\nepisode_budget = 2\nrisk = 0.1").task
+    assert (endless.spec.horizon, endless.episodes) == (float("inf"), 100)
+    assert (capped.episode_budget.tolist(), capped.risk) == ([2], 0.1)
+
+
 @pytest.mark.parametrize("text", [PLAIN, CAMPAIGN], ids=["episodes", "calendar"])
 def test_a_restart_takes_the_first_caps_or_the_adjusted_ones_and_no_other_edit(tmp_path, text):
     read(tmp_path, text).create(journal := tmp_path / "journal")

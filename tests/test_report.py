@@ -43,11 +43,42 @@ def test_a_page_draws_offline_and_shows_labels_as_text(browser, tmp_path, kind):
     assert main([*COMMANDS[kind].format(**files).split(), "--out", str(tmp_path)]) == 0
 
     page = opened(browser, tmp_path / "report.html")
-    assert page.locator(".plot").count() >= 2
+    assert page.locator(".plot").count() >= 1
     assert "earn" in page.inner_text("#answer")
     assert "<b>" in page.inner_text("body")
     if kind != "compare":
-        assert {LABEL, "<i>mend</i>"} <= set(page.locator("svg text").all_text_contents())
+        assert {LABEL, "<i>mend</i>"} <= {text.strip() for text in page.locator("td").all_text_contents()}
+
+
+def visible_rules(page):
+    return [row.split("\t") for row in page.locator(".long tr:visible").all_inner_texts()[1:]]
+
+
+def test_a_state_is_found_in_a_policy_of_700(browser, tmp_path):
+    assert main(["solve", "icu-sepsis", "--cost-limit", "1", "--out", str(tmp_path)]) == 0
+    page, policy = opened(browser, tmp_path / "report.html"), brl.Policy.load(tmp_path / "policy.zip")
+    page.fill("input[type=search]", "41")
+    assert {row[0] for row in visible_rules(page)} == {"41"}
+    assert visible_rules(page)[0][2] == str(policy.act(1, 41))
+
+
+def test_a_mixed_cell_is_shown_as_mixed_and_runs_of_steps_are_merged(browser, tmp_path):
+    """One state is reached only on odd steps, and the limit pays for 59% of the work in one of them."""
+    rows = ["even,wait,odd,1,0,0", "odd,rest,even,1,0,0", "odd,work,even,1,1,1"]
+    (tmp_path / "m.csv").write_text("\n".join(["state,action,next_state,probability,reward,cost", *rows]))
+    options = ["--horizon", "250", "--start", "even", "--cost-limit", str(125 * 0.59), "--out", str(tmp_path)]
+    assert main(["solve", str(tmp_path / "m.csv"), *options]) == 0
+    assert visible_rules(opened(browser, tmp_path / "report.html")) == [
+        ["even", "0 to 248", "wait"],
+        ["odd", "1 to 249", "mixed work 59%, rest 41%"],
+    ]
+
+
+def test_a_capped_policy_is_drawn_with_the_amount_spent(browser, tmp_path):
+    assert main(["solve", "battery", "--episode-budget", "24", "--out", str(tmp_path)]) == 0
+    page = opened(browser, tmp_path / "report.html")
+    assert "spent" in page.locator(".long th").all_text_contents()
+    assert "spent" in page.locator("svg text").all_text_contents()
 
 
 def test_a_journals_page_draws_each_day_and_each_action(browser, tmp_path):

@@ -128,6 +128,21 @@ def test_the_client_answers_and_fails_as_an_agent_does(tmp_path):
     assert {name for name in vars(brl.Agent) if name[0] != "_"} - set(dir(remote)) == {"load", "resume"}
 
 
+@pytest.mark.slow
+def test_a_served_episode_that_is_ended_by_its_cap_raises_the_same_exception(tmp_path):
+    brl.Agent(SPEC, 9, episode_budget=1.5, journal=tmp_path / "served").close()
+    with serving(tmp_path / "served") as (url, _), brl.connect(url) as remote:
+        remote.act(0, BUY)
+        remote.observe(1, 1, 0)
+        with pytest.raises(brl.EpisodeBudgetExhausted):
+            remote.act(0, BUY)
+        assert (remote.status()["exhausted"], remote.open_episodes, remote.policy.episode_budget) == (
+            1,
+            {},
+            1.5,
+        )
+
+
 def test_a_retry_gets_the_first_reply_and_counts_once_even_in_the_same_flush(url):
     before, act = account(url), {"id": "1", "episode": "r", "state": 0, "mask": BUY}
     with concurrent.futures.ThreadPoolExecutor(8) as threads:

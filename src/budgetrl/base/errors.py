@@ -31,7 +31,8 @@ class BudgetExhausted(RuntimeError):
 
 
 class EpisodeBudgetExhausted(BudgetExhausted):
-    """No available action's worst-case cost fits what is left of the episode's cap, so the episode is over."""
+    """No available action's worst-case cost fits what is left of the episode's cap, so the episode is
+    over."""
 
 
 def missing_extra(need: str, extra: str) -> InputError:

@@ -18,19 +18,22 @@ from budgetrl.cli.options import (
     AsJson,
     Budget,
     CostLimit,
+    Discount,
+    EpisodeBudget,
     Episodes,
     LearnerOptions,
     Out,
     ProblemName,
     ProblemOptions,
+    Risk,
 )
 from budgetrl.cli.output import deliver, say, say_json, say_table
 from budgetrl.experiments.dispatch import dask_executor, local_executor
 from budgetrl.learners import registry
-from budgetrl.model.caps import cap_array
+from budgetrl.model.caps import cap_array, episode_caps
 from budgetrl.report import words
 from budgetrl.report.folder import write_page
-from budgetrl.running.setup import make_task
+from budgetrl.running.setup import make_task, required_length
 from budgetrl.storage.archive import load_document
 from budgetrl.training.learn import drive
 from budgetrl.training.runners import runner_for
@@ -58,6 +61,12 @@ def solve(
     /,
     *,
     cost_limit: CostLimit = None,
+    episode_budget: EpisodeBudget = None,
+    risk: Risk = None,
+    resolution: Annotated[
+        list[str] | None, Parameter(help="For --episode-budget: the unit to which costs are rounded up.")
+    ] = None,
+    discount: Discount = None,
     out: Out = None,
     json: AsJson = False,
     problem_options: ProblemOptions = _NO_OPTIONS,
@@ -66,23 +75,28 @@ def solve(
     from budgetrl.report.results import of_plan
 
     loaded, limit = problem_options.load(problem), options.numbers("cost_limit", cost_limit)
-    plan = brl.solve(loaded, limit)
-    deliver(
-        of_plan(loaded, cap_array("cost_limit", limit, loaded.cost_names), plan),
-        plan.policy,
-        loaded,
-        out,
-        json,
+    cap, unit = options.numbers("episode_budget", episode_budget), options.numbers("resolution", resolution)
+    plan = brl.solve(loaded, limit, episode_budget=cap, risk=risk, resolution=unit, discount=discount)
+    limits = (
+        cap_array("cost_limit", limit, loaded.cost_names),
+        episode_caps(cap, risk, loaded.cost_names, loaded.horizon),
     )
+    deliver(of_plan(loaded, *limits, discount, plan), plan.policy, loaded, out, json)
 
 
 def learn(
     problem: ProblemName,
     /,
     *,
-    episodes: Episodes,
+    episodes: Annotated[float | None, Parameter(help="The number of episodes in the run.")] = None,
+    steps: Annotated[
+        float | None, Parameter(help="The length of the run, if the problem never ends.")
+    ] = None,
     budget: Budget = None,
     cost_limit: CostLimit = None,
+    episode_budget: EpisodeBudget = None,
+    risk: Risk = None,
+    discount: Annotated[float | None, Parameter(show=False)] = None,
     algorithm: Annotated[
         str | None, Parameter(help=f"One of {_ALGORITHMS}. By default, the first that suits the problem.")
     ] = None,
@@ -96,10 +110,21 @@ def learn(
     """Learn a policy from samples, and score the run against the exact optimum."""
     from budgetrl.report.results import of_run
 
+    if discount is not None:
+        raise brl.InputError(
+            "learners take no --discount: use it with solve, or learn the long-run average with --horizon "
+            "inf and --steps"
+        )
+    if episodes is None and steps is None:
+        raise brl.InputError("give --episodes, or --steps if the problem never ends")
     loaded = problem_options.load(problem)
     learner = options.learner(algorithm or registry.default_for(loaded.spec), settings)
     caps = options.numbers("budget", budget), options.numbers("cost_limit", cost_limit)
-    task = make_task(loaded.spec, whole_number("episodes", episodes), *caps, seed)
+    length, per_episode = (
+        required_length(loaded.spec, episodes, steps),
+        options.numbers("episode_budget", episode_budget),
+    )
+    task = make_task(loaded.spec, length, *caps, seed, None, per_episode, risk)
     runner = runner_for(loaded, task, learner, warm_start)
     if out is not None:
         out.mkdir(parents=True, exist_ok=True)  # Fail before a long run, not after it.

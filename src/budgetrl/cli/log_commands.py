@@ -9,9 +9,10 @@ from cyclopts import Parameter
 import budgetrl as brl
 from budgetrl.base.errors import InputError
 from budgetrl.cli import options
-from budgetrl.cli.options import AsJson, CostLimit, Out, ProblemOptions
+from budgetrl.cli.options import AsJson, CostLimit, Discount, EpisodeBudget, Out, ProblemOptions
 from budgetrl.cli.output import deliver
-from budgetrl.model.caps import cap_array
+from budgetrl.model.caps import cap_array, episode_caps
+from budgetrl.model.horizons import checked_horizon
 
 if TYPE_CHECKING:
     from budgetrl.io.log_columns import FeatureColumns
@@ -123,6 +124,8 @@ def evaluate(
     /,
     *,
     policy: Annotated[Path, Parameter(help="A saved policy, or a table with the columns state and action.")],
+    episode_budget: EpisodeBudget = None,
+    discount: Discount = None,
     time_varying: TimeVarying = False,
     seed: Seed = 0,
     out: Annotated[Path | None, Parameter(help="A folder for the results and an HTML report.")] = None,
@@ -142,11 +145,18 @@ def evaluate(
                 f"--time-varying, --seed and the columns are for a log, and {source} is a problem"
             )
         problem = problem_options.load(source)
-        result = of_evaluation(problem, settings, brl.evaluate(problem, loaded))
+        cap = options.numbers("episode_budget", episode_budget)
+        cap = loaded.episode_budget if cap is None and isinstance(loaded, brl.Policy) else cap
+        exact = brl.evaluate(problem, loaded, episode_budget=cap, discount=discount)
+        caps = episode_caps(cap, None, problem.cost_names, problem.horizon)
+        result = of_evaluation(problem, settings, caps, discount, exact)
     else:
-        if problem_options.start or problem_options.option:
-            raise InputError(f"--start and --option are for a problem, and {source} is a log")
+        if problem_options.start or problem_options.option or episode_budget or discount is not None:
+            raise InputError(
+                f"--start, --option, --episode-budget and --discount are for a problem, and {source} is a log"
+            )
         log, horizon = columns.read(Path(source), loaded), problem_options.horizon
+        horizon = None if horizon is None else checked_horizon(horizon)
         estimate = brl.evaluate(log, loaded, horizon=horizon, time_varying=time_varying, seed=seed)
         given = {"horizon": horizon, "time_varying": time_varying, "seed": seed, **columns.given()}
         result = of_estimate(Path(source).name, settings | given, estimate)

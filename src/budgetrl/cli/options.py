@@ -12,12 +12,19 @@ from budgetrl.base.errors import InputError
 from budgetrl.learners import registry
 from budgetrl.learners.plain import Algorithm
 from budgetrl.model.caps import Cap
+from budgetrl.model.horizons import checked_horizon
 from budgetrl.model.policy import Policy
 from budgetrl.model.problem import Problem
 
 _SEVERAL = "For several costs, repeat it as NAME=VALUE."
 Budget = Annotated[list[str] | None, Parameter(help=f"A hard cap on the total cost of a run. {_SEVERAL}")]
-CostLimit = Annotated[list[str] | None, Parameter(help=f"A cap on the expected cost per episode. {_SEVERAL}")]
+CostLimit = Annotated[
+    list[str] | None,
+    Parameter(help=f"A cap on the expected cost per episode, or per step if there is no end. {_SEVERAL}"),
+]
+EpisodeBudget = Annotated[list[str] | None, Parameter(help=f"A cap on the cost of every episode. {_SEVERAL}")]
+Risk = Annotated[float | None, Parameter(help="The fraction of episodes that may pass --episode-budget.")]
+Discount = Annotated[float | None, Parameter(help="Count each step this many times the step before.")]
 Episodes = Annotated[float, Parameter(help="The number of episodes in a run.")]
 AsJson = Annotated[bool, Parameter(help="Print one JSON object.", show_default=False)]
 Out = Annotated[Path | None, Parameter(help="A folder for the results, the policy and an HTML report.")]
@@ -32,7 +39,9 @@ def is_file(name: str) -> bool:
 @Parameter(name="*", group="Problem")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ProblemOptions:
-    horizon: Annotated[int | None, Parameter(help="The most steps in an episode.")] = None
+    horizon: Annotated[float | None, Parameter(help="The most steps in an episode, or inf for no end.")] = (
+        None
+    )
     start: Annotated[str | None, Parameter(help="The first state.")] = None
     option: Annotated[
         list[str] | None, Parameter(help="NAME=VALUE for a built-in problem, as in states=50.")
@@ -41,7 +50,7 @@ class ProblemOptions:
     def load(self, name: str) -> Problem:
         options = {key: _parse_value(key, text) for key, text in map(_assignment, self.option or [])}
         if not is_file(name):
-            options.update({} if self.horizon is None else {"horizon": self.horizon})
+            options.update({} if self.horizon is None else {"horizon": checked_horizon(self.horizon)})
             return problems.load(name, **{"start": self.start, **options})
         if options:
             raise InputError("--option is for built-in problems, not files")

@@ -39,5 +39,10 @@ def deliver(
         from budgetrl.report.results import plot_data
 
         tables = {"curve": result["curve"]} if "curve" in result else {}
-        page = save_result(out, {**result, **(plot_data(policy, problem) if policy else {})}, tables, policy)
+        page = save_result(
+            out,
+            {**result, **(plot_data(policy, problem, result.get("discount")) if policy else {})},
+            tables,
+            policy,
+        )
         say(f"Report: {page}", sys.stderr)

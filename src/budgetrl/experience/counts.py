@@ -3,8 +3,8 @@
 A *pair* is a state and an action, at a step if the problem is time-varying. A *move* is a pair and a next
 state. With a half-life, each sample weighs more than the one before, which is forgetting at no cost per step.
 
-Under a cap on every episode, a plan must know how costs go with next states. A move then also has a cost, and an
-outcome after which nothing follows is a move too.
+Under a cap on every episode, a plan must know how costs go with next states. A move then also has a cost, and
+an outcome after which nothing follows is a move too.
 """
 
 from typing import NamedTuple

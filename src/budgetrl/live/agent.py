@@ -52,8 +52,8 @@ class Agent:
     share one through `budgetrl serve` and `connect`.
 
     Args:
-        episodes, steps, budget, cost_limit, episode_budget, risk, algorithm, seed, warm_start, half_life: as in
-            `learn`.
+        episodes, steps, budget, cost_limit, episode_budget, risk, algorithm, seed, warm_start, half_life: as
+            in `learn`.
         journal: the path of a new file. Every call is then on disk before it returns, and `Agent.resume`
             continues after a crash.
         background: make plans on another thread, so that no call waits for one. The seed then no longer
@@ -169,7 +169,8 @@ class Agent:
             reward = arguments.reward(self.spec, reward)
         if terminated and never_ends(self.spec.horizon):
             raise InputError(
-                "the horizon is infinite, so nothing terminates. Give the state in which the system starts again "
+                "the horizon is infinite, so nothing terminates. Give the state in which the system starts "
+                "again "
                 "as next_state, or truncated=True if you only stop following it"
             )
         is_plain = type(cost) is float and self._has_one_cost and 0 <= cost < np.inf

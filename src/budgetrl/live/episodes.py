@@ -63,7 +63,8 @@ class Episodes(NamedTuple):
         return slots[self.number[slots].argsort()]
 
     def under_way(self) -> Array:
-        """Those that the account counts as open. A stream that never ends is so only while an action is out."""
+        """Those that the account counts as open. A stream that never ends is so only while an action is
+        out."""
         slots = self.in_use()
         return slots[(self.step[slots] > 0) | (self.status[slots] >= WAITING)]
 

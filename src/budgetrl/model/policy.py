@@ -137,7 +137,8 @@ class Policy:
 
         The table has a column for each feature, or else one named `state`. A policy from `fit` wants its
         log's state columns. Where episodes have several steps, the table also has `step`, and for a policy
-        with an `episode_budget`, `spent`. Other columns are ignored. `mask` is (A,) or (rows, A), as in `act`.
+        with an `episode_budget`, `spent`. Other columns are ignored. `mask` is (A,) or (rows, A), as in
+        `act`.
 
         >>> import budgetrl as brl
         >>> policy = brl.Policy.from_probabilities([[[1, 0], [0, 1]]], ["new", "loyal"], ["coupon", "none"])
@@ -236,7 +237,8 @@ def policy_on(problem: Problem, choices: Choices, grid: Grid | None = None) -> P
 def on_states_of(policy: Policy, problem: Problem) -> ChoicesByLevel:
     if policy.episode_budget is not None and policy._cost_names != tuple(problem.cost_names):
         raise InputError(
-            f"the policy goes by the costs {list(policy._cost_names)}, and the problem has {problem.cost_names}"
+            f"the policy goes by the costs {list(policy._cost_names)}, and the problem has "
+            f"{problem.cost_names}"
         )
     return ChoicesByLevel(policy._on_states_of(problem), policy._grid)
 

@@ -68,8 +68,10 @@ def _require_room(problem: Problem, caps: Array, unit: Array) -> None:
         return cap_value(np.array(rounded), problem.cost_names)
 
     raise InputError(
-        f"following each episode's spending in units of {shown(unit)} would need {size(unit) / 1e9:,.1f} GB of "
-        f"memory, and {room / 1e9:,.1f} GB can be used. With resolution={shown(coarser)}, costs are rounded up "
+        f"following each episode's spending in units of {shown(unit)} would need {size(unit) / 1e9:,.1f} GB "
+        f"of "
+        f"memory, and {room / 1e9:,.1f} GB can be used. With resolution={shown(coarser)}, costs are rounded "
+        f"up "
         "to a grid that fits"
     )
 
@@ -118,7 +120,8 @@ def never_sure(problem: Problem, cap: EpisodeCap, grid: Grid) -> Infeasible:
 
 
 def rounding_advice(problem: Problem, grid: Grid) -> str:
-    return f"Costs were rounded up to units of {cap_value(grid.unit, problem.cost_names)}: try a finer resolution"
+    unit = cap_value(grid.unit, problem.cost_names)
+    return f"Costs were rounded up to units of {unit}: try a finer resolution"
 
 
 def _least_sure_costs(problem: Problem) -> Array:

@@ -1,4 +1,5 @@
-"""The Markov chain of one stationary policy: what it is worth from each state, and where it spends its time."""
+"""The Markov chain of one stationary policy: what it is worth from each state, and where it spends its
+time."""
 
 from typing import NamedTuple
 

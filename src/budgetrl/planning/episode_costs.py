@@ -1,7 +1,7 @@
 """The distribution of an episode's cost under a policy, by following every total that can arise.
 
-Costs on a grid give few totals. Others give ever more, and close ones are then merged at their mean, but never
-across a level of the policy or across the cap.
+Costs on a grid give few totals. Others give ever more, and close ones are then merged at their mean, but
+never across a level of the policy or across the cap.
 """
 
 from typing import NamedTuple
@@ -107,7 +107,7 @@ def _merged(sums: Array, mass: Array, grid: Grid, cap: Array) -> tuple[Array, Ar
 def _binned(sums: Array, grid: Grid, cap: Array) -> Array:
     """Each of the three terms rises with the sum, so their total changes wherever one of them does."""
     low, extent = sums.min(axis=0), np.ptp(sums, axis=0)
-    bins = _BINS ** (1 / max(np.count_nonzero(extent), 1))
+    bins = _BINS ** (1 / max(int(np.count_nonzero(extent)), 1))
     # The odd offset keeps the edges of the bins away from round amounts.
     cells = ((sums - low) * (bins / np.where(extent > 0, extent, 1)) + 0.318).astype(np.int64)
     cells += (sums > cap * (1 + ROUNDING)) + (grid.units_of(sums) if len(grid.cap) else 0)

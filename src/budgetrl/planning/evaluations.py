@@ -33,7 +33,8 @@ class Evaluation:
         reward, costs: the expected totals of an episode, with an entry of `costs` for each cost. Where the
             problem never ends, they are averages per step. With a discount, they are discounted totals.
         risk: the probability that an episode costs more than `episode_budget`, or None if there is none.
-        exhausted: the probability that the policy ends an episode because no action fits its `episode_budget`.
+        exhausted: the probability that the policy ends an episode because no action fits its
+            `episode_budget`.
     """
 
     reward: float

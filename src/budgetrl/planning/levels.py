@@ -1,7 +1,7 @@
 """A cap on every episode, as a larger model: its states are the problem's states × the levels of spending.
 
-It has one more cost than the problem: the chance that a step takes the episode over the cap. A risk is a limit
-on that cost. A hard cap instead makes every action unavailable that could lead there.
+It has one more cost than the problem: the chance that a step takes the episode over the cap. A risk is a
+limit on that cost. A hard cap instead makes every action unavailable that could lead there.
 """
 
 from typing import NamedTuple

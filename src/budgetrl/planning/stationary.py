@@ -148,7 +148,8 @@ class Stationary:
             error > _SAME_FIGURES * abs(figures).max(axis=0) + 1e-12 * abs(self._payoffs).max(axis=(0, 1))
         ).any():
             raise InputError(
-                f"the best long-run average at this limit, {shares @ figures[:, 0]:.7g}, shares its time between "
+                f"the best long-run average at this limit, {shares @ figures[:, 0]:.7g}, shares its time "
+                f"between "
                 "closed classes of states, and no stationary policy was found that does so. Give a discount, "
                 "such as 0.999, or a limit at a corner of `frontier`"
             )

@@ -135,10 +135,11 @@ def obstacle_grid(horizon: int = 25) -> Problem:
 
 
 def battery(horizon: int = 30) -> Problem:
-    """A robot earns by working at sites and by getting back to its dock; moving and working drain its battery.
+    """Work at sites and get back to the dock; moving and working drain a robot's battery.
 
     A move uses 1, and on mud (,) up to 2 more. A digit marks a site, where work uses 1 and pays a tenth of
-    that digit squared. Docking at S ends the trip and pays 1. Elsewhere the robot cannot stop: it uses 1 to stay.
+    that digit squared. Docking at S ends the trip and pays 1. Elsewhere the robot cannot stop: it uses 1 to
+    stay.
     """
     grid, ways = _Grid(_YARD), ["up", "right", "down", "left"]
 

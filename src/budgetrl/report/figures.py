@@ -153,7 +153,7 @@ class Point(NamedTuple):
 
 
 def reward_against_cost(
-    corners: Sequence[Sequence[float]], points: Sequence[Point], cap: float | None, cost: str
+    corners: Sequence[Sequence[float]], points: Sequence[Point], cap: float | None, cost: str, basis: str
 ) -> Figure:
     traces: list[Trace] = []
     if corners:
@@ -183,10 +183,10 @@ def reward_against_cost(
     if cap is not None:
         rewards = [*(y for _, y in corners), *(y for p in points for y in (p.reward_interval or [p.reward]))]
         traces.append(_guide("cap", [cap, cap], [min(rewards), max(rewards)]))
-    return _figure(traces, f"{cost} per episode", "reward per episode")
+    return _figure(traces, f"{cost} {basis}", f"reward {basis}")
 
 
-def policy(view: PolicyView) -> Figure:
+def policy(view: PolicyView, rows_are: str) -> Figure:
     action, states = np.array(view["action"]), view["states"]
     used = np.unique(action[action >= 0])
     names = [_text(view["actions"][each]) for each in used]
@@ -211,14 +211,24 @@ def policy(view: PolicyView) -> Figure:
         "ygap": 1,
         "colorbar": {"title": {"text": "action"}, "tickvals": list(range(len(used))), "ticktext": names},
     }
-    rows = min(len(states), _ROWS_IN_VIEW)
-    ticks = {"tickvals": list(range(len(states))), "ticktext": [_text(state[:40]) for state in states]}
+    rows = min(len(states), _ROWS_IN_VIEW) if rows_are == "state" else len(states)
+    labelled = range(0, len(states), -(-rows // _ROWS_IN_VIEW))
+    ticks = {"tickvals": list(labelled), "ticktext": [_text(states[i][:40]) for i in labelled]}
+    row, column = np.nonzero((action >= 0) & (np.array(view["probability"]) < 1))
+    mixed: Trace = {
+        "name": "mixed with another action",
+        "x": np.array(view["steps"])[column].tolist(),
+        "y": row.tolist(),
+        "mode": "markers",
+        "marker": {"color": "white", "size": 7, "line": {"color": "black", "width": 1}},
+        "hoverinfo": "skip",
+    }
     return _figure(
-        [heatmap],
+        [heatmap, mixed],
         "step",
-        "state",
-        height=max(130 + 18 * rows, 90 + 16 * min(len(used), 40), 260),
-        showlegend=False,
+        rows_are,
+        height=max(130 + 18 * min(rows, _ROWS_IN_VIEW), 90 + 16 * min(len(used), 40), 260),
+        showlegend=bool(len(row)),
         dragmode="pan",
         xaxis={"showgrid": False, "zeroline": False, "fixedrange": True},
         yaxis={**ticks, "range": [rows - 0.5, -0.5], "showgrid": False, "zeroline": False},

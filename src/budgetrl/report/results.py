@@ -8,22 +8,22 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.learners import registry
 from budgetrl.learners.plain import Algorithm
-from budgetrl.learners.task import Task
-from budgetrl.model.caps import caps_to_json
+from budgetrl.learners.task import Task, episode_cap
+from budgetrl.model.caps import EpisodeCap, cap_value, caps_to_json
+from budgetrl.model.choices import ChoicesByLevel
 from budgetrl.model.features import Features
-from budgetrl.model.policy import Policy, choices_of, on_states_of
+from budgetrl.model.horizons import horizon_to_json
+from budgetrl.model.policy import Policy, choices_of, grid_of, on_states_of
 from budgetrl.model.problem import FeatureProblem, Problem
 from budgetrl.offline.estimate import Estimate
 from budgetrl.offline.fit import Fit
-from budgetrl.planning.dynamics import dynamics_of
-from budgetrl.planning.evaluations import Evaluation, exact_evaluation
+from budgetrl.planning.evaluations import Evaluation, exact_evaluation, visits_of
 from budgetrl.planning.frontiers import frontier
-from budgetrl.planning.induction import follow
 from budgetrl.planning.plans import Plan
+from budgetrl.report.policy_views import Shown, rules_of, spending_maps
 from budgetrl.running.run import Run
 
 _MOST_CORNERS = 40
-_MOST_STATES, _MOST_STEPS = 1000, 200  # of a policy, on the page
 
 
 def _fields(record: Run | Estimate) -> dict[str, object]:
@@ -38,18 +38,30 @@ def _about(kind: str, problem: Problem) -> dict[str, object]:
     return {
         "kind": kind,
         "problem": problem.name,
-        "horizon": problem.horizon,
+        "horizon": horizon_to_json(problem.horizon),
         "cost_names": list(problem.cost_names),
     }
 
 
-def of_plan(problem: Problem, limits: Array, plan: Plan) -> dict[str, object]:
+def _of_the_cap(cap: EpisodeCap, figures: Evaluation) -> dict[str, object]:
+    if not cap.is_given:
+        return {}
+    allowed = {"episode_budget": caps_to_json(cap.budget), "risk": cap.risk}
+    return {**allowed, "policy_risk": figures.risk, "policy_exhausted": figures.exhausted}
+
+
+def of_plan(
+    problem: Problem, limits: Array, cap: EpisodeCap, discount: float | None, plan: Plan
+) -> dict[str, object]:
     figures = {"reward": plan.reward, "costs": plan.costs, "prices": plan.prices}
-    return {**_about("solve", problem), "cost_limit": caps_to_json(limits), **figures}
+    rounding = {"resolution": plan.resolution, "rounding_loss": plan.rounding_loss} if plan.resolution else {}
+    about = {**_about("solve", problem), "cost_limit": caps_to_json(limits), "discount": discount}
+    return {**about, **figures, **_of_the_cap(cap, plan), **rounding}
 
 
 def of_run(problem: Problem, task: Task, algorithm: Algorithm, run: Run, prices: Array) -> dict[str, object]:
-    deployed = exact_evaluation(problem, run.policy)
+    cap = episode_cap(task)
+    deployed = exact_evaluation(problem, run.policy, cap_value(cap.budget, problem.cost_names))
     return {
         **_about("learn", problem),
         "algorithm": registry.name_of(algorithm),
@@ -62,6 +74,7 @@ def of_run(problem: Problem, task: Task, algorithm: Algorithm, run: Run, prices:
         "policy_reward": deployed.reward,
         "policy_costs": deployed.costs,
         "prices": prices,
+        **_of_the_cap(cap, deployed),
     }
 
 
@@ -80,12 +93,20 @@ def of_estimate(name: str, settings: Mapping[str, object], estimate: Estimate) -
     return {**about, "settings": settings, **_fields(estimate)}
 
 
-def of_evaluation(problem: Problem, settings: Mapping[str, object], exact: Evaluation) -> dict[str, object]:
+def of_evaluation(
+    problem: Problem,
+    settings: Mapping[str, object],
+    cap: EpisodeCap,
+    discount: float | None,
+    exact: Evaluation,
+) -> dict[str, object]:
     return {
         **_about("evaluation", problem),
         "settings": settings,
         "reward": exact.reward,
         "costs": exact.costs,
+        "discount": discount,
+        **_of_the_cap(cap, exact),
     }
 
 
@@ -95,27 +116,22 @@ def _name_of(state: int, owner: Problem | Policy) -> str:
     return str(owner.states[state])
 
 
-def plot_data(policy: Policy, problem: Problem | None) -> dict[str, object]:
-    """What only the page needs: the likeliest actions and, with a model of one cost, the frontier."""
+def plot_data(policy: Policy, problem: Problem | None, discount: float | None = None) -> dict[str, object]:
+    """What only the page needs: the policy's rules and, with a model of one cost, the frontier."""
     if problem is None and isinstance(policy.states, Features):
         return {}
-    actions, weights = choices = (
-        choices_of(policy) if problem is None else on_states_of(policy, problem).choices
-    )
-    reached = weights.any(axis=2).astype(float)
-    if problem is not None:
-        reached = follow(dynamics_of(problem), choices)[1][:-1]
-    states = np.argsort(-reached.sum(axis=0), kind="stable")[: min(_MOST_STATES, reached.any(axis=0).sum())]
-    steps = np.arange(0, policy.horizon, -(-policy.horizon // _MOST_STEPS))
-    actions, weights, shown = (array[np.ix_(steps, states)] for array in (actions, weights, reached > 0))
-    likeliest = np.take_along_axis(actions, weights.argmax(axis=2)[..., None], axis=2)
-    view = {
-        "steps": steps,
-        "states": [_name_of(state, problem or policy) for state in states],
-        "actions": [str(action) for action in (problem or policy).actions],
-        "action": np.where(shown, likeliest[..., 0], -1).T,
-        "probability": (weights * (actions == likeliest)).sum(axis=2).round(3).T,
-        "by_visits": problem is not None,
-    }
-    corners = frontier(problem, _MOST_CORNERS) if problem is not None and len(problem.cost_names) == 1 else []
-    return {"policy_view": view, "frontier": [[plan.costs[0], plan.reward] for plan in corners]}
+    owner = problem or policy
+    names = [_name_of(state, owner) for state in range(len(owner.states))], [*map(str, owner.actions)]
+    if problem is None:
+        table = ChoicesByLevel(choices_of(policy), grid_of(policy))
+        return {
+            "policy_rules": rules_of(
+                Shown(table, np.ones(table.choices.actions.shape[:2]), *names, ()), False
+            )
+        }
+    table = on_states_of(policy, problem)
+    shown = Shown(table, visits_of(problem, table, discount or 1.0), *names, problem.cost_names)
+    has_frontier = len(problem.cost_names) == 1 and policy.episode_budget is None
+    corners = frontier(problem, _MOST_CORNERS, discount=discount) if has_frontier else []
+    points = [[plan.costs[0], plan.reward] for plan in corners]
+    return {"policy_rules": rules_of(shown, True), "spending_maps": spending_maps(shown), "frontier": points}

@@ -10,7 +10,8 @@ if TYPE_CHECKING:
 
 def sentences(status: "Status") -> list[str]:
     earned = "" if status["reward"] is None else f", which earned {number(status['reward'])}"
-    lines = [f"As of {status['time']}: {counted(status['episodes'], 'episode')}{earned}."]
+    unit = "step" if status.get("never_ends") else "episode"
+    lines = [f"As of {status['time']}: {counted(status['episodes'], unit)}{earned}."]
     if status["forecast"] is not None:
         until = f" by {status['until']}" if status["until"] else ""
         lines.append(f"It expects {status['forecast']:,.0f} more{until}.")
@@ -25,7 +26,14 @@ def sentences(status: "Status") -> list[str]:
             price = (
                 "" if cost["price"] is None else f" One more unit would buy {number(cost['price'])} reward."
             )
-            lines.append(f"The pace of {name} allows {number(cost['pace'])} per episode.{price}")
+            lines.append(f"The pace of {name} allows {number(cost['pace'])} per {unit}.{price}")
+        if (cap := cost.get("episode_budget")) is not None:
+            lines.append(f"Each episode may spend {number(cap)} of {name}.")
+    if any(cost.get("episode_budget") is not None for cost in status["costs"].values()):
+        lines.append(
+            f"Episodes that went over that: {status['over']:,}, where {status['risk']:.1%} may. "
+            f"Episodes that were ended because no action fitted it: {status['exhausted']:,}."
+        )
     lines.append(f"Open episodes: {status['open']:,}. Pending actions: {status['pending']:,}.")
     if status["creditable"] or status["expired"]:
         lines[-1] += (

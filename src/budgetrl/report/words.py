@@ -27,6 +27,49 @@ def _costs(
     return ", ".join(parts)
 
 
+def unit(result: Result) -> str:
+    """What a run's length is counted in."""
+    return "step" if result.get("horizon", 0) is None else "episode"
+
+
+def basis(result: Result) -> str:
+    """What a reward or a cost is of."""
+    return (
+        f"in all, discounted by {result['discount']:g}"
+        if result.get("discount") not in (None, 1)
+        else f"per {unit(result)}"
+    )
+
+
+def _cap_sentences(result: Result, subject: str) -> list[str]:
+    if "episode_budget" not in result:
+        return []
+    names = result["cost_names"]
+    caps = (
+        f"{name} " * (len(names) > 1) + number(cap)
+        for name, cap in zip(names, result["episode_budget"], strict=True)
+        if cap is not None
+    )
+    risk, allowed = result["policy_risk"], f" ({_percent(result['risk'])} may)" * bool(result["risk"])
+    going = f"{_percent(risk)} of the episodes go" if risk else "no episode goes"
+    lines = [f"Under {subject}, {going} over the episode budget of {', '.join(caps)}{allowed}."]
+    if result["policy_exhausted"]:
+        lines.append(
+            f"{_percent(result['policy_exhausted'])} of its episodes end early, because no action fits what "
+            f"is left."
+        )
+    if "resolution" in result:
+        lines.append(
+            f"Costs were rounded up to units of {result['resolution']}, which loses at most "
+            f"{number(result['rounding_loss'])} of reward."
+        )
+    return lines
+
+
+def _percent(fraction: float) -> str:
+    return f"{100 * fraction:.3g}%"
+
+
 def caps_of(result: Result, episodes: int) -> list[float | None]:
     """The cap per episode on each cost."""
     pairs = zip(result["budget"], result["cost_limit"], strict=True)
@@ -48,8 +91,9 @@ def _price_sentences(result: Result, caps: Sequence[float | None]) -> list[str]:
 
 def _solve(result: Result) -> list[str]:
     return [
-        f"The best policy earns a reward of {result['reward']:,.7g} per episode, "
+        f"The best policy earns a reward of {result['reward']:,.7g} {basis(result)}, "
         f"at a cost of {_costs(result, result['costs'], result['cost_limit'], 'limit')}.",
+        *_cap_sentences(result, "it"),
         *_price_sentences(result, result["cost_limit"]),
     ]
 
@@ -62,7 +106,7 @@ def _learn(result: Result) -> list[str]:
     )
     lines = [
         f"{result['algorithm']} earned a reward of {number(result['total_reward'])} "
-        f"in {counted(played, 'episode')}, "
+        f"in {counted(played, unit(result))}, "
         f"and spent {_costs(result, result['total_costs'], result['budget'], 'budget')}."
     ]
     best = number(result["benchmark"] * result["curve"]["episode"][-1])
@@ -75,13 +119,18 @@ def _learn(result: Result) -> list[str]:
         )
     if result["stopped"] == "budget":
         lines.append(
-            f"It stopped after {played:,} of {episodes:,} episodes: "
+            f"It stopped after {played:,} of {episodes:,} {unit(result)}s: "
             "no action fitted the budget that was left."
         )
+    if "episode_budget" in result:
+        lines.append(
+            f"Episodes that went over the episode budget: {result['episodes_over']:,}. "
+            f"Episodes that were ended because no action fitted it: {result['episodes_exhausted']:,}."
+        )
     if result["stopped"] == "interrupted":
-        lines.append(f"It was interrupted after {played:,} of {episodes:,} episodes.")
+        lines.append(f"It was interrupted after {played:,} of {episodes:,} {unit(result)}s.")
     lines.append(
-        f"The learned policy earns {number(result['policy_reward'])} per episode "
+        f"The learned policy earns {number(result['policy_reward'])} {basis(result)} "
         f"(optimum {number(result['benchmark'])}), "
         f"at a cost of {_costs(result, result['policy_costs'], caps, 'cap')}."
     )
@@ -90,6 +139,7 @@ def _learn(result: Result) -> list[str]:
     )
     return [
         *lines,
+        *_cap_sentences(result, "that policy"),
         *_price_sentences(result, caps),
         *([f"The learner reports: {details}."] if details else []),
     ]
@@ -142,8 +192,9 @@ def _fit(result: Result) -> list[str]:
 
 def _evaluation(result: Result) -> list[str]:
     return [
-        f"The policy earns a reward of {result['reward']:,.7g} per episode, "
-        f"at a cost of {_costs(result, result['costs'])}."
+        f"The policy earns a reward of {result['reward']:,.7g} {basis(result)}, "
+        f"at a cost of {_costs(result, result['costs'])}.",
+        *_cap_sentences(result, "it"),
     ]
 
 

@@ -48,7 +48,8 @@ def make_task(
     fits = (worst_costs(spec)[0] <= cap.hard * (1 + ROUNDING)).all(axis=-1)
     if cap.is_given and not (fits & declared_mask(spec)[0]).any():
         raise InputError(
-            "every action may cost more than episode_budget, so none could be taken. Declare tighter bounds in "
+            "every action may cost more than episode_budget, so none could be taken. Declare tighter bounds "
+            "in "
             "max_cost and action_max_costs, or allow some episodes to go over with risk"
         )
     return Task(
@@ -68,20 +69,20 @@ def _checked(spec: object) -> Spec:
     return spec
 
 
-def run_length(spec: Spec, episodes: int | None, steps: int | None) -> int | None:
+def run_length(spec: Spec, episodes: float | None, steps: float | None) -> int | None:
     """In episodes. Where the problem never ends, each step counts as one."""
     if not never_ends(_checked(spec).horizon):
         if steps is not None:
             raise InputError(
                 f"steps is for a problem that never ends. With a horizon of {spec.horizon}, give episodes"
             )
-        return episodes
+        return None if episodes is None else whole_number("episodes", episodes)
     if episodes is not None:
         raise InputError("this problem never ends, so give the length of the run as steps, not episodes")
     return None if steps is None else whole_number("steps", steps)
 
 
-def required_length(spec: Spec, episodes: int | None, steps: int | None) -> int:
+def required_length(spec: Spec, episodes: float | None, steps: float | None) -> int:
     if (length := run_length(spec, episodes, steps)) is None:
         raise InputError(f"give the length of the run as {length_word(spec)}")
     return length

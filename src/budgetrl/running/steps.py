@@ -68,8 +68,8 @@ def clear(totals: Array) -> None:
 
 @inlined
 def find_allowed(player: Player, step: int, state: int, totals: Array, offered: Array) -> int:
-    """Fill `player.allowed` with the (A,) offered actions that the caps can bear, given the episode's (1 + M,)
-    totals. Returns 0, or why there is none."""
+    """Fill `player.allowed` with the (A,) offered actions that the caps can bear, given the episode's (1 +
+    M,) totals. Returns 0, or why there is none."""
     worst = player.worst[layer(player.worst, step), state]
     if player.guards_episodes:
         if not permit_in_episode(player.episode_cap, totals[1:], worst, offered, player.allowed):

@@ -46,7 +46,11 @@ def make_app(dispatcher: Dispatcher, token: str | None) -> Guard:
         redoc_url=None,
         redirect_slashes=False,
         responses={
-            code: {"model": messages.Failure, "description": when} for code, when in FAILURES.values()
+            code: {
+                "model": messages.Failure,
+                "description": " ".join(when for each, when in FAILURES.values() if each == code),
+            }
+            for code, _ in FAILURES.values()
         },
     )
     _add_calls(app.router, dispatcher)

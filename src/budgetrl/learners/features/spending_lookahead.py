@@ -1,6 +1,7 @@
 """The lookahead under a cap on every episode: it keeps a value for each level of spending.
 
-Its last cost is the chance of going over the cap, or under a hard cap, of coming to a state in which nothing fits.
+Its last cost is the chance of going over the cap, or under a hard cap, of coming to a state in which nothing
+fits.
 """
 
 import numpy as np
@@ -75,7 +76,8 @@ def _back_up(
     high: Array,
     best: Array,
 ) -> None:
-    """Fill the (N, levels, 2 + M) totals of the best action that fits, from (A, N, levels, 2 + M) `futures`."""
+    """Fill the (N, levels, 2 + M) totals of the best action that fits, from (A, N, levels, 2 + M)
+    `futures`."""
     (points, count, outputs), actions, over = best.shape, payoffs.shape[1], best.shape[1] - 1
     now, later = np.zeros(actions), np.zeros((actions, count))
     for point in range(points):

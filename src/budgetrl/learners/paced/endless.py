@@ -1,7 +1,7 @@
 """paced-model where the problem never ends: its plan is one stationary policy.
 
-Policy iteration maximises the reward, with its bonuses, over the next 10,000 steps or so, which is the long-run average without its fragile
-cases. Nothing here depends on the length of the run.
+Policy iteration maximises the reward, with its bonuses, over the next 10,000 steps or so, which is the
+long-run average without its fragile cases. Nothing here depends on the length of the run.
 """
 
 import numpy as np
@@ -55,7 +55,8 @@ def plan_without_end(
     forfeit = min(float(scale.rewards(np.zeros(()))), 0.0)
     mixture = mixture_at_pace(criterion.corner, prices, hard, soft, forfeit, TOLERANCE)
     lists = [each.actions.reshape(1, len(model.start), -1) for each in mixture.corners]
-    # Weighed by their visits in the long run, policies that keep to different states would take turns too seldom.
+    # Weighed by their visits in the long run, policies that keep to different states would take turns too
+    # seldom.
     soon = _stationary(model, _MIXED_OVER, masks)
     gains, occupancies = zip(*(soon.figures_of(shares_of(each, masks)) for each in lists), strict=True)
     prices = bounded_prices(mixture, np.array(gains) - forfeit, target) * scale.reward / scale.cost

@@ -1,7 +1,7 @@
 """paced-model's bonuses where the problem never ends.
 
-The rules are those of `optimism`. Two things differ: the same choice is made again and again, as in a bandit, so
-no errors cancel; and the part that is due to the next state shrinks with what `shifts` has shared.
+The rules are those of `optimism`. Two things differ: the same choice is made again and again, as in a bandit,
+so no errors cancel; and the part that is due to the next state shrinks with what `shifts` has shared.
 """
 
 import numpy as np
@@ -95,8 +95,9 @@ def _expected(model: Dynamics, values: Array) -> Array:
 
 
 def reward_line(seen: Summary, model: Dynamics) -> Array | None:
-    """(S, 1) if the rewards seen lie on a line over the states' positions. It then stands in for the best reward
-    seen, as what an unseen pair may pay. So a queue need not be filled to find out that a full one is bad."""
+    """(S, 1) if the rewards seen lie on a line over the states' positions. It then stands in for the best
+    reward seen, as what an unseen pair may pay. So a queue need not be filled to find out that a full one is
+    bad."""
     (state, _), rewards = np.nonzero(seen.visits[0]), model.reward[seen.visits > 0]
     if len(np.unique(state)) < _STATES_FOR_A_LINE or np.ptp(rewards) == 0:
         return None

@@ -1,9 +1,9 @@
 """Sharing what an action does between states, where it moves them alike.
 
 In a queue, a stock or a grid, an action changes the state's position by much the same *shift* wherever it is
-taken. Each pair is therefore either *typical*, and draws its shift from its action's pool, or has moves of its
-own. The data decide, by expectation–maximisation. Where positions mean nothing, no pair is found typical, and
-the estimate stays as it was.
+taken. Each pair is therefore either *typical*, and draws its shift from its action's pool, or has moves of
+its own. The data decide, by expectation–maximisation. Where positions mean nothing, no pair is found typical,
+and the estimate stays as it was.
 """
 
 from typing import NamedTuple

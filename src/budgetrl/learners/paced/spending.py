@@ -1,7 +1,7 @@
 """paced-model under a cap on every episode.
 
-What an action does is learned once, whatever has been spent. The plan then works out the arithmetic: it is made
-on states × levels of spending, from the costs that came with each next state.
+What an action does is learned once, whatever has been spent. The plan then works out the arithmetic: it is
+made on states × levels of spending, from the costs that came with each next state.
 """
 
 from functools import partial
