@@ -10,9 +10,10 @@ from scipy.optimize import linprog
 from speed import WORK, peer
 
 import budgetrl as brl
+from budgetrl.model.problem import rows_of
 from budgetrl.planning.dynamics import dynamics_of
 
-LONGEST = 120  # seconds for HiGHS
+LONGEST = 60  # seconds for HiGHS
 
 
 def to_the_goal(side=40):
@@ -56,8 +57,12 @@ def against_highs(name, problem, discount):
     limit = ends[0] + 0.4 * (ends[-1] - ends[0])
     moves = sparse.csr_array((model.chance, model.target, model.first), shape=(states * actions, states))
     flow = (sparse.kron(sparse.eye(states), np.ones((1, actions))) - discount * moves.T).tocsr()
-    ours, times = seconds(lambda: brl.solve(problem, limit, discount=discount)), []
-    for method in ("highs-ds", "highs-ipm"):
+    ours, times, outcome = (
+        seconds(lambda: brl.solve(problem, limit, discount=discount)),
+        [],
+        "fails numerically",
+    )
+    for method in ("highs-ipm", "highs-ds"):
         began, options = time.perf_counter(), {"time_limit": min([LONGEST, *times])}
         best = linprog(
             -model.reward.ravel(),
@@ -71,12 +76,25 @@ def against_highs(name, problem, discount):
         if best.success:
             times.append(time.perf_counter() - began)
             assert np.isclose(-best.fun, brl.solve(problem, limit, discount=discount).reward, rtol=1e-4)
-    lp, over = min(times, default=LONGEST), "" if times else "over "
+        outcome = f"over {LONGEST} s" if best.status == 1 else outcome
+    ratio = (
+        f"{min(times) / ours:.0f}×" if times else f"over {LONGEST / ours:.0f}×" * outcome.startswith("over")
+    )
     return (
         f"{name}, `discount={discount}`",
         f"{ours:.2f} s",
-        f"HiGHS, {over}{lp:.1f} s",
-        f"{over}{lp / ours:.0f}×",
+        f"HiGHS, {f'{min(times):.1f} s' if times else outcome}",
+        ratio,
+    )
+
+
+def on_a_ring(states=10_000):
+    """A random problem whose moves are to nearby states, which keeps an LP's factors sparse."""
+    problem, rng = brl.problems.load("random", states=states, horizon=math.inf), np.random.default_rng(0)
+    rows = rows_of(problem)
+    rows = rows._replace(next_state=(rows.state + rng.integers(-5, 6, len(rows.state))) % states)
+    return brl.Problem(
+        rows, states, len(problem.actions), horizon=math.inf, start=np.full(states, 1 / states)
     )
 
 
@@ -87,6 +105,7 @@ if __name__ == "__main__":
     rows = [
         against_storm("a grid of 1,600 cells over 130 steps", to_the_goal(), 60),
         against_highs("a queue of 10⁴ states", queue, 0.99),
+        against_highs("10⁴ states with random moves to nearby ones", on_a_ring(), 0.95),
         against_highs("a random problem of 10⁴ states", random, 0.95),
     ]
     publish("limits-speed", [["`solve` on", "budgetrl", "against", "speed ratio"], *rows])

@@ -8,7 +8,7 @@ import gymnasium
 import limit_families
 import numpy as np
 import pytest
-from helpers import NAMES, Clock, arms, settings_for
+from helpers import NAMES, Clock, arms, play, settings_for
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -118,6 +118,19 @@ def test_a_first_state_in_which_nothing_fits_is_counted_too():
     with pytest.raises(brl.EpisodeBudgetExhausted, match="The episode has ended"):
         agent.act(1)
     assert (agent.episodes_played, agent.open_episodes, agent.act(0)) == (1, {}, 0)
+
+
+def test_a_bound_a_little_off_the_grid_costs_no_action():
+    problem = arms((0, 0), (1, 7), horizon=4)
+    for bounds in ([0, 7.01], [0, 12.5]):
+        agent = brl.Agent(spec_with(bounds, 1, 4), 30, episode_budget=20)
+        play(agent, problem, 30)
+        assert brl.evaluate(problem, agent.policy).reward == 2
+
+
+def test_a_policy_is_exhausted_in_a_state_that_is_too_dear_for_any_amount():
+    problem = brl.Problem.from_arrays([[[0, 1]], [[0, 1]]], [[1], [1]], [[1], [5]], 3, 0)
+    assert brl.evaluate(problem, brl.learn(problem, 5, episode_budget=3).policy).exhausted == 1
 
 
 def test_a_robot_learns_to_get_home():

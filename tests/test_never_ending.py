@@ -7,7 +7,7 @@ import gymnasium
 import limit_families
 import numpy as np
 import pytest
-from helpers import Clock, arms, learner_of
+from helpers import ROOT, Clock, arms, learner_of
 
 import budgetrl as brl
 from budgetrl.experience.summary import summarise
@@ -43,6 +43,16 @@ def test_a_floor_under_each_family(family):
     run = brl.learn(problem, steps=50_000, cost_limit=limit)
     assert run.curve["regret"][-1] < 0.04 * 50_000 * run.benchmark
     assert run.total_costs[0] < 1.02 * 50_000 * limit
+
+
+def test_a_short_run_does_not_count_on_stopping_early():
+    assert brl.learn(QUEUE, steps=4000, budget=3600, seed=2).total_reward > -4 * 4000
+
+
+def test_a_policy_meets_its_limit_where_the_optimum_shares_its_time_between_closed_classes():
+    machine = brl.read_problem(ROOT / "examples" / "machine.csv", math.inf, "new")
+    deployed = brl.evaluate(machine, brl.learn(machine, steps=20_000, cost_limit=2).policy)
+    assert (deployed.reward, *deployed.costs) == pytest.approx((25.5, 2), rel=0.2)
 
 
 def test_moves_are_shared_only_where_positions_mean_something():

@@ -55,6 +55,12 @@ def episodes_left(pace: Pace, opening: bool) -> float:
     return max(unstarted(pace, opening) + pace.clock[OPEN] - pace.clock[OPEN_STEPS] / pace.horizon, 1.0)
 
 
+@inlined
+def aim(pace: Pace, i: int, is_paced: bool) -> float:
+    """What a baseline means to spend of a cost per episode: the fixed cap, or what is left of it."""
+    return min(pace.hard[i], pace.soft[i]) if is_paced else pace.cap[i]
+
+
 def risk_pace(pace: Pace, risk: float, opening: bool) -> float:
     """The chance of going over that the rest of the episodes may have, as `soft` is for a cost."""
     planned, left = pace.clock[EPISODES], episodes_left(pace, opening)

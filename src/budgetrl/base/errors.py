@@ -12,7 +12,8 @@ class InputError(ValueError):
 
 
 class Infeasible(InputError):
-    """No policy meets the limits. `least_costs` holds the least limit that each cost could meet alone."""
+    """No policy meets the limits. `least_costs` holds each cost's own minimum: its least expected total or,
+    if a hard `episode_budget` is the cause, the least such cap."""
 
     def __init__(self, message: str, least_costs: "Array") -> None:
         super().__init__(message)

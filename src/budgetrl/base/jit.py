@@ -24,6 +24,7 @@ import numpy as np
 
 if TYPE_CHECKING:
     from numba.core.dispatcher import Dispatcher
+    from numba.core.event import TimingListener
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -163,7 +164,20 @@ def _numba() -> types.ModuleType:
             pass
 
     event.register("numba:compile", Announcer())
+    event.register("numba:compiler_lock", _timer())
     return numba
+
+
+def seconds_compiling() -> float:
+    """So far in this process, with the loading of compiled code."""
+    return _timer().duration if _timer().done else 0.0
+
+
+@functools.cache
+def _timer() -> "TimingListener":
+    from numba.core.event import TimingListener
+
+    return TimingListener()
 
 
 @functools.cache

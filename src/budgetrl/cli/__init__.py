@@ -1,5 +1,6 @@
 """The `budgetrl` command."""
 
+import io
 import sys
 from collections.abc import Sequence
 
@@ -14,6 +15,9 @@ _BAD_INPUT, _INTERRUPTED = 2, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # A label or a symbol may be beyond its encoding.
     app = cyclopts.App(
         name="budgetrl",
         help="Reinforcement learning under a budget.",
@@ -29,4 +33,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
         say(f"budgetrl: {error}", sys.stderr)
         return _BAD_INPUT
     except KeyboardInterrupt:
+        say("budgetrl: interrupted", sys.stderr)
         return _INTERRUPTED

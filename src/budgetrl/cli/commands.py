@@ -186,7 +186,7 @@ def compare(
         result = load_document(out / "result.json", "result")
         for each in result["problems"]:
             say(each["name"])
-            say_table(words.standings(each))
+            say_table(words.standings(each, result["episodes"]))
             say("")
         say("\n".join(words.answer(result)))
     say(f"Report: {out / 'report.html'}", sys.stderr)

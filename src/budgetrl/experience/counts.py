@@ -15,9 +15,9 @@ from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, short_range
 from budgetrl.experience.offers import pooled_shape
 from budgetrl.model.horizons import distinct_steps
+from budgetrl.model.outcomes import ENDS
 from budgetrl.model.spec import Spec
 from budgetrl.planning.dynamics import layer
-from budgetrl.planning.levels import ENDS
 
 MEAN, SQUARES, LOWEST, HIGHEST = range(4)  # of a payoff. SQUARES is the sum of squared deviations.
 PAIR, TARGET, EARLIER = range(3)  # of a move. EARLIER is the row of the pair's move before this one, or −1.

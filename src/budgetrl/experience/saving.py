@@ -10,8 +10,8 @@ from budgetrl.experience import counts as layout
 from budgetrl.experience.counts import Counts
 from budgetrl.experience.offers import Offers
 from budgetrl.experience.samples import ADDED, Recent, Samples
+from budgetrl.model.outcomes import ENDS
 from budgetrl.model.steps import Steps
-from budgetrl.planning.levels import ENDS
 
 
 def _tables(counts: Counts) -> dict[str, Array]:

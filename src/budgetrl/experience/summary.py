@@ -7,9 +7,8 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.experience import counts as layout
 from budgetrl.experience.counts import Counts
-from budgetrl.model.outcomes import offsets
+from budgetrl.model.outcomes import ENDS, offsets
 from budgetrl.planning.dynamics import Dynamics
-from budgetrl.planning.levels import ENDS
 
 
 class Moves(NamedTuple):

@@ -22,11 +22,11 @@ from budgetrl.experiments.trials import Record, Trial
 from budgetrl.learners import registry
 from budgetrl.learners.plain import Algorithm
 from budgetrl.model.caps import Cap, cap_array
+from budgetrl.report.words import TOLERATED_VIOLATION
 from budgetrl.running.run import column_of
 from budgetrl.storage.atomic import PathLike
 
 _FIRST_TUNING_SEED = 10**9
-_TOLERATED_VIOLATION = 0.05  # of a soft limit, when settings are chosen
 
 
 def compare(
@@ -135,4 +135,4 @@ def _score(records: list[Record], capped: CappedProblem, episodes: int) -> tuple
         mean(column_of("violation", name, names)) / max(limit, 1e-12)
         for name, limit in zip(names, limits, strict=True)
     ]
-    return -max(*excess, _TOLERATED_VIOLATION), -mean("regret")
+    return -max(*excess, TOLERATED_VIOLATION), -mean("regret")

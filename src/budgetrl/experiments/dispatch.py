@@ -1,8 +1,9 @@
 """Running trials on an executor, saving each as it finishes and skipping those already saved."""
 
 import contextlib
+import signal
 from collections.abc import Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, as_completed
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, as_completed
 from pathlib import Path
 
 from budgetrl.base.errors import InputError, missing_extra
@@ -15,7 +16,23 @@ def local_executor(workers: int | None = None) -> Executor:
     """loky's processes can run classes from a script or a notebook, and need no `__main__` guard."""
     import loky
 
-    return loky.get_reusable_executor(workers, env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
+    return loky.get_reusable_executor(
+        workers,
+        initializer=_leave_ctrl_c_to_the_driver,
+        env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+    )
+
+
+def _leave_ctrl_c_to_the_driver() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _stop_workers(pool: Executor) -> None:
+    """Of a local pool. Any other is the user's to stop."""
+    import loky
+
+    if isinstance(pool, loky.ProcessPoolExecutor):
+        pool.shutdown(kill_workers=True)
 
 
 @contextlib.contextmanager
@@ -48,6 +65,13 @@ def run_all(
         futures = {pool.submit(run_trial, missing[key]): key for key in batch}
         try:
             for future in as_completed(futures):
+                if future.cancelled() or isinstance(future.exception(), CancelledError):
+                    kept = f" The finished runs are in {folder}, and the same call does the rest." * bool(
+                        folder
+                    )
+                    raise ConnectionError(
+                        f"the executor cancelled the runs, as it does when its scheduler is lost.{kept}"
+                    )
                 key, error = futures[future], future.exception()
                 if isinstance(error, KeyboardInterrupt):
                     raise error
@@ -57,6 +81,9 @@ def run_all(
                 elif folder and error is None:
                     save_document(folder / f"{key}.json", "trial", {"record": records[key]})
                 show(len(records))
+        except KeyboardInterrupt:
+            _stop_workers(pool)
+            raise
         finally:
             for future in futures:
                 future.cancel()

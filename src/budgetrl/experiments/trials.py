@@ -11,7 +11,7 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from budgetrl.base.jit import source_digest
+from budgetrl.base.jit import seconds_compiling, source_digest
 from budgetrl.learners import registry
 from budgetrl.learners.plain import Algorithm
 from budgetrl.model.caps import Cap
@@ -53,9 +53,9 @@ def run_trial(trial: Trial) -> Record:
     problem = trial.problem
     task = make_task(problem.spec, trial.episodes, trial.budget, trial.cost_limit, trial.seed)
     runner = runner_for(problem, task, trial.algorithm)
-    began = time.perf_counter()
+    began = time.perf_counter() - seconds_compiling()
     run = drive(runner, progress=False)
-    seconds = time.perf_counter() - began
+    seconds = time.perf_counter() - seconds_compiling() - began
     if run.stopped == "interrupted":
         raise KeyboardInterrupt
     deployed = exact_evaluation(problem, run.policy)
@@ -82,7 +82,9 @@ def _digest(value: object) -> str:
         parts = sorted((repr(key), _digest(each)) for key, each in value.items())
     elif isinstance(value, list | tuple):
         parts = [_digest(each) for each in value]
-    elif hasattr(value, "start") or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
+    elif callable(getattr(value, "start", None)) or (
+        dataclasses.is_dataclass(value) and not isinstance(value, type)
+    ):
         state = {**getattr(value, "__dict__", {}), **registry.settings_of(value)}
         cls: type = type(value)
         parts = [cls.__qualname__, _source(cls), _digest(state)]

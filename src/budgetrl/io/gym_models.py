@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.wrappers import TransformObservation
 
 from budgetrl.base.checks import Array
-from budgetrl.base.errors import InputError
+from budgetrl.base.errors import InputError, warn
 from budgetrl.io.observations import space_of
 from budgetrl.io.spaces import Element, Tabular
 from budgetrl.model.problem import FeatureProblem, Problem, Start
@@ -23,6 +23,15 @@ Info = dict[str, Any]
 Position = int | np.integer
 
 _Entry = TypeVar("_Entry")
+_ONLY_WATCH = (
+    "TimeLimit",
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "RecordEpisodeStatistics",
+    "RecordVideo",
+    "RenderCollection",
+    "HumanRendering",
+)
 
 
 def horizon_of(env: gymnasium.Env[Element, Element], horizon: float | None) -> float:
@@ -67,6 +76,12 @@ def from_gymnasium(
     unwrapped = getattr(env, "unwrapped", env)
     if not hasattr(unwrapped, "P"):
         raise InputError(f"{env} has no table P of transitions; learn(env, ...) needs none")
+    if changes := _what_changes_the_steps(env):
+        warn(
+            f"from_gymnasium reads the table P, which leaves out whatever is changed by "
+            f"{', '.join(changes)}: "
+            "costs in info, other rewards or other moves. To keep those, use learn(env, ...)"
+        )
     cost_names: list[str] = []
 
     def outcomes(state: int, action: int) -> Iterator[Outcome]:
@@ -87,6 +102,18 @@ def from_gymnasium(
         cost_names=cost_names,
         name=getattr(getattr(env, "spec", None), "id", type(unwrapped).__name__),
     )
+
+
+def _what_changes_the_steps(env: gymnasium.Env[Element, Element]) -> list[str]:
+    """Wrappers are taken to, unless they are known only to watch."""
+    found = []
+    while isinstance(env, gymnasium.Wrapper):
+        found += [type(env).__name__] * (type(env).__name__ not in _ONLY_WATCH)
+        env = env.env
+    steps = [cls.__module__ for cls in type(env).__mro__ if "step" in vars(cls) and cls is not gymnasium.Env]
+    if len(steps) > 1 and steps[-1].startswith("gymnasium."):
+        found.append(f"{type(env).__name__}.step")
+    return found + ["fickle_passenger"] * bool(getattr(env, "fickle_passenger", False))
 
 
 def _entry(table: Mapping[int, _Entry] | Sequence[_Entry], key: int, default: _Entry) -> _Entry:

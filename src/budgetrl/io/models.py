@@ -1,13 +1,15 @@
 """Problems as outcome tables in CSV or Parquet files."""
 
+import re
+import reprlib
 from pathlib import Path
 
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.errors import InputError
+from budgetrl.base.errors import InputError, warn
 from budgetrl.io.headers import Layout, cost_column, standard
-from budgetrl.io.sources import open_source
+from budgetrl.io.sources import Source, open_source
 from budgetrl.io.table_source import TableSource
 from budgetrl.io.tables import Table
 from budgetrl.io.writing import label_column, write_table
@@ -19,6 +21,7 @@ from budgetrl.storage.atomic import PathLike
 _LAYOUT = Layout(
     ("state", "action", "next_state", "probability", "reward"), ("step", "terminated", "horizon", "start")
 )
+_REMARK = re.compile("^$|note|comment|remark|description|name|source")  # in the title of a column for readers
 
 
 def read_problem(path: TableSource, horizon: float | None = None, start: Start | None = None) -> Problem:
@@ -45,7 +48,8 @@ def read_problem(path: TableSource, horizon: float | None = None, start: Start |
         >>> plan.reward, plan.costs.tolist()
         (6.0, [1.5])
     """
-    table = Table(open_source(path, _LAYOUT), _LAYOUT)
+    table = Table(source := open_source(path, _LAYOUT), _LAYOUT)
+    _warn_of_unread(source)
     states, (state, next_state) = table.labels("state", "next_state")
     actions, (action,) = table.labels("action")
     names, cost = table.costs()
@@ -71,6 +75,24 @@ def read_problem(path: TableSource, horizon: float | None = None, start: Start |
         name=Path(table.name).stem,
         place=table.place,
     )
+
+
+def _warn_of_unread(source: Source) -> None:
+    """Other tools' models have columns such as terminal_reward or discount, which change the answer."""
+    read = source.locate(_LAYOUT).values()
+    unread = [
+        title
+        for i, title in enumerate(source.titles)
+        if i not in read and not _REMARK.search(standard(title))
+    ]
+    if unread:
+        hint = ". Give the discount to solve instead" * any(
+            standard(title) in ("discount", "gamma") for title in unread
+        )
+        warn(
+            f"{source.name}: these columns are not part of a model, and are ignored: "
+            f"{reprlib.repr(unread)}{hint}"
+        )
 
 
 def is_outcome_table(path: PathLike) -> bool:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from budgetrl.base.errors import InputError
 from budgetrl.io.headers import LABEL, Layout, standard
 from budgetrl.io.sources import open_source
 from budgetrl.io.states import joined
@@ -35,10 +34,6 @@ def read_policy(source: TableSource, state_titles: Sequence[str] = ()) -> Policy
         return Policy.load(source)
     own = tuple(LABEL + title for title in state_titles)
     opened = open_source(source, _LAYOUT._replace(required=tuple(dict.fromkeys(("state", "action", *own)))))
-    if not own and any(standard(title).partition("_")[0] == "spent" for title in opened.titles):
-        raise InputError(
-            f"{opened.name} goes by what is spent: give the saved policy.zip, which also holds its cap"
-        )
     columns = own if own and {*map(standard, state_titles)} <= {*map(standard, opened.titles)} else ("state",)
     table = Table(opened, _LAYOUT._replace(required=(*columns, "action")))
     (states, (state,)), (actions, (action,)) = joined([*map(table.labels, columns)]), table.labels("action")
@@ -52,9 +47,11 @@ def read_policy(source: TableSource, state_titles: Sequence[str] = ()) -> Policy
     chances = np.zeros((step.max() + 1, len(states), len(actions)))
     np.add.at(chances, (step, state, action), chance)
     totals = chances.sum(axis=2)[step, state]
+    has_amounts = any(standard(title).partition("_")[0] == "spent" for title in opened.titles)
+    hint = ". For a policy that goes by what is spent, give its saved policy.zip" * has_amounts
     table.refuse(
         abs(totals - 1) > SUM_TOLERANCE,
-        lambda i: f"the probabilities of state {states[state[i]]!r} sum to {totals[i]:.6g}, not 1",
+        lambda i: f"the probabilities of state {states[state[i]]!r} sum to {totals[i]:.6g}, not 1{hint}",
     )
     if "step" in table:
         return Policy(Choices.checked(chances, chances.shape), states, actions)

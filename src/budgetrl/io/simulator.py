@@ -25,6 +25,11 @@ class Simulator:
         bins: Bins | None,
         wants_features: bool,
     ) -> None:
+        if isinstance(env, gymnasium.vector.VectorEnv):
+            raise InputError(
+                "learn takes one environment, not a vector of them. Give one, or drive an Agent with an "
+                "episode key for each"
+            )
         self._env, self._cost, self._reward = env, cost, reward
         space = env.observation_space
         has_features = bins is None and (wants_features or needs_features(space))
@@ -58,5 +63,7 @@ class Simulator:
             reward = self._reward(*transition)
         elif np.ndim(reward):
             reward = reward[0]
-        state = self.states.label(self._observation)
+        # Many environments end on an observation that is outside their space, and nothing follows from it.
+        is_outside = terminated and not self._env.observation_space.contains(self._observation)
+        state = None if is_outside else self.states.label(self._observation)
         return Feedback(reward, cost[0], state, bool(terminated), bool(truncated), info.get("action_mask"))

@@ -86,7 +86,8 @@ class StateRows(NamedTuple):
 
 def _spent_columns(policy: Policy) -> dict[str, int]:
     columns = spent_columns(grid_of(policy), policy._cost_names) if policy.horizon > 1 else {}
-    return {NUMBER + title: i for title, i in columns.items()}
+    own = policy.states.kinds if isinstance(policy.states, Features) else policy._state_titles
+    return {NUMBER + "episode_" * (title in map(standard, own)) + title: i for title, i in columns.items()}
 
 
 def _layout(policy: Policy) -> Layout:

@@ -11,6 +11,7 @@ from budgetrl.base.errors import InputError
 from budgetrl.learners.task import Task
 
 Value = TypeVar("Value")
+PACED_HELP = "Aim at what is left of the budget per episode, in place of the fixed cap."
 
 
 class Settings(Protocol):

@@ -170,8 +170,7 @@ class Agent:
         if terminated and never_ends(self.spec.horizon):
             raise InputError(
                 "the horizon is infinite, so nothing terminates. Give the state in which the system starts "
-                "again "
-                "as next_state, or truncated=True if you only stop following it"
+                "again as next_state, or truncated=True if you only stop following it"
             )
         is_plain = type(cost) is float and self._has_one_cost and 0 <= cost < np.inf
         costs = cast(float, cost) if is_plain else arguments.costs(self.spec, cost)

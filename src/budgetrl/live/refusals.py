@@ -33,8 +33,7 @@ def of_act(session: "Session", answer: int, key: Hashable, state: Label) -> Exce
         return EpisodeBudgetExhausted(
             f"{naming(key)}no action in state {state!r} fits the episode_budget of "
             f"{episode_cap(session.task).budget.squeeze()}, of which {episodes.totals[slot, 1:].squeeze()} "
-            f"is "
-            "spent. The episode has ended, and the next call to act begins a new one"
+            "is spent. The episode has ended, and the next call to act begins a new one"
         )
     limits, budget, (spent, reserved) = [], session.task.budget, session.money(session.now)
     if np.isfinite(budget).any():

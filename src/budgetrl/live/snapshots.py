@@ -170,6 +170,8 @@ def _reopen(session: Session, saved: Document) -> None:
         real("draw", saved["draw"], 0, 1),
         floats("totals", saved["totals"]),
     )
+    if table.totals[slot, 1:].min() < 0:
+        raise ValueError("an open episode's spending is out of range")
     table.acted_at[slot] = real("time", saved.get("time", 0), 0)
     table.chance[slot] = np.nan if saved["probability"] is None else real("probability", saved["probability"])
     table.status[slot] = (

@@ -32,6 +32,11 @@ def _at_every_level(choices: Choices, spec: Spec, cap: EpisodeCap) -> ChoicesByL
     most = np.clip(_MOST_CELLS / choices.actions.size, _FEWEST_LEVELS, _MOST_LEVELS)
     worst = worst_costs(spec).reshape(-1, len(cap.budget))
     grid = grid_within(cap.binding(spec.horizon * spec.max_cost), [worst], most, most)
+    if len(
+        grid.cap
+    ):  # Real costs may be far below their bounds, so each unit is divided as far as there is room.
+        parts = max(int((most / levels(grid)) ** (1 / np.isfinite(grid.cap).sum())), 1)
+        grid = Grid.of(grid.cap, grid.unit / parts)
     return ChoicesByLevel(Choices(*(each.repeat(levels(grid), axis=1) for each in choices)), grid)
 
 

@@ -18,7 +18,7 @@ from budgetrl.model.problem import FeatureProblem, Problem
 from budgetrl.model.rule import Rule
 from budgetrl.model.rule_arrays import rule_arrays
 from budgetrl.model.rule_batches import appraised
-from budgetrl.model.spending import ROUNDING, levels
+from budgetrl.model.spending import fits, levels
 from budgetrl.storage.archive import Document
 from budgetrl.storage.atomic import PathLike
 
@@ -53,9 +53,7 @@ class FeaturePolicy(Policy):
         allowed = allowed & self._declared[np.minimum(steps, len(self._declared) - 1)]
         if len(self._grid.cap):
             worst = self._rule.spending.worst[np.minimum(steps, len(self._rule.spending.worst) - 1)]
-            allowed &= ((spent[:, None] + worst <= self._grid.cap * (1 + ROUNDING)) | (worst == 0)).all(
-                axis=2
-            )
+            allowed &= fits(spent[:, None], worst, self._grid.cap)
         stuck = ~allowed.any(axis=1, keepdims=True)
         return appraised(self._rule, steps, states, spent, allowed | stuck).chances * ~stuck
 

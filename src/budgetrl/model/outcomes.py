@@ -11,6 +11,8 @@ from budgetrl.model.labels import Labels
 
 # Thirds typed as 0.333333 and sevenths as 0.14286 pass; a missing percent does not.
 SUM_TOLERANCE = 1e-4
+ENDS = -1  # stands for the next state of an outcome after which nothing follows
+_LARGEST = 1e100  # Totals and their squares must stay within what a float can hold.
 
 
 class Rows(NamedTuple):
@@ -85,6 +87,10 @@ def group(rows: Rows, states: Labels, actions: Labels, horizon: int, place: Call
     refuse(
         ~(np.isfinite(rows.cost) & (rows.cost >= 0)).all(axis=1),
         lambda i: f"{name(i)} has cost {rows.cost[i].squeeze()}; costs must be finite and not negative",
+    )
+    refuse(
+        np.maximum(abs(rows.reward), rows.cost.max(axis=1)) > _LARGEST,
+        lambda i: f"{name(i)} has a reward or a cost beyond {_LARGEST:g}. To forbid an action, leave it out",
     )
     step = np.int64(0) if rows.step is None else rows.step.astype(np.int64)
     pair = (step * len(states) + rows.state.astype(np.int64)) * len(actions) + rows.action

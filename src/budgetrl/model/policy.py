@@ -149,7 +149,10 @@ class Policy:
 
         rows = read_states(table, self)
         actions = self._draw(rows.steps, rows.states, rows.spent, rng, mask)
-        rows.table.refuse(actions < 0, lambda _: "the policy has no available action there")
+        within = (
+            "" if self.episode_budget is None else f" that fits its episode_budget of {self.episode_budget}"
+        )
+        rows.table.refuse(actions < 0, lambda _: f"the policy has no available action there{within}")
         labels = list(self.actions)
         return [labels[action] for action in actions.tolist()]
 

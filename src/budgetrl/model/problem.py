@@ -47,6 +47,8 @@ class Problem:
         (['work', 'rest'], (1.0, 3.0))
     """
 
+    _is_built_in = False
+
     def __init__(
         self,
         rows: Rows,

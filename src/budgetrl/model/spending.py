@@ -70,8 +70,7 @@ class Grid(NamedTuple):
 
     def fitting(self, worst: Array) -> Array:
         """(..., levels, A): whether each of the (..., A, M) worst cases stays within the cap."""
-        needed = self.units_of(worst)[..., None, :, :]
-        return ((self.units()[:, None] + needed <= self.top) | (needed == 0)).all(axis=-1)
+        return fits(self.amounts()[:, None], worst[..., None, :, :], self.cap)
 
 
 @inlined
@@ -92,6 +91,11 @@ def level_of(grid: Grid, spent: Array) -> int:
             return levels(grid) - 1
         level = level * (grid.top[i] + 1) + math.ceil(units)
     return level
+
+
+def fits(spent: Array, worst: Array, cap: Array) -> Array:
+    """(...) for (..., M) amounts. This is the account's rule: a free action fits whatever has been spent."""
+    return np.asarray(((spent + worst <= cap * (1 + ROUNDING)) | (worst == 0)).all(axis=-1))
 
 
 def is_over(spent: Array, cap: Array) -> Array:

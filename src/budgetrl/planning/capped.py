@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from budgetrl.base.checks import Array, available_memory
+from budgetrl.base.checks import Array, available_memory, real
 from budgetrl.base.errors import Infeasible, InputError
 from budgetrl.model.caps import Cap, EpisodeCap, cap_array, cap_value
+from budgetrl.model.outcomes import ENDS
 from budgetrl.model.problem import Problem, available_in, outcomes_of, worst_costs_in
 from budgetrl.model.spending import ROUNDING, Grid, common_unit, lies_on
 from budgetrl.planning.dynamics import Dynamics, dynamics_of
-from budgetrl.planning.levels import ENDS, Charges, by_level, within_cap
+from budgetrl.planning.levels import Charges, by_level, within_cap
 
 # Where costs lie on no grid, there are this many levels, or fewer if a pass would visit more cells than this.
 _USUAL_LEVELS, _FEWEST_LEVELS, _USUAL_WORK = 1000, 100, 1e8
@@ -19,6 +20,10 @@ _USUAL_LEVELS, _FEWEST_LEVELS, _USUAL_WORK = 1000, 100, 1e8
 
 def grid_for(problem: Problem, cap: EpisodeCap, resolution: Cap = None, most_work: float = np.inf) -> Grid:
     """A grid that needs no rounding is taken only if a pass over it visits at most `most_work` cells."""
+    if isinstance(resolution, int | float) and cap.is_given:
+        resolution = cap_value(
+            np.where(np.isfinite(cap.budget), real("resolution", resolution), np.inf), problem.cost_names
+        )
     costs, given = outcomes_of(problem).cost, cap_array("resolution", resolution, problem.cost_names)
     if (given == 0).any() or (np.isfinite(given) & np.isinf(cap.budget)).any():
         raise InputError("resolution must be above 0, and is only for a cost that has an episode_budget")
@@ -69,10 +74,8 @@ def _require_room(problem: Problem, caps: Array, unit: Array) -> None:
 
     raise InputError(
         f"following each episode's spending in units of {shown(unit)} would need {size(unit) / 1e9:,.1f} GB "
-        f"of "
-        f"memory, and {room / 1e9:,.1f} GB can be used. With resolution={shown(coarser)}, costs are rounded "
-        f"up "
-        "to a grid that fits"
+        f"of memory, and {room / 1e9:,.1f} GB can be used. With resolution={shown(coarser)}, costs are "
+        "rounded up to a grid that fits"
     )
 
 
@@ -93,7 +96,8 @@ def capped_model(problem: Problem, cap: EpisodeCap, grid: Grid, rounds_down: boo
     dynamics = by_level(dynamics_of(problem), grid, charges)
     if cap.risk > 0:
         return Capped(grid, dynamics, True)
-    dynamics, is_sure = within_cap(dynamics, grid.fitting(worst))
+    rounded_worst = grid.units_of(worst) * np.where(grid.unit < np.inf, grid.unit, 0)
+    dynamics, is_sure = within_cap(dynamics, grid.fitting(rounded_worst))
     return Capped(grid, dynamics, bool(is_sure[dynamics.start > 0].all()))
 
 

@@ -64,5 +64,10 @@ def thrifty_oracle(criterion: Criterion) -> Oracle:
     """Corners that break ties towards less cost, through a price too small to change any other choice."""
     dynamics = criterion.dynamics
     largest = dynamics.cost.max(axis=(0, 1, 2))
-    tie_break = criterion.tie_break * (abs(dynamics.reward).max() or 1.0) / np.where(largest > 0, largest, 1)
+    # A state's best reward is never that of a "forbidden" action.
+    best = np.where(dynamics.available.any(axis=0), dynamics.reward, -np.inf).max(axis=2)
+    scale = abs(best[np.isfinite(best)]).max(initial=0) or abs(dynamics.reward[dynamics.reward != 0]).min(
+        initial=1
+    )
+    tie_break = criterion.tie_break * scale / np.where(largest > 0, largest, 1)
     return lambda weight, prices: criterion.corner(weight, prices + weight * tie_break)

@@ -20,7 +20,7 @@ _MOST_SORTED = 30_000  # sums in one step, up to which all different ones are ke
 _BINS = 2048  # into which more than that are put
 
 
-class Spending(NamedTuple):
+class EpisodeCosts(NamedTuple):
     figures: Array  # (1 + M,) expected reward and costs, with the discount
     totals: Array  # (N, M) what an episode may cost; 0 for a cost that was not followed
     chances: Array  # (N,)
@@ -49,9 +49,9 @@ class _Branches(NamedTuple):
         return cls(first, costs[row], chance, ending, moves)
 
 
-def spending_of(
+def episode_costs(
     problem: Problem, policy: ChoicesByLevel, cap: Array, is_followed: Array, discount: float
-) -> Spending:
+) -> EpisodeCosts:
     """An episode ends where the policy has no action. `is_followed` (M,) must include the policy's costs."""
     (actions, weights), grid = policy
     model, branches = dynamics_of(problem), _Branches.of(problem, is_followed)
@@ -83,7 +83,7 @@ def spending_of(
         present = (paths @ branches.moves).tocoo()
     ended.append((totals, np.bincount(present.row, present.data, len(totals))))
     totals, chances = map(np.concatenate, zip(*ended, strict=True))
-    return Spending(figures, *distinct(totals[chances > 0], chances[chances > 0]), visits)
+    return EpisodeCosts(figures, *distinct(totals[chances > 0], chances[chances > 0]), visits)
 
 
 def distinct(totals: Array, chances: Array) -> tuple[Array, Array]:

@@ -13,6 +13,7 @@ from budgetrl.base.checks import Array
 _MOST_DENSE = 250
 _MOST_ITERATIONS = 500
 _PRECISION = 1e-13
+_NEAR = 20  # states
 
 
 class Method:
@@ -21,13 +22,11 @@ class Method:
 
     def __init__(self, pattern: sparse.sparray) -> None:
         """`pattern` is (S, S), and holds the moves of all actions."""
-        self.is_direct = _is_narrow(pattern)
-
-
-def _is_narrow(pattern: sparse.sparray) -> bool:
-    """Whether moves stay near the diagonal, but for those into a few states, such as a repair's."""
-    moves = pattern.tocoo()
-    return len(np.unique(moves.col[abs(moves.row - moves.col) > 20])) <= 20
+        moves = pattern.tocoo()
+        far_targets = moves.col[abs(moves.row - moves.col) > _NEAR]
+        # Moves into a few states, such as a repair's, do not fill the factors in if those states come last.
+        self.is_direct = len(np.unique(far_targets)) <= _NEAR
+        self.ordering = "NATURAL" if len(far_targets) <= _NEAR**2 else "COLAMD"
 
 
 class Equations:
@@ -75,7 +74,7 @@ class Equations:
 
     @cached_property
     def _sparse_factors(self) -> linalg.SuperLU:
-        return linalg.splu(self._matrix.tocsc(), panel_size=1, relax=1)
+        return linalg.splu(self._matrix.tocsc(), self._method.ordering, panel_size=1, relax=1)
 
     @cached_property
     def _dense_factors(self) -> tuple[Array, Array]:

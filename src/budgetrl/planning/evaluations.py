@@ -14,12 +14,12 @@ from budgetrl.model.caps import Cap, episode_caps
 from budgetrl.model.choices import ChoicesByLevel
 from budgetrl.model.horizons import never_ends
 from budgetrl.model.policy import Policy, on_states_of
-from budgetrl.model.problem import Problem, available_in
-from budgetrl.model.spending import is_over, levels
+from budgetrl.model.problem import Problem, available_in, worst_costs_in
+from budgetrl.model.spending import fits, is_over, levels
 from budgetrl.planning.criteria import criterion_for
 
 if TYPE_CHECKING:
-    from budgetrl.planning.episode_costs import Spending
+    from budgetrl.planning.episode_costs import EpisodeCosts
 
 # Gives a cost's totals and their probabilities, for its name.
 Distribution = Callable[[str | None], tuple[Array, Array]]
@@ -127,11 +127,11 @@ def cost_distribution(
 
 def _spending(
     problem: Problem, table: ChoicesByLevel, cap: Array, wanted: Array, discount: float
-) -> "Spending":
-    from budgetrl.planning.episode_costs import spending_of
+) -> "EpisodeCosts":
+    from budgetrl.planning.episode_costs import episode_costs
 
     is_followed = wanted | np.isfinite(table.grid.cap) if len(table.grid.cap) else wanted
-    return spending_of(problem, table, cap, is_followed, discount)
+    return episode_costs(problem, table, cap, is_followed, discount)
 
 
 def _check_actions(problem: Problem, table: ChoicesByLevel, visits: Array) -> None:
@@ -148,7 +148,13 @@ def _check_actions(problem: Problem, table: ChoicesByLevel, visits: Array) -> No
             f"the policy takes action {problem.actions[actions[i, k]]!r} in state "
             f"{problem.states[state[i]]!r} at step {step[i]}, where it is unavailable"
         )
-    if (has_no_action := ~weights[step, row].any(axis=1) & ~weights[step, state * count].any(axis=1)).any():
+    has_no_action = ~weights[step, row].any(axis=1)
+    if len(table.grid.cap):
+        is_too_dear = ~fits(np.zeros(()), worst_costs_in(problem), table.grid.cap) | ~available
+        has_no_action &= (
+            ~weights[step, state * count].any(axis=1) & ~is_too_dear.all(axis=2)[step % len(available), state]
+        )
+    if has_no_action.any():
         i = has_no_action.argmax()
         raise InputError(
             f"the policy reaches state {problem.states[state[i]]!r} at step {step[i]} and has no action there"

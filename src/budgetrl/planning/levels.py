@@ -10,11 +10,9 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import kernel
-from budgetrl.model.outcomes import offsets
+from budgetrl.model.outcomes import ENDS, offsets
 from budgetrl.model.spending import Grid, levels
 from budgetrl.planning.dynamics import Dynamics, layer
-
-ENDS = -1  # the target of an outcome after which nothing follows
 
 
 class Charges(NamedTuple):

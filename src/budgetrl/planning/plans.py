@@ -22,9 +22,10 @@ from budgetrl.planning.criteria import (
 )
 from budgetrl.planning.evaluations import Evaluation, cost_distribution, exact_evaluation
 from budgetrl.planning.induction import Episodic
-from budgetrl.planning.search import Mixture, best_mixture, least_costs
+from budgetrl.planning.search import Mixture, best_mixture, least_costs, marginal_prices
 
 _TIGHTENINGS = 12
+_WITHIN = 1e-7  # of a limit, by which rounding may pass it
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +35,15 @@ class Plan(Evaluation):
     Attributes:
         policy: the `Policy`.
         prices: for each cost, the reward that one more unit of its `cost_limit` would buy.
+        price_holds_to: where one cost is limited and its price is above 0, the limit up to which that price
+            holds.
         resolution: the unit to which costs were rounded up for `episode_budget`, or None if they were not.
         rounding_loss: the most reward that this rounding can have lost.
     """
 
     prices: Array
     _policy: Policy | Callable[[], Policy] = field(repr=False)  # A frontier makes each when it is asked for.
+    price_holds_to: float | None = field(default=None, kw_only=True)
     resolution: float | dict[str, float] | None = field(default=None, kw_only=True)
     rounding_loss: float = field(default=0.0, kw_only=True)
 
@@ -104,17 +108,20 @@ def solve(
     )
     if len(grid.cap):
         return _solve_capped(problem, limits, cap, grid, factor)
-    criterion = criterion_for(problem, factor)
-    plan = _plan(problem, criterion, best_within(problem, criterion, limits), grid)
+    plan = _plan(problem, criterion_for(problem, factor), limits, grid)
     return replace(plan, risk=0.0 if cap.is_given else None)
 
 
-def _plan(problem: Problem, criterion: Criterion, best: Mixture, grid: Grid) -> Plan:
+def _plan(problem: Problem, criterion: Criterion, limits: Array, grid: Grid) -> Plan:
+    """A criterion with levels of spending has the risk as one more cost."""
+    best = best_within(problem, criterion, limits)
+    prices, holds_to = marginal_prices(thrifty_oracle(criterion), best, limits)
     policy, costs = (
         policy_on(problem, criterion.mix(best.corners, best.shares), grid),
         len(problem.cost_names),
     )
-    return plan_with(problem, best.reward, best.costs[:costs], best.prices[:costs], policy)
+    plan = plan_with(problem, best.reward, best.costs[:costs], prices[:costs], policy)
+    return replace(plan, risk=float(best.costs[-1]) if len(grid.cap) else None, price_holds_to=holds_to)
 
 
 def _solve_capped(problem: Problem, limits: Array, cap: EpisodeCap, grid: Grid, discount: float) -> Plan:
@@ -125,8 +132,7 @@ def _solve_capped(problem: Problem, limits: Array, cap: EpisodeCap, grid: Grid, 
         raise capped.never_sure(problem, cap, grid)
     criterion, limits = criterion_of(model), np.append(limits, cap.risk or np.inf)
     if capped.is_exact(problem, grid):
-        best = best_within(problem, criterion, limits)
-        return replace(_plan(problem, criterion, best, grid), risk=float(best.costs[-1]))
+        return _plan(problem, criterion, limits, grid)
     try:
         plan = _rounded_plan(problem, criterion, limits, grid, discount)
     except Infeasible as error:
@@ -142,11 +148,11 @@ def _rounded_plan(problem: Problem, criterion: Criterion, limits: Array, grid: G
     cap, but it may spend what it saves, and pass a limit. Then it is planned again for a tighter one."""
     aims = limits
     for attempt in range(_TIGHTENINGS):
-        plan = _plan(problem, criterion, best_within(problem, criterion, aims), grid)
+        plan = _plan(problem, criterion, aims, grid)
         real = exact_evaluation(problem, plan.policy, discount=discount)
         excess = np.append(real.costs, real.risk or 0) - limits
         if (excess <= 1e-9 * limits).all():
-            return replace(plan, reward=real.reward, costs=real.costs, risk=real.risk)
+            return replace(plan, reward=real.reward, costs=real.costs, risk=real.risk, price_holds_to=None)
         aims = np.maximum(aims - excess.clip(0) * 1.1 * 2**attempt, 0)
     raise Infeasible("no policy was found that meets the limits", real.costs)
 
@@ -154,7 +160,7 @@ def _rounded_plan(problem: Problem, criterion: Criterion, limits: Array, grid: G
 def best_within(problem: Problem, criterion: Criterion, limits: Array) -> Mixture:
     """After the problem's own costs, `limits` may have the risk."""
     best = best_mixture(thrifty_oracle(criterion), limits)
-    if best.feasible:
+    if best.feasible and (best.costs <= limits * (1 + _WITHIN) + 1e-12 * (limits == 0)).all():
         return best
     least, names = least_costs(criterion.corner, len(limits)), [*map(repr, problem.cost_names), "the risk"]
     details = "; ".join(
@@ -162,4 +168,5 @@ def best_within(problem: Problem, criterion: Criterion, limits: Array) -> Mixtur
         for i in np.flatnonzero(np.isfinite(limits))
     )
     together = "" if (least > limits).any() else " (each can be met alone, but not all together)"
-    raise Infeasible(f"no policy meets the cost limit: {details}{together}", least[: len(problem.cost_names)])
+    what = "the limits" if np.isfinite(limits[len(problem.cost_names) :]).any() else "the cost limit"
+    raise Infeasible(f"no policy meets {what}: {details}{together}", least[: len(problem.cost_names)])

@@ -25,6 +25,7 @@ from budgetrl.planning.induction import Corner, corner, mix
 Oracle = Callable[[float, Array], Corner]
 
 _ROUNDING = 1e-12  # On the scaled program, whose entries are about 1.
+_FINER, _NUDGE = 1e-4, 1e-7
 _MOST_PIVOTS = 100_000
 
 
@@ -72,7 +73,35 @@ def best_mixture(
     prices = program.optimise(oracle, 1.0, tolerance)
     shares = program.solution()
     used = [j for j in program.corners if shares[j] > _ROUNDING]
-    return Mixture([program.corners[j] for j in used], shares[used], prices, feasible)
+    found = Mixture([program.corners[j] for j in used], shares[used], prices, feasible)
+    # One enormous cost or reward, such as a "forbidden" action's, may have set a scale that hid all the
+    # others.
+    if found.corners and program.is_too_coarse_for(found.corners):
+        return best_mixture(oracle, limits, stopping, found.corners, tolerance)
+    return found
+
+
+def marginal_prices(
+    oracle: Oracle, best: Mixture, limits: Array, stopping: Stopping | None = None
+) -> tuple[Array, float | None]:
+    """(M,) what one more unit of each cap buys; and if only one is capped, the cap up to which that holds.
+
+    At a corner of the frontier, any price between its two slopes is optimal, so a little more is tried.
+    """
+    caps = limits if stopping is None else np.minimum(limits, stopping.budgets)
+    prices, capped = best.prices.copy(), np.flatnonzero(np.isfinite(caps))
+    is_tight = best.costs >= caps * (1 - _NUDGE)
+    if (
+        len(best.corners) + (best.shares.sum() < 1 - _NUDGE) <= is_tight.sum()
+        or best.shares.min(initial=1) < _NUDGE
+    ):
+        for i in np.flatnonzero(is_tight & (prices > 0)):
+            more = (np.arange(len(caps)) == i) * _NUDGE * (caps[i] or _NUDGE)
+            later = stopping and stopping._replace(budgets=stopping.budgets + more)
+            prices[i] = best_mixture(oracle, limits + more, later, best.corners).prices[i]
+    if len(capped) != 1 or prices[capped[0]] == 0:
+        return prices, None
+    return prices, float(oracle(1.0, prices * (1 - _NUDGE)).costs[capped[0]])
 
 
 def least_costs(oracle: Oracle, costs: int) -> Array:
@@ -97,10 +126,9 @@ class _Program:
         rows = np.flatnonzero(np.isfinite(caps))
         self.n_costs = len(limits)
         self.cost_of_row = rows % len(limits)
-        scale = np.max([caps[rows], *(each.costs[self.cost_of_row] for each in corners)], axis=0)
-        self.cost_scale = np.where(scale > 0, scale, 1.0)
-        self.reward_scale = max(abs(each.reward) for each in corners) or 1.0
         self.caps = caps[rows]
+        scales = np.where((found := self._scales(corners)) > 0, found, 1.0)
+        self.cost_scale, self.reward_scale = scales[:-1], float(scales[-1])
         self.bounds = np.append(np.zeros(len(rows)), 1.0)
 
         self.excess = n = len(rows)
@@ -117,6 +145,15 @@ class _Program:
         overshoot = self.columns[:, -1] - self.bounds
         if overshoot.max() > 0:
             self.basis[overshoot.argmax()] = self.excess
+
+    def _scales(self, corners: list[Corner]) -> Array:
+        """Of each row, and then of the reward. 0 where all figures are."""
+        costs = np.max([self.caps, *(each.costs[self.cost_of_row] for each in corners)], axis=0)
+        return np.append(costs, max(abs(each.reward) for each in corners))
+
+    def is_too_coarse_for(self, corners: list[Corner]) -> bool:
+        needed = self._scales(corners)
+        return bool(((needed > 0) & (needed < _FINER * np.append(self.cost_scale, self.reward_scale))).any())
 
     def _append(self, costs: Array, reward: float) -> None:
         columns = np.ones((len(self.columns), len(self.rewards) + 1))

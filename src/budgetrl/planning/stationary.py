@@ -20,7 +20,7 @@ from budgetrl.planning.rankings import shares_of
 
 _BETTER = 1e-11  # as a part of a state's value. A smaller improvement may be rounding.
 _SAME_FIGURES = 1e-8
-_LARGE, _SWEEPS = 250, 16  # From so many states on, each round also makes so many sweeps of value iteration.
+_LARGE, _SWEEPS = 250, 8  # From so many states on, each round also makes so many sweeps of value iteration.
 
 
 class Stationary:
@@ -118,6 +118,11 @@ class Stationary:
         occupancy = self.occupancy(choices)
         return self._totals(choices, occupancy)[0], occupancy.lasting[None]
 
+    def costs_from_each_state(self, choices: Choices) -> Array:
+        """(M, S) under a discount."""
+        chain, costs = self._chain_of(choices), self._payoffs.transpose(2, 0, 1)[1:]
+        return np.array([chain.worth(_of_choices(choices, each), None).values for each in costs])
+
     def follow(self, choices: Choices) -> tuple[Array, Array]:
         occupancy, is_reached = (
             self.occupancy(choices),
@@ -149,9 +154,9 @@ class Stationary:
         ).any():
             raise InputError(
                 f"the best long-run average at this limit, {shares @ figures[:, 0]:.7g}, shares its time "
-                f"between "
-                "closed classes of states, and no stationary policy was found that does so. Give a discount, "
-                "such as 0.999, or a limit at a corner of `frontier`"
+                "between closed classes of states, and no stationary policy was found that does so. Take a "
+                "limit at a corner of `frontier`, or a discount. With discount=0.999, a limit is on the "
+                "total, so multiply it by 1,000"
             )
 
 
@@ -170,4 +175,5 @@ def _sweep(dynamics: Dynamics, payoff: Array, discount: float, values: Array) ->
 
 def _of_choices(choices: Choices, table: Array) -> Array:
     """(S,) the policy's mean of an (S, A) table."""
-    return (choices.weights[0] * np.take_along_axis(table, choices.actions[0], 1)).sum(axis=1)
+    chosen = table.ravel()[np.arange(0, table.size, table.shape[1])[:, None] + choices.actions[0]]
+    return np.einsum("sk,sk->s", choices.weights[0], chosen)

@@ -78,6 +78,7 @@ def load(name: str, *, start: Start | None = None, **options: object) -> Problem
         options["start"] = start
     varied = ", ".join(f"{key}={value!r}" for key, value in options.items())
     problem.name = f"{name}({varied})" if options else name
+    problem._is_built_in = True
     return problem
 
 

@@ -93,9 +93,14 @@ def _guide(name: str, x: Sequence[float | str], y: Sequence[float | None]) -> Tr
 
 
 def lines(
-    series: Sequence[Series], y: str, guides: Sequence[Series] = (), floor: float = 0, x: str = "episode"
+    series: Sequence[Series],
+    y: str,
+    guides: Sequence[Series] = (),
+    floor: float = 0,
+    x: str = "episode",
+    ceiling: float | None = None,
 ) -> Figure:
-    """Bands stop at `floor`, the least that the figure can be."""
+    """Bands stop at `floor` and `ceiling`, the least and the most that the figure can be."""
     traces = [_guide(*guide[:3]) for guide in guides]
     for each in series:
         colour = _COLOURS[each.style % len(_COLOURS)]
@@ -103,7 +108,7 @@ def lines(
         if each.margin is not None:
             middle = np.array(each.y)
             low = np.maximum(middle - each.margin, floor)
-            edge = [*(middle + each.margin).tolist(), *low.tolist()[::-1]]
+            edge = [*(middle + each.margin).clip(max=ceiling).tolist(), *low.tolist()[::-1]]
             band = {
                 "fill": "toself",
                 "fillcolor": colour,

@@ -8,6 +8,8 @@ from budgetrl.model.policy import Policy
 from budgetrl.storage.archive import load_document, reading, save_document
 from budgetrl.storage.atomic import write_bytes
 
+_TABLES = ("curve", "results", "summary", "curves")
+
 
 def save_result(
     folder: Path,
@@ -19,6 +21,11 @@ def save_result(
     from budgetrl.io.writing import write_table
 
     folder.mkdir(parents=True, exist_ok=True)
+    # A folder that already holds a result must not keep that one's files beside the new ones.
+    # A result with no policy of its own may be the score of the one that is there, so that one stays.
+    for name in _TABLES + ("policy",) * (policy is not None) if (folder / "result.json").exists() else ():
+        if name not in tables:
+            (folder / f"{name}.csv").unlink(missing_ok=True)
     if policy is not None:
         policy.save(folder / "policy.zip")
         if isinstance(policy.states, Labels):

@@ -192,17 +192,24 @@ def _compare(result: Result) -> Iterator[Section]:
             ]
 
         yield Section(
-            problem["name"], "Means over seeds, ± a 95% interval.", table=words.standings(problem), major=True
+            problem["name"],
+            "Means over seeds, ± a 95% interval.",
+            table=words.standings(problem, result["episodes"]),
+            major=True,
         )
         yield Section(
             "Regret", _REGRET + _BANDS, figures.lines(bands("regret"), "regret", floor=float("-inf"))
         )
-        for name, of_cost, cap in _costs_with_caps(problem, result["episodes"]):
+        for (name, of_cost, cap), budget in zip(
+            _costs_with_caps(problem, result["episodes"]), problem["budget"], strict=True
+        ):
             spent, strict = (
                 bands(column_of(f, name, problem["cost_names"])) for f in ("total_cost", "strict_violation")
             )
             yield Section(
-                f"Spend{of_cost}", _SPEND, figures.lines(spent, name, _even_spending(cap, result["episodes"]))
+                f"Spend{of_cost}",
+                _SPEND,
+                figures.lines(spent, name, _even_spending(cap, result["episodes"]), ceiling=budget),
             )
             if cap is not None and strict:
                 yield Section(

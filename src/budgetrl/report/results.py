@@ -53,7 +53,12 @@ def _of_the_cap(cap: EpisodeCap, figures: Evaluation) -> dict[str, object]:
 def of_plan(
     problem: Problem, limits: Array, cap: EpisodeCap, discount: float | None, plan: Plan
 ) -> dict[str, object]:
-    figures = {"reward": plan.reward, "costs": plan.costs, "prices": plan.prices}
+    figures = {
+        "reward": plan.reward,
+        "costs": plan.costs,
+        "prices": plan.prices,
+        "price_holds_to": plan.price_holds_to,
+    }
     rounding = {"resolution": plan.resolution, "rounding_loss": plan.rounding_loss} if plan.resolution else {}
     about = {**_about("solve", problem), "cost_limit": caps_to_json(limits), "discount": discount}
     return {**about, **figures, **_of_the_cap(cap, plan), **rounding}

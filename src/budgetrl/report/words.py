@@ -7,6 +7,7 @@ from budgetrl.storage.archive import Json
 
 # What `result.json` holds, or a part of it.
 Result = Mapping[str, Json]
+TOLERATED_VIOLATION = 0.05  # of a soft limit, when learners are ranked and settings are chosen
 
 
 def number(value: float) -> str:
@@ -56,7 +57,7 @@ def _cap_sentences(result: Result, subject: str) -> list[str]:
     if result["policy_exhausted"]:
         lines.append(
             f"{_percent(result['policy_exhausted'])} of its episodes end early, because no action fits what "
-            f"is left."
+            "is left."
         )
     if "resolution" in result:
         lines.append(
@@ -80,8 +81,9 @@ def caps_of(result: Result, episodes: int) -> list[float | None]:
 
 
 def _price_sentences(result: Result, caps: Sequence[float | None]) -> list[str]:
+    until = f", up to a limit of {number(end)}" if (end := result.get("price_holds_to")) else ""
     return [
-        f"At the margin, one more unit of {name} would buy {number(price)} more reward."
+        f"Each further unit of {name} would buy {number(price)} more reward{until or ', at first'}."
         if price > 0
         else f"The cap on {name} does not bind: more of it would buy nothing."
         for name, price, cap in zip(result["cost_names"], result["prices"], caps, strict=True)
@@ -205,7 +207,10 @@ def _compare(result: Result) -> list[str]:
         if not done:
             lines.append(f"On {problem['name']}, no run finished.")
             continue
-        best = min(done, key=lambda each: each["regret"])
+        best = ranked(problem, result["episodes"])[0]
+        if overspending(problem, best, result["episodes"]):
+            lines.append(f"On {problem['name']}, every learner went over the cost limit.")
+            continue
         names = problem["cost_names"]
         allowed = [cap and cap * result["episodes"] for cap in caps_of(problem, result["episodes"])]
         spent = _costs(
@@ -234,7 +239,26 @@ def title(result: Result) -> str:
     return f"{leads.get(result['kind'], 'A policy scored on')} {result['problem']}"
 
 
-def standings(problem: Result) -> list[list[str]]:
+def overspending(problem: Result, learner: Result, episodes: int) -> float:
+    """The part by which a learner's mean spending passes a cost limit, if that is more than is tolerated."""
+    names = problem["cost_names"]
+    excess = [
+        learner.get(column_of("violation", name, names), 0) / max(limit * episodes, 1e-12)
+        for name, limit in zip(names, problem["cost_limit"], strict=True)
+        if limit is not None
+    ]
+    return max((each for each in excess if each > TOLERATED_VIOLATION), default=0.0)
+
+
+def ranked(problem: Result, episodes: int) -> list[Result]:
+    """By regret, with those that overspent after the others, and those that failed last."""
+    return sorted(
+        problem["learners"],
+        key=lambda each: (not each["runs"], overspending(problem, each, episodes), each.get("regret", 0)),
+    )
+
+
+def standings(problem: Result, episodes: int) -> list[list[str]]:
     """A comparison's table for one problem, header first and best learner next."""
 
     def shown(learner: Result, figure: str) -> str:
@@ -246,16 +270,29 @@ def standings(problem: Result) -> list[list[str]]:
 
     names = problem["cost_names"]
     violations = [column_of("strict_violation", name, names) for name in names]
-    figures = ["share", "regret", *violations, "seconds"]
-    rows = [["learner", *(figure.replace("_", " ") for figure in figures), "remarks"]]
-    for learner in sorted(problem["learners"], key=lambda each: each.get("regret", float("inf"))):
+    figures = [
+        "share",
+        "regret",
+        *(column_of("total_cost", name, names) for name in names),
+        *violations,
+        "seconds",
+    ]
+    rows = [["learner", "seeds", *(figure.replace("_", " ") for figure in figures), "remarks"]]
+    for learner in ranked(problem, episodes):
+        excess = overspending(problem, learner, episodes)
         failure = f"{learner['failed']} failed: {learner['error']}" if learner["failed"] else ""
         remarks = [
+            f"{excess:.0%} over the limit" * bool(excess),
             learner["settings"] * (learner["settings"] != learner["algorithm"]),
             learner["note"],
             failure,
         ]
         rows.append(
-            [learner["algorithm"], *(shown(learner, f) for f in figures), "; ".join(filter(None, remarks))]
+            [
+                learner["algorithm"],
+                str(learner["runs"]),
+                *(shown(learner, f) for f in figures),
+                "; ".join(filter(None, remarks)),
+            ]
         )
     return rows

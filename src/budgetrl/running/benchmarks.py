@@ -10,7 +10,7 @@ from budgetrl.planning.capped import capped_model, grid_for
 from budgetrl.planning.criteria import criterion_for, thrifty_oracle
 from budgetrl.planning.induction import Episodic
 from budgetrl.planning.plans import best_within
-from budgetrl.planning.search import Mixture, Stopping, best_mixture
+from budgetrl.planning.search import Mixture, Stopping, best_mixture, marginal_prices
 
 _MOST_WORK = 2e9  # cells in a pass over the levels of spending
 
@@ -25,12 +25,12 @@ def best_at_caps(problem: Problem, task: Task) -> Benchmark:
     """Costs that lie on no grid are rounded down, so that the benchmark never flatters a run."""
     criterion, cap, limits, budget = criterion_for(problem), episode_cap(task), task.cost_limit, task.budget
     least = min(task.spec.reward_range[0], 0.0)
-    unplayed = min(0.0, float(criterion.corner(-1.0, np.zeros(len(limits))).reward)) if least else 0.0
     if cap.is_given and len((grid := grid_for(problem, cap, most_work=_MOST_WORK)).cap):
         criterion = Episodic(capped_model(problem, cap, grid, rounds_down=True).dynamics._replace(idle=least))
         limits, budget = np.append(limits, cap.risk or np.inf), np.append(budget, np.inf)
-    if np.isfinite(budget).any():
-        best = best_mixture(thrifty_oracle(criterion), limits, Stopping(unplayed, budget / task.episodes))
-    else:
-        best = best_within(problem, criterion, limits)
+    unplayed = min(0.0, float(criterion.corner(-1.0, np.zeros(len(limits))).reward)) if least else 0.0
+    oracle = thrifty_oracle(criterion)
+    stopping = Stopping(unplayed, budget / task.episodes) if np.isfinite(budget).any() else None
+    best = best_mixture(oracle, limits, stopping) if stopping else best_within(problem, criterion, limits)
+    best = best._replace(prices=marginal_prices(oracle, best, limits, stopping)[0])
     return Benchmark(best, best.reward + (1 - best.shares.sum()) * unplayed, unplayed)

@@ -78,12 +78,14 @@ class Evaluator:
 
         reward, *costs = map(total, self._along_benchmark)
         now = sum((share * follow(self._dynamics, each)[0] for share, each in playing), 0 * totals)
-        if not playing:  # Too many states to list: take the mean since the last checkpoint.
+        if (
+            not playing
+        ):  # The policy has no table, or the budget overrules it: take the mean since the last checkpoint.
             now = (np.array([reward, *costs]) - self._so_far) / max(min(episode, played) - self._episode, 1)
-            self._so_far = np.array([reward, *costs])
+        self._so_far = np.array([reward, *costs])
         # Clipping noisy samples would be biased, so exact excesses are joined by straight lines.
         excess = np.maximum(now[1:] - self._cap, 0)
-        mean_excess = (excess + self._excess) / 2 if self._episode else excess
+        mean_excess = (excess + self._excess) / 2 if self._episode and playing else excess
         self._violation = self._violation + (min(episode, played) - min(self._episode, played)) * mean_excess
         self._episode, self._excess = episode, excess
         return {

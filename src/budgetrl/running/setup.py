@@ -22,7 +22,7 @@ from budgetrl.learners.task import Task
 from budgetrl.model.caps import Cap, cap_array, episode_caps
 from budgetrl.model.horizons import never_ends
 from budgetrl.model.spec import Spec, declared_mask, worst_costs
-from budgetrl.model.spending import ROUNDING
+from budgetrl.model.spending import fits
 from budgetrl.running.steps import Player
 
 if TYPE_CHECKING:
@@ -45,12 +45,13 @@ def make_task(
     if half_life is not None and real("half_life", half_life, 0) == 0:
         raise InputError("half_life must be above 0; leave it out to forget nothing")
     cap = episode_caps(episode_budget, risk, _checked(spec).cost_names, spec.horizon)
-    fits = (worst_costs(spec)[0] <= cap.hard * (1 + ROUNDING)).all(axis=-1)
-    if cap.is_given and not (fits & declared_mask(spec)[0]).any():
+    if (
+        cap.is_given
+        and not (fits(np.zeros(()), worst_costs(spec)[0], cap.hard) & declared_mask(spec)[0]).any()
+    ):
         raise InputError(
             "every action may cost more than episode_budget, so none could be taken. Declare tighter bounds "
-            "in "
-            "max_cost and action_max_costs, or allow some episodes to go over with risk"
+            "in max_cost and action_max_costs, or allow some episodes to go over with risk"
         )
     return Task(
         spec,
@@ -74,7 +75,8 @@ def run_length(spec: Spec, episodes: float | None, steps: float | None) -> int |
     if not never_ends(_checked(spec).horizon):
         if steps is not None:
             raise InputError(
-                f"steps is for a problem that never ends. With a horizon of {spec.horizon}, give episodes"
+                f"steps is for a problem that never ends. With a horizon of {spec.horizon}, give episodes, "
+                f"or make it horizon=math.inf"
             )
         return None if episodes is None else whole_number("episodes", episodes)
     if episodes is not None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
+from budgetrl.accounting.ledger import surely_fit
 from budgetrl.accounting.pace import STARTED
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted
@@ -71,14 +72,15 @@ class ProblemRunner:
         return following(self._player, job())
 
     def measure(self, episode: int) -> Figures:
-        world = self._world
+        world, player = self._world, self._player
+        playing = self.learner.playing() if surely_fit(player.ledger, 1, player.max_cost) else []
         steps, earned = (place[0], world.totals[0]) if (place := world.under_way()) else (0, 0.0)
         return {
             "steps": int(world.tally[loop.STEPS]) + steps,
             "total_reward": float(world.earned[0] + earned)
             + self._evaluator.forfeit(world, episode - self.played),
             "total_cost": self._player.ledger.spent.copy(),
-            **self._evaluator.measure(world, episode, self.played, self.learner.playing()),
+            **self._evaluator.measure(world, episode, self.played, playing),
         }
 
     def policy(self) -> Policy:

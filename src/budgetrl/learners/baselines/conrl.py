@@ -10,10 +10,10 @@ from typing import ClassVar
 import numpy as np
 
 from budgetrl.experience.summary import summarise
-from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, scaled_means, start_planned
+from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, aims, scaled_means, start_planned
 from budgetrl.learners.plan import Plan
 from budgetrl.learners.protocol import Outlook
-from budgetrl.learners.settings import check_settings, setting
+from budgetrl.learners.settings import PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units
 from budgetrl.planning.induction import corner
 from budgetrl.planning.search import best_mixture
@@ -27,6 +27,7 @@ class ConRl:
 
     bonus: float = setting(0.001, "The constant of the exploration bonus.")
     replan_gap: float = setting(0.0, GAP_HELP)
+    paced: bool = setting(False, PACED_HELP)
 
     def __post_init__(self) -> None:
         check_settings(self)
@@ -46,6 +47,6 @@ class ConRl:
         model = seen.dynamics(available, payoffs, seen.moves.staying(available & (seen.visits == 0)))
         oracle = partial(corner, model)
         known = [oracle(1.0, learner.plan.prices)]
-        mixture = best_mixture(oracle, task.cap / units.cost, known=known, tolerance=1e-4)
+        mixture = best_mixture(oracle, aims(task, outlook, self.paced), known=known, tolerance=1e-4)
         lists = [each.actions for each in mixture.corners]
         return Plan.of(lists, mixture.shares, model.reward, mixture.prices, seen, outlook.pace)

@@ -22,10 +22,10 @@ from budgetrl.learners.baselines.opt_cmdp import (
     plan_from,
     radius,
 )
-from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, scaled_means, start_planned
+from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, aims, scaled_means, start_planned
 from budgetrl.learners.plan import Plan
 from budgetrl.learners.protocol import Outlook
-from budgetrl.learners.settings import check_settings, setting
+from budgetrl.learners.settings import PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units, require_one_cap
 from budgetrl.learners.thesis.formulas import DELTA_HELP
 from budgetrl.model.choices import Choices
@@ -47,6 +47,7 @@ class Dope:
     radius_scale: float = setting(1.0, RADIUS_HELP, zero=False)
     delta: float = setting(0.05, DELTA_HELP, high=1, zero=False)
     replan_gap: float = setting(0.0, GAP_HELP)
+    paced: bool = setting(False, PACED_HELP)
 
     def __post_init__(self) -> None:
         check_settings(self)
@@ -69,7 +70,8 @@ class Dope:
         assert self.safe_cost is not None
         seen, units, last = summarise(learner.counts), Units.of(task.spec), learner.plan
         which, (horizon, states, _), prices = int(task.cap.argmin()), shape_of(task.spec), last.prices
-        margin = (task.cap[which] - self.safe_cost) / units.cost[which]
+        limits = aims(task, outlook, self.paced)
+        margin = limits[which] - self.safe_cost / units.cost[which]
         if margin > 0 and outlook.pace.clock[STARTED] >= self.safe_episodes * task.episodes:
             log = log_term(task, self.radius_scale, self.delta)
             model = optimistic_estimate(seen, learner.offers, task, log)
@@ -81,7 +83,7 @@ class Dope:
                 reward=model.reward + horizon**2 * beta / margin,
                 cost=np.ascontiguousarray(scaled_means(seen, units)[..., 1:] + horizon * beta[..., None]),
             )
-            mixture, prices = best_in_bounds(model, seen, task, log, prices), 0 * prices
+            mixture, prices = best_in_bounds(model, seen, limits, log, prices), 0 * prices
             if mixture.feasible:
                 return plan_from(mixture, model, seen, outlook)
         safe = on_axes(self.safe_policy, horizon, listed_states(task.spec), task.spec.actions)

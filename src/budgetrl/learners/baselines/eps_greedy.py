@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from budgetrl.accounting.pace import EPISODES, STARTED, Pace
+from budgetrl.accounting.pace import EPISODES, STARTED, Pace, aim
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods
 from budgetrl.base.streams import uniform
@@ -19,7 +19,7 @@ from budgetrl.experience.offers import Offers
 from budgetrl.learners.greedy import any_tied, best, greedy, highest, in_proportion
 from budgetrl.learners.plan import Playing
 from budgetrl.learners.protocol import Decision, Foresight, LearnerState
-from budgetrl.learners.settings import check_settings, setting
+from budgetrl.learners.settings import PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units, learner_stream, require_cap, require_tables
 from budgetrl.model.choices import Choices
 from budgetrl.model.spec import shape_of
@@ -35,6 +35,7 @@ class EpsGreedy:
     epsilon: float = setting(0.1, "The chance of a uniform action at the start of the run.", high=1)
     step_size: float = setting(0.1, "The weight of the newest sample.", high=1, zero=False)
     price_step: float = setting(0.01, "How fast the price follows overspending.")
+    paced: bool = setting(False, PACED_HELP)
 
     def __post_init__(self) -> None:
         check_settings(self)
@@ -53,6 +54,7 @@ class EpsGreedy:
             first_epsilon=self.epsilon,
             step_size=self.step_size,
             price_step=self.price_step / task.spec.horizon,
+            paced=self.paced,
         )
 
 
@@ -67,6 +69,7 @@ class _Fields(NamedTuple):
     first_epsilon: float
     step_size: float
     price_step: float
+    paced: bool
 
 
 @compiled_methods
@@ -102,7 +105,7 @@ class EpsGreedyState(_Fields, LearnerState):
     def end(self, pace: Pace, totals: Array, cut_at: int) -> None:
         for i in range(len(self.prices)):
             if pace.cap[i] < np.inf:
-                excess = (totals[1 + i] - pace.cap[i]) / self.units.cost[i]
+                excess = (totals[1 + i] - aim(pace, i, self.paced)) / self.units.cost[i]
                 self.prices[i] = max(0.0, self.prices[i] + self.price_step * excess)
 
     def playing(self) -> Playing:

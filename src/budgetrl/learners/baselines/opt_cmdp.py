@@ -16,10 +16,10 @@ from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, kernel
 from budgetrl.experience.offers import Offers
 from budgetrl.experience.summary import Summary, summarise
-from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, scaled_means, start_planned
+from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, aims, scaled_means, start_planned
 from budgetrl.learners.plan import Plan
 from budgetrl.learners.protocol import Outlook
-from budgetrl.learners.settings import check_settings, setting
+from budgetrl.learners.settings import PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units
 from budgetrl.learners.thesis.formulas import DELTA_HELP
 from budgetrl.model.spec import shape_of
@@ -39,6 +39,7 @@ class OptCmdp:
     radius_scale: float = setting(1.0, RADIUS_HELP, zero=False)
     delta: float = setting(0.05, DELTA_HELP, high=1, zero=False)
     replan_gap: float = setting(0.0, GAP_HELP)
+    paced: bool = setting(False, PACED_HELP)
 
     def __post_init__(self) -> None:
         check_settings(self)
@@ -50,7 +51,8 @@ class OptCmdp:
         seen = summarise(learner.counts)
         log = log_term(task, self.radius_scale, self.delta)
         model = optimistic_estimate(seen, learner.offers, task, log)
-        return plan_from(best_in_bounds(model, seen, task, log, learner.plan.prices), model, seen, outlook)
+        best = best_in_bounds(model, seen, aims(task, outlook, self.paced), log, learner.plan.prices)
+        return plan_from(best, model, seen, outlook)
 
 
 def log_term(task: Task, scale: float, delta: float) -> float:
@@ -79,14 +81,13 @@ def radius(chance: Array | float, visits: Array | float, log: float) -> Array:
     return np.minimum(1.0, 2 * np.sqrt(log * chance * (1 - chance) / visits) + 14 * log / (3 * visits))
 
 
-def best_in_bounds(model: Dynamics, seen: Summary, task: Task, log: float, last_prices: Array) -> Mixture:
+def best_in_bounds(model: Dynamics, seen: Summary, limits: Array, log: float, last_prices: Array) -> Mixture:
     def oracle(weight: float, prices: Array) -> Corner:
         actions = np.empty((model.horizon, len(model.start)), np.int32)
         totals = _extended_induction(model, seen.visits, log, np.append(weight, -prices), actions)
         reward, *costs = model.start @ totals[:-1]
         return Corner(reward, np.array(costs), actions)
 
-    limits = task.cap / Units.of(task.spec).cost
     return best_mixture(oracle, limits, known=[oracle(1.0, last_prices)], tolerance=1e-4)
 
 

@@ -12,7 +12,7 @@ from budgetrl.experience.counts import Counts, count
 from budgetrl.experience.offers import Offers
 from budgetrl.experience.summary import Summary, summarise
 from budgetrl.learners.plan import Plan, Playing, follow_plan, is_for_other_caps
-from budgetrl.learners.protocol import Decision, Foresight, ModelBased
+from budgetrl.learners.protocol import Decision, Foresight, ModelBased, Outlook
 from budgetrl.learners.task import Task, Units, learner_stream, require_cap, require_tables, rounded
 from budgetrl.model.choices import Choices
 from budgetrl.planning.dynamics import layer
@@ -34,6 +34,13 @@ def start_planned(name: str, task: Task, gap: float, on_doubling: bool = False) 
         gap=gap,
         on_doubling=on_doubling,
     )
+
+
+def aims(task: Task, outlook: Outlook, is_paced: bool) -> Array:
+    """(M,) scaled costs per episode, as `aim` gives them."""
+    return (np.minimum(outlook.pace.hard, outlook.pace.soft) if is_paced else task.cap) / Units.of(
+        task.spec
+    ).cost
 
 
 def scaled_means(seen: Summary, units: Units) -> Array:

@@ -16,10 +16,10 @@ from budgetrl.accounting.pace import STARTED
 from budgetrl.base.checks import require_memory
 from budgetrl.experience.offers import Offers
 from budgetrl.experience.summary import Moves, summarise
-from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, scaled_means, start_planned
+from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, aims, scaled_means, start_planned
 from budgetrl.learners.plan import Plan
 from budgetrl.learners.protocol import Outlook
-from budgetrl.learners.settings import check_settings, setting
+from budgetrl.learners.settings import PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units
 from budgetrl.model.spec import listed_states, shape_of
 from budgetrl.planning.induction import corner
@@ -35,6 +35,7 @@ class Psrl:
     eta: float = setting(0.1, "Divides the queue to give the price.", zero=False)
     slack: float = setting(0.0, "Tightens the cap by this many times the largest step cost.")
     replan_gap: float = setting(0.0, GAP_HELP)
+    paced: bool = setting(False, PACED_HELP)
 
     def __post_init__(self) -> None:
         check_settings(self)
@@ -65,6 +66,6 @@ class Psrl:
 
         k, queues = int(outlook.pace.clock[STARTED]) + 1, learner.plan.prices
         found = corner(model, 1.0, queues / (self.eta * horizon * math.sqrt(k)))
-        excess = found.costs + self.slack / math.sqrt(k) - task.cap / units.cost
+        excess = found.costs + self.slack / math.sqrt(k) - aims(task, outlook, self.paced)
         queues = np.maximum(0, queues + max(1, k - 1 - learner.plan.made_at) * excess)
         return Plan.of([found.actions], np.ones(1), model.reward, queues, seen, outlook.pace)

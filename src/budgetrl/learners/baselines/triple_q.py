@@ -13,14 +13,14 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from budgetrl.accounting.pace import STARTED, Pace
+from budgetrl.accounting.pace import STARTED, Pace, aim
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, inlined
 from budgetrl.experience.offers import Offers
 from budgetrl.learners.greedy import best, greedy
 from budgetrl.learners.plan import Playing
 from budgetrl.learners.protocol import Decision, Foresight, LearnerState
-from budgetrl.learners.settings import check_settings, setting
+from budgetrl.learners.settings import PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units, require_one_cap, require_tables
 from budgetrl.model.choices import Choices
 from budgetrl.model.spec import shape_of
@@ -38,6 +38,7 @@ class TripleQ:
     bonus: float = setting(0.2, "The constant of the exploration bonus.")
     eta: float | None = setting(None, "Divides the queue to give the price; by default K^0.2.", zero=False)
     slack: float = setting(0.0, "Tightens the cap by this many times the largest step cost.")
+    paced: bool = setting(False, PACED_HELP)
 
     def __post_init__(self) -> None:
         check_settings(self)
@@ -60,6 +61,7 @@ class TripleQ:
             eta=self.eta or task.episodes**0.2,
             bonus=self.bonus * math.sqrt(math.log(task.episodes)),
             slack=self.slack,
+            paced=self.paced,
         )
 
 
@@ -77,6 +79,7 @@ class _Fields(NamedTuple):
     eta: float
     bonus: float  # b_1
     slack: float
+    paced: bool
 
 
 @compiled_methods
@@ -85,7 +88,7 @@ class TripleQState(_Fields, LearnerState):
         if pace.clock[STARTED] < self.frame[_FRAME_START] + self.frame_length:
             return
         horizon = len(self.q)
-        wanted = horizon - pace.cap[self.which] / self.units.cost[self.which] + self.slack
+        wanted = horizon - aim(pace, self.which, self.paced) / self.units.cost[self.which] + self.slack
         self.frame[_QUEUE] = max(0.0, self.frame[_QUEUE] + wanted - self.frame[_UTILITY] / self.frame_length)
         self.frame[_UTILITY], self.frame[_FRAME_START] = 0.0, pace.clock[STARTED]
         for cell in np.ndindex(self.q.shape):

@@ -4,12 +4,16 @@ Policy iteration maximises the reward, with its bonuses, over the next 10,000 st
 long-run average without its fragile cases. Nothing here depends on the length of the run.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from budgetrl.accounting.pace import episodes_left
 from budgetrl.base.checks import Array
 from budgetrl.experience.offers import Offers
 from budgetrl.experience.summary import Moves, Summary
+from budgetrl.learners.greedy import in_proportion
 from budgetrl.learners.paced import shifts
 from budgetrl.learners.paced.endless_optimism import cautious_rewards, optimistic_rewards
 from budgetrl.learners.paced.estimate import Scale, estimated_model, scale_of
@@ -35,7 +39,9 @@ from budgetrl.planning.rankings import shares_of
 from budgetrl.planning.search import best_mixture
 from budgetrl.planning.stationary import Stationary
 
-_LOOKAHEAD, _MIXED_OVER, _DEPLOYED_LOOKAHEAD = 1e4, 500, 1e6  # steps
+_LOOKAHEAD, _MIXED_OVER, _LONG_RUN = 1e4, 500, 1e8  # steps
+_AIMINGS, _NOISE = 12, 0.002
+_NEAR, _MOSTLY_USED = 0.003, 0.8  # parts of a limit
 _WELL_KNOWN = 10  # outcomes per action, in a state
 
 
@@ -52,16 +58,13 @@ def plan_without_end(
     reward, values = optimistic_rewards(seen, scale, model, precision, prices, left, strength)
     criterion = _stationary(model._replace(reward=reward), _LOOKAHEAD, masks)
 
-    forfeit = min(float(scale.rewards(np.zeros(()))), 0.0)
+    forfeit = float(scale.rewards(np.array(min(task.spec.reward_range[0], 0.0))))
     mixture = mixture_at_pace(criterion.corner, prices, hard, soft, forfeit, TOLERANCE)
     lists = [each.actions.reshape(1, len(model.start), -1) for each in mixture.corners]
-    # Weighed by their visits in the long run, policies that keep to different states would take turns too
-    # seldom.
-    soon = _stationary(model, _MIXED_OVER, masks)
-    gains, occupancies = zip(*(soon.figures_of(shares_of(each, masks)) for each in lists), strict=True)
-    prices = bounded_prices(mixture, np.array(gains) - forfeit, target) * scale.reward / scale.cost
+    gains, chances = _local_chances(model, lists, mixture.shares, masks)
+    prices = bounded_prices(mixture, gains - forfeit, target) * scale.reward / scale.cost
     fallback = values + NEW_FIRST * (seen.visits + seen.pending == 0)
-    return Plan.of(lists, local_shares(list(occupancies), mixture.shares), fallback, prices, seen, pace)
+    return Plan.of(lists, chances, fallback, prices, seen, pace)
 
 
 def stationary_policy(seen: Summary, offers: Offers, task: Task) -> Choices:
@@ -85,10 +88,55 @@ def stationary_policy(seen: Summary, offers: Offers, task: Task) -> Choices:
     )
     prices = best_mixture(_stationary(model, _LOOKAHEAD, None).corner, limits, tolerance=TOLERANCE).prices
     reward = cautious_rewards(seen, scale, model, precision, np.minimum(prices, HIGHEST_PRICE))
-    criterion = _stationary(model._replace(reward=reward), _DEPLOYED_LOOKAHEAD, None)
-    best = best_mixture(criterion.corner, limits, tolerance=1e-6)
-    chances = criterion.mix(best.corners, best.shares).table(offers.available.shape[2])
-    return Choices.dense(_like_the_known(chances[0], is_known[0, :, 0], offers.available[0])[None])
+    criterion, long_run = (
+        _stationary(model._replace(reward=reward), _LOOKAHEAD, None),
+        _stationary(model, _LONG_RUN, None),
+    )
+
+    def aiming_at(aims: Array, noise: float) -> tuple[Choices, Array]:
+        best = best_mixture(criterion.corner, aims, tolerance=1e-6)
+        lists = [each.actions[..., None] for each in best.corners]
+        mixed = Choices(np.concatenate(lists, axis=2), _local_chances(model, lists, best.shares, None)[1])
+        chances = mixed.table(is_seen.shape[2])[0] + noise
+        chances = in_proportion((chances * model.available[0])[None]).weights[0]
+        choices = Choices.dense(_like_the_known(chances, is_known[0, :, 0], offers.available[0])[None])
+        return choices, long_run.costs_from_each_state(choices)[:, is_seen[0].any(axis=1)].max(
+            axis=1, initial=0
+        ) / _LONG_RUN
+
+    # A little noise connects the states, where the policy would otherwise stay for good in some of them.
+    for noise in (0.0, _NOISE):
+        use, choices = _meeting(partial(aiming_at, noise=noise), limits, binds=bool(prices.any()))
+        if use <= 1 + _NEAR and (use > _MOSTLY_USED or not prices.any()):
+            break
+    return choices
+
+
+def _meeting(
+    aiming_at: Callable[[Array], tuple[Choices, Array]], limits: Array, binds: bool
+) -> tuple[float, Choices]:
+    """The policy is not quite the mixture that it is made from, so the aim is moved by halves until its own
+    costs meet the limits. Returns it with the highest part of a limit that it uses."""
+    low, high, aims, tried = 0 * limits, 2 * limits, limits, []
+    for _ in range(_AIMINGS):
+        choices, costs = aiming_at(aims)
+        tried.append((use := float(np.max(costs / np.maximum(limits, 1e-12))), choices))
+        if use <= 1 + _NEAR and (use >= 1 - _NEAR or not binds):
+            break
+        low, high = np.where(costs <= limits, aims, low), np.where(costs <= limits, high, aims)
+        aims = (low + high) / 2
+    return min(tried, key=lambda each: (max(each[0], 1 + _NEAR), -each[0]))
+
+
+def _local_chances(
+    model: Dynamics, lists: list[Array], shares: Array, masks: Array | None
+) -> tuple[Array, Array]:
+    """Each policy's reward per step, and its (1, S, k) chances. Weighed by their visits in the long run,
+    policies that keep to different states would take turns too seldom, so the next few hundred steps
+    decide."""
+    soon = _stationary(model, _MIXED_OVER, masks)
+    rewards, occupancies = zip(*(soon.figures_of(shares_of(each, masks)) for each in lists), strict=True)
+    return np.array(rewards), local_shares(list(occupancies), shares)
 
 
 def _over_the_window(seen: Summary, task: Task) -> tuple[Summary, Scale]:

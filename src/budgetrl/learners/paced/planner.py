@@ -73,6 +73,7 @@ def plan_to_learn(
         model = hopeful._replace(reward=model.reward.repeat(count, axis=1))
         rows = outlook.states * count + grid.levels_of(outlook.spent)
         entering = work_left(model, outlook._replace(states=rows)) / left
+        forfeit = _forfeit(model, scale, task, entering, steps)
         masks = None if masks is None else masks.repeat(count, axis=1)
         risk = risk_pace(pace, task.risk, outlook.opening) if task.risk else np.inf
         hard, soft, base_cost = np.append(hard, np.inf), np.append(soft, risk), np.append(base_cost, 0)

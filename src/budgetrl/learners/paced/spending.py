@@ -28,8 +28,10 @@ _RESAMPLES, _RISK_MARGIN = 12, 1.0  # The margin is in standard deviations.
 
 def cost_grain(task: Task) -> Array | None:
     """Finer than any grid that a plan uses."""
-    cap = episode_cap(task)
-    return cap.budget / (4 * _EXACT_LEVELS * _MOST_LEVELS) if cap.is_given else None
+    if not (cap := episode_cap(task)).is_given:
+        return None
+    parts = 4 * (_EXACT_LEVELS * _MOST_LEVELS) ** (1 / np.isfinite(cap.budget).sum())
+    return np.where(cap.budget > 0, cap.budget, task.spec.max_cost) / parts
 
 
 def grid_for(seen: Summary, task: Task) -> Grid:

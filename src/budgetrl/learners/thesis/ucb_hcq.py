@@ -14,14 +14,14 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from budgetrl.accounting.pace import EPISODES, STARTED, Pace
+from budgetrl.accounting.pace import EPISODES, STARTED, Pace, aim
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, inlined, short_range
 from budgetrl.experience.offers import Offers
 from budgetrl.learners.greedy import any_tied, greedy
 from budgetrl.learners.plan import Playing
 from budgetrl.learners.protocol import Decision, Foresight, LearnerState
-from budgetrl.learners.settings import check_settings, setting
+from budgetrl.learners.settings import PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units, learner_stream, require_cap, require_tables
 from budgetrl.learners.thesis import formulas
 from budgetrl.learners.thesis.formulas import step_size
@@ -46,6 +46,7 @@ class UcbHcq:
     beta: float | None = setting(None, formulas.BETA_HELP, high=0.5, zero=False)
     omega: float = setting(1.0, formulas.OMEGA_HELP, 0.5, 1)
     random_ties: bool = setting(False, formulas.TIES_HELP)
+    paced: bool = setting(False, PACED_HELP)
 
     def __post_init__(self) -> None:
         check_settings(self)
@@ -82,6 +83,7 @@ class UcbHcq:
             beta=formulas.beta_of(task, self.beta),
             omega=self.omega,
             random_ties=self.random_ties,
+            paced=self.paced,
         )
 
 
@@ -108,6 +110,7 @@ class _Fields(NamedTuple):
     beta: float
     omega: float
     random_ties: bool
+    paced: bool
 
 
 @compiled_methods
@@ -118,7 +121,7 @@ class HcqState(_Fields, LearnerState):
     def begin(self, pace: Pace) -> None:
         self.record[_EPISODE] = pace.clock[STARTED] + 1
         for i in short_range(len(pace.cap)):
-            threshold = pace.cap[i] * (self.gamma * pace.clock[EPISODES] if self.gamma else 1.0)
+            threshold = aim(pace, i, self.paced) * (self.gamma * pace.clock[EPISODES] if self.gamma else 1.0)
             if threshold != self.threshold[i]:
                 self.threshold[i] = threshold
                 for step, state, action in np.ndindex(self.q.shape):
