@@ -40,7 +40,13 @@ SIGNATURES_SHOWN = re.findall(
     r"^\| `([\w.]+)(\(.*?\))` \|", (ROOT / "docs" / "reference.md").read_text(encoding="utf-8"), re.M
 )
 PRIVATE_CONSTRUCTORS = {"Comparison", "Log", "Plan", "Policy", "Problem"}
-NO_CONSTRUCTOR_OF_THEIR_OWN = {"Algorithm", "BudgetExhausted", "InputError", "Learner"}
+NO_CONSTRUCTOR_OF_THEIR_OWN = {
+    "Algorithm",
+    "BudgetExhausted",
+    "EpisodeBudgetExhausted",
+    "InputError",
+    "Learner",
+}
 
 
 def public(name):

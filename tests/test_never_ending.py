@@ -46,7 +46,7 @@ def test_a_floor_under_each_family(family):
 
 
 def test_a_short_run_does_not_count_on_stopping_early():
-    assert brl.learn(QUEUE, steps=4000, budget=3600, seed=2).total_reward > -4 * 4000
+    assert brl.learn(QUEUE, steps=5000, budget=4500, seed=2).total_reward > -4 * 5000
 
 
 def test_a_policy_meets_its_limit_where_the_optimum_shares_its_time_between_closed_classes():
@@ -56,13 +56,18 @@ def test_a_policy_meets_its_limit_where_the_optimum_shares_its_time_between_clos
 
 
 def test_moves_are_shared_only_where_positions_mean_something():
-    agent = brl.Agent(QUEUE.spec, steps=1500, cost_limit=0.9)
-    serve(agent, 1500)
+    agent, env = brl.Agent(QUEUE.spec, steps=10**6, cost_limit=9), brl.to_gymnasium(QUEUE)
+    jobs, _ = env.reset(seed=0)
+    for step in range(900):
+        speed = step % 3 if jobs < 8 else 2
+        agent.act(jobs, np.arange(3) == speed)
+        jobs, reward, _, _, info = env.step(speed)
+        agent.observe(reward, info["cost"], jobs)
     seen = summarise(learner_of(agent).counts)
     moves = shared_moves(seen, np.ones(seen.visits.shape, bool)).moves
-    fast_at_25 = moves.pair == 25 * 3 + 2
-    assert seen.visits[0, 25, 2] < 5
-    assert moves.chance[fast_at_25] @ moves.target[fast_at_25] == pytest.approx(25 + 0.38 - 0.7, abs=0.08)
+    slow_at_25 = moves.pair == 25 * 3
+    assert seen.visits[0, 25, 0] < 5
+    assert moves.chance[slow_at_25] @ moves.target[slow_at_25] == pytest.approx(25 + 0.38 - 0.2, abs=0.12)
 
     shuffled = np.random.default_rng(0).permutation(31)
     pair = shuffled[seen.moves.pair // 3] * 3 + seen.moves.pair % 3

@@ -87,7 +87,7 @@ def learner_stream(task: Task) -> Array:
 
 def require_cap(task: Task, name: str) -> None:
     if np.isinf(task.cap).all() and not episode_cap(task).is_given:
-        raise InputError(f"{name} needs a budget, a cost_limit or an episode_budget")
+        raise InputError(f"{name} needs a budget or a cost_limit, or else an episode_budget")
 
 
 def require_one_cap(task: Task, name: str) -> int:

@@ -150,10 +150,10 @@ def _check_actions(problem: Problem, table: ChoicesByLevel, visits: Array) -> No
         )
     has_no_action = ~weights[step, row].any(axis=1)
     if len(table.grid.cap):
-        is_too_dear = ~fits(np.zeros(()), worst_costs_in(problem), table.grid.cap) | ~available
-        has_no_action &= (
-            ~weights[step, state * count].any(axis=1) & ~is_too_dear.all(axis=2)[step % len(available), state]
-        )
+        fitting = fits(np.zeros(()), worst_costs_in(problem), table.grid.cap) & available
+        has_no_action &= ~weights[step, state * count].any(axis=1) & fitting[
+            step % len(available), state
+        ].any(axis=1)
     if has_no_action.any():
         i = has_no_action.argmax()
         raise InputError(
