@@ -40,7 +40,7 @@ def drive(agent, rng, bounds, calls, reopen=lambda agent: agent):
     return agent, closed, exhausted
 
 
-@pytest.mark.parametrize("name", [*NAMES, "paced-features"])
+@pytest.mark.parametrize("name", [*NAMES, pytest.param("paced-features", marks=pytest.mark.slow)])
 @settings(max_examples=6)
 @given(seed=st.integers(0, 10**6), is_free=st.booleans(), has_journal=st.booleans())
 def test_no_episode_passes_its_cap_across_save_and_resume(name, seed, is_free, has_journal, tmp_path_factory):
@@ -77,7 +77,7 @@ def test_a_run_and_its_policy_keep_the_cap(name):
     assert brl.evaluate(problem, run.policy, episode_budget=2).risk == 0
 
 
-@pytest.mark.parametrize("features", [False, True])
+@pytest.mark.parametrize("features", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_loaded_agent_goes_on_as_the_first_does(features, tmp_path):
     bounds = [0, 0.5, 1]
     first = brl.Agent(
@@ -187,6 +187,7 @@ def test_it_meets_masks_a_calendar_and_late_rewards():
     assert np.mean(earned[100:]) > 1.1
 
 
+@pytest.mark.slow
 def test_features_are_learned_once_for_every_amount_spent():
     """Of six offers, an episode can take two. Taking the first two would earn 1, and the best plan 1.43."""
     rng, agent = (

@@ -44,6 +44,9 @@ def test_a_page_draws_offline_and_shows_labels_as_text(browser, tmp_path, kind):
 
     page = opened(browser, tmp_path / "report.html")
     assert page.locator(".plot").count() >= 1
+    buttons = page.eval_on_selector_all(".modebar-btn", "all => all.map(button => button.dataset.title)")
+    assert {title.split()[0] for title in buttons} == {"Download", "Zoom", "Pan", "Reset"}
+    assert not page.locator("a[href^=http], form").count()
     assert "earn" in page.inner_text("#answer")
     assert "<b>" in page.inner_text("body")
     if kind != "compare":
@@ -59,7 +62,7 @@ def test_a_state_is_found_in_a_policy_of_700(browser, tmp_path):
     page, policy = opened(browser, tmp_path / "report.html"), brl.Policy.load(tmp_path / "policy.zip")
     page.fill("input[type=search]", "41")
     assert {row[0] for row in visible_rules(page)} == {"41"}
-    assert visible_rules(page)[0][2] == str(policy.act(1, 41))
+    assert visible_rules(page)[0][2].endswith(f"({policy.act(1, 41)})")
 
 
 def test_a_mixed_cell_is_shown_as_mixed_and_runs_of_steps_are_merged(browser, tmp_path):
@@ -70,7 +73,7 @@ def test_a_mixed_cell_is_shown_as_mixed_and_runs_of_steps_are_merged(browser, tm
     assert main(["solve", str(tmp_path / "m.csv"), *options]) == 0
     assert visible_rules(opened(browser, tmp_path / "report.html")) == [
         ["even", "0 to 248", "wait"],
-        ["odd", "1 to 249", "mixed work 59%, rest 41%"],
+        ["odd", "1 to 249", "mixed work at 59%, rest at 41%"],
     ]
 
 
@@ -78,7 +81,42 @@ def test_a_capped_policy_is_drawn_with_the_amount_spent(browser, tmp_path):
     assert main(["solve", "battery", "--episode-budget", "24", "--out", str(tmp_path)]) == 0
     page = opened(browser, tmp_path / "report.html")
     assert "spent" in page.locator(".long th").all_text_contents()
-    assert "spent" in page.locator("svg text").all_text_contents()
+    assert "spent 24" in page.locator("option").all_text_contents()
+
+
+def test_the_map_follows_the_chosen_step(browser, tmp_path):
+    plan = brl.solve(brl.problems.load("frozen-lake"))
+    page = opened(browser, plan.write_report(tmp_path / "lake.html"))
+    for step in (0, 29):
+        page.fill("input[type=range]", str(step))
+        assert page.locator(".cell").nth(14).inner_text() == "←↓→↑"[plan.policy.act(step, 14)]
+
+
+def test_a_page_fits_a_phone_and_a_figure_is_saved_under_its_name(browser, tmp_path):
+    plan = brl.solve(brl.problems.load("inventory"), cost_limit=3.5)
+    page = opened(browser, plan.write_report(tmp_path / "plan.html"))
+    with page.expect_download() as download:
+        page.locator("[aria-label='Reward against cost'] .modebar-btn").first.dispatch_event("click")
+    assert download.value.suggested_filename.endswith("reward-against-cost.svg")
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.wait_for_function("document.documentElement.scrollWidth <= 360")
+
+
+def test_each_result_writes_its_page_and_shows_its_opening_in_a_notebook(tmp_path):
+    problem = brl.problems.load("inventory")
+    plan = brl.solve(problem, cost_limit=3.5)
+    results = [
+        plan,
+        brl.evaluate(problem, plan.policy),
+        brl.learn(problem, episodes=50, budget=175),
+        brl.fit(ROOT / "examples" / "machine_log.csv", horizon=12, cost_limit=90),
+        brl.compare(problem, ["paced-model"], episodes=50, budget=175, seeds=2),
+    ]
+    for result in results:
+        opening = result._repr_html_()
+        assert "earn" in opening
+        assert "<script" not in opening
+        assert opening.split("<p>")[1] in result.write_report(tmp_path / "page.html").read_text()
 
 
 def test_a_journals_page_draws_each_day_and_each_action(browser, tmp_path):

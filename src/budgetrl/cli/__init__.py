@@ -1,6 +1,7 @@
 """The `budgetrl` command."""
 
 import io
+import shlex
 import sys
 from collections.abc import Sequence
 
@@ -9,7 +10,7 @@ import cyclopts
 from budgetrl import __version__
 from budgetrl.base.errors import InputError
 from budgetrl.cli import commands
-from budgetrl.cli.output import say
+from budgetrl.cli.output import COMMAND, say
 
 _BAD_INPUT, _INTERRUPTED = 2, 130
 
@@ -26,6 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     for order, command in enumerate(commands.ALL):
         app.command(command, sort_key=order)
+    COMMAND.set(shlex.join(["budgetrl", *map(str, sys.argv[1:] if arguments is None else arguments)]))
     try:
         command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
         return command(*bound.args, **bound.kwargs) or 0

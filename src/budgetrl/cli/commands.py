@@ -30,13 +30,9 @@ from budgetrl.cli.options import (
 from budgetrl.cli.output import deliver, say, say_json, say_table
 from budgetrl.experiments.dispatch import dask_executor, local_executor
 from budgetrl.learners import registry
-from budgetrl.model.caps import cap_array, episode_caps
 from budgetrl.report import words
 from budgetrl.report.folder import write_page
-from budgetrl.running.setup import make_task, required_length
 from budgetrl.storage.archive import load_document
-from budgetrl.training.learn import drive
-from budgetrl.training.runners import runner_for
 
 _NO_OPTIONS, _NO_SETTINGS = ProblemOptions(), LearnerOptions()
 _ALGORITHMS = ", ".join(registry.LEARNERS)
@@ -72,16 +68,10 @@ def solve(
     problem_options: ProblemOptions = _NO_OPTIONS,
 ) -> None:
     """Find the exact best policy of a known problem."""
-    from budgetrl.report.results import of_plan
-
     loaded, limit = problem_options.load(problem), options.numbers("cost_limit", cost_limit)
     cap, unit = options.numbers("episode_budget", episode_budget), options.numbers("resolution", resolution)
     plan = brl.solve(loaded, limit, episode_budget=cap, risk=risk, resolution=unit, discount=discount)
-    limits = (
-        cap_array("cost_limit", limit, loaded.cost_names),
-        episode_caps(cap, risk, loaded.cost_names, loaded.horizon),
-    )
-    deliver(of_plan(loaded, *limits, discount, plan), plan.policy, loaded, out, json)
+    deliver(plan, out, json)
 
 
 def learn(
@@ -108,8 +98,6 @@ def learn(
     settings: LearnerOptions = _NO_SETTINGS,
 ) -> int:
     """Learn a policy from samples, and score the run against the exact optimum."""
-    from budgetrl.report.results import of_run
-
     if discount is not None:
         raise brl.InputError(
             "learners take no --discount: use it with solve, or learn the long-run average with --horizon "
@@ -119,17 +107,21 @@ def learn(
         raise brl.InputError("give --episodes, or --steps if the problem never ends")
     loaded = problem_options.load(problem)
     learner = options.learner(algorithm or registry.default_for(loaded.spec), settings)
-    caps = options.numbers("budget", budget), options.numbers("cost_limit", cost_limit)
-    length, per_episode = (
-        required_length(loaded.spec, episodes, steps),
-        options.numbers("episode_budget", episode_budget),
-    )
-    task = make_task(loaded.spec, length, *caps, seed, None, per_episode, risk)
-    runner = runner_for(loaded, task, learner, warm_start)
     if out is not None:
         out.mkdir(parents=True, exist_ok=True)  # Fail before a long run, not after it.
-    run = drive(runner, progress=None)
-    deliver(of_run(loaded, task, learner, run, runner.prices), run.policy, loaded, out, json)
+    run = brl.learn(
+        loaded,
+        None if episodes is None else whole_number("episodes", episodes),
+        steps=None if steps is None else whole_number("steps", steps),
+        budget=options.numbers("budget", budget),
+        cost_limit=options.numbers("cost_limit", cost_limit),
+        episode_budget=options.numbers("episode_budget", episode_budget),
+        risk=risk,
+        algorithm=learner,
+        seed=seed,
+        warm_start=warm_start,
+    )
+    deliver(run, out, json)
     return 130 if run.stopped == "interrupted" else 0
 
 

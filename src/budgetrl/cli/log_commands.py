@@ -11,7 +11,6 @@ from budgetrl.base.errors import InputError
 from budgetrl.cli import options
 from budgetrl.cli.options import AsJson, CostLimit, Discount, EpisodeBudget, Out, ProblemOptions
 from budgetrl.cli.output import deliver
-from budgetrl.model.caps import cap_array, episode_caps
 from budgetrl.model.horizons import checked_horizon
 
 if TYPE_CHECKING:
@@ -100,10 +99,7 @@ def fit(
     columns: LogOptions = _NO_COLUMNS,
 ) -> None:
     """Find the best policy that a log supports, and its gain over the logged practice."""
-    from budgetrl.report.results import of_fit
-
     limit = options.numbers("cost_limit", cost_limit)
-    settings = {"min_visits": min_visits, "caution": caution, "time_varying": time_varying, "seed": seed}
     fitted = brl.fit(
         columns.read(log),
         horizon,
@@ -113,10 +109,7 @@ def fit(
         time_varying=time_varying,
         seed=seed,
     )
-    result = of_fit(
-        log.name, cap_array("cost_limit", limit, fitted.cost_names), settings | columns.given(), fitted
-    )
-    deliver(result, fitted.policy, None, out, json)
+    deliver(fitted, out, json, columns.given())
 
 
 def evaluate(
@@ -136,7 +129,6 @@ def evaluate(
     """Score a policy: with intervals on a log, or exactly on a problem."""
     from budgetrl.io.models import is_outcome_table
     from budgetrl.io.policy_tables import read_policy
-    from budgetrl.report.results import of_estimate, of_evaluation
 
     loaded, settings = read_policy(policy, columns.state or ()), {"policy": policy.name}
     if not options.is_file(source) or (not columns.given() and is_outcome_table(source)):
@@ -146,10 +138,7 @@ def evaluate(
             )
         problem = problem_options.load(source)
         cap = options.numbers("episode_budget", episode_budget)
-        cap = loaded.episode_budget if cap is None and isinstance(loaded, brl.Policy) else cap
-        exact = brl.evaluate(problem, loaded, episode_budget=cap, discount=discount)
-        caps = episode_caps(cap, None, problem.cost_names, problem.horizon)
-        result = of_evaluation(problem, settings, caps, discount, exact)
+        deliver(brl.evaluate(problem, loaded, episode_budget=cap, discount=discount), out, json, settings)
     else:
         if problem_options.start or problem_options.option or episode_budget or discount is not None:
             raise InputError(
@@ -158,6 +147,4 @@ def evaluate(
         log, horizon = columns.read(Path(source), loaded), problem_options.horizon
         horizon = None if horizon is None else checked_horizon(horizon)
         estimate = brl.evaluate(log, loaded, horizon=horizon, time_varying=time_varying, seed=seed)
-        given = {"horizon": horizon, "time_varying": time_varying, "seed": seed, **columns.given()}
-        result = of_estimate(Path(source).name, settings | given, estimate)
-    deliver(result, None, None, out, json)
+        deliver(estimate, out, json, settings | columns.given())

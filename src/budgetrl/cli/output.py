@@ -2,13 +2,15 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TextIO
 
-from budgetrl.model.policy import Policy
-from budgetrl.model.problem import Problem
+from budgetrl.base.results import Reportable
 from budgetrl.report import words
+
+COMMAND: ContextVar[str] = ContextVar("command")  # as it was typed
 
 
 def _escape_controls(text: str) -> str:
@@ -29,20 +31,19 @@ def say_table(rows: Sequence[Sequence[str]]) -> None:
         say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
-def deliver(
-    result: words.Result, policy: Policy | None, problem: Problem | None, out: Path | None, as_json: bool
-) -> None:
-    """Print first, so that a folder that cannot be written does not lose the answer."""
-    say_json(result) if as_json else say("\n".join(words.answer(result)))
+def deliver(result: Reportable, out: Path | None, as_json: bool, settings: Mapping[str, object] = {}) -> None:
+    """Print first, so that a folder that cannot be written does not lose the answer. `settings` are those
+    that the result does not know of."""
+    from budgetrl.report.caps_held import caps_held
+    from budgetrl.report.results import described
+
+    document, policy, for_the_page = described(result)
+    document["settings"] = {**document.get("settings", {}), **settings}
+    held, table = caps_held(document)
+    say_json(document) if as_json else say("\n".join([held] * bool(table) + words.answer(document)))
     if out is not None:
         from budgetrl.report.folder import save_result
-        from budgetrl.report.results import plot_data
 
-        tables = {"curve": result["curve"]} if "curve" in result else {}
-        page = save_result(
-            out,
-            {**result, **(plot_data(policy, problem, result.get("discount")) if policy else {})},
-            tables,
-            policy,
-        )
+        tables = {"curve": document["curve"]} if "curve" in document else {}
+        page = save_result(out, {**document, "command": COMMAND.get(None), **for_the_page()}, tables, policy)
         say(f"Report: {page}", sys.stderr)

@@ -72,7 +72,7 @@ def capped_problems(
             raise InputError(f"expected a Problem or a built-in problem's name, not {problem!r}")
         capped = CappedProblem(problem, budget, cost_limit)
         if limit is None and budget is None and cost_limit is None:
-            limit = built_in.SUITE.get(problem.name) if problem._is_built_in else None
+            limit = built_in.SUITE.get(problem.name) if problem._legend else None
             if limit is None:
                 raise InputError(
                     f"{problem.name} has no cost limit of its own: give a budget or a cost limit"

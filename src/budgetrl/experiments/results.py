@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from budgetrl import __version__
 from budgetrl.base.checks import Array
+from budgetrl.base.results import Reportable
 from budgetrl.experiments.entries import CappedProblem
 from budgetrl.experiments.trials import Record
 from budgetrl.model.caps import cap_array, caps_to_json
@@ -52,7 +54,7 @@ class Cell(NamedTuple):
         return {**kept, **last, "policy_reward": record["deployed_reward"], **costs}
 
 
-class Comparison(Columns):
+class Comparison(Columns, Reportable):
     """`{column: values}` with a row for each run, which `pandas.DataFrame` and `polars.DataFrame` accept.
 
     A run that failed has its message in `error`, and no figures. docs/formats.md lists the columns.
@@ -67,6 +69,7 @@ class Comparison(Columns):
             for seed, record in enumerate(cell.records)
         ]
         super().__init__(_columns(rows))
+        self._origin = self._document
 
     @property
     def summary(self) -> Columns:
@@ -105,7 +108,7 @@ class Comparison(Columns):
                 row.update({"worst_share": min(values)} if name == "share" else {})
         return row
 
-    def _save(self, folder: Path) -> None:
+    def _document(self) -> dict[str, object]:
         problems: dict[str, dict[str, object]] = {}
         learners: dict[str, list[dict[str, object]]] = {}
         for cell in self._cells:
@@ -123,8 +126,18 @@ class Comparison(Columns):
             entry = {**self._summarise(cell), "episode": curves.get("episode", [[]])[0], "bands": bands}
             learners.setdefault(cell.problem, []).append(entry)
             problems[cell.problem] = {**about, "learners": learners[cell.problem]}
-        result = {"kind": "compare", "episodes": self._episodes, "problems": list(problems.values())}
-        save_result(folder, result, {"results": self, "summary": self.summary, "curves": self.curves})
+        length = {
+            "episodes": self._episodes,
+            "seeds": f"0 to {len(self._cells[0].records) - 1}",
+            "budgetrl": __version__,
+        }
+        settings = {f"{cell.algorithm} on {cell.problem}": cell.settings for cell in self._cells}
+        return {"kind": "compare", **length, "settings": settings, "problems": list(problems.values())}
+
+    def _save(self, folder: Path) -> None:
+        save_result(
+            folder, self._document(), {"results": self, "summary": self.summary, "curves": self.curves}
+        )
 
 
 def _interval(samples: Array) -> tuple[Array, Array]:

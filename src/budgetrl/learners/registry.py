@@ -122,6 +122,10 @@ def summary_of(algorithm: Algorithm) -> Document:
     return shown(settings_of(algorithm))
 
 
+def described(algorithm: Algorithm) -> tuple[str, Document]:
+    return name_of(algorithm), summary_of(algorithm)
+
+
 def to_json(algorithm: Algorithm) -> Document:
     if type(algorithm) not in _BUILT_IN:
         raise InputError(

@@ -15,9 +15,9 @@ from budgetrl.model.horizons import distinct_steps, never_ends
 from budgetrl.model.labels import Labels, LabelsLike
 from budgetrl.model.policy import Policy
 from budgetrl.model.problem import FeatureProblem, Problem
-from budgetrl.model.rule import Rule
+from budgetrl.model.rule import Rule, Workspace
 from budgetrl.model.rule_arrays import rule_arrays
-from budgetrl.model.rule_batches import appraised
+from budgetrl.model.rule_batches import appraised, predicted_payoffs
 from budgetrl.model.spending import fits, levels
 from budgetrl.storage.archive import Document
 from budgetrl.storage.atomic import PathLike
@@ -96,3 +96,10 @@ def chances_of(policy: FeaturePolicy, steps: Array, states: Array) -> Array:
         np.ones((len(steps), len(policy.actions)), bool),
     )
     return policy._chances(steps * (not never_ends(policy.horizon)), states, spent, everything)
+
+
+def predicted_step(policy: FeaturePolicy, steps: Array, states: Array) -> Array:
+    """(1 + M, A, N) the reward and costs that its model expects of one step."""
+    model = policy._rule.payoffs
+    inputs = np.column_stack([states, steps]) if policy._time_varying else states
+    return predicted_payoffs(model, np.array(inputs, float, order="C"), 1, Workspace.of(policy._rule))[0]

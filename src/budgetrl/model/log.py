@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,11 @@ from budgetrl.model.features import Features
 from budgetrl.model.labels import Labels
 from budgetrl.model.steps import GOES_ON, NOT_TOLD, TERMINATED
 
+if TYPE_CHECKING:
+    from budgetrl.model.policy import Policy
+
 EARLY_STOPS = ("ended", "cut")
+_SAMPLED = 2000
 
 
 class LoggedRows(NamedTuple):
@@ -68,6 +72,37 @@ class Log:
     def __repr__(self) -> str:
         states = self.states if isinstance(self.states, Features) else f"{len(self.states):,} states"
         return f"<Log: {len(self):,} rows, {self.episodes:,} episodes, {len(self.actions)} actions, {states}>"
+
+
+class LogSample(NamedTuple):
+    """The little that a report needs of a log."""
+
+    counts: Array  # (S, A) of the rows, for listed states
+    steps: Array  # of some rows, for features
+    states: Array
+    actions: Array
+    spellings: dict[str, dict[float, str]]
+
+    @classmethod
+    def of(cls, log: Log) -> "LogSample":
+        rows, actions = log._rows, len(log.actions)
+        some = np.random.default_rng(0).choice(len(log), min(len(log), _SAMPLED), replace=False)
+        counts = np.zeros((0, actions), int)
+        if isinstance(log.states, Labels):
+            pairs = rows.state * np.int64(actions) + rows.action
+            counts = np.bincount(pairs, minlength=len(log.states) * actions).reshape(-1, actions)
+        return cls(counts, rows.step[some], rows.state[some], rows.action[some], log._spellings)
+
+
+class FromALog(NamedTuple):
+    """What `fit` or `evaluate` was asked."""
+
+    name: str
+    horizon: int
+    limits: Array
+    settings: dict[str, object]
+    policy: "Policy | None" = None  # that was fitted
+    sample: LogSample | None = None
 
 
 def refuse(log: Log, bad: Array | np.bool_, message: Callable[[int], str]) -> None:

@@ -12,6 +12,7 @@ from budgetrl.model.arrays import rows_from_arrays
 from budgetrl.model.features import Features, column_codes
 from budgetrl.model.horizons import checked_horizon, distinct_steps, never_ends
 from budgetrl.model.labels import Label, Labels, LabelsLike
+from budgetrl.model.legends import Legend
 from budgetrl.model.outcomes import SUM_TOLERANCE, Outcomes, Rows, group
 from budgetrl.model.spec import Spec, cost_labels
 
@@ -47,7 +48,7 @@ class Problem:
         (['work', 'rest'], (1.0, 3.0))
     """
 
-    _is_built_in = False
+    _legend: Legend | None = None  # of a built-in problem
 
     def __init__(
         self,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.base.results import Reportable
 from budgetrl.model.labels import Label
 from budgetrl.offline.crossfit import CrossFit, Judgement
 from budgetrl.offline.evidence import Evidence, Fitted
@@ -15,7 +16,7 @@ WORTH_SAYING = 0.01  # of a policy's steps
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Estimate:
+class Estimate(Reportable):
     """A policy's figures, from a log. They are means per episode, intervals are 95%, and costs are (M,).
 
     Attributes:

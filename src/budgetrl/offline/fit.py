@@ -1,17 +1,20 @@
 """`fit`: the best policy that a log supports, scored only on episodes that did not choose it."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
 from budgetrl.base.blas import one_blas_thread
 from budgetrl.base.checks import Array, real, whole_number
 from budgetrl.base.errors import Infeasible, InputError
+from budgetrl.base.results import made_from
 from budgetrl.io.logs import as_log
 from budgetrl.io.table_source import LogSource
 from budgetrl.model.caps import Cap, cap_array
 from budgetrl.model.features import Features
 from budgetrl.model.labels import Label
+from budgetrl.model.log import FromALog, LogSample
 from budgetrl.model.policy import Policy
 from budgetrl.offline.crossfit import CrossFit, Judgement
 from budgetrl.offline.estimate import Estimate, estimate_of
@@ -91,12 +94,22 @@ def fit(
         raise InputError(f"{log.name}: no column named cost or cost_<name>, so there is no cost to limit")
     evidence = Evidence.of(log, horizon, time_varying, seed, log.actions)
     if isinstance(log.states, Features):
-        return _fitted(evidence, FeatureFolds(evidence, log.states), limits, min_visits, caution)[0]
-    fitted, policies = _fitted(
-        evidence, folds := ListedFolds(evidence, log.states), limits, min_visits, caution
+        fitted = _fitted(evidence, FeatureFolds(evidence, log.states), limits, min_visits, caution)[0]
+    else:
+        folds = ListedFolds(evidence, log.states)
+        fitted, policies = _fitted(evidence, folds, limits, min_visits, caution)
+        thin_states, thin_visits = folds.thin_states(policies, min_visits)
+        fitted = replace(fitted, thin_states=thin_states, thin_visits=thin_visits)
+    settings: dict[str, object] = {
+        "min_visits": min_visits,
+        "caution": caution,
+        "time_varying": time_varying,
+        "seed": seed,
+    }
+    name = Path(log.name).name
+    return made_from(
+        FromALog(name, evidence.horizon, limits, settings, fitted.policy, LogSample.of(log)), fitted
     )
-    thin_states, thin_visits = folds.thin_states(policies, min_visits)
-    return replace(fitted, thin_states=thin_states, thin_visits=thin_visits)
 
 
 def _fitted(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import cast
 
 import numpy as np
@@ -9,13 +10,14 @@ import numpy as np
 from budgetrl.base.blas import one_blas_thread
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, warn
+from budgetrl.base.results import made_from
 from budgetrl.io.logs import as_log
 from budgetrl.io.table_source import LogSource
 from budgetrl.model.feature_policy import FeaturePolicy, chances_of
 from budgetrl.model.features import Features
 from budgetrl.model.horizons import never_ends
 from budgetrl.model.labels import Label, Labels
-from budgetrl.model.log import Log
+from budgetrl.model.log import FromALog, Log
 from budgetrl.model.log_features import feature_values, recoded
 from budgetrl.model.matching import matched
 from budgetrl.model.policy import Policy
@@ -80,7 +82,10 @@ def _scored(
         named = ", ".join(list(dict.fromkeys(map(repr, absent_actions)))[:10])
         evidence.notes.append(f"The log never has these actions of the policy: {named}.")
     estimate = estimate_of(crossfit, judged)
-    return replace(estimate, actions=estimate.actions[: None if judged.actions[-1] > 0 else -1])
+    estimate = replace(estimate, actions=estimate.actions[: None if judged.actions[-1] > 0 else -1])
+    settings: dict[str, object] = {"time_varying": evidence.time_varying, "seed": evidence.seed}
+    no_limits = np.full(len(estimate.costs), np.inf)
+    return made_from(FromALog(Path(evidence.log.name).name, evidence.horizon, no_limits, settings), estimate)
 
 
 def _on_logged_actions(chances: Array, actions: Labels, log: Log) -> tuple[Array, list[Label]]:

@@ -1,16 +1,15 @@
 """A policy's exact figures on a known problem."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from budgetrl.base.checks import Array, unknown
 from budgetrl.base.errors import InputError
-from budgetrl.model.caps import Cap, episode_caps
+from budgetrl.base.results import Reportable, made_from
+from budgetrl.model.caps import Cap, EpisodeCap, episode_caps
 from budgetrl.model.choices import ChoicesByLevel
 from budgetrl.model.horizons import never_ends
 from budgetrl.model.policy import Policy, on_states_of
@@ -21,12 +20,19 @@ from budgetrl.planning.criteria import criterion_for
 if TYPE_CHECKING:
     from budgetrl.planning.episode_costs import EpisodeCosts
 
-# Gives a cost's totals and their probabilities, for its name.
-Distribution = Callable[[str | None], tuple[Array, Array]]
+
+class Question(NamedTuple):
+    """What `solve` or `evaluate` was asked."""
+
+    problem: Problem
+    limits: Array
+    cap: EpisodeCap
+    discount: float
+    policy: Policy | None = None  # that was evaluated
 
 
 @dataclass(frozen=True, eq=False)
-class Evaluation:
+class Evaluation(Reportable):
     """A policy's exact figures on a problem.
 
     Attributes:
@@ -41,7 +47,6 @@ class Evaluation:
     costs: Array
     risk: float | None = field(default=None, kw_only=True)
     exhausted: float = field(default=0.0, kw_only=True)
-    _distribution: Distribution | None = field(default=None, kw_only=True, repr=False)
 
     def cost_distribution(self, cost: str | None = None) -> tuple[Array, Array]:
         """Return what an episode can cost, in rising order, and the probability of each amount.
@@ -58,9 +63,13 @@ class Evaluation:
             >>> amounts.tolist(), probabilities.tolist()
             ([0.0, 1.0, 2.0], [0.25, 0.5, 0.25])
         """
-        if self._distribution is None:
+        if not isinstance(asked := self._origin, Question):
             raise InputError("only the result of `solve` or `evaluate` has a distribution of cost")
-        return self._distribution(cost)
+        return _cost_distribution(asked.problem, self._evaluated(asked), cost)
+
+    def _evaluated(self, asked: Question) -> Policy:
+        assert asked.policy is not None
+        return asked.policy
 
 
 def exact_evaluation(
@@ -71,21 +80,21 @@ def exact_evaluation(
     table = on_states_of(policy, problem)
     given = policy.episode_budget if episode_budget is None else episode_budget
     cap = episode_caps(given, None, problem.cost_names, problem.horizon)
-    distribution = partial(cost_distribution, problem, policy)
+    asked = Question(problem, np.full(len(cap.budget), np.inf), cap, discount, policy)
     if policy.episode_budget is None:
         figures, visits = criterion_for(problem, discount).follow(table.choices)
         _check_actions(problem, table, visits)
         if not cap.is_given:
-            return Evaluation(float(figures[0]), figures[1:], _distribution=distribution)
+            return made_from(asked, Evaluation(float(figures[0]), figures[1:]))
     spending = _spending(problem, table, cap.budget, np.isfinite(cap.budget), discount)
     _check_actions(problem, table, spending.visits)
-    return Evaluation(
+    result = Evaluation(
         float(spending.figures[0]),
         spending.figures[1:],
         risk=min(float(spending.chances @ is_over(spending.totals, cap.budget)), 1.0),
         exhausted=float(spending.visits[~table.choices.weights.any(axis=2)].sum()),
-        _distribution=distribution,
     )
+    return made_from(asked, result)
 
 
 def visits_of(problem: Problem, table: ChoicesByLevel, discount: float = 1.0) -> Array:
@@ -103,9 +112,7 @@ def _from_array(problem: Problem, probabilities: ArrayLike) -> Policy:
     return policy
 
 
-def cost_distribution(
-    problem: Problem, policy: Policy | Callable[[], Policy], cost: str | None
-) -> tuple[Array, Array]:
+def _cost_distribution(problem: Problem, policy: Policy, cost: str | None) -> tuple[Array, Array]:
     from budgetrl.planning.episode_costs import distinct
 
     names = problem.cost_names
@@ -116,7 +123,7 @@ def cost_distribution(
     which = np.arange(len(names)) == (0 if cost is None else names.index(cost))
     spending = _spending(
         problem,
-        on_states_of(policy() if callable(policy) else policy, problem),
+        on_states_of(policy, problem),
         np.full(len(names), np.inf),
         which,
         1.0,

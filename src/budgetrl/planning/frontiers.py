@@ -10,13 +10,16 @@ import numpy as np
 
 from budgetrl.base.checks import whole_number
 from budgetrl.base.errors import InputError
+from budgetrl.base.results import made_from
+from budgetrl.model.caps import EpisodeCap
 from budgetrl.model.choices import Choices
 from budgetrl.model.horizons import never_ends
 from budgetrl.model.policy import Policy, policy_on
 from budgetrl.model.problem import Problem
 from budgetrl.planning.criteria import checked_discount, checked_problem, criterion_for, thrifty_oracle
+from budgetrl.planning.evaluations import Question
 from budgetrl.planning.induction import Corner
-from budgetrl.planning.plans import Plan, plan_with
+from budgetrl.planning.plans import Plan
 from budgetrl.planning.search import best_mixture
 
 
@@ -46,7 +49,7 @@ def frontier(
         >>> [(plan.costs.item(), plan.reward, plan.prices.item()) for plan in brl.frontier(problem)]
         [(0.0, 0.0, 2.0), (1.0, 2.0, 0.5), (3.0, 3.0, 0.0)]
     """
-    criterion = criterion_for(checked_problem(problem), checked_discount(discount))
+    criterion = criterion_for(checked_problem(problem), factor := checked_discount(discount))
     if len(problem.cost_names) > 1:
         raise InputError(f"a frontier needs one cost, and this problem has {list(problem.cost_names)}")
     corner_limit = np.inf if max_corners is None else whole_number("max_corners", max_corners, 2)
@@ -88,8 +91,12 @@ def frontier(
     def policy(find: Callable[[], Corner]) -> Policy:
         return policy_on(problem, Choices.certain(find().actions))
 
+    no_cap = EpisodeCap(np.full(1, np.inf), 0.0)
     return [
-        plan_with(problem, reward, np.array([cost]), np.array([slope]), partial(policy, find))
+        made_from(
+            Question(problem, np.array([cost]), no_cap, factor),
+            Plan(reward, np.array([cost]), np.array([slope]), partial(policy, find)),
+        )
         for (cost, reward, find), slope in zip(hull, [*slopes, 0.0], strict=True)
     ]
 

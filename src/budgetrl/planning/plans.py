@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import Infeasible, InputError
+from budgetrl.base.results import made_from
 from budgetrl.model.caps import Cap, EpisodeCap, cap_array, cap_value, episode_caps
 from budgetrl.model.policy import Policy, policy_on
 from budgetrl.model.problem import Problem
@@ -20,7 +21,7 @@ from budgetrl.planning.criteria import (
     criterion_for,
     thrifty_oracle,
 )
-from budgetrl.planning.evaluations import Evaluation, cost_distribution, exact_evaluation
+from budgetrl.planning.evaluations import Evaluation, Question, exact_evaluation
 from budgetrl.planning.induction import Episodic
 from budgetrl.planning.search import Mixture, best_mixture, least_costs, marginal_prices
 
@@ -51,11 +52,8 @@ class Plan(Evaluation):
     def policy(self) -> Policy:
         return self._policy() if callable(self._policy) else self._policy
 
-
-def plan_with(
-    problem: Problem, reward: float, costs: Array, prices: Array, policy: Policy | Callable[[], Policy]
-) -> Plan:
-    return Plan(reward, costs, prices, policy, _distribution=partial(cost_distribution, problem, policy))
+    def _evaluated(self, asked: Question) -> Policy:
+        return self.policy
 
 
 def solve(
@@ -107,9 +105,12 @@ def solve(
         capped.grid_for(problem, cap, resolution) if cap.is_given or resolution is not None else Grid.none()
     )
     if len(grid.cap):
-        return _solve_capped(problem, limits, cap, grid, factor)
-    plan = _plan(problem, criterion_for(problem, factor), limits, grid)
-    return replace(plan, risk=0.0 if cap.is_given else None)
+        plan = _solve_capped(problem, limits, cap, grid, factor)
+    else:
+        plan = replace(
+            _plan(problem, criterion_for(problem, factor), limits, grid), risk=0.0 if cap.is_given else None
+        )
+    return made_from(Question(problem, limits, cap, factor), plan)
 
 
 def _plan(problem: Problem, criterion: Criterion, limits: Array, grid: Grid) -> Plan:
@@ -120,7 +121,7 @@ def _plan(problem: Problem, criterion: Criterion, limits: Array, grid: Grid) -> 
         policy_on(problem, criterion.mix(best.corners, best.shares), grid),
         len(problem.cost_names),
     )
-    plan = plan_with(problem, best.reward, best.costs[:costs], prices[:costs], policy)
+    plan = Plan(best.reward, best.costs[:costs], prices[:costs], policy)
     return replace(plan, risk=float(best.costs[-1]) if len(grid.cap) else None, price_holds_to=holds_to)
 
 

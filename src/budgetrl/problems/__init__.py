@@ -6,7 +6,7 @@ from types import MappingProxyType
 
 from budgetrl.base.checks import unknown
 from budgetrl.model.problem import Problem, Start
-from budgetrl.problems import campaigns, chains, control, generated, grids, packaged
+from budgetrl.problems import campaigns, chains, control, generated, grids, legends, packaged
 
 __all__ = ["SUITE", "describe", "load", "names"]
 
@@ -78,7 +78,7 @@ def load(name: str, *, start: Start | None = None, **options: object) -> Problem
         options["start"] = start
     varied = ", ".join(f"{key}={value!r}" for key, value in options.items())
     problem.name = f"{name}({varied})" if options else name
-    problem._is_built_in = True
+    problem._legend = legends.legend_of(name)
     return problem
 
 

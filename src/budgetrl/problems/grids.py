@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from budgetrl.base.checks import real
+from budgetrl.model.legends import GridMap
 from budgetrl.model.problem import Problem
 from budgetrl.model.tabulate import Outcome, tabulate
 
@@ -72,6 +73,20 @@ class _Grid:
         """Where a move leads: to the same cell, if it is blocked."""
         (i, j), (down, right) = self.places[cell], _MOVES[action]
         return self._cells.get((i + down, j + right), cell)
+
+
+def map_of(name: str) -> GridMap | None:
+    drawings = {
+        "mars-rover": (_MARS, "G the goal and P a rock"),
+        "box": (_BOX, "G the goal and X the box's first place"),
+        "obstacle-grid": (_OBSTACLES, "G the goal and o an obstacle"),
+        "battery": (_YARD, "a digit a site and a comma mud. ● is work, or at S, docking"),
+    }
+    if name not in drawings:
+        return None
+    grid, key = _Grid(drawings[name][0]), f"S is the start, {drawings[name][1]}."
+    layers = [f"box in row {i}, column {j}" for i, j in grid.places] if name == "box" else [""]
+    return GridMap(grid.places, grid.marks, key, "↑→↓←●", layers)
 
 
 def _slips(action: int) -> list[tuple[int, float]]:

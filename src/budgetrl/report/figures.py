@@ -1,6 +1,7 @@
 """Plotly figures, as plain dictionaries."""
 
 import html
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypedDict
 
@@ -25,7 +26,7 @@ class PolicyView(TypedDict):
     by_visits: bool
 
 
-# Okabe and Ito's colours, then three of Paul Tol's. Lines also differ in their dashes.
+# Okabe and Ito's colours, then others that show on both light and dark. Lines also differ in their dashes.
 _COLOURS = (
     "#0072B2",
     "#D55E00",
@@ -33,14 +34,14 @@ _COLOURS = (
     "#CC79A7",
     "#E69F00",
     "#56B4E9",
-    "#332288",
-    "#882255",
+    "#7766DD",
+    "#BB3377",
     "#999933",
-    "#444444",
+    "#888888",
 )
 _DASHES = ("solid", "dash", "dot")
 _SYMBOLS = ("diamond", "circle", "square")
-_ROWS_IN_VIEW = 30
+_ROWS_IN_VIEW, _LINE = 30, 36  # the latter in characters
 
 
 class Series(NamedTuple):
@@ -52,8 +53,9 @@ class Series(NamedTuple):
 
 
 def _text(label: object) -> str:
-    """Plotly reads tags in text, so users' labels are escaped for it too."""
-    return html.escape(str(label), quote=False)
+    """Plotly reads tags in text, so users' labels are escaped for it too. A long one is wrapped, never
+    cut."""
+    return "<br>".join(html.escape(line, quote=False) for line in textwrap.wrap(str(label), _LINE))
 
 
 def _figure(
@@ -65,12 +67,12 @@ def _figure(
     yaxis: Mapping[str, object] | None = None,
     **layout: object,
 ) -> Figure:
-    axis = {"gridcolor": "#e8e8e8", "zerolinecolor": "#bbbbbb", "automargin": True}
+    axis = {"zerolinecolor": "#999999", "automargin": True}
     return {
         "data": traces,
         "layout": {
             "height": 340 + 12 * sum(bool(trace.get("showlegend", True)) for trace in traces),
-            "margin": {"t": 10, "r": 20, "b": 50, "l": 60},
+            "margin": {"t": 30, "r": 20, "b": 50, "l": 60},
             "font": {"family": "system-ui, sans-serif", "size": 13},
             "legend": {"orientation": "h", "y": 1.02, "yanchor": "bottom"},
             "showlegend": True,
@@ -218,7 +220,7 @@ def policy(view: PolicyView, rows_are: str) -> Figure:
     }
     rows = min(len(states), _ROWS_IN_VIEW) if rows_are == "state" else len(states)
     labelled = range(0, len(states), -(-rows // _ROWS_IN_VIEW))
-    ticks = {"tickvals": list(labelled), "ticktext": [_text(states[i][:40]) for i in labelled]}
+    ticks = {"tickvals": list(labelled), "ticktext": [_text(states[i]) for i in labelled]}
     row, column = np.nonzero((action >= 0) & (np.array(view["probability"]) < 1))
     mixed: Trace = {
         "name": "mixed with another action",
@@ -234,7 +236,6 @@ def policy(view: PolicyView, rows_are: str) -> Figure:
         rows_are,
         height=max(130 + 18 * min(rows, _ROWS_IN_VIEW), 90 + 16 * min(len(used), 40), 260),
         showlegend=bool(len(row)),
-        dragmode="pan",
         xaxis={"showgrid": False, "zeroline": False, "fixedrange": True},
         yaxis={**ticks, "range": [rows - 0.5, -0.5], "showgrid": False, "zeroline": False},
     )

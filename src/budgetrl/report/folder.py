@@ -37,7 +37,7 @@ def save_result(
 
 
 def write_page(folder: Path) -> Path:
-    from budgetrl.report.page import render
+    from budgetrl.report.result_pages import render
 
     result = load_document(folder / "result.json", "result")
     with reading(folder / "result.json", "result"):

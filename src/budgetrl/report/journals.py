@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from budgetrl.report import figures
+from budgetrl.report.caps_held import check, said
 from budgetrl.report.figures import Series
-from budgetrl.report.page import Section, fill
+from budgetrl.report.page import Opening, Section, fill
 from budgetrl.report.status_words import sentences, spending_table
 from budgetrl.report.words import number
 
@@ -23,7 +24,23 @@ def render_journal(name: str, readings: Sequence["Status"]) -> str:
     """`readings` are the agent's status over time, up to its last call."""
     last = readings[-1]
     sections = [Section("Spending", table=spending_table(last)), *_over_time(readings)]
-    return fill(f"The agent in {name}", sentences(last), sections)
+    checks = []
+    for cost, of_run in last["costs"].items():
+        of_cost = f" of {cost}" * (len(last["costs"]) > 1)
+        if of_run["budget"] is not None:
+            checks.append(check(f"the budget{of_cost}", of_run["budget"], of_run["spent"]))
+        periods = [
+            (p["budget"], p["spent"])
+            for each in readings
+            if (p := each["costs"][cost]["period"]) and p["budget"] is not None
+        ]
+        if periods:
+            checks.append(
+                check(f"the fullest period's budget{of_cost}", *max(periods, key=lambda p: p[1] - p[0]))
+            )
+    held, table = said(checks)
+    held = held if checks else "It has no hard cap on the run or on a period."
+    return fill(Opening(f"The agent in {name}", [held, *sentences(last)], table), sections)
 
 
 def _over_time(readings: Sequence["Status"]) -> Iterator[Section]:

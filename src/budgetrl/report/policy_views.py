@@ -9,14 +9,15 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.model.choices import Choices, ChoicesByLevel
+from budgetrl.model.legends import GridMap
 from budgetrl.model.policy_files import spent_columns
 from budgetrl.model.spending import Grid, levels
 from budgetrl.report.figures import PolicyView
-from budgetrl.report.words import number
+from budgetrl.report.words import mixture, number
 
 _MOST_CELLS, _MOST_RULES = 300_000, 20_000
 _MAPS, _MOST_MAP_CELLS = 3, 60_000
-_RARE = 0.0005  # A chance below this is shown as none.
+_MOST_ARROWS = 10**6
 
 
 class Rule(NamedTuple):
@@ -89,12 +90,10 @@ def _rules_in(shown: Shown, state: int, is_reached: Array) -> Iterator[Rule]:
     for parts, run in itertools.groupby(np.flatnonzero(is_reached.any(axis=1)).tolist(), at):
         steps = list(run)
         for spent, mix in parts:
-            taken = sorted(((p, a) for a, p in enumerate(mix) if p > _RARE), reverse=True)
-            action = ", ".join(
-                f"{shown.actions[a]} {100 * p:.3g}%" if len(taken) > 1 else shown.actions[a] for p, a in taken
-            )
             span = _span(str(steps[0]), str(steps[-1])) if len(is_reached) > 1 else ""
-            yield Rule(shown.states[state], span, spent, action, len(taken) > 1)
+            yield Rule(
+                shown.states[state], span, spent, mixture(mix, shown.actions), sum(p > 0 for p in mix) > 1
+            )
 
 
 def _span(first: str, last: str) -> str:
@@ -128,3 +127,28 @@ def spending_maps(shown: Shown) -> dict[str, PolicyView]:
                 "by_visits": True,
             }
     return maps
+
+
+def arrow_maps(shown: Shown, grid_map: GridMap) -> dict[str, object] | None:
+    """For each layer and step, a character for each cell: its likeliest action, and whether that is certain,
+    mixed or unreached. Under a cap per episode, each amount spent is a layer."""
+    if shown.visits.size > _MOST_ARROWS:
+        return None
+    chances = shown.table.choices.table(len(shown.actions))
+    arrows = np.array([*grid_map.symbols, " "])[np.where(chances.any(axis=2), chances.argmax(axis=2), -1)]
+    kinds = np.where(shown.visits > 0, np.where(chances.max(axis=2) < 0.9995, "m", "c"), "u")
+    amounts = [f"spent {each}" * bool(each) for each in _amounts(shown.table.grid, shown.cost_names)]
+    layers = [", ".join(filter(None, each)) for each in itertools.product(grid_map.layers, amounts)]
+
+    def texts(characters: Array) -> list[list[str]]:
+        by_layer = characters.reshape(len(characters), len(grid_map.places), -1).transpose(2, 0, 1)
+        return [["".join(step) for step in layer] for layer in by_layer.tolist()]
+
+    first = int(shown.visits[0].argmax()) % len(layers)
+    return {
+        **grid_map._asdict(),
+        "layers": layers,
+        "first_layer": first,
+        "arrows": texts(arrows),
+        "kinds": texts(kinds),
+    }

@@ -1,32 +1,48 @@
 """What `solve`, `learn`, `fit` and `evaluate` found, as the documents that `result.json` holds."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from budgetrl.base.checks import Array
-from budgetrl.learners import registry
-from budgetrl.learners.plain import Algorithm
-from budgetrl.learners.task import Task, episode_cap
-from budgetrl.model.caps import EpisodeCap, cap_value, caps_to_json
-from budgetrl.model.choices import ChoicesByLevel
-from budgetrl.model.features import Features
+from budgetrl import __version__
+from budgetrl.base.errors import InputError
+from budgetrl.base.results import Reportable
+from budgetrl.learners.task import episode_cap
+from budgetrl.model.caps import EpisodeCap, cap_value, caps_to_json, finite_or_none
 from budgetrl.model.horizons import horizon_to_json
-from budgetrl.model.policy import Policy, choices_of, grid_of, on_states_of
-from budgetrl.model.problem import FeatureProblem, Problem
-from budgetrl.offline.estimate import Estimate
-from budgetrl.offline.fit import Fit
-from budgetrl.planning.evaluations import Evaluation, exact_evaluation, visits_of
-from budgetrl.planning.frontiers import frontier
+from budgetrl.model.log import FromALog
+from budgetrl.model.policy import Policy
+from budgetrl.model.problem import Problem
+from budgetrl.planning.evaluations import Evaluation, Question, exact_evaluation
 from budgetrl.planning.plans import Plan
-from budgetrl.report.policy_views import Shown, rules_of, spending_maps
-from budgetrl.running.run import Run
+from budgetrl.report import page_data
+from budgetrl.running.run import Run, RunSettings
+from budgetrl.storage.archive import Document
 
-_MOST_CORNERS = 40
+_MOST_STARTS = 8
 
 
-def _fields(record: Run | Estimate) -> dict[str, object]:
+class Described(NamedTuple):
+    document: Document
+    policy: Policy | None  # to save beside it
+    for_the_page: Callable[[], dict[str, object]]  # which takes longer to work out
+
+
+def described(result: Reportable) -> Described:
+    origin = result._origin
+    if isinstance(origin, Question) and isinstance(result, Evaluation):
+        return _of_exact_figures(origin, result)
+    if isinstance(origin, RunSettings) and isinstance(result, Run):
+        return _of_run(origin, result)
+    if isinstance(origin, FromALog):
+        return _of_estimate(origin, result)
+    raise InputError("only a result of solve, evaluate, learn, fit or compare has a report")
+
+
+def _fields(record: Reportable) -> Document:
+    assert dataclasses.is_dataclass(record)
     return {
         field.name: getattr(record, field.name)
         for field in dataclasses.fields(record)
@@ -34,109 +50,106 @@ def _fields(record: Run | Estimate) -> dict[str, object]:
     }
 
 
-def _about(kind: str, problem: Problem) -> dict[str, object]:
+def _about(kind: str, problem: Problem) -> Document:
+    first = np.flatnonzero(problem.start)
+    starts = ", ".join(
+        f"{problem.states[i]} ({problem.start[i]:.3g})" if len(first) > 1 else str(problem.states[i])
+        for i in first[:_MOST_STARTS]
+    )
+    legend = problem._legend
     return {
         "kind": kind,
         "problem": problem.name,
         "horizon": horizon_to_json(problem.horizon),
+        "start": starts + f" and {len(first) - _MOST_STARTS:,} more" * (len(first) > _MOST_STARTS),
         "cost_names": list(problem.cost_names),
+        "meaning": legend and [legend.reward, legend.cost],
+        "budgetrl": __version__,
     }
 
 
-def _of_the_cap(cap: EpisodeCap, figures: Evaluation) -> dict[str, object]:
+def _of_the_cap(cap: EpisodeCap, figures: Evaluation | None) -> Document:
     if not cap.is_given:
         return {}
     allowed = {"episode_budget": caps_to_json(cap.budget), "risk": cap.risk}
-    return {**allowed, "policy_risk": figures.risk, "policy_exhausted": figures.exhausted}
+    return (
+        {**allowed, "policy_risk": figures.risk, "policy_exhausted": figures.exhausted}
+        if figures
+        else allowed
+    )
 
 
-def of_plan(
-    problem: Problem, limits: Array, cap: EpisodeCap, discount: float | None, plan: Plan
-) -> dict[str, object]:
-    figures = {
-        "reward": plan.reward,
-        "costs": plan.costs,
-        "prices": plan.prices,
-        "price_holds_to": plan.price_holds_to,
+def _of_exact_figures(asked: Question, result: Evaluation) -> Described:
+    problem, limits, cap, discount, policy = asked
+    document = {
+        **_about("evaluation", problem),
+        "discount": discount if discount < 1 else None,
+        "reward": result.reward,
+        "costs": result.costs,
+        **_of_the_cap(cap, result),
     }
-    rounding = {"resolution": plan.resolution, "rounding_loss": plan.rounding_loss} if plan.resolution else {}
-    about = {**_about("solve", problem), "cost_limit": caps_to_json(limits), "discount": discount}
-    return {**about, **figures, **_of_the_cap(cap, plan), **rounding}
+    if not isinstance(result, Plan):
+        assert policy is not None
+        return Described(document, None, lambda: page_data.of_a_problem(problem, policy, discount))
+    document |= {"kind": "solve", "cost_limit": caps_to_json(limits), "prices": result.prices}
+    document |= {"price_holds_to": result.price_holds_to}
+    if result.resolution:
+        document |= {"resolution": result.resolution, "rounding_loss": result.rounding_loss}
+    return Described(
+        document,
+        result.policy,
+        lambda: (
+            page_data.of_a_problem(problem, result.policy, discount)
+            | page_data.at_other_budgets(problem, limits, cap, discount)
+        ),
+    )
 
 
-def of_run(problem: Problem, task: Task, algorithm: Algorithm, run: Run, prices: Array) -> dict[str, object]:
-    cap = episode_cap(task)
-    deployed = exact_evaluation(problem, run.policy, cap_value(cap.budget, problem.cost_names))
-    return {
-        **_about("learn", problem),
-        "algorithm": registry.name_of(algorithm),
-        "settings": registry.summary_of(algorithm),
+def _of_run(settings: RunSettings, run: Run) -> Described:
+    (problem, task, algorithm, own_settings, prices, warm_start), cap = settings, episode_cap(settings.task)
+    document = {
+        "kind": "learn",
+        "problem": problem,
+        "horizon": horizon_to_json(task.spec.horizon),
+        "cost_names": list(task.spec.cost_names),
+        "algorithm": algorithm,
+        "settings": own_settings,
         "episodes": task.episodes,
         "budget": caps_to_json(task.budget),
         "cost_limit": caps_to_json(task.cost_limit),
         "seed": task.seed,
+        "half_life": finite_or_none(task.half_life),
+        "warm_start": warm_start,
         **_fields(run),
-        "policy_reward": deployed.reward,
-        "policy_costs": deployed.costs,
-        "prices": prices,
-        **_of_the_cap(cap, deployed),
     }
+    if not isinstance(problem, Problem):
+        names = task.spec.cost_names
+        return Described(
+            document | _of_the_cap(cap, None),
+            run.policy,
+            lambda: page_data.of_a_policy(run.policy, None, names),
+        )
+    deployed = exact_evaluation(problem, run.policy, cap_value(cap.budget, problem.cost_names))
+    document |= {"policy_reward": deployed.reward, "policy_costs": deployed.costs, "prices": prices}
+    return Described(
+        document | _about("learn", problem) | _of_the_cap(cap, deployed),
+        run.policy,
+        lambda: (
+            page_data.of_a_problem(problem, run.policy, 1.0)
+            | page_data.at_other_budgets(problem, task.cap, cap, 1.0)
+        ),
+    )
 
 
-def of_fit(name: str, limits: Array, settings: Mapping[str, object], fitted: Fit) -> dict[str, object]:
+def _of_estimate(origin: FromALog, result: Reportable) -> Described:
+    document, policy = _fields(result), origin.policy
     about = {
-        "kind": "fit",
-        "problem": name,
-        "horizon": fitted.policy.horizon,
-        "cost_limit": caps_to_json(limits),
+        "kind": "fit" if policy else "estimate",
+        "problem": origin.name,
+        "horizon": origin.horizon,
+        "budgetrl": __version__,
     }
-    return {**about, "settings": settings, **_fields(fitted)}
-
-
-def of_estimate(name: str, settings: Mapping[str, object], estimate: Estimate) -> dict[str, object]:
-    about = {"kind": "estimate", "problem": name, "cost_limit": [None] * len(estimate.cost_names)}
-    return {**about, "settings": settings, **_fields(estimate)}
-
-
-def of_evaluation(
-    problem: Problem,
-    settings: Mapping[str, object],
-    cap: EpisodeCap,
-    discount: float | None,
-    exact: Evaluation,
-) -> dict[str, object]:
-    return {
-        **_about("evaluation", problem),
-        "settings": settings,
-        "reward": exact.reward,
-        "costs": exact.costs,
-        "discount": discount,
-        **_of_the_cap(cap, exact),
-    }
-
-
-def _name_of(state: int, owner: Problem | Policy) -> str:
-    if isinstance(owner, FeatureProblem):
-        return ", ".join(f"{name} {value}" for name, value in owner.described(state).items())
-    return str(owner.states[state])
-
-
-def plot_data(policy: Policy, problem: Problem | None, discount: float | None = None) -> dict[str, object]:
-    """What only the page needs: the policy's rules and, with a model of one cost, the frontier."""
-    if problem is None and isinstance(policy.states, Features):
-        return {}
-    owner = problem or policy
-    names = [_name_of(state, owner) for state in range(len(owner.states))], [*map(str, owner.actions)]
-    if problem is None:
-        table = ChoicesByLevel(choices_of(policy), grid_of(policy))
-        return {
-            "policy_rules": rules_of(
-                Shown(table, np.ones(table.choices.actions.shape[:2]), *names, ()), False
-            )
-        }
-    table = on_states_of(policy, problem)
-    shown = Shown(table, visits_of(problem, table, discount or 1.0), *names, problem.cost_names)
-    has_frontier = len(problem.cost_names) == 1 and policy.episode_budget is None
-    corners = frontier(problem, _MOST_CORNERS, discount=discount) if has_frontier else []
-    points = [[plan.costs[0], plan.reward] for plan in corners]
-    return {"policy_rules": rules_of(shown, True), "spending_maps": spending_maps(shown), "frontier": points}
+    document = {**about, "cost_limit": caps_to_json(origin.limits), "settings": origin.settings, **document}
+    return Described(
+        document, policy, lambda: page_data.of_a_policy(policy, origin.sample, ()) if policy else {}
+    )

@@ -1,6 +1,6 @@
 """Each kind of result in plain sentences, for the terminal and for the top of its page."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from budgetrl.running.run import column_of
 from budgetrl.storage.archive import Json
@@ -16,6 +16,12 @@ def number(value: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def mixture(chances: Iterable[float], actions: Sequence[str]) -> str:
+    """An action's name, or several with their chances."""
+    taken = sorted(((round(p, 3), a) for a, p in enumerate(chances) if p > 0.0005), reverse=True)
+    return ", ".join(f"{actions[a]} at {percent(p)}" if len(taken) > 1 else actions[a] for p, a in taken)
 
 
 def _costs(
@@ -43,7 +49,7 @@ def basis(result: Result) -> str:
 
 
 def _cap_sentences(result: Result, subject: str) -> list[str]:
-    if "episode_budget" not in result:
+    if "policy_risk" not in result:
         return []
     names = result["cost_names"]
     caps = (
@@ -51,12 +57,12 @@ def _cap_sentences(result: Result, subject: str) -> list[str]:
         for name, cap in zip(names, result["episode_budget"], strict=True)
         if cap is not None
     )
-    risk, allowed = result["policy_risk"], f" ({_percent(result['risk'])} may)" * bool(result["risk"])
-    going = f"{_percent(risk)} of the episodes go" if risk else "no episode goes"
+    risk, allowed = result["policy_risk"], f" ({percent(result['risk'])} may)" * bool(result["risk"])
+    going = f"{percent(risk)} of the episodes go" if risk else "no episode goes"
     lines = [f"Under {subject}, {going} over the episode budget of {', '.join(caps)}{allowed}."]
     if result["policy_exhausted"]:
         lines.append(
-            f"{_percent(result['policy_exhausted'])} of its episodes end early, because no action fits what "
+            f"{percent(result['policy_exhausted'])} of its episodes end early, because no action fits what "
             "is left."
         )
     if "resolution" in result:
@@ -67,7 +73,7 @@ def _cap_sentences(result: Result, subject: str) -> list[str]:
     return lines
 
 
-def _percent(fraction: float) -> str:
+def percent(fraction: float) -> str:
     return f"{100 * fraction:.3g}%"
 
 
@@ -111,8 +117,10 @@ def _learn(result: Result) -> list[str]:
         f"in {counted(played, unit(result))}, "
         f"and spent {_costs(result, result['total_costs'], result['budget'], 'budget')}."
     ]
-    best = number(result["benchmark"] * result["curve"]["episode"][-1])
-    if result["share"] is None:
+    best = number((result["benchmark"] or 0) * result["curve"]["episode"][-1])
+    if result["benchmark"] is None:
+        lines.append("There is no model, and so no optimum to compare with.")
+    elif result["share"] is None:
         lines.append(f"The optimum, with the model known in advance, would earn {best} on average.")
     else:
         lines.append(
@@ -131,6 +139,8 @@ def _learn(result: Result) -> list[str]:
         )
     if result["stopped"] == "interrupted":
         lines.append(f"It was interrupted after {played:,} of {episodes:,} {unit(result)}s.")
+    if result["benchmark"] is None:
+        return lines
     lines.append(
         f"The learned policy earns {number(result['policy_reward'])} {basis(result)} "
         f"(optimum {number(result['benchmark'])}), "
@@ -147,7 +157,7 @@ def _learn(result: Result) -> list[str]:
     ]
 
 
-def _between(interval: Sequence[float]) -> str:
+def between(interval: Sequence[float]) -> str:
     return f"{number(interval[0])} to {number(interval[1])}"
 
 
@@ -163,7 +173,7 @@ def _gain(result: Result) -> list[str]:
     }[result["verdict"]]
     return [
         f"{verdict} It is {number(result['gain'])} per episode "
-        f"(95% interval {_between(result['gain_interval'])})."
+        f"(95% interval {between(result['gain_interval'])})."
     ]
 
 
@@ -171,9 +181,9 @@ def _estimate(result: Result) -> list[str]:
     subject = "The fitted policy" if result["kind"] == "fit" else "The policy"
     return [
         f"{subject} should earn a reward of {number(result['reward'])} per episode "
-        f"(95% interval {_between(result['reward_interval'])}).",
+        f"(95% interval {between(result['reward_interval'])}).",
         f"It should cost {_costs(result, result['costs'], result['cost_limit'], 'limit')}, "
-        f"with a 95% interval of {' and '.join(map(_between, result['cost_intervals']))}.",
+        f"with a 95% interval of {' and '.join(map(between, result['cost_intervals']))}.",
         f"The logged practice earns {number(result['logged_reward'])} at a cost of "
         f"{_costs(result, result['logged_costs'])}, going by {counted(result['episodes'], 'episode')}.",
         *_gain(result),
@@ -232,6 +242,36 @@ def answer(result: Result) -> list[str]:
     return (kinds | {"estimate": _estimate, "evaluation": _evaluation})[result["kind"]](result)
 
 
+def explanations(result: Result) -> list[str]:
+    """What the figures mean, and why some may seem too good."""
+    if result["kind"] == "compare":
+        return [
+            "Figures are means over seeds, ± a 95% interval. A share is the reward as a part of the "
+            "optimum's."
+        ]
+    source = (
+        "environment"
+        if result.get("benchmark", 0) is None
+        else "log"
+        if "logged_reward" in result
+        else "model"
+    )
+    lines = [f"Reward and cost are as your {source} gives them, in its own units."]
+    if result.get("meaning"):
+        lines = ["Here, the reward is {}. The cost is {}.".format(*result["meaning"])]
+    if result["kind"] != "learn" or result["benchmark"] is None:
+        return lines
+    if result["total_reward"] > result["benchmark"] * result["curve"]["episode"][-1]:
+        lines.append("The optimum is an average, so one run can beat it by luck, or by passing a soft limit.")
+    if result["policy_reward"] > result["benchmark"] + 1e-9 * abs(result["benchmark"]):
+        lines.append(
+            "The learned policy can earn more than the optimum only by spending or risking more than is "
+            "allowed. It "
+            "was fitted to estimates, and once it is deployed, no budget stops it."
+        )
+    return lines
+
+
 def title(result: Result) -> str:
     if result["kind"] == "compare":
         return f"A comparison over {result['episodes']:,} episodes"
@@ -258,15 +298,16 @@ def ranked(problem: Result, episodes: int) -> list[Result]:
     )
 
 
+def with_margin(learner: Result, figure: str) -> str:
+    if figure not in learner:
+        return "–"
+    text = f"{learner[figure]:.3f}" if figure == "share" else number(float(f"{learner[figure]:.4g}"))
+    margin = float(format(learner[f"{figure}_ci"], ".2g"))
+    return f"{text} ± {number(margin)}" if learner["runs"] > 1 else text
+
+
 def standings(problem: Result, episodes: int) -> list[list[str]]:
     """A comparison's table for one problem, header first and best learner next."""
-
-    def shown(learner: Result, figure: str) -> str:
-        if figure not in learner:
-            return "–"
-        text = f"{learner[figure]:.3f}" if figure == "share" else number(float(f"{learner[figure]:.4g}"))
-        margin = float(format(learner[f"{figure}_ci"], ".2g"))
-        return f"{text} ± {number(margin)}" if learner["runs"] > 1 else text
 
     names = problem["cost_names"]
     violations = [column_of("strict_violation", name, names) for name in names]
@@ -291,7 +332,7 @@ def standings(problem: Result, episodes: int) -> list[list[str]]:
             [
                 learner["algorithm"],
                 str(learner["runs"]),
-                *(shown(learner, f) for f in figures),
+                *(with_margin(learner, f) for f in figures),
                 "; ".join(filter(None, remarks)),
             ]
         )

@@ -2,19 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.base.results import Reportable
+from budgetrl.learners.task import Task
 from budgetrl.model.policy import Policy
+from budgetrl.model.problem import Problem
 
 # A row of the curve: whole numbers, floats and (M,) arrays by name.
 Figures = dict[str, Any]
 
 
+class RunSettings(NamedTuple):
+    problem: Problem | str  # or an environment's name
+    task: Task
+    algorithm: str
+    settings: dict[str, object]
+    prices: Array | None  # of the optimum
+    warm_start: str | None
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Run:
+class Run(Reportable):
     """What a run earned, spent and learned.
 
     Attributes:

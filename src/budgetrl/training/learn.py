@@ -1,6 +1,7 @@
 """`learn`: a whole run in one call."""
 
 import contextlib
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from budgetrl.accounting.pace import EXHAUSTED, OVER
 from budgetrl.base.errors import InputError
+from budgetrl.base.results import made_from
 from budgetrl.learners import registry
 from budgetrl.learners.features.learner import PacedFeatures
 from budgetrl.learners.plain import Algorithm
@@ -19,7 +21,7 @@ from budgetrl.live.agent import agent_for
 from budgetrl.model.caps import Cap
 from budgetrl.model.problem import Problem
 from budgetrl.model.spec import Spec
-from budgetrl.running.run import Figures, Run, checkpoints, curve_of
+from budgetrl.running.run import Figures, Run, RunSettings, checkpoints, curve_of
 from budgetrl.running.setup import length_word, make_task, required_length
 from budgetrl.training.runners import ProblemRunner, SimulatorRunner, runner_for
 
@@ -95,6 +97,13 @@ def learn(
         length = required_length(spec, episodes, steps)
         return make_task(spec, length, budget, cost_limit, seed, half_life, episode_budget, risk)
 
+    log_name = (
+        None
+        if warm_start is None
+        else str(warm_start)
+        if isinstance(warm_start, str | os.PathLike)
+        else "a log"
+    )
     bounds = {"reward_range": reward_range, "max_cost": max_cost}
     declared = {"time_varying": time_varying, "action_max_costs": action_max_costs, "max_return": max_return}
     if isinstance(problem, Problem):
@@ -102,8 +111,11 @@ def learn(
         if misplaced := [name for name, value in given.items() if value is not None]:
             raise InputError(f"{', '.join(misplaced)}: only for an environment; a Problem has its own")
         task = task_for(problem.spec)
-        return drive(
-            runner_for(problem, task, registry.resolve_for(task.spec, algorithm), warm_start), progress
+        algorithm = registry.resolve_for(task.spec, algorithm)
+        runner = runner_for(problem, task, algorithm, warm_start)
+        return made_from(
+            RunSettings(problem, task, *registry.described(algorithm), runner.prices, log_name),
+            drive(runner, progress),
         )
 
     if not hasattr(problem, "observation_space"):
@@ -125,8 +137,10 @@ def learn(
         action_max_costs=action_max_costs,
         max_return=max_return,
     )
-    agent = agent_for(task_for(spec), registry.resolve_for(spec, algorithm), warm_start)
-    return drive(SimulatorRunner(simulator, agent), progress)
+    task, algorithm = task_for(spec), registry.resolve_for(spec, algorithm)
+    run = drive(SimulatorRunner(simulator, agent_for(task, algorithm, warm_start)), progress)
+    name = getattr(getattr(problem, "spec", None), "id", type(problem).__name__)
+    return made_from(RunSettings(name, task, *registry.described(algorithm), None, log_name), run)
 
 
 def drive(runner: ProblemRunner | SimulatorRunner, progress: bool | None) -> Run:

@@ -1,0 +1,69 @@
+"""Whether every cap held: a sentence, and a table of what was allowed beside what was spent."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from budgetrl.report.words import TOLERATED_VIOLATION, Result, basis, number, overspending, percent
+
+_ROUNDING = 1e-6
+
+
+class Check(NamedTuple):
+    cap: str
+    allowed: str
+    spent: str
+    verdict: str
+
+
+def check(cap: str, allowed: float, spent: float) -> Check:
+    held = spent <= allowed * (1 + _ROUNDING) + 1e-12
+    excess = f"{percent(spent / allowed - 1)} over" if allowed else "over"
+    return Check(cap, number(allowed), number(spent), "held" if held else excess)
+
+
+def said(checks: list[Check]) -> tuple[str, list[list[str]] | None]:
+    if not checks:
+        return "No cap was set.", None
+    broken = [each.cap for each in checks if each.verdict != "held"]
+    sentence = f"Not every cap held: see {' and '.join(broken)}." if broken else "Every cap held."
+    return sentence, [["cap", "allowed", "spent", ""], *map(list, checks)]
+
+
+def caps_held(result: Result) -> tuple[str, list[list[str]] | None]:
+    if result["kind"] == "compare":
+        return _of_a_comparison(result), None
+    sentence, table = said(list(_checks(result)))
+    if result["kind"] == "fit" and table:
+        sentence = sentence.replace("Every cap held", "By the log's estimate, every cap holds")
+    return sentence, table
+
+
+def _checks(result: Result) -> Iterator[Check]:
+    names, is_run = result["cost_names"], result["kind"] == "learn"
+    episodes = max(result["curve"]["episode"][-1], 1) if is_run else 1
+    spent = result["total_costs"] if is_run else result["costs"]
+    for i, name in enumerate(names):
+        of_cost = f" of {name}" * (len(names) > 1)
+        if is_run and result["budget"][i] is not None:
+            yield check(f"the budget{of_cost}", result["budget"][i], spent[i])
+        if (limit := result.get("cost_limit", [None] * len(names))[i]) is not None:
+            yield check(f"the cost limit{of_cost}, {basis(result)}", limit, spent[i] / episodes)
+    if "episode_budget" in result:
+        over = result["episodes_over"] / episodes if is_run else result["policy_risk"]
+        counted = check("episodes over the episode budget", result["risk"], over)
+        yield counted._replace(allowed=percent(result["risk"]), spent=percent(over))
+
+
+def _of_a_comparison(result: Result) -> str:
+    over = [
+        f"{learner['algorithm']} on {problem['name']}"
+        for problem in result["problems"]
+        for learner in problem["learners"]
+        if overspending(problem, learner, result["episodes"])
+    ]
+    if over:
+        return (
+            f"Not every cap held. More than {TOLERATED_VIOLATION:.0%} over the cost limit: {', '.join(over)}."
+        )
+    has_limits = any(limit is not None for problem in result["problems"] for limit in problem["cost_limit"])
+    return "Every cap held" + f", with {TOLERATED_VIOLATION:.0%} allowed on a soft limit" * has_limits + "."

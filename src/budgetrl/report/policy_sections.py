@@ -1,0 +1,49 @@
+"""The sections of a page that show its policy."""
+
+from collections.abc import Iterator
+
+from budgetrl.report import figures
+from budgetrl.report.page import Section
+from budgetrl.report.policy_views import Rule
+from budgetrl.report.words import Result
+
+
+def policy_sections(result: Result) -> Iterator[Section]:
+    if arrows := result.get("arrow_maps"):
+        text = f"{arrows['key']} A yellow cell mixes its action with another. Faint arrows are not reached."
+        yield Section("Map", text, arrow_maps=arrows)
+    if rules := result.get("policy_rules"):
+        yield _rules(rules, result.get("logged_choices"))
+    for state, view in result.get("spending_maps", {}).items():
+        text = "The likeliest action at each step and amount spent. Blank cells are never reached."
+        yield Section(f"In state {state}, by what is spent", text, figures.policy(view, "spent"))
+    if view := result.get("feature_view"):
+        rows = ([name, f"{part:.0%}"] for name, part in view["importance"])
+        text = "The part of the decisions that change when a feature's values are shuffled."
+        yield Section("Which features matter", text, table=[["feature", "decisions changed"], *rows])
+        text = f"A few rules that imitate the policy. A missing number counts as low. {view['kept']}"
+        mixed = [i for i, row in enumerate(view["rules"][1:]) if row[-1].endswith("%")]
+        yield Section("The policy as rules", text, table=view["rules"], marked_rows=mixed)
+    if view := result.get("policy_view"):  # as results were first saved
+        text = "The likeliest action. The saved policy has every state and step."
+        yield Section("Policy", text, figures.policy(view, "state"))
+
+
+def _rules(saved: Result, logged: Result | None) -> Section:
+    rules = [Rule(*each) for each in saved["rules"]]
+    places = [name for name in ("state", "steps", "spent") if any(getattr(each, name) for each in rules)]
+    header = [
+        *places,
+        *["logged practice, over all steps"] * bool(logged),
+        "new policy" if logged else "action",
+    ]
+    rows = (
+        [*(getattr(rule, name) for name in places), *([logged[rule.state]] if logged else []), rule.action]
+        for rule in rules
+    )
+    text = "Where a row is marked as mixed, the action is drawn at random, with the chances shown."
+    text += " States, steps and amounts that the policy never reaches are left out." * saved["by_visits"]
+    if saved["states_left_out"]:
+        text += f" {saved['states_left_out']:,} more states are only in the saved policy."
+    mixed = [i for i, rule in enumerate(rules) if rule.is_mixed]
+    return Section("Policy", text, table=[header, *rows], marked_rows=mixed, is_searchable=True)

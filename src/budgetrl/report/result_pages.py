@@ -1,0 +1,213 @@
+"""The page of each kind of result."""
+
+from collections.abc import Iterator
+
+from budgetrl.report import figures, words
+from budgetrl.report.caps_held import caps_held
+from budgetrl.report.figures import Point, Series
+from budgetrl.report.page import Opening, Section, Table, fill
+from budgetrl.report.policy_sections import policy_sections
+from budgetrl.report.words import Result, number
+from budgetrl.running.run import column_of
+
+_REGRET = "The expected reward lost so far against the optimum at the cap. A flat line means optimal play."
+_VIOLATION = (
+    "Expected cost above the cap. In the strict kind, spending less in one episode does not offset "
+    "overspending in another."
+)
+_SPEND = "The total so far, against even spending of what is allowed."
+_BANDS = " Bands are 95% intervals for the mean over seeds."
+_OF_THE_PROBLEM = ("command", "problem", "horizon", "start", "discount")
+_OF_THE_CAPS = ("budget", "cost_limit", "episode_budget", "risk", "resolution")
+_OF_THE_RUN = ("algorithm", "episodes", "seeds", "seed", "half_life", "warm_start", "budgetrl")
+
+
+def opening(result: Result) -> Opening:
+    held, table = caps_held(result)
+    table = _across_problems(result) if result["kind"] == "compare" else table
+    return Opening(words.title(result), [held, *words.answer(result), *words.explanations(result)], table)
+
+
+def render(result: Result) -> str:
+    kinds = {"solve": _solve, "learn": _learn, "fit": _from_a_log, "compare": _compare}
+    build = (kinds | {"estimate": _from_a_log, "evaluation": policy_sections})[result["kind"]]
+    return fill(opening(result), [*build(result), _settings(result)])
+
+
+def _costs_with_caps(result: Result, episodes: int) -> Iterator[tuple[str, str, float | None]]:
+    """Each cost's name, the words that tell it from the others, and its cap."""
+    names = result["cost_names"]
+    for name, cap in zip(names, words.caps_of(result, episodes), strict=True):
+        yield name, f" of {name}" if len(names) > 1 else "", cap
+
+
+def _even_spending(cap: float | None, episodes: int) -> list[Series]:
+    return [] if cap is None else [Series("allowed", [0, episodes], [0, cap * episodes])]
+
+
+def _other_budgets(result: Result, point: Point, caps: list[float | None]) -> Iterator[Section]:
+    names, basis = result["cost_names"], words.basis(result)
+    if result.get("other_budgets"):
+        scaled = {f"{name} {basis}": cap for name, cap in zip(names, caps, strict=True) if cap is not None}
+        for name, cap in zip(names, result.get("episode_budget", ()), strict=False):
+            scaled |= {f"{name} in any episode": cap} if cap is not None else {}
+        rows = (
+            [
+                f"{factor:.0%}",
+                *(number(factor * cap) for cap in scaled.values()),
+                "no policy meets it"
+                if reward is None
+                else f"{reward:,.4g}"
+                if abs(reward) < 1e4
+                else number(reward),
+            ]
+            for factor, reward in result["other_budgets"]
+        )
+        table = [["of these caps", *scaled, f"best reward {basis}"], *rows]
+        yield Section("At other budgets", "With the model known.", table=table)
+    if result.get("frontier"):
+        figure = figures.reward_against_cost(result["frontier"], [point], caps[0], names[0], basis)
+        yield Section(
+            "Reward against cost", "The curve's slope is what one more unit of budget would buy.", figure
+        )
+
+
+def _settings(result: Result) -> Section:
+    def shown(value: object) -> str:
+        if isinstance(value, list):
+            return ", ".join(map(shown, value))
+        return "none" if value is None else str(value)
+
+    names = _OF_THE_PROBLEM + _OF_THE_CAPS + _OF_THE_RUN
+    settings = {name: result[name] for name in names if result.get(name) is not None}
+    if words.unit(result) == "step":
+        settings = {{"episodes": "steps"}.get(name, name): value for name, value in settings.items()}
+        settings["horizon"] = "inf"
+    rows = ([name, shown(value)] for name, value in (settings | result.get("settings", {})).items())
+    return Section("Settings", table=[["setting", "value"], *rows], major=result["kind"] == "compare")
+
+
+def _solve(result: Result) -> Iterator[Section]:
+    yield from policy_sections(result)
+    yield from _other_budgets(
+        result, Point("this policy", result["costs"][0], result["reward"]), result["cost_limit"]
+    )
+
+
+def _learn(result: Result) -> Iterator[Section]:
+    curve, episodes, names, unit = (
+        result["curve"],
+        result["episodes"],
+        result["cost_names"],
+        words.unit(result),
+    )
+
+    def drawn(y: str, guides: list[Series], columns: dict[str, str]) -> figures.Figure:
+        series = [
+            Series(name, curve["episode"], curve[each], style=i)
+            for i, (name, each) in enumerate(columns.items())
+            if each in curve
+        ]
+        return figures.lines(series, y, guides, x=unit)
+
+    yield from policy_sections(result)
+    if result["benchmark"] is None:
+        yield Section("Reward", "The total so far.", drawn("reward", [], {"earned": "total_reward"}))
+    else:
+        learned = Point("learned policy", result["policy_costs"][0], result["policy_reward"])
+        yield from _other_budgets(result, learned, words.caps_of(result, episodes))
+        yield Section("Regret", _REGRET, drawn("regret", [], {result["algorithm"]: "regret"}))
+    for name, of_cost, cap in _costs_with_caps(result, episodes):
+        spent = {"spent": column_of("total_cost", name, names)}
+        yield Section(f"Spend{of_cost}", _SPEND, drawn(name, _even_spending(cap, episodes), spent))
+        if cap is not None and result["benchmark"] is not None:
+            kinds = {
+                "net": column_of("violation", name, names),
+                "strict": column_of("strict_violation", name, names),
+            }
+            yield Section(f"Violation{of_cost}", _VIOLATION, drawn("violation", [], kinds))
+
+
+def _from_a_log(result: Result) -> Iterator[Section]:
+    subject, names = "new policy" if result["kind"] == "fit" else "policy", result["cost_names"]
+    own = zip(
+        [result["reward"], *result["costs"]],
+        [result["reward_interval"], *result["cost_intervals"]],
+        strict=True,
+    )
+    rows = [
+        [name, number(logged), number(value), words.between(interval)]
+        for name, logged, (value, interval) in zip(
+            ["reward", *names], [result["logged_reward"], *result["logged_costs"]], own, strict=True
+        )
+    ]
+    rows += (
+        [f"times action {action} is taken", number(logged), number(times), ""]
+        for action, times, logged in result.get("actions", ())
+    )
+    header = ["per episode", "logged practice", subject, "95% interval"]
+    yield Section(f"The logged practice beside the {subject}", table=[header, *rows])
+    yield from policy_sections(result)
+    for i, name in enumerate(names):
+        intervals = result["cost_intervals"][i], result["reward_interval"]
+        points = [
+            Point(subject, result["costs"][i], result["reward"], *intervals),
+            Point("logged practice", result["logged_costs"][i], result["logged_reward"]),
+        ]
+        figure = figures.reward_against_cost([], points, result["cost_limit"][i], name, words.basis(result))
+        yield Section(f"Reward against {name}", "Bars are 95% intervals.", figure)
+    if result.get("thin_states"):
+        listed = ", ".join(map(str, result["thin_states"][:500]))
+        yield Section(
+            "Thinly covered states", f"More data would help most in these, in this order: {listed}."
+        )
+
+
+def _across_problems(result: Result) -> Table:
+    """A row for each problem and learner, the best first."""
+    rows = [["problem", "learner", "seeds", "share", "reward", "spent", "allowed"]]
+    for problem in result["problems"]:
+        names, caps = problem["cost_names"], words.caps_of(problem, result["episodes"])
+        allowed = ", ".join("any" if cap is None else number(cap * result["episodes"]) for cap in caps)
+        for each in words.ranked(problem, result["episodes"]):
+            spent = ", ".join(words.with_margin(each, column_of("total_cost", name, names)) for name in names)
+            earned = words.with_margin(each, "share"), words.with_margin(each, "total_reward")
+            rows.append([problem["name"], each["algorithm"], str(each["runs"]), *earned, spent, allowed])
+    return rows
+
+
+def _compare(result: Result) -> Iterator[Section]:
+    for problem in result["problems"]:
+
+        def bands(column: str, problem: Result = problem) -> list[Series]:
+            return [
+                Series(each["algorithm"], each["episode"], mean, margin, style)
+                for style, each in enumerate(problem["learners"])
+                if column in each["bands"]
+                for mean, margin in [each["bands"][column]]
+            ]
+
+        yield Section(
+            problem["name"],
+            "Means over seeds, ± a 95% interval.",
+            table=words.standings(problem, result["episodes"]),
+            major=True,
+        )
+        yield Section(
+            "Regret", _REGRET + _BANDS, figures.lines(bands("regret"), "regret", floor=float("-inf"))
+        )
+        for (name, of_cost, cap), budget in zip(
+            _costs_with_caps(problem, result["episodes"]), problem["budget"], strict=True
+        ):
+            spent, strict = (
+                bands(column_of(f, name, problem["cost_names"])) for f in ("total_cost", "strict_violation")
+            )
+            yield Section(
+                f"Spend{of_cost}",
+                _SPEND,
+                figures.lines(spent, name, _even_spending(cap, result["episodes"]), ceiling=budget),
+            )
+            if cap is not None and strict:
+                yield Section(
+                    f"Strict violation{of_cost}", _VIOLATION, figures.lines(strict, "strict violation")
+                )
