@@ -58,7 +58,8 @@ def test_the_policy_keeps_to_supported_actions_and_thin_states_are_listed():
     assert (fitted.logged_reward, fitted.logged_costs[0], fitted.thin_visits) == pytest.approx(
         (33 / 35, 1, 3 / 35)
     )
-    assert brl.fit(log, 1, min_visits=2).policy.act(0, "a") == "rare"
+    usual, rare = brl.fit(log, 1, min_visits=2).policy.probabilities()[0, 0]
+    assert rare > usual
 
 
 def test_a_limit_that_the_log_cannot_meet_is_infeasible():
