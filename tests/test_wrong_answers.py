@@ -1,6 +1,7 @@
 """Inputs on which budgetrl once gave a wrong answer in silence, or a raw error. The pages' are in
 test_report."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -208,8 +209,9 @@ def test_a_paced_baseline_makes_up_for_early_spending(name):
         agent = brl.Agent(
             problem.spec, 1100, budget=440, algorithm=dataclasses.replace(settings, paced=paced)
         )
-        for episode in range(900):
-            action = agent.act(0, [False, False, True] if episode < 250 else None)
-            agent.observe((0, 0.6, 1)[action], (0, 0.3, 1)[action], 0)
+        with contextlib.suppress(() if paced else brl.BudgetExhausted):
+            for episode in range(900):
+                action = agent.act(0, [False, False, True] if episode < 250 else None)
+                agent.observe((0, 0.6, 1)[action], (0, 0.3, 1)[action], 0)
         spent.append(agent.spent[0])
     assert np.diff(spent) < -5

@@ -1,6 +1,7 @@
 """Running trials on an executor, saving each as it finishes and skipping those already saved."""
 
 import contextlib
+import logging
 import signal
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, as_completed
@@ -41,6 +42,8 @@ def dask_executor(scheduler: str) -> Iterator[Executor]:
         from distributed import Client
     except ImportError:
         raise missing_extra("a Dask scheduler", "dask") from None
+    # Dask logs a traceback when it loses the scheduler, beside our own message.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     try:
         client = Client(scheduler, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
