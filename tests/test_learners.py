@@ -189,7 +189,7 @@ def test_opt_cmdp_solves_the_extended_linear_program():
     reward, cost = (np.tile(each.ravel(), 3) @ use.reshape(18, -1) for each in (model.reward, model.cost))
     limit = task.cap / Units.of(task.spec).cost
     best = linprog(-reward, np.vstack([within, cost]), np.append(np.zeros(144), limit), flow, np.eye(9)[0])
-    mixture = best_in_bounds(model, seen, task, log, np.zeros(1))
+    mixture = best_in_bounds(model, seen, limit, log, np.zeros(1))
     assert mixture.prices[0] > 0
     assert mixture.reward == pytest.approx(-best.fun, rel=2e-4)
 
