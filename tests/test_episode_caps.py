@@ -64,7 +64,8 @@ def test_no_episode_passes_its_cap_across_save_and_resume(name, seed, is_free, h
     agent, episodes, exhausted = drive(agent, rng, bounds, 100, reopen)
     with agent:
         assert 0 < max(map(math.fsum, episodes)) <= cap * (1 + 1e-11)
-        assert all(math.fsum(costs) + min(bounds) > cap - 1e-9 for costs in episodes if len(costs) < 6)
+        needed = max(bounds) if name == "ucb-hcq" else min(bounds)  # UCB-HCQ needs room for any action
+        assert all(math.fsum(costs) + needed > cap - 1e-9 for costs in episodes if len(costs) < 6)
         assert (agent.status()["exhausted"], agent.status()["over"]) == (exhausted, 0)
         assert exhausted == sum(len(costs) < 6 for costs in episodes)
 

@@ -53,6 +53,7 @@ def test_a_discount_works_with_a_finite_horizon(seed):
     solved(problem_of(rows, 4), capped_lp(rows, 4, [np.inf], limits, discount=0.7), named, discount=0.7)
 
 
+@pytest.mark.slow
 def test_the_long_run_average_agrees_with_a_linear_program_or_is_refused_with_the_reason():
     refused = 0
     for seed in range(150):
