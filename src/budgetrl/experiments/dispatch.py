@@ -69,12 +69,10 @@ def run_all(
         try:
             for future in as_completed(futures):
                 if future.cancelled() or isinstance(future.exception(), CancelledError):
-                    kept = f" The finished runs are in {folder}, and the same call does the rest." * bool(
-                        folder
-                    )
-                    raise ConnectionError(
-                        f"the executor cancelled the runs, as it does when its scheduler is lost.{kept}"
-                    )
+                    message = "the executor cancelled the runs, as it does when its scheduler is lost."
+                    if folder:
+                        message += f" The finished runs are in {folder}, and the same call does the rest."
+                    raise ConnectionError(message)
                 key, error = futures[future], future.exception()
                 if isinstance(error, KeyboardInterrupt):
                     raise error
