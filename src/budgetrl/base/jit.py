@@ -1,12 +1,12 @@
 """Compiling with Numba, which is imported only when the first kernel is called.
 
 `kernel` marks a function that Python calls, `inlined` one that both kernels and Python call, and
-`compiled_methods` a NamedTuple whose methods kernels may call. Kernels that run once a step are built without
-Numba's allocator: they cannot allocate, and so pay for no reference counting.
+`compiled_methods` a NamedTuple whose methods kernels may call. Kernels are built without Numba's allocator,
+so they compile sooner and pay for no reference counting. One that makes arrays is an `allocating_kernel`.
 
 Every kernel is also plain Python, and runs as that under `NUMBA_DISABLE_JIT=1`. This file uses only Numba's
-public interface. The two speed-ups that reach further are in `numba_extensions`, and are left out if it fails
-to load.
+public interface. The speed-ups that reach further are in `numba_extensions`, and are left out if it fails to
+load.
 """
 
 import contextlib
@@ -14,6 +14,7 @@ import functools
 import hashlib
 import inspect
 import logging
+import operator
 import threading
 import types
 from collections.abc import Callable
@@ -31,8 +32,6 @@ R = TypeVar("R")
 First = TypeVar("First")
 Class = TypeVar("Class", bound=type)
 
-_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
-_INLINE = {**_OPTIONS, "forceinline": True}
 _FOLDERS_WITHOUT_KERNELS = ("cli", "experiments", "io", "problems", "report", "serving", "storage")
 
 _unregistered: list[Callable[..., object]] = []
@@ -68,13 +67,17 @@ def is_compiled(state: object) -> bool:
     return _compiled_types.get(type(state).__name__) is type(state)
 
 
-def kernel(function: Callable[P, R]) -> Callable[P, R]:
+def kernel(function: Callable[P, R], allocates: bool = False) -> Callable[P, R]:
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        compiled = _dispatcher(function, "", allocates=True, keeps_gil=False) if _is_on() else function
+        compiled = _dispatcher(function, "", allocates, keeps_gil=False) if _is_on() else function
         return compiled(*args, **kwargs)
 
     return call
+
+
+def allocating_kernel(function: Callable[P, R]) -> Callable[P, R]:
+    return kernel(function, allocates=True)
 
 
 def step_kernel(function: Callable[P, R], learner: object, *example: object) -> Callable[P, R]:
@@ -84,8 +87,8 @@ def step_kernel(function: Callable[P, R], learner: object, *example: object) -> 
     """
     if not (is_compiled(learner) and _is_on()):
         return _in_python(function)
-    dispatcher = _dispatcher(function, type(learner).__name__, allocates=False, keeps_gil=False)
-    return dispatcher.compile(tuple(map(_numba().typeof, example)))
+    compiled, passing = _compiled_step(function, learner, example, keeps_gil=False)
+    return lambda *args, **kwargs: compiled(*map(operator.call, passing, args))
 
 
 def kernel_binder(
@@ -97,15 +100,20 @@ def kernel_binder(
     """
     if not (is_compiled(learner) and _is_on()):
         return lambda first: functools.partial(_in_python(function), first)
-    first_type, *others = map(_numba().typeof, example)
-    extensions = _extensions()
+    compiled, passing = _compiled_step(function, learner, example, keeps_gil=True)
+    return lambda first: functools.partial(compiled, passing[0](first))
+
+
+def _compiled_step(
+    function: Callable[..., R], learner: object, example: tuple[object, ...], keeps_gil: bool
+) -> tuple[Callable[..., R], list[Callable[[object], object]]]:
+    """The compiled function, and for each argument what turns it into the form that the function takes."""
+    kinds, extensions = [_numba().typeof(each) for each in example], _extensions()
+    if extensions:
+        kinds = [extensions.pinned(kind) for kind in kinds]
     variant = type(learner).__name__ + ("" if extensions else "_unpinned")
-    dispatcher = _dispatcher(function, variant, allocates=False, keeps_gil=True)
-    if extensions is None:
-        return functools.partial(functools.partial, dispatcher.compile((first_type, *others)))
-    pinned = extensions.Pinned(first_type)
-    compiled = dispatcher.compile((pinned, *others))
-    return lambda first: functools.partial(compiled, pinned.argument(first))
+    dispatcher = _dispatcher(function, variant, allocates=False, keeps_gil=keeps_gil)
+    return dispatcher.compile(tuple(kinds)), [getattr(kind, "argument", lambda each: each) for kind in kinds]
 
 
 def _in_python(function: Callable[P, R]) -> Callable[P, R]:
@@ -133,9 +141,8 @@ def _dispatcher(
 ) -> "Dispatcher":
     with _registering:
         numba = _numba()
-        _extensions()
         while _unregistered:
-            numba.extending.register_jitable(**_INLINE)(_unregistered.pop())
+            numba.extending.register_jitable(**_options(forceinline=True))(_unregistered.pop())
         if variant:
             _expose_methods()
     # Numba names a cache file after the function and watches only that function's own source file. With
@@ -143,7 +150,7 @@ def _dispatcher(
     # file holds one signature, so processes that compile different learners never write the same index.
     copy = types.FunctionType(function.__code__, function.__globals__, function.__name__)
     copy.__qualname__ = f"{function.__name__}_{variant}_{source_digest()}"
-    dispatcher = numba.njit(nogil=not keeps_gil, **_OPTIONS, **({} if allocates else {"_nrt": False}))(copy)
+    dispatcher = numba.njit(**_options(nogil=not keeps_gil, _nrt=allocates))(copy)
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in memory.
         dispatcher.enable_caching()
     return dispatcher
@@ -190,6 +197,12 @@ def _extensions() -> types.ModuleType | None:
     return numba_extensions
 
 
+def _options(**others: object) -> dict[str, object]:
+    extensions = _extensions()
+    pipeline = {"pipeline_class": extensions.QuickCompiler} if extensions else {}
+    return {"error_model": "numpy", "no_cfunc_wrapper": True, **pipeline, **others}
+
+
 def _expose_methods() -> None:
     """Let kernels call the methods of every `compiled_methods` class. One is compiled only if it is
     called."""
@@ -208,7 +221,9 @@ def _expose(name: str, model: Callable[..., object]) -> None:
     # Numba binds a call's arguments by the signature of `find`, so it must be the method's own.
     functools.update_wrapper(find, model)
     numba = _numba()
-    numba.extending.overload_method(numba.types.BaseNamedTuple, name, jit_options=_INLINE, strict=False)(find)
+    numba.extending.overload_method(
+        numba.types.BaseNamedTuple, name, jit_options=_options(forceinline=True), strict=False
+    )(find)
 
 
 @functools.cache

@@ -1,5 +1,7 @@
 """The `budgetrl` command."""
 
+import atexit
+import gc
 import io
 import shlex
 import sys
@@ -16,6 +18,8 @@ _BAD_INPUT, _INTERRUPTED = 2, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:
+        _collect_garbage_seldom()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A label or a symbol may be beyond its encoding.
@@ -37,3 +41,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         say("budgetrl: interrupted", sys.stderr)
         return _INTERRUPTED
+
+
+def _collect_garbage_seldom() -> None:
+    """Numba makes millions of lasting objects. Searching them for cycles takes a tenth of a short command."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)

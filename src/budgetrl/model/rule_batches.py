@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import kernel
+from budgetrl.base.jit import allocating_kernel, kernel
 from budgetrl.model.rule import (
     MoveModel,
     PayoffModel,
@@ -56,7 +56,7 @@ def _appraise(
             result.payoffs[0, action, row] += work.bonuses[draws - 1 - row % max(draws - 1, 1), action]
 
 
-@kernel
+@allocating_kernel
 def predicted_payoffs(model: PayoffModel, inputs: Array, draws: int, work: Workspace) -> Array:
     """(draws, 1 + M, A, N), where the first is the mean."""
     payoffs, actions = model.floor.shape
@@ -71,7 +71,7 @@ def predicted_payoffs(model: PayoffModel, inputs: Array, draws: int, work: Works
     return result
 
 
-@kernel
+@allocating_kernel
 def predicted_moves(model: MoveModel, inputs: Array, work: Workspace) -> tuple[Array, Array]:
     """The (A, N) chances of going on, and the (A, N, E) afterstates."""
     actions, entries = work.afterstates.shape

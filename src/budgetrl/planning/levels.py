@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import kernel
+from budgetrl.base.jit import allocating_kernel, kernel
 from budgetrl.model.outcomes import ENDS, offsets
 from budgetrl.model.spending import Grid, levels
 from budgetrl.planning.dynamics import Dynamics, layer
@@ -87,7 +87,7 @@ def within_cap(larger: Dynamics, fitting: Array) -> tuple[Dynamics, Array]:
     return larger._replace(available=usable), is_sure
 
 
-@kernel
+@allocating_kernel
 def _keep_sure(model: Dynamics, usable: Array) -> Array:
     _, rows, actions = usable.shape
     later, now = np.ones(rows, np.bool_), np.ones(rows, np.bool_)

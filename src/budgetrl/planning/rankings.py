@@ -7,7 +7,7 @@ are given as sample masks, a bit each, so actions that come and go together are 
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import inlined, kernel
+from budgetrl.base.jit import allocating_kernel, inlined, kernel
 from budgetrl.model.choices import Choices
 from budgetrl.planning.dynamics import Dynamics, expected, layer
 
@@ -52,7 +52,7 @@ def _share(ranking: Array, masks: Array, taken: Array) -> None:
             taken[place] = _bits_set(served) / samples if samples else place == 0
 
 
-@kernel
+@allocating_kernel
 def _rank(dynamics: Dynamics, masks: Array, weight: float, charge: Array, order: Array, taken: Array) -> None:
     _, n_states, n_actions = masks.shape
     later, values, scores = np.zeros(n_states), np.zeros(n_states), np.zeros(n_actions)

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import expit, ndtr
 
 from budgetrl.base.checks import Array, require_memory, whole_number
 from budgetrl.base.errors import InputError
@@ -34,8 +34,10 @@ def coupons(population: int = 20_000, horizon: int = 1, seed: int = 0) -> Featur
 
     values = np.array([0, 2, 4, 6, 8])
     habit = -2.6 + 0.5 * np.log1p(orders) - away / 80 + rng.normal(0, 0.3, 40)[region]
-    pull = 2.2 * np.exp(-(((away - 55) / 25) ** 2)) + 1.2 * (device == "phone") * expit((25 - basket) / 5)
-    sale = expit(habit[:, None] + pull[:, None] * np.sqrt(values / 8))
+    pull = 2.2 * np.exp(-(((away - 55) / 25) ** 2)) + 1.2 * (device == "phone") * scipy.special.expit(
+        (25 - basket) / 5
+    )
+    sale = scipy.special.expit(habit[:, None] + pull[:, None] * np.sqrt(values / 8))
     margin = np.minimum(4 + 0.2 * basket, 30).round(2)[:, None]
     kinds = Features(
         {**dict.fromkeys(columns, float), "device": ["phone", "desktop", "tablet"], "region": str}
@@ -63,9 +65,11 @@ def auction(population: int = 20_000, horizon: int = 1, seed: int = 0) -> Featur
         rng.normal(0, 0.4, 300)[site],
     )
     evening, on_top = np.cos(2 * np.pi * (hour - 20) / 24), slot == "top"
-    click = expit(-4.2 + 4 * (interest - 0.33) * (1 + 0.6 * evening) + 0.7 * on_top + quality - visits / 25)
+    click = scipy.special.expit(
+        -4.2 + 4 * (interest - 0.33) * (1 + 0.6 * evening) + 0.7 * on_top + quality - visits / 25
+    )
     rivals = 0.5 * quality + 0.4 * on_top + 0.2 * evening - 0.1
-    won = (bids > 0) * ndtr((np.log(bids.clip(0.01)) - rivals[:, None]) / 0.5)
+    won = (bids > 0) * scipy.special.ndtr((np.log(bids.clip(0.01)) - rivals[:, None]) / 0.5)
     kinds = Features({**dict.fromkeys(columns, float), "slot": ["top", "side", "bottom"], "site": str})
     clicked = won * click[:, None]
     return _problem(kinds, columns, bids, [(1 - won, 0, 0), (won - clicked, 0, bids), (clicked, 1, bids)])

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, kernel
@@ -81,7 +81,7 @@ def _number_columns(known: Array, missing: float) -> tuple[Array, Array]:
     if len(distinct) > 1:
         low, high = np.interp([0.005, 0.995], rank, distinct)
         blend = (rank + np.clip((distinct - low) / (high - low or 1.0), 0, 1)) / 2
-        table[:-1, 0], score = distinct, ndtri(rank)
+        table[:-1, 0], score = distinct, scipy.special.ndtri(rank)
         if _kurtosis(distinct, mass) > _SKEWED * _kurtosis(score, mass):
             table[:-1, 0], table[:-1, 2] = score, distinct
         waves = np.arange(2, 2 + WIDTH - _FIRST_WAVE)

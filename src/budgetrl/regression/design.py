@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import kernel
+from budgetrl.base.jit import allocating_kernel
 from budgetrl.regression.basis import Basis
 from budgetrl.regression.terms import Products, Term
 
@@ -96,7 +96,7 @@ class Design:
         return self._matrix[self.product] * self.of_action.astype(np.float32)[:, action]
 
 
-@kernel
+@allocating_kernel
 def _assembled(grams: Array, product: Array, of_action: Array) -> Array:
     result = np.empty((len(product), len(product)))
     for p in range(len(product)):

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+import scipy
 
 from budgetrl.base.checks import Array
 
@@ -40,11 +40,15 @@ class Outcome(NamedTuple):
         return cls(values / (2 * high), 0.0, 2 * high, True, False)
 
     def mean(self, linear: Array) -> Array:
-        return expit(linear) if self.is_logistic else linear
+        return scipy.special.expit(linear) if self.is_logistic else linear
 
     def constant(self) -> float:
         """The linear predictor of the overall mean."""
-        return logit((self.values.sum() + 0.5) / (len(self.values) + 1)) if self.is_logistic else 0.0
+        return (
+            scipy.special.logit((self.values.sum() + 0.5) / (len(self.values) + 1))
+            if self.is_logistic
+            else 0.0
+        )
 
     def variance(self, mean: Array) -> Array:
         """Up to the factor `noise`."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import inlined, kernel
+from budgetrl.base.jit import allocating_kernel, inlined
 from budgetrl.regression.basis import Basis, expand, first_above
 from budgetrl.regression.regressor import Regression
 
@@ -135,7 +135,7 @@ def predict(predictor: Predictor, draw: int, scratch: Scratch, outputs: Array) -
         outputs[k] = predictor.base[k] + predictor.unit[k] * mean
 
 
-@kernel
+@allocating_kernel
 def predicted(predictor: Predictor, rows: Array, scratch: Scratch) -> Array:
     """(O·A, N) means."""
     outputs = np.empty((len(rows), len(predictor.base)))

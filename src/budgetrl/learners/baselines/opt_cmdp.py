@@ -13,7 +13,7 @@ from typing import ClassVar
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import inlined, kernel
+from budgetrl.base.jit import allocating_kernel, inlined
 from budgetrl.experience.offers import Offers
 from budgetrl.experience.summary import Summary, summarise
 from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, aims, scaled_means, start_planned
@@ -91,7 +91,7 @@ def best_in_bounds(model: Dynamics, seen: Summary, limits: Array, log: float, la
     return best_mixture(oracle, limits, known=[oracle(1.0, last_prices)], tolerance=1e-4)
 
 
-@kernel
+@allocating_kernel
 def _extended_induction(model: Dynamics, visits: Array, log: float, weights: Array, actions: Array) -> Array:
     """Fill (H, S) `actions`; return the (S + 1, 1 + M) totals from step 0. State S ends the episode."""
     _, n_states, n_actions = model.available.shape

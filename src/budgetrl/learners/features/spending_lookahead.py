@@ -7,7 +7,7 @@ fits.
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import kernel
+from budgetrl.base.jit import allocating_kernel
 from budgetrl.learners.features.lookahead import Lookahead
 from budgetrl.learners.features.spending import next_levels
 from budgetrl.model.rule import Rule
@@ -60,7 +60,7 @@ class SpendingLookahead(Lookahead):
         return totals, np.concatenate(weights[-1:] if self._knows_step else weights)
 
 
-@kernel
+@allocating_kernel
 def _back_up(
     objective: Array,
     payoffs: Array,

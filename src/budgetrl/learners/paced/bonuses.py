@@ -31,7 +31,10 @@ def with_bonuses(
     weights = np.append(1, prices**2)
     noise = on_grid(seen.variances / np.append(scale.reward, scale.cost) ** 2) @ weights
     reward, values = np.zeros((2, model.horizon, *offered.shape[1:]))
-    _add_bonuses(model, offered, model.cost @ prices, noise, weights.sum() / 4, bonuses, reward, values)
+    scratch = np.zeros(offered.shape[1]), np.zeros(offered.shape[1:])
+    _add_bonuses(
+        model, offered, model.cost @ prices, noise, weights.sum() / 4, bonuses, reward, values, *scratch
+    )
     return reward, values
 
 
@@ -45,11 +48,12 @@ def _add_bonuses(
     bonuses: Bonuses,
     reward: Array,
     values: Array,
+    later: Array,
+    variance: Array,
 ) -> None:
     """`noise` is the variance of a pair's priced payoff, and `widest` that of a fair coin over its range."""
     tries, width, unseen_weight, insurance, target, untried_target, ceiling = bonuses
     _, n_states, n_actions = offered.shape
-    later, variance = np.zeros(n_states), np.zeros((n_states, n_actions))
     for step in range(model.horizon - 1, -1, -1):
         at, q = layer(offered, step), values[step]
         # A few equal samples show no variance, so each pair borrows one sample's worth from all the others.
