@@ -44,14 +44,8 @@ def test_a_floor_under_each_family(family):
     assert run.curve["regret"][-1] < 0.04 * 100_000 * run.benchmark
 
 
-KNOWN_LOSS = pytest.mark.xfail(strict=True, reason="a known loss: see docs/results.md")
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "family",
-    [pytest.param(name, marks=[KNOWN_LOSS] * (name == "river")) for name in limit_families.ENDLESS],
-)
+@pytest.mark.parametrize("family", limit_families.ENDLESS)
 def test_a_floor_under_each_family_with_a_soft_limit(family):
     problem, limit = limit_families.ENDLESS[family](5)
     run = brl.learn(problem, steps=50_000, cost_limit=limit)
@@ -157,7 +151,6 @@ def test_features_need_no_resets(dosing):
 
 
 @pytest.mark.slow
-@KNOWN_LOSS
 def test_a_deployed_policy_over_features_keeps_to_the_rate_of_its_budget(dosing):
     assert dosing[1].costs[0] < 0.56
 

@@ -81,5 +81,5 @@ def checked(calendar: Calendar, budget: Array) -> Calendar:
         raise InputError("period and period_budget go together, as in period='day', period_budget=2400")
     is_endless = calendar.until == math.inf and calendar.episodes is None
     if is_endless and (np.isfinite(budget) & ~has_period_budget).any():
-        raise InputError("a cost with a budget needs until, episodes or a period_budget to be spread over")
+        raise InputError("a budget needs a length to be spread over: give until, episodes or a period_budget")
     return calendar

@@ -29,12 +29,13 @@ class Pace(NamedTuple):
     hard: Array  # the budget that is left, over the episodes that are left
     soft: Array  # the limit, less what repays any overspending so far
     horizon: int
+    never_ends: bool  # Then the limit is on the run's average, so what one step leaves is there for the next.
 
     @classmethod
-    def opening(cls, episodes: int, horizon: int, budget: Array, cost_limit: Array) -> "Pace":
-        clock, cap = np.zeros(len(CLOCK), np.int64), np.minimum(budget / episodes, cost_limit)
+    def opening(cls, episodes: int, horizon: int, never_ends: bool, budget: Array, limit: Array) -> "Pace":
+        clock, cap = np.zeros(len(CLOCK), np.int64), np.minimum(budget / episodes, limit)
         clock[EPISODES] = episodes
-        return cls(clock, cap, cost_limit.copy(), cap.copy(), cap.copy(), horizon)
+        return cls(clock, cap, limit.copy(), cap.copy(), cap.copy(), horizon, never_ends)
 
 
 @inlined
@@ -77,6 +78,8 @@ def set_pace(ledger: Ledger, pace: Pace, opening: bool) -> None:
     for i in short_range(len(pace.cap)):
         limit, used = pace.cost_limit[i], committed(ledger, i)
         pace.hard[i] = max(ledger.budget[i] - used, 0.0) / left
-        pace.soft[i] = min(limit * (unfinished / left), max(limit * planned - used, 0.0) / left)
+        pace.soft[i] = max(limit * planned - used, 0.0) / left
+        if not pace.never_ends:
+            pace.soft[i] = min(pace.soft[i], limit * (unfinished / left))
         if pace.clock[STARTED] + opening > planned:  # An agent may be kept on past its last episode.
             pace.hard[i], pace.soft[i] = min(pace.hard[i], ledger.budget[i] / planned), limit

@@ -20,6 +20,7 @@ from budgetrl.base.jit import inlined, short_range
 from budgetrl.base.streams import Role, stream
 from budgetrl.learners.protocol import LearnerState
 from budgetrl.learners.task import Task, episode_cap
+from budgetrl.model.horizons import never_ends
 from budgetrl.model.spec import shape_of, worst_costs
 from budgetrl.model.spending import ROUNDING
 from budgetrl.planning.dynamics import layer
@@ -49,7 +50,9 @@ class Player(NamedTuple):
         return cls(
             learner=learner,
             ledger=Ledger.opening(task.budget),
-            pace=Pace.opening(task.episodes, shape_of(spec)[0], task.budget, task.cost_limit),
+            pace=Pace.opening(
+                task.episodes, shape_of(spec)[0], never_ends(spec.horizon), task.budget, task.cost_limit
+            ),
             worst=worst,
             max_cost=spec.max_cost.copy(),
             episode_cap=episode_cap(task).budget * (1 + ROUNDING),

@@ -1,5 +1,6 @@
 """paced-features' plans: refit when enough is new, and find the prices at which spending keeps the pace."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -30,11 +31,12 @@ from budgetrl.learners.features.plan import FeaturePlan, PackedMemories
 from budgetrl.learners.features.spending import spend_model
 from budgetrl.learners.features.spending_lookahead import SpendingLookahead
 from budgetrl.learners.features.states import ExpectedStates, States
-from budgetrl.learners.pacing import mixture_at_pace
+from budgetrl.learners.pacing import meeting_limits, mixture_at_pace
 from budgetrl.learners.protocol import Foresight, Outlook
 from budgetrl.learners.task import Task, episode_cap
 from budgetrl.model.horizons import never_ends
 from budgetrl.model.rule import LONG_EPISODE, Rule
+from budgetrl.model.rule_batches import appraised
 from budgetrl.model.spec import over_a_window
 from budgetrl.model.steps import GOES_ON, Steps
 from budgetrl.regression.predictor import Draws
@@ -45,6 +47,7 @@ _EARLY_ROWS = 1000  # up to which the gap between fits is halved
 _LEAST_WATCHED = 1000  # rows that are tested for a change between two fits
 _WATCH_GAP = 0.01  # of the run, rounded up to a power of two so that a moving forecast does not shift it
 _LEAST_PRICED = 400  # states
+_MOST_CHECKED = 2000  # states, on which a stationary rule's cost is checked
 _TOLERANCE = 1e-3  # of the price search
 _DEPLOYED_RISK = 0.8  # of the allowed one, for the error of its estimate
 _BASIS_ROWS = 2048  # Below this many outcomes, the states that await theirs help to place the knots.
@@ -137,7 +140,7 @@ class FeaturePlanner:
         entering = self._expected.first_states(unstarted(pace, outlook.opening) / left, priced_states)
         entering = entering.joined(self._expected.open_states(outlook, 1 / left))
         risk = risk_pace(pace, self._task.risk, outlook.opening)
-        rule, prices = self._priced(rule, last, rows, entering, pace.hard, pace.soft, risk)
+        rule, prices = self._pricing(rule, last, rows, entering, risk)(pace.hard, pace.soft)
         plan = plan._replace(rule=rule, prices=prices, memories=PackedMemories.of(self._fit.memories))
         return plan._replace(made_at=float(progress(pace)), adjustments=int(pace.clock[ADJUSTMENTS]))
 
@@ -145,9 +148,23 @@ class FeaturePlanner:
     def deployed(self, last: FeaturePlan) -> Rule:
         """For whole episodes at the cap."""
         rows, no_budget = self.rows(last.first_row), np.full(len(self._prices), np.inf)
-        entering = self._expected.first_states(1.0)
-        risk = _DEPLOYED_RISK * self._task.risk
-        return self._priced(self.fitted(rows), last, rows, entering, no_budget, self._task.cap, risk)[0]
+        entering, cap = self._expected.first_states(1.0), self._task.cap
+        priced = self._pricing(self.fitted(rows), last, rows, entering, _DEPLOYED_RISK * self._task.risk)
+        rule, prices = priced(no_budget, cap)
+        if not (never_ends(self._task.spec.horizon) and len(rows.weight)):
+            return rule
+        # The lookahead's long-run cost is too rough. The run's own states are those of a policy at the cap.
+        seen = rows.table.features[
+            self._draws.rng.choice(len(rows.weight), _MOST_CHECKED, p=rows.weight / rows.weight.sum())
+        ]
+        step, offered = np.zeros(len(seen), int), self._expected.nearest(seen)
+
+        def aiming_at(aims: Array) -> tuple[Rule, Array]:
+            rule = priced(no_budget, aims)[0]
+            found = appraised(rule, step, seen, np.zeros((len(seen), len(cap))), offered)
+            return rule, np.einsum("ian,na->i", found.payoffs[1:], found.chances) / len(seen)
+
+        return meeting_limits(aiming_at, cap, binds=bool(prices.any()))[1]
 
     def rows(self, first: int) -> _Rows:
         table, added = self._samples.since(first)
@@ -168,16 +185,10 @@ class FeaturePlanner:
         moves = fit_moves(inputs, table, self._samples.cut_rate(), self._fit)
         return rule_without_values(payoffs, moves, self._prices, spec.horizon)
 
-    def _priced(
-        self,
-        rule: Rule,
-        last: FeaturePlan,
-        rows: _Rows,
-        entering: States,
-        hard: Array,
-        soft: Array,
-        risk: float,
-    ) -> tuple[Rule, Array]:
+    def _pricing(
+        self, rule: Rule, last: FeaturePlan, rows: _Rows, entering: States, risk: float
+    ) -> Callable[[Array, Array], tuple[Rule, Array]]:
+        """What gives the best rule at a hard and a soft pace, with its prices."""
         spec, expected, prices = self._spec, self._expected, self._prices
         entering = entering._replace(weight=entering.weight * self._episodes)
         rule = rule_without_values(rule.payoffs, rule.moves, prices, spec.horizon)
@@ -185,7 +196,6 @@ class FeaturePlanner:
         if episode_cap(self._task).is_given:
             rule = rule._replace(spending=spend_model(self._task, rule, rows.joined(self._unripe).table))
         if is_capped := len(rule.spending.grid.cap) > 0:
-            hard, soft = np.append(hard, np.inf), np.append(soft, risk or np.inf)
             prices = np.append(prices, last.rule.spending.overrun_prices[:1].sum() * (risk > 0))
         rows = rows.joined(self._unripe if spec.horizon > 1 else None)
         if spec.horizon > 1 and np.count_nonzero(rows.table.ending == GOES_ON) > 1:
@@ -196,5 +206,11 @@ class FeaturePlanner:
         else:
             oracle = Myopic(spec, rule, entering, expected)
         forfeit = min(oracle.least_reward, 0) if spec.reward_range[0] < 0 else 0.0
-        mixture = mixture_at_pace(oracle, prices, hard, soft, forfeit, _TOLERANCE)
-        return oracle.following(rule, mixture), mixture.prices[: len(self._prices)] * mixture.feasible
+
+        def priced(hard: Array, soft: Array) -> tuple[Rule, Array]:
+            if is_capped:
+                hard, soft = np.append(hard, np.inf), np.append(soft, risk or np.inf)
+            mixture = mixture_at_pace(oracle, prices, hard, soft, forfeit, _TOLERANCE)
+            return oracle.following(rule, mixture), mixture.prices[: len(self._prices)] * mixture.feasible
+
+        return priced

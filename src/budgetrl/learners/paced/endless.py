@@ -4,7 +4,6 @@ Policy iteration maximises the reward, with its bonuses, over the next 10,000 st
 long-run average without its fragile cases. Nothing here depends on the length of the run.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -26,7 +25,7 @@ from budgetrl.learners.paced.planner import (
     recent_masks,
 )
 from budgetrl.learners.paced.schedule import WINDOW
-from budgetrl.learners.pacing import mixture_at_pace
+from budgetrl.learners.pacing import NEAR, meeting_limits, mixture_at_pace
 from budgetrl.learners.plan import Plan
 from budgetrl.learners.protocol import Outlook
 from budgetrl.learners.task import Task, rounded
@@ -40,8 +39,8 @@ from budgetrl.planning.search import best_mixture
 from budgetrl.planning.stationary import Stationary
 
 _LOOKAHEAD, _MIXED_OVER, _LONG_RUN = 1e4, 500, 1e8  # steps
-_AIMINGS, _NOISE = 12, 0.002
-_NEAR, _MOSTLY_USED = 0.003, 0.8  # parts of a limit
+_NOISE = 0.002
+_MOSTLY_USED = 0.8  # of a limit
 _WELL_KNOWN = 10  # outcomes per action, in a state
 
 
@@ -106,26 +105,10 @@ def stationary_policy(seen: Summary, offers: Offers, task: Task) -> Choices:
 
     # A little noise connects the states, where the policy would otherwise stay for good in some of them.
     for noise in (0.0, _NOISE):
-        use, choices = _meeting(partial(aiming_at, noise=noise), limits, binds=bool(prices.any()))
-        if use <= 1 + _NEAR and (use > _MOSTLY_USED or not prices.any()):
+        use, choices = meeting_limits(partial(aiming_at, noise=noise), limits, binds=bool(prices.any()))
+        if use <= 1 + NEAR and (use > _MOSTLY_USED or not prices.any()):
             break
     return choices
-
-
-def _meeting(
-    aiming_at: Callable[[Array], tuple[Choices, Array]], limits: Array, binds: bool
-) -> tuple[float, Choices]:
-    """The policy is not quite the mixture that it is made from, so the aim is moved by halves until its own
-    costs meet the limits. Returns it with the highest part of a limit that it uses."""
-    low, high, aims, tried = 0 * limits, 2 * limits, limits, []
-    for _ in range(_AIMINGS):
-        choices, costs = aiming_at(aims)
-        tried.append((use := float(np.max(costs / np.maximum(limits, 1e-12))), choices))
-        if use <= 1 + _NEAR and (use >= 1 - _NEAR or not binds):
-            break
-        low, high = np.where(costs <= limits, aims, low), np.where(costs <= limits, high, aims)
-        aims = (low + high) / 2
-    return min(tried, key=lambda each: (max(each[0], 1 + _NEAR), -each[0]))
 
 
 def _local_chances(
