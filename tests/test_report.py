@@ -1,8 +1,10 @@
 """Each kind of page in a real browser."""
 
+import copy
 import shutil
 from datetime import UTC, datetime, timedelta
 
+import gymnasium
 import pytest
 from helpers import ROOT, Clock
 from playwright.sync_api import sync_playwright
@@ -117,6 +119,51 @@ def test_each_result_writes_its_page_and_shows_its_opening_in_a_notebook(tmp_pat
         assert "earn" in opening
         assert "<script" not in opening
         assert opening.split("<p>")[1] in result.write_report(tmp_path / "page.html").read_text()
+
+
+def table_under(page, heading):
+    rows = page.locator(f"section:has(h2:text-is('{heading}')) tr").all_inner_texts()
+    return [row.split("\t") for row in rows[1:]]
+
+
+@pytest.mark.parametrize("handed_over", [lambda fitted: fitted, copy.deepcopy], ids=["itself", "a copy"])
+def test_a_logs_page_gives_the_reward_at_other_budgets(browser, tmp_path, handed_over):
+    """A call costs 1 and earns 2 more than waiting, so the reward is 1 + 2 × the cost."""
+    log = {
+        "state": ["lead"] * 400,
+        "action": ["call", "wait"] * 200,
+        "reward": [3, 1] * 200,
+        "cost": [1, 0] * 200,
+    }
+    fitted = handed_over(brl.fit(log, cost_limit=0.4))
+    rows = table_under(opened(browser, fitted.write_report(tmp_path / "fit.html")), "At other budgets")
+    assert [row[0] for row in rows] == ["50%", "75%", "100%", "150%", "200%"]
+    costs, rewards = ([float(row[i]) for row in rows] for i in (1, 2))
+    assert costs == pytest.approx([0.2, 0.3, 0.4, 0.6, 0.8], abs=0.02)
+    assert rewards == pytest.approx([1 + 2 * cost for cost in costs], abs=0.01)
+
+
+class Threshold(gymnasium.Env):
+    """Action 1 pays where the second coordinate is above a half."""
+
+    observation_space, action_space = gymnasium.spaces.Box(0, 1, (2,), float), gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = self.np_random.random(2)
+        return self.state, {}
+
+    def step(self, action):
+        return self.state, float(action == (self.state[1] > 0.5)), True, False, {"cost": float(action)}
+
+
+def test_a_run_on_a_simulator_shows_which_features_matter(browser, tmp_path):
+    run = brl.learn(Threshold(), episodes=400, budget=400, horizon=1, reward_range=(0, 1), max_cost=1)
+    page = opened(browser, run.write_report(tmp_path / "run.html"))
+    (first, much), (_, little) = table_under(page, "Which features matter")
+    assert (first, int(much[:-1]) > 40, int(little[:-1]) < 10) == ("x[1]", True, True)
+    rules = table_under(page, "The policy as rules")
+    assert [(rule[0][:6], rule[1]) for rule in (rules[0], rules[-1])] == [("x[1] <", "0"), ("x[1] ≥", "1")]
 
 
 def test_a_journals_page_draws_each_day_and_each_action(browser, tmp_path):

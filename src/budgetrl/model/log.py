@@ -1,6 +1,6 @@
 """Logged episodes, once they have been read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -10,7 +10,7 @@ from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, warn
 from budgetrl.model.features import Features
 from budgetrl.model.labels import Labels
-from budgetrl.model.steps import GOES_ON, NOT_TOLD, TERMINATED
+from budgetrl.model.steps import GOES_ON, NOT_TOLD, TERMINATED, Steps
 
 if TYPE_CHECKING:
     from budgetrl.model.policy import Policy
@@ -34,13 +34,11 @@ class LoggedRows(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Log:
-    """Past decisions with their outcomes, as `read_log` gives them.
+    """Past decisions with their outcomes, as `read_log` returns them. `len(log)` is the number of rows.
 
     Attributes:
         states: labels, or `Features`.
         actions, cost_names: labels.
-        episodes: how many begin in the log. `len(log)` is the number of rows.
-        horizon: the most steps that an episode has.
     """
 
     name: str
@@ -60,10 +58,12 @@ class Log:
 
     @property
     def episodes(self) -> int:
+        """How many episodes begin in the log."""
         return int(np.count_nonzero(self._rows.step == 0))
 
     @property
     def horizon(self) -> int:
+        """The most steps that an episode has."""
         return int(self._rows.step.max()) + 1
 
     def __len__(self) -> int:
@@ -75,7 +75,7 @@ class Log:
 
 
 class LogSample(NamedTuple):
-    """The little that a report needs of a log."""
+    """The little that a report needs of a log, or of the steps of a run."""
 
     counts: Array  # (S, A) of the rows, for listed states
     steps: Array  # of some rows, for features
@@ -93,6 +93,18 @@ class LogSample(NamedTuple):
             counts = np.bincount(pairs, minlength=len(log.states) * actions).reshape(-1, actions)
         return cls(counts, rows.step[some], rows.state[some], rows.action[some], log._spellings)
 
+    @classmethod
+    def of_steps(cls, steps: Steps) -> "LogSample":
+        some = steps.take(np.random.default_rng(0).permutation(len(steps.step))[:_SAMPLED])
+        return cls(np.zeros((0, 0), int), some.step, some.features, some.action, {})
+
+
+class AtAnotherLimit(NamedTuple):
+    factor: float  # of the limits that were asked for
+    reward: float
+    reward_interval: Array
+    costs: Array
+
 
 class FromALog(NamedTuple):
     """What `fit` or `evaluate` was asked."""
@@ -103,6 +115,7 @@ class FromALog(NamedTuple):
     settings: dict[str, object]
     policy: "Policy | None" = None  # that was fitted
     sample: LogSample | None = None
+    other_limits: Iterable[AtAnotherLimit] = ()
 
 
 def refuse(log: Log, bad: Array | np.bool_, message: Callable[[int], str]) -> None:

@@ -1,7 +1,9 @@
 """`fit`: the best policy that a log supports, scored only on episodes that did not choose it."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Generic
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from budgetrl.io.table_source import LogSource
 from budgetrl.model.caps import Cap, cap_array
 from budgetrl.model.features import Features
 from budgetrl.model.labels import Label
-from budgetrl.model.log import FromALog, LogSample
+from budgetrl.model.log import AtAnotherLimit, FromALog, LogSample
 from budgetrl.model.policy import Policy
 from budgetrl.offline.crossfit import CrossFit, Judgement
 from budgetrl.offline.estimate import Estimate, estimate_of
@@ -24,6 +26,7 @@ from budgetrl.offline.intervals import Z
 from budgetrl.offline.listed.folds import ListedFolds
 
 _ROUNDS = 4  # of aiming at the limit
+_OTHER_FACTORS = (0.5, 0.75, 1.5, 2)  # of the limits, for the report
 _NEAR = 0.01  # of the limit
 _SURE, _LEEWAY = 1.645, 0.04  # With `caution` 1, the cost is 95% sure to be within 4% above its limit.
 
@@ -69,7 +72,7 @@ def fit(
         time_varying: let outcomes depend on the step, which takes far more data.
         seed: of the split of the episodes into folds.
 
-    Example:
+    Examples:
         In 20 one-step episodes, calling earned 3 and waiting earned 1, ten times each. The log averages 2,
         and always calling would earn 3.
 
@@ -93,11 +96,12 @@ def fit(
     if np.isfinite(limits).any() and not log._has_costs:
         raise InputError(f"{log.name}: no column named cost or cost_<name>, so there is no cost to limit")
     evidence = Evidence.of(log, horizon, time_varying, seed, log.actions)
+    others: Iterable[AtAnotherLimit]
     if isinstance(log.states, Features):
-        fitted = _fitted(evidence, FeatureFolds(evidence, log.states), limits, min_visits, caution)[0]
+        fitted, _, others = _fitted(evidence, FeatureFolds(evidence, log.states), limits, min_visits, caution)
     else:
         folds = ListedFolds(evidence, log.states)
-        fitted, policies = _fitted(evidence, folds, limits, min_visits, caution)
+        fitted, policies, others = _fitted(evidence, folds, limits, min_visits, caution)
         thin_states, thin_visits = folds.thin_states(policies, min_visits)
         fitted = replace(fitted, thin_states=thin_states, thin_visits=thin_visits)
     settings: dict[str, object] = {
@@ -108,13 +112,13 @@ def fit(
     }
     name = Path(log.name).name
     return made_from(
-        FromALog(name, evidence.horizon, limits, settings, fitted.policy, LogSample.of(log)), fitted
+        FromALog(name, evidence.horizon, limits, settings, fitted.policy, LogSample.of(log), others), fitted
     )
 
 
 def _fitted(
     evidence: Evidence, folds: Folds[Fitted], limits: Array, min_visits: int, caution: float
-) -> tuple[Fit, list[Fitted]]:
+) -> tuple[Fit, list[Fitted], Iterable[AtAnotherLimit]]:
     support = Support(min_visits, is_lifted=False)
     if np.isfinite(limits).any() and folds.least_costs(limits, support) is not None:
         support = Support(min_visits, is_lifted=True)
@@ -131,7 +135,28 @@ def _fitted(
     if (_excess(judged, limits, caution) > _NEAR * limits + 1e-12).any():
         evidence.notes.append("The log cannot assure the limit: the cost's interval reaches well past it.")
     estimate = estimate_of(crossfit, judged)
-    return Fit(**vars(estimate), thin_visits=0.0, thin_states=[], policy=folds.averaged(policies)), policies
+    fitted = Fit(**vars(estimate), thin_visits=0.0, thin_states=[], policy=folds.averaged(policies))
+    return fitted, policies, _OtherLimits(crossfit, limits, support) if np.isfinite(limits).any() else ()
+
+
+@dataclass(frozen=True)
+class _OtherLimits(Generic[Fitted]):
+    """Worked out only when a report asks. A copy or a pickle gets the figures, and not the folds."""
+
+    crossfit: CrossFit[Fitted]
+    limits: Array
+    support: Support
+
+    def __iter__(self) -> Iterator[AtAnotherLimit]:
+        folds, count = self.crossfit.folds, self.crossfit.evidence.folds
+        for factor in _OTHER_FACTORS:
+            with one_blas_thread():
+                policies = [folds.best(fold, factor * self.limits, self.support)[0] for fold in range(count)]
+                judged = self.crossfit.judge(policies)
+            yield AtAnotherLimit(factor, judged.totals[0], judged.intervals[:, 0], judged.totals[1:])
+
+    def __reduce__(self) -> tuple[type, tuple[list[AtAnotherLimit]]]:
+        return tuple, (list(self),)
 
 
 def _aimed(
@@ -168,4 +193,6 @@ def _infeasible(evidence: Evidence, least: Array) -> Infeasible:
     named = ", ".join(
         f"{name} {value:.6g}" for name, value in zip(evidence.log.cost_names, least, strict=True)
     )
-    return Infeasible(f"no policy that the log supports meets the cost limit; the least are: {named}", least)
+    return Infeasible(
+        f"no policy that the log supports meets the cost limit; the least possible costs are: {named}", least
+    )

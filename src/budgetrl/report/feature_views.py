@@ -124,7 +124,7 @@ def rule_table(
         return " and ".join(map(said, last.values())) or "always"
 
     listed = (
-        [condition_of(leaf), f"{leaf.covers(rows, columns).mean():.0%}", mixture(leaf.chances, actions)]
+        [condition_of(leaf), mixture(leaf.chances, actions), f"{leaf.covers(rows, columns).mean():.0%}"]
         for leaf in leaves
     )
-    return [["where", "of the decisions", "action"], *listed]
+    return [["where", "action", "of the decisions"], *listed]

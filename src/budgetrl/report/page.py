@@ -26,7 +26,7 @@ class Section(NamedTuple):
     figure: Figure | None = None
     table: Table | None = None
     major: bool = False
-    marked_rows: Sequence[int] = ()  # of the table, whose last cell is a mixture
+    mixed_cells: Sequence[tuple[int, int]] = ()  # row and column, below the table's header
     is_searchable: bool = False
     arrow_maps: Result | None = None
 

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -109,14 +110,15 @@ def _columns(
 ) -> Iterator[Column]:
     """The step comes last, if there are several."""
     for name, kind in features.kinds.items():
-        texts = (
-            {float(i): str(each) for i, each in enumerate(kind)}
-            if isinstance(kind, Labels)
-            else spellings.get(name)
-        )
-        yield Column(name, None if texts is None else texts.__getitem__)
+        texts = dict(enumerate(map(str, kind))) if isinstance(kind, Labels) else spellings.get(name, {})
+        yield Column(name, None if kind is float else partial(_spelled, texts))
     if distinct_steps(horizon) > 1:
         yield Column("step", None)
+
+
+def _spelled(texts: Mapping[float, str], code: float) -> str:
+    """A learner keeps only the codes of an open category."""
+    return texts.get(code, "one common value")
 
 
 def _view(
@@ -190,14 +192,12 @@ def _on_a_log(policy: FeaturePolicy, log: LogSample, actions: Sequence[str]) -> 
         both = feature_views.chances_by(leaves, rows, columns), chances
         ruled, own = (np.einsum("ian,na->i", payoffs, each) / len(rows) for each in both)
         return (
-            f"By the policy's own model, on logged states, these rules earn {_figures(ruled[0], ruled[1:])} "
-            f"per step, "
-            f"and the policy itself {_figures(own[0], own[1:])}. To check the rules on a log, give them to "
-            f"`evaluate`."
+            f"By the policy's own model, on {len(rows):,} of the states that were seen, these rules earn "
+            f"{_figures(ruled[0], ruled[1:])} per step, and the policy itself {_figures(own[0], own[1:])}."
         )
 
     view, leaves = _view(policy, rows, columns, actions, kept)
     counts = (np.bincount(log.actions[leaf.covers(rows, columns)], minlength=len(actions)) for leaf in leaves)
-    logged = [f"logged, of {len(rows):,} rows", *(_counted(each, actions) for each in counts)]
-    view["rules"] = [[*row[:-1], cell, row[-1]] for row, cell in zip(view["rules"], logged, strict=True)]
+    logged = [f"what was done, in {len(rows):,} rows", *(_counted(each, actions) for each in counts)]
+    view["rules"] = [[*row, cell] for row, cell in zip(view["rules"], logged, strict=True)]
     return view

@@ -22,8 +22,9 @@ def policy_sections(result: Result) -> Iterator[Section]:
         text = "The part of the decisions that change when a feature's values are shuffled."
         yield Section("Which features matter", text, table=[["feature", "decisions changed"], *rows])
         text = f"A few rules that imitate the policy. A missing number counts as low. {view['kept']}"
-        mixed = [i for i, row in enumerate(view["rules"][1:]) if row[-1].endswith("%")]
-        yield Section("The policy as rules", text, table=view["rules"], marked_rows=mixed)
+        column = view["rules"][0].index("action")
+        mixed = [(i, column) for i, row in enumerate(view["rules"][1:]) if row[column].endswith("%")]
+        yield Section("The policy as rules", text, table=view["rules"], mixed_cells=mixed)
     if view := result.get("policy_view"):  # as results were first saved
         text = "The likeliest action. The saved policy has every state and step."
         yield Section("Policy", text, figures.policy(view, "state"))
@@ -32,18 +33,14 @@ def policy_sections(result: Result) -> Iterator[Section]:
 def _rules(saved: Result, logged: Result | None) -> Section:
     rules = [Rule(*each) for each in saved["rules"]]
     places = [name for name in ("state", "steps", "spent") if any(getattr(each, name) for each in rules)]
-    header = [
-        *places,
-        *["logged practice, over all steps"] * bool(logged),
-        "new policy" if logged else "action",
-    ]
+    header = [*places, *(["new policy", "logged practice, over all steps"] if logged else ["action"])]
     rows = (
-        [*(getattr(rule, name) for name in places), *([logged[rule.state]] if logged else []), rule.action]
+        [*(getattr(rule, name) for name in places), rule.action, *([logged[rule.state]] if logged else [])]
         for rule in rules
     )
     text = "Where a row is marked as mixed, the action is drawn at random, with the chances shown."
     text += " States, steps and amounts that the policy never reaches are left out." * saved["by_visits"]
     if saved["states_left_out"]:
         text += f" {saved['states_left_out']:,} more states are only in the saved policy."
-    mixed = [i for i, rule in enumerate(rules) if rule.is_mixed]
-    return Section("Policy", text, table=[header, *rows], marked_rows=mixed, is_searchable=True)
+    mixed = [(i, len(places)) for i, rule in enumerate(rules) if rule.is_mixed]
+    return Section("Policy", text, table=[header, *rows], mixed_cells=mixed, is_searchable=True)

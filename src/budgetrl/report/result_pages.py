@@ -148,6 +148,7 @@ def _from_a_log(result: Result) -> Iterator[Section]:
     header = ["per episode", "logged practice", subject, "95% interval"]
     yield Section(f"The logged practice beside the {subject}", table=[header, *rows])
     yield from policy_sections(result)
+    yield from _other_limits(result)
     for i, name in enumerate(names):
         intervals = result["cost_intervals"][i], result["reward_interval"]
         points = [
@@ -163,12 +164,31 @@ def _from_a_log(result: Result) -> Iterator[Section]:
         )
 
 
+def _other_limits(result: Result) -> Iterator[Section]:
+    if not result.get("other_limits"):
+        return
+    own = 1, result["reward"], result["reward_interval"], result["costs"]
+    rows = (
+        [f"{factor:.0%}", *map(number, costs), number(reward), words.between(interval)]
+        for factor, reward, interval, costs in sorted([own, *map(tuple, result["other_limits"])])
+    )
+    text = (
+        "Per episode, each row scored on episodes that did not choose its policy. The other rows keep no "
+        "margin below their limit, so fit again before you use one."
+    )
+    yield Section(
+        "At other budgets",
+        text,
+        table=[["of the limit", *result["cost_names"], "reward", "95% interval"], *rows],
+    )
+
+
 def _across_problems(result: Result) -> Table:
     """A row for each problem and learner, the best first."""
     rows = [["problem", "learner", "seeds", "share", "reward", "spent", "allowed"]]
     for problem in result["problems"]:
         names, caps = problem["cost_names"], words.caps_of(problem, result["episodes"])
-        allowed = ", ".join("any" if cap is None else number(cap * result["episodes"]) for cap in caps)
+        allowed = ", ".join("no cap" if cap is None else number(cap * result["episodes"]) for cap in caps)
         for each in words.ranked(problem, result["episodes"]):
             spent = ", ".join(words.with_margin(each, column_of("total_cost", name, names)) for name in names)
             earned = words.with_margin(each, "share"), words.with_margin(each, "total_reward")

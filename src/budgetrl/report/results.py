@@ -106,7 +106,10 @@ def _of_exact_figures(asked: Question, result: Evaluation) -> Described:
 
 
 def _of_run(settings: RunSettings, run: Run) -> Described:
-    (problem, task, algorithm, own_settings, prices, warm_start), cap = settings, episode_cap(settings.task)
+    (problem, task, algorithm, own_settings, prices, warm_start, sample), cap = (
+        settings,
+        episode_cap(settings.task),
+    )
     document = {
         "kind": "learn",
         "problem": problem,
@@ -127,7 +130,7 @@ def _of_run(settings: RunSettings, run: Run) -> Described:
         return Described(
             document | _of_the_cap(cap, None),
             run.policy,
-            lambda: page_data.of_a_policy(run.policy, None, names),
+            lambda: page_data.of_a_policy(run.policy, sample, names),
         )
     deployed = exact_evaluation(problem, run.policy, cap_value(cap.budget, problem.cost_names))
     document |= {"policy_reward": deployed.reward, "policy_costs": deployed.costs, "prices": prices}
@@ -150,6 +153,12 @@ def _of_estimate(origin: FromALog, result: Reportable) -> Described:
         "budgetrl": __version__,
     }
     document = {**about, "cost_limit": caps_to_json(origin.limits), "settings": origin.settings, **document}
+    if policy is None:
+        return Described(document, None, dict)
     return Described(
-        document, policy, lambda: page_data.of_a_policy(policy, origin.sample, ()) if policy else {}
+        document,
+        policy,
+        lambda: (
+            page_data.of_a_policy(policy, origin.sample, ()) | {"other_limits": list(origin.other_limits)}
+        ),
     )

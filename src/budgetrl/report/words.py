@@ -147,7 +147,7 @@ def _learn(result: Result) -> list[str]:
         f"at a cost of {_costs(result, result['policy_costs'], caps, 'cap')}."
     )
     details = ", ".join(
-        f"{name.replace('_', ' ')} {number(value)}" for name, value in result["details"].items()
+        f"{name.replace('_', ' ')} {number(value)}" for name, value in result["details"].items() if value
     )
     return [
         *lines,

@@ -9,6 +9,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.results import Reportable
 from budgetrl.learners.task import Task
+from budgetrl.model.log import LogSample
 from budgetrl.model.policy import Policy
 from budgetrl.model.problem import Problem
 
@@ -23,23 +24,26 @@ class RunSettings(NamedTuple):
     settings: dict[str, object]
     prices: Array | None  # of the optimum
     warm_start: str | None
+    sample: LogSample | None = None  # of an environment's states, if they are features
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Run(Reportable):
-    """What a run earned, spent and learned.
+    """What a run of `learn` earned, spent and learned.
 
     Attributes:
-        total_reward: with the forfeit for whatever the budget left unplayed, where rewards can be negative.
-        total_costs: (M,).
-        episodes_played: those that began. Where the problem never ends, each step counts as one.
-        episodes_exhausted: those that were ended because no action fitted `episode_budget`.
-        episodes_over: those that cost more than `episode_budget`, as `risk` allows.
-        benchmark: the best expected reward per episode at the cap; None without a model.
-        share: total_reward ÷ (episodes × benchmark); None without a hard cap or a model, or if rewards
-            can be negative.
-        policy: for deployment. It aims at the cap per episode, and never stops.
-        curve: `{column: array}` at up to 100 episodes (docs/formats.md).
+        total_reward: the sum over the run. Where rewards can be negative, an episode that the budget left
+            unplayed counts as one under the worst policy.
+        total_costs: the sum of each cost.
+        episodes_played: how many episodes began. Where the problem never ends, each step counts as one.
+        episodes_exhausted: how many were ended because no action fitted `episode_budget`.
+        episodes_over: how many cost more than `episode_budget`, as `risk` allows.
+        steps: how many actions were taken.
+        benchmark: the best expected reward per episode at the cap, or None if there is no model.
+        share: total_reward ÷ (episodes × benchmark). It is None without a hard cap or a model, and where
+            rewards can be negative.
+        policy: the `Policy` to deploy. It aims at the cap per episode, and no budget stops it.
+        curve: `{column: array}`, the run's figures at up to 100 points. docs/formats.md lists the columns.
         stopped: None, or why the run ended early: "budget" or "interrupted".
         details: the learner's own figures, such as UCB-HCQ's stable time.
     """

@@ -59,37 +59,40 @@ def learn(
     max_return: float | None = None,
     half_life: float | None = None,
 ) -> Run:
-    """Learn on a `Problem` or a Gymnasium environment. Ctrl-C returns what has been learned so far.
+    """Learn a policy by trial and error, on a `Problem` or a Gymnasium environment, and return a `Run`.
+
+    The learner sees only its own samples. Ctrl-C returns what has been learned so far. A cap is a number, or
+    `{name: cap}` for several costs. The arguments from `horizon` to `max_return` are only for an environment.
 
     Args:
         episodes: the length of the run.
         steps: its length where the problem never ends. `cost_limit` and `half_life` are then per step.
-        budget: a hard cap on the total cost of the run, or `{name: cap}`.
-        cost_limit: a soft cap on the expected cost per episode, or `{name: cap}`.
-        episode_budget: a hard cap on the cost of every episode, or `{name: cap}`. An episode in which no
-            action fits what is left ends there.
+        budget: a hard cap on the total cost of the run.
+        cost_limit: a soft cap on the expected cost per episode.
+        episode_budget: a hard cap on the cost of every episode. An episode ends when no action fits what is
+            left of it.
         risk: makes `episode_budget` a soft cap, which this fraction of the episodes may pass.
         algorithm: a learner's name, or its settings. By default it is paced-model for listed states, and
             paced-features for features.
+        seed: the same seed gives the same run.
         warm_start: a log to learn from first, as a path or a data frame.
         half_life: for a world that drifts. What was seen this many episodes ago counts half.
-        progress: show a bar on standard error; by default, if that is a terminal.
-
-    For an environment only:
-        horizon: by default, its time limit. With `math.inf`, an environment that ends starts again.
-        reward_range, max_cost: the bounds of one step, which are needed.
-        time_varying, action_max_costs, max_return: as in `Spec`.
+        progress: whether to show a bar on standard error. By default it is shown on a terminal.
+        horizon: by default, the environment's time limit. With `math.inf`, it starts again whenever it ends.
+        reward_range, max_cost: the bounds of one step's reward and cost. An environment needs both.
         cost, reward: functions of `(state, action, next_state, reward, terminated)`. By default the cost is
             the third item of a 6-tuple or `info["cost"]`, and a vector reward's first entry is the reward.
         bins: a list of edges for each continuous coordinate, to turn observations into listed states.
             Without it, `Box` and `Dict` observations are features.
+        time_varying, action_max_costs, max_return: as in `Spec`.
 
-    An action that earns 1 and costs 1, beside a free one, earns as much as the budget allows:
+    Examples:
+        An action that earns 1 and costs 1, beside a free one, earns as much as the budget allows.
 
-    >>> import budgetrl as brl
-    >>> problem = brl.Problem.from_arrays([[[1.0], [1.0]]], rewards=[[0, 1]], costs=[[0, 1]], horizon=1)
-    >>> brl.learn(problem, episodes=1000, budget=250).total_reward
-    250.0
+        >>> import budgetrl as brl
+        >>> problem = brl.Problem.from_arrays([[[1.0], [1.0]]], rewards=[[0, 1]], costs=[[0, 1]], horizon=1)
+        >>> brl.learn(problem, episodes=1000, budget=250).total_reward
+        250.0
     """
     algorithm = None if algorithm is None else registry.resolve(algorithm)
 
@@ -138,9 +141,12 @@ def learn(
         max_return=max_return,
     )
     task, algorithm = task_for(spec), registry.resolve_for(spec, algorithm)
-    run = drive(SimulatorRunner(simulator, agent_for(task, algorithm, warm_start)), progress)
+    simulated = SimulatorRunner(simulator, agent_for(task, algorithm, warm_start))
+    run = drive(simulated, progress)
     name = getattr(getattr(problem, "spec", None), "id", type(problem).__name__)
-    return made_from(RunSettings(name, task, *registry.described(algorithm), None, log_name), run)
+    return made_from(
+        RunSettings(name, task, *registry.described(algorithm), None, log_name, simulated.sample()), run
+    )
 
 
 def drive(runner: ProblemRunner | SimulatorRunner, progress: bool | None) -> Run:
