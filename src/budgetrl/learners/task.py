@@ -71,7 +71,8 @@ class Units(NamedTuple):
 @inlined
 def rounded(scaled: Scaled) -> Scaled:
     """To single precision. A change of units alters only the last bits, which must not break ties."""
-    return np.float64(np.float32(scaled))  # type: ignore[return-value]
+    # Before NumPy 2.4, np.float64(…) would turn an array of one entry into a number.
+    return np.float32(scaled) * np.float64(1)  # type: ignore[return-value]
 
 
 def best_returns(spec: Spec) -> Array:
