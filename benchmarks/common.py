@@ -46,6 +46,14 @@ def publish(name, rows, keep=False):
             page.write_text(marks.sub(table, text))
 
 
+def published(name):
+    """A table of docs/results.md, as `{first cell: {column: cell}}`."""
+    text = (ROOT / "docs" / "results.md").read_text()
+    lines = re.search(f"<!-- {name} -->\n(.*?)<!-- /{name} -->", text, re.S)[1].splitlines()
+    header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
+    return {row[0]: dict(zip(header[1:], row[1:], strict=True)) for row in rows}
+
+
 def summaries(problems, algorithms, episodes, seeds, folder, **options):
     """`{(problem, learner): its row of the summary}`. icu-sepsis, being slow, gets 1/4 of the seeds."""
     rows = {}

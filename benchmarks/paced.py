@@ -1,4 +1,4 @@
-"""The paced learners' defaults: `python benchmarks/paced.py [model] [rover] [q] [families] [headline]`."""
+"""The paced learners' defaults: `python benchmarks/paced.py [model] [rover] [q] [families]`."""
 
 import sys
 
@@ -9,7 +9,11 @@ from families import FAMILIES
 import budgetrl as brl
 
 SUITE = list(brl.problems.SUITE)
-HCQ = [brl.UcbHcq(bonus_scale=scale) for scale in (1, 1e-2, 1e-3, 1e-4, 1e-5)]
+HCQ = [
+    brl.UcbHcq(bonus_scale=scale, random_ties=ties)
+    for scale in (1e-2, 1e-3, 1e-4, 1e-5)
+    for ties in (False, True)
+]
 
 
 def share(row):
@@ -36,7 +40,7 @@ def rover():
 
 def q():
     short = summaries(SUITE, ["paced-q"], 10**5, 10, "paced")
-    long = summaries(SUITE, ["paced-q", HCQ[1:]], 10**6, 3, "paced", tuning_seeds=1)
+    long = summaries(SUITE, ["paced-q", HCQ], 10**6, 3, "paced", tuning_seeds=1)
     rows = [["problem", "paced-q, 10⁵ episodes", "paced-q, 10⁶", "tuned UCB-HCQ, 10⁶"]]
     rows += [
         [
@@ -59,23 +63,6 @@ def families():
     publish("families", rows)
 
 
-def headline():
-    learners = {
-        "paced-model": "paced-model",
-        "paced-q": "paced-q",
-        "UCB-HCQ as published": "ucb-hcq",
-        "UCB-HCQ tuned": HCQ,
-    }
-    cells = summaries(SUITE, learners, 10_000, 20, "paced")
-    publish(
-        "headline",
-        [
-            ["problem", *learners],
-            *([name, *(f"{cells[name, each]['share']:.2f}" for each in learners)] for name in SUITE),
-        ],
-    )
-
-
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["model", "rover", "headline", "families", "q"]:
-        {"model": model, "rover": rover, "q": q, "families": families, "headline": headline}[part]()
+    for part in sys.argv[1:] or ["model", "rover", "families", "q"]:
+        {"model": model, "rover": rover, "q": q, "families": families}[part]()

@@ -23,7 +23,7 @@ def test_a_page_runs_and_its_links_and_tables_are_there(page, tmp_path, monkeypa
         if language == "python":
             exec(block, names)
         for line in block.splitlines() if language == "sh" else ():
-            assert main(shlex.split(line.removeprefix("uv run ").removeprefix("budgetrl "))) == 0
+            assert main(shlex.split(line.removeprefix("uv run --no-dev ").removeprefix("budgetrl "))) == 0
     assert [
         link for link in re.findall(r"\]\(([\w./-]+)[#)]", text) if not (page.parent / link).exists()
     ] == []

@@ -56,11 +56,6 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
         brl.problems.load("icu-sepsis")
 
 
-def test_every_public_name_exists_and_is_documented():
-    reference = (ROOT / "docs" / "reference.md").read_text()
-    assert [name for name in brl.__all__ if getattr(brl, name) is None or f"`{name}" not in reference] == []
-
-
 PLAY = """
 import budgetrl as brl
 problem = brl.problems.load("river-swim", horizon=4)

@@ -12,8 +12,12 @@ class InputError(ValueError):
 
 
 class Infeasible(InputError):
-    """No policy meets the limits. `least_costs` holds each cost's own minimum: its least expected total or,
-    if a hard `episode_budget` is the cause, the least such cap."""
+    """No policy meets the limits.
+
+    Attributes:
+        least_costs: the least expected total of each cost, taken alone. If a hard `episode_budget` is the
+            cause, it is the least such cap that some policy can keep.
+    """
 
     def __init__(self, message: str, least_costs: "Array") -> None:
         super().__init__(message)
@@ -28,12 +32,11 @@ class CostAboveBound(InputError):
 
 
 class BudgetExhausted(RuntimeError):
-    """No available action's worst-case cost fits what is left of the budget."""
+    """No available action's worst-case cost fits what is left of the budget, or the run has ended."""
 
 
 class EpisodeBudgetExhausted(BudgetExhausted):
-    """No available action's worst-case cost fits what is left of the episode's cap, so the episode is
-    over."""
+    """No available action fits what is left of `episode_budget`, so that episode has ended."""
 
 
 def missing_extra(need: str, extra: str) -> InputError:

@@ -17,20 +17,27 @@ from budgetrl.cli.output import COMMAND, say
 _BAD_INPUT, _INTERRUPTED = 2, 130
 
 
+def application() -> cyclopts.App:
+    app = cyclopts.App(
+        name="budgetrl",
+        help="Learn the policy that earns the most reward within a budget.\n\n"
+        "For a log of past decisions, start with `fit`. For a known model, use `solve`. For a live system, "
+        "use `serve`. To try a learner on a built-in problem, use `learn`.",
+        version=__version__,
+        default_parameter=cyclopts.Parameter(negative=()),
+    )
+    for order, command in enumerate(commands.ALL):
+        app.command(command, sort_key=order)
+    return app
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:
         _collect_garbage_seldom()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A label or a symbol may be beyond its encoding.
-    app = cyclopts.App(
-        name="budgetrl",
-        help="Reinforcement learning under a budget.",
-        version=__version__,
-        default_parameter=cyclopts.Parameter(negative=()),
-    )
-    for order, command in enumerate(commands.ALL):
-        app.command(command, sort_key=order)
+    app = application()
     COMMAND.set(shlex.join(["budgetrl", *map(str, sys.argv[1:] if arguments is None else arguments)]))
     try:
         command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)

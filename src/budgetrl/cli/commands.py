@@ -1,4 +1,4 @@
-"""The commands. Their docstrings are their help."""
+"""The commands for problems and policies. Their docstrings are their help."""
 
 import collections
 import contextlib
@@ -39,7 +39,7 @@ _ALGORITHMS = ", ".join(registry.LEARNERS)
 
 
 def problems(*, json: AsJson = False) -> None:
-    """List the built-in problems."""
+    """List the built-in problems, with what earns reward and what costs in each."""
     listed = [
         {"name": name, "cost_limit": brl.problems.SUITE.get(name), "description": brl.problems.describe(name)}
         for name in brl.problems.names()
@@ -67,7 +67,10 @@ def solve(
     json: AsJson = False,
     problem_options: ProblemOptions = _NO_OPTIONS,
 ) -> None:
-    """Find the exact best policy of a known problem."""
+    """Find the exact best policy for a known problem.
+
+    For example: `budgetrl solve inventory --cost-limit 3.5 --out out/inventory`
+    """
     loaded, limit = problem_options.load(problem), options.numbers("cost_limit", cost_limit)
     cap, unit = options.numbers("episode_budget", episode_budget), options.numbers("resolution", resolution)
     plan = brl.solve(loaded, limit, episode_budget=cap, risk=risk, resolution=unit, discount=discount)
@@ -88,16 +91,22 @@ def learn(
     risk: Risk = None,
     discount: Annotated[float | None, Parameter(show=False)] = None,
     algorithm: Annotated[
-        str | None, Parameter(help=f"One of {_ALGORITHMS}. By default, the first that suits the problem.")
+        str | None,
+        Parameter(help=f"One of {_ALGORITHMS}. By default, paced-model, or paced-features for features."),
     ] = None,
     seed: Annotated[int, Parameter(help="The same seed gives the same run.")] = 0,
-    warm_start: Annotated[Path | None, Parameter(help="A log to learn from first.")] = None,
+    warm_start: Annotated[
+        Path | None, Parameter(help="A log of past decisions to learn from before the run.")
+    ] = None,
     out: Out = None,
     json: AsJson = False,
     problem_options: ProblemOptions = _NO_OPTIONS,
     settings: LearnerOptions = _NO_SETTINGS,
 ) -> int:
-    """Learn a policy from samples, and score the run against the exact optimum."""
+    """Learn a policy by trial and error, and score the run against the exact optimum.
+
+    For example: `budgetrl learn frozen-lake --episodes 10000 --budget 500 --out out/lake`
+    """
     if discount is not None:
         raise brl.InputError(
             "learners take no --discount: use it with solve, or learn the long-run average with --horizon "
@@ -126,7 +135,9 @@ def learn(
 
 
 def compare(
-    problem: Annotated[list[str], Parameter(help="Built-in problems' names, or outcome tables.")],
+    problem: Annotated[
+        list[str], Parameter(help="Names of built-in problems, or files with tables of outcomes.")
+    ],
     /,
     *,
     algorithm: Annotated[
@@ -134,7 +145,7 @@ def compare(
         Parameter(
             consume_multiple=True,
             help=f"Any of {_ALGORITHMS}. Add settings as NAME:SETTING=VALUE; "
-            "with VALUE,VALUE the best is chosen.",
+            "with several values, as in VALUE,VALUE, the best one is chosen on extra seeds.",
         ),
     ],
     episodes: Episodes,
@@ -143,17 +154,28 @@ def compare(
     budget: Budget = None,
     cost_limit: CostLimit = None,
     soft: Annotated[
-        bool, Parameter(help="Use the suite's limits as soft limits, not budgets.", show_default=False)
+        bool,
+        Parameter(
+            help="Treat each built-in problem's own limit as --cost-limit, not as a budget.",
+            show_default=False,
+        ),
     ] = False,
     tuning_seeds: Annotated[
         int, Parameter(help="The number of extra runs used to choose among settings.")
     ] = 3,
-    workers: Annotated[int | None, Parameter(help="Local processes; by default, one per core.")] = None,
+    workers: Annotated[
+        int | None, Parameter(help="The number of local processes. By default, one per core.")
+    ] = None,
     scheduler: Annotated[str | None, Parameter(help="The address of a Dask scheduler to run on.")] = None,
     json: AsJson = False,
     problem_options: ProblemOptions = _NO_OPTIONS,
 ) -> int:
-    """Run learners on problems over many seeds. Exits with 1 if any run failed."""
+    """Compare learners on problems, over many seeds.
+
+    The exit status is 1 if any run failed.
+
+    For example: `budgetrl compare inventory --algorithm paced-model ucb-hcq --episodes 1000 --out out/both`
+    """
     grids, loaded = (
         [options.grid(text) for text in algorithm],
         [problem_options.load(name) for name in problem],
@@ -194,9 +216,12 @@ def assign(
     *,
     out: Annotated[Path, Parameter(help="The CSV or Parquet file to write.")],
     column: Annotated[str, Parameter(help="The title of the new column.")] = "action",
-    seed: Annotated[int, Parameter(help="For the rows in which the policy chooses at random.")] = 0,
+    seed: Annotated[int, Parameter(help="The seed for rows in which the policy chooses at random.")] = 0,
 ) -> None:
-    """Copy a table, and add the action that a policy takes in each row."""
+    """Copy a table, and add a column with the action that a policy takes in each row.
+
+    For example: `budgetrl assign out/fit/policy.zip customers.csv --out offers.csv`
+    """
     from budgetrl.io.states import write_with_actions
 
     loaded = brl.Policy.load(policy)
@@ -210,9 +235,11 @@ def report(
     source: Annotated[Path, Parameter(help="A folder that --out wrote, or an agent's journal.")],
     /,
     *,
-    out: Annotated[Path | None, Parameter(help="For a journal: the page, by default JOURNAL.html.")] = None,
+    out: Annotated[
+        Path | None, Parameter(help="Where to write a journal's report. By default, JOURNAL.html.")
+    ] = None,
 ) -> None:
-    """Draw an agent's journal over time, or build a folder's HTML report again."""
+    """Write the HTML report of an agent's journal, or write a result folder's report again."""
     if source.is_file():
         write_journal_page(source, page := out or source.with_name(f"{source.name}.html"))
     elif out is None:

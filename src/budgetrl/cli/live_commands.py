@@ -21,24 +21,27 @@ if TYPE_CHECKING:
 
 Token = Annotated[
     str | None,
-    Parameter(env_var="BUDGETRL_TOKEN", help="The secret that callers must send. Prefer the variable."),
+    Parameter(env_var="BUDGETRL_TOKEN", help="The server's secret. It is safer in the environment variable."),
 ]
 
 
 def serve(
-    journal: Annotated[Path, Parameter(help="The agent's journal.")],
+    journal: Annotated[Path, Parameter(help="The agent's journal: the file in which it records every call.")],
     /,
     *,
     config: Annotated[
         Path | None, Parameter(help="A TOML file that describes the agent, to create a missing journal.")
     ] = None,
-    host: Annotated[str, Parameter(help="The address to listen on. Beyond loopback it needs a token.")] = (
-        "127.0.0.1"
-    ),
-    port: Annotated[int, Parameter(help="With 0, a free one is chosen.")] = 8000,
+    host: Annotated[
+        str, Parameter(help="The address to listen on. Any but a loopback address needs --token.")
+    ] = ("127.0.0.1"),
+    port: Annotated[int, Parameter(help="The port to listen on. With 0, a free one is chosen.")] = 8000,
     token: Token = None,
 ) -> None:
-    """Run one agent for many processes, over HTTP."""
+    """Run one agent that many processes call over HTTP.
+
+    For example: `budgetrl serve coupons.sqlite --config agent.toml`
+    """
     if not all(map(importlib.util.find_spec, ("fastapi", "prometheus_client", "uvicorn"))):
         raise missing_extra("the server", "serve")
     from budgetrl.serving.server import serve

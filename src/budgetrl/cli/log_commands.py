@@ -18,42 +18,60 @@ if TYPE_CHECKING:
     from budgetrl.io.log_outcomes import CostPerAction
 
 _SEVERAL = Parameter(consume_multiple=True)
-TimeVarying = Annotated[bool, Parameter(help="Let outcomes depend on the step.", show_default=False)]
-Seed = Annotated[int, Parameter(help="The seed of the split of the episodes into folds.")]
+TimeVarying = Annotated[
+    bool, Parameter(help="Let outcomes depend on the step. This needs far more data.", show_default=False)
+]
+Seed = Annotated[int, Parameter(help="The seed for splitting the episodes into parts that check each other.")]
 
 
-@Parameter(name="*", group="Columns of the log (each is otherwise looked for under the option's name)")
+@Parameter(name="*", group="Columns of the log (by default, the column named like the option)")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LogOptions:
-    action: Annotated[str | None, Parameter(help="What was done.")] = None
-    reward: Annotated[str | None, Parameter(help="What it earned.")] = None
+    action: Annotated[str | None, Parameter(help="The action that was taken.")] = None
+    reward: Annotated[str | None, Parameter(help="The reward that it earned.")] = None
     cost: Annotated[
-        list[str] | None, _SEVERAL, Parameter(help="What it cost: columns, or ACTION=COST for each action.")
+        list[str] | None,
+        _SEVERAL,
+        Parameter(help="One column for each cost, or a fixed ACTION=COST for each action."),
     ] = None
-    state: Annotated[list[str] | None, _SEVERAL, Parameter(help="One or more that make up the state.")] = None
+    state: Annotated[
+        list[str] | None,
+        _SEVERAL,
+        Parameter(help="One or more columns whose values together name the state."),
+    ] = None
     features: Annotated[
-        list[str] | None, _SEVERAL, Parameter(help="Numbers and categories, in place of --state.")
+        list[str] | None,
+        _SEVERAL,
+        Parameter(help="Columns of numbers and categories that describe the state. Not with --state."),
     ] = None
     categories: Annotated[
         list[str] | None,
         _SEVERAL,
         Parameter(help="Features that are categories, even if they look like numbers."),
     ] = None
-    probability: Annotated[str | None, Parameter(help="The chance that the logged action had.")] = None
-    episode: Annotated[str | None, Parameter(help="An id. Without one, each row is an episode.")] = None
+    probability: Annotated[
+        str | None, Parameter(help="The probability with which the logged action was chosen.")
+    ] = None
+    episode: Annotated[
+        str | None, Parameter(help="An id that one episode's rows share. Without it, each row is an episode.")
+    ] = None
     time: Annotated[str | None, Parameter(help="A number or ISO date that orders an episode's rows.")] = None
     step: Annotated[str | None, Parameter(help="The row's place in its episode, from 0.")] = None
     next_state: Annotated[
-        list[str] | None, _SEVERAL, Parameter(help="Without it, the state in the episode's next row.")
+        list[str] | None,
+        _SEVERAL,
+        Parameter(help="The state that followed. By default, that of the episode's next row."),
     ] = None
     terminated: Annotated[str | None, Parameter(help="True where the episode ended.")] = None
-    truncated: Annotated[str | None, Parameter(help="True where only the log of the episode ended.")] = None
+    truncated: Annotated[
+        str | None, Parameter(help="True where the log stops although the episode went on.")
+    ] = None
     early_stops: Annotated[
         Literal["ended", "cut"] | None,
-        Parameter(help="What befell episodes that stop early with no such flag."),
+        Parameter(help="Whether short episodes ended or were cut off, if no column says."),
     ] = None
-    encoding: Annotated[str | None, Parameter(help="Of a CSV file, if not UTF-8.")] = None
-    sheet: Annotated[str | None, Parameter(help="Of a workbook.")] = None
+    encoding: Annotated[str | None, Parameter(help="The encoding of a CSV file, if it is not UTF-8.")] = None
+    sheet: Annotated[str | None, Parameter(help="The sheet to read in an Excel workbook.")] = None
 
     def given(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if value is not None}
@@ -85,10 +103,12 @@ def fit(
     /,
     *,
     horizon: Annotated[
-        int | None, Parameter(help="The most steps in an episode. By default, the log's.")
+        int | None, Parameter(help="The most steps in an episode. By default, that of the log's longest.")
     ] = None,
     cost_limit: CostLimit = None,
-    min_visits: Annotated[int, Parameter(help="Favour an action only where it was logged this often.")] = 10,
+    min_visits: Annotated[
+        int, Parameter(help="Prefer an action only in states where it was logged this often.")
+    ] = 10,
     caution: Annotated[
         float, Parameter(help="Keep the cost at least this many standard errors below its limit.")
     ] = 1.0,
@@ -98,7 +118,10 @@ def fit(
     json: AsJson = False,
     columns: LogOptions = _NO_COLUMNS,
 ) -> None:
-    """Find the best policy that a log supports, and its gain over the logged practice."""
+    """Find the best policy that a log of past decisions supports, and estimate its gain.
+
+    For example: `budgetrl fit log.csv --features age region --action offer --reward margin --cost-limit 0.5`
+    """
     limit = options.numbers("cost_limit", cost_limit)
     fitted = brl.fit(
         columns.read(log),
@@ -113,7 +136,7 @@ def fit(
 
 
 def evaluate(
-    source: Annotated[str, Parameter(help="A log, a built-in problem's name, or an outcome table.")],
+    source: Annotated[str, Parameter(help="A log, a built-in problem's name, or a table of outcomes.")],
     /,
     *,
     policy: Annotated[Path, Parameter(help="A saved policy, or a table with the columns state and action.")],
@@ -126,7 +149,10 @@ def evaluate(
     columns: LogOptions = _NO_COLUMNS,
     problem_options: ProblemOptions = _NO_OPTIONS,
 ) -> None:
-    """Score a policy: with intervals on a log, or exactly on a problem."""
+    """Score a policy: on a log, with 95% intervals, or exactly on a known problem.
+
+    For example: `budgetrl evaluate log.csv --policy rule.csv`
+    """
     from budgetrl.io.models import is_outcome_table
     from budgetrl.io.policy_tables import read_policy
 

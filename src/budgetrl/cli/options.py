@@ -20,15 +20,23 @@ _SEVERAL = "For several costs, repeat it as NAME=VALUE."
 Budget = Annotated[list[str] | None, Parameter(help=f"A hard cap on the total cost of a run. {_SEVERAL}")]
 CostLimit = Annotated[
     list[str] | None,
-    Parameter(help=f"A cap on the expected cost per episode, or per step if there is no end. {_SEVERAL}"),
+    Parameter(help=f"A cap on the average cost per episode, or per step if there is no end. {_SEVERAL}"),
 ]
-EpisodeBudget = Annotated[list[str] | None, Parameter(help=f"A cap on the cost of every episode. {_SEVERAL}")]
-Risk = Annotated[float | None, Parameter(help="The fraction of episodes that may pass --episode-budget.")]
-Discount = Annotated[float | None, Parameter(help="Count each step this many times the step before.")]
+EpisodeBudget = Annotated[
+    list[str] | None, Parameter(help=f"A hard cap on the cost of each episode. {_SEVERAL}")
+]
+Risk = Annotated[
+    float | None, Parameter(help="The fraction of episodes that may cost more than --episode-budget.")
+]
+Discount = Annotated[
+    float | None, Parameter(help="The weight of each step relative to the one before, such as 0.95.")
+]
 Episodes = Annotated[float, Parameter(help="The number of episodes in a run.")]
-AsJson = Annotated[bool, Parameter(help="Print one JSON object.", show_default=False)]
+AsJson = Annotated[bool, Parameter(help="Print the result as one JSON object.", show_default=False)]
 Out = Annotated[Path | None, Parameter(help="A folder for the results, the policy and an HTML report.")]
-ProblemName = Annotated[str, Parameter(help="A built-in problem's name, or a CSV or Parquet outcome table.")]
+ProblemName = Annotated[
+    str, Parameter(help="A built-in problem's name, or a CSV, Parquet or Excel table of outcomes.")
+]
 
 
 def is_file(name: str) -> bool:
@@ -44,7 +52,7 @@ class ProblemOptions:
     )
     start: Annotated[str | None, Parameter(help="The first state.")] = None
     option: Annotated[
-        list[str] | None, Parameter(help="NAME=VALUE for a built-in problem, as in states=50.")
+        list[str] | None, Parameter(help="A setting of a built-in problem, as NAME=VALUE, such as states=50.")
     ] = None
 
     def load(self, name: str) -> Problem:

@@ -58,7 +58,7 @@ def compare(
         budget, cost_limit: for all problems. Without them, suite problems use their own limits.
         soft: treat a problem's own limit as a `cost_limit`, not as a budget of limit × episodes.
 
-    Example:
+    Examples:
         The only action earns 3 and costs 1, so a budget of 4 earns 12 whatever the seed.
 
         >>> from concurrent.futures import ThreadPoolExecutor

@@ -61,7 +61,7 @@ def from_gymnasium(
         horizon: by default, the environment's time limit.
         start: by default, its `initial_state_distrib`.
 
-    Example:
+    Examples:
         The goal pays 1 and is two moves to the right, each of which costs 1. A limit of 1 pays for the trip
         in half of the episodes.
 
@@ -129,7 +129,7 @@ def to_gymnasium(problem: Problem) -> gymnasium.Env[Element, Position]:
     `info["cost"]` is a number, or `{name: number}` for several costs. `info["action_mask"]` marks the
     available actions; any other is replaced by the first available one, and `info["replaced"]` says so.
 
-    Example:
+    Examples:
         Action 0 earns 3 and costs 1. The first of two steps does not end the episode.
 
         >>> import budgetrl as brl

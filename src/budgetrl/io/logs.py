@@ -61,7 +61,7 @@ def read_log(
         encoding: of a CSV file, if not UTF-8.
         sheet: of a workbook.
 
-    Example:
+    Examples:
         >>> import budgetrl as brl
         >>> table = {"age": [31, 58, 44], "offer": ["mail", "none", "mail"], "revenue": [0, 12.5, 30]}
         >>> prices = {"mail": 1, "none": 0}

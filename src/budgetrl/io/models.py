@@ -32,7 +32,7 @@ def read_problem(path: TableSource, horizon: float | None = None, start: Start |
 
     `horizon` and `start` (a state, or `{state: probability}`) may be left out if the table holds them.
 
-    Example:
+    Examples:
         A bid wins 8 one time in four, and then costs 2. Three bids earn 3 × 2 and cost 3 × 0.5.
 
         >>> import budgetrl as brl
@@ -128,7 +128,7 @@ def write_problem(problem: Problem, path: PathLike) -> None:
 
     The file is Parquet if its name ends in `.parquet` or `.pq`, and otherwise CSV.
 
-    Example:
+    Examples:
         One state with two actions, each of which has one outcome, makes two rows.
 
         >>> import budgetrl as brl

@@ -18,13 +18,15 @@ from budgetrl.model.spec import shape_of
 
 @runtime_checkable
 class Learner(Protocol):
-    """States and actions are positions in the spec's labels; rewards and costs are in the user's units.
+    """What a learner of your own must do.
 
-    It may also have `begin_episode(pace)`, which is given the (M,) cost per episode that the caps now allow.
+    States and actions are positions in the spec's labels. Rewards and costs are in the user's units. A
+    learner may also have `begin_episode(pace)`, which is given the cost per episode that the caps now allow,
+    as an (M,) array.
     """
 
     def act(self, step: int, state: int, allowed: Array) -> int:
-        """An action for which the (A,) `allowed` is true."""
+        """Return an action for which the (A,) array `allowed` is true."""
 
     def observe(
         self,
@@ -36,17 +38,17 @@ class Learner(Protocol):
         next_state: int,
         terminated: bool,
     ) -> None:
-        """`cost` is (M,). The future is worth 0 if `terminated`, and after the last step."""
+        """Learn from one step. `cost` is (M,). Nothing follows if `terminated`, or after the last step."""
 
     def policy(self) -> Array:
-        """(H, S, A) probabilities of its current policy. Asking must not change what it does."""
+        """Return the (H, S, A) probabilities of its current policy, without changing what it does."""
 
 
 class Algorithm(Protocol):
     """A learner's settings. Make it a frozen dataclass, so that `compare` can tell settings apart."""
 
     def start(self, task: Task) -> object:
-        """A fresh `Learner`, whose randomness comes from `task.seed`."""
+        """Return a fresh `Learner`, whose randomness comes from `task.seed`."""
 
 
 @runtime_checkable

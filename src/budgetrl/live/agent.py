@@ -46,33 +46,36 @@ Clock = Callable[[], datetime]
 
 
 class Agent:
-    """Earn the most reward in a live system, and never spend more than the budget.
+    """A learner that a live system asks for one action at a time, and that never spends more than the budget.
 
-    Call `act`, carry the action out, then call `observe`. Threads may share one agent. Processes
-    share one through `budgetrl serve` and `connect`.
+    Call `act`, carry the action out, and then call `observe`. Threads may share one agent. Processes share
+    one through `budgetrl serve` and `connect`.
 
     Args:
+        spec: the states, the actions and the bounds on rewards and costs.
         episodes, steps, budget, cost_limit, episode_budget, risk, algorithm, seed, warm_start, half_life: as
             in `learn`.
-        journal: the path of a new file. Every call is then on disk before it returns, and `Agent.resume`
-            continues after a crash.
-        background: make plans on another thread, so that no call waits for one. The seed then no longer
-            fixes the run.
-        until: the end of the run, as a datetime with a time zone. The agent then learns the traffic, so
-            `episodes` may be left out.
-        period, period_budget, timezone: a hard cap that renews each "hour", "day", "week" or "month" on the
-            wall clock of a zone such as "Europe/Berlin". The default zone is UTC.
-        feedback_window: how long `credit` may follow `observe`, and `observe` may follow `act`.
-        clock: gives the present as a datetime with a time zone, in place of the system's clock.
+        journal: the path of a new file in which to record every call before it returns. `Agent.resume`
+            continues from it after a crash.
+        background: make plans on another thread, so that no call waits for one. The same seed then no
+            longer gives the same run.
+        until: the end of the run, as a datetime with a time zone. The agent then forecasts how many
+            requests will come, so `episodes` may be left out.
+        period, period_budget, timezone: a hard cap that renews each "hour", "day", "week" or "month", on
+            the wall clock of a time zone such as "Europe/Berlin". The default zone is UTC.
+        feedback_window: a timedelta: how long after `observe` a `credit` may come, and how long after
+            `act` its `observe` may come.
+        clock: a function that returns the present as a datetime with a time zone, for tests and simulations.
 
-    >>> import budgetrl as brl
-    >>> spec = brl.Spec(["visitor"], ["skip", "buy"], 1, (0, 1), max_cost=1, action_max_costs=[0, 1])
-    >>> agent = brl.Agent(spec, episodes=1000, budget=250)
-    >>> for _ in range(1000):
-    ...     bought = agent.act("visitor") == "buy"
-    ...     agent.observe(reward=bought, cost=bought, next_state="visitor")
-    >>> float(agent.spent[0])
-    250.0
+    Examples:
+        >>> import budgetrl as brl
+        >>> spec = brl.Spec(["visitor"], ["skip", "buy"], 1, (0, 1), max_cost=1, action_max_costs=[0, 1])
+        >>> agent = brl.Agent(spec, episodes=1000, budget=250)
+        >>> for _ in range(1000):
+        ...     bought = agent.act("visitor") == "buy"
+        ...     agent.observe(reward=bought, cost=bought, next_state="visitor")
+        >>> float(agent.spent[0])
+        250.0
     """
 
     def __init__(
@@ -122,14 +125,18 @@ class Agent:
         return self
 
     def act(self, state: object, mask: ArrayLike | None = None, episode: Hashable = None) -> Label:
-        """The action to take, with its worst-case cost reserved. Raises `BudgetExhausted` if none fits.
+        """Return the action to take, and reserve its worst-case cost until `observe` reports the real one.
 
-        `state` is a label, or a dictionary of features. `mask` is (A,), true for the actions that are
-        available now. `episode` is any key, such as a customer's, that tells overlapping episodes apart; it
-        may be used again once its episode has ended.
+        Args:
+            state: a label, or a dictionary of features.
+            mask: true or false for each action, in the spec's order: whether it is available now.
+            episode: any key, such as a customer's id, that tells overlapping episodes apart. A key may be
+                used again once its episode has ended.
 
-        If nothing fits what is left of `episode_budget`, the episode ends. The exception is then the subclass
-        `EpisodeBudgetExhausted`, and other episodes can go on.
+        Raises:
+            BudgetExhausted: no available action fits the budget, or the run has ended.
+            EpisodeBudgetExhausted: no action fits what is left of `episode_budget`. This episode has then
+                ended, and others can go on.
         """
         key, state = None if episode is None else as_key(episode), self._checked(state)
         offered = None if mask is None else arguments.mask(self.spec, "mask", mask)
@@ -159,10 +166,18 @@ class Agent:
         next_mask: ArrayLike | None = None,
         episode: Hashable = None,
     ) -> None:
-        """Report the outcome of the episode's last action. Several costs come as `{name: value}` or (M,).
+        """Report the outcome of the episode's last action.
 
-        After an error the action still waits and the call can be repeated, with one exception: a cost above
-        its declared bound is charged, and its step counted, before the error is raised.
+        After an error the action still awaits its outcome, and the call can be repeated. There is one
+        exception: a cost above its declared bound is charged, and its step counted, before the error.
+
+        Args:
+            cost: a number, or for several costs `{name: amount}` or a list.
+            next_state: may be None if the episode terminated, or if the horizon is 1.
+            terminated: the episode is over, as when a customer leaves.
+            truncated: you stop following the episode, although it could have gone on.
+            next_mask: which actions are available in the next state, if you know.
+            episode: the key that `act` was given.
         """
         key, (low, high) = None if episode is None else as_key(episode), self.spec.reward_range
         if type(reward) is not float or not low <= reward <= high:
@@ -197,18 +212,29 @@ class Agent:
 
         A step may be credited several times, and a refund is a negative credit. Its total must stay within
         `reward_range`.
+
+        Examples:
+            >>> import budgetrl as brl
+            >>> from datetime import timedelta
+            >>> spec = brl.Spec(["visitor"], ["advert"], 1, (0, 30), max_cost=1)
+            >>> agent = brl.Agent(spec, episodes=100, budget=100, feedback_window=timedelta(hours=1))
+            >>> action = agent.act("visitor", episode="visit 1")
+            >>> agent.observe(0, 1, None, episode="visit 1")
+            >>> agent.credit(12.5, episode="visit 1")
+            >>> agent.status()["reward"]
+            12.5
         """
         key, reward = as_key(episode), real("reward", reward)
         with self._own_lock():
             self._up_to_date().credit(key, reward)
 
     def cancel(self, episode: Hashable = None) -> None:
-        """The episode's last action was not carried out: release its reservation."""
+        """Report that the episode's last action was not carried out, which releases its reservation."""
         with self._own_lock():
             self._up_to_date().give_up(as_key(episode), abandons=False)
 
     def abandon(self, episode: Hashable = None) -> None:
-        """Close an episode that will not go on. An action whose outcome is unknown costs its worst case."""
+        """Close an episode that will not go on. An action with no outcome is charged its worst-case cost."""
         with self._own_lock():
             self._up_to_date().give_up(as_key(episode), abandons=True)
 
@@ -222,7 +248,7 @@ class Agent:
         until: datetime | None = None,
         steps: int | None = None,
     ) -> None:
-        """Raise or lower the caps, or move the end. What is not given stays as it is."""
+        """Set new totals for the caps or the length of the run. What is not given stays as it is."""
         length = run_length(self.spec, episodes, steps)
         with self._own_lock():
             keeper = self._up_to_date()
@@ -240,7 +266,10 @@ class Agent:
         return session, max(self._time(), session.now)
 
     def status(self) -> Status:
-        """Spending against plan, reward, prices and the forecast, as plain data (docs/production.md)."""
+        """Return the spending against plan, the reward, the prices and the forecast, as a dictionary.
+
+        docs/production.md lists its fields.
+        """
         with self._reading_lock():
             return status_of(*self._present())
 
@@ -258,12 +287,12 @@ class Agent:
 
     @property
     def spent(self) -> Array:
-        """(M,). After `resume`, this counts each unsettled action at its worst case."""
+        """The total of each cost. After `resume`, an action with no outcome counts at its worst case."""
         return self._money()[0]
 
     @property
     def reserved(self) -> Array:
-        """(M,) held for actions that await their outcome."""
+        """The amount of each cost that is held for actions that await their outcome."""
         return self._money()[1]
 
     def _money(self) -> tuple[Array, Array]:
@@ -273,24 +302,25 @@ class Agent:
 
     @property
     def budget(self) -> Array:
-        """(M,), infinite where a cost has none."""
+        """The budget of each cost, which is infinite where a cost has none."""
         with self._reading_lock():
             return self._keeper.current().player.ledger.budget.copy()
 
     @property
     def episodes(self) -> int:
-        """In all. With a calendar it is a forecast."""
+        """The number of episodes in the whole run. With a calendar, it is a forecast."""
         with self._reading_lock():
             return self._keeper.current().task.episodes
 
     @property
     def episodes_played(self) -> int:
-        """Those that have started, open ones included."""
+        """The number of episodes that have started, open ones included."""
         with self._reading_lock():
             return int(self._keeper.current().player.pace.clock[STARTED])
 
     @property
     def open_episodes(self) -> dict[Hashable, OpenEpisode]:
+        """The `step`, `state` and pending `action` of each episode that has not ended, by its key."""
         with self._reading_lock():
             session, now = self._present()
             table, is_overdue = session.state.episodes, session.overdue(now)
@@ -306,7 +336,7 @@ class Agent:
 
     @property
     def policy(self) -> Policy:
-        """What has been learned so far, as in `Run.policy`."""
+        """A `Policy` from what has been learned so far. It aims at the cap, and does not explore."""
         with self._reading_lock():
             session = self._keeper.current()
             deploy = session.deploying()
@@ -314,6 +344,7 @@ class Agent:
         return deployed or deploy()
 
     def save(self, path: PathLike) -> None:
+        """Write the agent to a file that `Agent.load` reads."""
         with self._reading_lock():
             session = self._keeper.current()
             save_archive(path, "agent", *snapshots.take(session))
@@ -331,8 +362,19 @@ class Agent:
     def resume(cls, journal: PathLike, *, clock: Clock | None = None) -> Self:
         """Continue from a journal.
 
-        An action that was out when the process ended counts at its worst case, unless `observe` or `cancel`
-        now reports on it. Calling `act` with its key instead abandons that episode and starts a new one.
+        An action that awaited its outcome when the process ended is charged its worst-case cost, until
+        `observe` or `cancel` reports on it. Calling `act` with its key instead keeps that charge, and starts
+        a new episode.
+
+        Examples:
+            >>> import budgetrl as brl
+            >>> spec = brl.Spec(["visitor"], ["advert"], 1, (0, 1), max_cost=2)
+            >>> with brl.Agent(spec, episodes=100, budget=50, journal="adverts.sqlite") as agent:
+            ...     action = agent.act("visitor")
+            ...     agent.observe(reward=1, cost=1.5, next_state=None)
+            >>> with brl.Agent.resume("adverts.sqlite") as agent:
+            ...     print(agent.spent)
+            [1.5]
         """
         return cls.__new__(cls)._adopt(Recorder.resume(journal), clock=clock)
 
@@ -341,14 +383,14 @@ class Agent:
         from budgetrl.live.export import export_log, warn_of_open_window
 
         if not isinstance(self._keeper, Recorder):
-            raise InputError("only an agent with a journal keeps its steps")
+            raise InputError("only an agent with a journal keeps its steps: create it with journal=PATH")
         with self._own_lock():
             creditable = self.status()["creditable"]
         export_log(self._keeper.journal.file, self.spec, path)
         warn_of_open_window(path, creditable)
 
     def close(self) -> None:
-        """Let go of the journal, so that another agent can resume it."""
+        """Release the journal, so that another agent can resume it."""
         if isinstance(self._keeper, Recorder) and os.getpid() == self._process:
             with self._lock:
                 self._keeper.close()

@@ -23,17 +23,21 @@ Kind = type[float] | type[str] | Iterable[Hashable]
 
 
 class Features:
-    """What describes a state: a kind for each name. A state is then a dictionary with those names.
+    """Declare that a state is a row of numbers and categories. Give it to `Spec` as its `states`.
 
-    `float` is a number in any units, a list is a closed set of categories, and `str` is an open one, to which
-    new values may come at any time. Any value may be None or NaN, for missing.
+    A state is then a dictionary with these names. Any value may be None or NaN, for missing.
 
-    >>> import budgetrl as brl
-    >>> states = brl.Features({"basket": float, "device": ["phone", "desktop"], "site": str})
-    >>> spec = brl.Spec(states, [0, 2, 4], 1, (0, 30), max_cost=4, action_max_costs=[0, 2, 4])
-    >>> agent = brl.Agent(spec, episodes=1000, budget=0)
-    >>> agent.act({"basket": 41.5, "device": "phone", "site": None})
-    0
+    Args:
+        kinds: a kind for each name. `float` is a number in any units. A list is a fixed set of categories.
+            `str` is an open set of categories, to which new values may come at any time.
+
+    Examples:
+        >>> import budgetrl as brl
+        >>> states = brl.Features({"basket": float, "device": ["phone", "desktop"], "site": str})
+        >>> spec = brl.Spec(states, [0, 2, 4], 1, (0, 30), max_cost=4, action_max_costs=[0, 2, 4])
+        >>> agent = brl.Agent(spec, episodes=1000, budget=0)
+        >>> agent.act({"basket": 41.5, "device": "phone", "site": None})
+        0
     """
 
     def __init__(self, kinds: Mapping[str, Kind]) -> None:

@@ -35,7 +35,7 @@ class Policy:
         horizon: the number of steps, or `math.inf` for a policy that is the same at every step.
         episode_budget: the cap per episode that it was made for, if it goes by what the episode has spent.
 
-    Example:
+    Examples:
         In the only state, work at step 0 and rest at step 1.
 
         >>> import budgetrl as brl

@@ -37,7 +37,7 @@ class Problem:
         name: what reports call it.
         spec: all that a learner is told about it.
 
-    Example:
+    Examples:
         One state, in which working earns 3 and costs 1, and resting earns 1 for free.
 
         >>> import budgetrl as brl
@@ -106,7 +106,7 @@ class Problem:
             terminal: (S,), true for states whose entry ends the episode.
             states, actions: labels, if not 0, 1, 2 and so on.
 
-        Example:
+        Examples:
             A machine earns 4 per step until it breaks, which happens at each step with probability 1/2.
             Over three steps it earns 4 + 2 + 1.
 

@@ -39,7 +39,7 @@ class Spec:
             several costs. The attribute has shape (S, A, M) or (H, S, A, M).
         max_return: the greatest total reward that is ever still to come in an episode, if you know it.
 
-    Example:
+    Examples:
         Skipping an auction is free, and bidding costs at most 2.
 
         >>> import budgetrl as brl

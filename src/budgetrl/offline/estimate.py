@@ -17,16 +17,20 @@ WORTH_SAYING = 0.01  # of a policy's steps
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Estimate(Reportable):
-    """A policy's figures, from a log. They are means per episode, intervals are 95%, and costs are (M,).
+    """A policy's reward and costs as estimated from a log, and its gain over the logged practice.
+
+    All figures are means per episode, and all intervals are 95% intervals.
 
     Attributes:
-        reward, costs: the policy's.
-        reward_interval, cost_intervals: (low, high), and (M, 2).
-        logged_reward, logged_costs: of the logged practice. Episodes that were cut off count to the horizon.
-        gain, gain_interval: `reward` less `logged_reward`.
-        verdict: on the gain: "proven", "unproven" or "cannot be judged".
-        actions: for each, how often per episode the policy takes it, and how often the log does.
-        notes: sentences on how the log was treated, and on where it is thin.
+        reward, costs: the policy's reward, and its amount of each cost.
+        reward_interval, cost_intervals: (low, high) for the reward, and such a row for each cost.
+        logged_reward, logged_costs: the same figures for what was really done. Episodes that were cut off
+            are carried on to the horizon.
+        episodes: how many the log has.
+        gain, gain_interval: `reward` minus `logged_reward`.
+        verdict: whether the gain is "proven", "unproven" or "cannot be judged".
+        actions: each action, how often per episode the policy takes it, and how often the log does.
+        notes: sentences on how the log was treated, and on where it has too few rows.
     """
 
     reward: float

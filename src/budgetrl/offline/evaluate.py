@@ -67,7 +67,7 @@ def evaluate(
             default it is the policy's own.
         discount: for a problem, as in `solve`.
 
-    Example:
+    Examples:
         Working earns 3 and costs 1, and resting earns 1 for free. A coin toss between them at each of two
         steps earns 2 × 2 and costs 2 × 0.5.
 

@@ -54,7 +54,7 @@ class Evaluation(Reportable):
         With several costs, name one. The amounts are never discounted. Where they run into the thousands,
         close ones are merged at their mean.
 
-        Example:
+        Examples:
             A coin decides at each of two steps whether to work, which costs 1.
 
             >>> import budgetrl as brl

@@ -40,7 +40,7 @@ def frontier(
     and a corner's price is the slope to the next one. Large problems have thousands of corners; `max_corners`
     keeps only those that shape the curve most. `discount` is as in `solve`.
 
-    Example:
+    Examples:
         Three actions cost 0, 1 and 3, and earn 0, 2 and 3. The first unit of cost buys 2, and the next two
         buy 0.5 each.
 

@@ -80,7 +80,7 @@ def solve(
         discount: each step's reward and cost count this many times those of the step before. `cost_limit` is
             then on the discounted total. `episode_budget` is always on the plain total.
 
-    Example:
+    Examples:
         At each of two steps, working earns 3 and costs 1, and resting earns 1 for free. Resting throughout
         earns 2, and each unit of cost adds 2 more, so a limit of 0.5 earns 3.
 

@@ -1,4 +1,4 @@
-"""Built-in problems: `load` one by name. `SUITE` maps the nine benchmark problems to their cost limits."""
+"""Built-in problems: `load` one by name."""
 
 import inspect
 from collections.abc import Callable
@@ -23,6 +23,7 @@ SUITE = MappingProxyType(
         "icu-sepsis": 1.0,
     }
 )
+"""The nine benchmark problems' names, with their cost limits."""
 
 _BUILDERS: dict[str, Callable[..., Problem]] = {
     "media-streaming": chains.media_streaming,
@@ -60,7 +61,7 @@ def load(name: str, *, start: Start | None = None, **options: object) -> Problem
 
     Every one takes `horizon` and `start`; docs/problems.md lists the other options.
 
-    Example:
+    Examples:
         A swimmer who may spend no fuel stays at the near bank, which pays 0.05 at each of 10 steps.
 
         >>> import budgetrl as brl

@@ -33,11 +33,15 @@ if TYPE_CHECKING:
 
 
 def connect(url: str, token: str | None = None, *, timeout: float = 60.0) -> "RemoteAgent":
-    """The agent that `budgetrl serve` runs at `url`, with the calls and exceptions of `Agent`.
+    """Return the agent that `budgetrl serve` runs at `url`. It has the calls and exceptions of `Agent`.
 
-    Threads and forked processes may share the result, and it can be pickled. `token` defaults to the
-    environment's BUDGETRL_TOKEN. A call that gets no answer is retried, which never makes it count twice.
-    After `timeout` seconds it raises `ConnectionError`, and may or may not have taken effect.
+    Threads and forked processes may share the result, and it can be pickled. A call that gets no answer is
+    sent again, and never counts twice.
+
+    Args:
+        token: the server's secret. By default it is the environment variable BUDGETRL_TOKEN.
+        timeout: the seconds after which a call raises `ConnectionError`. Such a call may or may not have
+            taken effect.
     """
     token = os.environ.get("BUDGETRL_TOKEN") if token is None else token
     return RemoteAgent(Link(url, token, real("timeout", timeout, 1e-3)))

@@ -23,6 +23,10 @@ def check_learner(algorithm: str | Algorithm | Callable[[Problem], Algorithm]) -
     not checked.
 
     A learner whose settings depend on the problem may be given as a function from a `Problem` to them.
+
+    Examples:
+        >>> import budgetrl as brl
+        >>> brl.check_learner(brl.EpsGreedy())
     """
     for problem in (
         _problem("rewards in [0, 1]", 1.0, 0.0),

@@ -21,7 +21,7 @@ from budgetrl.planning.search import best_mixture
 
 @dataclass(frozen=True, kw_only=True)
 class ConRl:
-    """A model-based baseline that plans before every episode."""
+    """ConRL, a model-based baseline that plans before every episode."""
 
     name: ClassVar[str] = "conrl"
 

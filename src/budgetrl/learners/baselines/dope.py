@@ -37,7 +37,7 @@ _SAMPLES = 64  # deterministic policies that stand for a randomised safe one, un
 
 @dataclass(frozen=True, kw_only=True)
 class Dope:
-    """A model-based baseline for one cost, which aims to meet the cap in every episode."""
+    """DOPE, a model-based baseline for one cost, which aims to meet the cap in every episode."""
 
     name: ClassVar[str] = "dope"
 

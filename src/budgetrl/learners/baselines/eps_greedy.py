@@ -28,11 +28,11 @@ from budgetrl.planning.dynamics import layer
 
 @dataclass(frozen=True, kw_only=True)
 class EpsGreedy:
-    """The baseline that one would write by hand."""
+    """A baseline: ε-greedy Q-learning with a learned price on cost."""
 
     name: ClassVar[str] = "eps-greedy"
 
-    epsilon: float = setting(0.1, "The chance of a uniform action at the start of the run.", high=1)
+    epsilon: float = setting(0.1, "The probability of a random action at the start of the run.", high=1)
     step_size: float = setting(0.1, "The weight of the newest sample.", high=1, zero=False)
     price_step: float = setting(0.01, "How fast the price follows overspending.")
     paced: bool = setting(False, PACED_HELP)

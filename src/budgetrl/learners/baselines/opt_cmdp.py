@@ -32,7 +32,7 @@ RADIUS_HELP = "Multiplies the logarithm in the confidence radii."
 
 @dataclass(frozen=True, kw_only=True)
 class OptCmdp:
-    """A model-based baseline that plans again whenever a count doubles."""
+    """OptCMDP, a model-based baseline that plans again whenever a count doubles."""
 
     name: ClassVar[str] = "opt-cmdp"
 

@@ -18,7 +18,7 @@ from budgetrl.model.choices import Choices
 from budgetrl.planning.dynamics import layer
 from budgetrl.planning.search import policy_within
 
-GAP_HELP = "Plan again only after this fraction of the episodes so far; 0 keeps the authors' schedule."
+GAP_HELP = "Plan again only once the episodes have grown by this fraction. 0 keeps the authors' schedule."
 
 
 def start_planned(name: str, task: Task, gap: float, on_doubling: bool = False) -> "PlannedState":

@@ -32,7 +32,7 @@ class Psrl:
     name: ClassVar[str] = "psrl"
 
     prior: float = setting(0.1, "The Dirichlet prior's weight on each next state.", zero=False)
-    eta: float = setting(0.1, "Divides the queue to give the price.", zero=False)
+    eta: float = setting(0.1, "The price is the virtual queue divided by this.", zero=False)
     slack: float = setting(0.0, "Tightens the cap by this many times the largest step cost.")
     replan_gap: float = setting(0.0, GAP_HELP)
     paced: bool = setting(False, PACED_HELP)

@@ -31,12 +31,14 @@ _QUEUE, _UTILITY, _FRAME_START = range(3)
 
 @dataclass(frozen=True, kw_only=True)
 class TripleQ:
-    """A model-free baseline for one cost."""
+    """Triple-Q, a model-free baseline for one cost."""
 
     name: ClassVar[str] = "triple-q"
 
     bonus: float = setting(0.2, "The constant of the exploration bonus.")
-    eta: float | None = setting(None, "Divides the queue to give the price; by default K^0.2.", zero=False)
+    eta: float | None = setting(
+        None, "The price is the virtual queue divided by this. By default, episodes^0.2.", zero=False
+    )
     slack: float = setting(0.0, "Tightens the cap by this many times the largest step cost.")
     paced: bool = setting(False, PACED_HELP)
 

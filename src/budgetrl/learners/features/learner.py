@@ -28,7 +28,10 @@ _LONGEST_WAIT, _SHORTEST_WAIT = 0.02, 0.002  # of the run; the shortest is at mo
 
 @dataclass(frozen=True, kw_only=True)
 class PacedFeatures:
-    """Our learner for states that are `Features`."""
+    """The default learner for `Features`.
+
+    It predicts rewards and costs by regression, and adjusts its spending to the budget that is left.
+    """
 
     name: ClassVar[str] = "paced-features"
 

@@ -34,7 +34,17 @@ from budgetrl.planning.dynamics import layer
 
 @dataclass(frozen=True, kw_only=True)
 class PacedModel:
-    """Our model-based learner. It needs only a cap."""
+    """The default learner for listed states.
+
+    It learns a model of the problem, and adjusts its spending to the budget that is left.
+
+    Examples:
+        >>> import budgetrl as brl
+        >>> curious = brl.PacedModel(bonus_scale=2)
+        >>> run = brl.learn(brl.problems.load("inventory"), episodes=100, budget=350, algorithm=curious)
+        >>> bool(run.total_costs[0] <= 350)
+        True
+    """
 
     name: ClassVar[str] = "paced-model"
 

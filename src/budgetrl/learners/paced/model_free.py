@@ -46,7 +46,7 @@ _PRICE_STEP, _PRICE_FLOOR = 0.3, 0.1
 
 @dataclass(frozen=True, kw_only=True)
 class PacedQ:
-    """Our model-free learner. It needs only a cap."""
+    """A learner that adjusts its spending to the budget that is left, without a model and in fixed memory."""
 
     name: ClassVar[str] = "paced-q"
 

@@ -34,13 +34,13 @@ _EPISODE, _STABLE_TIME, _EMPTY_SETS = range(3)
 
 @dataclass(frozen=True, kw_only=True)
 class UcbHcq:
-    """The thesis's learner for a hard budget."""
+    """UCB-HCQ, the learner for a hard budget from Kuang's thesis."""
 
     name: ClassVar[str] = "ucb-hcq"
 
     bonus_scale: float = setting(1.0, formulas.BONUS_HELP)
     gamma: float | None = setting(
-        None, "The part of the budget for one episode; by default 1 / K.", 0, 1, False
+        None, "The part of the budget for one episode. By default, 1 / episodes.", 0, 1, False
     )
     delta: float = setting(0.05, formulas.DELTA_HELP, high=1, zero=False)
     beta: float | None = setting(None, formulas.BETA_HELP, high=0.5, zero=False)

@@ -31,7 +31,7 @@ from budgetrl.planning.dynamics import layer
 
 @dataclass(frozen=True, kw_only=True)
 class UcbScq:
-    """The thesis's learner for soft constraints. It follows `price` and never looks at a cap."""
+    """UCB-SCQ, the learner for soft constraints from Kuang's thesis. It follows `price`, and not a cap."""
 
     name: ClassVar[str] = "ucb-scq"
 
