@@ -16,7 +16,7 @@ from families import FAMILIES
 import budgetrl as brl
 from budgetrl.experience import changes
 from budgetrl.experiments.dispatch import local_executor
-from budgetrl.learners.paced import estimate, model_based, optimism, planner, priors
+from budgetrl.learners.paced import episodic, estimate, model_based, optimism, priors
 
 LIMITS = {**brl.problems.SUITE, "ad-bidding": 10}
 
@@ -129,9 +129,9 @@ RULES = [
     rule(estimate, "reward_units", declared_units, "random", 2000, 6, "shifted_rewards"),
     rule(estimate, "part_of_bounds_used", constant(np.ones(1)), "frozen-lake", 5000, 12, "loose_bounds"),
     rule(estimate, "stand_in_payoffs", lambda payoffs, *rest: payoffs, "ad-bidding", 2000, 4, "cohorts"),
-    rule(planner, "cost_beyond_the_known", constant(np.zeros(1)), "river", 4000, 8, "one_long_episode"),
-    rule(planner, "bounded_prices", lambda mixture, *rest: mixture.prices, "hazards", 10_000, 20, ""),
-    rule(planner, "recent_masks", constant(None), "bandit", 10_000, 12, "flickering_masks"),
+    rule(episodic, "cost_beyond_the_known", constant(np.zeros(1)), "river", 4000, 8, "one_long_episode"),
+    rule(episodic, "bounded_prices", lambda mixture, *rest: mixture.prices, "hazards", 10_000, 20, ""),
+    rule(episodic, "recent_masks", constant(None), "bandit", 10_000, 12, "flickering_masks"),
     ("`continuing`", NEVER_CUT, ("random", 1000, 6, "cut_short")),
     ("`take_turns`", NEVER_NEW, ("obstacle-grid", 1000, 2, "")),
     ("`unforeseen` steps", ALL_FORESEEN, ("mars-rover", 10_000, 24, "")),

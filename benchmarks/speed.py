@@ -18,7 +18,7 @@ from budgetrl.model.problem import rows_of
 from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import dynamics_of
 from budgetrl.running.loop import World
-from budgetrl.running.setup import make_task
+from budgetrl.running.tasks import make_task
 
 WORK = RUNS / "speed"
 
@@ -65,7 +65,10 @@ def thesis_loops(name, episodes):
     for hard, algorithm in enumerate(
         [brl.UcbScq(price=0.05, bonus_scale=1e-4), brl.UcbHcq(bonus_scale=1e-4)]
     ):
-        state, earned = algorithm.start(make_task(problem.spec, episodes, None, limit, 0)), ctypes.c_double()
+        state, earned = (
+            algorithm.start(make_task(problem.spec, episodes, cost_limit=limit)),
+            ctypes.c_double(),
+        )
         constants = (limit, state.bonus, state.confidence) if hard else (0.05, state.bonus, 0)
         arguments = [
             hard,

@@ -12,7 +12,7 @@ import budgetrl as brl
 from budgetrl.learners.thesis.formulas import step_size
 from budgetrl.planning.dynamics import dynamics_of
 from budgetrl.planning.induction import best_response
-from budgetrl.running.setup import make_task
+from budgetrl.running.tasks import make_task
 from budgetrl.training.runners import ProblemRunner
 
 SEEDS = 1000
@@ -41,7 +41,7 @@ def figures(horizon=10, last=1000):
 
 
 def runner(problem, algorithm, episodes, limit=None, seed=0):
-    return ProblemRunner(problem, make_task(problem.spec, episodes, None, limit, seed), algorithm)
+    return ProblemRunner(problem, make_task(problem.spec, episodes, cost_limit=limit, seed=seed), algorithm)
 
 
 def scq_failures(scale, episodes=300, price=0.5):

@@ -18,13 +18,15 @@ from budgetrl.experience.summary import summarise
 from budgetrl.learners.registry import resolve
 from budgetrl.learners.saving import experience_section, learner_section
 from budgetrl.running.loop import STEPS
-from budgetrl.running.setup import make_task
+from budgetrl.running.tasks import make_task
 from budgetrl.training.runners import ProblemRunner
 
 
 def runner_for(problem, algorithm, episodes, budget=None, cost_limit=None, seed=0):
     return ProblemRunner(
-        problem, make_task(problem.spec, episodes, budget, cost_limit, seed), resolve(algorithm)
+        problem,
+        make_task(problem.spec, episodes, budget=budget, cost_limit=cost_limit, seed=seed),
+        resolve(algorithm),
     )
 
 

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 
+import numba
 import pytest
 from helpers import ROOT
 
@@ -54,6 +55,12 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     with pytest.raises(brl.InputError, match=r"pip install '\.\[sepsis\]'"):
         brl.problems.load("icu-sepsis")
+
+
+def test_a_users_own_numba_function_compiles_without_a_module():
+    brl.solve(brl.problems.load("inventory"))
+    exec("def double(x): return 2 * x", namespace := {})
+    assert numba.njit(namespace["double"])(4) == 8
 
 
 PLAY = """

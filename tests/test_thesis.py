@@ -11,7 +11,7 @@ from transcriptions import Hcq, Scq
 
 import budgetrl as brl
 from budgetrl.learners.thesis.formulas import step_size
-from budgetrl.running.setup import make_task
+from budgetrl.running.tasks import make_task
 from budgetrl.training.runners import ProblemRunner
 
 
@@ -77,7 +77,7 @@ def test_hcq_spends_far_more_than_its_allowance_and_runs_dry():
 
 def test_hcq_loses_optimism_once_an_action_is_infeasible():
     problem = arms((0, 0), (1, 1), horizon=2)
-    runner = ProblemRunner(problem, make_task(problem.spec, 10_000, None, 0.5, 0), brl.UcbHcq())
+    runner = ProblemRunner(problem, make_task(problem.spec, 10_000, cost_limit=0.5), brl.UcbHcq())
     best = np.array([[[1, 2]], [[0, 1]]])
     runner.advance(1000)
     assert (runner.learner.q >= best).all()

@@ -27,7 +27,7 @@ class Pace(NamedTuple):
     cap: Array  # meets both the budget and the limit, over the whole run
     cost_limit: Array
     hard: Array  # the budget that is left, over the episodes that are left
-    soft: Array  # the limit, less what repays any overspending so far
+    soft: Array  # the limit, less what repays overspending, and plus what is carried over if `never_ends`
     horizon: int
     never_ends: bool  # Then the limit is on the run's average, so what one step leaves is there for the next.
 

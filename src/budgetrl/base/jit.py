@@ -80,7 +80,7 @@ def allocating_kernel(function: Callable[P, R]) -> Callable[P, R]:
     return kernel(function, allocates=True)
 
 
-def step_kernel(function: Callable[P, R], learner: object, *example: object) -> Callable[P, R]:
+def step_kernel(function: Callable[..., R], learner: object, *example: object) -> Callable[..., R]:
     """`function` compiled for a kind of learner, and for arguments of exactly the example's types.
 
     The result skips Numba's type dispatch, which on a learner's state takes longer than a step does.
@@ -88,7 +88,7 @@ def step_kernel(function: Callable[P, R], learner: object, *example: object) -> 
     if not (is_compiled(learner) and _is_on()):
         return _in_python(function)
     compiled, passing = _compiled_step(function, learner, example, keeps_gil=False)
-    return lambda *args, **kwargs: compiled(*map(operator.call, passing, args))
+    return lambda *args: compiled(*map(operator.call, passing, args))
 
 
 def kernel_binder(
@@ -164,7 +164,7 @@ def _numba() -> types.ModuleType:
 
     class Announcer(event.Listener):
         def on_start(self, compilation: event.Event) -> None:
-            if compilation.data["dispatcher"].py_func.__module__.startswith("budgetrl."):
+            if (compilation.data["dispatcher"].py_func.__module__ or "").startswith("budgetrl."):
                 _explain_the_pause()
 
         def on_end(self, compilation: event.Event) -> None:

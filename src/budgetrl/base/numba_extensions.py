@@ -22,7 +22,7 @@ from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils, imputils, typing
 from numba.core.base import BaseContext
-from numba.core.codegen import JITCodeLibrary
+from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
 from numba.core.compiler import Compiler
 from numba.core.compiler_machinery import PassManager
 from numba.core.datamodel import DataModelManager
@@ -40,6 +40,14 @@ from numba.extending import (
 )
 
 from budgetrl.base.jit import short_range
+
+# Private to Numba. If a later version lacks one, this import fails, and `jit` goes on without it.
+_RELIED_ON = (
+    JITCodeLibrary._optimize_functions,
+    JITCodeLibrary._optimize_final_module,
+    JITCodeLibrary._get_module_for_linking,
+    JITCPUCodegen._module_pass_manager,
+)
 
 # These look for closures, `with` blocks and array expressions, which a kernel that cannot allocate lacks.
 _IDLE_PASSES = {

@@ -176,10 +176,8 @@ def compare(
 
     For example: `budgetrl compare inventory --algorithm paced-model ucb-hcq --episodes 1000 --out out/both`
     """
-    grids, loaded = (
-        [options.grid(text) for text in algorithm],
-        [problem_options.load(name) for name in problem],
-    )
+    grids = [options.grid(text) for text in algorithm]
+    loaded = [problem_options.load(name) for name in problem]
     local = None if workers is None else local_executor(whole_number("workers", workers))
     with dask_executor(scheduler) if scheduler else contextlib.nullcontext(local) as executor:
         results = brl.compare(

@@ -81,10 +81,8 @@ def check(
     visits = counts.visits[at, state, action] * per_weight
 
     # Where nothing can follow, users pass any next state that they like.
-    goes_on, mark = (
-        step + 2 < len(counts.steps) or (len(counts.steps) == 2 and not counts.has_one_step),
-        0.0 if ended else ((reached + 1) * _GOLDEN & 0xFFFF) * 2.0**-16,
-    )
+    goes_on = step + 2 < len(counts.steps) or (len(counts.steps) == 2 and not counts.has_one_step)
+    mark = 0.0 if ended else ((reached + 1) * _GOLDEN & 0xFFFF) * 2.0**-16
     turn = mark - watch.mean_mark[pair] if goes_on else 0.0
     watch.marks_seen[pair] = marks = min(watch.marks_seen[pair], visits) + goes_on
     watch.mean_mark[pair] += turn / max(marks, 1.0)

@@ -22,7 +22,7 @@ from budgetrl.planning.dynamics import layer
 MEAN, SQUARES, LOWEST, HIGHEST = range(4)  # of a payoff. SQUARES is the sum of squared deviations.
 PAIR, TARGET, EARLIER = range(3)  # of a move. EARLIER is the row of the pair's move before this one, or −1.
 WEIGHT, WEIGHT_ORIGIN = range(2)
-WENT_ON, CUT_SHORT, TERMINATED = range(3)
+WENT_ON, CUT_SHORT, ENDED_AT = range(3)
 
 FADED = 0.25  # A pair whose samples have faded to less than this counts as never seen.
 _HEAVIEST = 100  # doublings of the weight, after which all weights are scaled back
@@ -41,9 +41,7 @@ class Counts(NamedTuple):
     moves_used: Array  # (1,)
     starts: Array  # (S,) weight of first states
     is_terminal: Array  # (S,) whether an episode has terminated on entering it
-    steps: (
-        Array  # (H + 1, 3) weight of episodes that WENT_ON to, were CUT_SHORT at or TERMINATED at each step
-    )
+    steps: Array  # (H + 1, 3) weight of episodes that WENT_ON to, were CUT_SHORT at or ENDED_AT each step
     aging: Array  # the WEIGHT of a new sample, and the progress at which that was 1
     half_life: float  # in episodes
     has_one_step: bool  # whether nothing can follow any outcome
@@ -115,7 +113,7 @@ def count(
             payoff[LOWEST], payoff[HIGHEST] = min(payoff[LOWEST], value), max(payoff[HIGHEST], value)
     if step == 0:
         counts.starts[state] += weight
-    counts.steps[step + 1, TERMINATED if ended else WENT_ON] += weight
+    counts.steps[step + 1, ENDED_AT if ended else WENT_ON] += weight
     counts.is_terminal[reached] |= ended
     is_last = ended or counts.has_one_step
     if is_last:

@@ -126,10 +126,8 @@ def restored_samples(fresh: Samples, horizon: int, arrays: Mapping[str, Array]) 
                 raise ValueError(f"experience.{group}.{name} does not fit the agent's settings")
             yield saved
 
-    table, recent = (
-        Steps(*read("rows", _ROWS, fresh.table, kept)),
-        Recent(*read("recent", _RECENT, fresh.recent, None)),
-    )
+    table = Steps(*read("rows", _ROWS, fresh.table, kept))
+    recent = Recent(*read("recent", _RECENT, fresh.recent, None))
     limits = (table.action, recent.offered.shape[2]), (table.step, horizon), (recent.step, horizon)
     if min(*tally, *recent.added) < 0 or any(((each < 0) | (each >= end)).any() for each, end in limits):
         raise ValueError("its experience holds positions that are out of range")

@@ -60,10 +60,8 @@ class Summary(NamedTuple):
 
     def dynamics(self, available: Array, payoffs: Array, moves: Moves) -> Dynamics:
         """A model with (L, S, A, 1 + M) `payoffs`, in which no episode is cut short."""
-        starts, horizon = (
-            self.starts if self.starts.any() else np.ones(len(self.starts)),
-            len(self.continuing),
-        )
+        starts = self.starts if self.starts.any() else np.ones(len(self.starts))
+        horizon = len(self.continuing)
         return Dynamics(
             horizon,
             starts / starts.sum(),

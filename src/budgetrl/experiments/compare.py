@@ -71,10 +71,8 @@ def compare(
     """
     episodes, seeds = whole_number("episodes", episodes), whole_number("seeds", seeds)
     tuning = range(_FIRST_TUNING_SEED, _FIRST_TUNING_SEED + whole_number("tuning_seeds", tuning_seeds))
-    capped_by_label, learners = (
-        capped_problems(problems, episodes, budget, cost_limit, soft),
-        grids(algorithms),
-    )
+    capped_by_label = capped_problems(problems, episodes, budget, cost_limit, soft)
+    learners = grids(algorithms)
     for capped, grid in itertools.product(capped_by_label.values(), learners.values()):
         for algorithm in grid:
             registry.require_suited(algorithm, capped.problem.spec)

@@ -19,7 +19,7 @@ from budgetrl.model.problem import Problem
 from budgetrl.planning.dynamics import dynamics_of
 from budgetrl.planning.induction import corner
 from budgetrl.running.benchmarks import best_at_caps
-from budgetrl.running.setup import make_task
+from budgetrl.running.tasks import make_task
 
 _Item = TypeVar("_Item")
 
@@ -82,7 +82,7 @@ def capped_problems(
                 episodes * cap_array("the limit", limit, problem.cost_names), problem.cost_names
             )
             capped = CappedProblem(problem, None, limit) if soft else CappedProblem(problem, total, None)
-        make_task(problem.spec, episodes, capped.budget, capped.cost_limit, 0)
+        make_task(problem.spec, episodes, budget=capped.budget, cost_limit=capped.cost_limit)
         _add_with_unique_label(entries, label or problem.name, capped)
     return entries
 
@@ -115,7 +115,7 @@ def describe(algorithm: Algorithm) -> str:
 def with_model_knowledge(algorithm: Algorithm, capped: CappedProblem, episodes: int) -> tuple[Algorithm, str]:
     """Two baselines cannot start without knowledge of the model. They get it, with a note that says so."""
     problem, names = capped.problem, capped.problem.cost_names
-    task = make_task(problem.spec, episodes, capped.budget, capped.cost_limit, 0)
+    task = make_task(problem.spec, episodes, budget=capped.budget, cost_limit=capped.cost_limit)
     if isinstance(algorithm, UcbScq) and algorithm.price is None:
         price = cap_value(best_at_caps(problem, task).mixture.prices, names)
         return dataclasses.replace(algorithm, price=price), "given the optimal price"

@@ -18,7 +18,7 @@ from budgetrl.model.caps import Cap
 from budgetrl.model.policy import Policy, choices_of
 from budgetrl.model.problem import FeatureProblem, Problem, outcomes_of
 from budgetrl.planning.evaluations import exact_evaluation
-from budgetrl.running.setup import make_task
+from budgetrl.running.tasks import make_task
 from budgetrl.training.learn import drive
 from budgetrl.training.runners import runner_for
 
@@ -51,7 +51,9 @@ class Trial(NamedTuple):
 
 def run_trial(trial: Trial) -> Record:
     problem = trial.problem
-    task = make_task(problem.spec, trial.episodes, trial.budget, trial.cost_limit, trial.seed)
+    task = make_task(
+        problem.spec, trial.episodes, budget=trial.budget, cost_limit=trial.cost_limit, seed=trial.seed
+    )
     runner = runner_for(problem, task, trial.algorithm)
     began = time.perf_counter() - seconds_compiling()
     run = drive(runner, progress=False)

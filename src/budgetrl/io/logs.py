@@ -87,10 +87,8 @@ def read_log(
     episodes = episodes_in(table) if "episode" in table or request.may_have_sequence else single_steps(table)
     states = (listed_states if columns.kinds is None else feature_states)(table, columns, episodes)
     actions, (taken,) = table.labels("action")
-    costs, chances = (
-        costs_in(table, cost, actions, taken),
-        probabilities_in(table, taken, probability is not None),
-    )
+    costs = costs_in(table, cost, actions, taken)
+    chances = probabilities_in(table, taken, probability is not None)
     rows = LoggedRows(
         step=episodes.step,
         state=states.here,

@@ -33,12 +33,10 @@ class Table:
     """
 
     def __init__(self, source: Source, layout: Layout) -> None:
-        self._source, self.name, self.title, self._found = (
-            source,
-            source.name,
-            layout.title,
-            source.locate(layout),
-        )
+        self._source = source
+        self.name = source.name
+        self.title = layout.title
+        self._found = source.locate(layout)
         self._read = lambda: source.frame(layout).with_row_index("row")
         rows = self._read()
         self._types = rows.drop("is_blank", "row").collect_schema()

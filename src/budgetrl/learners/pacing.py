@@ -36,7 +36,7 @@ def meeting_limits(
 ) -> tuple[float, Aimed]:
     """A stationary policy is not quite the mixture that it is made from, so the aim is moved by halves until
     its own costs meet the limits. Returns the highest part of a limit that it uses, and the policy."""
-    low, high, aims, tried = 0 * limits, 2 * limits, limits, []
+    low, high, aims, tried = np.zeros_like(limits), 2 * limits, limits, []
     for _ in range(_AIMINGS):
         policy, costs = aiming_at(aims)
         tried.append((use := float(np.max(costs / np.maximum(limits, 1e-12))), policy))

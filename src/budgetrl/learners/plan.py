@@ -11,7 +11,7 @@ from budgetrl.experience.offers import Offers
 from budgetrl.experience.summary import Summary
 from budgetrl.learners.greedy import best
 from budgetrl.model.choices import Choices
-from budgetrl.model.spending import Grid, level_of, levels
+from budgetrl.model.spending_grid import Grid, level_of, levels
 from budgetrl.planning.dynamics import layer
 
 # Policies with the chance of playing each for a whole episode.

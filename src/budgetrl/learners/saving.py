@@ -25,7 +25,7 @@ from budgetrl.learners.plan import Plan
 from budgetrl.learners.protocol import LearnerState, ModelBased, Planning
 from budgetrl.model.rule import Rule, Workspace
 from budgetrl.model.rule_arrays import rule_arrays, saved_rule
-from budgetrl.model.spending import Grid
+from budgetrl.model.spending_grid import Grid
 from budgetrl.storage.archive import Document
 
 Part = TypeVar("Part")

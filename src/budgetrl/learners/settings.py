@@ -10,6 +10,9 @@ from budgetrl.base.checks import real
 from budgetrl.base.errors import InputError
 from budgetrl.learners.task import Task
 
+BONUS_HELP = "Multiplies the exploration bonuses."
+DELTA_HELP = "The chance of failure that the confidence bounds allow."
+
 Value = TypeVar("Value")
 PACED_HELP = "Aim at what is left of the budget per episode, in place of the fixed cap."
 

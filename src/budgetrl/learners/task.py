@@ -12,7 +12,7 @@ from budgetrl.base.jit import inlined
 from budgetrl.base.streams import Role, stream
 from budgetrl.model.caps import EpisodeCap
 from budgetrl.model.spec import Spec, shape_of, worst_costs
-from budgetrl.model.spending import Grid, grid_within
+from budgetrl.model.spending_grid import Grid, grid_within
 
 Scaled = TypeVar("Scaled", float, Array)
 

@@ -35,7 +35,7 @@ from budgetrl.model.horizons import never_ends
 from budgetrl.model.labels import Label
 from budgetrl.model.policy import Policy
 from budgetrl.model.spec import Spec
-from budgetrl.running.setup import make_task, run_length
+from budgetrl.running.tasks import make_task, run_length
 from budgetrl.storage.archive import reading, save_archive, unpack
 from budgetrl.storage.atomic import PathLike, is_journal
 
@@ -103,7 +103,16 @@ class Agent:
     ) -> None:
         length = run_length(spec, episodes, steps)
         planned = arguments.planned_episodes(length)
-        task = make_task(spec, planned, budget, cost_limit, seed, half_life, episode_budget, risk)
+        task = make_task(
+            spec,
+            planned,
+            budget=budget,
+            cost_limit=cost_limit,
+            seed=seed,
+            half_life=half_life,
+            episode_budget=episode_budget,
+            risk=risk,
+        )
         calendar = arguments.calendar(task, length, until, period, period_budget, timezone)
         options = Options(bool(background), calendar, arguments.window(feedback_window))
         session = started_session(

@@ -19,7 +19,7 @@ from budgetrl.live.session import Session
 from budgetrl.model.bounds import snapped
 from budgetrl.model.caps import Cap, cap_array, cap_value
 from budgetrl.model.spec import Spec
-from budgetrl.running.setup import length_word
+from budgetrl.running.tasks import length_word
 
 _GUESSED_EPISODES = 10_000  # what a learner is told at its start, until there is a forecast
 

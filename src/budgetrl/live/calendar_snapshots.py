@@ -115,11 +115,9 @@ def _restore_traffic(pacer: Pacer, saved: Document, period: tuple[float, float],
 
 
 def _restore_window(session: Session, window: Window, saved: Document, arrays: Mapping[str, Array]) -> None:
-    held, rows, (horizon, _, actions) = (
-        window.held,
-        arrays["experience.held.rows"],
-        shape_of(session.task.spec),
-    )
+    held = window.held
+    rows = arrays["experience.held.rows"]
+    horizon, _, actions = shape_of(session.task.spec)
     held.refill(
         whole_number("first", saved["first"], 0), _like(np.empty((len(rows), len(held.row(0)))), rows)
     )

@@ -42,13 +42,12 @@ class AgentState(NamedTuple):
     period_from: int
     calendar_pace: Array  # (M,) takes the place of `pace.hard`; empty without a calendar
     holds_outcomes: bool  # whether `observe` leaves the teaching to `teach`
-    never_ends: bool
     now: Array  # (1,) the latest time that the clock has shown
     earned: Array  # (1,) NaN if a saved agent did not record it
     chosen: Array  # (A,) times that each action was taken
 
     @classmethod
-    def opening(cls, player: Player, holds_outcomes: bool, never_ends: bool) -> "AgentState":
+    def opening(cls, player: Player, holds_outcomes: bool) -> "AgentState":
         actions, costs = len(player.allowed), len(player.max_cost)
         return cls(
             player,
@@ -59,7 +58,6 @@ class AgentState(NamedTuple):
             period_from=0,
             calendar_pace=np.zeros(0),
             holds_outcomes=holds_outcomes,
-            never_ends=never_ends,
             now=np.zeros(1),
             earned=np.zeros(1),
             chosen=np.zeros(actions, np.int64),
@@ -140,7 +138,7 @@ def observe(
         return OUT_OF_TURN
     step, state, action = episodes.step[slot], episodes.state[slot], episodes.action[slot]
     reached = state if reached == NOT_GIVEN else reached
-    next_step = 0 if agent.never_ends else step + 1
+    next_step = 0 if agent.player.pace.never_ends else step + 1
     goes_on = not terminated and next_step < player.pace.horizon
     if goes_on and not _find_offered(agent, next_step, reached, mask, has_mask):
         return NOTHING_OFFERED
@@ -158,7 +156,7 @@ def observe(
     episodes.status[slot] = CLOSED if answer & ENDED else BETWEEN_STEPS
     episodes.step[slot], episodes.state[slot], episodes.has_mask[slot] = next_step, reached, has_mask
     _release(agent, slot, True)
-    if answer & ENDED or agent.never_ends:
+    if answer & ENDED or agent.player.pace.never_ends:
         steps.close_episode(player, episodes.totals[slot], step + 1)
 
     if has_mask:
@@ -196,7 +194,7 @@ def give_up(agent: AgentState, slot: int, how: int) -> int:
     if status == CLOSED or (how == CANCEL and not is_pending):
         return ENDED if how == EXHAUST else OUT_OF_TURN
     state, action = episodes.state[slot], episodes.action[slot]
-    ends = how != CANCEL or (step == 0 and not agent.never_ends)
+    ends = how != CANCEL or (step == 0 and not agent.player.pace.never_ends)
     if is_pending and how == ABANDON:
         _pay(agent, slot, 0.0, episodes.worst[slot])
     episodes.status[slot] = CLOSED if ends else BETWEEN_STEPS

@@ -13,7 +13,7 @@ from budgetrl.accounting.traffic import Traffic, local_hour
 from budgetrl.base.checks import Array
 from budgetrl.experience.arrivals import Arrivals
 from budgetrl.live.calls import ACTIONS, AgentState
-from budgetrl.running.setup import Stretch
+from budgetrl.running.replanning import Stretch
 
 _AMPLE = 2.0  # A period whose money would last this many times over needs no plan of its own.
 _MOMENT, _GRACE = 1e-3, 60.0  # seconds

@@ -67,3 +67,12 @@ def nothing_pending(session: "Session", key: Hashable) -> InputError:
     return InputError(
         f"{naming(key)}no action awaits its outcome: call act first, unless it was {unless}{hint}"
     )
+
+
+def nothing_open(key: Hashable) -> InputError:
+    return InputError(f"{naming(key)}no episode is open")
+
+
+def dead_end(session: "Session", slot: int, reached: Label) -> InputError:
+    step = session.state.episodes.step[slot] + 1
+    return InputError(f"state {reached!r} has no available action at step {step}, yet the episode goes on")

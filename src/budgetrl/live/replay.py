@@ -50,10 +50,8 @@ def _replay(session: Session, events: Iterable[Document]) -> None:
                 session.act(key, session.from_json(event["state"]), mask, actions.index(event["action"]))
                 session.state.episodes.chance[session.slots[key]] = event.get("probability", np.nan)
             case "observe":
-                reward, cost = (
-                    real("reward", event["reward"]),
-                    [real("cost", x, 0) for x in per_cost(event["cost"])],
-                )
+                reward = real("reward", event["reward"])
+                cost = [real("cost", x, 0) for x in per_cost(event["cost"])]
                 ending = bool(event["terminated"]), bool(event["truncated"])
                 reached = None if event["next_state"] is None else session.from_json(event["next_state"])
                 session.observe(key, reward, cost, reached, *ending, mask)
@@ -68,10 +66,8 @@ def _replay(session: Session, events: Iterable[Document]) -> None:
             case "tick":
                 session.tick()
             case "adjust":
-                episodes, calendar = (
-                    whole_number("episodes", event["episodes"]),
-                    calendar_from_json(event.get("calendar"), costs),
-                )
+                episodes = whole_number("episodes", event["episodes"])
+                calendar = calendar_from_json(event.get("calendar"), costs)
                 session.adjust(
                     Caps(episodes, per_cost(event["budget"]), per_cost(event["cost_limit"]), calendar)
                 )

@@ -26,16 +26,15 @@ from budgetrl.live import calls, refusals
 from budgetrl.live.background import BackgroundJob
 from budgetrl.live.calls import NOT_GIVEN, AgentState
 from budgetrl.live.episodes import CLOSED, IN_DOUBT, WAITING
-from budgetrl.live.keys import naming
 from budgetrl.live.options import Caps, Options
 from budgetrl.live.pacer import Pacer, Pacing
-from budgetrl.live.window import Window, is_over
+from budgetrl.live.window import Window, has_elapsed
 from budgetrl.model.deployed import policy_for
-from budgetrl.model.horizons import never_ends
 from budgetrl.model.labels import Label
 from budgetrl.model.policy import Policy
 from budgetrl.model.steps import GOES_ON, NOT_TOLD, TERMINATED, Steps
-from budgetrl.running.setup import following, planning_job, with_room
+from budgetrl.running.players import with_room
+from budgetrl.running.replanning import following, planning_job
 from budgetrl.running.steps import NEEDS_PLAN, NEEDS_ROOM, Player
 from budgetrl.storage.archive import Json
 
@@ -68,10 +67,7 @@ class Session(ABC, Generic[State]):
         self._no_mask = no_mask = np.ones(len(player.allowed), bool)
         self.pacer = Pacer(options.calendar, features, len(no_mask)) if options.calendar else None
         self.window = Window(options.window, len(player.max_cost), features) if options.window else None
-        state, learner = (
-            AgentState.opening(player, self.window is not None, never_ends(first_task.spec.horizon)),
-            player.learner,
-        )
+        state, learner = AgentState.opening(player, self.window is not None), player.learner
         self._binders = (
             kernel_binder(calls.act, learner, state, 0, 0, no_mask, False, False, 0),
             kernel_binder(calls.observe, learner, state, 0, 0.0, 0, False, False, no_mask, False),
@@ -82,6 +78,9 @@ class Session(ABC, Generic[State]):
     def _bind(self, state: AgentState, task: Task | None = None) -> None:
         act, observe, give_up = self._binders
         self._bound = _Bound(task or self.task, state, act(state), observe(state), give_up(state))
+
+    def _set_player(self, player: Player) -> None:
+        self._bind(self.state._replace(player=player))
 
     @abstractmethod
     def to_json(self, state: State) -> Json: ...
@@ -179,7 +178,7 @@ class Session(ABC, Generic[State]):
                 bool(row.ending == TERMINATED),
             )
             while teach(*outcome) == NEEDS_ROOM:
-                self._bind(self.state._replace(player=with_room(self.player)))
+                self._set_player(with_room(self.player))
                 teach = self._teach_binder(self.state)
         window.schedule(now, table.acted_at[table.status >= WAITING].min(initial=math.inf))
         return expired
@@ -191,14 +190,14 @@ class Session(ABC, Generic[State]):
     def overdue(self, now: float) -> Array:
         """For each slot, whether its action has awaited its outcome for longer than the feedback window."""
         table, seconds = self.state.episodes, self.window.seconds if self.window else math.inf
-        return (table.status >= WAITING) & is_over(table.acted_at, seconds, now)
+        return (table.status >= WAITING) & has_elapsed(table.acted_at, seconds, now)
 
     def act(self, key: Hashable, state: State, mask: Array | None, forced: int = NOT_GIVEN) -> int:
         if self.pacer and self.now >= (calendar := self.pacer.calendar).until:
             raise BudgetExhausted(f"the run ended at {calendar.text(calendar.until)}")
         if self._planning is not None and self._planning.poll():
             done, self._planning = self._planning, None
-            self._bind(self.state._replace(player=following(self.player, done.result())))
+            self._set_player(following(self.player, done.result()))
         is_new = key not in self.slots
         slot = self.new_slot(key) if is_new else self.slots[key]
         position, given = self._acting_in(state), self._no_mask if mask is None else mask
@@ -206,9 +205,8 @@ class Session(ABC, Generic[State]):
         may_plan = self._planning is None and not (self.background and forced != NOT_GIVEN)
         answer = self._bound.act(slot, position, given, mask is not None, may_plan, forced)
         if answer == NEEDS_PLAN:
-            self.plan(
-                self.state.episodes.status[slot] == CLOSED or self.state.never_ends, wait=not self.background
-            )
+            opening = self.state.episodes.status[slot] == CLOSED or self.player.pace.never_ends
+            self.plan(opening, wait=not self.background)
             answer = self._bound.act(slot, position, given, mask is not None, False, forced)
         if answer < 0:
             error = refusals.of_act(self, answer, key, self.label(state))
@@ -251,7 +249,7 @@ class Session(ABC, Generic[State]):
         )
         if wait:
             plan = job()
-            self._bind(self.state._replace(player=following(self.player, plan)))
+            self._set_player(following(self.player, plan))
         else:
             self._planning = BackgroundJob(job)
 
@@ -259,11 +257,9 @@ class Session(ABC, Generic[State]):
         """Call the result on any thread."""
         pacer = self.pacer
         first_states = pacer.arrivals.expected(pacer.pacing.run.by_hour_of_day) if pacer else None
-        learner, task, foresight = (
-            self.player.learner,
-            self._paced_task(),
-            Foresight(self._unripe(), first_states),
-        )
+        learner = self.player.learner
+        task = self._paced_task()
+        foresight = Foresight(self._unripe(), first_states)
         return lambda: policy_for(task.spec, episode_cap(task), learner.deploy(task, foresight))
 
     def _paced_task(self) -> Task:
@@ -306,7 +302,7 @@ class Session(ABC, Generic[State]):
         acted_in = self.state_of(slot) if self.window else None
         outcome = slot, reward, self._arriving_in(reached), terminated, truncated, given, mask is not None
         while (answer := self._bound.observe(*outcome)) == NEEDS_ROOM:
-            self._bind(self.state._replace(player=with_room(self.player)))
+            self._set_player(with_room(self.player))
         if self.window and acted_in is not None and answer >= 0:
             ending = TERMINATED if terminated else NOT_TOLD if reached is None else GOES_ON
             states = self._codes(acted_in) + self._codes(acted_in if reached is None else reached)
@@ -316,10 +312,7 @@ class Session(ABC, Generic[State]):
         if answer == calls.OUT_OF_TURN:
             raise refusals.nothing_pending(self, key)
         if answer == calls.NOTHING_OFFERED and reached is not None:
-            raise InputError(
-                f"state {self.label(reached)!r} has no available action at step "
-                f"{self.state.episodes.step[slot] + 1}, yet the episode goes on"
-            )
+            raise refusals.dead_end(self, slot, self.label(reached))
         complaint = refusals.complaint(self, slot) if answer & calls.ABOVE_BOUND else ""
         if answer & calls.ENDED:
             self._free.append(self.slots.pop(key))
@@ -335,11 +328,7 @@ class Session(ABC, Generic[State]):
         how = calls.ABANDON if abandons else calls.CANCEL
         answer = self._bound.give_up(self.slots[key], how) if key in self.slots else calls.OUT_OF_TURN
         if answer == calls.OUT_OF_TURN:
-            raise (
-                InputError(f"{naming(key)}no episode is open")
-                if abandons
-                else refusals.nothing_pending(self, key)
-            )
+            raise refusals.nothing_open(key) if abandons else refusals.nothing_pending(self, key)
         if self.pacer and not abandons:
             self.pacer.withdraw(self.state.episodes.acted_at.item(self.slots[key]))
         if answer == calls.ENDED:

@@ -8,20 +8,17 @@ import numpy as np
 from budgetrl.accounting.pace import CLOCK, OPEN, OPEN_STEPS
 from budgetrl.base.checks import Array, flags, floats, real, whole_number
 from budgetrl.learners import registry
-from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.protocol import ModelBased
 from budgetrl.learners.saving import experience_section, learner_section, restored_learner
 from budgetrl.learners.task import Task, episode_cap
 from budgetrl.live import calendar_snapshots
 from budgetrl.live.calls import TALLY
 from budgetrl.live.episodes import BETWEEN_STEPS, IN_DOUBT, WAITING
-from budgetrl.live.feature_session import FeatureSession
 from budgetrl.live.keys import key_from_json, key_to_json
-from budgetrl.live.listed_session import ListedSession
 from budgetrl.live.options import Caps, Options, calendar_from_json, calendar_to_json
 from budgetrl.live.session import Session
+from budgetrl.live.starting import new_session
 from budgetrl.model.caps import caps_from_json, caps_to_json, finite_or_none
-from budgetrl.model.features import Features
 from budgetrl.model.spec import Spec, shape_of
 from budgetrl.model.spec_json import spec_of_parts, spec_parts
 from budgetrl.planning.dynamics import layer
@@ -30,11 +27,6 @@ from budgetrl.storage import version_1
 from budgetrl.storage.archive import Document
 
 _MONEY = ("spent", "reserved", "settled")
-
-
-def new_session(task: Task, algorithm: Algorithm, player: Player, options: Options) -> Session:
-    kind = FeatureSession if isinstance(task.spec.states, Features) else ListedSession
-    return kind(task, algorithm, player, options)
 
 
 def take(session: Session) -> tuple[Document, dict[str, Array]]:
@@ -117,10 +109,8 @@ def restore(document: Document, arrays: Mapping[str, Array]) -> Session:
         calendar_from_json(section.get("calendar"), len(spec.cost_names)) for section in (start, account)
     )
     window = start.get("feedback_window") and real("feedback_window", start["feedback_window"], 0)
-    options, caps = (
-        Options(bool(start["background"]), first_calendar, window),
-        Caps(*_read_caps(account, spec), calendar),
-    )
+    options = Options(bool(start["background"]), first_calendar, window)
+    caps = Caps(*_read_caps(account, spec), calendar)
 
     algorithm = registry.from_json(document["learner"])
     fresh = registry.start(algorithm, options.for_learner(task))

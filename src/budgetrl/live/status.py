@@ -96,7 +96,7 @@ def _status(session: Session, state: AgentState, pacing: Pacing | None, now: flo
         }
     return {
         "time": as_text(now, zone),
-        "never_ends": state.never_ends,
+        "never_ends": state.player.pace.never_ends,
         "until": as_text(until, zone) if until < math.inf else None,
         "episodes": started,
         "planned_episodes": session.task.episodes,

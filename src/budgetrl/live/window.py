@@ -17,7 +17,7 @@ from budgetrl.model.steps import Steps
 _BATCHES = 48  # per window, in which ripe outcomes are handed to the learner
 
 
-def is_over(since: Array, seconds: float, now: float) -> Array:
+def has_elapsed(since: Array, seconds: float, now: float) -> Array:
     return since + seconds < now
 
 
@@ -38,11 +38,9 @@ class Window:
         states: list[float],
     ) -> None:
         """The step that the slot has just taken. `states` is where it began and ended, as numbers."""
-        step, action, ticket = (
-            max(table.step.item(slot) - 1, 0),
-            table.action.item(slot),
-            table.ticket.item(slot),
-        )
+        step = max(table.step.item(slot) - 1, 0)
+        action = table.action.item(slot)
+        ticket = table.ticket.item(slot)
         self.held.add(now, step, action, ending, ticket, [reward, *table.cost[slot].tolist(), *states])
         self.newest[key] = self.held.end - 1
 
@@ -62,7 +60,7 @@ class Window:
         self.held.credit(number, total, now)
 
     def _is_ripe(self, number: int, now: float) -> bool:
-        return bool(is_over(self.held.row(number)[TIME], self.seconds, now))
+        return bool(has_elapsed(self.held.row(number)[TIME], self.seconds, now))
 
     def count_ripe(self, now: float) -> int:
         numbers = range(self.held.first, self.held.end)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from budgetrl.base.checks import Array, floats
 from budgetrl.base.errors import InputError
 from budgetrl.model.outcomes import SUM_TOLERANCE
-from budgetrl.model.spending import Grid
+from budgetrl.model.spending_grid import Grid
 
 
 class Choices(NamedTuple):

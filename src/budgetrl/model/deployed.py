@@ -9,7 +9,7 @@ from budgetrl.model.feature_policy import FeaturePolicy
 from budgetrl.model.policy import Policy
 from budgetrl.model.rule import Rule
 from budgetrl.model.spec import Spec, declared_mask, features_of, listed_states, worst_costs
-from budgetrl.model.spending import Grid, grid_within, levels
+from budgetrl.model.spending_grid import Grid, grid_within, levels
 
 Deployed = Choices | ChoicesByLevel | Rule
 _FEWEST_LEVELS, _MOST_LEVELS, _MOST_CELLS = 16, 256, 1e7
@@ -46,10 +46,8 @@ def _with_fitting_actions(choices: Choices, grid: Grid, spec: Spec, is_hard: boo
     fitting: Array = declared_mask(spec)[:, :, None] & (grid.fitting(worst) | (not is_hard))
     dearness = np.where(fitting, (worst / grid.unit).sum(axis=-1)[:, :, None], np.inf)
     fitting, dearness = (each.reshape(len(each), each.shape[1] * count, -1) for each in (fitting, dearness))
-    actions, weights = (
-        choices.actions.copy(),
-        choices.weights * np.take_along_axis(fitting, choices.actions, 2),
-    )
+    actions = choices.actions.copy()
+    weights = choices.weights * np.take_along_axis(fitting, choices.actions, 2)
     total = weights.sum(axis=2)
     falls_back = (total == 0) & fitting.any(axis=2)
     weights /= np.where(total > 0, total, 1)[..., None]

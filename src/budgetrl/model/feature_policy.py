@@ -18,7 +18,7 @@ from budgetrl.model.problem import FeatureProblem, Problem
 from budgetrl.model.rule import Rule, Workspace
 from budgetrl.model.rule_arrays import rule_arrays
 from budgetrl.model.rule_batches import appraised, predicted_payoffs
-from budgetrl.model.spending import fits, levels
+from budgetrl.model.spending_grid import fits, levels
 from budgetrl.storage.archive import Document
 from budgetrl.storage.atomic import PathLike
 
@@ -91,10 +91,8 @@ class FeaturePolicy(Policy):
 
 def chances_of(policy: FeaturePolicy, steps: Array, states: Array) -> Array:
     """(N, A) for (N, d) codes, in episodes that have spent nothing."""
-    spent, everything = (
-        np.zeros((len(steps), len(policy._grid.cap))),
-        np.ones((len(steps), len(policy.actions)), bool),
-    )
+    spent = np.zeros((len(steps), len(policy._grid.cap)))
+    everything = np.ones((len(steps), len(policy.actions)), bool)
     return policy._chances(steps * (not never_ends(policy.horizon)), states, spent, everything)
 
 

@@ -1,6 +1,6 @@
 """Logged episodes, once they have been read."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -10,13 +10,12 @@ from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, warn
 from budgetrl.model.features import Features
 from budgetrl.model.labels import Labels
-from budgetrl.model.steps import GOES_ON, NOT_TOLD, TERMINATED, Steps
+from budgetrl.model.steps import GOES_ON, NOT_TOLD, TERMINATED
 
 if TYPE_CHECKING:
-    from budgetrl.model.policy import Policy
+    pass
 
 EARLY_STOPS = ("ended", "cut")
-_SAMPLED = 2000
 
 
 class LoggedRows(NamedTuple):
@@ -72,50 +71,6 @@ class Log:
     def __repr__(self) -> str:
         states = self.states if isinstance(self.states, Features) else f"{len(self.states):,} states"
         return f"<Log: {len(self):,} rows, {self.episodes:,} episodes, {len(self.actions)} actions, {states}>"
-
-
-class LogSample(NamedTuple):
-    """The little that a report needs of a log, or of the steps of a run."""
-
-    counts: Array  # (S, A) of the rows, for listed states
-    steps: Array  # of some rows, for features
-    states: Array
-    actions: Array
-    spellings: dict[str, dict[float, str]]
-
-    @classmethod
-    def of(cls, log: Log) -> "LogSample":
-        rows, actions = log._rows, len(log.actions)
-        some = np.random.default_rng(0).choice(len(log), min(len(log), _SAMPLED), replace=False)
-        counts = np.zeros((0, actions), int)
-        if isinstance(log.states, Labels):
-            pairs = rows.state * np.int64(actions) + rows.action
-            counts = np.bincount(pairs, minlength=len(log.states) * actions).reshape(-1, actions)
-        return cls(counts, rows.step[some], rows.state[some], rows.action[some], log._spellings)
-
-    @classmethod
-    def of_steps(cls, steps: Steps) -> "LogSample":
-        some = steps.take(np.random.default_rng(0).permutation(len(steps.step))[:_SAMPLED])
-        return cls(np.zeros((0, 0), int), some.step, some.features, some.action, {})
-
-
-class AtAnotherLimit(NamedTuple):
-    factor: float  # of the limits that were asked for
-    reward: float
-    reward_interval: Array
-    costs: Array
-
-
-class FromALog(NamedTuple):
-    """What `fit` or `evaluate` was asked."""
-
-    name: str
-    horizon: int
-    limits: Array
-    settings: dict[str, object]
-    policy: "Policy | None" = None  # that was fitted
-    sample: LogSample | None = None
-    other_limits: Iterable[AtAnotherLimit] = ()
 
 
 def refuse(log: Log, bad: Array | np.bool_, message: Callable[[int], str]) -> None:

@@ -14,7 +14,7 @@ from budgetrl.model.choices import Choices, ChoicesByLevel
 from budgetrl.model.horizons import checked_horizon, distinct_steps, horizon_to_json, never_ends
 from budgetrl.model.labels import Label, Labels, LabelsLike
 from budgetrl.model.problem import Problem
-from budgetrl.model.spending import Grid, levels
+from budgetrl.model.spending_grid import Grid, levels
 from budgetrl.storage.archive import Document, reading, save_archive, unpack
 from budgetrl.storage.atomic import PathLike
 

@@ -10,7 +10,7 @@ from budgetrl.base.checks import Array
 from budgetrl.model.choices import Choices, check_weights
 from budgetrl.model.horizons import distinct_steps, horizon_from_json
 from budgetrl.model.labels import Labels
-from budgetrl.model.spending import Grid, levels
+from budgetrl.model.spending_grid import Grid, levels
 from budgetrl.storage.archive import Document
 from budgetrl.storage.atomic import PathLike, replacing
 from budgetrl.storage.cells import to_cell

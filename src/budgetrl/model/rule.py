@@ -14,7 +14,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined
 from budgetrl.model.spend_model import NOT_FOLLOWED, SpendModel, find_next_levels
-from budgetrl.model.spending import levels
+from budgetrl.model.spending_grid import levels
 from budgetrl.regression.basis import Basis, expand
 from budgetrl.regression.predictor import Predictor, Scratch, predict, take_row
 

@@ -12,7 +12,7 @@ from budgetrl.base.checks import Array
 from budgetrl.model.policy_files import grid_arrays, saved_grid
 from budgetrl.model.rule import MoveModel, PayoffModel, Rule, ValueModel
 from budgetrl.model.spend_model import NOT_FOLLOWED, SpendModel
-from budgetrl.model.spending import levels
+from budgetrl.model.spending_grid import levels
 from budgetrl.regression.basis import WIDTH, Basis
 from budgetrl.regression.predictor import Predictor
 
@@ -87,10 +87,8 @@ class _Reader:
         return self.positions(f"{name}.factors", 0, 1 + inputs * WIDTH, None, 3)
 
     def predictor(self, name: str, inputs: int, outputs: int | None) -> Predictor:
-        factors, first_code = (
-            self.factors(name, inputs),
-            self.array(f"{name}.first_code", np.int64, inputs + 1),
-        )
+        factors = self.factors(name, inputs)
+        first_code = self.array(f"{name}.first_code", np.int64, inputs + 1)
         if first_code[0] != 0 or (first_code[1:] < first_code[:-1]).any():
             raise ValueError(f"{name}.first_code holds positions that are out of range")
         codes = self.array(f"{name}.codes", float, first_code[-1])

@@ -120,7 +120,7 @@ def shape_of(spec: Spec) -> tuple[int, int, int]:
     return distinct_steps(spec.horizon), states, len(spec.actions)
 
 
-def over_a_window(spec: Spec, steps: int) -> Spec:
+def with_finite_horizon(spec: Spec, steps: int) -> Spec:
     """A spec that never ends, as one whose episodes have so many steps. Any other stays as it is."""
     if not never_ends(spec.horizon):
         return spec

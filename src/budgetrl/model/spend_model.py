@@ -10,9 +10,9 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined
-from budgetrl.model.spending import Grid, levels
+from budgetrl.model.spending_grid import Grid, levels
 
-_SINGLE_PRECISION = 1e-6  # of the predictions
+_PREDICTION_SLACK = 1e-6  # of the predictions
 
 
 class SpendModel(NamedTuple):
@@ -54,16 +54,16 @@ def find_next_levels(
                     else 0.0
                 )
                 total = spent[i] + floor[1 + i, action] + size
-                is_over |= total > grid.cap[i] * (1 + _SINGLE_PRECISION)
+                is_over |= total > grid.cap[i] * (1 + _PREDICTION_SLACK)
                 units = min(total / grid.unit[i], grid.top[i])
-                low = int(units + _SINGLE_PRECISION)
+                low = int(units + _PREDICTION_SLACK)
                 part = units - low
                 for j in range(first, first + count):
                     reached[j] = reached[j] * (grid.top[i] + 1) + low
-                    if part > _SINGLE_PRECISION:
+                    if part > _PREDICTION_SLACK:
                         reached[j + count], chances[j + count] = reached[j] + 1, chances[j] * part
                         chances[j] *= 1 - part
-                count *= 2 if part > _SINGLE_PRECISION else 1
+                count *= 2 if part > _PREDICTION_SLACK else 1
         if is_over:
             reached[first], chances[first], count = levels(grid) - 1, chance, 1
         found += count

@@ -16,7 +16,7 @@ from budgetrl.io.table_source import LogSource
 from budgetrl.model.caps import Cap, cap_array
 from budgetrl.model.features import Features
 from budgetrl.model.labels import Label
-from budgetrl.model.log import AtAnotherLimit, FromALog, LogSample
+from budgetrl.model.origins import AtAnotherLimit, FromALog, StepSample
 from budgetrl.model.policy import Policy
 from budgetrl.offline.crossfit import CrossFit, Judgement
 from budgetrl.offline.estimate import Estimate, estimate_of
@@ -112,7 +112,7 @@ def fit(
     }
     name = Path(log.name).name
     return made_from(
-        FromALog(name, evidence.horizon, limits, settings, fitted.policy, LogSample.of(log), others), fitted
+        FromALog(name, evidence.horizon, limits, settings, fitted.policy, StepSample.of(log), others), fitted
     )
 
 
@@ -151,6 +151,8 @@ class _OtherLimits(Generic[Fitted]):
         folds, count = self.crossfit.folds, self.crossfit.evidence.folds
         for factor in _OTHER_FACTORS:
             with one_blas_thread():
+                if folds.least_costs(factor * self.limits, self.support) is not None:
+                    continue
                 policies = [folds.best(fold, factor * self.limits, self.support)[0] for fold in range(count)]
                 judged = self.crossfit.judge(policies)
             yield AtAnotherLimit(factor, judged.totals[0], judged.intervals[:, 0], judged.totals[1:])

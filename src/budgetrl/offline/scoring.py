@@ -17,9 +17,10 @@ from budgetrl.model.feature_policy import FeaturePolicy, chances_of
 from budgetrl.model.features import Features
 from budgetrl.model.horizons import never_ends
 from budgetrl.model.labels import Label, Labels
-from budgetrl.model.log import FromALog, Log
+from budgetrl.model.log import Log
 from budgetrl.model.log_features import feature_values, recoded
 from budgetrl.model.matching import matched
+from budgetrl.model.origins import FromALog
 from budgetrl.model.policy import Policy
 from budgetrl.model.policy_functions import PolicyFunction, chances_from, tabulated
 from budgetrl.offline.crossfit import CrossFit

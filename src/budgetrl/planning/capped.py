@@ -10,7 +10,7 @@ from budgetrl.base.errors import Infeasible, InputError
 from budgetrl.model.caps import Cap, EpisodeCap, cap_array, cap_value
 from budgetrl.model.outcomes import ENDS
 from budgetrl.model.problem import Problem, available_in, outcomes_of, worst_costs_in
-from budgetrl.model.spending import ROUNDING, Grid, common_unit, lies_on
+from budgetrl.model.spending_grid import ROUNDING, Grid, common_unit, lies_on
 from budgetrl.planning.dynamics import Dynamics, dynamics_of
 from budgetrl.planning.levels import Charges, by_level, within_cap
 
@@ -18,7 +18,9 @@ from budgetrl.planning.levels import Charges, by_level, within_cap
 _USUAL_LEVELS, _FEWEST_LEVELS, _USUAL_WORK = 1000, 100, 1e8
 
 
-def grid_for(problem: Problem, cap: EpisodeCap, resolution: Cap = None, most_work: float = np.inf) -> Grid:
+def solving_grid(
+    problem: Problem, cap: EpisodeCap, resolution: Cap = None, most_work: float = np.inf
+) -> Grid:
     """A grid that needs no rounding is taken only if a pass over it visits at most `most_work` cells."""
     if isinstance(resolution, int | float) and cap.is_given:
         resolution = cap_value(
@@ -131,10 +133,8 @@ def rounding_advice(problem: Problem, grid: Grid) -> str:
 def _least_sure_costs(problem: Problem) -> Array:
     """(M,) the least that the dearest episode can be held to."""
     table, available = outcomes_of(problem), available_in(problem)
-    first, to_go = (
-        table.first[:-1][available.ravel()].astype(int),
-        np.zeros((len(problem.states), table.cost.shape[1])),
-    )
+    first = table.first[:-1][available.ravel()].astype(int)
+    to_go = np.zeros((len(problem.states), table.cost.shape[1]))
     worst = np.full((*available.shape, table.cost.shape[1]), np.inf)
     for step in range(problem.horizon - 1, -1, -1):
         totals = table.cost + np.where(table.terminated[:, None], 0, to_go[table.next_state])

@@ -1,6 +1,6 @@
 """The distribution of an episode's cost under a policy, by following every total that can arise.
 
-Costs on a grid give few totals. Others give ever more, and close ones are then merged at their mean, but
+Costs on a grid give few amounts. Others give ever more, and close ones are then merged at their mean, but
 never across a level of the policy or across the cap.
 """
 
@@ -13,7 +13,7 @@ from budgetrl.base.checks import Array
 from budgetrl.model.choices import ChoicesByLevel
 from budgetrl.model.outcomes import offsets, spans
 from budgetrl.model.problem import Problem, available_in, outcomes_of
-from budgetrl.model.spending import ROUNDING, Grid, levels
+from budgetrl.model.spending_grid import ROUNDING, Grid, levels
 from budgetrl.planning.dynamics import dynamics_of, layer
 
 _MOST_SORTED = 30_000  # sums in one step, up to which all different ones are kept apart
@@ -22,7 +22,7 @@ _BINS = 2048  # into which more than that are put
 
 class EpisodeCosts(NamedTuple):
     figures: Array  # (1 + M,) expected reward and costs, with the discount
-    totals: Array  # (N, M) what an episode may cost; 0 for a cost that was not followed
+    amounts: Array  # (N, M) what an episode may cost; 0 for a cost that was not followed
     chances: Array  # (N,)
     visits: Array  # (H, S·levels)
 
@@ -57,51 +57,49 @@ def episode_costs(
     model, branches = dynamics_of(problem), _Branches.of(problem, is_followed)
     payoffs = np.concatenate([model.reward[..., None], model.cost], axis=-1).reshape(-1, 1 + len(cap))
     figures, visits = np.zeros(1 + len(cap)), np.zeros(actions.shape[:2])
-    totals, present, ended = np.zeros((1, len(cap))), sparse.coo_array(problem.start[None]), []
+    amounts, present, ended = np.zeros((1, len(cap))), sparse.coo_array(problem.start[None]), []
     for step in range(problem.horizon):
-        total, state, mass = present.row.astype(np.int64), present.col.astype(np.int64), present.data
-        row = state * levels(grid) + grid.levels_of(totals)[total]
+        spent_at, state, mass = present.row.astype(np.int64), present.col.astype(np.int64), present.data
+        row = state * levels(grid) + grid.levels_of(amounts)[spent_at]
         visits[step] = np.bincount(row, mass, visits.shape[1])
-        ended.append((totals, np.bincount(total, mass * ~weights[step, row].any(axis=1), len(totals))))
+        ended.append((amounts, np.bincount(spent_at, mass * ~weights[step, row].any(axis=1), len(amounts))))
 
         which, k = np.nonzero(weights[step, row])
         place = layer(model.cost, step), state[which], actions[step, row[which], k]
-        pair, flow = (
-            np.ravel_multi_index(place, available_in(problem).shape),
-            mass[which] * weights[step, row[which], k],
-        )
-        figures += discount**step * (flow @ payoffs[pair])
+        pair = np.ravel_multi_index(place, available_in(problem).shape)
+        pair_mass = mass[which] * weights[step, row[which], k]
+        figures += discount**step * (pair_mass @ payoffs[pair])
 
         owner, branch = spans(branches.first, pair)
-        flow, sums = (
-            flow[owner] * branches.chance[branch],
-            totals[total[which]][owner] + branches.cost[branch],
+        branch_mass = pair_mass[owner] * branches.chance[branch]
+        sums = amounts[spent_at[which]][owner] + branches.cost[branch]
+        amounts, spent_at = _merged(sums, branch_mass, grid, cap)
+        ended.append((amounts, np.bincount(spent_at, branch_mass * branches.ending[branch], len(amounts))))
+        paths = sparse.csr_array(
+            (branch_mass, (spent_at, branch)), shape=(len(amounts), len(branches.chance))
         )
-        totals, total = _merged(sums, flow, grid, cap)
-        ended.append((totals, np.bincount(total, flow * branches.ending[branch], len(totals))))
-        paths = sparse.csr_array((flow, (total, branch)), shape=(len(totals), len(branches.chance)))
         present = (paths @ branches.moves).tocoo()
-    ended.append((totals, np.bincount(present.row, present.data, len(totals))))
-    totals, chances = map(np.concatenate, zip(*ended, strict=True))
-    return EpisodeCosts(figures, *distinct(totals[chances > 0], chances[chances > 0]), visits)
+    ended.append((amounts, np.bincount(present.row, present.data, len(amounts))))
+    amounts, chances = map(np.concatenate, zip(*ended, strict=True))
+    return EpisodeCosts(figures, *distinct(amounts[chances > 0], chances[chances > 0]), visits)
 
 
-def distinct(totals: Array, chances: Array) -> tuple[Array, Array]:
-    """(N, M) totals in rising order, without those that differ only by rounding."""
-    _, first, number = np.unique(_alike(totals), return_index=True, return_inverse=True)
-    return totals[first], np.bincount(number, chances)
+def distinct(amounts: Array, chances: Array) -> tuple[Array, Array]:
+    """(N, M) amounts in rising order, without those that differ only by rounding."""
+    _, first, number = np.unique(_alike(amounts), return_index=True, return_inverse=True)
+    return amounts[first], np.bincount(number, chances)
 
 
 def _merged(sums: Array, mass: Array, grid: Grid, cap: Array) -> tuple[Array, Array]:
-    """The totals, and the one that each of the (N, M) sums becomes."""
+    """The amounts, and the one that each of the (N, M) sums becomes."""
     number = _alike(sums) if len(sums) <= _MOST_SORTED else _binned(sums, grid, cap)
-    totals = np.zeros((number.max(initial=-1) + 1, sums.shape[1]))
-    totals[number] = sums
-    if (abs(offset := sums - totals[number]) <= ROUNDING * sums).all():
-        return totals, number
+    amounts = np.zeros((number.max(initial=-1) + 1, sums.shape[1]))
+    amounts[number] = sums
+    if (abs(offset := sums - amounts[number]) <= ROUNDING * sums).all():
+        return amounts, number
     mass = np.maximum(mass, 1e-300)
     shares = mass / np.bincount(number, mass)[number]
-    return totals + np.column_stack([np.bincount(number, shares * each) for each in offset.T]), number
+    return amounts + np.column_stack([np.bincount(number, shares * each) for each in offset.T]), number
 
 
 def _binned(sums: Array, grid: Grid, cap: Array) -> Array:
@@ -114,10 +112,10 @@ def _binned(sums: Array, grid: Grid, cap: Array) -> Array:
     return _numbered([*cells.T])
 
 
-def _alike(totals: Array) -> Array:
-    """(N,) numbers that are equal where the totals differ only by rounding."""
+def _alike(amounts: Array) -> Array:
+    """(N,) numbers that are equal where the amounts differ only by rounding."""
     columns = []
-    for column in totals.T:
+    for column in amounts.T:
         values, position = np.unique(column, return_inverse=True)
         columns.append(np.cumsum(np.diff(values, prepend=0) > ROUNDING / 10 * values)[position])
     return _numbered(columns)

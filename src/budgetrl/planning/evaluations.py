@@ -14,7 +14,7 @@ from budgetrl.model.choices import ChoicesByLevel
 from budgetrl.model.horizons import never_ends
 from budgetrl.model.policy import Policy, on_states_of
 from budgetrl.model.problem import Problem, available_in, worst_costs_in
-from budgetrl.model.spending import fits, is_over, levels
+from budgetrl.model.spending_grid import fits, is_over, levels
 from budgetrl.planning.criteria import criterion_for
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ def exact_evaluation(
     result = Evaluation(
         float(spending.figures[0]),
         spending.figures[1:],
-        risk=min(float(spending.chances @ is_over(spending.totals, cap.budget)), 1.0),
+        risk=min(float(spending.chances @ is_over(spending.amounts, cap.budget)), 1.0),
         exhausted=float(spending.visits[~table.choices.weights.any(axis=2)].sum()),
     )
     return made_from(asked, result)
@@ -128,7 +128,7 @@ def _cost_distribution(problem: Problem, policy: Policy, cost: str | None) -> tu
         which,
         1.0,
     )
-    totals, chances = distinct(spending.totals[:, which], spending.chances)
+    totals, chances = distinct(spending.amounts[:, which], spending.chances)
     return np.array([float(f"{each:.13g}") for each in totals[:, 0]]), chances
 
 

@@ -99,11 +99,9 @@ def _maximise(dynamics: Dynamics, weight: float, charge: Array, actions: Array, 
     (_, n_states, n_actions), one = dynamics.available.shape, np.uint64(1)
     for step in range(dynamics.horizon - 1, -1, -1):
         at, later, continuing = layer(dynamics.cost, step), values[step + 1], dynamics.continuing[step]
-        available, reward, paid = (
-            dynamics.available[layer(dynamics.available, step)],
-            dynamics.reward[layer(dynamics.reward, step)],
-            charge[at],
-        )
+        available = dynamics.available[layer(dynamics.available, step)]
+        reward = dynamics.reward[layer(dynamics.reward, step)]
+        paid = charge[at]
         pair = np.uint64(at * n_states * n_actions)
         move = np.uint64(dynamics.first[pair])
         for state in range(n_states):

@@ -11,7 +11,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import allocating_kernel, kernel
 from budgetrl.model.outcomes import ENDS, offsets
-from budgetrl.model.spending import Grid, levels
+from budgetrl.model.spending_grid import Grid, levels
 from budgetrl.planning.dynamics import Dynamics, layer
 
 
@@ -92,11 +92,9 @@ def _keep_sure(model: Dynamics, usable: Array) -> Array:
     _, rows, actions = usable.shape
     later, now = np.ones(rows, np.bool_), np.ones(rows, np.bool_)
     for step in range(model.horizon - 1, -1, -1):
-        at, available, is_all_sure = (
-            layer(model.cost, step),
-            model.available[layer(model.available, step)],
-            later.all(),
-        )
+        at = layer(model.cost, step)
+        available = model.available[layer(model.available, step)]
+        is_all_sure = later.all()
         for row in range(rows):
             now[row] = False
             for action in range(actions):

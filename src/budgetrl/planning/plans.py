@@ -12,7 +12,7 @@ from budgetrl.base.results import made_from
 from budgetrl.model.caps import Cap, EpisodeCap, cap_array, cap_value, episode_caps
 from budgetrl.model.policy import Policy, policy_on
 from budgetrl.model.problem import Problem
-from budgetrl.model.spending import Grid
+from budgetrl.model.spending_grid import Grid
 from budgetrl.planning import capped
 from budgetrl.planning.criteria import (
     Criterion,
@@ -102,7 +102,9 @@ def solve(
     if cap.risk > 0 and factor < 1:
         raise InputError("risk cannot be combined with discount. Use episode_budget alone, or cost_limit")
     grid = (
-        capped.grid_for(problem, cap, resolution) if cap.is_given or resolution is not None else Grid.none()
+        capped.solving_grid(problem, cap, resolution)
+        if cap.is_given or resolution is not None
+        else Grid.none()
     )
     if len(grid.cap):
         plan = _solve_capped(problem, limits, cap, grid, factor)
@@ -117,10 +119,8 @@ def _plan(problem: Problem, criterion: Criterion, limits: Array, grid: Grid) -> 
     """A criterion with levels of spending has the risk as one more cost."""
     best = best_within(problem, criterion, limits)
     prices, holds_to = marginal_prices(thrifty_oracle(criterion), best, limits)
-    policy, costs = (
-        policy_on(problem, criterion.mix(best.corners, best.shares), grid),
-        len(problem.cost_names),
-    )
+    policy = policy_on(problem, criterion.mix(best.corners, best.shares), grid)
+    costs = len(problem.cost_names)
     plan = Plan(best.reward, best.costs[:costs], prices[:costs], policy)
     return replace(plan, risk=float(best.costs[-1]) if len(grid.cap) else None, price_holds_to=holds_to)
 

@@ -70,10 +70,8 @@ class Stationary:
         if np.ptp(worth.gain) > 0:
             gains, margin = self._expected(worth.gain), 1e3 * _BETTER * abs(worth.gain).max()
             enough = np.where(candidates, gains, -np.inf).max(axis=1) - margin
-            candidates, loses_gain = (
-                candidates & (gains >= enough[:, None]),
-                _of_choices(present, gains) < enough,
-            )
+            candidates = candidates & (gains >= enough[:, None])
+            loses_gain = _of_choices(present, gains) < enough
         scores = payoff + self._discount * self._expected(worth.values)
         best, now = self._best(np.where(candidates, scores, -np.inf)), _of_choices(present, scores)
         margin = _BETTER * (abs(now) + abs(_of_choices(present, payoff)).mean())
@@ -124,10 +122,8 @@ class Stationary:
         return np.array([chain.worth(_of_choices(choices, each), None).values for each in costs])
 
     def follow(self, choices: Choices) -> tuple[Array, Array]:
-        occupancy, is_reached = (
-            self.occupancy(choices),
-            reachable(self._transitions(choices), self.dynamics.start),
-        )
+        occupancy = self.occupancy(choices)
+        is_reached = reachable(self._transitions(choices), self.dynamics.start)
         return self._totals(choices, occupancy), (is_reached * np.maximum(occupancy.lasting, 1e-300))[None]
 
     def mix(self, corners: list[Corner], shares: Array) -> Choices:

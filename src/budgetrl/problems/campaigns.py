@@ -19,15 +19,11 @@ def coupons(population: int = 20_000, horizon: int = 1, seed: int = 0) -> Featur
     Coupons move the customers who are about to lapse, and those with small baskets on a phone.
     """
     size, rng = _population(population, horizon, seed)
-    basket, away, orders = (
-        rng.lognormal(3.5, 0.6, size),
-        rng.exponential(40, size).round(),
-        rng.poisson(3, size),
-    )
-    device, region = (
-        rng.choice(["phone", "desktop", "tablet"], size, p=[0.55, 0.35, 0.1]),
-        rng.integers(40, size=size),
-    )
+    basket = rng.lognormal(3.5, 0.6, size)
+    away = rng.exponential(40, size).round()
+    orders = rng.poisson(3, size)
+    device = rng.choice(["phone", "desktop", "tablet"], size, p=[0.55, 0.35, 0.1])
+    region = rng.integers(40, size=size)
     age = np.where(rng.random(size) < 0.2, np.nan, rng.integers(18, 80, size))
     columns = {"basket": basket.round(2), "days_away": away, "orders": orders, "age": age}
     columns |= {"device": device, "region": np.char.add("r", region.astype(str))}
@@ -60,10 +56,8 @@ def auction(population: int = 20_000, horizon: int = 1, seed: int = 0) -> Featur
         "site": np.char.add("s", site.astype(str)),
     }
 
-    bids, quality = (
-        np.array([0, 0.2, 0.4, 0.6, 0.8, 1, 1.3, 1.6, 2, 2.5, 3, 4]),
-        rng.normal(0, 0.4, 300)[site],
-    )
+    bids = np.array([0, 0.2, 0.4, 0.6, 0.8, 1, 1.3, 1.6, 2, 2.5, 3, 4])
+    quality = rng.normal(0, 0.4, 300)[site]
     evening, on_top = np.cos(2 * np.pi * (hour - 20) / 24), slot == "top"
     click = scipy.special.expit(
         -4.2 + 4 * (interest - 0.33) * (1 + 0.6 * evening) + 0.7 * on_top + quality - visits / 25

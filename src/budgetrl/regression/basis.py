@@ -73,10 +73,8 @@ def _number_columns(known: Array, missing: float) -> tuple[Array, Array]:
     range. So they are finest where values are dense, and still see the tails. All columns grow with the
     spread of v, so that a number which is nearly always the same is expected to matter less."""
     distinct, counts = np.unique(known, return_counts=True)
-    distinct, rank = (
-        distinct / (unit := abs(distinct).max() or 1.0),
-        (counts.cumsum() - counts / 2) / len(known),
-    )
+    distinct = distinct / (unit := abs(distinct).max() or 1.0)
+    rank = (counts.cumsum() - counts / 2) / len(known)
     table, mass = np.zeros((len(distinct) + 1, WIDTH)), counts / len(known)
     if len(distinct) > 1:
         low, high = np.interp([0.005, 0.995], rank, distinct)

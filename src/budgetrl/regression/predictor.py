@@ -55,10 +55,8 @@ class Predictor(NamedTuple):
         first_code = np.append(0, np.cumsum([len(each) for each in codes])).astype(np.int64)
 
         weights = np.zeros((len(factors) + first_code[-1], 1 + draws, len(outputs), actions), np.float32)
-        is_logistic, (base, unit) = (
-            np.zeros((len(outputs), actions), bool),
-            np.zeros((2, len(outputs), actions)),
-        )
+        is_logistic = np.zeros((len(outputs), actions), bool)
+        base, unit = np.zeros((2, len(outputs), actions))
         base[:] = [np.broadcast_to(each.scale, actions) for each in outputs]
         for o, fit in fits.items():
             mean, root = fit.posterior

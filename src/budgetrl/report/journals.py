@@ -99,10 +99,8 @@ def _choices(readings: Sequence["Status"]) -> Section:
     so_far = totals.sum(axis=1)
     ends = np.unique(so_far.searchsorted(np.linspace(0, so_far[-1], _STRETCHES + 1)[1:]))
     counts = np.diff(totals[ends], axis=0, prepend=0)
-    shares, times = (
-        counts / counts.sum(axis=1, keepdims=True).clip(1),
-        [_on_the_wall(readings[i]["time"]) for i in ends],
-    )
+    shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
+    times = [_on_the_wall(readings[i]["time"]) for i in ends]
     kept = np.sort(np.argsort(-totals[-1], kind="stable")[:_MOST_ACTIONS])
     series = [Series(labels[a], times, shares[:, a].tolist(), style=i) for i, a in enumerate(kept)]
     if len(kept) < len(labels):

@@ -14,10 +14,10 @@ from budgetrl.model.feature_policy import FeaturePolicy, chances_of, predicted_s
 from budgetrl.model.features import Features, column_codes
 from budgetrl.model.horizons import distinct_steps
 from budgetrl.model.labels import Labels
-from budgetrl.model.log import LogSample
+from budgetrl.model.origins import StepSample
 from budgetrl.model.policy import Policy, choices_of, grid_of, on_states_of
 from budgetrl.model.problem import FeatureProblem, Problem
-from budgetrl.model.spending import levels
+from budgetrl.model.spending_grid import levels
 from budgetrl.planning.evaluations import exact_evaluation, visits_of
 from budgetrl.planning.frontiers import frontier
 from budgetrl.planning.plans import solve
@@ -45,7 +45,7 @@ def of_a_problem(problem: Problem, policy: Policy, discount: float) -> dict[str,
     }
 
 
-def of_a_policy(policy: Policy, log: LogSample | None, cost_names: Sequence[str]) -> dict[str, object]:
+def of_a_policy(policy: Policy, log: StepSample | None, cost_names: Sequence[str]) -> dict[str, object]:
     """Without a model. A policy over features is shown on a log's states."""
     actions = [*map(str, policy.actions)]
     if isinstance(policy, FeaturePolicy):
@@ -110,15 +110,16 @@ def _columns(
 ) -> Iterator[Column]:
     """The step comes last, if there are several."""
     for name, kind in features.kinds.items():
-        texts = dict(enumerate(map(str, kind))) if isinstance(kind, Labels) else spellings.get(name, {})
+        known = enumerate(kind) if isinstance(kind, Labels) else spellings.get(name, {}).items()
+        texts = {float(code): str(each) for code, each in known}
         yield Column(name, None if kind is float else partial(_spelled, texts))
     if distinct_steps(horizon) > 1:
         yield Column("step", None)
 
 
-def _spelled(texts: Mapping[float, str], code: float) -> str:
-    """A learner keeps only the codes of an open category."""
-    return texts.get(code, "one common value")
+def _spelled(texts: dict[float, str], code: float) -> str:
+    """A learner keeps only the codes of an open category, so its values are numbered."""
+    return texts.setdefault(code, f"value {len(texts) + 1}")
 
 
 def _view(
@@ -181,11 +182,9 @@ def _on_a_problem(
     )[0]
 
 
-def _on_a_log(policy: FeaturePolicy, log: LogSample, actions: Sequence[str]) -> FeatureView:
-    rows, columns = (
-        np.column_stack([log.states, log.steps]),
-        list(_columns(policy.states, log.spellings, policy.horizon)),
-    )
+def _on_a_log(policy: FeaturePolicy, log: StepSample, actions: Sequence[str]) -> FeatureView:
+    rows = np.column_stack([log.states, log.steps])
+    columns = list(_columns(policy.states, log.spellings, policy.horizon))
 
     def kept(leaves: list[Leaf], chances: Array) -> str:
         payoffs = predicted_step(policy, log.steps, log.states)

@@ -11,7 +11,7 @@ from budgetrl.base.checks import Array
 from budgetrl.model.choices import Choices, ChoicesByLevel
 from budgetrl.model.legends import GridMap
 from budgetrl.model.policy_files import spent_columns
-from budgetrl.model.spending import Grid, levels
+from budgetrl.model.spending_grid import Grid, levels
 from budgetrl.report.figures import PolicyView
 from budgetrl.report.words import mixture, number
 

@@ -95,12 +95,10 @@ def _solve(result: Result) -> Iterator[Section]:
 
 
 def _learn(result: Result) -> Iterator[Section]:
-    curve, episodes, names, unit = (
-        result["curve"],
-        result["episodes"],
-        result["cost_names"],
-        words.unit(result),
-    )
+    curve = result["curve"]
+    episodes = result["episodes"]
+    names = result["cost_names"]
+    unit = words.unit(result)
 
     def drawn(y: str, guides: list[Series], columns: dict[str, str]) -> figures.Figure:
         series = [
@@ -174,7 +172,7 @@ def _other_limits(result: Result) -> Iterator[Section]:
     )
     text = (
         "Per episode, each row scored on episodes that did not choose its policy. The other rows keep no "
-        "margin below their limit, so fit again before you use one."
+        "margin below their limit, so fit again before you use one. A limit that no policy meets is left out."
     )
     yield Section(
         "At other budgets",

@@ -12,7 +12,7 @@ from budgetrl.base.results import Reportable
 from budgetrl.learners.task import episode_cap
 from budgetrl.model.caps import EpisodeCap, cap_value, caps_to_json, finite_or_none
 from budgetrl.model.horizons import horizon_to_json
-from budgetrl.model.log import FromALog
+from budgetrl.model.origins import FromALog
 from budgetrl.model.policy import Policy
 from budgetrl.model.problem import Problem
 from budgetrl.planning.evaluations import Evaluation, Question, exact_evaluation
@@ -106,10 +106,8 @@ def _of_exact_figures(asked: Question, result: Evaluation) -> Described:
 
 
 def _of_run(settings: RunSettings, run: Run) -> Described:
-    (problem, task, algorithm, own_settings, prices, warm_start, sample), cap = (
-        settings,
-        episode_cap(settings.task),
-    )
+    problem, task, algorithm, own_settings, prices, warm_start, sample = settings
+    cap = episode_cap(settings.task)
     document = {
         "kind": "learn",
         "problem": problem,

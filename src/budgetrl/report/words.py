@@ -107,11 +107,9 @@ def _solve(result: Result) -> list[str]:
 
 
 def _learn(result: Result) -> list[str]:
-    episodes, played, caps = (
-        result["episodes"],
-        result["episodes_played"],
-        caps_of(result, result["episodes"]),
-    )
+    episodes = result["episodes"]
+    played = result["episodes_played"]
+    caps = caps_of(result, result["episodes"])
     lines = [
         f"{result['algorithm']} earned a reward of {number(result['total_reward'])} "
         f"in {counted(played, unit(result))}, "

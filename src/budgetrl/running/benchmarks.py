@@ -6,7 +6,7 @@ import numpy as np
 
 from budgetrl.learners.task import Task, episode_cap
 from budgetrl.model.problem import Problem
-from budgetrl.planning.capped import capped_model, grid_for
+from budgetrl.planning.capped import capped_model, solving_grid
 from budgetrl.planning.criteria import criterion_for, thrifty_oracle
 from budgetrl.planning.induction import Episodic
 from budgetrl.planning.plans import best_within
@@ -25,7 +25,7 @@ def best_at_caps(problem: Problem, task: Task) -> Benchmark:
     """Costs that lie on no grid are rounded down, so that the benchmark never flatters a run."""
     criterion, cap, limits, budget = criterion_for(problem), episode_cap(task), task.cost_limit, task.budget
     least = min(task.spec.reward_range[0], 0.0)
-    if cap.is_given and len((grid := grid_for(problem, cap, most_work=_MOST_WORK)).cap):
+    if cap.is_given and len((grid := solving_grid(problem, cap, most_work=_MOST_WORK)).cap):
         criterion = Episodic(capped_model(problem, cap, grid, rounds_down=True).dynamics._replace(idle=least))
         limits, budget = np.append(limits, cap.risk or np.inf), np.append(budget, np.inf)
     unplayed = min(0.0, float(criterion.corner(-1.0, np.zeros(len(limits))).reward)) if least else 0.0

@@ -9,7 +9,7 @@ from budgetrl.accounting.pace import STARTED
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import index, inlined
 from budgetrl.base.streams import Role, pick, stream, uniform
-from budgetrl.model.horizons import distinct_steps, never_ends
+from budgetrl.model.horizons import distinct_steps
 from budgetrl.model.problem import Problem, outcomes_of
 from budgetrl.planning.dynamics import layer
 from budgetrl.running.steps import (
@@ -51,7 +51,6 @@ class World(NamedTuple):
     earned: Array  # (1,) in finished episodes
     totals: Array  # (1 + M,) of the current episode
     layer_stride: int  # S if time-varying, else 0
-    never_ends: bool
 
     @classmethod
     def of(cls, problem: Problem, seed: int) -> "World":
@@ -73,7 +72,6 @@ class World(NamedTuple):
             np.zeros(1),
             np.zeros(1 + len(problem.cost_names)),
             len(problem.states) * problem.spec.time_varying,
-            never_ends(problem.horizon),
         )
 
     def under_way(self) -> tuple[int, int] | None:
@@ -91,7 +89,7 @@ def play(player: Player, world: World, until: int) -> int:
         first, state = world.tally[AT_STEP], index(world.tally[AT_STATE])
         if first < 0:
             first = 0
-            if not (world.never_ends and pace.clock[STARTED]):
+            if not (pace.never_ends and pace.clock[STARTED]):
                 state = index(pick(world.start, 0, n_states, uniform(world.rng)))
         is_roomy = not player.guards_episodes and surely_fit(player.ledger, horizon, player.max_cost)
         taken = index(first)

@@ -9,7 +9,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.results import Reportable
 from budgetrl.learners.task import Task
-from budgetrl.model.log import LogSample
+from budgetrl.model.origins import StepSample
 from budgetrl.model.policy import Policy
 from budgetrl.model.problem import Problem
 
@@ -24,7 +24,7 @@ class RunSettings(NamedTuple):
     settings: dict[str, object]
     prices: Array | None  # of the optimum
     warm_start: str | None
-    sample: LogSample | None = None  # of an environment's states, if they are features
+    sample: StepSample | None = None  # of an environment's states, if they are features
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

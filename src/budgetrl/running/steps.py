@@ -22,7 +22,7 @@ from budgetrl.learners.protocol import LearnerState
 from budgetrl.learners.task import Task, episode_cap
 from budgetrl.model.horizons import never_ends
 from budgetrl.model.spec import shape_of, worst_costs
-from budgetrl.model.spending import ROUNDING
+from budgetrl.model.spending_grid import ROUNDING
 from budgetrl.planning.dynamics import layer
 
 # Why a kernel stopped short of an action or an outcome. They are negative, and so are never an action.

@@ -109,10 +109,8 @@ class RemoteAgent:
         until: datetime | None = None,
         steps: int | None = None,
     ) -> None:
-        names, given = (
-            self.spec.cost_names,
-            {"budget": budget, "cost_limit": cost_limit, "period_budget": period_budget},
-        )
+        names = self.spec.cost_names
+        given = {"budget": budget, "cost_limit": cost_limit, "period_budget": period_budget}
         self._call(
             "adjust",
             **{what: cap_value(cap_array(what, cap, names), names) for what, cap in given.items()},

@@ -26,7 +26,7 @@ from budgetrl.model.caps import caps_to_json
 from budgetrl.model.features import Features, Kind
 from budgetrl.model.spec import Spec
 from budgetrl.model.spec_json import spec_to_json
-from budgetrl.running.setup import make_task, run_length
+from budgetrl.running.tasks import make_task, run_length
 from budgetrl.serving.failures import faults
 from budgetrl.storage.archive import Document, Json
 

@@ -100,10 +100,8 @@ def _experience(spec: Document, arrays: Mapping[str, Array]) -> dict[str, Array]
     floors, ceilings = [least, *(0 for _ in spec["max_cost"])], [most, *spec["max_cost"].values()]
     units = np.array([max(abs(least), abs(most)) or 1.0, *(each or 1.0 for each in ceilings[1:])])
     n = np.maximum(visits, 1)[..., None]
-    means, variances = (
-        np.clip(sums / n * units, floors, ceilings),
-        np.maximum(squares / n - (sums / n) ** 2, 0),
-    )
+    means = np.clip(sums / n * units, floors, ceilings)
+    variances = np.maximum(squares / n - (sums / n) ** 2, 0)
     variances = np.where(variances > 1e-14, variances * units**2, 0)
     # The extremes were not kept. These are exact for a payoff that is certain, or is either its floor or a
     # prize.

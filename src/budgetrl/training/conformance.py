@@ -8,7 +8,7 @@ from budgetrl.learners.plain import Algorithm
 from budgetrl.model.problem import Problem
 from budgetrl.model.tabulate import Outcome, tabulate
 from budgetrl.planning.evaluations import exact_evaluation
-from budgetrl.running.setup import make_task
+from budgetrl.running.tasks import make_task
 from budgetrl.training.learn import learn
 from budgetrl.training.runners import ProblemRunner
 
@@ -54,7 +54,7 @@ def _check(problem: Problem, algorithm: Algorithm) -> None:
             raise AssertionError(
                 "two runs with one seed differ: draw from task.seed, and keep state out of the settings"
             )
-        unasked = ProblemRunner(problem, make_task(problem.spec, _EPISODES, budget, None, 0), algorithm)
+        unasked = ProblemRunner(problem, make_task(problem.spec, _EPISODES, budget=budget), algorithm)
         unasked.advance(_EPISODES)
         if unasked.measure(_EPISODES)["total_reward"] != first.total_reward:
             raise AssertionError("asking for its policy changes what it does")

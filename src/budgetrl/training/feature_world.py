@@ -25,11 +25,9 @@ class FeatureWorld:
 
     def step(self, label: Hashable) -> Feedback:
         problem, world = self._problem, self.world
-        step, state, action = (
-            world.tally.item(AT_STEP),
-            world.tally.item(AT_STATE),
-            problem.actions.index(label),
-        )
+        step = world.tally.item(AT_STEP)
+        state = world.tally.item(AT_STATE)
+        action = problem.actions.index(label)
         world.visits[step, state, action] += 1
         low, high = world.first[(pair := state * len(problem.actions) + action) : pair + 2].tolist()
         row = low + world.cumulative[low : high - 1].searchsorted(self._uniform(), side="right")

@@ -22,7 +22,7 @@ from budgetrl.model.caps import Cap
 from budgetrl.model.problem import Problem
 from budgetrl.model.spec import Spec
 from budgetrl.running.run import Figures, Run, RunSettings, checkpoints, curve_of
-from budgetrl.running.setup import length_word, make_task, required_length
+from budgetrl.running.tasks import length_word, make_task, required_length
 from budgetrl.training.runners import ProblemRunner, SimulatorRunner, runner_for
 
 if TYPE_CHECKING:
@@ -98,7 +98,16 @@ def learn(
 
     def task_for(spec: Spec) -> Task:
         length = required_length(spec, episodes, steps)
-        return make_task(spec, length, budget, cost_limit, seed, half_life, episode_budget, risk)
+        return make_task(
+            spec,
+            length,
+            budget=budget,
+            cost_limit=cost_limit,
+            seed=seed,
+            half_life=half_life,
+            episode_budget=episode_budget,
+            risk=risk,
+        )
 
     log_name = (
         None

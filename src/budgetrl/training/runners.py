@@ -20,13 +20,14 @@ from budgetrl.model.deployed import policy_for
 from budgetrl.model.feedback import Feedback, Simulation
 from budgetrl.model.horizons import never_ends
 from budgetrl.model.labels import Label
-from budgetrl.model.log import LogSample
+from budgetrl.model.origins import StepSample
 from budgetrl.model.policy import Policy
 from budgetrl.model.problem import FeatureProblem, Problem
 from budgetrl.running import loop
+from budgetrl.running.players import make_player, with_room
 from budgetrl.running.regret import evaluator_for
+from budgetrl.running.replanning import following, planning_job
 from budgetrl.running.run import Figures
-from budgetrl.running.setup import following, make_player, planning_job, with_room
 from budgetrl.running.steps import NEEDS_PLAN, NEEDS_ROOM, Player
 from budgetrl.training.feature_world import FeatureWorld
 
@@ -39,10 +40,8 @@ class ProblemRunner:
         self, problem: Problem, task: Task, algorithm: Algorithm, warm_start: "LogSource | None" = None
     ) -> None:
         self.task, self._algorithm = task, algorithm
-        self._player, self._world = (
-            make_player(task, algorithm, warm_start),
-            loop.World.of(problem, task.seed),
-        )
+        self._player = make_player(task, algorithm, warm_start)
+        self._world = loop.World.of(problem, task.seed)
         self._evaluator = evaluator_for(problem, task, self.learner.fixed_prices(task))
         self.benchmark: float | None = float(self._evaluator.benchmark)
         self.prices = self._evaluator.prices
@@ -148,10 +147,10 @@ class SimulatorRunner:
     def policy(self) -> Policy:
         return self._agent.policy
 
-    def sample(self) -> LogSample | None:
+    def sample(self) -> StepSample | None:
         """Some of the steps, on which a report can show a policy over features."""
         if isinstance(learner := self.learner, PacedFeaturesState) and self._steps:
-            return LogSample.of_steps(learner.samples.since(0)[0])
+            return StepSample.of_steps(learner.samples.since(0)[0])
         return None
 
 

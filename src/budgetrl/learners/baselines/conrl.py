@@ -36,11 +36,9 @@ class ConRl:
         return start_planned(self.name, task, self.replan_gap)
 
     def make_plan(self, learner: PlannedState, task: Task, outlook: Outlook) -> Plan:
-        seen, units, available = (
-            summarise(learner.counts),
-            Units.of(task.spec),
-            learner.offers.available.copy(),
-        )
+        seen = summarise(learner.counts)
+        units = Units.of(task.spec)
+        available = learner.offers.available.copy()
         bonus = np.where(seen.visits > 0, self.bonus / np.sqrt(np.maximum(seen.visits, 1)), 1.0)
         payoffs = scaled_means(seen, units) + bonus[..., None] * [1, *[-1] * len(task.cap)]
         # An untried pair is taken to stay where it is, so that its bonus lasts to the horizon.

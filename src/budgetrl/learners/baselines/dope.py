@@ -25,9 +25,8 @@ from budgetrl.learners.baselines.opt_cmdp import (
 from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, aims, scaled_means, start_planned
 from budgetrl.learners.plan import Plan
 from budgetrl.learners.protocol import Outlook
-from budgetrl.learners.settings import PACED_HELP, check_settings, setting
+from budgetrl.learners.settings import DELTA_HELP, PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units, require_one_cap
-from budgetrl.learners.thesis.formulas import DELTA_HELP
 from budgetrl.model.choices import Choices
 from budgetrl.model.policy import Policy, on_axes
 from budgetrl.model.spec import listed_states, shape_of

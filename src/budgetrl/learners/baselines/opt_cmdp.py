@@ -19,9 +19,8 @@ from budgetrl.experience.summary import Summary, summarise
 from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, aims, scaled_means, start_planned
 from budgetrl.learners.plan import Plan
 from budgetrl.learners.protocol import Outlook
-from budgetrl.learners.settings import PACED_HELP, check_settings, setting
+from budgetrl.learners.settings import DELTA_HELP, PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units
-from budgetrl.learners.thesis.formulas import DELTA_HELP
 from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import Dynamics, layer
 from budgetrl.planning.induction import Corner

@@ -46,11 +46,9 @@ class Psrl:
         return start_planned(self.name, task, self.replan_gap)
 
     def make_plan(self, learner: PlannedState, task: Task, outlook: Outlook) -> Plan:
-        seen, units, available = (
-            summarise(learner.counts),
-            Units.of(task.spec),
-            learner.offers.available.copy(),
-        )
+        seen = summarise(learner.counts)
+        units = Units.of(task.spec)
+        available = learner.offers.available.copy()
         (horizon, states, _), (pair, target, chance) = shape_of(task.spec), seen.moves
         pairs, kept = np.flatnonzero(available), available.ravel()[pair]
         chances = np.zeros((len(pairs), states + 1))  # The last outcome is the episode's end.

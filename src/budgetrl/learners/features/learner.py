@@ -15,9 +15,8 @@ from budgetrl.learners.features.plan import FeaturePlan
 from budgetrl.learners.features.planner import FeaturePlanner, needs_refit, stand_in_plan
 from budgetrl.learners.plan import Playing
 from budgetrl.learners.protocol import Decision, Foresight, Outlook, Planning
-from budgetrl.learners.settings import check_settings, setting
+from budgetrl.learners.settings import BONUS_HELP, check_settings, setting
 from budgetrl.learners.task import Task, learner_stream
-from budgetrl.learners.thesis.formulas import BONUS_HELP
 from budgetrl.model.rule import Rule, Workspace, find_chances
 from budgetrl.model.spec import features_of
 from budgetrl.model.steps import Steps

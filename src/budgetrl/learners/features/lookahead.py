@@ -54,10 +54,8 @@ class Lookahead(PricedOracle):
         basis, factors = regression.inputs.basis, regression.design.factors
         self._smooth, self._offered = Smoother(regression), np.vstack([offered, entering.offered]).T
 
-        features, steps = (
-            np.vstack([table.reached, entering.features]),
-            np.append(table.step + 1, entering.step),
-        )
+        features = np.vstack([table.reached, entering.features])
+        steps = np.append(table.step + 1, entering.step)
         points = with_step(spec, features, steps)
         going_on, afterstates = predicted_moves(rule.moves, points, Workspace.of(rule))
         self._products = afterstate_products(going_on, afterstates, basis, factors)

@@ -6,12 +6,12 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.learners.features.fitting import with_step
-from budgetrl.learners.features.spending import first_step_risks
+from budgetrl.learners.features.spend_fitting import first_step_risks
 from budgetrl.learners.features.states import ExpectedStates, States
 from budgetrl.model.rule import MoveModel, PayoffModel, Rule, ValueModel
 from budgetrl.model.rule_batches import appraised
 from budgetrl.model.spec import Spec
-from budgetrl.model.spending import levels
+from budgetrl.model.spending_grid import levels
 from budgetrl.planning.induction import Corner
 from budgetrl.planning.search import Mixture
 from budgetrl.regression.basis import Basis
@@ -61,10 +61,8 @@ class Myopic(PricedOracle):
     """For episodes of one step, and for longer ones until a move has been seen."""
 
     def __init__(self, spec: Spec, rule: Rule, entering: States, expected: ExpectedStates) -> None:
-        inputs, last_step = (
-            with_step(spec, entering.features, entering.step),
-            0 * entering.step + spec.horizon - 1,
-        )
+        inputs = with_step(spec, entering.features, entering.step)
+        last_step = 0 * entering.step + spec.horizon - 1
         self._payoffs = appraised(rule, last_step, inputs, entering.spent, entering.offered).payoffs
         self._offered = expected.declared(entering.step) & entering.offered.T
         self._steps = entering.weight * (spec.horizon - entering.step)

@@ -28,7 +28,7 @@ from budgetrl.learners.features.moves import fit_moves
 from budgetrl.learners.features.oracles import Myopic, PricedOracle, rule_without_values
 from budgetrl.learners.features.payoffs import fit_payoffs
 from budgetrl.learners.features.plan import FeaturePlan, PackedMemories
-from budgetrl.learners.features.spending import spend_model
+from budgetrl.learners.features.spend_fitting import spend_model
 from budgetrl.learners.features.spending_lookahead import SpendingLookahead
 from budgetrl.learners.features.states import ExpectedStates, States
 from budgetrl.learners.pacing import meeting_limits, mixture_at_pace
@@ -37,7 +37,7 @@ from budgetrl.learners.task import Task, episode_cap
 from budgetrl.model.horizons import never_ends
 from budgetrl.model.rule import LONG_EPISODE, Rule
 from budgetrl.model.rule_batches import appraised
-from budgetrl.model.spec import over_a_window
+from budgetrl.model.spec import with_finite_horizon
 from budgetrl.model.steps import GOES_ON, Steps
 from budgetrl.regression.predictor import Draws
 
@@ -103,15 +103,13 @@ class FeaturePlanner:
         foresight: Foresight,
     ) -> None:
         """`now` is the run's progress, and `strength` multiplies the exploration."""
-        self._samples, self._task, self._spec, self._prices, self._now = (
-            samples,
-            task,
-            over_a_window(task.spec, LONG_EPISODE),
-            prices,
-            now,
-        )
+        self._samples = samples
+        self._task = task
+        self._spec = with_finite_horizon(task.spec, LONG_EPISODE)
+        self._prices = prices
+        self._now = now
         # Where the problem never ends, the pace is per step.
-        self._episodes = 1 / LONG_EPISODE if never_ends(task.spec.horizon) else 1.0
+        self._entry_weight = 1 / LONG_EPISODE if never_ends(task.spec.horizon) else 1.0
         self._expected = ExpectedStates(self._spec, samples.recent, foresight.first_states)
         self._fit, self._unripe = Fitter(memories.unpacked()), foresight.unripe
         entropy = [task.seed, Role.LEARNER, int(samples.tally[ADDED]), int(samples.recent.added.sum())]
@@ -190,7 +188,7 @@ class FeaturePlanner:
     ) -> Callable[[Array, Array], tuple[Rule, Array]]:
         """What gives the best rule at a hard and a soft pace, with its prices."""
         spec, expected, prices = self._spec, self._expected, self._prices
-        entering = entering._replace(weight=entering.weight * self._episodes)
+        entering = entering._replace(weight=entering.weight * self._entry_weight)
         rule = rule_without_values(rule.payoffs, rule.moves, prices, spec.horizon)
         valued = last.rule if last.fitted_weight else rule
         if episode_cap(self._task).is_given:

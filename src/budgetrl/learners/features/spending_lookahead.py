@@ -9,7 +9,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import allocating_kernel
 from budgetrl.learners.features.lookahead import Lookahead
-from budgetrl.learners.features.spending import next_levels
+from budgetrl.learners.features.spend_fitting import next_levels
 from budgetrl.model.rule import Rule
 
 
@@ -19,10 +19,8 @@ class SpendingLookahead(Lookahead):
     def _prepare(self, rule: Rule, points: Array) -> None:
         model, rewards = rule.spending, self._payoffs[0]
         self._reached, self._chances = next_levels(rule, points, model.grid.amounts())
-        self._fitting, self._level = (
-            model.grid.fitting(model.worst),
-            model.grid.levels_of(self._entering.spent),
-        )
+        self._fitting = model.grid.fitting(model.worst)
+        self._level = model.grid.levels_of(self._entering.spent)
         self._idle = min(float(rewards.min()), 0.0)
         # To be ended for lack of money counts as losing the reward of a good episode.
         self.stranding_price = float(model.worst.any() * self._horizon * abs(rewards).max(axis=0).mean())

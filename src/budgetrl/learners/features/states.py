@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from budgetrl.base.checks import Array
 from budgetrl.experience.arrivals import FirstStates
@@ -84,4 +84,4 @@ class ExpectedStates:
         def position(rows: Array) -> Array:
             return basis.columns(with_step(self._spec, rows, 0))[np.append(True, basis.is_straight)].T
 
-        return self._offered[KDTree(position(self._features)).query(position(features))[1]]
+        return self._offered[scipy.spatial.KDTree(position(self._features)).query(position(features))[1]]

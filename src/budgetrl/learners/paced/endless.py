@@ -16,7 +16,7 @@ from budgetrl.learners.greedy import in_proportion
 from budgetrl.learners.paced import shifts
 from budgetrl.learners.paced.endless_optimism import cautious_rewards, optimistic_rewards
 from budgetrl.learners.paced.estimate import Scale, estimated_model, scale_of
-from budgetrl.learners.paced.planner import (
+from budgetrl.learners.paced.pricing import (
     HIGHEST_PRICE,
     NEW_FIRST,
     TOLERANCE,
@@ -24,14 +24,14 @@ from budgetrl.learners.paced.planner import (
     bounded_prices,
     recent_masks,
 )
-from budgetrl.learners.paced.schedule import WINDOW
+from budgetrl.learners.paced.schedule import STAND_IN_HORIZON
 from budgetrl.learners.pacing import NEAR, meeting_limits, mixture_at_pace
 from budgetrl.learners.plan import Plan
 from budgetrl.learners.protocol import Outlook
 from budgetrl.learners.task import Task, rounded
 from budgetrl.model.choices import Choices
 from budgetrl.model.outcomes import offsets
-from budgetrl.model.spec import over_a_window
+from budgetrl.model.spec import with_finite_horizon
 from budgetrl.planning.dynamics import Dynamics
 from budgetrl.planning.induction import local_shares
 from budgetrl.planning.rankings import shares_of
@@ -47,7 +47,7 @@ _WELL_KNOWN = 10  # outcomes per action, in a state
 def plan_without_end(
     seen: Summary, offers: Offers, last_prices: Array, task: Task, outlook: Outlook, strength: float
 ) -> Plan:
-    seen, scale = _over_the_window(seen, task)
+    seen, scale = _as_episodes(seen, task)
     pace, offered, masks = outlook.pace, offers.available.copy(), recent_masks(offers)
     hard, soft, left = scale.costs(pace.hard), scale.costs(pace.soft), episodes_left(pace, True)
     target, prices = np.minimum(hard, soft), rounded(last_prices * scale.cost / scale.reward)
@@ -68,29 +68,25 @@ def plan_without_end(
 
 def stationary_policy(seen: Summary, offers: Offers, task: Task) -> Choices:
     """To deploy: at the cap, among tried actions, with the bonuses reversed."""
-    seen, scale = _over_the_window(seen, task)
-    limits, is_seen, is_known = (
-        scale.costs(task.cap),
-        seen.visits > 0,
-        _is_known(seen.visits, offers.available),
-    )
+    seen, scale = _as_episodes(seen, task)
+    limits = scale.costs(task.cap)
+    is_seen = seen.visits > 0
+    is_known = _is_known(seen.visits, offers.available)
     model = at_cautious_costs(
         seen, scale, np.where(is_known, seen.tried_or_all(offers.available), offers.available)
     )
     moves, precision = shifts.shared_moves(seen, model.available)
     # What was never seen is taken to pay the least reward for a long while, so that it is no cheap way out.
     unknown = np.setdiff1d(np.flatnonzero(model.available), moves.pair)
-    lingering = Moves(unknown, unknown // is_seen.shape[2], np.full(len(unknown), 1 - 1 / WINDOW))
+    lingering = Moves(unknown, unknown // is_seen.shape[2], np.full(len(unknown), 1 - 1 / STAND_IN_HORIZON))
     model = _with_moves(model, moves.joined(lingering), int(seen.starts.argmax()))
     model = model._replace(
         reward=np.where(is_seen, model.reward, scale.rewards(np.array(task.spec.reward_range[0])))
     )
     prices = best_mixture(_stationary(model, _LOOKAHEAD, None).corner, limits, tolerance=TOLERANCE).prices
     reward = cautious_rewards(seen, scale, model, precision, np.minimum(prices, HIGHEST_PRICE))
-    criterion, long_run = (
-        _stationary(model._replace(reward=reward), _LOOKAHEAD, None),
-        _stationary(model, _LONG_RUN, None),
-    )
+    criterion = _stationary(model._replace(reward=reward), _LOOKAHEAD, None)
+    long_run = _stationary(model, _LONG_RUN, None)
 
     def aiming_at(aims: Array, noise: float) -> tuple[Choices, Array]:
         best = best_mixture(criterion.corner, aims, tolerance=1e-6)
@@ -122,9 +118,9 @@ def _local_chances(
     return np.array(rewards), local_shares(list(occupancies), shares)
 
 
-def _over_the_window(seen: Summary, task: Task) -> tuple[Summary, Scale]:
-    seen = seen._replace(continuing=np.ones(WINDOW), length=WINDOW)
-    return seen, scale_of(seen, over_a_window(task.spec, WINDOW))
+def _as_episodes(seen: Summary, task: Task) -> tuple[Summary, Scale]:
+    seen = seen._replace(continuing=np.ones(STAND_IN_HORIZON), length=STAND_IN_HORIZON)
+    return seen, scale_of(seen, with_finite_horizon(task.spec, STAND_IN_HORIZON))
 
 
 def _with_moves(model: Dynamics, moves: Moves, stand_in: int) -> Dynamics:

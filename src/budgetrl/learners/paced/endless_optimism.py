@@ -10,7 +10,7 @@ from budgetrl.base.checks import Array
 from budgetrl.experience.summary import Summary
 from budgetrl.learners.paced import optimism
 from budgetrl.learners.paced.estimate import Scale
-from budgetrl.learners.paced.schedule import WINDOW
+from budgetrl.learners.paced.schedule import STAND_IN_HORIZON
 from budgetrl.planning.dynamics import Dynamics
 from budgetrl.planning.induction import best_response
 
@@ -26,29 +26,25 @@ def optimistic_rewards(
     steps_left: float,
     strength: float,
 ) -> tuple[Array, Array]:
-    """(1, S, A) rewards with their bonuses, and the priced values that they lead to over `WINDOW` steps."""
+    """(1, S, A) rewards with their bonuses, and the priced values that they lead to in a stand-in episode."""
     tries, is_certain = seen.visits + seen.pending, optimism.has_one_outcome(seen, scale)
     steps_seen, best_step = max(tries.sum(), 1), optimism.best_reward_seen(seen, scale)
     usual_tries, steps = steps_seen / max(int(np.count_nonzero(tries)), 1), steps_seen + steps_left
-    mean_reward, only_declared = (
-        (model.reward * seen.visits).sum() / steps_seen,
-        max(scale.ceiling[-1] - best_step, 0),
-    )
+    mean_reward = (model.reward * seen.visits).sum() / steps_seen
+    only_declared = max(scale.ceiling[-1] - best_step, 0)
     premium = optimism.premium_per_pair(steps * mean_reward, int(model.available.sum()))
 
     line = reward_line(seen, model)
     room = only_declared + (best_step - mean_reward if line is None else 0)
-    untried = np.clip(premium, room, WINDOW * room) + (
+    untried = np.clip(premium, room, STAND_IN_HORIZON * room) + (
         best_step if line is None else np.minimum(line, best_step)
     )
     untried = untried + seen.visits.any(axis=2, keepdims=True) * optimism.hint_from_other_states(seen, model)
     reward = np.where(seen.visits > 0, model.reward, untried)
     values = best_response(model._replace(reward=reward), 1, prices)[1][0]
-    later, n, n_moves = (
-        _expected(model, values),
-        np.maximum(tries, 1),
-        np.maximum(precision + seen.pending, 1),
-    )
+    later = _expected(model, values)
+    n = np.maximum(tries, 1)
+    n_moves = np.maximum(precision + seen.pending, 1)
     variance = _variance_of_estimate(seen, scale, model, values, prices, n, n_moves)
     width = optimism.WIDTH * optimism.scarcity(usual_tries * steps / steps_seen)
     bonus = width * np.sqrt(optimism.neglect(tries, usual_tries, steps_left / steps_seen) * variance)
@@ -59,7 +55,7 @@ def optimistic_rewards(
         values.max() - later
     )
     unentered = optimism.unentered_share(seen, model.available)
-    prize = optimism.far_prize(WINDOW * only_declared, unseen, is_certain, unentered)
+    prize = optimism.far_prize(STAND_IN_HORIZON * only_declared, unseen, is_certain, unentered)
     bonus += np.minimum(prize + optimism.jackpot(only_declared, is_certain), premium) / n
     reward = reward + strength * bonus * (seen.visits > 0)
     return reward, reward - model.cost @ prices + later

@@ -18,14 +18,13 @@ from budgetrl.experience.changes import Watch, check
 from budgetrl.experience.counts import Counts, add_pending, age, count, count_cut, tries
 from budgetrl.experience.offers import Offers
 from budgetrl.experience.unripe import summary_with
-from budgetrl.learners.paced.planner import plan_to_learn, policy_to_deploy
+from budgetrl.learners.paced.capped import cost_grain
+from budgetrl.learners.paced.episodic import plan_to_learn, policy_to_deploy
 from budgetrl.learners.paced.schedule import UNFORESEEN_GROWTH, is_due, work_of_a_plan
-from budgetrl.learners.paced.spending import cost_grain
 from budgetrl.learners.plan import Plan, Playing, follow_plan
 from budgetrl.learners.protocol import Decision, Foresight, ModelBased, Outlook
-from budgetrl.learners.settings import check_settings, setting
+from budgetrl.learners.settings import BONUS_HELP, check_settings, setting
 from budgetrl.learners.task import Task, learner_stream, require_cap, require_tables
-from budgetrl.learners.thesis.formulas import BONUS_HELP
 from budgetrl.model.choices import Choices, ChoicesByLevel
 from budgetrl.model.horizons import never_ends
 from budgetrl.model.spec import shape_of

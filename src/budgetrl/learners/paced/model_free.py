@@ -22,9 +22,9 @@ from budgetrl.experience.offers import Offers
 from budgetrl.learners.greedy import greedy, in_proportion
 from budgetrl.learners.plan import Playing
 from budgetrl.learners.protocol import Decision, Foresight, LearnerState
-from budgetrl.learners.settings import check_settings, setting
+from budgetrl.learners.settings import BONUS_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units, best_returns, require_cap, require_tables, rounded
-from budgetrl.learners.thesis.formulas import BONUS_HELP, step_size
+from budgetrl.learners.thesis.formulas import step_size
 from budgetrl.model.choices import Choices
 from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer

@@ -5,7 +5,7 @@ from budgetrl.accounting.pace import EPISODES, Pace, progress
 from budgetrl.base.jit import inlined
 from budgetrl.learners.plan import Plan, is_for_other_caps
 
-WINDOW = 100  # steps that stand for an episode, where the problem never ends
+STAND_IN_HORIZON = 100  # steps that stand for an episode, where the problem never ends
 
 # A step is unforeseen if it takes its pair's tries past this many times what the plan knew of.
 UNFORESEEN_GROWTH = 3.0
@@ -28,7 +28,7 @@ def is_due(plan: Plan, pace: Pace, unforeseen: float, gap: float, work: float, n
         return False
     # Plans crowd at the start, where there is most to learn, and at the end, so that the budget just lasts.
     distance = min(plan.made_at, 3 * abs(planned - plan.made_at))
-    tolerated = 0.5 + _UNFORESEEN_PER_EPISODE * (waited / WINDOW if never_ends else waited)
+    tolerated = 0.5 + _UNFORESEEN_PER_EPISODE * (waited / STAND_IN_HORIZON if never_ends else waited)
     is_stale = waited >= gap * distance or unforeseen > tolerated
     return is_stale and is_affordable(work, waited * pace.horizon, distance * pace.horizon)
 
@@ -42,5 +42,5 @@ def is_affordable(work: float, steps_waited: float, steps_from_either_end: float
 @inlined
 def work_of_a_plan(horizon: int, pairs: int, moves: int, layers: int, never_ends: bool) -> float:
     if never_ends:
-        return WINDOW * (pairs + moves) + _POLICY_ITERATION
+        return STAND_IN_HORIZON * (pairs + moves) + _POLICY_ITERATION
     return horizon * (pairs + moves) / layers + _SETUP_PASSES * pairs

@@ -9,7 +9,7 @@ and the estimate stays as it was.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, gammaln
+import scipy
 
 from budgetrl.base.checks import Array
 from budgetrl.experience.summary import Moves, Summary
@@ -75,7 +75,7 @@ def _pooled(state: Array, reached: Array, weight: Array, tries: Array) -> tuple[
         )
         base = (expected / (others[state] + 1) + 1 / states) / 2
         as_own = np.bincount(state, _log_rising(base, weight), states) - _log_rising(1, tries)
-        typical = expit(np.log(prior / (1 - prior)) + as_typical - as_own)
+        typical = scipy.special.expit(np.log(prior / (1 - prior)) + as_typical - as_own)
         prior = (typical[is_seen].sum() + 0.1) / (is_seen.sum() + _SCEPTICISM)
     pool = np.bincount(shift, weight * typical[state] * is_inner, len(shifts))
     commonest = np.argsort(-pool)[: min(_MOST_SHIFTS, np.count_nonzero(pool))]
@@ -85,4 +85,4 @@ def _pooled(state: Array, reached: Array, weight: Array, tries: Array) -> tuple[
 
 def _log_rising(start: Array | float, count: Array) -> Array:
     """ln(start·(start + 1)·…), with `count` factors."""
-    return gammaln(start + count) - gammaln(start)
+    return scipy.special.gammaln(start + count) - scipy.special.gammaln(start)

@@ -6,8 +6,6 @@ from budgetrl.base.jit import inlined
 from budgetrl.learners.task import Task
 from budgetrl.model.spec import shape_of
 
-BONUS_HELP = "Multiplies the exploration bonuses."
-DELTA_HELP = "The chance of failure that the confidence bounds allow."
 BETA_HELP = "β in the step size 1 / (1 − β + β·t^ω); by default 1 / (2 × horizon)."
 OMEGA_HELP = "ω in the step size."
 TIES_HELP = "Break ties at random, not towards the first action."

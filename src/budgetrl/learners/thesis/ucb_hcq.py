@@ -21,7 +21,7 @@ from budgetrl.experience.offers import Offers
 from budgetrl.learners.greedy import any_tied, greedy
 from budgetrl.learners.plan import Playing
 from budgetrl.learners.protocol import Decision, Foresight, LearnerState
-from budgetrl.learners.settings import PACED_HELP, check_settings, setting
+from budgetrl.learners.settings import BONUS_HELP, DELTA_HELP, PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units, learner_stream, require_cap, require_tables
 from budgetrl.learners.thesis import formulas
 from budgetrl.learners.thesis.formulas import step_size
@@ -38,11 +38,11 @@ class UcbHcq:
 
     name: ClassVar[str] = "ucb-hcq"
 
-    bonus_scale: float = setting(1.0, formulas.BONUS_HELP)
+    bonus_scale: float = setting(1.0, BONUS_HELP)
     gamma: float | None = setting(
         None, "The part of the budget for one episode. By default, 1 / episodes.", 0, 1, False
     )
-    delta: float = setting(0.05, formulas.DELTA_HELP, high=1, zero=False)
+    delta: float = setting(0.05, DELTA_HELP, high=1, zero=False)
     beta: float | None = setting(None, formulas.BETA_HELP, high=0.5, zero=False)
     omega: float = setting(1.0, formulas.OMEGA_HELP, 0.5, 1)
     random_ties: bool = setting(False, formulas.TIES_HELP)
@@ -56,10 +56,8 @@ class UcbHcq:
         require_cap(task, self.name)
         require_tables(spec, 6 + 2 * costs)
         horizon, states, actions = shape_of(spec)
-        top, confidence = (
-            horizon * max(units.most, 0.0),
-            formulas.confidence(task, self.bonus_scale, self.delta, self.beta),
-        )
+        top = horizon * max(units.most, 0.0)
+        confidence = formulas.confidence(task, self.bonus_scale, self.delta, self.beta)
         values = np.full((horizon + 1, states), top)
         values[-1] = 0
         return HcqState(
@@ -145,10 +143,8 @@ class HcqState(_Fields, LearnerState):
     def observe(
         self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
     ) -> None:
-        offered, fits = (
-            self.offers.available[layer(self.offers.available, step), state],
-            self.fits[step, state],
-        )
+        offered = self.offers.available[layer(self.offers.available, step), state]
+        fits = self.fits[step, state]
         if_empty = action if fits[action] else _cheapest(self, step, state, offered)
         self.visits[step, state, action] += 1
         t = float(self.visits[step, state, action])

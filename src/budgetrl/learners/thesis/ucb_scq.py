@@ -19,7 +19,7 @@ from budgetrl.experience.offers import Offers
 from budgetrl.learners.greedy import any_tied, best, greedy, highest
 from budgetrl.learners.plan import Playing
 from budgetrl.learners.protocol import Decision, Foresight, LearnerState
-from budgetrl.learners.settings import check_settings, setting
+from budgetrl.learners.settings import BONUS_HELP, DELTA_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units, learner_stream, require_tables
 from budgetrl.learners.thesis import formulas
 from budgetrl.learners.thesis.formulas import step_size
@@ -36,8 +36,8 @@ class UcbScq:
     name: ClassVar[str] = "ucb-scq"
 
     price: float | Mapping[str, float] | None = setting(None, "Reward given up per unit of cost.")
-    bonus_scale: float = setting(1.0, formulas.BONUS_HELP)
-    delta: float = setting(0.05, formulas.DELTA_HELP, high=1, zero=False)
+    bonus_scale: float = setting(1.0, BONUS_HELP)
+    delta: float = setting(0.05, DELTA_HELP, high=1, zero=False)
     beta: float | None = setting(None, formulas.BETA_HELP, high=0.5, zero=False)
     omega: float = setting(1.0, formulas.OMEGA_HELP, 0.5, 1)
     random_ties: bool = setting(False, formulas.TIES_HELP)

@@ -60,10 +60,8 @@ class ListedFolds:
         outcomes, outcome = np.unique(keys, return_inverse=True)
         pairs, reached = np.divmod(outcomes, states + 1)
         layer, state, action = np.unravel_index(pairs, self._pairs.shape)
-        weights, (surprises, advantages) = (
-            np.zeros(len(outcomes)),
-            np.zeros((2, len(outcomes), values.shape[2])),
-        )
+        weights = np.zeros(len(outcomes))
+        surprises, advantages = np.zeros((2, len(outcomes), values.shape[2]))
         for step in range(model.horizon):
             own = slice(*layer.searchsorted([at := model.layer(step), at + 1]))
             s, a, futures = state[own], action[own], model.futures(step, values[step + 1])
@@ -105,16 +103,12 @@ class ListedFolds:
 
     def states_after(self, rows: Array) -> Array:
         layer, pair = np.divmod(self._pairs.number[rows], self._whole.counts[0].size)
-        states, draws = (
-            np.zeros(len(rows), np.int32),
-            np.random.default_rng(self._evidence.seed).random(len(rows)),
-        )
+        states = np.zeros(len(rows), np.int32)
+        draws = np.random.default_rng(self._evidence.seed).random(len(rows))
         for at in np.unique(layer):
             moves, own = self._whole.moves[at], layer == at
-            cumulative, (first, end) = (
-                np.append(0, moves.data.cumsum()),
-                moves.indptr[[pair[own], pair[own] + 1]],
-            )
+            cumulative = np.append(0, moves.data.cumsum())
+            first, end = moves.indptr[[pair[own], pair[own] + 1]]
             drawn = cumulative.searchsorted(
                 cumulative[first] + draws[own] * (cumulative[end] - cumulative[first])
             )

@@ -13,7 +13,7 @@ from budgetrl.learners.task import Task, spending_grid
 from budgetrl.model.rule import Rule
 from budgetrl.model.spec import worst_costs
 from budgetrl.model.spend_model import NOT_FOLLOWED, SpendModel, find_next_levels
-from budgetrl.model.spending import levels
+from budgetrl.model.spending_grid import levels
 from budgetrl.model.steps import Steps
 from budgetrl.regression.predictor import predicted
 
@@ -31,10 +31,8 @@ def spend_model(task: Task, rule: Rule, table: Steps) -> SpendModel:
     excess = table.payoffs - floor.T[table.action]
     outputs = _outputs(rule, with_step(spec, table.features, table.step)).reshape(-1, len(floor) + 1, actions)
     event, _, *sizes = outputs[np.arange(len(excess)), :, table.action].T
-    ratios, happened = (
-        np.ones((len(_EDGES) - 1, actions, len(sizes))),
-        (excess != 0).any(axis=1) | (event == 1),
-    )
+    ratios = np.ones((len(_EDGES) - 1, actions, len(sizes)))
+    happened = (excess != 0).any(axis=1) | (event == 1)
     for i, size in enumerate(sizes):
         known = happened & (size > 0)
         ratio, action = excess[known, 1 + i] / size[known], table.action[known]

@@ -1,4 +1,4 @@
-"""paced-model's plans: estimate, add bonuses, and find the best mixture of policies that keeps the pace."""
+"""paced-model over episodes: estimate, add bonuses, and find the best mixture that keeps the pace."""
 
 from functools import partial
 
@@ -8,24 +8,28 @@ from budgetrl.accounting.pace import OPEN, episodes_left, risk_pace
 from budgetrl.base.checks import Array
 from budgetrl.experience.offers import Offers
 from budgetrl.experience.summary import Summary
-from budgetrl.learners.paced import optimism, spending
+from budgetrl.learners.paced import capped, optimism
 from budgetrl.learners.paced.bonuses import with_bonuses
 from budgetrl.learners.paced.estimate import Scale, estimated_model, scale_of
+from budgetrl.learners.paced.pricing import (
+    HIGHEST_PRICE,
+    NEW_FIRST,
+    TOLERANCE,
+    at_cautious_costs,
+    bounded_prices,
+    recent_masks,
+)
 from budgetrl.learners.paced.remaining import starts_to_come, steps_to_go, work_left
 from budgetrl.learners.pacing import mixture_at_pace
 from budgetrl.learners.plan import Plan
 from budgetrl.learners.protocol import Outlook
 from budgetrl.learners.task import Task, episode_cap, rounded
 from budgetrl.model.choices import Choices, ChoicesByLevel
-from budgetrl.model.spending import Grid, levels
+from budgetrl.model.spending_grid import Grid, levels
 from budgetrl.planning.dynamics import Dynamics
 from budgetrl.planning.induction import Corner, best_response, corner, follow, local_shares
 from budgetrl.planning.rankings import best_rankings, shares_of
-from budgetrl.planning.search import Mixture, best_mixture, policy_within
-
-TOLERANCE = 2e-3  # of the price search: far below the estimate's own error
-HIGHEST_PRICE = 1e3  # scaled, for the penalties of a policy that cannot meet its limits
-NEW_FIRST = 1e6  # scaled: where a plan's own action is ruled out, an untried one takes its place
+from budgetrl.planning.search import best_mixture, policy_within
 
 
 def plan_to_learn(
@@ -40,17 +44,13 @@ def plan_to_learn(
     funds, overlapping = left * target / at_once, at_once > 1
     model = estimated_model(seen, scale, offered if masks is None else offers.declared, funds, overlapping)
     model = model._replace(continuing=seen.continuing, start=starts_to_come(model, outlook))
-    on_offer, entering, to_go = (
-        model._replace(available=offered),
-        work_left(model, outlook) / left,
-        steps_to_go(model),
-    )
+    on_offer = model._replace(available=offered)
+    entering = work_left(model, outlook) / left
+    to_go = steps_to_go(model)
     steps = float(entering.sum(axis=1) @ to_go)
 
-    prices, steps_left = (
-        rounded(last.prices * scale.cost / scale.reward),
-        left * steps * seen.length / model.horizon,
-    )
+    prices = rounded(last.prices * scale.cost / scale.reward)
+    steps_left = left * steps * seen.length / model.horizon
     bonuses = optimism.optimism(seen, scale, on_offer, prices, target, steps_left, strength)
     reward, values = with_bonuses(seen, scale, model, offered, prices, bonuses)
 
@@ -61,15 +61,13 @@ def plan_to_learn(
     rate = cost_beyond_the_known(seen, target / steps, overlapping)
     reward += (seen.visits == 0) * (prices @ rate * to_go[1:] * model.continuing)[:, None, None]
     forfeit = _forfeit(on_offer, scale, task, entering, steps)
-    hopeful, base_cost, grid = (
-        model._replace(reward=reward, cost=model.cost - rate),
-        rate * steps,
-        Grid.none(),
-    )
+    hopeful = model._replace(reward=reward, cost=model.cost - rate)
+    base_cost = rate * steps
+    grid = Grid.none()
 
     if episode_cap(task).is_given:
-        grid, spends = spending.grid_for(seen, task), spending.with_stand_ins(seen, model, scale)
-        hopeful, count = spending.at_levels(hopeful, spends, grid, scale, task), levels(grid)
+        grid, spends = capped.learning_grid(seen, task), capped.with_stand_ins(seen, model, scale)
+        hopeful, count = capped.at_levels(hopeful, spends, grid, scale, task), levels(grid)
         model = hopeful._replace(reward=model.reward.repeat(count, axis=1))
         rows = outlook.states * count + grid.levels_of(outlook.spent)
         entering = work_left(model, outlook._replace(states=rows)) / left
@@ -90,12 +88,6 @@ def plan_to_learn(
     chances = local_shares([each[:-1] for each in occupancies], mixture.shares)
     plan = Plan.of(lists, chances, values + NEW_FIRST * (bonuses.tries == 0), prices, seen, pace)
     return plan._replace(grid=grid, risk_price=float(risk_price))
-
-
-def recent_masks(offers: Offers) -> Array | None:
-    """(L, S, A) bits, if any state has had a mask. The plan then ranks actions, and expects those masks
-    again."""
-    return offers.history.copy() if offers.is_masked.any() else None
 
 
 def cost_beyond_the_known(seen: Summary, pace_per_step: Array, overlapping: bool) -> Array:
@@ -125,14 +117,6 @@ def _forfeit(model: Dynamics, scale: Scale, task: Task, entering: Array, steps: 
     return min(nothing, -float((entering * best_response(model, -1, 0 * scale.cost)[1]).sum()))
 
 
-def bounded_prices(mixture: Mixture, gains: Array, target: Array) -> Array:
-    """min(price, reward without bonuses ÷ cost), for the next bonuses.
-
-    Bonuses grow with the price and the price with the bonuses, so without this they could chase each other.
-    """
-    return np.minimum(mixture.prices, max(mixture.shares @ gains, 0) / np.maximum(target, 1e-6))
-
-
 def policy_to_deploy(seen: Summary, offers: Offers, task: Task) -> Choices | ChoicesByLevel:
     """For whole episodes at the cap, among tried actions, with the bonuses reversed."""
     scale = scale_of(seen, task.spec)
@@ -144,12 +128,5 @@ def policy_to_deploy(seen: Summary, offers: Offers, task: Task) -> Choices | Cho
         seen, scale, model, model.available, prices, optimism.pessimism(seen, scale, model)
     )
     if episode_cap(task).is_given:
-        return spending.capped_policy(seen, model._replace(reward=reward), scale, task, limits)
+        return capped.capped_policy(seen, model._replace(reward=reward), scale, task, limits)
     return policy_within(model._replace(reward=reward), limits)
-
-
-def at_cautious_costs(seen: Summary, scale: Scale, usable: Array) -> Dynamics:
-    """With half a sample of the worst case in each cost."""
-    model = estimated_model(seen, scale, usable, np.zeros(len(scale.cost)), overlapping=False)
-    caution = optimism.worst_case_weight(seen)[..., None] * (model.cost > 0)
-    return model._replace(cost=model.cost + caution * (scale.worst - model.cost))

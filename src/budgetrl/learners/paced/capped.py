@@ -14,14 +14,14 @@ from budgetrl.learners.paced.estimate import Scale
 from budgetrl.learners.task import Task, episode_cap, spending_grid
 from budgetrl.model.choices import Choices, ChoicesByLevel
 from budgetrl.model.spec import worst_costs
-from budgetrl.model.spending import Grid
+from budgetrl.model.spending_grid import Grid
 from budgetrl.planning.dynamics import Dynamics
 from budgetrl.planning.induction import corner, follow, mix
 from budgetrl.planning.levels import Charges, by_level, within_cap
 from budgetrl.planning.search import best_mixture, policy_within
 
 _FEWEST_LEVELS, _MOST_LEVELS, _MOST_WORK = 16, 64, 3e6  # where costs lie on no grid; cells in a pass
-_EXACT_LEVELS = 4  # A grid that needs no rounding may have this many times more.
+_EXACT_FACTOR = 4  # A grid that needs no rounding may have this many times more.
 _DOUBTFUL = 20  # outcomes, below which a policy to deploy allows for one at the worst cost
 _RESAMPLES, _RISK_MARGIN = 12, 1.0  # The margin is in standard deviations.
 
@@ -30,14 +30,14 @@ def cost_grain(task: Task) -> Array | None:
     """Finer than any grid that a plan uses."""
     if not (cap := episode_cap(task)).is_given:
         return None
-    parts = 4 * (_EXACT_LEVELS * _MOST_LEVELS) ** (1 / np.isfinite(cap.budget).sum())
+    parts = 4 * (_EXACT_FACTOR * _MOST_LEVELS) ** (1 / np.isfinite(cap.budget).sum())
     return np.where(cap.budget > 0, cap.budget, task.spec.max_cost) / parts
 
 
-def grid_for(seen: Summary, task: Task) -> Grid:
+def learning_grid(seen: Summary, task: Task) -> Grid:
     cells = task.spec.horizon * (seen.visits.size + len(seen.moves.pair)) / len(seen.visits)
     most = np.clip(_MOST_WORK / cells, _FEWEST_LEVELS, max(_MOST_LEVELS, 2 * task.spec.horizon))
-    return spending_grid(task, seen.spends.cost, most, _EXACT_LEVELS * most)
+    return spending_grid(task, seen.spends.cost, most, _EXACT_FACTOR * most)
 
 
 def at_levels(model: Dynamics, spends: Spends, grid: Grid, scale: Scale, task: Task) -> Dynamics:
@@ -76,7 +76,7 @@ def with_stand_ins(seen: Summary, model: Dynamics, scale: Scale) -> Spends:
 
 def capped_policy(seen: Summary, model: Dynamics, scale: Scale, task: Task, limits: Array) -> ChoicesByLevel:
     """To deploy. `model` has the cautious rewards and costs, and `limits` (M,) are scaled."""
-    grid, spends = grid_for(seen, task), _with_worst_case(seen, scale)
+    grid, spends = learning_grid(seen, task), _with_worst_case(seen, scale)
     larger = at_levels(model, spends, grid, scale, task)
     if not (task.risk and len(grid.cap)):
         return ChoicesByLevel(policy_within(larger, np.append(limits, np.inf)), grid)

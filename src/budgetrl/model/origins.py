@@ -1,0 +1,60 @@
+"""What a result keeps of the steps that it came from, for its report."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.model.labels import Labels
+from budgetrl.model.log import Log
+from budgetrl.model.steps import Steps
+
+if TYPE_CHECKING:
+    from budgetrl.model.policy import Policy
+
+_SAMPLED = 2000
+
+
+class StepSample(NamedTuple):
+    """The little that a report needs of a log, or of the steps of a run."""
+
+    counts: Array  # (S, A) of the rows, for listed states
+    steps: Array  # of some rows, for features
+    states: Array
+    actions: Array
+    spellings: dict[str, dict[float, str]]
+
+    @classmethod
+    def of(cls, log: Log) -> "StepSample":
+        rows, actions = log._rows, len(log.actions)
+        some = np.random.default_rng(0).choice(len(log), min(len(log), _SAMPLED), replace=False)
+        counts = np.zeros((0, actions), int)
+        if isinstance(log.states, Labels):
+            pairs = rows.state * np.int64(actions) + rows.action
+            counts = np.bincount(pairs, minlength=len(log.states) * actions).reshape(-1, actions)
+        return cls(counts, rows.step[some], rows.state[some], rows.action[some], log._spellings)
+
+    @classmethod
+    def of_steps(cls, steps: Steps) -> "StepSample":
+        some = steps.take(np.random.default_rng(0).permutation(len(steps.step))[:_SAMPLED])
+        return cls(np.zeros((0, 0), int), some.step, some.features, some.action, {})
+
+
+class AtAnotherLimit(NamedTuple):
+    factor: float  # of the limits that were asked for
+    reward: float
+    reward_interval: Array
+    costs: Array
+
+
+class FromALog(NamedTuple):
+    """What `fit` or `evaluate` was asked."""
+
+    name: str
+    horizon: int
+    limits: Array
+    settings: dict[str, object]
+    policy: "Policy | None" = None  # that was fitted
+    sample: StepSample | None = None
+    other_limits: Iterable[AtAnotherLimit] = ()
