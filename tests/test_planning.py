@@ -144,3 +144,10 @@ def test_rankings_are_as_good_as_choosing_after_seeing_the_mask(seed):
     bits = np.tensordot(2 ** np.arange(7), offered, 1).astype(np.uint64)[None]
     (reward, cost), _ = follow(model, best_rankings(model, bits, 1, np.array([0.7])))
     assert reward - 0.7 * cost == pytest.approx(values[0])
+
+
+def test_a_price_at_a_limit_of_zero_is_what_that_cost_alone_would_buy():
+    """Both kinds of work need labour, and only one needs money too."""
+    costs = {"money": [[0, 10, 0]], "labour": [[0, 1, 4]]}
+    problem = brl.Problem.from_arrays(np.ones((1, 3, 1)), [[0, 9, 8]], costs, horizon=3)
+    assert brl.solve(problem, {"money": 0, "labour": 0}).prices == pytest.approx([0, 2], abs=1e-6)

@@ -1,6 +1,7 @@
 """Each kind of page in a real browser."""
 
 import copy
+import math
 import shutil
 from datetime import UTC, datetime, timedelta
 
@@ -143,6 +144,14 @@ def test_a_logs_page_gives_the_reward_at_other_budgets(browser, tmp_path, handed
     assert rewards == pytest.approx([1 + 2 * cost for cost in costs], abs=0.01)
 
 
+def test_a_limit_with_no_stationary_optimum_is_not_shown_as_infeasible(browser, tmp_path):
+    """Staying in state 0 earns and costs 1 per step, and state 1 is free. The best average is the limit."""
+    moves, payoff = [[[1, 0], [0, 1]], [[0, 1], [1, 0]]], [[1, 0], [0, 0]]
+    problem = brl.Problem.from_arrays(moves, payoff, {"a": payoff, "b": payoff}, math.inf, 0)
+    page = opened(browser, brl.solve(problem, {"a": 1}).write_report(tmp_path / "plan.html"))
+    assert [row[-1] for row in table_under(page, "At other budgets")] == ["0.5", "0.75", "1", "1", "1", "1"]
+
+
 class Threshold(gymnasium.Env):
     """Action 1 pays where the second coordinate is above a half."""
 
@@ -180,6 +189,7 @@ def test_a_journals_page_draws_each_day_and_each_action(browser, tmp_path):
     assert (
         page.evaluate("document.querySelector('[aria-label=\"Spend in each period\"]').data[0].y") == by_day
     )
+    assert "<i>mend</i>" in visible_rules(page)[0][-1]
     assert {LABEL, "<i>mend</i>"} <= set(page.locator("svg text").all_text_contents())
 
 

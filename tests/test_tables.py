@@ -199,3 +199,8 @@ def test_a_long_chain_takes_memory_that_follows_its_rows(saved):
     tracemalloc.stop()
     assert reward == pytest.approx(4)
     assert peak < 100e6
+
+
+def test_categories_that_differ_only_in_case_get_a_warning(saved, caplog):
+    brl.read_log(saved("region,action,reward\nSüd,a,1\nSüd,b,0\nsüd,a,1\n"), features=["region"])
+    assert "line 4: 'Süd' and 'süd' are read as two regions" in caplog.text

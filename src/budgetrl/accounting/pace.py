@@ -47,7 +47,7 @@ def progress(pace: Pace) -> float:
 @inlined
 def unstarted(pace: Pace, opening: bool) -> int:
     """Episodes still to begin. One that is now `opening` counts, even past the planned number."""
-    return max(pace.clock[EPISODES] - pace.clock[STARTED], int(opening))
+    return max(pace.clock[EPISODES] - pace.clock[STARTED], 1 if opening else 0)
 
 
 @inlined

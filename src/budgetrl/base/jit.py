@@ -48,7 +48,7 @@ def inlined(function: Callable[P, R]) -> Callable[P, R]:
 @inlined
 def index(position: int) -> int:
     """A position that is plainly not negative, so the compiler drops the code for counting from the end."""
-    return int(position) & 0x3FFFFFFFFFFFFFFF
+    return np.int64(position) & 0x3FFFFFFFFFFFFFFF  # type: ignore[return-value]
 
 
 def short_range(count: int) -> range:

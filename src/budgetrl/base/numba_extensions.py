@@ -23,7 +23,7 @@ from numba import types
 from numba.core import cgutils, imputils, typing
 from numba.core.base import BaseContext
 from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
-from numba.core.compiler import Compiler
+from numba.core.compiler import Compiler, Flags
 from numba.core.compiler_machinery import PassManager
 from numba.core.datamodel import DataModelManager
 from numba.core.pythonapi import _UnboxContext
@@ -47,7 +47,10 @@ _RELIED_ON = (
     JITCodeLibrary._optimize_final_module,
     JITCodeLibrary._get_module_for_linking,
     JITCPUCodegen._module_pass_manager,
+    Flags()._values,
 )
+
+_DEFAULT_FLAGS = Flags().values()
 
 # These look for closures, `with` blocks and array expressions, which a kernel that cannot allocate lacks.
 _IDLE_PASSES = {
@@ -82,9 +85,17 @@ class _InlinedLibrary(_Library):
                 function.linkage = "available_externally"
 
 
+class _Flags(Flags):
+    """Numba compares them each time that it looks up an operator, and would read them one by one."""
+
+    def values(self) -> dict[str, object]:
+        return _DEFAULT_FLAGS | self._values
+
+
 class QuickCompiler(Compiler):
     def define_pipelines(self) -> list[PassManager]:
         pipelines, state = super().define_pipelines(), self.state
+        state.flags = _Flags(state.flags)
         if not state.flags.nrt:
             library = _InlinedLibrary if state.flags.forceinline else _Library
             state.library = library(state.targetctx.codegen(), state.func_id.func_qualname)

@@ -11,13 +11,14 @@ import cyclopts
 
 from budgetrl import __version__
 from budgetrl.base.errors import InputError
-from budgetrl.cli import commands
 from budgetrl.cli.output import COMMAND, say
 
 _BAD_INPUT, _INTERRUPTED = 2, 130
 
 
 def application() -> cyclopts.App:
+    from budgetrl.cli import commands  # here, so that `main` can first spare the imports their collections
+
     app = cyclopts.App(
         name="budgetrl",
         help="Learn the policy that earns the most reward within a budget.\n\n"
@@ -52,5 +53,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _collect_garbage_seldom() -> None:
     """Numba makes millions of lasting objects. Searching them for cycles takes a tenth of a short command."""
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)

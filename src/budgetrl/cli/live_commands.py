@@ -66,8 +66,12 @@ def status(
     if "://" in journal_or_url:
         present = brl.connect(journal_or_url, token, timeout=10).status()
     else:
+        from budgetrl.live.replay import replayed
+        from budgetrl.live.status import status_of
+
         with JournalReader(journal_or_url) as journal:
-            present = _last_status(journal)
+            session = replayed(journal)[0]
+        present = status_of(session, session.now)
     if json:
         say_json(present)
     else:
@@ -88,18 +92,18 @@ def backup(
 
 
 def write_journal_page(path: Path, page: Path) -> None:
+    from budgetrl.live.replay import replayed
+    from budgetrl.live.status import status_of
     from budgetrl.report.journals import render_journal
+    from budgetrl.report.page_data import of_a_policy
+    from budgetrl.running.players import step_sample
 
     with JournalReader(path) as journal:
         with reading(path, "journal"):
             readings = cast("list[Status]", list(journal.readings()))
-        readings.append(_last_status(journal))
-    write_bytes(page, render_journal(path.name, readings).encode())
-
-
-def _last_status(journal: JournalReader) -> "Status":
-    from budgetrl.live.replay import replayed
-    from budgetrl.live.status import status_of
-
-    session = replayed(journal)[0]
-    return status_of(session, session.now)
+        session = replayed(journal)[0]
+    readings.append(status_of(session, session.now))
+    policy = of_a_policy(
+        session.deploying()(), step_sample(session.player.learner), session.task.spec.cost_names
+    )
+    write_bytes(page, render_journal(path.name, readings, policy).encode())

@@ -16,7 +16,7 @@ from budgetrl.model.horizons import checked_horizon
 from budgetrl.model.policy import Policy
 from budgetrl.model.problem import Problem
 
-_SEVERAL = "For several costs, repeat it as NAME=VALUE."
+_SEVERAL = "For several costs, give the option once for each, with NAME=VALUE."
 Budget = Annotated[list[str] | None, Parameter(help=f"A hard cap on the total cost of a run. {_SEVERAL}")]
 CostLimit = Annotated[
     list[str] | None,

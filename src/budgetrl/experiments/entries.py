@@ -94,7 +94,8 @@ def grids(algorithms: Algorithms) -> dict[str, list[Algorithm]]:
     for label, item in listed:
         choices: list[tuple[str | None, Algorithm | str]] = _labelled_items(item, "choice of settings")
         grid = [registry.resolve(each) for _, each in choices]
-        default = f"{registry.name_of(grid[0])} tuned" if len(grid) > 1 else describe(grid[0])
+        paced = " and paced" * all(getattr(each, "paced", False) for each in grid)
+        default = f"{registry.name_of(grid[0])} tuned{paced}" if len(grid) > 1 else describe(grid[0])
         _add_with_unique_label(entries, label or default, grid)
     return entries
 

@@ -110,6 +110,7 @@ class Layout(NamedTuple):
                 meant = close[0] if close else "cost"
                 raise InputError(
                     f"column {titles[position]!r} is not known: rename it {meant!r}, or remove it"
+                    + ". Several costs are named like cost_money and cost_time" * (meant == "cost")
                 )
         return found
 

@@ -41,6 +41,7 @@ def feature_rows(table: Table, features: Features, columns: Sequence[str]) -> Ar
             rows[:, j] = np.where(positions < 0, np.nan, positions)
         else:
             texts, which = table.texts(column)
+            table.warn_of_lookalikes(column, texts, [which])
             rows[:, j] = column_codes(features, name, texts)[which]
     return rows
 

@@ -259,20 +259,24 @@ class Table:
             lookup = np.zeros(int(codes.max()) + 1, np.int32)
             lookup[each.to_physical().to_numpy()] = [position_of.get(text, -1) for text in each.to_list()]
             positions.append(lookup[codes])
-        if similar := _lookalikes(texts):
-            rows = [
-                np.flatnonzero(np.any([each == position_of[text] for each in positions], 0))
-                for text in similar
-            ]
-            warn(
-                f"{self.place(min(rows, key=len)[0])}{similar[0]!r} and {similar[1]!r} are read as two "
-                f"{title_of(columns[0])}s. If they are one, write them alike"
-            )
+        self.warn_of_lookalikes(columns[0], texts, positions)
         kind = self._types[columns[0]]
         to_label: Callable[[str], Hashable] = from_cell if self._source.separator else str
         if not self._source.is_file and kind.is_numeric():
             to_label = int if numeric else float
         return Labels(title_of(columns[0]), [to_label(text) for text in texts]), positions
+
+    def warn_of_lookalikes(self, column: str, texts: list[str], positions: list[Array]) -> None:
+        """It names the rarer one's first row. `positions` are those of some columns' cells in `texts`."""
+        if similar := _lookalikes(texts):
+            rows = [
+                np.flatnonzero(np.any([each == texts.index(text) for each in positions], 0))
+                for text in similar
+            ]
+            warn(
+                f"{self.place(min(rows, key=len)[0])}{similar[0]!r} and {similar[1]!r} are read as two "
+                f"{title_of(column)}s. If they are one, write them alike"
+            )
 
 
 def _lookalikes(texts: list[str]) -> tuple[str, str] | None:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import csgraph
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
@@ -65,7 +64,7 @@ class LongRunChain:
 
     def __init__(self, moves: Transitions, method: Method) -> None:
         self._moves = matrix = moves.matrix()
-        part = csgraph.connected_components(matrix, connection="strong")[1]
+        part = sparse.csgraph.connected_components(matrix, connection="strong")[1]
         is_left = np.bincount(part[moves.source], part[moves.source] != part[moves.target], moves.states) > 0
         self._closed, self._passing = np.flatnonzero(~is_left[part]), np.flatnonzero(is_left[part])
         _, self._firsts, self._class = np.unique(part[self._closed], return_index=True, return_inverse=True)
@@ -114,5 +113,7 @@ def _identity_minus(moves: Transitions, states: Array, leak: float) -> tuple[Arr
 
 def reachable(moves: Transitions, start: Array) -> Array:
     """(S,) flags."""
-    distance = csgraph.dijkstra(moves.matrix(), indices=np.flatnonzero(start), min_only=True, unweighted=True)
+    distance = sparse.csgraph.dijkstra(
+        moves.matrix(), indices=np.flatnonzero(start), min_only=True, unweighted=True
+    )
     return np.isfinite(distance)

@@ -4,6 +4,7 @@ import weakref
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined
@@ -41,6 +42,14 @@ def expected(dynamics: Dynamics, pair: int, values: Array) -> float:
         i = np.uint64(move)
         total += dynamics.chance[i] * values[dynamics.target[i]]
     return total
+
+
+def moves_by_layer(dynamics: Dynamics) -> list[sparse.csr_array]:
+    """For each of the L layers, the (S·A, S) chances."""
+    layers, states, actions, _ = dynamics.cost.shape
+    pairs, entries = states * actions, (dynamics.chance, dynamics.target, dynamics.first.astype(np.int64))
+    moves = sparse.csr_array(entries, (layers * pairs, states))
+    return [moves[at * pairs : (at + 1) * pairs] for at in range(layers)]
 
 
 _derived: weakref.WeakKeyDictionary[Problem, Dynamics] = weakref.WeakKeyDictionary()

@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 import scipy.linalg
 from scipy import sparse
-from scipy.sparse import linalg
 
 from budgetrl.base.checks import Array
 
@@ -56,7 +55,7 @@ class Equations:
             if error <= _PRECISION * scale:
                 return found
             nudge = np.random.default_rng(attempt).random(self._size) / self._size
-            step, unfinished = linalg.bicgstab(
+            step, unfinished = sparse.linalg.bicgstab(
                 matrix,
                 residual / error,
                 nudge,
@@ -73,8 +72,8 @@ class Equations:
         return sparse.csr_array(self._entries, shape=(self._size, self._size))
 
     @cached_property
-    def _sparse_factors(self) -> linalg.SuperLU:
-        return linalg.splu(self._matrix.tocsc(), self._method.ordering, panel_size=1, relax=1)
+    def _sparse_factors(self) -> "sparse.linalg.SuperLU":
+        return sparse.linalg.splu(self._matrix.tocsc(), self._method.ordering, panel_size=1, relax=1)
 
     @cached_property
     def _dense_factors(self) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import kernel, short_range
 from budgetrl.model.choices import Choices
-from budgetrl.planning.dynamics import Dynamics, expected, layer
+from budgetrl.planning.dynamics import Dynamics, layer, moves_by_layer
 
 
 class Corner(NamedTuple):
@@ -49,8 +49,14 @@ def follow(dynamics: Dynamics, choices: Choices, entering: Array | None = None) 
 
 def policy_values(dynamics: Dynamics, choices: Choices, payoff: Array) -> Array:
     """A policy's (H + 1, S) expected total of the (L, S, A) `payoff`."""
-    values = np.zeros((dynamics.horizon + 1, len(dynamics.start)))
-    _backward(dynamics, choices.actions, choices.weights, np.ascontiguousarray(payoff), values)
+    states, moves = np.arange(len(dynamics.start))[:, None], moves_by_layer(dynamics)
+    values = np.zeros((dynamics.horizon + 1, len(states)))
+    for step in reversed(range(dynamics.horizon)):
+        at = layer(dynamics.cost, step)
+        future = dynamics.continuing[step] * (moves[at] @ values[step + 1]).reshape(payoff[at].shape)
+        values[step] = (choices.weights[step] * (payoff[at] + future)[states, choices.actions[step]]).sum(
+            axis=1
+        )
     return values
 
 
@@ -125,12 +131,12 @@ def _forward(dynamics: Dynamics, actions: Array, weights: Array, totals: Array, 
         at, paid = layer(dynamics.cost, step), layer(dynamics.reward, step)
         for state in range(n_states):
             is_idle = True
-            for k in range(actions.shape[2]):
+            for k in short_range(actions.shape[2]):
                 flow = occupancy[step, state] * weights[step, state, k]
                 if flow > 0:
                     action, is_idle = actions[step, state, k], False
                     totals[0] += flow * dynamics.reward[paid, state, action]
-                    for i in range(len(totals) - 1):
+                    for i in short_range(len(totals) - 1):
                         totals[1 + i] += flow * dynamics.cost[at, state, action, i]
                     pair = (at * n_states + state) * n_actions + action
                     flow *= dynamics.continuing[step]
@@ -138,17 +144,3 @@ def _forward(dynamics: Dynamics, actions: Array, weights: Array, totals: Array, 
                         occupancy[step + 1, dynamics.target[move]] += flow * dynamics.chance[move]
             if is_idle:
                 totals[0] += occupancy[step, state] * dynamics.idle * (dynamics.horizon - step)
-
-
-@kernel
-def _backward(dynamics: Dynamics, actions: Array, weights: Array, payoff: Array, values: Array) -> None:
-    _, n_states, n_actions = dynamics.available.shape
-    for step in range(dynamics.horizon - 1, -1, -1):
-        at, later = layer(dynamics.cost, step), values[step + 1]
-        for state in range(n_states):
-            for k in range(actions.shape[2]):
-                if weights[step, state, k] > 0:
-                    action = actions[step, state, k]
-                    future = expected(dynamics, (at * n_states + state) * n_actions + action, later)
-                    future *= dynamics.continuing[step]
-                    values[step, state] += weights[step, state, k] * (payoff[at, state, action] + future)

@@ -96,7 +96,8 @@ def marginal_prices(
         or best.shares.min(initial=1) < _NUDGE
     ):
         for i in np.flatnonzero(is_tight & (prices > 0)):
-            more = (np.arange(len(caps)) == i) * _NUDGE * (caps[i] or _NUDGE)
+            size = caps[i] or oracle(1.0, 0 * prices).costs[i]
+            more = (np.arange(len(caps)) == i) * _NUDGE * size
             later = stopping and stopping._replace(budgets=stopping.budgets + more)
             prices[i] = best_mixture(oracle, limits + more, later, best.corners).prices[i]
     if len(capped) != 1 or prices[capped[0]] == 0:

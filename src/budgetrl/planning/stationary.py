@@ -23,6 +23,20 @@ _SAME_FIGURES = 1e-8
 _LARGE, _SWEEPS = 250, 8  # From so many states on, each round also makes so many sweeps of value iteration.
 
 
+class NoStationaryOptimum(InputError):
+    def __init__(self, reward: float) -> None:
+        super().__init__(reward)
+        self.reward = reward
+
+    def __str__(self) -> str:
+        return (
+            f"the best long-run average at this limit, {self.reward:.7g}, shares its time between closed "
+            "classes: sets of states that a policy never leaves. No policy was found that does so and is the "
+            "same at every step. Give a discount. With discount=0.999, a limit is on the total, so multiply "
+            "it by 1,000"
+        )
+
+
 class Stationary:
     """A `Criterion`: discounted totals, or with a discount of 1, the long-run average per step.
 
@@ -148,12 +162,7 @@ class Stationary:
         if (
             error > _SAME_FIGURES * abs(figures).max(axis=0) + 1e-12 * abs(self._payoffs).max(axis=(0, 1))
         ).any():
-            raise InputError(
-                f"the best long-run average at this limit, {shares @ figures[:, 0]:.7g}, shares its time "
-                "between closed classes of states, and no stationary policy was found that does so. Take a "
-                "limit at a corner of `frontier`, or a discount. With discount=0.999, a limit is on the "
-                "total, so multiply it by 1,000"
-            )
+            raise NoStationaryOptimum(float(shares @ figures[:, 0]))
 
 
 @kernel

@@ -35,6 +35,10 @@ def caps_held(result: Result) -> tuple[str, list[list[str]] | None]:
     sentence, table = said(list(_checks(result)))
     if result["kind"] == "fit" and table:
         sentence = sentence.replace("Every cap held", "By the log's estimate, every cap holds")
+        table = [
+            ["cap", "allowed", "estimated", ""],
+            *([*row[:-1], row[-1].replace("held", "should hold")] for row in table[1:]),
+        ]
     return sentence, table
 
 

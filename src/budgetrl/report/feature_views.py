@@ -116,10 +116,12 @@ def rule_table(
         return f"{name} is {'not ' * (not condition.holds)}{spell(condition.value)}"
 
     def condition_of(leaf: Leaf) -> str:
-        # A later cut on the same side of a number is the tighter one.
+        # A later cut on the same side of a number is the tighter one, and a category's value excludes others.
+        settled = {each.column for each in leaf.conditions if each.holds}
         last = {
             (each.column, each.holds, columns[each.column].spell and each.value): each
             for each in leaf.conditions
+            if each.holds or not (columns[each.column].spell and each.column in settled)
         }
         return " and ".join(map(said, last.values())) or "always"
 

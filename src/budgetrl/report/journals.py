@@ -1,4 +1,4 @@
-"""A running agent in sentences and tables, and its journal as a page."""
+"""An agent's journal as a page."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -11,8 +11,9 @@ from budgetrl.report import figures
 from budgetrl.report.caps_held import check, said
 from budgetrl.report.figures import Series
 from budgetrl.report.page import Opening, Section, fill
+from budgetrl.report.policy_sections import policy_sections
 from budgetrl.report.status_words import sentences, spending_table
-from budgetrl.report.words import number
+from budgetrl.report.words import Result, number
 
 if TYPE_CHECKING:
     from budgetrl.live.status import Status
@@ -20,10 +21,14 @@ if TYPE_CHECKING:
 _MOST_POINTS, _STRETCHES, _MOST_ACTIONS = 2000, 60, 20
 
 
-def render_journal(name: str, readings: Sequence["Status"]) -> str:
-    """`readings` are the agent's status over time, up to its last call."""
+def render_journal(name: str, readings: Sequence["Status"], policy: Result) -> str:
+    """`readings` are the agent's status over time, up to its last call. `policy` is from `page_data`."""
     last = readings[-1]
-    sections = [Section("Spending", table=spending_table(last)), *_over_time(readings)]
+    sections = [
+        Section("Spending", table=spending_table(last)),
+        *policy_sections(policy),
+        *_over_time(readings),
+    ]
     checks = []
     for cost, of_run in last["costs"].items():
         of_cost = f" of {cost}" * (len(last["costs"]) > 1)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.errors import InputError
+from budgetrl.base.errors import Infeasible, InputError
 from budgetrl.model.caps import EpisodeCap, cap_value
 from budgetrl.model.choices import ChoicesByLevel
 from budgetrl.model.feature_policy import FeaturePolicy, chances_of, predicted_step
@@ -21,10 +21,11 @@ from budgetrl.model.spending_grid import levels
 from budgetrl.planning.evaluations import exact_evaluation, visits_of
 from budgetrl.planning.frontiers import frontier
 from budgetrl.planning.plans import solve
+from budgetrl.planning.stationary import NoStationaryOptimum
 from budgetrl.report import feature_views
 from budgetrl.report.feature_views import Column, FeatureView, Leaf
 from budgetrl.report.policy_views import Shown, arrow_maps, rules_of, spending_maps
-from budgetrl.report.words import number
+from budgetrl.report.words import counted, number
 
 _MOST_CORNERS, _SAMPLED = 40, 2000
 _FACTORS = (0.5, 0.75, 1, 1.25, 1.5, 2)
@@ -55,7 +56,7 @@ def of_a_policy(policy: Policy, log: StepSample | None, cost_names: Sequence[str
     logged = (
         {}
         if log is None
-        else {name: _counted(each, actions) for name, each in zip(states, log.counts, strict=True)}
+        else {name: _tally(each, actions) for name, each in zip(states, log.counts, strict=True)}
     )
     rules = rules_of(shown, False)
     return {
@@ -64,9 +65,13 @@ def of_a_policy(policy: Policy, log: StepSample | None, cost_names: Sequence[str
     }
 
 
-def _counted(counts: Array, actions: Sequence[str]) -> str:
+def _tally(counts: Array, actions: Sequence[str]) -> str:
     return (
-        ", ".join(f"{actions[a]} × {counts[a]:,}" for a in np.argsort(-counts, kind="stable") if counts[a])
+        ", ".join(
+            f"{actions[a]} ({counted(counts[a], 'time')})"
+            for a in np.argsort(-counts, kind="stable")
+            if counts[a]
+        )
         or "never"
     )
 
@@ -89,19 +94,24 @@ def at_other_budgets(problem: Problem, limits: Array, cap: EpisodeCap, discount:
         corners = [
             [plan.costs[0], plan.reward] for plan in frontier(problem, _MOST_CORNERS, discount=discount)
         ]
+
+    def best_reward(factor: float) -> float | None:
+        if corners:
+            is_feasible = factor * limits[0] >= corners[0][0]
+            return float(np.interp(factor * limits[0], *np.transpose(corners))) if is_feasible else None
+        limit, budget = (cap_value(factor * each, problem.cost_names) for each in (limits, cap.budget))
+        try:
+            return solve(
+                problem, limit, episode_budget=budget, risk=cap.risk or None, discount=discount
+            ).reward
+        except NoStationaryOptimum as refusal:
+            return refusal.reward
+        except Infeasible:
+            return None
+
     for factor in _FACTORS if np.isfinite([limits, cap.budget]).any() else ():
-        reward = None
-        if corners and factor * limits[0] >= corners[0][0]:
-            reward = float(np.interp(factor * limits[0], *np.transpose(corners)))
-        with contextlib.suppress(InputError):
-            if not corners:
-                limit, budget = (
-                    cap_value(factor * each, problem.cost_names) for each in (limits, cap.budget)
-                )
-                reward = solve(
-                    problem, limit, episode_budget=budget, risk=cap.risk or None, discount=discount
-                ).reward
-        rows.append((factor, reward))
+        with contextlib.suppress(InputError):  # as where a larger cap would not fit in memory
+            rows.append((factor, best_reward(factor)))
     return {"frontier": corners, "other_budgets": rows}
 
 
@@ -197,6 +207,6 @@ def _on_a_log(policy: FeaturePolicy, log: StepSample, actions: Sequence[str]) ->
 
     view, leaves = _view(policy, rows, columns, actions, kept)
     counts = (np.bincount(log.actions[leaf.covers(rows, columns)], minlength=len(actions)) for leaf in leaves)
-    logged = [f"what was done, in {len(rows):,} rows", *(_counted(each, actions) for each in counts)]
+    logged = [f"what was done, in {len(rows):,} rows", *(_tally(each, actions) for each in counts)]
     view["rules"] = [[*row, cell] for row, cell in zip(view["rules"], logged, strict=True)]
     return view

@@ -11,13 +11,20 @@ from budgetrl.report.words import Result, number
 from budgetrl.running.run import column_of
 
 _REGRET = "The expected reward lost so far against the optimum at the cap. A flat line means optimal play."
-_VIOLATION = (
-    "Expected cost above the cap. In the strict kind, spending less in one episode does not offset "
-    "overspending in another."
-)
+_VIOLATION = "Expected cost above the cap."
+_STRICT = " In the strict kind, spending less in one episode does not offset overspending in another."
 _SPEND = "The total so far, against even spending of what is allowed."
 _BANDS = " Bands are 95% intervals for the mean over seeds."
-_OF_THE_PROBLEM = ("command", "problem", "horizon", "start", "discount")
+_OF_THE_PROBLEM = (
+    "command",
+    "problem",
+    "horizon",
+    "start",
+    "discount",
+    "reward_range",
+    "max_cost",
+    "action_max_costs",
+)
 _OF_THE_CAPS = ("budget", "cost_limit", "episode_budget", "risk", "resolution")
 _OF_THE_RUN = ("algorithm", "episodes", "seeds", "seed", "half_life", "warm_start", "budgetrl")
 
@@ -123,7 +130,8 @@ def _learn(result: Result) -> Iterator[Section]:
                 "net": column_of("violation", name, names),
                 "strict": column_of("strict_violation", name, names),
             }
-            yield Section(f"Violation{of_cost}", _VIOLATION, drawn("violation", [], kinds))
+            text = _VIOLATION + _STRICT * (kinds["strict"] in curve)
+            yield Section(f"Violation{of_cost}", text, drawn("violation", [], kinds))
 
 
 def _from_a_log(result: Result) -> Iterator[Section]:
@@ -186,9 +194,12 @@ def _across_problems(result: Result) -> Table:
     rows = [["problem", "learner", "seeds", "share", "reward", "spent", "allowed"]]
     for problem in result["problems"]:
         names, caps = problem["cost_names"], words.caps_of(problem, result["episodes"])
-        allowed = ", ".join("no cap" if cap is None else number(cap * result["episodes"]) for cap in caps)
+        prefixes = [f"{name} " * (len(names) > 1) for name in names]
+        totals = ("no cap" if cap is None else number(cap * result["episodes"]) for cap in caps)
+        allowed = "; ".join(map(str.__add__, prefixes, totals))
         for each in words.ranked(problem, result["episodes"]):
-            spent = ", ".join(words.with_margin(each, column_of("total_cost", name, names)) for name in names)
+            amounts = (words.with_margin(each, column_of("total_cost", name, names)) for name in names)
+            spent = "; ".join(map(str.__add__, prefixes, amounts))
             earned = words.with_margin(each, "share"), words.with_margin(each, "total_reward")
             rows.append([problem["name"], each["algorithm"], str(each["runs"]), *earned, spent, allowed])
     return rows
@@ -227,5 +238,7 @@ def _compare(result: Result) -> Iterator[Section]:
             )
             if cap is not None and strict:
                 yield Section(
-                    f"Strict violation{of_cost}", _VIOLATION, figures.lines(strict, "strict violation")
+                    f"Strict violation{of_cost}",
+                    _VIOLATION + _STRICT,
+                    figures.lines(strict, "strict violation"),
                 )

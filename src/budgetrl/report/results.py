@@ -15,6 +15,7 @@ from budgetrl.model.horizons import horizon_to_json
 from budgetrl.model.origins import FromALog
 from budgetrl.model.policy import Policy
 from budgetrl.model.problem import Problem
+from budgetrl.model.spec import worst_costs
 from budgetrl.planning.evaluations import Evaluation, Question, exact_evaluation
 from budgetrl.planning.plans import Plan
 from budgetrl.report import page_data
@@ -124,9 +125,11 @@ def _of_run(settings: RunSettings, run: Run) -> Described:
         **_fields(run),
     }
     if not isinstance(problem, Problem):
-        names = task.spec.cost_names
+        spec, names = task.spec, task.spec.cost_names
+        bounds = {"reward_range": list(spec.reward_range), "max_cost": spec.max_cost}
+        bounds["action_max_costs"] = worst_costs(spec).max(axis=(0, 1))
         return Described(
-            document | _of_the_cap(cap, None),
+            document | bounds | _of_the_cap(cap, None),
             run.policy,
             lambda: page_data.of_a_policy(run.policy, sample, names),
         )

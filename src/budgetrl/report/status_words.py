@@ -1,5 +1,6 @@
 """An agent's status in sentences and a table, for the terminal and for the top of its page."""
 
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from budgetrl.report.words import counted, number
@@ -8,23 +9,29 @@ if TYPE_CHECKING:
     from budgetrl.live.status import Spending, Status
 
 
+def _moment(time: str) -> str:
+    return datetime.fromisoformat(time).isoformat(" ", "minutes")
+
+
 def sentences(status: "Status") -> list[str]:
     earned = "" if status["reward"] is None else f", which earned {number(status['reward'])}"
     unit = "step" if status.get("never_ends") else "episode"
-    lines = [f"As of {status['time']}: {counted(status['episodes'], unit)}{earned}."]
+    lines = [f"As of {_moment(status['time'])}: {counted(status['episodes'], unit)}{earned}."]
     if status["forecast"] is not None:
-        until = f" by {status['until']}" if status["until"] else ""
+        until = f" by {_moment(status['until'])}" if status["until"] else ""
         lines.append(f"It expects {status['forecast']:,.0f} more{until}.")
     if period := status["period"]:
         lines.append(
-            f"This {period['name']} ends at {period['end']}. "
+            f"This {period['name']} ends at {_moment(period['end'])}. "
             f"It has had {counted(period['requests'], 'request')}, "
             f"and expects {period['forecast']:,.0f} more."
         )
     for name, cost in status["costs"].items():
         if cost["pace"] is not None:
             price = (
-                "" if cost["price"] is None else f" One more unit would buy {number(cost['price'])} reward."
+                ""
+                if cost["price"] is None
+                else f" Where a cap binds, one more unit would buy {number(cost['price'])} reward."
             )
             lines.append(f"The pace of {name} allows {number(cost['pace'])} per {unit}.{price}")
         if (cap := cost.get("episode_budget")) is not None:

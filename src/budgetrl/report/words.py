@@ -87,10 +87,13 @@ def caps_of(result: Result, episodes: int) -> list[float | None]:
 
 
 def _price_sentences(result: Result, caps: Sequence[float | None]) -> list[str]:
-    until = f", up to a limit of {number(end)}" if (end := result.get("price_holds_to")) else ""
+    until = f"up to a limit of {number(end)}" if (end := result.get("price_holds_to")) else "at first"
+    has_several = sum(cap is not None for cap in caps) > 1
     return [
-        f"Each further unit of {name} would buy {number(price)} more reward{until or ', at first'}."
+        f"Each further unit of {name}{' alone' * has_several} would buy {number(price)} more reward, {until}."
         if price > 0
+        else f"More {name} would buy nothing while the other caps stay as they are."
+        if has_several
         else f"The cap on {name} does not bind: more of it would buy nothing."
         for name, price, cap in zip(result["cost_names"], result["prices"], caps, strict=True)
         if cap is not None
@@ -128,7 +131,9 @@ def _learn(result: Result) -> list[str]:
     if result["stopped"] == "budget":
         lines.append(
             f"It stopped after {played:,} of {episodes:,} {unit(result)}s: "
-            "no action fitted the budget that was left."
+            "no action's worst-case cost fitted the budget that was left."
+            + " If some actions cost less than max_cost, declare action_max_costs."
+            * (result["benchmark"] is None)
         )
     if "episode_budget" in result:
         lines.append(

@@ -1,4 +1,4 @@
-"""Starting a learner, from a log if there is one, and giving it room to grow."""
+"""What is done to a learner outside the kernels: start it, from a log if there is one, and make room."""
 
 from typing import TYPE_CHECKING, cast
 
@@ -11,6 +11,7 @@ from budgetrl.learners.features.learner import PacedFeaturesState
 from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.protocol import LearnerState, Planning
 from budgetrl.learners.task import Task
+from budgetrl.model.origins import StepSample
 from budgetrl.running.steps import Player
 
 if TYPE_CHECKING:
@@ -51,3 +52,9 @@ def _recall(learner: LearnerState, columns: tuple[Array, ...], row: int, until: 
 
 def with_room(player: Player) -> Player:
     return player._replace(learner=cast(Planning[object], player.learner).with_room())
+
+
+def step_sample(learner: LearnerState) -> StepSample | None:
+    """Some of its steps, on which a report can show a policy over features."""
+    steps = learner.samples.since(0)[0] if isinstance(learner, PacedFeaturesState) else None
+    return StepSample.of_steps(steps) if steps and len(steps.step) else None

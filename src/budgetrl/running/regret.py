@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import kernel
+from budgetrl.base.jit import kernel, short_range
 from budgetrl.learners.plan import Playing
 from budgetrl.learners.task import Task, episode_cap
 from budgetrl.model.horizons import never_ends
@@ -141,12 +141,12 @@ def _flows(model: Dynamics, visits: Array, totals: Array, surplus: Array) -> Non
     for step in range(horizon):
         at = layer(model.available, step)
         for state in range(n_states):
-            for action in range(n_actions):
+            for action in short_range(n_actions):
                 n = visits[step, state, action]
                 if n:
                     surplus[step, state] -= n
                     totals[0] += n * model.reward[at, state, action]
-                    for i in range(len(totals) - 1):
+                    for i in short_range(len(totals) - 1):
                         totals[1 + i] += n * model.cost[at, state, action, i]
                     pair = (at * n_states + state) * n_actions + action
                     for move in range(model.first[pair], model.first[pair + 1]):

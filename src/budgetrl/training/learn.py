@@ -21,6 +21,7 @@ from budgetrl.live.agent import agent_for
 from budgetrl.model.caps import Cap
 from budgetrl.model.problem import Problem
 from budgetrl.model.spec import Spec
+from budgetrl.running.players import step_sample
 from budgetrl.running.run import Figures, Run, RunSettings, checkpoints, curve_of
 from budgetrl.running.tasks import length_word, make_task, required_length
 from budgetrl.training.runners import ProblemRunner, SimulatorRunner, runner_for
@@ -152,9 +153,14 @@ def learn(
     task, algorithm = task_for(spec), registry.resolve_for(spec, algorithm)
     simulated = SimulatorRunner(simulator, agent_for(task, algorithm, warm_start))
     run = drive(simulated, progress)
-    name = getattr(getattr(problem, "spec", None), "id", type(problem).__name__)
+    name = getattr(
+        getattr(problem, "spec", None), "id", type(getattr(problem, "unwrapped", problem)).__name__
+    )
     return made_from(
-        RunSettings(name, task, *registry.described(algorithm), None, log_name, simulated.sample()), run
+        RunSettings(
+            name, task, *registry.described(algorithm), None, log_name, step_sample(simulated.learner)
+        ),
+        run,
     )
 
 

@@ -11,7 +11,6 @@ from budgetrl.accounting.pace import STARTED
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted
 from budgetrl.base.jit import step_kernel
-from budgetrl.learners.features.learner import PacedFeaturesState
 from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.protocol import Foresight, LearnerState
 from budgetrl.learners.task import Task, episode_cap
@@ -20,7 +19,6 @@ from budgetrl.model.deployed import policy_for
 from budgetrl.model.feedback import Feedback, Simulation
 from budgetrl.model.horizons import never_ends
 from budgetrl.model.labels import Label
-from budgetrl.model.origins import StepSample
 from budgetrl.model.policy import Policy
 from budgetrl.model.problem import FeatureProblem, Problem
 from budgetrl.running import loop
@@ -146,12 +144,6 @@ class SimulatorRunner:
 
     def policy(self) -> Policy:
         return self._agent.policy
-
-    def sample(self) -> StepSample | None:
-        """Some of the steps, on which a report can show a policy over features."""
-        if isinstance(learner := self.learner, PacedFeaturesState) and self._steps:
-            return StepSample.of_steps(learner.samples.since(0)[0])
-        return None
 
 
 class FeatureProblemRunner(SimulatorRunner):

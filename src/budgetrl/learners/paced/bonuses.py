@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import kernel
+from budgetrl.base.jit import kernel, short_range
 from budgetrl.experience.summary import Summary
 from budgetrl.learners.paced.estimate import Scale, on_grid
 from budgetrl.planning.dynamics import Dynamics, layer
@@ -59,7 +59,7 @@ def _add_bonuses(
         # A few equal samples show no variance, so each pair borrows one sample's worth from all the others.
         pooled, pairs = widest, 1.0
         for state in range(n_states):
-            for action in range(n_actions):
+            for action in short_range(n_actions):
                 if model.available[at, state, action]:
                     pair, mean, square = (at * n_states + state) * n_actions + action, 0.0, 0.0
                     for move in range(model.first[pair], model.first[pair + 1]):
@@ -73,7 +73,7 @@ def _add_bonuses(
         pooled /= pairs
         for state in range(n_states):
             best = -np.inf
-            for action in range(n_actions):
+            for action in short_range(n_actions):
                 if model.available[at, state, action]:
                     n, price = tries[at, state, action], charge[at, state, action]
                     weight, value = unseen_weight[at, state, action], q[state, action]
