@@ -189,7 +189,8 @@ def test_a_journals_page_draws_each_day_and_each_action(browser, tmp_path):
     assert (
         page.evaluate("document.querySelector('[aria-label=\"Spend in each period\"]').data[0].y") == by_day
     )
-    assert "<i>mend</i>" in visible_rules(page)[0][-1]
+    # The money is gone, and the policy still spends as the run did: 200 on 576 requests.
+    assert "<i>mend</i> at 34." in visible_rules(page)[0][-1]
     assert {LABEL, "<i>mend</i>"} <= set(page.locator("svg text").all_text_contents())
 
 

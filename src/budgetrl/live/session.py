@@ -241,7 +241,7 @@ class Session(ABC, Generic[State]):
         job = planning_job(
             self.player,
             self.algorithm,
-            self._paced_task(),
+            self._task_at(self.pacer.pacing.cap) if self.pacer else self.task,
             bool(opening),
             open_episodes,
             self._unripe(),
@@ -255,18 +255,20 @@ class Session(ABC, Generic[State]):
 
     def deploying(self) -> Callable[[], Policy]:
         """Call the result on any thread."""
-        pacer = self.pacer
-        first_states = pacer.arrivals.expected(pacer.pacing.run.by_hour_of_day) if pacer else None
-        learner = self.player.learner
-        task = self._paced_task()
+        learner, task, first_states = self.player.learner, self.task, None
+        if self.pacer:
+            # Unless a period's cap binds, it aims at the whole run's average, as without a calendar.
+            pacing = self.pacer.pacing
+            task = self._task_at(
+                np.where(pacing.run.pace <= pacing.cap, task.budget / task.episodes, pacing.cap)
+            )
+            first_states = self.pacer.arrivals.expected(pacing.run.by_hour_of_day)
         foresight = Foresight(self._unripe(), first_states)
         return lambda: policy_for(task.spec, episode_cap(task), learner.deploy(task, foresight))
 
-    def _paced_task(self) -> Task:
-        """A learner knows no calendar, and is told the budget that gives the same cap per episode."""
-        if not self.pacer:
-            return self.task
-        return dataclasses.replace(self.task, budget=self.pacer.pacing.cap * self.task.episodes)
+    def _task_at(self, cap: Array) -> Task:
+        """A learner knows no calendar, and is told the budget that gives this cap per episode."""
+        return dataclasses.replace(self.task, budget=cap * self.task.episodes)
 
     def _unripe(self) -> Unripe | None:
         return self.window.held.unripe(self.now) if self.window and len(self.window.held) else None

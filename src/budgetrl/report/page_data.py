@@ -68,7 +68,7 @@ def of_a_policy(policy: Policy, log: StepSample | None, cost_names: Sequence[str
 def _tally(counts: Array, actions: Sequence[str]) -> str:
     return (
         ", ".join(
-            f"{actions[a]} ({counted(counts[a], 'time')})"
+            f"{actions[a]} ({counted(int(counts[a]), 'time')})"
             for a in np.argsort(-counts, kind="stable")
             if counts[a]
         )
