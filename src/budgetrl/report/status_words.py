@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def _moment(time: str) -> str:
-    return datetime.fromisoformat(time).isoformat(" ", "minutes")
+    return f"{datetime.fromisoformat(time):%Y-%m-%d %H:%M (%Z)}"
 
 
 def sentences(status: "Status") -> list[str]:
