@@ -120,12 +120,15 @@ class HcqState(_Fields, LearnerState):
         self.record[_EPISODE] = pace.clock[STARTED] + 1
         for i in short_range(len(pace.cap)):
             threshold = aim(pace, i, self.paced) * (self.gamma * pace.clock[EPISODES] if self.gamma else 1.0)
-            if threshold != self.threshold[i]:
-                self.threshold[i] = threshold
-                for step, state, action in np.ndindex(self.q.shape):
-                    self.fits[step, state, action] = _fits(self, step, state, action)
+            has_moved, self.threshold[i] = threshold != self.threshold[i], threshold
+            # A paced threshold moves with every episode, so each state's set is found when it is needed.
+            if has_moved and not self.paced:
+                for step, state in np.ndindex(self.q.shape[:2]):
+                    _find_feasible(self, step, state)
 
     def act(self, step: int, state: int, spent: Array, allowed: Array, draw: float) -> Decision:
+        if self.paced:
+            _find_feasible(self, step, state)
         scores, fits = self.q[step, state], self.fits[step, state]
         chosen, top = -1, -np.inf
         for action in short_range(len(allowed)):
@@ -143,6 +146,8 @@ class HcqState(_Fields, LearnerState):
     def observe(
         self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
     ) -> None:
+        if self.paced:
+            _find_feasible(self, step, state)
         offered = self.offers.available[layer(self.offers.available, step), state]
         fits = self.fits[step, state]
         if_empty = action if fits[action] else _cheapest(self, step, state, offered)
@@ -190,11 +195,12 @@ class HcqState(_Fields, LearnerState):
 
 
 @inlined
-def _fits(hcq: HcqState, step: int, state: int, action: int) -> bool:
-    fits = True
-    for i in short_range(len(hcq.threshold)):
-        fits &= hcq.p[i, step, state, action] <= hcq.threshold[i]
-    return fits
+def _find_feasible(hcq: HcqState, step: int, state: int) -> None:
+    for action in short_range(hcq.fits.shape[2]):
+        fits = True
+        for i in short_range(len(hcq.threshold)):
+            fits &= hcq.p[i, step, state, action] <= hcq.threshold[i]
+        hcq.fits[step, state, action] = fits
 
 
 @inlined
