@@ -1,6 +1,6 @@
 """Every learner for listed states on the suite at 10⁴ episodes: by default, tuned, and tuned with pacing.
 
-It takes about two hours of one core. `python benchmarks/baselines.py [PROBLEM ...]` only fills the store of
+It takes about four hours of one core. `python benchmarks/baselines.py [PROBLEM ...]` only fills the store of
 runs for those problems, and publishes nothing.
 """
 
@@ -19,8 +19,12 @@ EPISODES, SEEDS, SEEDS_IF_SLOW, TUNING_SEEDS = 10_000, 20, 4, 1
 # Runs that take half a minute or more.
 SLOW = {"icu-sepsis": {"opt-cmdp", "dope", "psrl"}}
 # `replan_gap`. The authors of conrl and psrl plan before every episode, which takes up to minutes per run.
-GAPS = dict.fromkeys(["conrl", "psrl"], 0.005)
-SEPSIS_GAPS = dict.fromkeys(["conrl", "opt-cmdp", "dope", "psrl"], 0.03)
+USUAL_GAPS = dict.fromkeys(["conrl", "psrl"], 0.005)
+GAPS = {
+    "media-streaming": {"conrl": 0.005},
+    "river-swim": {"conrl": 0.005},
+    "icu-sepsis": dict.fromkeys(["conrl", "opt-cmdp", "dope", "psrl"], 0.03),
+}
 
 
 def dope_settings(problem, limit):
@@ -62,7 +66,7 @@ def entries(name):
         variants = {"default": defaults, "tuned": grid}
         if hasattr(grid[0], "paced"):
             variants["paced"] = [replace(each, paced=True) for each in grid]
-        if gap := (SEPSIS_GAPS if name == "icu-sepsis" else GAPS).get(learner):
+        if gap := GAPS.get(name, USUAL_GAPS).get(learner):
             variants = {key: [replace(each, replan_gap=gap) for each in variants[key]] for key in variants}
         listed[learner] = variants
     return listed
