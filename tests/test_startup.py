@@ -28,11 +28,10 @@ def test_kernels_are_compiled_once_never_stale_and_need_no_writable_folder(tmp_p
     code = """
 import numpy as np
 from budgetrl import problems
-from budgetrl.model.choices import Choices
 from budgetrl.planning import dynamics, induction
 model = dynamics.dynamics_of(problems.load("inventory"))
-first_action = Choices.certain(np.zeros((model.horizon, len(model.start)), np.int32))
-print(round(induction.policy_values(model, first_action, 1 + 0 * model.reward)[0, 0]))  # counts the steps
+by_step = np.arange(1.0, 8)[:, None, None] + 0 * model.reward
+print(round(induction.best_response(model._replace(reward=by_step), 1, np.zeros(1))[1][0, 0]))  # 1 + … + 7
 """
 
     def run():
@@ -41,14 +40,14 @@ print(round(induction.policy_values(model, first_action, 1 + 0 * model.reward)[0
         )
         return int(done.stdout), "compiling" in done.stderr
 
-    assert [run(), run()] == [(7, True), (7, False)]
+    assert [run(), run()] == [(28, True), (28, False)]
     inlined = package / "planning" / "dynamics.py"
-    inlined.write_text(inlined.read_text().replace("    return total\n", "    return 0 * total\n"))
-    assert run() == (1, True)
+    inlined.write_text(inlined.read_text().replace("return step if len(table)", "return 0 if len(table)"))
+    assert run() == (7, True)
     # A file in the cache folder's place makes it unwritable, even for root.
     shutil.rmtree(package / "planning" / "__pycache__")
     (package / "planning" / "__pycache__").touch()
-    assert run() == (1, True)
+    assert run() == (7, True)
 
 
 def test_a_missing_extra_names_its_install_command(monkeypatch):
