@@ -34,7 +34,7 @@ def serve(
     ] = None,
     host: Annotated[
         str, Parameter(help="The address to listen on. Any but a loopback address needs --token.")
-    ] = ("127.0.0.1"),
+    ] = "127.0.0.1",
     port: Annotated[int, Parameter(help="The port to listen on. With 0, a free one is chosen.")] = 8000,
     token: Token = None,
 ) -> None:

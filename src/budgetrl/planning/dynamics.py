@@ -44,12 +44,10 @@ def expected(dynamics: Dynamics, pair: int, values: Array) -> float:
     return total
 
 
-def moves_by_layer(dynamics: Dynamics) -> list[sparse.csr_array]:
-    """For each of the L layers, the (S·A, S) chances."""
-    layers, states, actions, _ = dynamics.cost.shape
-    pairs, entries = states * actions, (dynamics.chance, dynamics.target, dynamics.first.astype(np.int64))
-    moves = sparse.csr_array(entries, (layers * pairs, states))
-    return [moves[at * pairs : (at + 1) * pairs] for at in range(layers)]
+def move_matrix(dynamics: Dynamics) -> sparse.csr_array:
+    """(L·S·A, S) chances."""
+    entries = dynamics.chance, dynamics.target, dynamics.first.astype(np.int64)
+    return sparse.csr_array(entries, (len(dynamics.first) - 1, len(dynamics.start)))
 
 
 _derived: weakref.WeakKeyDictionary[Problem, Dynamics] = weakref.WeakKeyDictionary()

@@ -7,7 +7,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import kernel, short_range
 from budgetrl.model.choices import Choices
-from budgetrl.planning.dynamics import Dynamics, layer, moves_by_layer
+from budgetrl.planning.dynamics import Dynamics, layer, move_matrix
 
 
 class Corner(NamedTuple):
@@ -49,7 +49,8 @@ def follow(dynamics: Dynamics, choices: Choices, entering: Array | None = None) 
 
 def policy_values(dynamics: Dynamics, choices: Choices, payoff: Array) -> Array:
     """A policy's (H + 1, S) expected total of the (L, S, A) `payoff`."""
-    states, moves = np.arange(len(dynamics.start))[:, None], moves_by_layer(dynamics)
+    states, pairs, matrix = np.arange(len(dynamics.start))[:, None], payoff[0].size, move_matrix(dynamics)
+    moves = [matrix[at * pairs : (at + 1) * pairs] for at in range(len(dynamics.cost))]
     values = np.zeros((dynamics.horizon + 1, len(states)))
     for step in reversed(range(dynamics.horizon)):
         at = layer(dynamics.cost, step)

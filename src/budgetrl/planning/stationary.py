@@ -13,7 +13,7 @@ from budgetrl.base.jit import kernel
 from budgetrl.model.choices import Choices
 from budgetrl.model.outcomes import spans
 from budgetrl.planning.chains import DiscountedChain, LongRunChain, Occupancy, Transitions, Worth, reachable
-from budgetrl.planning.dynamics import Dynamics, expected
+from budgetrl.planning.dynamics import Dynamics, expected, move_matrix
 from budgetrl.planning.equations import Method
 from budgetrl.planning.induction import Corner, local_shares
 from budgetrl.planning.rankings import shares_of
@@ -50,7 +50,7 @@ class Stationary:
         self._available = dynamics.available[0]
         (states, actions), first = self._available.shape, dynamics.first.astype(np.int64)
         self._payoffs = np.concatenate([dynamics.reward[0, ..., None], dynamics.cost[0]], axis=-1)
-        self._moves = sparse.csr_array((dynamics.chance, dynamics.target, first), (states * actions, states))
+        self._moves = move_matrix(dynamics)
         self._method = Method(
             sparse.csr_array((dynamics.chance, dynamics.target, first[::actions]), (states,) * 2)
         )
