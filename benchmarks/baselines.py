@@ -1,9 +1,10 @@
 """Every learner for listed states on the suite at 10⁴ episodes: by default, tuned, and tuned with pacing.
 
-It takes about four hours of one core. `python benchmarks/baselines.py [PROBLEM ...]` only fills the store of
-runs for those problems, and publishes nothing.
+It takes about six hours of one core. `--problems` and `--learners` choose the cells to measure, and the others
+stay as they are.
 """
 
+import argparse
 import sys
 from dataclasses import replace
 
@@ -72,10 +73,12 @@ def entries(name):
     return listed
 
 
-def runs_on(name):
+def runs_on(name, learners):
     """`{row's name: {column: a value for each seed}}`."""
     found = {}
     for learner, variants in entries(name).items():
+        if learners and learner not in learners:
+            continue
         seeds = SEEDS_IF_SLOW if learner in SLOW.get(name, ()) else SEEDS
         folder = RUNS / "baselines" / name / learner
         results = brl.compare([name], variants, EPISODES, seeds, out=folder, tuning_seeds=TUNING_SEEDS)
@@ -128,12 +131,16 @@ def publish_tables(runs):
 
     trivial = [trivial_shares(name) for name in suite]
     floors = [[f"*{label}*", *(f"{each[label]:.3f}" for each in trivial)] for label in trivial[0]]
-    publish("baseline-share", table(lambda name, figures: with_interval(figures["share"])) + floors)
-    publish("baseline-violation", table(violation))
-    publish("baseline-time", table(lambda name, figures: f"{figures['seconds'].min():.2f}", is_ours_or_tuned))
+    shares = table(lambda name, figures: with_interval(figures["share"]))
+    times = table(lambda name, figures: f"{figures['seconds'].min():.2f}", is_ours_or_tuned)
+    publish("baseline-share", shares + floors, keep=True)
+    publish("baseline-violation", table(violation), keep=True)
+    publish("baseline-time", times, keep=True)
 
 
 if __name__ == "__main__":
-    runs = {name: runs_on(name) for name in sys.argv[1:] or brl.problems.SUITE}
-    if not sys.argv[1:]:
-        publish_tables(runs)
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--problems", nargs="+", default=brl.problems.SUITE)
+    parser.add_argument("--learners", nargs="+")
+    chosen = parser.parse_args()
+    publish_tables({name: runs_on(name, chosen.learners) for name in chosen.problems})

@@ -30,28 +30,44 @@ def seconds(work, repeats=3):
 def publish(name, rows, keep=False):
     """Print a Markdown table, and put it between the `<!-- name -->` marks of the docs.
 
-    With `keep`, rows that are there already stay, unless a new one has the same first cell.
+    With `keep`, the cells that are there already stay, unless a new one has the same row and column.
     """
+    if keep:
+        (corner, *columns), table = rows[0], published(name)
+        for label, *cells in rows[1:]:
+            table.setdefault(label, {}).update(zip(columns, cells, strict=True))
+        columns = list(next(iter(table.values())))
+        rows = [
+            [corner, *columns],
+            *([label, *map(row.__getitem__, columns)] for label, row in table.items()),
+        ]
     lines = ["| " + " | ".join(map(str, row)) + " |" for row in rows]
     lines.insert(1, "|" + "---|" * len(rows[0]))
     print(*lines, "", sep="\n", flush=True)
-
-    def table(found):
-        by_name = {line.split("|")[1]: line for line in found[2].splitlines() + lines}
-        return found[1] + "\n".join([*(by_name.values() if keep else lines), found[3]])
-
-    marks = re.compile(f"(<!-- {name} -->\n)(.*?)(<!-- /{name} -->)", re.S)
-    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
-        if marks.search(text := page.read_text()):
-            page.write_text(marks.sub(table, text))
+    page, before, _, after = _around(name)
+    page.write_text(before + "\n".join([*lines, after]))
 
 
 def published(name):
-    """A table of docs/results.md, as `{first cell: {column: cell}}`."""
-    text = (ROOT / "docs" / "results.md").read_text()
-    lines = re.search(f"<!-- {name} -->\n(.*?)<!-- /{name} -->", text, re.S)[1].splitlines()
+    """A table of the docs, as `{first cell: {column: cell}}`."""
+    lines = _around(name)[2].splitlines()
     header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
     return {row[0]: dict(zip(header[1:], row[1:], strict=True)) for row in rows}
+
+
+def _around(name):
+    """The page that has a table, and its text before, in and after the table."""
+    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
+        if found := re.fullmatch(f"(.*<!-- {name} -->\n)(.*)(<!-- /{name} -->.*)", page.read_text(), re.S):
+            return page, *found.groups()
+    raise LookupError(f"no page has the marks of the table {name}")
+
+
+def run_parts(*parts):
+    """Those that the command line names, or else all."""
+    by_name = {part.__name__: part for part in parts}
+    for name in sys.argv[1:] or by_name:
+        by_name[name]()
 
 
 def summaries(problems, algorithms, episodes, seeds, folder, **options):

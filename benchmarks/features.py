@@ -1,16 +1,16 @@
 """paced-features at its defaults on unseen problems, beside peers that are tuned for each family.
 
-The parts are `campaigns`, `systems`, `datasets`, `traffic` and `speed`. All but `traffic` need `uv`, to
-install the peers, whose first run takes about an hour. `speed` needs an otherwise idle machine.
+The parts `campaigns`, `systems` and `traffic` measure our learners. `libraries` measures the other libraries'
+columns beside them, which no change to our learners can move. It needs `uv` to install them, as do
+`catching_up`, `datasets` and `speed`, and its first run takes hours. `speed` needs an otherwise idle machine.
 """
 
 import resource
-import sys
 import time
 
 import numpy as np
 from campaigns import CAMPAIGNS, blind_share, dataset, share
-from common import publish
+from common import publish, run_parts
 from feature_runs import agent_for, play_campaign, play_system, rows_of
 from feature_tuning import SEEDS, ask_peer, optimum, peer_shares, ppo_rewards, tuned
 from systems import EPISODES, SYSTEMS
@@ -18,7 +18,7 @@ from systems import EPISODES, SYSTEMS
 import budgetrl as brl
 from budgetrl.experiments.dispatch import local_executor
 
-PEERS = ["LinUCB", "Vowpal Wabbit", "LightGBM", "paced-model on bins"]
+LIBRARIES, ON_BINS = ["LinUCB", "Vowpal Wabbit", "LightGBM"], "paced-model on bins"
 DATASETS = ["digits", "wine", "breast_cancer", "iris"]
 PPO_TUNED_FOR, PPO_LONGEST = 1000, 4000  # episodes, when it is to catch up
 
@@ -46,43 +46,45 @@ def campaigns():
     shares = {
         family: [
             over_seeds(campaign_share, family),
-            *(peer_shares(peer, family) for peer in PEERS),
+            peer_shares(ON_BINS, family),
             [blind_share(make(seed)) for seed in SEEDS],
         ]
         for family, make in CAMPAIGNS.items()
     }
-    publish(
-        "feature-campaigns", with_means(["family", "paced-features", *PEERS, "best blind policy"], shares)
-    )
+    header = ["family", "paced-features", ON_BINS, "best blind policy"]
+    publish("feature-campaigns", with_means(header, shares), keep=True)
 
 
 def system_share(family, seed):
     return play_system(SYSTEMS[family](seed), seed) / optimum(family=family, seed=seed)[0]
 
 
-def ppo_catches_up(family, ours):
+def systems():
+    shares = {family: [over_seeds(system_share, family), peer_shares(ON_BINS, family)] for family in SYSTEMS}
+    publish("feature-systems", with_means(["family", "paced-features", ON_BINS], shares), keep=True)
+
+
+def libraries():
+    for table, families, peers in (
+        ("feature-campaigns", CAMPAIGNS, LIBRARIES),
+        ("feature-systems", SYSTEMS, [*LIBRARIES, "PPO"]),
+    ):
+        shares = {family: [peer_shares(peer, family) for peer in peers] for family in families}
+        publish(table, with_means(["family", *peers], shares), keep=True)
+
+
+def ppo_catches_up(family):
     """The end of the first 300 episodes in which PPO, on two seeds, earns what we do in our first 300."""
-    rewards = np.mean(
-        [ppo_rewards(family, seed, PPO_LONGEST, tuned("PPO", family, PPO_TUNED_FOR)) for seed in SEEDS[:2]],
-        axis=0,
-    )
+    seeds, settings = SEEDS[:2], tuned("PPO", family, PPO_TUNED_FOR)
+    rewards = np.mean([ppo_rewards(family, seed, PPO_LONGEST, settings) for seed in seeds], axis=0)
     recent = np.convolve(rewards, np.full(EPISODES, 1 / EPISODES), "valid")
-    level = np.flatnonzero(recent >= np.mean(ours[:2]))
+    level = np.flatnonzero(recent >= np.mean([system_share(family, seed) for seed in seeds]))
     return f"{level[0] + EPISODES:,}" if len(level) else f"over {PPO_LONGEST:,}"
 
 
-def systems():
-    shares = {
-        family: [over_seeds(system_share, family), *(peer_shares(peer, family) for peer in [*PEERS, "PPO"])]
-        for family in SYSTEMS
-    }
-    table = with_means(["family", "paced-features", *PEERS, "PPO"], shares)
-    column = [
-        "PPO's episodes to catch up",
-        *(ppo_catches_up(name, each[0]) for name, each in shares.items()),
-        "",
-    ]
-    publish("feature-systems", [[*row, last] for row, last in zip(table, column, strict=True)])
+def catching_up():
+    rows = ([family, ppo_catches_up(family)] for family in SYSTEMS)
+    publish("feature-systems", [["family", "PPO's episodes to catch up"], *rows], keep=True)
 
 
 def accuracy(data, seed):
@@ -146,6 +148,4 @@ def speed():
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (campaigns, systems, datasets, traffic, speed)}
-    for part in sys.argv[1:] or parts:
-        parts[part]()
+    run_parts(campaigns, systems, libraries, catching_up, datasets, traffic, speed)

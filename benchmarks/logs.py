@@ -4,11 +4,10 @@
 """
 
 import logging
-import sys
 
 import log_peers
 import numpy as np
-from common import publish
+from common import publish, run_parts
 from feature_tuning import ask, remembered
 from features import with_means
 from log_families import FAMILIES
@@ -125,6 +124,4 @@ def targeting():
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (coverage, targeting)}
-    for part in sys.argv[1:] or parts:
-        parts[part]()
+    run_parts(coverage, targeting)

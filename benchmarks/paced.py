@@ -1,9 +1,7 @@
 """The paced learners' defaults: `python benchmarks/paced.py [model] [rover] [q] [families]`."""
 
-import sys
-
 import numpy as np
-from common import RUNS, publish, summaries
+from common import RUNS, publish, run_parts, summaries
 from families import FAMILIES
 
 import budgetrl as brl
@@ -64,5 +62,4 @@ def families():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["model", "rover", "families", "q"]:
-        {"model": model, "rover": rover, "q": q, "families": families}[part]()
+    run_parts(model, rover, families, q)
