@@ -1,7 +1,7 @@
 """Every learner for listed states on the suite at 10⁴ episodes: by default, tuned, and tuned with pacing.
 
-It takes about six hours of one core. `--problems` and `--learners` choose the cells to measure, and the others
-stay as they are.
+It takes about five hours of one core. `--problems` and `--learners` choose the cells to measure, and the
+others stay as they are.
 """
 
 import argparse
