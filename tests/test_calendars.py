@@ -158,6 +158,17 @@ def test_neither_a_rehearsal_nor_an_outage_lowers_the_forecast(before, silent_da
     assert 0.85 < traffic.forecast(times[-1], BERLIN, 60).by(times[-1] + 7 * 86400) / (7 * 480) < 1.4
 
 
+@pytest.mark.parametrize("a_day", [50, 100])
+@pytest.mark.parametrize("silent_days", [0, 1, 3])
+def test_an_outage_does_not_lower_the_forecast_of_thin_traffic(a_day, silent_days):
+    traffic, rng = Traffic(None, {}), np.random.default_rng(0)
+    times = MONDAY.timestamp() + np.sort(rng.uniform(0, 6 * 86400, 6 * a_day))
+    times[-1] += silent_days * 86400
+    for time in times.tolist():
+        traffic.add(time)
+    assert 0.85 < traffic.forecast(times[-1], BERLIN, 60).by(times[-1] + 7 * 86400) / (7 * a_day) < 1.2
+
+
 def test_each_cost_has_its_own_caps():
     spec, clock = brl.Spec(1, 2, 1, (0, 1), {"money": 1, "time": 2}), Clock(MONDAY)
     agent = brl.Agent(spec, 50, budget={"money": 5}, period="day", period_budget={"time": 6}, clock=clock)

@@ -24,7 +24,7 @@ _PRIOR_HOURS, _PRIOR_DAYS = 0.05, 0.15
 _LEVEL_HALF_LIFE = 5.0  # days
 _TREND_PRIOR, _TREND_FADES = 25.0, 20.0  # days³: the trend is halved at about a week of traffic; and days
 _SURGE_MEMORY, _SURGE_FADES = 1.5, 4.0  # hours
-_BUSY = 5  # requests, from which on an empty hour is no accident
+_BUSY = 5  # requests, from which on a silence is no accident
 _FIRST_DAY_MARGIN = 0.3
 _LONGEST_BATCH = 900.0  # seconds
 _REHEARSAL = 20  # requests, or a twentieth of all
@@ -153,14 +153,16 @@ def _factors(
 
 
 def _outages(counts: Array, hour: Array, day: Array, date: Array) -> Array:
-    """Silences of over a week; and empty hours that are busy on most days, unless they recur each week."""
+    """Silences of over a week; and those at times that are busy on most days, unless they recur each week."""
     silence = np.cumsum(counts > 0)
     is_long = (counts == 0) & (np.bincount(silence)[silence] > 168 + 12)
     is_empty, hour_of_week = (counts == 0) & ~is_long, 24 * day + hour
-    on_active_day = np.isin(date, date[counts > 0])
-    is_usually_busy = 2 * np.bincount(hour, counts >= _BUSY, 24) > np.bincount(hour, on_active_day, 24)
+    active_days = np.bincount(hour, np.isin(date, date[counts > 0]), 24)
+    # The requests that each hour has on most days, counted up to _BUSY.
+    usual = np.sum([2 * np.bincount(hour, counts > n, 24) > active_days for n in range(_BUSY)], axis=0)[hour]
+    is_usually_busy = (usual > 0) & (np.bincount(silence, usual * is_empty)[silence] >= _BUSY)
     is_once = np.bincount(hour_of_week, is_empty, 168)[hour_of_week] < 2
-    return is_long | (is_empty & is_usually_busy[hour] & is_once)
+    return is_long | (is_empty & is_usually_busy & is_once)
 
 
 def _local(hours: Array, zone: ZoneInfo) -> tuple[Array, Array, Array]:
