@@ -1,5 +1,6 @@
 """Each kind of page in a real browser."""
 
+import contextlib
 import copy
 import math
 import shutil
@@ -192,6 +193,22 @@ def test_a_journals_page_draws_each_day_and_each_action(browser, tmp_path):
     # The money is gone, and the policy still spends as the run did: 200 on 576 requests.
     assert "<i>mend</i> at 34." in visible_rules(page)[0][-1]
     assert {LABEL, "<i>mend</i>"} <= set(page.locator("svg text").all_text_contents())
+
+
+@pytest.mark.parametrize(("cost_afterwards", "verdict"), [(0, "Every cap held"), (1, "Not every cap held")])
+def test_lowering_a_cap_below_what_was_spent_is_no_breach(tmp_path, cost_afterwards, verdict):
+    spec, clock = brl.Spec(1, 2, 1, (0, 1), 1, action_max_costs=[0, 1]), Clock(START)
+    journal = tmp_path / "agent.sqlite"
+    with brl.Agent(spec, period="day", period_budget=10, clock=clock, journal=journal) as agent:
+        for _ in range(8):
+            agent.act(0, mask=[False, True])
+            agent.observe(1, 1, None)
+        agent.adjust(period_budget=2)
+        assert agent.act(0) == 0
+        with contextlib.suppress(brl.InputError):
+            agent.observe(0, cost_afterwards, None)
+    assert main(["report", str(journal)]) == 0
+    assert verdict in (tmp_path / "agent.sqlite.html").read_text()
 
 
 def opened(browser, path):

@@ -202,6 +202,7 @@ class Recorder:
             event.update(episodes=caps.episodes, calendar=calendar_to_json(caps.calendar))
             event.update(budget=caps_to_json(caps.budget), cost_limit=caps_to_json(caps.cost_limit))
 
+        self._reading_due = 0  # so that a report knows what was spent under the old caps
         self._change("adjust", None, call)
 
     def close(self) -> None:

@@ -1,14 +1,15 @@
 """An agent's journal as a page."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from budgetrl.report import figures
-from budgetrl.report.caps_held import check, said
+from budgetrl.report.caps_held import Check, check, said
 from budgetrl.report.figures import Series
 from budgetrl.report.page import Opening, Section, fill
 from budgetrl.report.policy_sections import policy_sections
@@ -16,7 +17,7 @@ from budgetrl.report.status_words import sentences, spending_table
 from budgetrl.report.words import Result, number
 
 if TYPE_CHECKING:
-    from budgetrl.live.status import Status
+    from budgetrl.live.status import Spending, Status
 
 _MOST_POINTS, _STRETCHES, _MOST_ACTIONS = 2000, 60, 20
 
@@ -29,23 +30,39 @@ def render_journal(name: str, readings: Sequence["Status"], policy: Result) -> s
         *policy_sections(policy),
         *_over_time(readings),
     ]
-    checks = []
-    for cost, of_run in last["costs"].items():
-        of_cost = f" of {cost}" * (len(last["costs"]) > 1)
-        if of_run["budget"] is not None:
-            checks.append(check(f"the budget{of_cost}", of_run["budget"], of_run["spent"]))
-        periods = [
-            (p["budget"], p["spent"])
-            for each in readings
-            if (p := each["costs"][cost]["period"]) and p["budget"] is not None
-        ]
-        if periods:
-            checks.append(
-                check(f"the fullest period's budget{of_cost}", *max(periods, key=lambda p: p[1] - p[0]))
-            )
+    checks = list(_checks(readings))
     held, table = said(checks)
     held = held if checks else "It has no hard cap on the run or on a period."
     return fill(Opening(f"The agent in {name}", [held, *sentences(last)], table), sections)
+
+
+def _checks(readings: Sequence["Status"]) -> Iterator[Check]:
+    costs = readings[-1]["costs"]
+    periods = [
+        list(group)
+        for _, group in itertools.groupby(readings, lambda each: each["period"] and each["period"]["start"])
+    ]
+    for name, of_run in costs.items():
+        of_cost = f" of {name}" * (len(costs) > 1)
+        if of_run["budget"] is not None:
+            yield check(f"the budget{of_cost}", *_allowed_and_spent(each["costs"][name] for each in readings))
+        amounts = [_allowed_and_spent(each["costs"][name]["period"] for each in period) for period in periods]
+        allowed, spent = max(amounts, key=lambda pair: pair[1] - pair[0])
+        if allowed < math.inf:
+            yield check(f"the fullest period's budget{of_cost}", allowed, spent)
+
+
+def _allowed_and_spent(over_time: Iterable["Spending | None"]) -> tuple[float, float]:
+    """A cap that is lowered below what is gone has not been passed, unless more money goes afterwards."""
+    allowed = gone = spent = 0.0
+    for each in over_time:
+        if each is None:
+            return math.inf, 0.0
+        cap, spent = math.inf if each["budget"] is None else each["budget"], each["spent"]
+        gone_before, gone = gone, spent + each["reserved"]
+        if gone <= cap or gone > gone_before * (1 + 1e-9):
+            allowed = cap
+    return allowed, spent
 
 
 def _over_time(readings: Sequence["Status"]) -> Iterator[Section]:
@@ -113,7 +130,7 @@ def _choices(readings: Sequence["Status"]) -> Section:
             Series("all others", times, (1 - shares[:, kept].sum(axis=1)).tolist(), style=len(kept))
         )
     rows = ([labels[a], number(totals[-1, a]), f"{shares[-1, a]:.0%}"] for a in kept)
-    table = [["action", "times in all", "share lately"], *rows]
+    table = [["action", "times in all", f"share of the last {counts[-1].sum():,}"], *rows]
     return Section("What it is choosing", "Each action's share.", figures.shares(series, "time"), table)
 
 
