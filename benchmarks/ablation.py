@@ -104,7 +104,7 @@ ALL_FORESEEN = altered(
     model_based.PacedModelState, "following", lambda new: new._replace(unforeseen=np.full(1, -np.inf))
 )
 NO_ALARMS = altered(changes.Watch, "over", lambda watch: watch._replace(alarms=watch.alarms + np.inf))
-NEVER_CUT = altered(model_based, "summarise", lambda seen: seen._replace(continuing=seen.continuing**0))
+NEVER_CUT = altered(model_based, "summary_with", lambda seen: seen._replace(continuing=seen.continuing**0))
 
 # The rule's name, the patch that switches it off, and (problems, episodes, seeds, condition).
 RULES = [
