@@ -29,7 +29,7 @@ def targeting():
 
 def suite():
     rows = {name: row.values() for name, row in published("baseline-share").items()}
-    shares = {name: mean(map(figure, cells)) for name, cells in rows.items() if "not run" not in cells}
+    shares = {name: mean(map(figure, cells)) for name, cells in rows.items()}
     rival = max((name for name in shares if not name.startswith("paced")), key=shares.get)
     return shares["paced-model"], shares[rival], f"The best baseline ({rival})"
 
