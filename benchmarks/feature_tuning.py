@@ -43,7 +43,7 @@ def _process(environment, script, *packages):
     python = WORK / environment / "bin" / "python"
     if not python.exists():
         subprocess.run(["uv", "venv", "-q", python.parent.parent], check=True)
-        subprocess.run(["uv", "pip", "install", "-q", "--python", python, *packages], check=True)
+    subprocess.run(["uv", "pip", "install", "-q", "--python", python, *packages], check=True)
     command, pipe, one_thread = (
         [python, ROOT / "benchmarks" / script],
         subprocess.PIPE,
