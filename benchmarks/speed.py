@@ -27,9 +27,9 @@ def peer(name, problem, *arguments):
     python = WORK / "peers" / "bin" / "python"
     if not python.exists():
         subprocess.run(["uv", "venv", "-q", python.parent.parent], check=True)
-        subprocess.run(
-            ["uv", "pip", "install", "-q", "--python", python, "rlberry-scool", "stormpy>=2,<3"], check=True
-        )
+    subprocess.run(
+        ["uv", "pip", "install", "-q", "--python", python, "rlberry-scool", "stormpy>=2,<3"], check=True
+    )
     np.savez(
         WORK / "model.npz",
         start=problem.start,
