@@ -2,7 +2,7 @@
 
 The parts `campaigns`, `systems` and `traffic` measure our learners. `libraries` measures the other libraries'
 columns beside them, which no change to our learners can move. It needs `uv` to install them, as do
-`catching_up`, `datasets` and `speed`, and its first run takes hours. `speed` needs an otherwise idle machine.
+`catching_up`, `datasets` and `speed`, and takes an hour or more. `speed` needs an otherwise idle machine.
 """
 
 import resource
