@@ -1,6 +1,7 @@
 """What the benchmarks share: timing, and writing a table into the docs."""
 
 import re
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -61,6 +62,15 @@ def _around(name):
         if found := re.fullmatch(f"(.*<!-- {name} -->\n)(.*)(<!-- /{name} -->.*)", page.read_text(), re.S):
             return page, *found.groups()
     raise LookupError(f"no page has the marks of the table {name}")
+
+
+def python_with(packages, folder):
+    """The interpreter of an environment of its own, in which the packages are installed."""
+    python = folder / "bin" / "python"
+    if not python.exists():
+        subprocess.run(["uv", "venv", "-q", folder], check=True)
+    subprocess.run(["uv", "pip", "install", "-q", "--python", python, *packages], check=True)
+    return python
 
 
 def run_parts(*parts):

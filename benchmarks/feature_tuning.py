@@ -11,7 +11,7 @@ import subprocess
 import feature_runs
 import numpy as np
 from campaigns import CAMPAIGNS
-from common import ROOT, RUNS
+from common import ROOT, RUNS, python_with
 from systems import EPISODES, SYSTEMS
 
 WORK = RUNS / "features"
@@ -40,10 +40,7 @@ SETTINGS = {
 
 @functools.cache
 def _process(environment, script, *packages):
-    python = WORK / environment / "bin" / "python"
-    if not python.exists():
-        subprocess.run(["uv", "venv", "-q", python.parent.parent], check=True)
-    subprocess.run(["uv", "pip", "install", "-q", "--python", python, *packages], check=True)
+    python = python_with(packages, WORK / environment)
     command, pipe, one_thread = (
         [python, ROOT / "benchmarks" / script],
         subprocess.PIPE,

@@ -28,8 +28,7 @@ def targeting():
 
 
 def suite():
-    rows = {name: row.values() for name, row in published("baseline-share").items()}
-    shares = {name: mean(map(figure, cells)) for name, cells in rows.items()}
+    shares = {name: mean(map(figure, row.values())) for name, row in published("baseline-share").items()}
     rival = max((name for name in shares if not name.startswith("paced")), key=shares.get)
     return shares["paced-model"], shares[rival], f"The best baseline ({rival})"
 

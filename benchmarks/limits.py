@@ -1,10 +1,9 @@
 """The default learners under a cap on every episode, with a risk, and where the problem never ends."""
 
 import math
-import sys
 
 import numpy as np
-from common import publish
+from common import publish, run_parts
 from limit_families import CAPPED, ENDLESS
 
 import budgetrl as brl
@@ -36,7 +35,7 @@ def capped(job):
     )
 
 
-def caps_table():
+def caps():
     def row(name, found):
         hard, on_average, exhausted, soft, over, risk = np.transpose(found)
         shares = (
@@ -66,7 +65,7 @@ def caps_table():
     publish("caps", [header, *rows, row("all", np.concatenate(list(found.values())))])
 
 
-def endless(job):
+def endless_run(job):
     problem, limit = ENDLESS[job[0]](job[1])
     run = brl.learn(problem, steps=STEPS, budget=limit * STEPS, seed=job[1])
     deployed = brl.evaluate(problem, run.policy)
@@ -79,7 +78,7 @@ def queue_length(seed):
     )
 
 
-def endless_table():
+def endless():
     def row(name, found):
         shares, rewards, costs = np.transpose(found)
         return (
@@ -90,7 +89,8 @@ def endless_table():
         )
 
     found = {
-        name: list(local_executor().map(endless, [(name, seed) for seed in SEEDS[:10]])) for name in ENDLESS
+        name: list(local_executor().map(endless_run, [(name, seed) for seed in SEEDS[:10]]))
+        for name in ENDLESS
     }
     header = "family", "share (lowest)", "deployed reward ÷ optimum", "deployed cost ÷ limit (highest)"
     publish(
@@ -113,7 +113,7 @@ def with_features(job):
     return share(run), deployed.reward / run.benchmark, deployed.risk or 0
 
 
-def features_table():
+def features():
     cases = [("dosing", {"steps": 20_000, "budget": 10_000})]
     for name, cap in (("dosing", 12), ("maintenance", 4)):
         limits = [{"budget": 300 * cap}, {"episode_budget": cap}, {"episode_budget": cap, "risk": RISK}]
@@ -135,6 +135,4 @@ def features_table():
 
 
 if __name__ == "__main__":
-    tables = {"caps": caps_table, "endless": endless_table, "features": features_table}
-    for name in sys.argv[1:] or tables:
-        tables[name]()
+    run_parts(caps, endless, features)

@@ -9,7 +9,7 @@ from functools import partial
 import gymnasium as gym
 import loky
 import numpy as np
-from common import ROOT, RUNS, publish, seconds, seconds_each
+from common import ROOT, RUNS, publish, python_with, seconds, seconds_each
 from scipy import sparse
 from scipy.optimize import linprog
 
@@ -24,12 +24,7 @@ WORK = RUNS / "speed"
 
 
 def peer(name, problem, *arguments):
-    python = WORK / "peers" / "bin" / "python"
-    if not python.exists():
-        subprocess.run(["uv", "venv", "-q", python.parent.parent], check=True)
-    subprocess.run(
-        ["uv", "pip", "install", "-q", "--python", python, "rlberry-scool", "stormpy>=2,<3"], check=True
-    )
+    python = python_with(["rlberry-scool", "stormpy>=2,<3"], WORK / "peers")
     np.savez(
         WORK / "model.npz",
         start=problem.start,
