@@ -11,8 +11,7 @@ from cyclopts import Parameter
 
 import budgetrl as brl
 from budgetrl.base.checks import whole_number
-from budgetrl.cli import options
-from budgetrl.cli.live_commands import backup, serve, status, write_journal_page
+from budgetrl.cli import live_commands, options
 from budgetrl.cli.log_commands import evaluate, fit
 from budgetrl.cli.options import (
     AsJson,
@@ -239,6 +238,8 @@ def report(
 ) -> None:
     """Write the HTML report of an agent's journal, or write a result folder's report again."""
     if source.is_file():
+        from budgetrl.report.journals import write_journal_page
+
         write_journal_page(source, page := out or source.with_name(f"{source.name}.html"))
     elif out is None:
         page = write_page(source)
@@ -255,8 +256,6 @@ ALL: tuple[Callable[..., int | None], ...] = (
     evaluate,
     assign,
     compare,
-    serve,
-    status,
-    backup,
+    *live_commands.ALL,
     report,
 )

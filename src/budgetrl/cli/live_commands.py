@@ -3,7 +3,7 @@
 import importlib.util
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import Annotated
 
 from cyclopts import Parameter
 
@@ -12,12 +12,7 @@ from budgetrl.base.errors import InputError, missing_extra
 from budgetrl.cli.options import AsJson
 from budgetrl.cli.output import say, say_json, say_table
 from budgetrl.report.status_words import sentences, spending_table
-from budgetrl.storage.archive import reading
-from budgetrl.storage.atomic import write_bytes
 from budgetrl.storage.journal_reader import JournalReader
-
-if TYPE_CHECKING:
-    from budgetrl.live.status import Status
 
 Token = Annotated[
     str | None,
@@ -91,19 +86,4 @@ def backup(
         say(f"Copied {reader.back_up(copy):,} events to {copy}")
 
 
-def write_journal_page(path: Path, page: Path) -> None:
-    from budgetrl.live.replay import replayed
-    from budgetrl.live.status import status_of
-    from budgetrl.report.journals import render_journal
-    from budgetrl.report.page_data import of_a_policy
-    from budgetrl.running.players import step_sample
-
-    with JournalReader(path) as journal:
-        with reading(path, "journal"):
-            readings = cast("list[Status]", list(journal.readings()))
-        session = replayed(journal)[0]
-    readings.append(status_of(session, session.now))
-    policy = of_a_policy(
-        session.deploying()(), step_sample(session.player.learner), session.task.spec.cost_names
-    )
-    write_bytes(page, render_journal(path.name, readings, policy).encode())
+ALL = (serve, status, backup)

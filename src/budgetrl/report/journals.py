@@ -4,22 +4,42 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from budgetrl.live.replay import replayed
+from budgetrl.live.status import status_of
 from budgetrl.report import figures
 from budgetrl.report.caps_held import Check, check, said
 from budgetrl.report.figures import Series
 from budgetrl.report.page import Opening, Section, fill
+from budgetrl.report.page_data import of_a_policy
 from budgetrl.report.policy_sections import policy_sections
 from budgetrl.report.status_words import sentences, spending_table
 from budgetrl.report.words import Result, number
+from budgetrl.running.players import step_sample
+from budgetrl.storage.archive import reading
+from budgetrl.storage.atomic import write_bytes
+from budgetrl.storage.journal_reader import JournalReader
 
 if TYPE_CHECKING:
     from budgetrl.live.status import Spending, Status
 
 _MOST_POINTS, _STRETCHES, _MOST_ACTIONS = 2000, 60, 20
+
+
+def write_journal_page(path: Path, page: Path) -> None:
+    with JournalReader(path) as journal:
+        with reading(path, "journal"):
+            readings = cast("list[Status]", list(journal.readings()))
+        session = replayed(journal)[0]
+    readings.append(status_of(session, session.now))
+    policy = of_a_policy(
+        session.deploying()(), step_sample(session.player.learner), session.task.spec.cost_names
+    )
+    write_bytes(page, render_journal(path.name, readings, policy).encode())
 
 
 def render_journal(name: str, readings: Sequence["Status"], policy: Result) -> str:
