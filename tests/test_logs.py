@@ -93,6 +93,10 @@ def test_a_log_that_has_been_read_warm_starts_either_kind_of_agent(caplog):
         ({}, {"state": "plan", "features": ["age"]}, "not both"),
         ({"Left": True}, {"episode": None, "time": None, "terminated": "left"}, "need `episode`"),
         ({"Since": ["2025-01-31"] * 5}, {"features": ["since"]}, "since is '2025-01-31'"),
+        ({}, {"group": "plan"}, "row 0: plan is 'päid'; it must be the same in all the rows of an episode"),
+        ({"Shop": "north"}, {"group": "shop"}, "'Shop' has one value"),
+        ({"sample_weight": [1, 1, 0, 1, 1]}, {}, "row 2: sample_weight is '0'; it must be above 0"),
+        ({}, {"randomized": "no"}, "must be True or False"),
         ({}, {"early_stops": "never"}, "Choose from: ended, cut"),
         ({}, {"encoding": "cp1252"}, "for CSV files only"),
     ],
@@ -219,3 +223,22 @@ def test_codes_stay_categories_in_a_users_file_and_in_an_export(tmp_path):
         agent.act({"zip": "20002", "age": 4}), agent.observe(1, 0, None)
         agent.export_log(tmp_path / "export.csv")
     assert brl.read_log(tmp_path / "export.csv").states == kinds
+
+
+def test_each_episode_has_its_group_and_its_weight():
+    visits = VISITS.assign(Shop=["north", "south", "south", "north", "south"], N=[20, 1, 1, 20, 1])
+    log = brl.read_log(visits, group="shop", weight="n", randomized=True, **COLUMNS)
+    assert (log.randomized, log.groups.tolist(), log.weights.tolist()) == (True, [0, 1], [20, 1])
+    log = brl.read_log(visits.rename(columns={"N": "Sample weight"}), **COLUMNS)
+    assert (log.randomized, log.groups, log.weights.tolist()) == (False, None, [20, 1])
+    log = brl.read_log({"state": ["a", "b", "a"], "action": [0, 1, 1], "reward": [1, 2, 3]}, group="state")
+    assert (log.states, log.groups.tolist()) == (["a", "b"], [0, 1, 0])
+
+
+@pytest.mark.parametrize(("column", "best"), [("sample_weight", "sure"), ("remark", "gamble")])
+def test_a_warm_start_honours_the_weights(column, best):
+    """The gamble pays 1 time in 21, but only 1 in 20 of its failures was kept."""
+    log = {"action": ["sure", "gamble", "gamble"], "reward": [0.2, 1, 0], "state": 0, "cost": 0}
+    log = pd.concat([pd.DataFrame(log | {column: [20, 1, 20]})] * 2000)
+    agent = brl.Agent(brl.Spec(1, ["sure", "gamble"], 1, (0, 1), 1), 10, budget=10, warm_start=log)
+    assert agent.act(0) == best

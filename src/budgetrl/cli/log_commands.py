@@ -52,6 +52,17 @@ class LogOptions:
     probability: Annotated[
         str | None, Parameter(help="The probability with which the logged action was chosen.")
     ] = None
+    randomized: Annotated[
+        bool, Parameter(help="The actions were drawn at random, as in a trial.", show_default=False)
+    ] = False
+    group: Annotated[
+        str | None,
+        Parameter(help="An id, such as a customer's, for episodes that belong together. By default, none."),
+    ] = None
+    weight: Annotated[
+        str | None,
+        Parameter(help="How many episodes each one stands for. By default, the column sample_weight."),
+    ] = None
     episode: Annotated[
         str | None, Parameter(help="An id that one episode's rows share. Without it, each row is an episode.")
     ] = None
@@ -74,7 +85,7 @@ class LogOptions:
     sheet: Annotated[str | None, Parameter(help="The sheet to read in an Excel workbook.")] = None
 
     def given(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if value is not None}
+        return {name: value for name, value in vars(self).items() if value not in (None, False)}
 
     def read(self, path: Path, policy: object = None) -> "brl.Log":
         """A policy's own state columns serve unless others are named."""

@@ -25,6 +25,7 @@ _ALIASES = {
 NUMBER, LABEL, EITHER = "number:", "label:", "either:"
 FLAGS = ("terminated", "truncated", "began_earlier")
 PROBABILITY = "logged_probability"  # of a log's action, as opposed to a model's outcome
+GROUP, WEIGHT = "logged_group", "sample_weight"
 
 
 def title_of(column: str) -> str:
@@ -86,7 +87,8 @@ class Layout(NamedTuple):
             found.update({column: positions[0]} if positions else {})
 
         def free(*wanted: str) -> list[int]:
-            return [i for i, name in enumerate(names) if name in wanted and i not in found.values()]
+            taken = {position for column, position in found.items() if column != GROUP}
+            return [i for i, name in enumerate(names) if name in wanted and i not in taken]
 
         listed = self.required + self.optional
         own = [column for column in listed if column in self.titles or title_of(column) != column]

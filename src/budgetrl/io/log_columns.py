@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from budgetrl.base.errors import InputError
-from budgetrl.io.headers import EITHER, FLAGS, LABEL, NUMBER, PROBABILITY, Layout, is_cost, standard
+from budgetrl.io.headers import EITHER, FLAGS, LABEL, NUMBER, PROBABILITY, WEIGHT, Layout, is_cost, standard
 from budgetrl.io.sources import Source
 from budgetrl.io.tables import Table
 from budgetrl.model.features import Features, Kind
@@ -17,6 +17,7 @@ _SYNONYMS = {
     "terminated": ("terminals", "terminations", "terminateds", "is_terminal", "dones"),
     "truncated": ("timeouts", "truncations", "truncateds"),
     PROBABILITY: ("probability", "propensity", "propensity_score", "pscore", "action_prob"),
+    WEIGHT: ("sample_weights", "sampling_weight", "survey_weight"),
 }
 _EXPORTED = ("episode", "step", "action", "reward", "terminated", "truncated", "probability", "time", "key")
 
@@ -149,7 +150,7 @@ class Request(NamedTuple):
         if self.next_state is not None:
             required += columns.following
         clock = "time" if "time" in self.named or not ("step" in names or "step" in self.named) else "step"
-        usual = ["episode", clock, *columns.here, *columns.following, *FLAGS]
+        usual = ["episode", clock, *columns.here, *columns.following, *FLAGS, WEIGHT]
         # Several columns of that kind, such as prob[0] and prob[1], are not those of the logged action.
         if sum(name in _SYNONYMS[PROBABILITY] for name in names) == 1:
             usual.append(PROBABILITY)

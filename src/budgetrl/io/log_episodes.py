@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.io.headers import FLAGS, standard
+from budgetrl.base.errors import InputError
+from budgetrl.io.headers import FLAGS, GROUP, WEIGHT, standard
 from budgetrl.io.tables import Table
+from budgetrl.model.features import LARGEST
 
 
 class Episodes(NamedTuple):
@@ -71,6 +73,32 @@ def episodes_in(table: Table) -> Episodes:
         cause = "the same time as another of its episode" if "time" in table else "no time or step"
         table.warn_of(tied, lambda _: f"the row has {cause}", "They are taken in the table's order")
     return Episodes(order, step[order], ~np.roll(continues, -1), terminated[order], truncated[order])
+
+
+def per_episode(table: Table, column: str, values: Array, episodes: Episodes) -> Array:
+    """(E,) from a value for each of the table's rows, which an episode's rows must share."""
+    ordered, differs = values[episodes.order], np.zeros(len(table), bool)
+    differs[episodes.order] = (ordered != np.roll(ordered, 1)) & ~np.roll(episodes.is_last, 1)
+    table.refuse_cells(differs, column, "the same in all the rows of an episode")
+    return ordered[episodes.is_last]
+
+
+def weights_in(table: Table, episodes: Episodes) -> Array | None:
+    if WEIGHT not in table:
+        return None
+    weights = table.numbers(WEIGHT, largest=LARGEST)
+    table.refuse_cells(weights <= 0, WEIGHT, "above 0")
+    return per_episode(table, WEIGHT, weights, episodes)
+
+
+def groups_in(table: Table, episodes: Episodes) -> Array | None:
+    if GROUP not in table:
+        return None
+    table.codes(GROUP)  # refuses an empty cell
+    groups = per_episode(table, GROUP, table.texts(GROUP)[1], episodes)
+    if not groups.any():
+        raise InputError(f"{table.name}: group {table.heading(GROUP)!r} has one value, and needs several")
+    return groups
 
 
 def _clock(table: Table) -> Array:

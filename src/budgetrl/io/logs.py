@@ -7,9 +7,9 @@ import numpy as np
 
 from budgetrl.base.checks import unknown
 from budgetrl.base.errors import InputError, warn
-from budgetrl.io.headers import PROBABILITY
+from budgetrl.io.headers import GROUP, PROBABILITY, WEIGHT
 from budgetrl.io.log_columns import FeatureColumns, Request, Titles
-from budgetrl.io.log_episodes import episodes_in, single_steps
+from budgetrl.io.log_episodes import episodes_in, groups_in, single_steps, weights_in
 from budgetrl.io.log_outcomes import CostPerAction, costs_in, probabilities_in
 from budgetrl.io.log_states import feature_states, listed_states
 from budgetrl.io.sources import open_source
@@ -30,6 +30,9 @@ def read_log(
     state: Titles | None = None,
     features: FeatureColumns | None = None,
     probability: str | None = None,
+    randomized: bool = False,
+    group: str | None = None,
+    weight: str | None = None,
     episode: str | None = None,
     time: str | None = None,
     step: str | None = None,
@@ -53,6 +56,11 @@ def read_log(
         features: columns of numbers and categories, in place of `state`. To say which is which, give
             `Features`, or `{column: float, str or None}`.
         probability: the chance that the logged action had of being chosen.
+        randomized: true if the actions were drawn at random, with chances that went by the state at most.
+        group: an id, such as a customer's, that episodes share if they were given their actions together
+            or are otherwise alike. The intervals then count groups, not episodes.
+        weight: how many episodes each one stands for, if the log is a sample. It is looked for as
+            `sample_weight`.
         episode: the id that the rows of one episode share. Without one, each row is an episode.
         time, step: what orders an episode's rows: any number or ISO date, or the count from 0.
         next_state: without it, the state in the episode's next row.
@@ -70,11 +78,13 @@ def read_log(
     """
     if early_stops not in (None, *EARLY_STOPS):
         raise unknown("early_stops", early_stops, EARLY_STOPS)
+    if not isinstance(randomized, bool | np.bool_):
+        raise InputError(f"randomized must be True or False, not {randomized!r}")
     for first, second, both in (("state", "features", (state, features)), ("time", "step", (time, step))):
         if all(each is not None for each in both):
             raise InputError(f"give {first} or {second}, not both")
     given = {"action": action, "reward": reward, PROBABILITY: probability, "episode": episode, "time": time}
-    given |= {"step": step, "terminated": terminated, "truncated": truncated}
+    given |= {"step": step, "terminated": terminated, "truncated": truncated, GROUP: group, WEIGHT: weight}
     request = Request.of(given, None if isinstance(cost, Mapping) else cost, state, features, next_state)
     opened = open_source(source, request.header_layout(), encoding, sheet)
     layout, columns = request.layout(opened, finds_costs=cost is None)
@@ -104,12 +114,17 @@ def read_log(
         states.states,
         costs.actions,
         costs.names or ["cost"],
+        bool(randomized),
+        groups_in(table, episodes),
+        weights_in(table, episodes),
         rows,
         _stops_unexplained=episodes.is_last & ~episodes.truncated & ("terminated" not in table),
         _early_stops=early_stops or ("ended" if "truncated" in table else None),
         _state_titles=tuple(table.title(column) for column in columns.here if column in table),
         _found_note=request.found_note(table),
         _probability_title=None if chances is None else table.heading(PROBABILITY),
+        _group_title=table.heading(GROUP) if GROUP in table else None,
+        _weight_title=table.heading(WEIGHT) if WEIGHT in table else None,
         _spellings=states.spellings,
         _has_costs=bool(costs.names),
         _prices=costs.prices,

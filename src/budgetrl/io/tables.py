@@ -9,7 +9,7 @@ import polars as pl
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, warn
-from budgetrl.io.headers import EITHER, FLAGS, LABEL, PROBABILITY, Layout, is_cost, title_of
+from budgetrl.io.headers import EITHER, FLAGS, GROUP, LABEL, PROBABILITY, Layout, is_cost, title_of
 from budgetrl.io.sources import Source
 from budgetrl.model.labels import Labels
 from budgetrl.storage.cells import from_cell
@@ -80,7 +80,7 @@ class Table:
 
     def is_number(self, column: str) -> bool:
         is_label = column.startswith(LABEL) or column.removesuffix(":next") in self._categories
-        return not is_label and column not in (*_LABELS, *FLAGS, "episode")
+        return not is_label and column not in (*_LABELS, *FLAGS, "episode", GROUP)
 
     def _guessed_categories(self, rows: pl.LazyFrame, is_export: bool) -> set[str]:
         """The EITHER columns in which most cells are not numbers, or some are codes such as 007."""

@@ -10,7 +10,7 @@ from budgetrl.model.bounds import snapped
 from budgetrl.model.features import Features
 from budgetrl.model.horizons import never_ends
 from budgetrl.model.labels import Labels
-from budgetrl.model.log import Log, LoggedRows, at_horizon, refuse
+from budgetrl.model.log import Log, LoggedRows, at_horizon, by_row, refuse
 from budgetrl.model.log_features import recoded
 from budgetrl.model.matching import matched
 from budgetrl.model.spec import Spec
@@ -30,7 +30,7 @@ def warm_steps(source: LogSource, spec: Spec) -> Steps:
         ending=rows.ending.astype(np.int64),
         ticket=np.arange(-len(log), 0),
         progress=np.zeros(len(log)),
-    )
+    ).take(_unweighted(log))
 
 
 def warm_columns(source: LogSource, spec: Spec) -> tuple[Array, ...]:
@@ -42,9 +42,34 @@ def warm_columns(source: LogSource, spec: Spec) -> tuple[Array, ...]:
     is_kept = (rows.ending != NOT_TOLD) | (spec.horizon == 1)
     if not is_kept.all():
         warn(f"{log.name}: the warm start leaves out {(~is_kept).sum():,} rows that have no next state")
+    is_kept &= _unweighted(log)
     ended = rows.ending == TERMINATED
     columns = rows.step, state, rows.action, rows.payoffs[:, 0], rows.payoffs[:, 1:], reached, ended
     return tuple(np.ascontiguousarray(column[is_kept]) for column in columns)
+
+
+def _unweighted(log: Log) -> Array:
+    """(N,) a mask. Learners count each row once, so episodes are kept in proportion to their weights.
+
+    This is systematic sampling, with like episodes side by side. No episode is repeated, which would
+    overstate the evidence.
+    """
+    if log.groups is not None:
+        warn(f"{log.name}: a warm start counts each episode alike, whatever its {log._group_title!r}")
+    if log.weights is None:
+        return np.ones(len(log), bool)
+    rows, is_kept = log._rows, np.zeros(len(log.weights), bool)
+    firsts = np.flatnonzero(np.roll(rows.is_last, 1))
+    states = rows.state[firsts] if isinstance(log.states, Labels) else 0 * firsts
+    order = np.lexsort((np.add.reduceat(rows.payoffs[:, 0], firsts), states, rows.action[firsts]))
+    drawn = np.floor(np.cumsum(log.weights[order] / log.weights.max()) + 0.5)
+    is_kept[order] = np.diff(drawn, prepend=0) > 0
+    if not is_kept.all():
+        warn(
+            f"{log.name}: to honour {log._weight_title!r}, the warm start keeps {is_kept.sum():,} of the "
+            f"{len(is_kept):,} episodes"
+        )
+    return by_row(log, is_kept)
 
 
 def _for_spec(source: LogSource, spec: Spec) -> tuple[Log, LoggedRows]:

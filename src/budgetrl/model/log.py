@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,9 +11,6 @@ from budgetrl.base.errors import InputError, warn
 from budgetrl.model.features import Features
 from budgetrl.model.labels import Labels
 from budgetrl.model.steps import GOES_ON, NOT_TOLD, TERMINATED
-
-if TYPE_CHECKING:
-    pass
 
 EARLY_STOPS = ("ended", "cut")
 
@@ -38,18 +35,27 @@ class Log:
     Attributes:
         states: labels, or `Features`.
         actions, cost_names: labels.
+        randomized: whether you said that the actions were drawn at random.
+        groups: each episode's group, numbered from 0 without gaps, or None.
+        weights: each episode's sample weight, which is above 0, or None. Both arrays follow the episodes'
+            first rows in the table, and include any episode that began before the log did.
     """
 
     name: str
     states: Labels | Features
     actions: Labels
     cost_names: list[str]
+    randomized: bool
+    groups: Array | None
+    weights: Array | None
     _rows: LoggedRows
     _stops_unexplained: Array  # (N,) the last rows of which no flag says why they are last
     _early_stops: str | None  # the user's word on those
     _state_titles: tuple[str, ...]  # of listed states' columns
     _found_note: str  # on the columns that were found by their names, among the user's own
     _probability_title: str | None
+    _group_title: str | None
+    _weight_title: str | None
     _spellings: dict[str, dict[float, str]]  # the text of each code, for each open category
     _has_costs: bool
     _prices: Array | None  # (A, M), unless the costs were in columns
@@ -71,6 +77,11 @@ class Log:
     def __repr__(self) -> str:
         states = self.states if isinstance(self.states, Features) else f"{len(self.states):,} states"
         return f"<Log: {len(self):,} rows, {self.episodes:,} episodes, {len(self.actions)} actions, {states}>"
+
+
+def by_row(log: Log, values: Array) -> Array:
+    """(N,) from a value for each episode."""
+    return values.repeat(np.diff(np.flatnonzero(log._rows.is_last), prepend=-1))
 
 
 def refuse(log: Log, bad: Array | np.bool_, message: Callable[[int], str]) -> None:
