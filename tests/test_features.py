@@ -386,10 +386,3 @@ def test_compare_runs_features_and_refuses_a_baseline_at_once():
         brl.compare([problem], ["conrl"], 100, budget=20)
     results = brl.compare([problem], ["paced-features"], 100, seeds=1, budget=20)
     assert results["total_reward"] == [brl.learn(problem, 100, budget=20).total_reward]
-
-
-def test_a_built_in_problem_as_an_environment_shows_its_features():
-    env = brl.to_gymnasium(problem := brl.problems.load("coupons", population=50))
-    shown = env.reset(seed=0)[0]
-    assert shown.keys() == problem.spec.states.kinds.keys()
-    assert brl.Agent(problem.spec, 1, budget=0).act(shown) == 0

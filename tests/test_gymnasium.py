@@ -2,11 +2,14 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.envs.toy_text import FrozenLakeEnv
 from gymnasium.utils.env_checker import check_env
 
 import budgetrl as brl
 
 BOUNDS = {"reward_range": (0, 1), "max_cost": 1, "horizon": 2}
+IS_RECENT = "Taxi-v4" in gym.registry
+RECENT = pytest.mark.skipif(not IS_RECENT, reason="this Gymnasium lacks the environments or the wrappers")
 
 
 class Echo(gym.Env):
@@ -36,6 +39,7 @@ class Echo(gym.Env):
         }[self.style]
 
 
+@RECENT
 @pytest.mark.parametrize(
     ("name", "options", "horizon", "reward"),
     [
@@ -52,7 +56,7 @@ def test_models_keep_repeated_outcomes_and_end_on_terminated(name, options, hori
 def test_the_horizon_defaults_to_the_time_limit():
     assert brl.from_gymnasium(gym.make("FrozenLake-v1")).horizon == 100
     with pytest.raises(brl.InputError, match="no time limit"):
-        brl.from_gymnasium(gym.make("CliffWalking-v1"))
+        brl.from_gymnasium(FrozenLakeEnv())
 
 
 @pytest.mark.parametrize(
@@ -77,7 +81,7 @@ def test_an_offset_action_space_only_receives_its_own_numbers():
 @pytest.mark.parametrize(
     ("space", "bins", "states"),
     [
-        (spaces.MultiDiscrete([2, 3], start=[1, 5]), None, 6),
+        (spaces.MultiDiscrete([2, 3], **{"start": [1, 5]} if IS_RECENT else {}), None, 6),
         (spaces.Tuple([spaces.Discrete(2), spaces.MultiBinary(2)]), None, 8),
         (spaces.Box(-1, 1, (2,), int), None, 9),
         (spaces.Box(0, 1, (2,)), [[0.5], [0.3, 0.6]], 6),
@@ -101,6 +105,7 @@ def test_spaces_that_a_learner_cannot_take_are_refused(space, algorithm, message
 
 
 @pytest.mark.slow
+@RECENT
 def test_taxi_masks_are_respected():
     """Only a masked pick-up or drop-off pays −10, which the declared range would refuse."""
     env, fuel = gym.make("Taxi-v4"), lambda state, action, *rest: action < 4
@@ -126,3 +131,77 @@ def test_a_problem_is_an_environment(name):
         abs(np.mean(totals, axis=0) - [plan.reward, *plan.costs])
         <= 4 * np.std(totals, axis=0) / 600**0.5 + 1e-9
     ).all()
+
+
+class Tolled(gym.Wrapper):
+    def step(self, action):
+        *outcome, info = self.env.step(action)
+        return *outcome, {**info, "cost": 1.0}
+
+
+class HeadStart(FrozenLakeEnv):
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.s = 14
+        return 14, {}
+
+
+class Windy(FrozenLakeEnv):
+    def step(self, action):
+        return super().step(0)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        pytest.param(
+            lambda: gym.wrappers.ClipReward(FrozenLakeEnv(), 0, 0.5),
+            "ClipReward.*env.unwrapped",
+            marks=RECENT,
+        ),
+        (lambda: gym.wrappers.TransformReward(FrozenLakeEnv(), abs), "TransformReward.*env.unwrapped"),
+        (lambda: gym.wrappers.TimeLimit(Tolled(FrozenLakeEnv()), 9), "by Tolled.*env.unwrapped"),
+        pytest.param(
+            lambda: gym.make("Taxi-v4", fickle_passenger=True), "without fickle_passenger", marks=RECENT
+        ),
+        (Windy, "without Windy.step"),
+        (HeadStart, "without HeadStart.reset"),
+    ],
+)
+def test_a_table_that_is_not_the_environment_is_refused(make, message):
+    with pytest.raises(brl.InputError, match=message) as refusal:
+        brl.from_gymnasium(make(), horizon=5)
+    assert "learn(env" in str(refusal.value)
+
+
+def test_a_table_is_read_where_nothing_changes_it():
+    """The goal is two sure moves away, and one from the head start."""
+    lake = gym.make("FrozenLake-v1", desc=["SFG"], is_slippery=False)
+    for env in (gym.Wrapper(gym.wrappers.RecordEpisodeStatistics(lake)), Tolled(lake).unwrapped):
+        assert brl.solve(brl.from_gymnasium(env, horizon=2)).reward == 1
+    assert brl.solve(brl.from_gymnasium(HeadStart(is_slippery=False), horizon=1, start=14)).reward == 1
+
+
+def test_the_shorter_of_two_time_limits_is_the_horizon():
+    assert brl.from_gymnasium(gym.wrappers.TimeLimit(gym.make("FrozenLake-v1"), 200)).horizon == 100
+
+
+@pytest.mark.parametrize(("name", "options"), [("coupons", {"population": 50}), ("dosing", {"points": 5})])
+def test_observations_of_features_lie_in_their_space_even_when_missing(name, options):
+    env = brl.to_gymnasium(problem := brl.problems.load(name, **options))
+    shown = [env.reset(seed=seed)[0] for seed in range(50)] + [env.step(0)[0]]
+    assert all(each in env.observation_space for each in shown)
+    assert name != "coupons" or any(np.isnan(each["age"]) for each in shown)
+    assert {**shown[0], next(iter(shown[0])): "many"} not in env.observation_space
+    assert shown[0].keys() == problem.spec.states.kinds.keys()
+
+
+def test_an_empty_mask_at_truncation_does_not_stop_the_run():
+    class Timed(Echo):
+        def step(self, action):
+            seen, paid, _, _, info = super().step(action)
+            return seen, paid, False, True, {**info, "action_mask": np.zeros(2, np.int8)}
+
+    run = brl.learn(Timed(), 100, budget=50, action_max_costs=[0, 1], **BOUNDS)
+    assert (run.episodes_played, run.steps) == (100, 100)
+    assert 45 <= run.total_reward <= 50

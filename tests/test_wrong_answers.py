@@ -55,21 +55,6 @@ def test_at_a_corner_the_price_is_that_of_the_next_unit(tmp_path):
     assert round(brl.solve(problem, 15.2).prices[0], 3) == 8.573
 
 
-class Tolled(gymnasium.Wrapper):
-    def step(self, action):
-        *outcome, info = self.env.step(action)
-        return *outcome, {**info, "cost": 1.0}
-
-
-def test_a_table_that_is_not_the_environment_gets_a_warning(caplog):
-    lake, taxi = gymnasium.make("FrozenLake-v1"), gymnasium.envs.toy_text.TaxiEnv(fickle_passenger=True)
-    brl.from_gymnasium(lake)
-    assert not caplog.text
-    for env in (Tolled(lake), gymnasium.wrappers.TransformReward(lake, abs), taxi):
-        brl.from_gymnasium(env, horizon=5)
-    assert all(name in caplog.text for name in ("Tolled", "TransformReward", "fickle_passenger"))
-
-
 def test_a_last_observation_outside_the_space_is_accepted_and_a_vector_is_not():
     class Once(gymnasium.Env):
         observation_space = action_space = gymnasium.spaces.Discrete(2)

@@ -5,10 +5,9 @@ from typing import Any, TypeVar
 
 import gymnasium
 import numpy as np
-from gymnasium.wrappers import TransformObservation
 
 from budgetrl.base.checks import Array
-from budgetrl.base.errors import InputError, warn
+from budgetrl.base.errors import InputError
 from budgetrl.io.observations import space_of
 from budgetrl.io.spaces import Element, Tabular
 from budgetrl.model.problem import FeatureProblem, Problem, Start
@@ -35,14 +34,22 @@ _ONLY_WATCH = (
 
 
 def horizon_of(env: gymnasium.Env[Element, Element], horizon: float | None) -> float:
-    """`horizon` if given, and else the environment's time limit."""
-    if horizon is None:
-        horizon = getattr(getattr(env, "spec", None), "max_episode_steps", None)
-    if horizon is None and isinstance(env, gymnasium.Env) and env.has_wrapper_attr("_max_episode_steps"):
-        horizon = env.get_wrapper_attr("_max_episode_steps")
-    if horizon is None:
+    """`horizon` if given, and else the shortest of the environment's time limits."""
+    if horizon is not None:
+        return horizon
+    limits = [getattr(getattr(env, "spec", None), "max_episode_steps", None)]
+    limits += [vars(layer).get("_max_episode_steps") for layer in _layers(env)]
+    if not any(limits):
         raise InputError("this environment has no time limit, so give horizon")
-    return horizon
+    return min(filter(None, limits))
+
+
+def _layers(env: gymnasium.Env[Element, Element]) -> Iterator[gymnasium.Env[Element, Element]]:
+    """The wrappers from the outside in, and then the environment itself."""
+    while isinstance(env, gymnasium.Wrapper):
+        yield env
+        env = env.env
+    yield env
 
 
 def from_gymnasium(
@@ -53,7 +60,8 @@ def from_gymnasium(
 ) -> Problem:
     """Build a problem from an environment that publishes its transitions as `P`, and add costs to it.
 
-    Gymnasium's toy-text environments do. The problem can then be solved exactly.
+    Gymnasium's toy-text environments do. The problem can then be solved exactly. An environment whose steps
+    may differ from its table, as under a wrapper that changes rewards, is refused.
 
     Args:
         cost: `cost(state, action, next_state, reward, terminated)` gives a number, or `{name: number}`.
@@ -76,12 +84,7 @@ def from_gymnasium(
     unwrapped = getattr(env, "unwrapped", env)
     if not hasattr(unwrapped, "P"):
         raise InputError(f"{env} has no table P of transitions; learn(env, ...) needs none")
-    if changes := _what_changes_the_steps(env):
-        warn(
-            f"from_gymnasium reads the table P, which leaves out whatever is changed by "
-            f"{', '.join(changes)}: "
-            "costs in info, other rewards or other moves. To keep those, use learn(env, ...)"
-        )
+    _refuse_changed_steps(env, ("step",) if start is not None else ("step", "reset"))
     cost_names: list[str] = []
 
     def outcomes(state: int, action: int) -> Iterator[Outcome]:
@@ -104,16 +107,33 @@ def from_gymnasium(
     )
 
 
-def _what_changes_the_steps(env: gymnasium.Env[Element, Element]) -> list[str]:
-    """Wrappers are taken to, unless they are known only to watch."""
-    found = []
-    while isinstance(env, gymnasium.Wrapper):
-        found += [type(env).__name__] * (type(env).__name__ not in _ONLY_WATCH)
-        env = env.env
-    steps = [cls.__module__ for cls in type(env).__mro__ if "step" in vars(cls) and cls is not gymnasium.Env]
-    if len(steps) > 1 and steps[-1].startswith("gymnasium."):
-        found.append(f"{type(env).__name__}.step")
-    return found + ["fickle_passenger"] * bool(getattr(env, "fickle_passenger", False))
+def _refuse_changed_steps(env: gymnasium.Env[Element, Element], methods: Sequence[str]) -> None:
+    """Code that replaces one of these methods is taken to change it, unless it is known only to watch."""
+
+    def definers(layer: object, method: str) -> list[type]:
+        classes = (each for each in type(layer).__mro__ if each not in (gymnasium.Env, gymnasium.Wrapper))
+        return [each for each in classes if method in vars(each)]
+
+    def is_gymnasiums(definer: type) -> bool:
+        return definer.__module__.startswith("gymnasium.")
+
+    *wrappers, inner = _layers(env)
+    wrapping = [
+        type(wrapper).__name__
+        for wrapper in wrappers
+        for definer in (each for method in methods for each in definers(wrapper, method))
+        if not (is_gymnasiums(definer) and definer.__name__ in _ONLY_WATCH)
+    ]
+    own = ["fickle_passenger"] * bool(getattr(inner, "fickle_passenger", False))
+    for method in methods:
+        if len(found := definers(inner, method)) > 1 and is_gymnasiums(found[-1]):
+            own.append(f"{found[0].__name__}.{method}")
+    if wrapping or own:
+        bare = f"make it without {' and '.join(own)}" if own else "give env.unwrapped and its horizon"
+        raise InputError(
+            f"the table P leaves out whatever is changed by {', '.join(dict.fromkeys(wrapping + own))}. "
+            f"For the environment as it runs, use learn(env, ...). For the table alone, {bare}"
+        )
 
 
 def _entry(table: Mapping[int, _Entry] | Sequence[_Entry], key: int, default: _Entry) -> _Entry:
@@ -124,7 +144,7 @@ def to_gymnasium(problem: Problem) -> gymnasium.Env[Element, Position]:
     """Make an environment that simulates a problem, so that other libraries' learners can run on it.
 
     Observations and actions are positions in the problem's `states` and `actions`. Where the problem has
-    features, an observation is a dictionary of them.
+    features, an observation is a dictionary of them, in which a missing number is NaN.
 
     `info["cost"]` is a number, or `{name: number}` for several costs. `info["action_mask"]` marks the
     available actions; any other is replaced by the first available one, and `info["replaced"]` says so.
@@ -140,10 +160,16 @@ def to_gymnasium(problem: Problem) -> gymnasium.Env[Element, Position]:
         >>> reward, info["cost"], truncated
         (3.0, 1.0, False)
     """
-    env = _ProblemEnv(problem)
-    if not isinstance(problem, FeatureProblem):
-        return env
-    return TransformObservation(env, lambda state: problem.described(int(state)), space_of(problem.features))
+    return _DescribedEnv(problem) if isinstance(problem, FeatureProblem) else _ProblemEnv(problem)
+
+
+class _DescribedEnv(gymnasium.ObservationWrapper[Element, Position, Position]):
+    def __init__(self, problem: FeatureProblem) -> None:
+        super().__init__(_ProblemEnv(problem))
+        self._problem, self.observation_space = problem, space_of(problem.features)
+
+    def observation(self, observation: Position) -> Element:
+        return self._problem.described(int(observation))
 
 
 class _ProblemEnv(gymnasium.Env[Position, Position]):

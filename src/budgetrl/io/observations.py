@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from budgetrl.base.errors import InputError
-from budgetrl.io.spaces import Element
+from budgetrl.io.spaces import Element, ranges_of
 from budgetrl.model.feature_states import flattened
 from budgetrl.model.features import MOST_FEATURES, Features, Kind
 
@@ -40,9 +40,19 @@ class Described:
         return {name or "x": value for name, value in flattened(element)}
 
 
+class _Number(spaces.Box):
+    """Any number, or NaN for a missing one."""
+
+    def __init__(self) -> None:
+        super().__init__(-np.inf, np.inf, (), np.float64)
+
+    def contains(self, x: object) -> bool:
+        return np.ndim(value := np.asarray(x)) == 0 and np.can_cast(value.dtype, np.float64)
+
+
 def space_of(features: Features) -> spaces.Dict:
-    number, text = spaces.Box(-np.inf, np.inf, (), np.float64), spaces.Text(100)
-    return spaces.Dict([(name, number if kind is float else text) for name, kind in features.kinds.items()])
+    kinds = features.kinds.items()
+    return spaces.Dict([(name, _Number() if kind is float else spaces.Text(100)) for name, kind in kinds])
 
 
 def _skeleton(space: spaces.Space[Element]) -> object:
@@ -61,7 +71,7 @@ def _kinds(space: spaces.Space[Element]) -> Iterator[Kind]:
     elif isinstance(space, spaces.Discrete):
         yield range(int(space.start), int(space.start + space.n))
     elif isinstance(space, spaces.MultiDiscrete):
-        yield from map(range, space.start.ravel(), (space.start + space.nvec).ravel())
+        yield from ranges_of(space)
     elif isinstance(space, spaces.Box | spaces.MultiBinary):
         yield from [float] * int(np.prod(space.shape))
     elif isinstance(space, spaces.Text):

@@ -66,4 +66,7 @@ class Simulator:
         # Many environments end on an observation that is outside their space, and nothing follows from it.
         is_outside = terminated and not self._env.observation_space.contains(self._observation)
         state = None if is_outside else self.states.label(self._observation)
-        return Feedback(reward, cost[0], state, bool(terminated), bool(truncated), info.get("action_mask"))
+        mask = info.get("action_mask")
+        if truncated and not np.any(mask):  # Many offer nothing once the time is up, whatever the state.
+            mask = None
+        return Feedback(reward, cost[0], state, bool(terminated), bool(truncated), mask)

@@ -58,6 +58,11 @@ def _edges(given: ArrayLike) -> Array:
     return edges
 
 
+def ranges_of(space: spaces.MultiDiscrete) -> Iterator[range]:
+    start = getattr(space, "start", 0 * space.nvec)  # Gymnasium 0.28 has none.
+    return map(range, start.ravel(), (start + space.nvec).ravel())
+
+
 def _axes(space: spaces.Space[Element], edges: Iterator[Array]) -> Iterator[range | Array]:
     if isinstance(space, spaces.Tuple):
         for part in space:
@@ -65,7 +70,7 @@ def _axes(space: spaces.Space[Element], edges: Iterator[Array]) -> Iterator[rang
     elif isinstance(space, spaces.Discrete):
         yield range(int(space.start), int(space.start + space.n))
     elif isinstance(space, spaces.MultiDiscrete):
-        yield from map(range, space.start.ravel(), (space.start + space.nvec).ravel())
+        yield from ranges_of(space)
     elif isinstance(space, spaces.MultiBinary):
         yield from [range(2)] * math.prod(space.shape)
     elif isinstance(space, spaces.Box) and np.dtype(space.dtype).kind in "iub":
