@@ -8,8 +8,10 @@ import shutil
 import uuid
 from datetime import datetime
 
+import polars as pl
 import pytest
 from helpers import NAMES, ROOT, Clock, buy_until_refused, learner_of, play
+from test_server import send, serving
 
 import budgetrl as brl
 from budgetrl.learners.paced.model_based import PacedModelState
@@ -112,3 +114,56 @@ def test_a_version_2_journal_keeps_its_calendar_its_window_and_its_servers_repli
         assert buy_until_refused(agent) == 60 - expected["costs"]["cost"]["period"]["spent"]
     with Journal(path) as journal:
         assert journal.earlier_request("1")[1:] == (200, b'{"action":1}')
+
+
+def saved(name):
+    folder = ROOT / "tests" / "saved" / name
+    return folder, json.loads((folder / "expected.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        ("v2-caps", "agent"),
+        ("v2-caps", "journal"),
+        ("v2-caps", "agent-risk"),
+        ("v2-endless", "agent"),
+        ("v2-endless", "journal"),
+        pytest.param("v2-caps", "agent-features", marks=pytest.mark.slow),
+        pytest.param("v2-endless", "agent-features", marks=pytest.mark.slow),
+    ],
+)
+def test_version_2_agents_with_a_cap_or_no_end_keep_their_accounts(kind, name, tmp_path):
+    folder, expected = saved(kind)
+    if name == "journal":
+        agent, expected = (
+            brl.Agent.resume(shutil.copy(folder / "journal.sqlite", tmp_path)),
+            expected["agent"],
+        )
+    else:
+        agent, expected = brl.Agent.load(folder / f"{name}.zip"), expected[name]
+    with agent:
+        status = agent.status()
+        assert agent.spent[0] + agent.reserved[0] == expected["spent"][0] + expected["reserved"][0]
+        assert all(status[each] == expected[each] for each in ("reward", "episodes", "over"))
+        assert {str(key): list(each) for key, each in agent.open_episodes.items()} == expected["open"]
+        if "pending" in expected["open"]:
+            agent.observe(0, 8, state := agent.open_episodes["pending"].state, episode="pending")
+            assert agent.act(state, [False, True, True], "pending") == 4
+
+
+@pytest.mark.parametrize("kind", ["v2-caps", "v2-endless"])
+@pytest.mark.parametrize(("name", "rows"), [("policy", "rows"), ("policy-features", "feature rows")])
+def test_version_2_policies_with_a_cap_or_no_end_take_the_same_actions(kind, name, rows):
+    folder, expected = saved(kind)
+    assert brl.Policy.load(folder / f"{name}.zip").assign(pl.DataFrame(expected[rows]), 0) == expected[name]
+
+
+@pytest.mark.slow
+def test_a_version_2_server_gives_retries_their_first_replies(tmp_path):
+    folder, expected = saved("v2-served")
+    with serving(shutil.copy(folder / "journal.sqlite", tmp_path)) as (url, _):
+        for call in expected["calls"]:
+            assert send(url, call["route"], call["body"]) == (call["status"], call["reply"])
+        status = brl.connect(url).status()
+    assert (status["costs"]["cost"]["spent"], status["reward"]) == (expected["spent"] + 4, expected["reward"])
