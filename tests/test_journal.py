@@ -14,7 +14,9 @@ import pytest
 from helpers import play
 
 import budgetrl as brl
+from budgetrl.cli import main
 from budgetrl.live import recorder
+from budgetrl.storage import journal, journal_reader
 
 SPEC = brl.Spec(["a", "b"], ["x", "y"], 4, (0, 1), 1.0)
 
@@ -171,3 +173,100 @@ def test_a_spoilt_journal_is_refused_and_left_alone(tmp_path, spoil, message):
     with pytest.raises(brl.InputError, match=message):
         brl.Agent.resume(tmp_path / "j")
     assert (tmp_path / "j").read_bytes() == before
+
+
+def step(agent, times=1):
+    for _ in range(times):
+        agent.act("a"), agent.observe(1, 1, "a")
+
+
+def python(code, *arguments):
+    done = subprocess.run(
+        [sys.executable, "-c", code, *arguments], capture_output=True, text=True, check=True
+    )
+    return done.stdout.strip()
+
+
+COUNT_EVENTS = (
+    "import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).execute('SELECT count(*) FROM events'))"
+)
+
+
+@pytest.mark.parametrize("slip", [brl.Agent.resume, brl.Agent.load, brl.Policy.load])
+def test_opening_a_journal_in_its_owners_process_loses_no_event(tmp_path, slip):
+    if slip == brl.Policy.load and sys.platform != "linux":
+        pytest.skip("only Linux has locks that outlast a plain open and close")
+    with new_agent(path := tmp_path / "j", budget=100) as agent:
+        for turn in range(1, 4):
+            with pytest.raises(brl.InputError):
+                slip(path)
+            python(COUNT_EVENTS, path)  # Finding no lock, it would remove the write-ahead log as it leaves.
+            step(agent)
+            assert python(COUNT_EVENTS, path) == f"({2 * turn},)"
+
+
+@pytest.mark.parametrize("opens_first", [False, True])
+def test_another_programs_read_cursor_never_blocks_the_agent(tmp_path, monkeypatch, opens_first):
+    monkeypatch.setattr(journal_reader, "_PATIENCE", 0)
+    with new_agent(tmp_path / "j", budget=100) as agent:
+        step(agent, 3)
+    with contextlib.ExitStack() as stack:
+        agent = None if opens_first else stack.enter_context(brl.Agent.resume(tmp_path / "j"))
+        cursor = stack.enter_context(contextlib.closing(sqlite3.connect(tmp_path / "j"))).cursor()
+        cursor.execute("SELECT * FROM events").fetchone()
+        step(agent := agent or stack.enter_context(brl.Agent.resume(tmp_path / "j")), 3)
+        agent.close()
+        assert len(cursor.fetchall()) == 5
+    assert brl.Agent.resume(tmp_path / "j").spent[0] == 6
+
+
+def test_an_old_or_frugal_sqlite_is_enough(tmp_path, monkeypatch):
+    """It has no `serialize`, takes 999 values in a statement, and no value as large as a snapshot."""
+    settings = []
+
+    class Frugal(sqlite3.Connection):
+        serialize = deserialize = None
+
+        def close(self):
+            settings.append(self.execute("PRAGMA fullfsync").fetchone()[0])
+            super().close()
+
+    def connect(path, /, **keywords):  # Since Python 3.15, the rest are keywords only.
+        db = real(path, factory=Frugal, **keywords)
+        db.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
+        db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 1500)
+        return db
+
+    real = sqlite3.connect
+    monkeypatch.setattr(sqlite3, "connect", connect)
+    monkeypatch.setattr(journal, "_PIECE", 1000)
+    monkeypatch.setattr(recorder, "_SNAPSHOT_EVERY", 10)
+    with new_agent(tmp_path / "j", budget=100) as agent:
+        step(agent, 12)
+    with journal.Journal(tmp_path / "j") as opened, opened.one_flush():
+        assert opened.snapshot()[0] > 0
+        assert len(opened.snapshot()[1]) > 1500
+        for name in range(600):
+            opened.add_request(str(name), b"", 200, b"")
+    assert settings[-1] == 1
+    assert brl.Agent.resume(tmp_path / "j").spent[0] == 12
+
+
+def test_only_the_owner_can_read_a_new_file_and_a_rewrite_keeps_its_mode(tmp_path):
+    umask = os.umask(0)
+    try:
+        with new_agent(tmp_path / "j") as agent:
+            step(agent)
+            writes = {"a.zip": agent.save, "a.csv": agent.export_log, "a.parquet": agent.export_log}
+            for name, write in writes.items():
+                write(tmp_path / name)
+            assert main(["backup", str(tmp_path / "j"), str(tmp_path / "backup")]) == 0
+            modes = {file.name: file.stat().st_mode & 0o777 for file in tmp_path.iterdir()}
+            assert {"j", "j-wal", "backup", *writes} <= set(modes)
+            assert set(modes.values()) == {0o600}
+            for name, write in writes.items():
+                (tmp_path / name).chmod(0o640)
+                write(tmp_path / name)
+                assert (tmp_path / name).stat().st_mode & 0o777 == 0o640
+    finally:
+        os.umask(umask)

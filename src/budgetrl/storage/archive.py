@@ -22,7 +22,7 @@ Json: TypeAlias = Any
 Document = dict[str, Json]
 
 # Raise a number when its format changes, and migrate older files where they are read.
-VERSIONS = {"policy": 2, "agent": 2, "journal": 2, "result": 1, "trial": 1}
+VERSIONS = {"policy": 3, "agent": 3, "journal": 3, "result": 1, "trial": 1}
 
 _DAMAGE = (
     ValueError,

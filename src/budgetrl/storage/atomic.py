@@ -1,7 +1,10 @@
-"""Writes that leave either the old file or the new one."""
+"""Writes that leave either the old file or the new one. Only its owner can read a new file."""
 
 import contextlib
 import os
+import sqlite3
+import stat
+import sys
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,20 +13,31 @@ from typing import BinaryIO
 from budgetrl.base.errors import InputError
 
 PathLike = str | os.PathLike[str]
-JOURNAL_MARK = b"BRLJ"  # SQLite keeps it in a file's header, as the application's id.
+# SQLite keeps one of these in a file's header, as the application's id.
+JOURNAL_MARK, BACKUP_MARK = int.from_bytes(b"BRLJ"), int.from_bytes(b"BRLB")
+OWNER_ONLY = 0o600
+
+
+def mark_of(path: PathLike) -> int | None:
+    """SQLite reads it, because closing the file in any other way would drop this process's locks on it."""
+    if not os.path.isfile(path):
+        return None
+    with (
+        contextlib.suppress(sqlite3.Error),
+        contextlib.closing(sqlite3.connect(f"{Path(path).absolute().as_uri()}?immutable=1", uri=True)) as db,
+    ):
+        db.execute("PRAGMA writable_schema = ON")  # so that a file that was cut short is recognised too
+        return db.execute("PRAGMA application_id").fetchone()[0]
+    return None
 
 
 def is_journal(path: PathLike) -> bool:
-    with contextlib.suppress(OSError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return file.read(72)[68:] == JOURNAL_MARK
-    return False
+    return mark_of(path) in (JOURNAL_MARK, BACKUP_MARK)
 
 
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole and on disk."""
+    """A file that takes the place of `path`, with its permissions, once it is whole and on disk."""
     path = Path(path)
     if is_journal(path):
         raise InputError(
@@ -31,11 +45,14 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
         )
     draft = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.tmp")
     try:
-        with open(draft, "wb") as file:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, OWNER_ONLY)) as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            _to_disk(file.fileno())
+        if path.exists():
+            _copy_permissions(path.stat(), draft)
         os.replace(draft, path)
+        _names_to_disk(path.parent)
     except OSError as error:
         raise OSError(error.errno, f"cannot write {path}: {error.strerror or error}") from None
     finally:
@@ -46,3 +63,29 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
 def write_bytes(path: PathLike, data: bytes) -> None:
     with replacing(path) as file:
         file.write(data)
+
+
+def _copy_permissions(old: os.stat_result, draft: Path) -> None:
+    """Where the old file's group cannot be kept, the draft stays its owner's alone."""
+    with contextlib.suppress(PermissionError):
+        if old.st_gid != draft.stat().st_gid:
+            os.chown(draft, -1, old.st_gid)
+        draft.chmod(stat.S_IMODE(old.st_mode))
+
+
+def _to_disk(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # where fsync stops at the drive's cache
+        import fcntl
+
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+
+def _names_to_disk(folder: Path) -> None:
+    with contextlib.suppress(OSError):  # Windows cannot open a folder, and has no need to.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            _to_disk(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,9 +1,8 @@
 """An agent's journal: an SQLite file with every event, and one snapshot from which to replay the latest.
 
-Two guards keep a second agent from spending the same money. The owner locks a file beside the journal, since
-SQLite's own lock is lost as soon as the owner's process closes any copy of the file. And each event is
-written under the number that its writer expects, so a writer that has missed an event is refused even without
-the lock.
+Three guards keep a second agent from spending the same money. The owner locks a file beside the journal. Each
+event is written under the number that its writer expects, so a writer that has missed an event is refused
+even without the lock. And `copies` tells the journal from a copy of it.
 """
 
 import contextlib
@@ -12,18 +11,29 @@ import itertools
 import json
 import os
 import sqlite3
-import uuid
+import struct
+import sys
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from budgetrl.base.errors import InputError
 from budgetrl.storage.archive import VERSIONS, Json
-from budgetrl.storage.atomic import PathLike, is_journal, write_bytes
-from budgetrl.storage.journal_reader import APPLICATION_ID, TABLES, JournalError, JournalReader
+from budgetrl.storage.atomic import JOURNAL_MARK, PathLike, is_journal
+from budgetrl.storage.copies import Counter, JournalError, Origin, locked
+from budgetrl.storage.journal_reader import JournalReader, new_database, size_of
 
+_TABLES = {
+    "events": "id INTEGER PRIMARY KEY, body TEXT NOT NULL",
+    "snapshot": "after_event INTEGER NOT NULL, archive BLOB NOT NULL",
+    "home": "only INTEGER PRIMARY KEY, identity TEXT NOT NULL, path BLOB NOT NULL",
+    "readings": "id INTEGER PRIMARY KEY, body TEXT NOT NULL",
+    "requests": "id TEXT NOT NULL UNIQUE, digest BLOB NOT NULL, status INTEGER NOT NULL, reply BLOB NOT NULL",
+}
 _Row = tuple[Json, ...]
-_ROWS_AT_ONCE = 256
+_MOST_VALUES = 999  # in one statement, which is SQLite's limit before 3.32
+_PIECE = 2**26  # bytes of a snapshot in one row, since SQLite refuses a value over 1 GB
+_ROOM = 2**16  # bytes that a healthy journal can still take
 
 as_json = json.JSONEncoder(default=lambda array: array.tolist(), separators=(",", ":")).encode
 
@@ -33,41 +43,56 @@ class Journal(JournalReader):
 
     def __init__(self, path: PathLike, snapshot: bytes | None = None) -> None:
         """Open a journal, or with a first `snapshot`, create one."""
-        file, self.is_claimed = Path(os.path.realpath(path)), False
+        file = Path(os.path.realpath(path))
+        self._counter: Counter | None = None  # once it is claimed
         self._held: dict[str, dict[object, _Row]] | None = None  # by table and first column
         if snapshot is None and not file.is_file():
             raise InputError(f"there is no journal at {path}")
         if snapshot is None and not is_journal(file) and zipfile.is_zipfile(file):
             raise InputError(f"{path} is not a budgetrl journal. If Agent.save wrote it, use Agent.load")
-        if not file.parent.is_dir():
-            raise OSError(errno.ENOENT, f"cannot write the journal {path}: its folder does not exist")
+        require_folder(file)
         with contextlib.ExitStack() as resources:
-            resources.callback(_lock(file))
+            resources.enter_context(locked(file))
             if snapshot is not None:
-                if file.exists() and file.stat().st_size:
-                    raise InputError(
-                        f"{path} already exists: continue it with Agent.resume, or choose a new path"
-                    )
-                _create(file, snapshot)
+                require_free(path)
+                set_aside(file)
+                with drafting(file) as db:
+                    db.executemany("INSERT INTO snapshot VALUES (0, ?)", zip(_pieces(snapshot)))
             super().__init__(path)
             resources.callback(self._db.close)
-            self._rows("PRAGMA synchronous = FULL")
-            self._rows("PRAGMA journal_mode = PERSIST")
+            for setting in ("synchronous = FULL", "fullfsync = ON", f"journal_size_limit = {2**24}"):
+                self._rows(f"PRAGMA {setting}")
+            if self._one("PRAGMA journal_mode") == "wal":
+                _pin_locks(file, resources)
             self._resources = resources.pop_all()
 
+    def _access(self) -> str:
+        return "mode=rw"
+
+    @property
+    def is_claimed(self) -> bool:
+        return self._counter is not None
+
     def claim(self) -> None:
-        """Call it before a change. It refuses a closed journal, and a copy whose original is still there."""
-        if self.is_claimed:
+        """Call it before a change. It refuses a closed journal, and a copy that could spend money twice."""
+        if self._counter is not None:
             return
-        with self._explaining():
-            identity, home = _home_of(self._db) or (uuid.uuid4().hex, self.file)
-            if home != self.file and _is_still_at(home, identity, self.file):
-                raise JournalError(
-                    f"{self.path} is a copy of {home}, and both would spend the same budget: "
-                    "use the original, or remove it first"
-                )
-            _record_home(self._db, identity, self.file)
-        self.is_claimed = True
+        old = self.origin()
+        require_no_original(old, self.file)
+        old.require_up_to_date(self.path)
+        if self._one("PRAGMA journal_mode") != "wal" and self._one("PRAGMA journal_mode = WAL") == "wal":
+            self.last_event()  # opens the write-ahead log
+            _pin_locks(self.file, self._resources)
+        new = old._replace(home=self.file)
+        if old.home != self.file and old.has_counter:
+            new = Origin.new(self.file, old.event)
+        counter = self._resources.enter_context(contextlib.closing(Counter(new)))
+        if new.identity != old.identity:
+            old.retire(self.file)
+        if new != old or not old.has_counter:
+            with self.one_flush(), self._explaining():
+                _record_home(self._db, new)
+        self._counter = counter
 
     @contextlib.contextmanager
     def one_flush(self) -> Iterator[None]:
@@ -75,21 +100,27 @@ class Journal(JournalReader):
 
         Events and requests are held until then, since one statement for many rows takes far less time.
         """
-        self._rows("BEGIN")
-        self._held = {"events": {}, "requests": {}}
-        try:
+        if self._held is not None:
             yield
-            for table, rows in self._held.items():
+            return
+        try:
+            self._rows("BEGIN")
+            held = self._held = {"events": {}, "requests": {}}
+            yield
+            for table, rows in held.items():
                 self._insert(table, list(rows.values()))
             self._rows("COMMIT")
+            if held["events"]:
+                self._count(next(reversed(held["events"].values()))[0])
         finally:
             self._held = None
-            if self._db.in_transaction:
-                self._rows("ROLLBACK")
+            with contextlib.suppress(sqlite3.Error):
+                self._db.rollback()
 
     def _insert(self, table: str, rows: list[_Row]) -> None:
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            some = rows[start : start + _ROWS_AT_ONCE]
+        at_once = _MOST_VALUES // len(rows[0]) if rows else 1
+        for start in range(0, len(rows), at_once):
+            some = rows[start : start + at_once]
             marks = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
             self._rows(f"INSERT INTO {table} VALUES {marks}", *itertools.chain(*some))
 
@@ -99,19 +130,30 @@ class Journal(JournalReader):
         else:
             self._held[table][row[0]] = row
 
+    def _count(self, event: int) -> None:
+        if self._counter is not None:
+            self._counter.set(event)
+
     def append(self, number: int, event: Mapping[str, object]) -> None:
         """Outside `one_flush`, it returns once the event is on disk."""
         self._add("events", number, as_json(event))
+        if self._held is None:
+            self._count(number)
 
     def touch(self) -> None:
-        """A write that changes nothing, to learn whether one is possible."""
-        self._rows(f"PRAGMA user_version = {VERSIONS['journal']}")
+        """Raises if an event could not be written. It needs more room than one, and changes nothing."""
+        with self.one_flush():
+            self._rows("INSERT INTO readings VALUES (0, zeroblob(?))", _ROOM)
+            self._rows("DELETE FROM readings WHERE id = 0")
 
     def add_reading(self, next_event: int, status: Mapping[str, object]) -> None:
         self._rows("INSERT OR IGNORE INTO readings VALUES (?, ?)", next_event, as_json(status))
 
     def replace_snapshot(self, after_event: int, archive: bytes) -> None:
-        self._rows("UPDATE snapshot SET after_event = ?, archive = ?", after_event, archive)
+        with self.one_flush():
+            self._rows("DELETE FROM snapshot")
+            for piece in _pieces(archive):
+                self._rows("INSERT INTO snapshot VALUES (?, ?)", after_event, piece)
 
     def add_request(self, name: str, digest: bytes, status: int, reply: bytes) -> None:
         self._add("requests", name, digest, status, reply)
@@ -123,53 +165,85 @@ class Journal(JournalReader):
         return next(iter(self._rows("SELECT digest, status, reply FROM requests WHERE id = ?", name)), None)
 
     def close(self) -> None:
-        self.is_claimed = False
         with self._resources, contextlib.suppress(InputError, OSError):
-            self._rows("PRAGMA journal_mode = DELETE")  # removes SQLite's file beside ours
+            if self.is_claimed:  # so that the file is whole by itself, even if a reader outlasts us
+                self._counter = None
+                self._rows("PRAGMA busy_timeout = 0")
+                self._rows("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
-def _create(file: Path, snapshot: bytes) -> None:
-    """The file appears whole or not at all."""
-    with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
-        db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-        _record_home(db, uuid.uuid4().hex, file)
-        db.execute("INSERT INTO snapshot VALUES (0, ?)", (snapshot,))
-        # SQLite would roll the remains of a deleted journal of this name into the new one.
-        Path(f"{file}-journal").unlink(missing_ok=True)
-        write_bytes(file, db.serialize())
+def require_folder(file: Path) -> None:
+    if not file.parent.is_dir():
+        raise OSError(errno.ENOENT, f"cannot write the journal {file}: its folder does not exist")
 
 
-def _lock(journal: Path) -> Callable[[], None]:
-    """Returns the way to release it. A forked child does not inherit it."""
-    import filelock
-
-    lock = filelock.FileLock(f"{journal}.lock", blocking=False, thread_local=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise InputError(f"the journal {journal} is in use by another agent or process") from None
-    return lock.release
+def require_free(path: PathLike) -> None:
+    if size_of(path):
+        raise InputError(f"{path} already exists: continue it with Agent.resume, or choose a new path")
 
 
-def _record_home(db: sqlite3.Connection, identity: str, home: Path) -> None:
-    """Record where the journal lives, which also brings one of version 1 up to date."""
+def require_no_original(origin: Origin, file: Path) -> None:
+    """Refuses if the journal is still at its home, as another file. One that cannot be read may be it."""
+    if not is_journal(origin.home) or (file.exists() and origin.home.samefile(file)):
+        return
+    with contextlib.suppress(InputError, OSError), JournalReader(origin.home) as other:
+        if other.origin().identity != origin.identity or other.is_backup:
+            return
+    raise JournalError(
+        f"{file} is a copy of {origin.home}, and both would spend the same budget: "
+        "use the original, or remove it first"
+    )
+
+
+@contextlib.contextmanager
+def drafting(file: Path, source: JournalReader | None = None) -> Iterator[sqlite3.Connection]:
+    """A journal with an identity of its own, which is empty or has the contents of `source`."""
+    with new_database(file) as db:
+        if source is not None:
+            source.copy_into(db)
+        db.execute(f"PRAGMA application_id = {JOURNAL_MARK}")
+        _record_home(db, origin := Origin.new(file, 0))
+        yield db
+        db.execute("PRAGMA journal_mode = WAL")
+        Counter(origin).close()
+
+
+def set_aside(file: Path) -> Path | None:
+    """Clears a journal's name, and returns the new name of what had it.
+
+    SQLite would apply a crashed journal's leftover files to whatever database took its name next.
+    """
+    endings = [each for each in ("-shm", "-wal", "-journal", "") if size_of(f"{file}{each}")]
+    names = (Path(f"{file}.replaced-{n}") for n in itertools.count(1))
+    aside = next(name for name in names if not any(os.path.exists(f"{name}{each}") for each in endings))
+    for ending in endings:
+        os.rename(f"{file}{ending}", f"{aside}{ending}")
+    return aside if "" in endings else None
+
+
+def _pieces(archive: bytes) -> list[memoryview]:
+    return [memoryview(archive)[start : start + _PIECE] for start in range(0, len(archive), _PIECE)]
+
+
+def _record_home(db: sqlite3.Connection, origin: Origin) -> None:
+    """Record where the journal lives, which also brings one of an earlier version up to date."""
     db.execute(f"PRAGMA user_version = {VERSIONS['journal']}")
-    for table, columns in TABLES.items():
+    for table, columns in _TABLES.items():
         db.execute(f"CREATE TABLE IF NOT EXISTS {table} ({columns})")
-    db.execute("INSERT OR REPLACE INTO home VALUES (1, ?, ?)", (identity, os.fsencode(home)))
+    db.execute("INSERT OR REPLACE INTO home VALUES (1, ?, ?)", (origin.identity, os.fsencode(origin.home)))
 
 
-def _home_of(db: sqlite3.Connection) -> tuple[str, Path] | None:
-    if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'home'").fetchall():
-        return None
-    rows = db.execute("SELECT identity, path FROM home").fetchall()
-    return (rows[0][0], Path(os.fsdecode(rows[0][1]))) if rows else None
+def _pin_locks(file: Path, resources: contextlib.ExitStack) -> None:
+    """Repeat SQLite's two locks that say "in use", in a form that lasts.
 
+    A process loses its POSIX locks on a file when it closes any descriptor of it, as `shutil.copy` does.
+    Another program would then take the write-ahead log for a leftover, and delete it. The offsets are those
+    of SQLite's file format.
+    """
+    if sys.platform == "linux":
+        import fcntl
 
-def _is_still_at(home: Path, identity: str, opened: Path) -> bool:
-    """Whether the original is there, as another file. One that cannot be read is taken to be it."""
-    if not is_journal(home) or home.samefile(opened):
-        return False
-    with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(home)) as db:
-        return (_home_of(db) or [None])[0] == identity
-    return True
+        for name, start, length in ((file, 2**30 + 2, 510), (f"{file}-shm", 128, 1)):
+            with contextlib.suppress(OSError):
+                pin = resources.enter_context(open(name, "rb"))  # noqa: SIM115
+                fcntl.fcntl(pin, fcntl.F_OFD_SETLK, struct.pack("hhqqi", fcntl.F_RDLCK, 0, start, length, 0))

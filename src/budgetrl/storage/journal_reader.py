@@ -1,36 +1,22 @@
-"""Reading an agent's journal, from any process, while the agent runs.
-
-All tables but `snapshot` and `home` only grow. So they can be read a few rows at a time, and a reader never
-holds up the agent for long.
-"""
+"""Reading an agent's journal, from any process, while the agent runs. A reader never holds up the agent."""
 
 import contextlib
 import errno
 import json
 import os
 import sqlite3
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
 from budgetrl.base.errors import InputError
-from budgetrl.storage.archive import Document, Json, check_version
-from budgetrl.storage.atomic import JOURNAL_MARK, PathLike, replacing
+from budgetrl.storage.archive import Document, Json, check_version, reading
+from budgetrl.storage.atomic import BACKUP_MARK, JOURNAL_MARK, PathLike, mark_of, replacing
+from budgetrl.storage.copies import JournalError, Origin
 
-APPLICATION_ID = int.from_bytes(JOURNAL_MARK)
-TABLES = {
-    "events": "id INTEGER PRIMARY KEY, body TEXT NOT NULL",
-    "snapshot": "after_event INTEGER NOT NULL, archive BLOB NOT NULL",
-    "home": "only INTEGER PRIMARY KEY, identity TEXT NOT NULL, path BLOB NOT NULL",
-    "readings": "id INTEGER PRIMARY KEY, body TEXT NOT NULL",
-    "requests": "id TEXT NOT NULL UNIQUE, digest BLOB NOT NULL, status INTEGER NOT NULL, reply BLOB NOT NULL",
-}
 _BATCH = 2000  # rows
-_PATIENCE = 60.0  # seconds for which a reader and the writer wait for each other
-
-
-class JournalError(InputError):
-    """The journal cannot be used, whatever the call was."""
+_PATIENCE = 60.0  # seconds for which to wait while SQLite recovers after a crash
 
 
 class JournalReader:
@@ -38,23 +24,35 @@ class JournalReader:
         self.path, self.file, self._process = Path(path), Path(os.path.realpath(path)), os.getpid()
         if not self.file.is_file():
             raise InputError(f"there is no journal at {path}")
+        self.is_backup = mark_of(self.file) == BACKUP_MARK
+        # A backup is never written to, and so is safe from what a crashed journal has left under its name.
+        address = f"{self.file.as_uri()}?{'immutable=1' if self.is_backup else self._access()}"
         with self._explaining():
-            self._db = sqlite3.connect(self.file, _PATIENCE, isolation_level=None, check_same_thread=False)
+            self._db = sqlite3.connect(
+                address, uri=True, timeout=_PATIENCE, isolation_level=None, check_same_thread=False
+            )
         try:
             self._check()
         except BaseException:
             self._db.close()
             raise
 
+    def _access(self) -> str:
+        """The write-ahead log is left to its agent. With none there, a reader makes and removes one."""
+        if os.path.exists(f"{self.file}-wal"):
+            return "mode=ro"
+        return "mode=rw" if os.access(self.file.parent, os.W_OK) else "immutable=1"
+
     def _check(self) -> None:
-        if self._one("PRAGMA application_id") != APPLICATION_ID:
+        if self._one("PRAGMA application_id") not in (JOURNAL_MARK, BACKUP_MARK):
             raise InputError(f"{self.path} is not a budgetrl journal")
         try:
             check_version("journal", self._one("PRAGMA user_version"))
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from None
         # SQLite reads a page that was cut short as zeros, which could hide spending.
-        if self._one("PRAGMA page_count") * self._one("PRAGMA page_size") > self.file.stat().st_size:
+        size = self._one("PRAGMA page_count") * self._one("PRAGMA page_size")
+        if not size_of(f"{self.file}-wal") and size > size_of(self.file):
             raise InputError(f"{self.path} is damaged or cut short")
 
     def _rows(self, query: str, *values: object) -> list[tuple[Json, ...]]:
@@ -87,53 +85,59 @@ class JournalReader:
         return JournalError(f"{self.path} is damaged, or is not a budgetrl journal ({error})")
 
     def snapshot(self) -> tuple[int, bytes]:
-        match self._rows("SELECT after_event, archive FROM snapshot"):
-            case [(int(after_event), bytes(archive))] if after_event <= self.last_event():
-                return after_event, archive
+        """Its event, and the archive, which is stored in pieces."""
+        rows = self._rows("SELECT after_event, CAST(archive AS BLOB) FROM snapshot ORDER BY rowid")
+        match list({after_event for after_event, _ in rows}):
+            case [int(after_event)] if after_event <= self.last_event():
+                return after_event, b"".join(piece for _, piece in rows)
         raise JournalError(f"{self.path} is damaged: it has no snapshot that fits its events")
 
     def last_event(self) -> int:
         return self._one("SELECT coalesce(max(id), 0) FROM events")
 
+    def origin(self) -> Origin:
+        """A journal of format version 1 has none, and is given one."""
+        event, has_counter = -1 if self.is_backup else self.last_event(), self._one("PRAGMA user_version") > 2
+        rows = self._rows("SELECT identity, path FROM home") if self._has("home") else []
+        with reading(self.path, "journal"):
+            for identity, home in rows:
+                return Origin(uuid.UUID(identity).hex, Path(os.fsdecode(home)), event, has_counter)
+        return Origin.new(self.file, event)._replace(has_counter=has_counter)
+
     def events(self, after: int, last: int) -> Iterator[Document]:
         for rows in self._batches("events", after, last):
             if rows[-1][0] != (after := after + len(rows)):
                 raise JournalError("it is damaged: some events are missing")
-            yield from (json.loads(body) for *_, body in rows)
+            yield from (json.loads(body) for _, body in rows)
 
     def readings(self) -> Iterator[Document]:
-        for rows in self._batches("readings", 0, self._ends().get("readings", 0)):
-            yield from (json.loads(body) for *_, body in rows)
+        for rows in self._batches("readings", 0, self.last_event() + 1) if self._has("readings") else ():
+            yield from (json.loads(body) for _, body in rows)
 
     def _batches(self, table: str, after: int, last: int) -> Iterator[list[tuple[Json, ...]]]:
-        query = f"SELECT rowid, * FROM {table} WHERE rowid > ? AND rowid <= ? ORDER BY rowid LIMIT {_BATCH}"
+        """These tables only grow, so no transaction need last while the caller works."""
+        query = f"SELECT id, body FROM {table} WHERE id > ? AND id <= ? ORDER BY id LIMIT {_BATCH}"
         while rows := self._rows(query, after, last):
             yield rows
             after = rows[-1][0]
 
-    def _ends(self) -> dict[str, int]:
-        """The last row of each table that there is, all at one moment."""
-        tables = [name for (name,) in self._rows("SELECT name FROM sqlite_master") if name in TABLES]
-        lasts = ", ".join(f"(SELECT coalesce(max(rowid), 0) FROM {table})" for table in tables)
-        return dict(zip(tables, self._rows(f"SELECT {lasts}")[0], strict=True))
+    def _has(self, table: str) -> bool:
+        return bool(self._rows("SELECT 1 FROM sqlite_master WHERE name = ?", table))
+
+    def copy_into(self, db: sqlite3.Connection) -> None:
+        """The journal as it is now."""
+        self.snapshot()
+        self._db.backup(db)
+        if db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+            raise JournalError(f"{self.path} is damaged")
 
     def back_up(self, path: PathLike) -> int:
-        """Copy the journal as it is now. Returns the number of events."""
-        snapshot, ends = self.snapshot(), self._ends()  # in this order, so that the snapshot is the older
-        with replacing(path) as draft, contextlib.closing(sqlite3.connect(draft.name)) as copy:
-            try:
-                copy.execute("PRAGMA journal_mode = OFF")
-                for name in ("application_id", "user_version"):
-                    copy.execute(f"PRAGMA {name} = {self._one(f'PRAGMA {name}')}")
-                for table, last in ends.items():
-                    copy.execute(f"CREATE TABLE {table} ({TABLES[table]})")
-                    for rows in [[(1, *snapshot)]] if table == "snapshot" else self._batches(table, 0, last):
-                        marks = ", ".join("?" * (len(rows[0]) - 1))
-                        copy.executemany(f"INSERT INTO {table} VALUES ({marks})", (row[1:] for row in rows))
-                copy.commit()
-            except sqlite3.Error as error:
-                raise OSError(errno.EIO, str(error)) from None
-        return ends["events"]
+        """Returns the number of events."""
+        with new_database(path) as db:
+            self.copy_into(db)
+            db.execute("PRAGMA journal_mode = OFF")
+            db.execute(f"PRAGMA application_id = {BACKUP_MARK}")
+            return db.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()[0]
 
     def close(self) -> None:
         self._db.close()
@@ -143,3 +147,22 @@ class JournalReader:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+@contextlib.contextmanager
+def new_database(path: PathLike) -> Iterator[sqlite3.Connection]:
+    """It appears at `path` whole or not at all."""
+    with replacing(path) as draft:
+        try:
+            with contextlib.closing(sqlite3.connect(draft.name, isolation_level=None)) as db:
+                db.execute("PRAGMA journal_mode = OFF")
+                yield db
+        except sqlite3.Error as error:
+            raise OSError(errno.EIO, str(error)) from None
+
+
+def size_of(path: PathLike) -> int:
+    """0 if there is no such file."""
+    with contextlib.suppress(FileNotFoundError):
+        return os.stat(path).st_size
+    return 0
