@@ -1,5 +1,6 @@
 """Writing tables."""
 
+import tempfile
 from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
 
@@ -21,19 +22,33 @@ def table_format(path: PathLike) -> str:
 
 def write_table(path: PathLike, columns: Mapping[str, Iterable[object]], separator: str = ",") -> None:
     """Write Parquet if the name ends that way, and else CSV in which no text can run as a formula."""
-    form, frame = table_format(path), pl.DataFrame(dict(columns), strict=False)
+    write_parts(path, [pl.DataFrame(dict(columns), strict=False)], separator)
+
+
+def write_parts(path: PathLike, parts: Iterable[pl.DataFrame], separator: str = ",") -> None:
+    """As `write_table`, for one or more frames with the same columns, of which only one is held at a time."""
+    form = table_format(path)
     with replacing(path) as file:
-        if form == "parquet":
-            frame.write_parquet(file)
+        if form == "csv":
+            for i, part in enumerate(parts):
+                _without_formulas(part).write_csv(file, separator=separator, include_header=i == 0)
             return
-        for name, kind in frame.schema.items():
-            if kind == pl.String:
-                unsafe = {
-                    text: to_cell(text) for text in frame[name].drop_nulls().unique() if to_cell(text) != text
-                }
-                frame = frame.with_columns(pl.col(name).replace(unsafe)) if unsafe else frame
-        frame.columns = [*map(to_cell, frame.columns)]
-        frame.write_csv(file, separator=separator)
+        with tempfile.TemporaryDirectory(prefix=".", dir=Path(path).parent) as folder:
+            names = []
+            for i, part in enumerate(parts):
+                names.append(Path(folder, str(i)))
+                part.write_parquet(names[-1])
+            pl.scan_parquet(names, glob=False).sink_parquet(file)
+
+
+def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
+    for name, kind in frame.schema.items():
+        if kind == pl.String:
+            unsafe = {
+                text: to_cell(text) for text in frame[name].drop_nulls().unique() if to_cell(text) != text
+            }
+            frame = frame.with_columns(frame[name].replace(unsafe)) if unsafe else frame
+    return frame.rename({name: to_cell(name) for name in frame.columns})
 
 
 def label_column(labels: Iterable[Hashable], positions: Array | list[int]) -> pl.Series:

@@ -1,6 +1,7 @@
 """The keys that tell episodes apart, and their form in JSON."""
 
 import datetime
+import reprlib
 import uuid
 from collections.abc import Callable, Hashable
 
@@ -8,28 +9,54 @@ from budgetrl.base.errors import InputError
 from budgetrl.model.labels import as_label
 from budgetrl.storage.archive import Json
 
+LONGEST_KEY = 1000  # characters
 # Kinds that JSON lacks are saved as {name: text}. A datetime is also a date, so it stands first.
 _KINDS: dict[str, tuple[type, Callable[[str], Hashable]]] = {
     "uuid": (uuid.UUID, uuid.UUID),
     "datetime": (datetime.datetime, datetime.datetime.fromisoformat),
     "date": (datetime.date, datetime.date.fromisoformat),
 }
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = 100
 
 
 def as_key(episode: object) -> Hashable:
-    if type(episode) in (int, str, uuid.UUID):
+    if type(episode) is str and len(episode) <= LONGEST_KEY and episode.isascii():
         return episode
-    if isinstance(episode, tuple | list):
-        return tuple(map(as_key, episode))
+    if type(episode) is int and abs(episode) < 2**64:
+        return episode
     try:
-        if isinstance(episode, uuid.UUID | datetime.date) and key_from_json(key_to_json(episode)) == episode:
-            return episode
-        return as_label(episode)
-    except ValueError:
+        text = str(key := _storable(episode))
+        text.encode()
+    except (ValueError, RecursionError):
         raise InputError(
-            f"an episode's key must be a string, a number, a UUID, a time in whole microseconds "
-            f"or a tuple of those, not {episode!r}"
+            "an episode's key must be valid text, a number, a UUID, a time in whole microseconds "
+            f"or a tuple of those, and this {type(episode).__name__} is not"
         ) from None
+    if len(text) > LONGEST_KEY:
+        raise InputError(f"an episode's key may have {LONGEST_KEY:,} characters, and this has {len(text):,}")
+    return key
+
+
+def _storable(episode: object) -> Hashable:
+    if isinstance(episode, tuple | list):
+        return tuple(map(_storable, episode))
+    if isinstance(episode, uuid.UUID | datetime.date):
+        # A time comes back with its offset in place of its zone. So in an hour that the wall clock repeats,
+        # the two times that look alike are two keys.
+        key = key_from_json(key_to_json(episode))
+        if str(key) == str(episode):
+            return key
+    return as_label(episode)
+
+
+def identity_of(key: Hashable) -> str:
+    """Text that is the same exactly for keys that are equal, such as 7 and 7.0, or one time in two zones."""
+    if isinstance(key, tuple):
+        return f"({','.join(map(identity_of, key))})"
+    if isinstance(key, datetime.datetime) and key.tzinfo:
+        return f"@{key - datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)!r}"
+    return ascii(int(key) if isinstance(key, int | float) and key % 1 == 0 else key)
 
 
 def key_to_json(key: Hashable) -> Json:
@@ -53,4 +80,4 @@ def key_from_json(saved: Json) -> Hashable:
 
 def naming(key: Hashable) -> str:
     """The beginning of a message about an episode."""
-    return "" if key is None else f"episode {key!r}: "
+    return "" if key is None else f"episode {_SHORT.repr(key)}: "
