@@ -52,10 +52,9 @@ def period_of(moment, period, zone):
 def test_each_period_grants_its_money_once_whatever_the_clock_does(period, change, jumps):
     zone, moment = change
     clock = Clock(datetime.fromisoformat(moment) - timedelta(minutes=75))
-    agent, latest, bought = capped(clock, period, 2, zone), clock.now, collections.Counter()
+    agent, bought = capped(clock, period, 2, zone), collections.Counter()
     for minutes in [0, *jumps]:
-        latest = max(latest, clock.advance(minutes=minutes))
-        bought[period_of(latest, period, zone)] += buy_until_refused(agent)
+        bought[period_of(clock.advance(minutes=minutes), period, zone)] += buy_until_refused(agent)
     assert set(bought.values()) == {2}
     assert agent.spent[0] == 2 * len(bought)
 
@@ -89,7 +88,7 @@ def test_a_restart_grants_nothing_again_and_downtime_is_not_made_up_for(tmp_path
 
     clock, bought = Clock(MONDAY), []
     agent = capped(clock, budget=8, journal=tmp_path / "journal")
-    for days in (0, 0, 5, -3, 3, 1, 1):
+    for days in (0, 0, 5, -5, 5, 1, 1):
         clock.advance(days=days)
         bought.append(buy_until_refused(agent := restarted(agent)))
     assert bought == [3, 0, 3, 0, 0, 2, 0]
@@ -117,7 +116,7 @@ def test_the_run_ends_at_until_and_adjust_moves_the_end_and_the_cap(tmp_path):
     assert (buy_until_refused(agent), agent.status()["forecast"]) == (0, 0)
 
 
-def test_an_ended_run_stays_ended_when_the_clock_goes_back(tmp_path):
+def test_an_ended_run_goes_on_when_the_clock_comes_back(tmp_path):
     clock, end = Clock(MONDAY), MONDAY + timedelta(2)
     with capped(clock, until=end, journal=tmp_path / "journal") as agent:
         clock.now = end + timedelta(3)
@@ -125,7 +124,7 @@ def test_an_ended_run_stays_ended_when_the_clock_goes_back(tmp_path):
         agent.adjust(until=end)
         status = agent.status()
         assert status["until"] == status["period"]["end"] == end.isoformat()
-    assert buy_until_refused(brl.Agent.resume(tmp_path / "journal", clock=Clock(MONDAY))) == 0
+    assert buy_until_refused(brl.Agent.resume(tmp_path / "journal", clock=Clock(MONDAY))) == 3
 
 
 @pytest.mark.parametrize("has_journal", [False, True])
@@ -151,7 +150,7 @@ def test_an_interrupt_while_a_period_begins_grants_its_money_once(tmp_path, has_
 
 @pytest.mark.parametrize(("before", "silent_days"), [(3, 3), (6720, 3), (6720, 10), (6720, 40)])
 def test_neither_a_rehearsal_nor_an_outage_lowers_the_forecast(before, silent_days):
-    traffic, times = Traffic(None, {}), MONDAY.timestamp() + 180 * np.arange(before + 120)
+    traffic, times = Traffic({}), MONDAY.timestamp() + 180 * np.arange(before + 120)
     times[before:] += silent_days * 86400
     for time in times.tolist():
         traffic.add(time)
@@ -161,7 +160,7 @@ def test_neither_a_rehearsal_nor_an_outage_lowers_the_forecast(before, silent_da
 @pytest.mark.parametrize("a_day", [50, 100])
 @pytest.mark.parametrize("silent_days", [0, 1, 3])
 def test_an_outage_does_not_lower_the_forecast_of_thin_traffic(a_day, silent_days):
-    traffic, rng = Traffic(None, {}), np.random.default_rng(0)
+    traffic, rng = Traffic({}), np.random.default_rng(0)
     times = MONDAY.timestamp() + np.sort(rng.uniform(0, 6 * 86400, 6 * a_day))
     times[-1] += silent_days * 86400
     for time in times.tolist():

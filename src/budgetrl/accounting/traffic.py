@@ -56,19 +56,32 @@ class Hour(NamedTuple):
 
 @dataclass
 class Traffic:
-    began: float | None  # the time of the first request
-    hours: dict[int, Hour]  # by hours since 1970
+    hours: dict[int, Hour]  # by hours since 1970, in the order in which the clock first showed them
 
     def add(self, time: float, change: int = 1) -> None:
-        self.began, hour = self.began or time, int(time // HOUR)
-        if hour not in self.hours:
-            self.hours = {at: each for at, each in self.hours.items() if at > hour - KEPT_HOURS}
+        hour = int(time // HOUR)
+        if hour not in self.hours and len(self.hours) >= KEPT_HOURS:
+            del self.hours[next(iter(self.hours))]
         requests, first, last = self.hours.get(hour, (0, time, time))
-        self.hours[hour] = Hour(max(requests + change, 0), first, max(last, time))
+        self.hours[hour] = Hour(max(requests + change, 0), min(first, time), max(last, time))
 
-    def _launch(self) -> float | None:
+    def between(self, start: float, end: float) -> int:
+        """The requests of the hours whose first came in this time."""
+        return sum(each.requests for each in self.hours.values() if start <= each.first < end)
+
+    def up_to(self, now: float) -> "Traffic":
+        """The last weeks, in order. A clock that was wrong has left other hours too."""
+        oldest = now // HOUR - KEPT_HOURS
+        return Traffic(
+            {at: each for at, each in sorted(self.hours.items()) if oldest < at and each.first <= now}
+        )
+
+    def began(self, now: float) -> float:
+        return min((each.first for each in self.hours.values()), default=now)
+
+    def _launch(self, now: float) -> float:
         """When the traffic began in earnest. A few requests before a long silence were a rehearsal."""
-        launch, so_far, total = self.began, 0, sum(each.requests for each in self.hours.values())
+        launch, so_far, total = self.began(now), 0, sum(each.requests for each in self.hours.values())
         for earlier, later in itertools.pairwise(self.hours.values()):
             so_far += earlier.requests
             if so_far > min(max(_REHEARSAL, total / 20), total / 2):
@@ -83,13 +96,14 @@ class Traffic:
 
     def forecast(self, now: float, zone: ZoneInfo, grace: float) -> Forecast:
         """The first request counts as having taken `grace` seconds, so that the first rate is finite."""
-        began, this_hour = self._launch() or now, int(now // HOUR)
-        past = np.arange(max(int(began // HOUR), this_hour - KEPT_HOURS + 1), this_hour + 1)
-        counts = np.array([self.hours.get(hour, (0,))[0] for hour in past.tolist()], float)
+        seen, this_hour = self.up_to(now), int(now // HOUR)
+        began = seen._launch(now)
+        past = np.arange(int(began // HOUR), this_hour + 1)
+        counts = np.array([seen.hours.get(hour, (0,))[0] for hour in past.tolist()], float)
         counts[-1] += not counts.any()
         watched = np.minimum(past + 1, now / HOUR) - np.maximum(past, began / HOUR)
         watched[0] += grace / HOUR
-        so_far, in_batches = counts[-1], self._comes_in_batches(this_hour) and counts[:-1].any()
+        so_far, in_batches = counts[-1], seen._comes_in_batches(this_hour) and counts[:-1].any()
         if in_batches:  # The clock says nothing of how much of this hour's batch is still to come.
             counts[-1], watched[-1], watched[0] = 0, 0, 1
         hour, day, date = _local(past, zone)

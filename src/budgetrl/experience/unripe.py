@@ -39,6 +39,7 @@ class HeldOutcomes:
     def __init__(self, window: float, costs: int, features: int) -> None:
         self.window, self._costs, self._features = window, costs, features
         self.first = self.end = 0
+        self.rewound_to = 0.0  # the time to which the clock last went back
         self._ring = np.zeros((64, REWARD + 1 + costs + 2 * features))
         self.delays = np.zeros(len(_EDGES) - 1, np.int64)  # first credits so far, by the bin of their delay
 
@@ -50,6 +51,13 @@ class HeldOutcomes:
 
     def rows(self, numbers: Array | None = None) -> Array:
         return self._ring[(np.arange(self.first, self.end) if numbers is None else numbers) % len(self._ring)]
+
+    def times(self) -> Array:
+        return self._ring[np.arange(self.first, self.end) % len(self._ring), TIME]
+
+    def since(self, times: Array, now: float) -> Array:
+        """When the windows of these times began. One that lies ahead began when the clock went back."""
+        return np.where(times > now, self.rewound_to, times)
 
     def add(self, time: float, step: int, action: int, ending: int, ticket: int, rest: list[float]) -> None:
         """`rest` is the columns from the reward on."""
@@ -66,7 +74,7 @@ class HeldOutcomes:
     def credit(self, number: int, total: float, now: float) -> None:
         row = self.row(number)
         if not row[CREDITED] and total != row[REWARD]:
-            self.delays[_EDGES[1:-1].searchsorted((now - row[TIME]) / self.window)] += 1
+            self.delays[_EDGES[1:-1].searchsorted((now - self.since(row[TIME], now)) / self.window)] += 1
             row[CREDITED] = True
         row[REWARD] = total
 
@@ -79,7 +87,7 @@ class HeldOutcomes:
         """A copy. Of very many rows, it takes every so many."""
         stride = len(self) // _MOST_ROWS + 1
         rows = self.rows(np.arange(self.first, self.end, stride))
-        table, age = self.as_steps(rows), np.minimum((now - rows[:, TIME]) / self.window, 1)
+        table, age = self.as_steps(rows), np.minimum((now - self.since(rows[:, TIME], now)) / self.window, 1)
         waited = self.first * np.diff(_EDGES) + stride * np.diff([np.minimum(age, e).sum() for e in _EDGES])
         ripeness = np.maximum(np.interp(age, _EDGES, delay_curve(self.delays, waited)), _LEAST_RIPENESS)
         return Unripe(table, weights(ripeness, rows[:, CREDITED] > 0, table.action))

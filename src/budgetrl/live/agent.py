@@ -265,14 +265,16 @@ class Agent:
                 keeper.adjust(caps)
 
     def _up_to_date(self) -> Session | Recorder:
-        if self._keeper.current().advance_time(self._time()):
+        if self._keeper.current().is_ahead_of(now := self._time()):
+            self._keeper.rewind(now)
+        if self._keeper.current().advance_time(now):
             self._keeper.tick()
         return self._keeper
 
     def _present(self) -> tuple[Session, float]:
         """For a reader, which must write nothing."""
-        session = self._keeper.current()
-        return session, max(self._time(), session.now)
+        session, now = self._keeper.current(), self._time()
+        return session, now if session.is_ahead_of(now) else max(now, session.now)
 
     def status(self) -> Status:
         """Return the spending against plan, the reward, the prices and the forecast, as a dictionary.

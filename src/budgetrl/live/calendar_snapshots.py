@@ -7,6 +7,7 @@ import numpy as np
 
 from budgetrl.accounting.allowances import Allowance
 from budgetrl.accounting.ledger import Ledger
+from budgetrl.accounting.periods import Period, PeriodLedgers, Span
 from budgetrl.accounting.traffic import Hour, Traffic
 from budgetrl.base.checks import Array, floats, real, whole_number
 from budgetrl.experience.arrivals import Arrivals
@@ -26,14 +27,12 @@ from budgetrl.storage.archive import Document, Json
 
 def add(session: Session, document: Document, arrays: dict[str, Array]) -> None:
     if pacer := session.pacer:
-        period, (start, end) = session.state.period, pacer.pacing.period
-        money = {name: getattr(period, name) for name in Ledger._fields[1:]}
-        bounds = {
-            "start": finite_or_none(start),
-            "end": finite_or_none(end),
-            "first_ticket": session.state.period_from,
+        periods = {period: _period_section(period, each) for period, each in pacer.ledgers.recent.items()}
+        document["account"] |= {
+            "period": periods.pop(pacer.pacing.period) | {"first_ticket": session.state.period_from},
+            "recent_periods": list(periods.values()),
+            "older_periods": [span._asdict() for span in pacer.ledgers.older],
         }
-        document["account"]["period"] = money | bounds
         document["traffic"] = _traffic_section(pacer)
         arrays |= {f"experience.arrivals.{name}": each for name, each in pacer.arrivals._asdict().items()}
     if window := session.window:
@@ -43,9 +42,15 @@ def add(session: Session, document: Document, arrays: dict[str, Array]) -> None:
             "keys": list(map(key_to_json, window.newest)),
             "expired": window.expired,
             "due_time": finite_or_none(window.due_time),
+            "rewound_to": held.rewound_to,
         }
         arrays["experience.held.row_of_key"] = np.fromiter(window.newest.values(), np.int64)
         arrays |= {"experience.held.rows": held.rows(), "experience.held.delays": held.delays}
+
+
+def _period_section(period: Period, ledger: Ledger) -> Document:
+    money = {name: getattr(ledger, name) for name in Ledger._fields[1:]}
+    return money | {"start": finite_or_none(period[0]), "end": finite_or_none(period[1])}
 
 
 def _traffic_section(pacer: Pacer) -> Document:
@@ -56,7 +61,6 @@ def _traffic_section(pacer: Pacer) -> Document:
     return {
         "asked": pacer.asked,
         "asked_before_period": pacing.asked_before,
-        "began": pacer.traffic.began,
         "hours": [(at, *hour) for at, hour in pacer.traffic.hours.items()],
         "run": allowance(pacing.run),
         "rest_of_period": allowance(pacing.rest_of_period),
@@ -71,12 +75,15 @@ def restore(session: Session, caps: Caps, document: Document, arrays: Mapping[st
     """Puts the caps in force too."""
     state, pacing = session.with_budget(caps.budget), None
     if (pacer := session.pacer) and caps.calendar:
-        period, costs = document["account"]["period"], len(caps.budget)
-        money = (floats(name, period[name]).reshape(costs) for name in Ledger._fields[1:])
-        ledger = Ledger(caps.calendar.period_budget.copy(), *money)
-        state = state._replace(period=ledger, period_from=whole_number("ticket", period["first_ticket"], 0))
-        bounds = _number(period["start"], -math.inf), _number(period["end"], math.inf)
-        pacing = _restore_traffic(pacer, document["traffic"], bounds, costs)
+        account, cap = document["account"], caps.calendar.period_budget
+        period, ledger = _read_period(account["period"], cap)
+        first_ticket = whole_number("ticket", account["period"]["first_ticket"], 0)
+        state = state._replace(period=ledger, period_from=first_ticket)
+        pacer.ledgers = PeriodLedgers(
+            dict(_read_period(each, cap) for each in account.get("recent_periods", [])),
+            _read_older_periods(document, period, ledger),
+        )
+        pacing = _restore_traffic(pacer, document["traffic"], period, len(cap))
         saved = (arrays[f"experience.arrivals.{name}"] for name in Arrivals._fields)
         pacer.arrivals = Arrivals(*map(_like, pacer.arrivals, saved))
         _check_states(session, pacer.arrivals.states)
@@ -85,7 +92,29 @@ def restore(session: Session, caps: Caps, document: Document, arrays: Mapping[st
         _restore_window(session, session.window, document["window"], arrays)
 
 
-def _restore_traffic(pacer: Pacer, saved: Document, period: tuple[float, float], costs: int) -> Pacing:
+def _read_period(saved: Document, cap: Array) -> tuple[Period, Ledger]:
+    period = _number(saved["start"], -math.inf), _number(saved["end"], math.inf)
+    return period, Ledger(cap.copy(), *(_money(saved, name, cap) for name in Ledger._fields[1:]))
+
+
+def _read_older_periods(document: Document, period: Period, ledger: Ledger) -> list[Span]:
+    account, cap = document["account"], ledger.budget
+    if "older_periods" in account:
+        return [
+            Span(real("start", each["start"]), real("end", each["end"]), _money(each, "most", cap))
+            for each in account["older_periods"]
+        ]
+    # Version 2 kept only the present period. Any before it may have had the rest, as far as its cap allows.
+    rest = _money(account, "spent", cap) + _money(account, "reserved", cap) - ledger.spent - ledger.reserved
+    began = _number(document["traffic"]["began"], math.inf)
+    return [Span(began, period[0], np.clip(rest, 0, cap))] if began < period[0] else []
+
+
+def _money(saved: Document, name: str, like: Array) -> Array:
+    return np.array([real(name, each, 0) for each in saved[name]]).reshape(like.shape)
+
+
+def _restore_traffic(pacer: Pacer, saved: Document, period: Period, costs: int) -> Pacing:
     def allowance(name: str) -> Allowance:
         requests, pace, by_hour = saved[name]
         return Allowance(
@@ -101,7 +130,7 @@ def _restore_traffic(pacer: Pacer, saved: Document, period: tuple[float, float],
         )
         for at, n, first, last in saved["hours"]
     }
-    pacer.traffic = Traffic(saved["began"] and real("began", saved["began"], 0), hours)
+    pacer.traffic = Traffic(hours)
     return Pacing(
         period,
         whole_number("asked", saved["asked_before_period"], 0),
@@ -126,6 +155,7 @@ def _restore_window(session: Session, window: Window, saved: Document, arrays: M
     window.newest = dict(zip(map(key_from_json, saved["keys"]), numbers.astype(int).tolist(), strict=True))
     window.expired = whole_number("expired", saved["expired"], 0)
     window.due_time = _number(saved["due_time"], -math.inf)
+    held.rewound_to = real("time", saved.get("rewound_to", 0), 0)
 
     floats("experience.held.rows", rows[:, : REWARD + 1 + len(session.task.budget)])
     table = held.as_steps(rows)

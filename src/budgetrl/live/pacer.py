@@ -9,6 +9,7 @@ from budgetrl.accounting.allowances import Allowance, allowances
 from budgetrl.accounting.calendars import DAY, HOUR, PERIODS, Calendar
 from budgetrl.accounting.ledger import Ledger, committed
 from budgetrl.accounting.pace import OPEN, OPEN_STEPS, STARTED
+from budgetrl.accounting.periods import Period, PeriodLedgers
 from budgetrl.accounting.traffic import Traffic, local_hour
 from budgetrl.base.checks import Array
 from budgetrl.experience.arrivals import Arrivals
@@ -25,7 +26,7 @@ _OF_THE_PAST, _OF_THE_REST, _LEAST_OF_ALL = 0.3, 0.12, 0.003
 class Pacing(NamedTuple):
     """What holds until the pace is next set."""
 
-    period: tuple[float, float]  # its start and end
+    period: Period
     asked_before: int  # requests before this period
     run: Allowance
     rest_of_period: Allowance
@@ -42,7 +43,8 @@ class Pacing(NamedTuple):
 class Pacer:
     def __init__(self, calendar: Calendar, features: int, actions: int) -> None:
         self.calendar, self.asked = calendar, 0  # requests, with those that were refused for lack of money
-        self.traffic, self.arrivals = Traffic(None, {}), Arrivals.empty(features, actions)
+        self.traffic, self.arrivals = Traffic({}), Arrivals.empty(features, actions)
+        self.ledgers = PeriodLedgers({}, [])
         nothing = Allowance(0.0, np.zeros(len(calendar.period_budget)), np.zeros(24))
         self.pacing = Pacing((-math.inf, -math.inf), 0, nothing, nothing, 1, nothing.pace, -math.inf, 0)
 
@@ -65,13 +67,13 @@ class Pacer:
         """The state in the period that holds `now`, and a fresh pace. It changes nothing."""
         period, asked_before = self.pacing[:2]
         has_ended = now >= calendar.until
-        now = max(min(now, calendar.until - _MOMENT), self.traffic.began or 0)
-        if now >= period[1]:
-            period, asked_before = calendar.period_around(now), self.asked
-            state = state._replace(
-                period=Ledger.opening(calendar.period_budget), period_from=int(state.tally[ACTIONS])
-            )
-        state = state._replace(period=state.period._replace(budget=calendar.period_budget.copy()))
+        now = min(now, calendar.until - _MOMENT)
+        if not period[0] <= now < period[1]:
+            period = calendar.period_around(now)
+            asked_before = max(self.asked - self.traffic.between(*period), 0)
+        ledger = self.ledgers.of(period, calendar.period_budget)
+        period_from = state.period_from if ledger.spent is state.period.spent else int(state.tally[ACTIONS])
+        state = state._replace(period=ledger, period_from=period_from)
         return state, self._pacing(now, has_ended, state, calendar, period, asked_before)
 
     def _pacing(
@@ -80,10 +82,10 @@ class Pacer:
         has_ended: bool,
         state: AgentState,
         calendar: Calendar,
-        period: tuple[float, float],
+        period: Period,
         asked_before: int,
     ) -> Pacing:
-        began, started = self.traffic.began or now, int(state.player.pace.clock[STARTED])
+        began, started = self.traffic.up_to(now).began(now), int(state.player.pace.clock[STARTED])
         length = min(PERIODS.get(str(calendar.period), math.inf), calendar.until - began)
         forecast = self.traffic.forecast(now, calendar.zone, min(_GRACE, max(length / 1000, _MOMENT)))
         steps, under_way = episode_steps(state)

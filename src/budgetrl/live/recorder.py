@@ -128,6 +128,14 @@ class Recorder:
         self._events, self._session = number, session
         return answer
 
+    def rewind(self, time: float) -> None:
+        def call(session: Session, event: Document) -> None:
+            session.rewind(time)
+            event.update(time=time)
+
+        self._reading_due = 0  # so that a report has the last figures of the period that is left
+        self._change("rewind", None, call)
+
     def tick(self) -> None:
         session = self.current()
         if session.pacer and session.pacer.is_due(session.now):

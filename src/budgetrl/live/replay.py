@@ -63,6 +63,8 @@ def _replay(session: Session, events: Iterable[Document]) -> None:
                 session.exhaust(key)
             case "refusal":
                 session.turn_away(key, session.from_json(event["state"]), mask)
+            case "rewind":
+                session.rewind(real("time", event["time"], 0))
             case "tick":
                 session.tick()
             case "adjust":

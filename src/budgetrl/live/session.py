@@ -15,6 +15,7 @@ import numpy as np
 
 from budgetrl.accounting.ledger import Ledger
 from budgetrl.accounting.pace import ADJUSTMENTS, EPISODES
+from budgetrl.accounting.periods import Period
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import BudgetExhausted, InputError
 from budgetrl.base.jit import kernel_binder
@@ -28,7 +29,7 @@ from budgetrl.live.calls import NOT_GIVEN, AgentState
 from budgetrl.live.episodes import CLOSED, IN_DOUBT, WAITING
 from budgetrl.live.options import Caps, Options
 from budgetrl.live.pacer import Pacer, Pacing
-from budgetrl.live.window import Window, has_elapsed
+from budgetrl.live.window import Window
 from budgetrl.model.deployed import policy_for
 from budgetrl.model.labels import Label
 from budgetrl.model.policy import Policy
@@ -41,6 +42,8 @@ from budgetrl.storage.archive import Json
 State = TypeVar("State")
 # A position or a `FeatureState`, for code that only hands it on to the session that it came from.
 EitherState: TypeAlias = Any
+
+_JITTER = 60.0  # seconds that the clock may go back within a period, while the agent's time stands still
 
 
 class _Bound(NamedTuple):
@@ -78,6 +81,18 @@ class Session(ABC, Generic[State]):
     def _bind(self, state: AgentState, task: Task | None = None) -> None:
         act, observe, give_up = self._binders
         self._bound = _Bound(task or self.task, state, act(state), observe(state), give_up(state))
+
+    def _in_its_period(self, slot: int) -> AgentState | None:
+        """The state in which to settle an action that is older than the last change of period."""
+        state = self._bound.state
+        if self.pacer is None or state.episodes.ticket.item(slot) >= state.period_from:
+            return None
+        ledger = self.pacer.ledgers.at(state.episodes.acted_at.item(slot))
+        return ledger and state._replace(period=ledger, period_from=0)
+
+    def _observer(self, slot: int) -> Callable[[int, float, int, bool, bool, Array, bool], int]:
+        state = self._in_its_period(slot)
+        return self._binders[1](state) if state else self._bound.observe
 
     def _set_player(self, player: Player) -> None:
         self._bind(self.state._replace(player=player))
@@ -144,8 +159,24 @@ class Session(ABC, Generic[State]):
         calendar = self.pacer.calendar if self.pacer else None
         return Caps(self.task.episodes, self.task.budget, self.task.cost_limit, calendar)
 
+    def is_ahead_of(self, time: float) -> bool:
+        """Whether the clock has gone back, so that `rewind` must come first."""
+        if time >= (now := self.now):
+            return False
+        period_start = self.pacer.calendar.period_around(now)[0] if self.pacer else -math.inf
+        return time < max(now - _JITTER, period_start)
+
+    def rewind(self, time: float) -> None:
+        """Follow a clock that has gone back. Either of its two times may be the wrong one, so nothing is
+        forgotten."""
+        if self.pacer:
+            self.pacer.pacing = self.pacer.pacing._replace(due_time=0.0)
+        if self.window:
+            self.window.held.rewound_to, self.window.due_time = time, -math.inf
+        self._bound.state.now[0] = time
+
     def advance_time(self, time: float) -> bool:
-        """Time never goes back. True if `tick` must come before any other call."""
+        """True if `tick` must come before any other call."""
         self._bound.state.now[0] = now = max(time, self.now)
         return bool((self.pacer and self.pacer.is_due(now)) or (self.window and now > self.window.due_time))
 
@@ -180,7 +211,7 @@ class Session(ABC, Generic[State]):
             while teach(*outcome) == NEEDS_ROOM:
                 self._set_player(with_room(self.player))
                 teach = self._teach_binder(self.state)
-        window.schedule(now, table.acted_at[table.status >= WAITING].min(initial=math.inf))
+        window.schedule(now, table.acted_at[table.status >= WAITING])
         return expired
 
     @functools.cached_property
@@ -189,8 +220,9 @@ class Session(ABC, Generic[State]):
 
     def overdue(self, now: float) -> Array:
         """For each slot, whether its action has awaited its outcome for longer than the feedback window."""
-        table, seconds = self.state.episodes, self.window.seconds if self.window else math.inf
-        return (table.status >= WAITING) & has_elapsed(table.acted_at, seconds, now)
+        table = self.state.episodes
+        has_elapsed = self.window.has_elapsed(table.acted_at, max(now, self.now)) if self.window else False
+        return (table.status >= WAITING) & has_elapsed
 
     def act(self, key: Hashable, state: State, mask: Array | None, forced: int = NOT_GIVEN) -> int:
         if self.pacer and self.now >= (calendar := self.pacer.calendar).until:
@@ -303,7 +335,7 @@ class Session(ABC, Generic[State]):
         self._bound.state.episodes.cost[slot] = cost
         acted_in = self.state_of(slot) if self.window else None
         outcome = slot, reward, self._arriving_in(reached), terminated, truncated, given, mask is not None
-        while (answer := self._bound.observe(*outcome)) == NEEDS_ROOM:
+        while (answer := self._observer(slot)(*outcome)) == NEEDS_ROOM:
             self._set_player(with_room(self.player))
         if self.window and acted_in is not None and answer >= 0:
             ending = TERMINATED if terminated else NOT_TOLD if reached is None else GOES_ON
@@ -328,7 +360,10 @@ class Session(ABC, Generic[State]):
 
     def give_up(self, key: Hashable, abandons: bool) -> None:
         how = calls.ABANDON if abandons else calls.CANCEL
-        answer = self._bound.give_up(self.slots[key], how) if key in self.slots else calls.OUT_OF_TURN
+        answer = calls.OUT_OF_TURN
+        if (slot := self.slots.get(key)) is not None:
+            state = self._in_its_period(slot)
+            answer = (self._binders[2](state) if state else self._bound.give_up)(slot, how)
         if answer == calls.OUT_OF_TURN:
             raise refusals.nothing_open(key) if abandons else refusals.nothing_pending(self, key)
         if self.pacer and not abandons:
@@ -362,8 +397,9 @@ class Session(ABC, Generic[State]):
         pace = pace._replace(clock=pace.clock.copy(), cap=cap, cost_limit=task.cost_limit.copy())
         pace.clock[EPISODES] = episodes
         pace.clock[ADJUSTMENTS] += 1
-        if pacing:
+        if self.pacer and pacing:
             state = state._replace(calendar_pace=pacing.pace)
+            self.pacer.ledgers = self.pacer.ledgers.entering(pacing.period, state.period)
         self._bind(state._replace(player=state.player._replace(pace=pace)), task)
         if self.pacer and pacing and caps.calendar:
             self.pacer.calendar, self.pacer.pacing = caps.calendar, pacing
@@ -379,12 +415,12 @@ class Session(ABC, Generic[State]):
 
     def money(self, now: float) -> tuple[Array, Array]:
         """(M,) spent and reserved."""
-        return self.money_in(self.player.ledger, 0, now)
+        return self.money_in(self.player.ledger, (-math.inf, math.inf), now)
 
-    def money_in(self, ledger: Ledger, first_ticket: int, now: float) -> tuple[Array, Array]:
+    def money_in(self, ledger: Ledger, period: Period, now: float) -> tuple[Array, Array]:
         """An action that is in doubt or overdue counts as spent."""
         table = self.state.episodes
-        is_pending = (table.status >= WAITING) & (table.ticket >= first_ticket)
+        is_pending = (table.status >= WAITING) & (period[0] <= table.acted_at) & (table.acted_at < period[1])
         is_lost = is_pending & ((table.status == IN_DOUBT) | self.overdue(now))
         lost = table.worst[is_lost].sum(axis=0)
         return ledger.spent + lost, np.maximum(ledger.reserved - lost, 0) * (is_pending & ~is_lost).any()

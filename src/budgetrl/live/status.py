@@ -104,7 +104,7 @@ def _status(session: Session, state: AgentState, pacing: Pacing | None, now: flo
         "reward": finite_or_none(state.earned[0]),
         "open": int(np.count_nonzero((state.episodes.status != CLOSED) & ~is_overdue)),
         "pending": int(np.count_nonzero((state.episodes.status >= WAITING) & ~is_overdue)),
-        "creditable": len(window.held) - window.count_ripe(now) if window else 0,
+        "creditable": len(window.held) - window.count_ripe(max(now, session.now)) if window else 0,
         "expired": window.expired + int(is_overdue.sum()) if window else 0,
         "exhausted": int(state.player.pace.clock[EXHAUSTED]),
         "over": int(state.player.pace.clock[OVER]),
@@ -133,7 +133,8 @@ def _costs(
         paces = [0.0] * len(paces)
     so_far = session.pacer.asked if session.pacer else float(progress(pace))
     in_all = so_far + pacing.run.requests if pacing else max(session.task.episodes, so_far)
-    run, this_period = session.money(now), session.money_in(state.period, state.period_from, now)
+    run = session.money(now)
+    this_period = session.money_in(state.period, pacing.period, now) if pacing else run
 
     steps = episode_steps(state)[0]
     costs: list[CostStatus] = []

@@ -1,6 +1,5 @@
 """An agent's feedback window: the outcomes that can still be credited, and when something will expire."""
 
-import bisect
 import math
 from collections.abc import Hashable, Iterator
 
@@ -15,10 +14,6 @@ from budgetrl.model.bounds import snapped
 from budgetrl.model.steps import Steps
 
 _BATCHES = 48  # per window, in which ripe outcomes are handed to the learner
-
-
-def has_elapsed(since: Array, seconds: float, now: float) -> Array:
-    return since + seconds < now
 
 
 class Window:
@@ -46,7 +41,7 @@ class Window:
 
     def credit(self, key: Hashable, reward: float, now: float, bounds: tuple[float, float]) -> None:
         number = self.newest.get(key, -1)
-        if number < self.held.first or self._is_ripe(number, now):
+        if number < self.held.first or self.has_elapsed(self.held.row(number)[TIME], now):
             raise InputError(
                 f"{naming(key)}no step can be credited: none was observed within the feedback window of "
                 f"{self.seconds:g} seconds. A reward can be credited only after its step has been observed"
@@ -59,24 +54,25 @@ class Window:
             )
         self.held.credit(number, total, now)
 
-    def _is_ripe(self, number: int, now: float) -> bool:
-        return bool(has_elapsed(self.held.row(number)[TIME], self.seconds, now))
+    def has_elapsed(self, times: Array, now: float) -> Array:
+        return self.held.since(times, now) + self.seconds < now
 
     def count_ripe(self, now: float) -> int:
-        numbers = range(self.held.first, self.held.end)
-        return bisect.bisect(numbers, False, key=lambda n: not self._is_ripe(n, now))
+        return int(np.count_nonzero(self.has_elapsed(self.held.times(), now)))
 
     def ripe(self, now: float) -> Iterator[Steps]:
-        """Takes the rows whose window is over out of the queue, one at a time."""
-        held, count = self.held, self.count_ripe(now)
+        """Takes rows out of the queue, one at a time, up to the first whose window is not over."""
+        held = self.held
+        count = np.append(self.has_elapsed(held.times(), now), False).argmin()
         for row in zip(*held.as_steps(held.rows(np.arange(held.first, held.first + count))), strict=True):
             held.first += 1
             yield Steps(*row)
 
-    def schedule(self, now: float, oldest_pending: float) -> None:
+    def schedule(self, now: float, acted_at: Array) -> None:
         """Forget the keys of rows that are gone, and note when there will next be work."""
         first = self.held.first
         if self.newest and len(self.newest) > 1.1 * len(self.held):
             self.newest = {key: number for key, number in self.newest.items() if number >= first}
-        oldest_held = self.held.row(first)[TIME] if len(self.held) else now
-        self.due_time = float(min(oldest_pending, oldest_held + self.seconds / _BATCHES, now)) + self.seconds
+        oldest_pending = self.held.since(acted_at, now).min(initial=now)
+        oldest_held = float(self.held.since(self.held.row(first)[TIME], now)) if len(self.held) else now
+        self.due_time = float(min(oldest_pending, oldest_held + self.seconds / _BATCHES)) + self.seconds
