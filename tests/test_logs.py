@@ -96,6 +96,14 @@ def test_a_log_that_has_been_read_warm_starts_either_kind_of_agent(caplog):
         ({}, {"group": "plan"}, "row 0: plan is 'päid'; it must be the same in all the rows of an episode"),
         ({"Shop": "north"}, {"group": "shop"}, "'Shop' has one value"),
         ({"sample_weight": [1, 1, 0, 1, 1]}, {}, "row 2: sample_weight is '0'; it must be above 0"),
+        ({"probability": [0.5, None, 1, 1, 1]}, {}, "row 1: probability is empty"),
+        ({"pscore": 0.5, "prob": 0.5}, {}, "both 'pscore' and 'prob' could hold probabilities"),
+        ({"p": 0.6, "q": 0.5}, {"probability": {0: "p", 5: "q"}}, "row 0: the probabilities sum to 1.1"),
+        ({"p": 1}, {"probability": {0: "p"}}, "row 0: the logged action has a probability of 0"),
+        ({"p": 0.5}, {"probability": {"mail": "p"}}, "a column for every action but one"),
+        ({"Revenue": [1, None, 3, 4, 5], "outcome_unknown": False}, {}, "row 1: revenue is empty"),
+        ({"outcome_unknown": True}, {}, "no row has a known outcome"),
+        ({}, {"ignore": "shop"}, "no column named shop"),
         ({}, {"randomized": "no"}, "must be True or False"),
         ({}, {"early_stops": "never"}, "Choose from: ended, cut"),
         ({}, {"encoding": "cp1252"}, "for CSV files only"),
@@ -111,7 +119,6 @@ def test_a_wrong_table_or_option_is_refused_with_its_cause(changes, options, mes
     [
         ({"At": [1, 2, 2, 3, 4]}, {}, "row 2: the row has the same time as another"),
         ({}, {"time": None}, "no time or step"),
-        ({"probability": [0.5, None, 1, 1, 1]}, {}, "row 1: probability is empty.* not used"),
     ],
 )
 def test_a_guess_is_warned_of(changes, options, message, caplog):
@@ -186,20 +193,159 @@ def test_a_bracket_in_a_features_name_counts():
         brl.read_log({"x[1]": [1], "x[2]": [2], "action": [0], "reward": [0]}, features=["x[0]", "x[1]"])
 
 
-def test_a_propensity_to_buy_is_not_taken_for_the_loggers(caplog):
+@pytest.mark.parametrize("named", [None, "propensity_score"])
+def test_a_propensity_to_buy_is_not_taken_for_the_loggers(named):
     rng = np.random.default_rng(0)
-    log = {
-        "state": [0] * 2000,
-        "action": rng.integers(2, size=2000),
-        "propensity_score": rng.uniform(0.1, 0.4, 2000),
-    }
-    assert brl.read_log(log | {"reward": log["action"]})._rows.probability is None
-    assert "'propensity_score' does not look like" in caplog.text
+    action = rng.integers(2, size=2000)
+    log = {"state": 0 * action, "action": action, "reward": action}
+    log["propensity_score"] = rng.uniform(0.1, 0.4, 2000)
+    with pytest.raises(brl.InputError, match=r"taken more often than .* ignore='propensity_score'"):
+        brl.read_log(log, probability=named)
+    assert brl.fit(brl.read_log(log, ignore="propensity_score")).reward == pytest.approx(1)
+
+
+def keen_customers(chance, seed=0):
+    """Keenness is worth 3 and is not logged. The keen are treated with `chance`, which loses 0.2."""
+    rng = np.random.default_rng(seed)
+    is_keen = rng.random(4000) < 0.5
+    score = np.where(is_keen, chance, 1 - chance)
+    is_treated = rng.random(4000) < score
+    reward = 3 * is_keen - 0.2 * is_treated + rng.normal(0, 0.1, 4000)
+    action = np.where(is_treated, "treat", "skip")
+    return pd.DataFrame({"state": "all", "action": action, "reward": reward, "propensity_score": score})
+
+
+@pytest.mark.parametrize("chance", [0.58, 0.7])
+def test_the_chance_of_treatment_on_every_row_is_not_taken_for_the_logged_actions(chance, tmp_path, capsys):
+    log = keen_customers(chance)
+    for named in (None, "propensity_score"):
+        with pytest.raises(brl.InputError, match=r"give probability=\{'treat': 'propensity_score'\}"):
+            brl.read_log(log, probability=named)
+    log.to_csv(path := tmp_path / "log.csv")
+    assert main(f"fit {path} --probability treat=propensity_score --json".split()) == 0
+    own = log.propensity_score.where(log.action == "treat", 1 - log.propensity_score)
+    fitted = brl.fit(log.assign(propensity_score=own))
+    assert json.loads(capsys.readouterr().out)["reward"] == pytest.approx(fitted.reward)
+    assert fitted.reward == pytest.approx(1.5, abs=0.1)
+    assert fitted.policy.act(0, "all") == "skip"
+
+
+def test_one_empty_probability_is_refused_with_its_line_but_a_warm_start_needs_none(tmp_path):
+    log = keen_customers(0.5).rename(columns={"propensity_score": "probability"}).assign(cost=0)
+    log.loc[2998, "probability"] = None
+    log.to_csv(path := tmp_path / "log.csv")
+    with pytest.raises(brl.InputError, match="line 3000: probability is empty"):
+        brl.fit(path)
+    spec = brl.Spec(["all"], ["treat", "skip"], 1, (-1, 4), 1)
+    keen_customers(0.7).assign(cost=0).to_csv(other := tmp_path / "other.csv")
+    assert brl.Agent(spec, 10, budget=10, warm_start=path).act("all") == "skip"
+    assert brl.Agent(spec, 10, budget=10, warm_start=other).act("all") == "treat"
+    assert len(brl.read_log(log.assign(probability=None))) == 4000
+
+
+def customers(seed, by_customer=True):
+    """200 customers of different worth, with 20 rows each. The action has no effect."""
+    rng = np.random.default_rng(seed)
+    customer = rng.permutation(np.arange(4000) % 200)
+    action = rng.integers(2, size=4000)[customer if by_customer else slice(None)]
+    reward = rng.normal(size=200)[customer] + rng.normal(size=4000)
+    return pd.DataFrame({"customer_id": customer, "state": 0, "action": action, "reward": reward})
+
+
+@pytest.mark.parametrize("title", ["customer_id", "Kunde"])
+def test_an_unused_column_that_shows_assignment_by_group_is_used_with_a_note(title, tmp_path):
+    for seed in range(5):
+        table = customers(seed).rename(columns={"customer_id": title})
+        table.to_csv(path := tmp_path / "log.csv")
+        assert brl.read_log(path).groups.tolist() == pd.factorize(table[title])[0].tolist()
+    assert f"{title!r} tended to have the same action" in " ".join(brl.fit(table).notes)
+    assert brl.read_log(table, ignore=title).groups is None
+
+
+def test_other_unused_columns_are_not_taken_for_groups():
+    for seed in range(5):
+        table, rng = customers(seed, by_customer=False), np.random.default_rng(seed)
+        table["reward"] = (10 * table.reward).round() + 1000 * table.action
+        table = table.assign(
+            offer_id=table.action + 7,
+            voucher=table.action * rng.integers(1, 30, 4000),
+            profit=table.reward - table.action,
+            coupon_id=pd.Series(np.arange(4000)).where(table.action == 1),
+            day=np.arange(4000) // 100,
+        )
+        assert brl.read_log(table).groups is None
+
+
+def test_short_episodes_with_no_flags_are_refused_unless_they_are_too_few_to_matter():
+    def months(lengths):
+        step = np.concatenate([np.arange(each) for each in lengths])
+        return {"step": step, "state": 0 * step, "action": 0 * step, "reward": 0 * step + 1}
+
+    with pytest.raises(brl.InputError, match=r"row 15: .* like this: 90.* early_stops='cut'"):
+        brl.fit(months([12] + [4] * 90))
+    assert brl.fit(brl.read_log(months([12] * 10 + [4] * 90), early_stops="cut")).reward == pytest.approx(12)
+    assert brl.fit(months([12] * 99 + [4])).logged_reward == pytest.approx(11.92)
+
+
+def with_unknown_outcomes(state):
+    """Three steps that earn 1 and cost 1. In episodes 0 to 29, the outcome of step 0, 1 or 2 is unknown."""
+    rows = [(episode, step, step == episode // 10) for episode in range(90) for step in range(3)]
+    log = pd.DataFrame(rows, columns=["episode", "step", "outcome_unknown"])
+    log = log[log.step <= log.episode // 10].reset_index(drop=True)
+    is_known = ~log.outcome_unknown
+    return log.assign(
+        **{state: log.step, f"next_{state}": (log.step + 1).where(is_known)},
+        action="call",
+        reward=is_known.where(is_known) * 1.0,
+        cost=np.where(is_known, 1, 5),
+        terminated=False,
+        truncated=log.outcome_unknown,
+    )
+
+
+@pytest.mark.parametrize("kind", ["state", "features"])
+def test_an_unknown_outcome_cuts_its_episode_off_and_is_never_taken_as_0(kind, tmp_path, caplog):
+    with_unknown_outcomes("visits").to_csv(path := tmp_path / "log.csv", index=False)
+    log = brl.read_log(path, **{kind: "visits"})
+    assert (len(log), log.episodes) == (60 * 3 + 10 + 10 * 2, 80)
+    for estimate in (brl.fit(log), brl.evaluate(log, lambda step, state: "call")):
+        assert (estimate.reward, estimate.logged_reward, *estimate.costs) == pytest.approx((3, 3, 3))
+        assert "unknown, which are left out with their costs: 30." in " ".join(estimate.notes)
+    states = 4 if kind == "state" else brl.Features({"visits": float})
+    brl.Agent(brl.Spec(states, ["call"], 3, (0.5, 1), 5), 10, budget=0, warm_start=log)
+    assert "leaves out 30 rows whose outcome is unknown" in caplog.text
+
+
+def test_rows_after_an_unknown_outcome_are_kept():
+    log = {"episode": [1] * 3 + [2] * 3, "step": [0, 1, 2] * 2, "reward": [1, None, 1, 1, 1, 1]}
+    log = pd.DataFrame(log | {"state": "a", "action": "x", "terminated": False})
+    log = brl.read_log(log.assign(outcome_unknown=log.reward.isna(), truncated=log.reward.isna()))
+    assert (len(log), log.episodes, brl.fit(log).logged_reward) == (5, 2, pytest.approx(3))
+
+
+def test_a_warm_start_takes_a_stray_cost_at_its_bound_and_refuses_other_units(caplog):
+    spec = brl.Spec(1, ["skip", "bid"], 1, (0, 1), max_cost=9, action_max_costs=[0, 2])
+    log = pd.DataFrame(
+        {"state": 0, "action": ["skip", "bid"] * 50, "reward": [0, 1] * 50, "cost": [0, 2] * 50}
+    )
+
+    def bids(costs):
+        agent = brl.Agent(spec, 200, budget=200, warm_start=log.assign(cost=costs), seed=0)
+        actions = []
+        for _ in range(200):
+            actions.append(agent.act(0) == "bid")
+            agent.observe(1 * actions[-1], 2 * actions[-1], None)
+        return actions
+
+    assert bids(log.cost.mask(log.index == 7, 20_000)) == bids(log.cost)
+    assert "row 7: cost 20000 is above the action's bound of 2" in caplog.text
+    with pytest.raises(brl.InputError, match=r"row 1: cost 200 is above .* Rows like this: 50.* units"):
+        bids(log.cost * 100)
 
 
 def test_other_columns_beside_the_usual_ones_do_no_harm(tmp_path):
     header = "episode,step,state,action,reward,cost,next_state,"
-    header += "Time (UTC),Time (local),timeout,prob[0],prob[1],note"
+    header += "Time (UTC),Time (local),timeout,q[0],q[1],note"
     (tmp_path / "log.csv").write_text(f'{header}\n1,0,a,x,1,0,a,noon,one,30,0.5,0.5,"a, b\nc, d"\n')
     assert brl.fit(tmp_path / "log.csv").logged_reward == 1
 

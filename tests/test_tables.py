@@ -73,7 +73,7 @@ def test_a_messy_file_gives_the_clean_result(saved, text, result, mess, caplog):
 )
 def test_a_likely_slip_in_a_log_gets_a_warning(saved, caplog, row, message):
     rows = ["episode,step,state,action,reward,cost,next_state", row, "1,0,a,run,1,0,b", "2,0,a,run,1,0,b"]
-    assert brl.fit(saved("\n".join(rows)), 2, 1).logged_reward == 1.5
+    assert brl.fit(brl.read_log(saved("\n".join(rows)), early_stops="ended")).logged_reward == 1.5
     assert message in caplog.text
 
 

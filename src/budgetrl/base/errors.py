@@ -1,6 +1,7 @@
 """The exceptions that budgetrl raises."""
 
 import logging
+import reprlib
 from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
@@ -43,6 +44,14 @@ def missing_extra(need: str, extra: str) -> InputError:
     return InputError(
         f"{need} needs the {extra!r} extra: in a clone of budgetrl, run  pip install '.[{extra}]'"
     )
+
+
+def shown(value: object) -> str:
+    """For a message, which must not repeat much of a customer's data."""
+    short = reprlib.Repr()
+    short.maxstring = short.maxother = 60
+    short.maxlevel = 2
+    return short.repr(value)
 
 
 def warn(message: str) -> None:

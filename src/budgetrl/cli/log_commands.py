@@ -15,7 +15,8 @@ from budgetrl.model.horizons import checked_horizon
 
 if TYPE_CHECKING:
     from budgetrl.io.log_columns import FeatureColumns
-    from budgetrl.io.log_outcomes import CostPerAction
+    from budgetrl.io.log_costs import CostPerAction
+    from budgetrl.io.log_probabilities import ColumnPerAction
 
 _SEVERAL = Parameter(consume_multiple=True)
 TimeVarying = Annotated[
@@ -50,7 +51,9 @@ class LogOptions:
         Parameter(help="Features that are categories, even if they look like numbers."),
     ] = None
     probability: Annotated[
-        str | None, Parameter(help="The probability with which the logged action was chosen.")
+        list[str] | None,
+        _SEVERAL,
+        Parameter(help="The logged action's chance, or ACTION=COLUMN for one action's on every row."),
     ] = None
     randomized: Annotated[
         bool, Parameter(help="The actions were drawn at random, as in a trial.", show_default=False)
@@ -81,6 +84,7 @@ class LogOptions:
         Literal["ended", "cut"] | None,
         Parameter(help="Whether short episodes ended or were cut off, if no column says."),
     ] = None
+    ignore: Annotated[list[str] | None, _SEVERAL, Parameter(help="Columns that must not be used.")] = None
     encoding: Annotated[str | None, Parameter(help="The encoding of a CSV file, if it is not UTF-8.")] = None
     sheet: Annotated[str | None, Parameter(help="The sheet to read in an Excel workbook.")] = None
 
@@ -95,10 +99,19 @@ class LogOptions:
         if self.features or self.categories:
             features = dict.fromkeys(self.features or ()) | dict.fromkeys(self.categories or (), str)
         arguments = {**self.given(), "features": features, "cost": self._cost()}
+        arguments["probability"] = self._probability()
         arguments.pop("categories", None)
         if features is None and self.state is None and isinstance(policy, brl.Policy):
             arguments |= state_columns_of(policy)
         return brl.read_log(path, **arguments)  # type: ignore[arg-type]
+
+    def _probability(self) -> "str | ColumnPerAction | None":
+        given = self.probability or []
+        if given and all("=" in each for each in given):
+            return {action: title for action, _, title in (each.rpartition("=") for each in given)}
+        if len(given) > 1:
+            raise InputError("--probability takes one column, or ACTION=COLUMN for each of several")
+        return given[0] if given else None
 
     def _cost(self) -> "list[str] | CostPerAction | None":
         if not any("=" in each for each in self.cost or ()):

@@ -23,7 +23,8 @@ _ALIASES = {
 
 # A layout names a column of the user's own by its title, after one of these. For EITHER, its cells decide.
 NUMBER, LABEL, EITHER = "number:", "label:", "either:"
-FLAGS = ("terminated", "truncated", "began_earlier")
+UNKNOWN = "outcome_unknown"
+FLAGS = ("terminated", "truncated", "began_earlier", UNKNOWN)
 PROBABILITY = "logged_probability"  # of a log's action, as opposed to a model's outcome
 GROUP, WEIGHT = "logged_group", "sample_weight"
 

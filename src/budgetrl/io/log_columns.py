@@ -1,6 +1,6 @@
 """Which column of a log is which: the user's word, and otherwise the usual names."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from budgetrl.base.errors import InputError
@@ -20,6 +20,7 @@ _SYNONYMS = {
     WEIGHT: ("sample_weights", "sampling_weight", "survey_weight"),
 }
 _EXPORTED = ("episode", "step", "action", "reward", "terminated", "truncated", "probability", "time", "key")
+_CHECKED = ("episode", "step", "next_state", "terminated", "truncated", "began_earlier")  # for misspellings
 
 Titles = str | Sequence[str]
 # A feature whose kind is None gets the one that its cells suggest.
@@ -40,6 +41,19 @@ def listed(option: str, titles: Titles) -> list[str]:
     if not given or not all(isinstance(each, str) for each in given) or len({*given}) < len(given):
         raise InputError(f"{option} must be a column's name, or a list of different ones, not {titles!r}")
     return given
+
+
+def is_probability(title: str) -> bool:
+    return standard(title) in _SYNONYMS[PROBABILITY]
+
+
+def without(opened: Source, ignore: Titles | Callable[[str], bool] | None) -> Source:
+    if ignore is None:
+        return opened
+    if callable(ignore):
+        return opened._replace(ignored=[i for i, title in enumerate(opened.titles) if ignore(title)])
+    columns = tuple(LABEL + title for title in listed("ignore", ignore))
+    return opened._replace(ignored=[*opened.locate(Layout(columns, (), has_costs=False)).values()])
 
 
 def feature_titles(names: Sequence[str]) -> list[str]:
@@ -143,7 +157,8 @@ class Request(NamedTuple):
         )
 
     def layout(self, opened: Source, finds_costs: bool) -> tuple[Layout, StateColumns]:
-        columns, names = self._state_columns(opened.titles), [*map(standard, opened.titles)]
+        titles = opened.titles_in_use
+        columns, names = self._state_columns(opened.titles), [*map(standard, titles)]
         required = ["action", "reward", *self.named]
         if not self.has_own_names or self.state is not None or self.features is not None:
             required += columns.here
@@ -151,9 +166,15 @@ class Request(NamedTuple):
             required += columns.following
         clock = "time" if "time" in self.named or not ("step" in names or "step" in self.named) else "step"
         usual = ["episode", clock, *columns.here, *columns.following, *FLAGS, WEIGHT]
-        # Several columns of that kind, such as prob[0] and prob[1], are not those of the logged action.
-        if sum(name in _SYNONYMS[PROBABILITY] for name in names) == 1:
+        if not any(name == PROBABILITY or name.startswith(NUMBER) for name in self.named):
             usual.append(PROBABILITY)
+            taken = {*map(standard, (columns.titles | self.named).values())}
+            found = [title for title in titles if is_probability(title) and standard(title) not in taken]
+            if len(found) > 1:
+                raise InputError(
+                    f"{opened.header}: both {found[0]!r} and {found[1]!r} could hold probabilities. Give the "
+                    "taken action's as `probability`, or each action's as probability={action: column}"
+                )
         layout = Layout(
             tuple(dict.fromkeys(required)),
             tuple(name for name in usual if name not in required),
@@ -162,11 +183,11 @@ class Request(NamedTuple):
             has_costs=finds_costs,
             is_export=self.features is None and columns.kinds is not None,
             # Among the user's own names, one that is like ours is no sign of a slip.
-            checked=() if self.named or self.state is not None else ("episode", "step", "next_state", *FLAGS),
+            checked=() if self.named or self.state is not None else _CHECKED,
         )
-        _refuse_outcomes_as_states(found := opened.locate(layout), opened.titles, columns)
+        _refuse_outcomes_as_states(located := opened.locate(layout), opened.titles, columns)
         if {"terminated", "truncated"} & self.named.keys() and not (
-            "episode" in found or self.may_have_sequence
+            "episode" in located or self.may_have_sequence
         ):
             raise InputError(
                 f"{opened.name}: terminated and truncated need `episode`, the id that joins rows"

@@ -22,6 +22,12 @@ class Episodes(NamedTuple):
     truncated: Array
     is_single: bool = False  # whether nothing joins any two rows
 
+    def numbers(self) -> Array:
+        """(N,) each row's episode, in the table's order."""
+        numbers = np.empty(len(self.step), np.int64)
+        numbers[self.order] = np.cumsum(self.is_last) - self.is_last
+        return numbers
+
 
 def single_steps(table: Table) -> Episodes:
     nothing = np.zeros(len(table), bool)
@@ -29,7 +35,7 @@ def single_steps(table: Table) -> Episodes:
 
 
 def episodes_in(table: Table) -> Episodes:
-    terminated, truncated, began_earlier = map(table.flags, FLAGS)
+    terminated, truncated, began_earlier, is_unknown = map(table.flags, FLAGS)
     if "terminated" in table and standard(table.heading("terminated"), aliases={}) in ("done", "dones"):
         terminated = terminated & ~truncated  # "Done" is said of both.
     if "episode" in table:
@@ -61,6 +67,7 @@ def episodes_in(table: Table) -> Episodes:
         ~continues & (step[order] != 0) & ~began_earlier[order],
         lambda i: f"the episode begins at step {step[i]}; steps count from 0, unless you give them as `time`",
     )
+    continues &= ~previous(is_unknown)  # What follows a gap is read like an episode that began earlier.
     refuse(
         continues & (step[order] != previous(step) + 1),
         lambda i: f"step {step[i]} is repeated in its episode, or the step before it is missing",
@@ -75,30 +82,37 @@ def episodes_in(table: Table) -> Episodes:
     return Episodes(order, step[order], ~np.roll(continues, -1), terminated[order], truncated[order])
 
 
-def per_episode(table: Table, column: str, values: Array, episodes: Episodes) -> Array:
-    """(E,) from a value for each of the table's rows, which an episode's rows must share."""
+def _shared_in_episodes(table: Table, column: str, values: Array, episodes: Episodes) -> Array:
     ordered, differs = values[episodes.order], np.zeros(len(table), bool)
     differs[episodes.order] = (ordered != np.roll(ordered, 1)) & ~np.roll(episodes.is_last, 1)
     table.refuse_cells(differs, column, "the same in all the rows of an episode")
-    return ordered[episodes.is_last]
+    return values
 
 
 def weights_in(table: Table, episodes: Episodes) -> Array | None:
+    """(N,) in the table's order."""
     if WEIGHT not in table:
         return None
     weights = table.numbers(WEIGHT, largest=LARGEST)
     table.refuse_cells(weights <= 0, WEIGHT, "above 0")
-    return per_episode(table, WEIGHT, weights, episodes)
+    return _shared_in_episodes(table, WEIGHT, weights, episodes)
 
 
 def groups_in(table: Table, episodes: Episodes) -> Array | None:
+    """(N,) in the table's order."""
     if GROUP not in table:
         return None
     table.codes(GROUP)  # refuses an empty cell
-    groups = per_episode(table, GROUP, table.texts(GROUP)[1], episodes)
+    groups = _shared_in_episodes(table, GROUP, table.texts(GROUP)[1], episodes)
     if not groups.any():
         raise InputError(f"{table.name}: group {table.heading(GROUP)!r} has one value, and needs several")
     return groups
+
+
+def numbered(codes: Array) -> Array:
+    """From 0, in their order of appearance."""
+    _, first, which = np.unique(codes, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[which]
 
 
 def _clock(table: Table) -> Array:

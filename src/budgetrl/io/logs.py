@@ -1,21 +1,24 @@
 """`read_log`: a table of past decisions, in the user's own columns."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import cast
 
 import numpy as np
 
-from budgetrl.base.checks import unknown
-from budgetrl.base.errors import InputError, warn
-from budgetrl.io.headers import GROUP, PROBABILITY, WEIGHT
-from budgetrl.io.log_columns import FeatureColumns, Request, Titles
-from budgetrl.io.log_episodes import episodes_in, groups_in, single_steps, weights_in
-from budgetrl.io.log_outcomes import CostPerAction, costs_in, probabilities_in
+from budgetrl.base.checks import Array, unknown
+from budgetrl.base.errors import InputError, shown, warn
+from budgetrl.io.headers import GROUP, NUMBER, PROBABILITY, UNKNOWN, WEIGHT
+from budgetrl.io.log_columns import FeatureColumns, Request, Titles, is_probability, listed, without
+from budgetrl.io.log_costs import CostPerAction, costs_in
+from budgetrl.io.log_episodes import episodes_in, groups_in, numbered, single_steps, weights_in
+from budgetrl.io.log_groups import assigned_groups
+from budgetrl.io.log_probabilities import Choices, ColumnPerAction, probabilities_in
 from budgetrl.io.log_states import feature_states, listed_states
 from budgetrl.io.sources import open_source
 from budgetrl.io.table_source import LogSource, TableSource
 from budgetrl.io.tables import Table
 from budgetrl.model.features import Features
+from budgetrl.model.labels import Labels
 from budgetrl.model.log import EARLY_STOPS, Log, LoggedRows, endings
 from budgetrl.model.policy import Policy
 from budgetrl.model.spec import Spec
@@ -29,7 +32,7 @@ def read_log(
     cost: Titles | CostPerAction | None = None,
     state: Titles | None = None,
     features: FeatureColumns | None = None,
-    probability: str | None = None,
+    probability: str | ColumnPerAction | None = None,
     randomized: bool = False,
     group: str | None = None,
     weight: str | None = None,
@@ -40,6 +43,7 @@ def read_log(
     terminated: str | None = None,
     truncated: str | None = None,
     early_stops: str | None = None,
+    ignore: Titles | Callable[[str], bool] | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
 ) -> Log:
@@ -55,7 +59,8 @@ def read_log(
         state: a column, or several whose values together make a state.
         features: columns of numbers and categories, in place of `state`. To say which is which, give
             `Features`, or `{column: float, str or None}`.
-        probability: the chance that the logged action had of being chosen.
+        probability: the chance that the logged action had of being chosen. Or `{action: column}`, for
+            columns that hold one action's chance on every row; one action may be left without.
         randomized: true if the actions were drawn at random, with chances that went by the state at most.
         group: an id, such as a customer's, that episodes share if they were given their actions together
             or are otherwise alike. The intervals then count groups, not episodes.
@@ -66,6 +71,7 @@ def read_log(
         next_state: without it, the state in the episode's next row.
         terminated, truncated: true where the episode ended, and where only the log of it did.
         early_stops: "ended" or "cut", for episodes that stop before the horizon with no flag to say why.
+        ignore: columns that must not be used, or a function that tells them by their names.
         encoding: of a CSV file, if not UTF-8.
         sheet: of a workbook.
 
@@ -83,10 +89,14 @@ def read_log(
     for first, second, both in (("state", "features", (state, features)), ("time", "step", (time, step))):
         if all(each is not None for each in both):
             raise InputError(f"give {first} or {second}, not both")
-    given = {"action": action, "reward": reward, PROBABILITY: probability, "episode": episode, "time": time}
-    given |= {"step": step, "terminated": terminated, "truncated": truncated, GROUP: group, WEIGHT: weight}
+    given = {"action": action, "reward": reward, "episode": episode, "time": time, "step": step}
+    given |= {"terminated": terminated, "truncated": truncated, GROUP: group, WEIGHT: weight}
+    if isinstance(probability, Mapping):
+        given |= {NUMBER + title: title for title in listed("probability", [*probability.values()])}
+    else:
+        given[PROBABILITY] = probability
     request = Request.of(given, None if isinstance(cost, Mapping) else cost, state, features, next_state)
-    opened = open_source(source, request.header_layout(), encoding, sheet)
+    opened = without(open_source(source, request.header_layout(), encoding, sheet), ignore)
     layout, columns = request.layout(opened, finds_costs=cost is None)
     table = Table(opened, layout)
     if early_stops and "terminated" in table:
@@ -98,43 +108,83 @@ def read_log(
     states = (listed_states if columns.kinds is None else feature_states)(table, columns, episodes)
     actions, (taken,) = table.labels("action")
     costs = costs_in(table, cost, actions, taken)
-    chances = probabilities_in(table, taken, probability is not None)
+    rewards, order = table.numbers("reward"), episodes.order
+    groups, weights = groups_in(table, episodes), weights_in(table, episodes)
+    group_title, notes = table.heading(GROUP) if GROUP in table else None, [request.found_note(table)]
+    if groups is None and (found := assigned_groups(table, episodes, states, taken, rewards)):
+        group_title, groups = found
+        notes.append(found.note)
+    chances = probabilities_in(table, probability, Choices.of(actions, taken, episodes, groups, weights))
     rows = LoggedRows(
         step=episodes.step,
         state=states.here,
-        action=taken[episodes.order],
-        payoffs=np.column_stack([table.numbers("reward"), costs.values])[episodes.order],
+        action=taken[order],
+        payoffs=np.column_stack([rewards, costs.values])[order],
         reached=states.reached,
         ending=endings(episodes.terminated, states.is_told),
         is_last=episodes.is_last,
-        probability=None if chances is None else chances[episodes.order],
+        probability=None if chances is None else chances[order],
     )
+    stops_unexplained = episodes.is_last & ~episodes.truncated & ("terminated" not in table)
+
+    if (is_unknown := table.flags(UNKNOWN)[order]).any():
+        notes.append(_unknown_note(table, actions, rows.action, is_unknown))
+        rows = rows._replace(is_last=rows.is_last | np.roll(is_unknown, -1)).take(~is_unknown)
+        order, stops_unexplained = np.arange(len(table))[order][~is_unknown], stops_unexplained[~is_unknown]
     return Log(
         table.name,
         states.states,
         costs.actions,
         costs.names or ["cost"],
         bool(randomized),
-        groups_in(table, episodes),
-        weights_in(table, episodes),
+        None if groups is None else numbered(groups[order][rows.is_last]),
+        None if weights is None else weights[order][rows.is_last],
         rows,
-        _stops_unexplained=episodes.is_last & ~episodes.truncated & ("terminated" not in table),
+        _stops_unexplained=stops_unexplained,
         _early_stops=early_stops or ("ended" if "truncated" in table else None),
         _state_titles=tuple(table.title(column) for column in columns.here if column in table),
-        _found_note=request.found_note(table),
-        _probability_title=None if chances is None else table.heading(PROBABILITY),
-        _group_title=table.heading(GROUP) if GROUP in table else None,
+        _found_note=" ".join(filter(None, notes)),
+        _unknown_outcomes=int(is_unknown.sum()),
+        _probability_title=None if chances is None else _probability_title(table, probability),
+        _group_title=group_title,
         _weight_title=table.heading(WEIGHT) if WEIGHT in table else None,
         _spellings=states.spellings,
         _has_costs=bool(costs.names),
         _prices=costs.prices,
-        _place=table.places(episodes.order),
+        _place=table.places(order),
+    )
+
+
+def _probability_title(table: Table, given: str | ColumnPerAction | None) -> str:
+    return ", ".join(given.values()) if isinstance(given, Mapping) else table.heading(PROBABILITY)
+
+
+def _unknown_note(table: Table, actions: Labels, action: Array, is_unknown: Array) -> str:
+    if is_unknown.all():
+        raise InputError(f"{table.name}: no row has a known outcome")
+    shares = np.bincount(action, is_unknown) / np.bincount(action)
+    return (
+        f"Rows whose outcome is unknown, which are left out with their costs: {is_unknown.sum():,}. They "
+        f"include {shares.max():.1%} of the rows of {shown(actions[shares.argmax()])}. Their episodes count "
+        "as cut off before them, and the figures assume that their outcomes were like the others'."
     )
 
 
 def as_log(source: LogSource, user: Spec | Policy | None = None) -> Log:
     """A table that is still unread has the state columns of the problem or the policy that it is for."""
-    return source if isinstance(source, Log) else read_log(source, **state_columns_of(user))  # type: ignore[arg-type]
+    if isinstance(source, Log):
+        return source
+    columns = state_columns_of(user)
+
+    def is_needless(title: str) -> bool:
+        """A warm start has no use for probabilities."""
+        return (
+            isinstance(user, Spec)
+            and is_probability(title)
+            and not (isinstance(user.states, Features) and title in user.states.kinds)
+        )
+
+    return read_log(source, ignore=is_needless, **columns)  # type: ignore[arg-type]
 
 
 def state_columns_of(user: Spec | Policy | None) -> dict[str, Features | Titles]:

@@ -3,7 +3,7 @@
 import contextlib
 import csv
 import os
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,10 +28,15 @@ class Source(NamedTuple):
     place: Callable[[int], str]  # of a row
     separator: str = ""  # of a file whose cells are all text
     is_file: bool = True
+    ignored: Sequence[int] = ()  # the positions of columns that count as absent
+
+    @property
+    def titles_in_use(self) -> list[str]:
+        return ["" if i in self.ignored else title for i, title in enumerate(self.titles)]
 
     def locate(self, layout: Layout) -> dict[str, int]:
         try:
-            return layout.locate(self.titles)
+            return layout.locate(self.titles_in_use)
         except InputError as error:
             raise InputError(f"{self.header}: {error}") from None
 

@@ -2,14 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
 import polars as pl
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, warn
-from budgetrl.io.headers import EITHER, FLAGS, GROUP, LABEL, PROBABILITY, Layout, is_cost, title_of
+from budgetrl.io.headers import EITHER, FLAGS, GROUP, LABEL, PROBABILITY, UNKNOWN, Layout, is_cost, title_of
 from budgetrl.io.sources import Source
 from budgetrl.model.labels import Labels
 from budgetrl.storage.cells import from_cell
@@ -23,6 +23,7 @@ _MISSING = ["", "nan", "na", "n/a", "#n/a", "null", "none"]  # in a feature that
 _COMMA, _POINT, _UNAMBIGUOUS = 1, 2, 4
 _LIKE_A_NUMBER = r"(?i)^([-+−$€£]?\s*[\d.,' ]*\d\.?(e[-+]?\d+)?\s*[%$€£]?|[-+]?inf|\d{4}-\d\d-\d\d.*)$"
 _DATES = ("%F %T%.f%#z", "%F %T%.f", "%F %R%#z", "%F %R", "%F")
+_FRACTION, _SCREENED = r"^-?\d*[.,]\d*[1-9]\d*$", 1000  # No id is a fraction, which the first rows show.
 _GROUPED = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
@@ -191,6 +192,8 @@ class Table:
     def numbers(self, column: str, blank: float | None = None, largest: float = np.finfo(float).max) -> Array:
         """A column of finite numbers. Empty cells are an error, unless `blank` stands for them."""
         values = self._cells[column].to_numpy()
+        if UNKNOWN in self and (column == "reward" or is_cost(column)):
+            values = np.where(self.flags(UNKNOWN), 0, values)  # Such rows are left out, so any cell will do.
         bad = ~(abs(values) <= largest)
         if blank is not None and bad.any():
             empty_here = self._cells[column].is_nan().fill_null(False).to_numpy()
@@ -198,6 +201,10 @@ class Table:
         hint = ", unless you declare the column a category" * column.startswith(EITHER)
         self.refuse_cells(bad, column, "a finite number" + hint)
         return values
+
+    def is_empty(self, column: str) -> bool:
+        """Of a column of numbers."""
+        return bool(self._cells[column].is_nan().fill_null(False).all())
 
     def times(self, column: str) -> Array:
         values = self._cells[column].to_numpy()
@@ -231,6 +238,27 @@ class Table:
         empty = (self._cells[column] == "").to_numpy()
         self.refuse_cells(empty & (not may_be_empty), column, "a label")
         return self._cells[column].to_physical().to_numpy()
+
+    def unused_codes(self) -> Iterator[tuple[str, Array]]:
+        """The title of each other column that could hold ids, and a number from 0 for each of its cells.
+
+        Equal cells get equal numbers, unless they are empty.
+        """
+        titles, used = self._source.titles_in_use, self._found.values()
+        positions = [i for i, title in enumerate(titles) if title and i not in used]
+        if not positions:
+            return
+        columns = self._source.columns(positions)
+        for position, top in zip(positions, self._source.collect(columns.head(_SCREENED)), strict=True):
+            if top.dtype.is_nested() or top.dtype in (pl.Object, pl.Binary, pl.Duration, pl.Boolean, pl.Null):
+                continue
+            if top.cast(pl.String).str.contains(_FRACTION).any():
+                continue
+            cells = self._source.collect(columns.select(top.name)).to_series().gather(self._cells["row"])
+            is_empty = (cells.fill_null("") == "" if top.dtype == pl.String else cells.is_null()).to_numpy()
+            hashes = np.where(is_empty, np.arange(len(self), dtype=np.uint64), cells.hash().to_numpy())
+            if 2 < pl.Series(hashes).n_unique() < len(self):
+                yield titles[position], np.unique(hashes, return_inverse=True)[1]
 
     def texts(self, column: str) -> tuple[list[str], Array]:
         """The distinct texts of a column, and each cell's position among them."""

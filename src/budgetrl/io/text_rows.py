@@ -6,8 +6,8 @@ import io
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import polars as pl
 from python_calamine import CalamineError, CalamineWorkbook
@@ -26,7 +26,8 @@ _CELL_END, _ROW_END = (
 )  # Text that is joined with these needs no quotes, so polars cannot misread it.
 
 
-class TextRows(NamedTuple):
+@dataclass
+class TextRows:
     """The rows below a header. They are counted from 0, empty ones included."""
 
     header: str  # its place
@@ -34,6 +35,7 @@ class TextRows(NamedTuple):
     separator: str
     rows: Callable[[], Iterator[list[str]]]
     place: Callable[[int], str]
+    was_read: bool = False  # Warnings are for the first reading.
 
     def columns(self, positions: Sequence[int]) -> pl.LazyFrame:
         """Those columns, as strings."""
@@ -49,11 +51,12 @@ class TextRows(NamedTuple):
             if _ROW_END + _CELL_END * len(positions) + _ROW_END in _ROW_END + text:
                 skipped += [first + i for i, cells in enumerate(batch) if any(cells) and not any(pick(cells))]
             buffer.write(text.encode(errors="replace"))
-        if skipped:
+        if skipped and not self.was_read:
             warn(
                 f"{self.place(skipped[0])}: the row has nothing in the columns that are used. "
                 f"Rows like this: {len(skipped):,}. They are left out"
             )
+        self.was_read = True
         return pl.scan_csv(
             buffer.getvalue(), quote_char=None, infer_schema=False, separator=_CELL_END, eol_char=_ROW_END
         ).drop(names[-1])
@@ -72,7 +75,7 @@ class TextRows(NamedTuple):
                 batch[i] = cells + [""] * (width - len(cells))
             yield first, batch
             first += len(batch)
-        if short:
+        if short and not self.was_read:
             warn(
                 f"{self.place(short[0])}: fewer cells than the header's {width}. "
                 f"Rows like this: {len(short):,}. Their last cells count as empty"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.errors import InputError, warn
+from budgetrl.base.errors import InputError, shown, warn
 from budgetrl.io.logs import as_log
 from budgetrl.io.table_source import LogSource
 from budgetrl.model.bounds import snapped
@@ -13,8 +13,10 @@ from budgetrl.model.labels import Labels
 from budgetrl.model.log import Log, LoggedRows, at_horizon, by_row, refuse
 from budgetrl.model.log_features import recoded
 from budgetrl.model.matching import matched
-from budgetrl.model.spec import Spec
+from budgetrl.model.spec import Spec, worst_costs
 from budgetrl.model.steps import GOES_ON, NOT_TOLD, TERMINATED, Steps
+
+_MOST_STRAY = 0.25  # the share of the costs that may be above their bounds, of those that are not 0
 
 
 def warm_steps(source: LogSource, spec: Spec) -> Steps:
@@ -36,15 +38,12 @@ def warm_steps(source: LogSource, spec: Spec) -> Steps:
 def warm_columns(source: LogSource, spec: Spec) -> tuple[Array, ...]:
     """Step, state, action, reward, cost, next state and terminated, for listed states."""
     log, rows = _for_spec(source, spec)
-    if not (isinstance(log.states, Labels) and isinstance(spec.states, Labels)):
-        raise InputError(f"{log.name} was read with features, and the problem has listed states")
-    state, reached = (_positions(log, log.states, each, spec.states) for each in (rows.state, rows.reached))
     is_kept = (rows.ending != NOT_TOLD) | (spec.horizon == 1)
     if not is_kept.all():
         warn(f"{log.name}: the warm start leaves out {(~is_kept).sum():,} rows that have no next state")
     is_kept &= _unweighted(log)
     ended = rows.ending == TERMINATED
-    columns = rows.step, state, rows.action, rows.payoffs[:, 0], rows.payoffs[:, 1:], reached, ended
+    columns = rows.step, rows.state, rows.action, rows.payoffs[:, 0], rows.payoffs[:, 1:], rows.reached, ended
     return tuple(np.ascontiguousarray(column[is_kept]) for column in columns)
 
 
@@ -73,7 +72,7 @@ def _unweighted(log: Log) -> Array:
 
 
 def _for_spec(source: LogSource, spec: Spec) -> tuple[Log, LoggedRows]:
-    """With the spec's actions and costs, and within its bounds."""
+    """With the spec's listed states, actions and costs, and within its bounds."""
     log = as_log(source, spec)
     rows = (
         log._rows._replace(step=0 * log._rows.step)
@@ -100,15 +99,47 @@ def _for_spec(source: LogSource, spec: Spec) -> tuple[Log, LoggedRows]:
         (within < low) | (within > high),
         lambda i: f"reward {rewards[i]:g} is outside reward_range, {spec.reward_range}",
     )
+    if log._unknown_outcomes:
+        warn(f"{log.name}: the warm start leaves out {log._unknown_outcomes:,} rows whose outcome is unknown")
+    rows = rows._replace(action=_positions(log, log.actions, rows.action, spec.actions))
+    if isinstance(spec.states, Labels):
+        if not isinstance(log.states, Labels):
+            raise InputError(f"{log.name} was read with features, and the problem has listed states")
+        state, reached = (
+            _positions(log, log.states, each, spec.states) for each in (rows.state, rows.reached)
+        )
+        rows = rows._replace(state=state, reached=reached)
+    return log, rows._replace(payoffs=np.column_stack([rewards, _bounded(log, rows, costs, spec)]))
+
+
+def _bounded(log: Log, rows: LoggedRows, costs: Array, spec: Spec) -> Array:
+    """A stray cost counts as its action's bound, as it does live. Many are a sign of other units."""
+    worst = worst_costs(spec)
+    state = rows.state if isinstance(spec.states, Labels) else 0
+    bounds = worst[rows.step if len(worst) > 1 else 0, state, rows.action]
+    is_above = snapped(costs, 0, bounds) > bounds
+    counts = is_above.sum(axis=0)
+    is_wholesale = (counts > 1) & (counts > _MOST_STRAY * np.count_nonzero(costs, axis=0))
+
+    def message(row: int) -> str:
+        i = (is_above[row] & (is_wholesale | ~is_wholesale.any())).argmax()
+        return (
+            f"{spec.cost_names[i]} {costs[row, i]:g} is above the action's bound of {bounds[row, i]:g}. "
+            f"Rows like this: {counts[i]:,}"
+        )
+
     refuse(
         log,
-        (snapped(costs, 0, spec.max_cost) > spec.max_cost).any(axis=1),
-        lambda i: f"cost {costs[i].squeeze()} is above max_cost, {spec.max_cost.squeeze()}",
+        (is_above & is_wholesale).any(axis=1),
+        lambda row: f"{message(row)}. Give the costs in the units of max_cost, or raise the bound",
     )
-    return log, rows._replace(action=_positions(log, log.actions, rows.action, spec.actions), payoffs=payoffs)
+    if counts.any():
+        row = int(is_above.any(axis=1).argmax())
+        warn(f"{log._place(row)}{message(row)}. The warm start takes them at the bound")
+    return np.minimum(costs, bounds)
 
 
 def _positions(log: Log, own: Labels, column: Array, labels: Labels) -> Array:
     positions = matched(own, labels)[column]
-    refuse(log, positions < 0, lambda i: f"the problem has no {labels.kind} {own[column[i]]!r}")
+    refuse(log, positions < 0, lambda i: f"the problem has no {labels.kind} {shown(own[column[i]])}")
     return positions

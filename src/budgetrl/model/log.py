@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.errors import InputError, warn
+from budgetrl.base.errors import InputError
 from budgetrl.model.features import Features
 from budgetrl.model.labels import Labels
 from budgetrl.model.steps import GOES_ON, NOT_TOLD, TERMINATED
 
 EARLY_STOPS = ("ended", "cut")
+_NEGLIGIBLE = 0.01  # the share of the steps that may hang on why episodes stop early
 
 
 class LoggedRows(NamedTuple):
@@ -26,6 +27,9 @@ class LoggedRows(NamedTuple):
     ending: Array
     is_last: Array  # of its episode
     probability: Array | None
+
+    def take(self, rows: Array) -> "LoggedRows":
+        return self._make(None if column is None else column[rows] for column in self)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,7 +56,8 @@ class Log:
     _stops_unexplained: Array  # (N,) the last rows of which no flag says why they are last
     _early_stops: str | None  # the user's word on those
     _state_titles: tuple[str, ...]  # of listed states' columns
-    _found_note: str  # on the columns that were found by their names, among the user's own
+    _found_note: str  # on the columns that were used without being named, and on rows that were left out
+    _unknown_outcomes: int  # rows that were left out
     _probability_title: str | None
     _group_title: str | None
     _weight_title: str | None
@@ -115,11 +120,18 @@ def at_horizon(log: Log, horizon: int) -> RowsAtHorizon:
         * bool(cut),
     ]
     if ended and log._early_stops is None:
-        notes[0] += (
-            " If the log only cut them off, give early_stops='cut' (--early-stops cut), or mark them in a "
-            "column `truncated`. If they did end, early_stops='ended' says so."
+        missing = (horizon - 1 - rows.step[ends]).sum(dtype=float)
+        refuse(
+            log,
+            ends & (missing > _NEGLIGIBLE * len(log)),
+            lambda _: (
+                f"the episode stops before the horizon of {horizon}, and nothing says why. Episodes like "
+                f"this: {ended:,}. If they ended, as when a customer left, give early_stops='ended' "
+                "(--early-stops ended). If the log only cut them off, give early_stops='cut'. "
+                "Or mark each one in a column `terminated` or `truncated`"
+            ),
         )
-        warn(f"{log.name}: {notes[0]}")
+        notes[0] += f" Had they gone on, there would be at most {_NEGLIGIBLE:.0%} more steps."
     is_unknown = stops & ~is_early & (rows.ending == NOT_TOLD)
     return RowsAtHorizon(rows, ~is_unknown, " ".join(filter(None, notes)))
 
