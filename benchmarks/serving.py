@@ -5,6 +5,8 @@ The parts are `load`, which needs `wrk`, and `resume`. Both need an otherwise id
 
 import contextlib
 import json
+import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -20,12 +22,14 @@ from budgetrl.live.agent import agent_of
 from budgetrl.live.recorder import Recorder
 
 CONNECTIONS, SECONDS, ROUNDS = 64, 5, 3
+TOKEN = secrets.token_urlsafe()
 FEATURES = {**{f"x{j}": float for j in range(7)}, "segment": str}
 AGENTS = {"100 states, 4 actions": (100, 4), "8 features, 15 actions": (brl.Features(FEATURES), 15)}
 
 # Requests alternate between an `act` and the `observe` of the episode that acted 200 episodes before.
 SCRIPT = """
 local n, tag, size = 0, "%(tag)s", %(batch)d
+local headers = {["Content-Type"] = "application/json", ["Authorization"] = "Bearer %(token)s"}
 local function call()
   n = n + 1
   local episode, head = math.floor(n / 2), string.format('{"id":"%%s-%%09d",', tag, n)
@@ -46,7 +50,7 @@ function request()
     for i = 2, size do calls[i] = select(2, call()) end
     route, body = "batch", '{"calls":[' .. table.concat(calls, ",") .. "]}"
   end
-  return wrk.format("POST", "/" .. (%(route)s), {["Content-Type"] = "application/json"}, body)
+  return wrk.format("POST", "/" .. (%(route)s), headers, body)
 end
 function done(summary, latency)
   local errors = summary.errors
@@ -89,7 +93,8 @@ def serve_an_empty_route():
 
 @contextlib.contextmanager
 def running(*command):
-    with subprocess.Popen([sys.executable, *command], stdout=subprocess.PIPE, text=True) as server:
+    env = {**os.environ, "BUDGETRL_TOKEN": TOKEN}
+    with subprocess.Popen([sys.executable, *command], stdout=subprocess.PIPE, text=True, env=env) as server:
         try:
             yield server.stdout.readline().split()[-1].removesuffix("/docs")
         finally:
@@ -99,9 +104,8 @@ def running(*command):
 def wrk(url, folder, state, route="route", batch=1):
     """Requests per second, and the median and the 99th percentile of their milliseconds."""
     script = Path(folder, "requests.lua")
-    script.write_text(
-        SCRIPT % {"tag": f"{time.time_ns() // 10**6:x}", "state": state, "route": route, "batch": batch}
-    )
+    tag = f"{time.time_ns() // 10**6:x}"
+    script.write_text(SCRIPT % {"tag": tag, "state": state, "route": route, "batch": batch, "token": TOKEN})
     options = [
         "-t1",
         f"-c{CONNECTIONS if batch == 1 else 4}",

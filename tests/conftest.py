@@ -24,3 +24,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if re.search("paced.q|ucb.[sh]cq|eps.greedy|triple.q|conrl|opt.cmdp|dope|psrl", item.name):
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _tokens_stay_out_of_the_home_folder(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.delenv("BUDGETRL_TOKEN", raising=False)
+        yield

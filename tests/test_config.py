@@ -1,10 +1,12 @@
 """The TOML file that describes a server's agent."""
 
+import re
 from datetime import UTC, datetime
 
 import pytest
 
 import budgetrl as brl
+from budgetrl.cli import main
 from budgetrl.live.agent import session_of
 from budgetrl.serving.config import Config
 
@@ -35,6 +37,39 @@ def test_a_config_makes_the_agent_that_it_describes(tmp_path):
     assert datetime.fromisoformat(status["until"]) == datetime(2200, 3, 14, 15, tzinfo=UTC)
     assert (status["costs"]["cost"]["budget"], status["costs"]["cost"]["period"]["budget"]) == (10, 4)
     assert (session.window.seconds, session.algorithm) == (5400, brl.PacedModel(bonus_scale=0.5))
+
+
+def test_only_init_creates_a_budget_and_only_once(tmp_path, capsys, monkeypatch):
+    read(tmp_path, PLAIN)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("socket.create_server", None)  # Even if this test fails, no server runs.
+    assert main(["serve", "journal", "--config", "agent.toml"]) == main(["serve", "journal"]) == 2
+    refusal = capsys.readouterr().err
+    assert all(each in refusal for each in (str(tmp_path / "journal"), "budgetrl init", "budgetrl restore"))
+    assert [each.name for each in tmp_path.iterdir()] == ["agent.toml"]
+
+    assert main(["init", "journal", "--config", "agent.toml"]) == 0
+    assert re.search(r"the run .* 10\n", capsys.readouterr().out)
+    with brl.Agent.resume("journal") as agent:
+        agent.act("a", [False, True])
+        agent.observe(1, 0.75, None)
+    assert main(["init", "journal", "--config", "agent.toml"]) == 2
+    assert "already exists" in capsys.readouterr().err
+    with brl.Agent.resume("journal") as agent:
+        assert (agent.spent[0], agent.budget[0]) == (0.75, 10)
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("30s", 30), ("30 secs", 30), ("5 m", 300), ("2 mins", 120), ("1 Week", 604800)]
+)
+def test_a_window_may_have_a_short_unit(tmp_path, text, seconds):
+    assert read(tmp_path, PLAIN + f"feedback_window = '{text}'").options.window == seconds
+
+
+def test_a_feature_or_a_cost_may_have_the_name_of_a_setting(tmp_path):
+    text = BOUNDS.replace("max_cost = 1", "max_cost = { risk = 1, steps = 2 }") + "episodes = 9\n"
+    spec = read(tmp_path, text + "[features]\nstates = ['CA', 'NY']\ntimezone = 'text'").task.spec
+    assert (list(spec.cost_names), list(spec.states.kinds)) == (["risk", "steps"], ["states", "timezone"])
 
 
 def test_a_config_may_have_no_end_or_a_cap_on_every_episode(tmp_path):
@@ -70,6 +105,10 @@ def test_a_restart_takes_the_first_caps_or_the_adjusted_ones_and_no_other_edit(t
         (BOUNDS + "period_budget = 1\nperiod = 'day'\n[features]\nx = 'float'", 'must be "number", "text"'),
         (CAMPAIGN.replace('"1.5 Hours"', "24"), "feedback_window: give a number and a unit"),
         (CAMPAIGN.replace('"1.5 Hours"', '"2 months"'), "feedback_window: give a number and a unit"),
+        (CAMPAIGN.replace('"1.5 Hours"', '"500 ms"'), "feedback_window: give a number and a unit"),
+        (BOUNDS + "episodes = 9\n[features]\nx = 'text'\naction_max_costs = [0, 1]", r"above \[features\]"),
+        (PLAIN.replace("max_cost = 1", "") + "[max_cost]\ncost = 1\nrisk = 0.1", r"above \[max_cost\]"),
+        (PLAIN + "warm_start = ''", "warm_start: .*at least 1"),
         (CAMPAIGN.replace("T00:00:00", ""), "until: give a date and a time"),
         (CAMPAIGN.replace('timezone = "Asia/Tokyo"', ""), "until has no time zone"),
         (CAMPAIGN.replace("2200", "2020"), "has passed"),

@@ -20,32 +20,79 @@ Token = Annotated[
 ]
 
 
+def _require_extra(need: str, *packages: str) -> None:
+    if not all(map(importlib.util.find_spec, packages)):
+        raise missing_extra(need, "serve")
+
+
+def init(
+    journal: Annotated[Path, Parameter(help="The new file in which the agent will record every call.")],
+    /,
+    *,
+    config: Annotated[Path, Parameter(help="A TOML file that describes the agent.")],
+) -> None:
+    """Create an agent and its budget, for `serve`. No other command creates a budget.
+
+    For example: `budgetrl init coupons.sqlite --config agent.toml`
+    """
+    _require_extra("a config file", "pydantic")
+    from budgetrl.serving.config import Config
+
+    if journal.exists():
+        raise InputError(
+            f"{journal} already exists: run its agent with `budgetrl serve`, or choose a new path"
+        )
+    present = Config.read(config).create(journal)
+    say(f"Created {journal.absolute()}. Run its agent with `budgetrl serve`.\n")
+    say_table(spending_table(present))
+
+
 def serve(
-    journal: Annotated[Path, Parameter(help="The agent's journal: the file in which it records every call.")],
+    journal: Annotated[Path, Parameter(help="The agent's journal, which `init` or `Agent` has made.")],
     /,
     *,
     config: Annotated[
-        Path | None, Parameter(help="A TOML file that describes the agent, to create a missing journal.")
+        Path | None,
+        Parameter(help="A TOML file. The server starts only if it describes the journal's agent."),
     ] = None,
     host: Annotated[
         str, Parameter(help="The address to listen on. Any but a loopback address needs --token.")
     ] = "127.0.0.1",
     port: Annotated[int, Parameter(help="The port to listen on. With 0, a free one is chosen.")] = 8000,
     token: Token = None,
+    no_token: Annotated[
+        bool, Parameter(help="Make no token, so that any user of this machine can call the server.")
+    ] = False,
 ) -> None:
     """Run one agent that many processes call over HTTP.
 
-    For example: `budgetrl serve coupons.sqlite --config agent.toml`
+    For example: `budgetrl serve coupons.sqlite`
+
+    Unless it is given a token, it makes one that only you can read. `connect` and the commands find it.
     """
-    if not all(map(importlib.util.find_spec, ("fastapi", "prometheus_client", "uvicorn"))):
-        raise missing_extra("the server", "serve")
+    _require_extra("the server", "fastapi", "prometheus_client", "uvicorn")
     from budgetrl.serving.server import serve
 
-    def announce(url: str) -> None:
-        say(f"Serving {journal} at {url}. Its routes are described at {url}/docs")
+    def announce(url: str, token_file: Path | None) -> None:
+        kept = f"\nIts token is in {token_file}, and `budgetrl token {url}` prints it." if token_file else ""
+        say(f"Serving {journal} at {url}. Its routes are described at {url}/docs{kept}")
         sys.stdout.flush()
 
-    serve(journal, config, host, port, token, announce)
+    serve(journal, config, host, port, token, no_token, announce)
+
+
+def token(
+    url: Annotated[str, Parameter(help="The address of a server that you run on this machine.")], /
+) -> None:
+    """Print the token that your server has made, for curl and other clients. It changes at each start."""
+    from budgetrl.serving.link import Link
+
+    if not (local := Link(url if "://" in url else f"http://{url}", None, 0).local_token()):
+        raise InputError(
+            f"no server of yours has made a token for {url}. Is it running, as this user, "
+            "and with neither BUDGETRL_TOKEN nor --no-token?"
+        )
+    say(local.secret)
 
 
 def status(
@@ -86,4 +133,4 @@ def backup(
         say(f"Copied {reader.back_up(copy):,} events to {copy}")
 
 
-ALL = (serve, status, backup)
+ALL = (init, serve, token, status, backup)

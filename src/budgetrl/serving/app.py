@@ -1,11 +1,8 @@
 """The server's routes."""
 
-import asyncio
 import inspect
-import tempfile
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Literal
 
 import jinja2
@@ -13,7 +10,6 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, HTMLResponse
 from prometheus_client import CONTENT_TYPE_LATEST
-from starlette.background import BackgroundTask
 from starlette.exceptions import HTTPException
 
 from budgetrl import __version__
@@ -24,9 +20,12 @@ from budgetrl.live.status import Status
 from budgetrl.model.spec_json import spec_to_json
 from budgetrl.serving import messages
 from budgetrl.serving.dispatcher import Dispatcher, Unavailable
+from budgetrl.serving.downloads import Downloads
+from budgetrl.serving.examples import examples_for, made_up_examples
 from budgetrl.serving.failures import FAILURES, Answer, failure, faults
-from budgetrl.serving.guard import Guard, respond
+from budgetrl.serving.guard import SIGN_IN, Guard, respond
 from budgetrl.serving.json_routes import JsonRoute, Shortcut
+from budgetrl.serving.link import FILE_TYPE
 from budgetrl.serving.metrics import Metrics
 
 _ABOUT = (
@@ -34,7 +33,6 @@ _ABOUT = (
     f"{messages.MOST_CALLS:,} calls. A call is on disk before it is answered. If the server has a token, "
     "send the header `Authorization: Bearer TOKEN`."
 )
-_FILE = "application/octet-stream"
 
 
 def make_app(dispatcher: Dispatcher, token: str | None) -> Guard:
@@ -56,14 +54,7 @@ def make_app(dispatcher: Dispatcher, token: str | None) -> Guard:
     _add_calls(app.router, dispatcher)
     _add_views(app.router, dispatcher)
     _add_downloads(app.router, dispatcher)
-
-    @app.get("/docs", include_in_schema=False)
-    async def page() -> HTMLResponse:
-        templates = jinja2.Environment(loader=jinja2.PackageLoader("budgetrl.serving", "."), autoescape=True)
-        return HTMLResponse(
-            templates.get_template("routes.html").render(api=app.openapi(), failures=FAILURES)
-        )
-
+    _add_page(app, dispatcher, has_token=bool(token))
     for kind in (Unavailable, InputError, OSError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
     return Guard(Shortcut(app), token)
@@ -126,10 +117,16 @@ def _add_views(router: APIRouter, dispatcher: Dispatcher) -> None:
         """The agent's states, actions and bounds."""
         return spec_to_json(agent.spec)
 
+    @router.head("/health", include_in_schema=False)
     @router.get("/health")
-    async def health() -> dict[str, str]:
-        """Status 200 if the journal can be written, and else 503."""
-        await dispatcher.run(dispatcher.recorder.journal.touch)
+    async def health(request: Request) -> dict[str, str]:
+        """Status 200 if the journal can be written, and else 503. It needs no token, and takes `HEAD` too."""
+        try:
+            await dispatcher.run(dispatcher.recorder.journal.touch)
+        except Unavailable:
+            if request.scope["is_authorized"]:
+                raise
+            raise Unavailable("the journal cannot be written: the server's log has the cause") from None
         return {"status": "ok"}
 
     @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
@@ -141,27 +138,44 @@ def _add_views(router: APIRouter, dispatcher: Dispatcher) -> None:
 
 def _add_downloads(router: APIRouter, dispatcher: Dispatcher) -> None:
     agent, recorder = dispatcher.agent, dispatcher.recorder
-    get = partial(router.get, response_class=FileResponse, responses={200: {"content": {_FILE: {}}}})
+    download = Downloads(recorder.journal.file).response
+    get = partial(router.get, response_class=FileResponse, responses={200: {"content": {FILE_TYPE: {}}}})
 
     @get("/policy")
     async def policy() -> Response:
         """What has been learned so far, as a file for `Policy.load` and `budgetrl assign`."""
         deploy = await dispatcher.run(lambda: recorder.current().deploying())
-        return await _download("policy.zip", lambda path: deploy().save(path))
+        return download("policy.zip", lambda path: deploy().save(path))
 
     @get("/agent")
     async def saved_agent() -> Response:
         """The agent, as a file for `Agent.load`."""
         archive = await dispatcher.run(recorder.packing)
-        return await _download("agent.zip", lambda path: path.write_bytes(archive()))
+        return download("agent.zip", lambda path: path.write_bytes(archive()))
 
     @get("/log")
     async def log(format: Literal["csv", "parquet"] = "csv") -> Response:
         """Every observed step, as a log for `fit` and `evaluate`. `?format=parquet` gives Parquet."""
-        return await _download(f"log.{format}", partial(export_log, recorder.journal.file, agent.spec))
+        return download(f"log.{format}", partial(export_log, recorder.journal.file, agent.spec))
 
 
-async def _download(name: str, write: Callable[[Path], object]) -> FileResponse:
-    folder = tempfile.TemporaryDirectory()
-    await asyncio.to_thread(write, path := Path(folder.name, name))
-    return FileResponse(path, media_type=_FILE, filename=name, background=BackgroundTask(folder.cleanup))
+def _add_page(app: FastAPI, dispatcher: Dispatcher, has_token: bool) -> None:
+    templates = jinja2.Environment(loader=jinja2.PackageLoader("budgetrl.serving", "."), autoescape=True)
+
+    @app.get("/docs", include_in_schema=False)
+    @app.get(SIGN_IN, include_in_schema=False)
+    async def page(request: Request) -> HTMLResponse:
+        (host, port), is_authorized = request.scope["server"], request.scope["is_authorized"]
+        if is_authorized:
+            examples = await dispatcher.run(lambda: examples_for(dispatcher.recorder.current()))
+        else:
+            examples, host = made_up_examples(), "127.0.0.1"
+        text = templates.get_template("routes.html").render(
+            api=app.openapi(),
+            failures=FAILURES,
+            examples=examples,
+            address=f"[{host}]:{port}" if ":" in host else f"{host}:{port}",
+            has_token=has_token,
+            is_authorized=is_authorized,
+        )
+        return HTMLResponse(text, headers={"Cache-Control": "no-store"})

@@ -26,7 +26,7 @@ from budgetrl.model.spec import Spec
 from budgetrl.model.spec_json import spec_from_json
 from budgetrl.serving.link import Link
 from budgetrl.storage.archive import Json
-from budgetrl.storage.atomic import PathLike, write_bytes
+from budgetrl.storage.atomic import PathLike
 
 if TYPE_CHECKING:
     from budgetrl.live.status import Status
@@ -39,7 +39,8 @@ def connect(url: str, token: str | None = None, *, timeout: float = 60.0) -> "Re
     sent again, and never counts twice.
 
     Args:
-        token: the server's secret. By default it is the environment variable BUDGETRL_TOKEN.
+        token: the server's secret. By default it is the environment variable BUDGETRL_TOKEN, or else the
+            one that your own server on this machine has made for that address.
         timeout: the seconds after which a call raises `ConnectionError`. Such a call may or may not have
             taken effect.
     """
@@ -66,7 +67,7 @@ class RemoteAgent:
             body = json.dumps({"id": call_id, **fields}, default=_plain).encode()
         except (TypeError, ValueError) as error:
             raise InputError(f"{name}: {error}") from None
-        return json.loads(self._link.request(name, body))
+        return self._link.request(name, body)
 
     def _about(self, episode: Hashable, name: str, **fields: object) -> Json:
         key = _default_key(os.getpid()) if episode is None else key_to_json(as_key(episode))
@@ -122,7 +123,7 @@ class RemoteAgent:
         )
 
     def status(self) -> "Status":
-        status = json.loads(self._link.request("status"))
+        status = self._link.request("status")
         for each in status["chosen"]:
             each["action"] = as_label(each["action"])
         return status
@@ -132,7 +133,7 @@ class RemoteAgent:
 
     @functools.cached_property
     def spec(self) -> Spec:
-        return spec_from_json(json.loads(self._link.request("spec")))
+        return spec_from_json(self._link.request("spec"))
 
     @property
     def spent(self) -> Array:
@@ -157,7 +158,7 @@ class RemoteAgent:
     @property
     def open_episodes(self) -> dict[Hashable, OpenEpisode]:
         episodes, own = {}, _default_key(os.getpid())
-        for each in json.loads(self._link.request("episodes")):
+        for each in self._link.request("episodes"):
             state = each["state"] if isinstance(each["state"], dict) else as_label(each["state"])
             key = None if each["episode"] == own else key_from_json(each["episode"])
             episodes[key] = OpenEpisode(each["step"], state, as_label(each["action"]))
@@ -166,17 +167,17 @@ class RemoteAgent:
     @property
     def policy(self) -> Policy:
         with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, "policy.zip")).write_bytes(self._link.download("policy"))
+            self._link.download("policy", path := Path(folder, "policy.zip"))
             return Policy.load(path)
 
     def save(self, path: PathLike) -> None:
-        write_bytes(path, self._link.download("agent"))
+        self._link.download("agent", path)
 
     def export_log(self, path: PathLike) -> None:
         from budgetrl.io.writing import table_format
         from budgetrl.live.export import warn_of_open_window
 
-        write_bytes(path, self._link.download(f"log?format={table_format(path)}"))
+        self._link.download(f"log?format={table_format(path)}", path)
         warn_of_open_window(path, self.status()["creditable"])
 
     def close(self) -> None:

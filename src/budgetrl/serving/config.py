@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, field_validator
 
 from budgetrl.accounting.calendars import zone_named
 from budgetrl.base.checks import unknown
@@ -22,6 +22,7 @@ from budgetrl.live.options import Options, calendar_to_json
 from budgetrl.live.recorder import Recorder
 from budgetrl.live.session import Session
 from budgetrl.live.starting import started_session
+from budgetrl.live.status import Status, status_of
 from budgetrl.model.caps import caps_to_json
 from budgetrl.model.features import Features, Kind
 from budgetrl.model.spec import Spec
@@ -33,6 +34,7 @@ from budgetrl.storage.archive import Document, Json
 _MOST_BYTES = 2**24
 _KINDS: dict[str, Kind] = {"number": float, "text": str}
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
+_LISTS = ("actions", "reward_range", "action_max_costs", "mask")  # settings that could pass for categories
 _Amounts = float | dict[str, float]
 
 
@@ -61,11 +63,11 @@ class _File(BaseModel):
     period_budget: _Amounts | None = None
     timezone: str | None = None
     feedback_window: timedelta | None = None
-    algorithm: str | None = None
+    algorithm: str | None = Field(None, min_length=1)
     settings: dict[str, JsonValue] = {}
     seed: int = 0
     half_life: float | None = None
-    warm_start: str | None = None
+    warm_start: str | None = Field(None, min_length=1)
 
     @field_validator("until", mode="before")
     @classmethod
@@ -80,8 +82,9 @@ class _File(BaseModel):
     @field_validator("feedback_window", mode="before")
     @classmethod
     def _duration(cls, given: object) -> timedelta:
-        found = re.fullmatch(r"(\d{1,7}(?:\.\d+)?)\s*([a-z]+?)s?", str(given).strip().lower())
-        if not found or not (units := [n for name, n in _SECONDS.items() if name.startswith(found[2])]):
+        found = re.fullmatch(r"(\d{1,7}(?:\.\d+)?)\s*([a-z]+)", str(given).strip().lower())
+        unit = re.sub(r"(?<=..)s$", "", found[2]) if found else ""  # "ms" is not the plural of "m".
+        if not found or not (units := [n for name, n in _SECONDS.items() if name.startswith(unit)]):
             raise ValueError(f'give a number and a unit, as in "90 minutes" or "2 days", not {given!r}')
         return timedelta(seconds=float(found[1]) * units[0])
 
@@ -104,11 +107,22 @@ class _File(BaseModel):
 def _kinds(features: dict[str, Json]) -> Iterator[tuple[str, Kind]]:
     for name, kind in features.items():
         if not isinstance(kind, list) and str(kind) not in _KINDS:
-            misplaced = ". Settings must stand above [features]" * (name in _File.model_fields)
             raise InputError(
-                f'feature {name!r} must be "number", "text" or a list of categories, not {kind!r}{misplaced}'
+                f'feature {name!r} must be "number", "text" or a list of categories, not {kind!r}'
             )
         yield name, kind if isinstance(kind, list) else _KINDS[kind]
+
+
+def _require_settings_above_tables(content: Document, text: str) -> None:
+    """TOML puts a line in the table above it, so a setting at the end would name a feature or a cost."""
+    for table in re.findall(r"^\s*\[\s*(features|max_cost)\s*\]", text, re.M):
+        for name, value in content.get(table, {}).items():
+            is_kind = str(value) in _KINDS or (isinstance(value, list) and name not in _LISTS)
+            if name in _File.model_fields and name not in content and not is_kind:
+                raise InputError(
+                    f"{name} stands in the table [{table}], so it is not read as a setting: move it above "
+                    f"[{table}]. If it does belong there, write the table as {table} = {{ {name} = ... }}"
+                )
 
 
 class Config(NamedTuple):
@@ -123,9 +137,10 @@ class Config(NamedTuple):
         with _naming(path):
             if path.stat().st_size > _MOST_BYTES:
                 raise InputError(f"it is larger than {_MOST_BYTES:,} bytes")
-            content = tomllib.loads(path.read_text("utf-8-sig"))
+            content = tomllib.loads(text := path.read_text("utf-8-sig"))
             if strangers := [name for name in content if name not in _File.model_fields]:
                 raise unknown("setting", strangers[0], _File.model_fields)
+            _require_settings_above_tables(content, text)
             file = _File.model_validate(content)
             length = run_length(spec := file.spec(), **file.model_dump(include={"episodes", "steps"}))
             caps = file.model_dump(
@@ -139,10 +154,11 @@ class Config(NamedTuple):
             options = Options(True, calendar, arguments.window(file.feedback_window))
         return cls(path, task, algorithm, options, path.parent / file.warm_start if file.warm_start else None)
 
-    def create(self, journal: Path) -> None:
+    def create(self, journal: Path) -> Status:
         with _naming(self.path):
             session = started_session(self.task, self.algorithm, self.warm_start, self.options, time.time())
         Recorder.create(journal, session).close()
+        return status_of(session, session.now)
 
     def require_same(self, session: Session, journal: Path) -> None:
         """Each setting must be what the journal's agent began with, or what it was adjusted to."""
@@ -153,8 +169,8 @@ class Config(NamedTuple):
         described = _settings(self.task, self.algorithm, self.options)
         if changed := [name for name in first if described[name] not in (first[name], now[name])]:
             raise InputError(
-                f"{self.path} differs from the agent in {journal} in its {', '.join(changed)}. A config only "
-                "creates an agent: leave out --config to go on, and change caps with the /adjust route"
+                f"{self.path} differs from the agent in {journal} in its {', '.join(changed)}. `serve` only "
+                "checks a config: leave out --config to go on, and change caps with the /adjust route"
             )
         if adjusted := [f"{name} is {now[name]}" for name in now if described[name] != now[name]]:
             warn(f"the agent was adjusted after {self.path} created it, so its {' and its '.join(adjusted)}")

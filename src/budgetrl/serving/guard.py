@@ -1,9 +1,12 @@
 """Who may call the server.
 
-With a token, whoever has it. Without one, the server is on loopback, where the danger is a web page in the
-user's browser. Such a page cannot hide its Origin, and if it points its own name at loopback, the Host shows.
+With a token, whoever has it. With `--no-token`, the server is on loopback, where one danger is a web page in
+the user's browser. Such a page cannot hide its Origin, and if it points its own name at loopback, the Host
+shows.
 """
 
+import base64
+import contextlib
 import functools
 import hmac
 import ipaddress
@@ -13,7 +16,13 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from budgetrl.serving.failures import Answer, failure
 
-_PUBLIC = ("/health", "/docs", "/openapi.json")  # They say nothing about the agent.
+_PUBLIC = ("/health", "/docs", "/openapi.json")  # Without the token, they say nothing about the agent.
+# A browser asks for the token as this page's password. It then sends it unasked, so no other route takes one.
+SIGN_IN = "/examples"
+_HOW_TO_SIGN = (
+    "the token is missing or wrong: send `Authorization: Bearer TOKEN`, or set BUDGETRL_TOKEN for `connect`. "
+    "If the server made its own, `budgetrl token URL` prints it for the user who started the server"
+)
 
 
 def is_loopback(host: str) -> bool:
@@ -29,28 +38,40 @@ def _names_loopback(header: bytes) -> bool:
     return is_loopback(text[1:].partition("]")[0] if text.startswith("[") else text.partition(":")[0])
 
 
-def respond(answer: Answer) -> Response:
-    headers = {"WWW-Authenticate": "Bearer"} if answer.status == 401 else None
+def respond(answer: Answer, scheme: str = "Bearer") -> Response:
+    headers = {"WWW-Authenticate": f'{scheme} realm="budgetrl"'} if answer.status == 401 else None
     return Response(answer.body, answer.status, headers, "application/json")
 
 
 class Guard:
+    """Refuses a request, or hands it on with `is_authorized` in its scope."""
+
     def __init__(self, app: ASGIApp, token: str | None) -> None:
         self._app, self._token = app, token and token.encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._refusal(scope["path"], dict(scope["headers"])) if scope["type"] == "http" else None
-        await (respond(refusal) if refusal else self._app)(scope, receive, send)
+        app = self._app
+        if scope["type"] == "http":
+            path, headers = scope["path"], dict(scope["headers"])
+            scope["is_authorized"] = not self._token or hmac.compare_digest(
+                _given(path, headers), self._token
+            )
+            if refusal := self._refusal(headers, scope["is_authorized"] or path in _PUBLIC):
+                app = respond(refusal, "Basic" if path == SIGN_IN else "Bearer")
+        await app(scope, receive, send)
 
-    def _refusal(self, path: str, headers: dict[bytes, bytes]) -> Answer | None:
+    def _refusal(self, headers: dict[bytes, bytes], may_pass: bool) -> Answer | None:
         host = headers.get(b"host", b"")
         if b"origin" in headers and headers[b"origin"].partition(b"://")[2] != host:
             return failure("forbidden", "a web page from another origin may not call this server")
-        if not self._token:
-            if _names_loopback(host):
-                return None
+        if not self._token and not _names_loopback(host):
             return failure("forbidden", "without a token, the Host must be localhost or a loopback address")
-        scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
-        if path in _PUBLIC or (scheme.lower() == b"bearer" and hmac.compare_digest(given, self._token)):
-            return None
-        return failure("unauthorized", "the token is missing or wrong: send `Authorization: Bearer TOKEN`")
+        return None if may_pass else failure("unauthorized", _HOW_TO_SIGN)
+
+
+def _given(path: str, headers: dict[bytes, bytes]) -> bytes:
+    scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
+    if scheme.lower() == b"basic" and path == SIGN_IN:
+        with contextlib.suppress(ValueError):
+            return base64.b64decode(given).partition(b":")[2]
+    return given if scheme.lower() == b"bearer" else b""

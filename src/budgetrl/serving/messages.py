@@ -3,6 +3,7 @@
 These models check only the form. The agent checks the meaning, so its errors are the same as in Python.
 """
 
+import reprlib
 from collections.abc import Hashable
 from typing import Annotated, Literal, NotRequired
 
@@ -80,7 +81,7 @@ class EpisodeCall(Call):
             return key_from_json(self.episode)
         except (ValueError, LookupError, TypeError, AttributeError):
             raise InputError(
-                f"episode must be a string, a number or a list of those, not {self.episode!r}"
+                f"episode must be a string, a number or a list of those, not {reprlib.repr(self.episode)}"
             ) from None
 
 

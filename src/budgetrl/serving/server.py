@@ -16,33 +16,48 @@ from budgetrl.serving.app import make_app
 from budgetrl.serving.config import Config
 from budgetrl.serving.dispatcher import Dispatcher
 from budgetrl.serving.guard import is_loopback
-from budgetrl.serving.link import checked_token
+from budgetrl.serving.tokens import checked_token, forget_token, new_token, token_file
 
 _LAST_REPLIES = 10  # seconds that open requests have at a shutdown
 _IDLE_CONNECTION = 75  # seconds; longer than most proxies keep theirs
 
 
 def serve(
-    journal: Path, config: Path | None, host: str, port: int, token: str | None, ready: Callable[[str], None]
+    journal: Path,
+    config: Path | None,
+    host: str,
+    port: int,
+    token: str | None,
+    no_token: bool,
+    ready: Callable[[str, Path | None], None],
 ) -> None:
-    """`ready` is given the server's address."""
+    """`ready` is given the server's address, and the file of its token if it has made one."""
     token = token and checked_token(token)
+    if token and no_token:
+        raise InputError("there is a token in --token or BUDGETRL_TOKEN: leave out either that or --no-token")
     if not token and not is_loopback(host):
         raise InputError(
             f"on {host!r}, other machines could spend the budget: set BUDGETRL_TOKEN to a long random secret"
         )
+    if not journal.exists():
+        raise InputError(
+            f"there is no journal at {journal.absolute()}. If it was lost, bring its backup back with "
+            "`budgetrl restore BACKUP JOURNAL --spent X`. To start a new agent with a whole new budget, run "
+            "`budgetrl init JOURNAL --config agent.toml`"
+        )
     described = None if config is None else Config.read(config)
-    with listening(host, port) as listener, contextlib.closing(_opened(journal, described)) as recorder:
-        dispatcher, address = Dispatcher(recorder), f"[{host}]" if ":" in host else host
-        url = f"http://{address}:{listener.getsockname()[1]}"
-        run(make_app(dispatcher, token), listener, lambda: ready(url), dispatcher.finish)
+    with contextlib.ExitStack() as resources:
+        listener = resources.enter_context(listening(host, port))
+        dispatcher = Dispatcher(resources.enter_context(contextlib.closing(_opened(journal, described))))
+        address, port = listener.getsockname()[:2]
+        forget_token(address, port)
+        file = None if token or no_token else token_file(address, port)
+        token = resources.enter_context(new_token(file)) if file else token
+        url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+        run(make_app(dispatcher, token), listener, lambda: ready(url, file), dispatcher.finish)
 
 
 def _opened(journal: Path, config: Config | None) -> Recorder:
-    if not journal.exists():
-        if config is None:
-            raise InputError(f"there is no journal at {journal}: to create one, give --config agent.toml")
-        config.create(journal)
     with contextlib.ExitStack() as on_failure:
         recorder = on_failure.enter_context(contextlib.closing(Recorder.resume(journal, background=True)))
         if config is not None:
@@ -77,6 +92,7 @@ def run(
             log_level="warning",
             access_log=False,
             proxy_headers=False,
+            server_header=False,
             ws="none",
             timeout_keep_alive=_IDLE_CONNECTION,
             timeout_graceful_shutdown=_LAST_REPLIES,

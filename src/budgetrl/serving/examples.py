@@ -1,0 +1,69 @@
+"""Example calls for the page of routes. An agent accepts them if they are made in their order."""
+
+import json
+import secrets
+import shlex
+
+import numpy as np
+
+from budgetrl.live.session import Session
+from budgetrl.model.caps import cap_value
+from budgetrl.model.features import Features
+from budgetrl.model.horizons import never_ends
+from budgetrl.model.labels import Labels
+from budgetrl.model.spec import Spec, declared_mask
+from budgetrl.storage.archive import Document, Json
+
+Examples = dict[str, list[str]]  # for each path, lines for a shell that has the page's function `post`
+
+
+def examples_for(session: Session) -> Examples:
+    spec, caps = session.task.spec, session.caps
+    limits = {"budget": caps.budget, "cost_limit": caps.cost_limit}
+    limits |= {"period_budget": caps.calendar.period_budget} if caps.calendar else {}
+    present = {name: cap_value(cap, spec.cost_names) for name, cap in limits.items()}
+    return _examples(spec, session.window is not None, {k: v for k, v in present.items() if v is not None})
+
+
+def made_up_examples() -> Examples:
+    """For a reader who has no token, and may learn nothing about the agent."""
+    states = Features({"basket": float, "device": ["phone", "desktop"], "site": str})
+    return _examples(Spec(states, [0, 2, 4], 1, (0, 30), 4), True, {"period_budget": 3000})
+
+
+def _examples(spec: Spec, takes_credit: bool, caps: Document) -> Examples:
+    tag, state, (low, high) = secrets.token_hex(3), _state(spec), spec.reward_range
+    reward = min(max(0, low), high)
+    outcome = {"reward": reward, "cost": cap_value(0 * spec.max_cost, spec.cost_names)}
+    if spec.horizon > 1:
+        outcome |= {"next_state": state, "truncated" if never_ends(spec.horizon) else "terminated": True}
+
+    def call(name: str, visit: int, **fields: Json) -> Document:
+        return {"call": name, "id": f"{tag}-{name}-{visit}", "episode": f"{tag}-visit-{visit}", **fields}
+
+    def act(visit: int) -> Document:
+        return call("act", visit, state=state)
+
+    calls = {
+        "/act": [act(1)],
+        "/observe": [call("observe", 1, **outcome)],
+        "/credit": [call("credit", 1, reward=min(1, high - reward))] * takes_credit,
+        "/cancel": [act(2), call("cancel", 2)],
+        "/abandon": [act(3), call("abandon", 3)],
+        "/adjust": [{"call": "adjust", "id": f"{tag}-adjust", **caps}],
+        "/batch": [{"call": "batch", "calls": [act(4), call("observe", 4, **outcome)]}],
+    }
+    return {path: [_line(**each) for each in bodies] for path, bodies in calls.items()}
+
+
+def _state(spec: Spec) -> Json:
+    if isinstance(spec.states, Labels):
+        return spec.states[np.argmax(declared_mask(spec)[0].any(axis=1))]
+    return {
+        name: kind[0] if isinstance(kind, Labels) else 1.5 if kind is float else "any text"
+        for name, kind in spec.states.kinds.items()
+    }
+
+
+def _line(call: str, **body: Json) -> str:
+    return f"post {call} {shlex.quote(json.dumps(body))}"
