@@ -2,8 +2,11 @@
 
 import re
 import tracemalloc
+import uuid
+from decimal import Decimal
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import polars as pl
 import pytest
@@ -39,6 +42,12 @@ def with_header(change):
     return lambda text: change(text.partition("\n")[0]) + "\n" + text.partition("\n")[2]
 
 
+def as_r_writes(text, separator):
+    """Text is in quotes, and each row begins with its name, which has no title."""
+    header, *rows = re.sub(r"[A-Za-z_]+", r'"\g<0>"', text).replace(",", separator).splitlines()
+    return "\n".join([header, *(f'"{i}"{separator}{row}' for i, row in enumerate(rows, 1))])
+
+
 MESSES = {
     "semicolons and decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
     "tabs": lambda text: text.replace(",", "\t"),
@@ -50,6 +59,9 @@ MESSES = {
     "empty rows": lambda text: text.replace("\n", "\n\n", 3).replace("\nworn", "\n,,,,,\nworn", 1) + "\n\n",
     "quotes": lambda text: re.sub(r"[^,\n]+", r'"\g<0>"', text),
     "spaces after commas": lambda text: text.replace(",", ", "),
+    "spaces": lambda text: text.replace(",", "  ").replace("\n", " \n"),
+    "R's write.table": lambda text: as_r_writes(text, " "),
+    "R's write.table with tabs": lambda text: as_r_writes(text, "\t"),
     "an extra column": lambda text: text.replace("\n", ",remark\n"),
 }
 
@@ -98,6 +110,13 @@ def test_a_likely_slip_in_a_log_gets_a_warning(saved, caplog, row, message):
         (HEADER.replace("cost", "cots"), "rename it 'cost'"),
         (HEADER.replace("reward", "gain"), "line 1: no column named reward"),
         (HEADER.replace("cost", "Reward"), "both stand for 'reward'"),
+        (HEADER + "a,#REF!,a,1,1,0\n", "line 2: action is '#REF!'"),
+        ((HEADER + "a,x,a,1,,0\n").replace(",", " "), "line 2: 5 cells .* write an empty cell as NA"),
+        (
+            "Ann,ann@example.com,41\n",
+            "line 1: no column named [a-z_, ]+; the first row looks like data[^@]*$",
+        ),
+        (HEADER + f"a,x,a,1,{'long' * 99},0\n", "line 2: reward is '.{0,60}'; "),
         (HEADER, "no rows"),
         ("", "no header"),
     ],
@@ -204,3 +223,128 @@ def test_a_long_chain_takes_memory_that_follows_its_rows(saved):
 def test_categories_that_differ_only_in_case_get_a_warning(saved, caplog):
     brl.read_log(saved("region,action,reward\nSüd,a,1\nSüd,b,0\nsüd,a,1\n"), features=["region"])
     assert "line 4: 'Süd' and 'süd' are read as two regions" in caplog.text
+
+
+def values_of(source, feature="x", **options):
+    """The feature's distinct values, as a user's function is given them."""
+    seen = set()
+    log = brl.read_log(source, features=[feature], **options)
+    brl.evaluate(log, lambda step, state: seen.add(state[feature]) or log.actions[0])
+    return seen
+
+
+def beside(x):
+    return {"x": x, "action": ["a"] * len(x), "reward": [1] * len(x)}
+
+
+@pytest.mark.parametrize("first", [np.int64(0), np.False_, False, 0, Decimal(0), np.float32(0)])
+@pytest.mark.parametrize("form", [list, lambda x: np.array(x, object), lambda x: pd.Series(x, dtype=object)])
+def test_the_first_value_of_a_column_does_not_round_the_others(first, form):
+    column = form([first, 0.5, 0.5, 0.9])
+    assert values_of(beside(column)) == {0, 0.5, 0.9}
+    assert brl.fit({"state": [0] * 4, "action": [0] * 4, "reward": column}).logged_reward == pytest.approx(
+        0.475
+    )
+
+
+def test_the_columns_that_pandas_gives_as_dictionaries_are_read_by_their_values():
+    assert values_of(pd.DataFrame(beside([7, 9])).to_dict()) == {7, 9}
+
+
+@pytest.mark.parametrize("space", ["\u00a0", "\u202f", " ", "'"])
+def test_digits_that_are_grouped_by_spaces_are_numbers(saved, space):
+    path = saved("x;action;reward\n3_257,42;a;1\n-1_000_000;a;1\n12,5;a;1\n".replace("_", space))
+    assert values_of(path) == {3257.42, -1e6, 12.5}
+
+
+@pytest.mark.parametrize("form", ["{} kg", "EUR {}", "₹{}", "({})", "{}/02/2026", "9:{:02}"])
+def test_amounts_and_dates_are_not_silently_categories(form):
+    cells = [form.format(each) for each in range(1, 29)]
+    with pytest.raises(brl.InputError, match=r"row 0: x is .* unless you declare the column a category"):
+        brl.read_log(beside(cells), features="x")
+    assert values_of(beside(["36 months", "60 months"])) == {"36 months", "60 months"}
+
+
+@pytest.mark.parametrize("role", ["state", "features", "categories"])
+def test_booleans_stay_booleans_from_a_frame_and_from_its_files(tmp_path, role):
+    member, mailed = np.random.default_rng(0).random((2, 400)) < 0.5
+    frame = pd.DataFrame({"member": member, "action": mailed, "reward": member == mailed})
+    frame.to_csv(tmp_path / "log.csv"), frame.to_excel(tmp_path / "log.xlsx")
+    pl.DataFrame(frame.to_dict("list")).write_parquet(tmp_path / "log.parquet")
+    options = {"features": {"member": str}} if role == "categories" else {role: "member"}
+    sources = [frame, *sorted(tmp_path.iterdir())]
+    for source, other in zip(sources, sources[1:] + sources[:1], strict=True):
+        log = brl.read_log(source, cost={True: 1, False: 0}, **options)
+        rule = brl.evaluate(log, lambda step, state: bool(state if role == "state" else state["member"]))
+        assert rule.reward == pytest.approx(1, abs=0.01)
+        policy = brl.fit(log).policy
+        for value in (False, True):
+            assert policy.act(0, value if role == "state" else {"member": value}) is value
+        assert np.mean(policy.assign(other) == member) > 0.99
+
+
+def test_a_missing_boolean_is_missing(saved):
+    assert values_of(saved("x,action,reward\nTRUE,a,1\nNA,a,1\nFALSE,a,1\n")) == {True, None, False}
+    assert values_of(pd.DataFrame(beside(pd.array([True, None, False])))) == {True, None, False}
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        np.array(["2026-03-02", "2026-03-01"], "datetime64[s]"),
+        np.array([2, 1], "timedelta64[s]"),
+        pd.to_datetime(["2026-03-02", "2026-03-01"], utc=True),
+        *(pd.period_range("2025-12-25", periods=2, freq=each)[::-1] for each in "YQMWDh"),
+    ],
+)
+def test_times_and_periods_order_an_episode_that_a_uuid_names(times):
+    frame = pd.DataFrame({"episode": uuid.UUID(int=7), "time": times, "state": ["second", "first"]})
+    frame = frame.assign(action="a", reward=1, unused=times, tags=[["a"], {"b": 1}])
+    assert brl.fit(frame).policy.horizon == 2
+    with pytest.raises(brl.InputError, match="row 0: step 1 does not fit"):
+        brl.fit(frame, horizon=1)
+
+
+def test_intervals_are_states_and_decimals_are_actions():
+    ages, prices = pd.cut([20, 20, 50, 50] * 20, [0, 30, 99]), [Decimal("0.10"), Decimal("2.00")] * 40
+    frame = pd.DataFrame({"age": ages, "action": prices, "reward": [1, 0, 0, 1] * 20})
+    for role, state in (("state", lambda age: age), ("features", lambda age: {"age": age})):
+        fitted = brl.fit(brl.read_log(frame, cost={each: each for each in prices}, **{role: "age"}))
+        assert [fitted.policy.act(0, state(age)) for age in ages.categories] == [0.1, 2]
+        assert fitted.costs[0] == pytest.approx(1.05)
+
+
+def test_a_parquet_folder_is_read_without_its_checksums(tmp_path):
+    for state in "ab":
+        (part := tmp_path / "log.parquet" / f"state={state}").mkdir(parents=True)
+        columns = {"episode": [b"\xff" * 15 + state.encode()], "action": ["x"], "reward": [ord(state)]}
+        pl.DataFrame(columns).write_parquet(part / "part-0.parquet")
+        (part / ".part-0.parquet.crc").write_text("crc"), (part.parent / "_SUCCESS").touch()
+    log = brl.read_log(tmp_path / "log.parquet")
+    assert (log.states, log.episodes, brl.fit(log).logged_reward) == (["a", "b"], 2, 97.5)
+
+
+def test_a_categorical_is_a_category_and_a_named_index_is_a_column():
+    frame = pd.DataFrame({"episode": [1, 1, 2, 2], "step": [0, 1, 0, 1], "reward": 1, "zone": [7, 9, 7, 7]})
+    frame = frame.assign(action=frame.zone, price=frame.zone, code=frame.zone.astype(str))
+    frame = frame.astype(dict.fromkeys(["zone", "action", "price", "code"], "category"))
+    log = brl.read_log(
+        frame.set_index("episode").drop(columns="step"), features=["zone", "code"], cost="price"
+    )
+    assert (log.states, log.actions) == (brl.Features({"zone": [7, 9], "code": str}), [7, 9])
+    assert (log.episodes, brl.read_log(frame.set_index(["step", "episode"]), state="zone").horizon) == (2, 2)
+
+
+@pytest.mark.parametrize("others", [1.5, "north", "=1+1"])
+@pytest.mark.parametrize(
+    ("cell", "message"), [("#DIV/0!", "x is '#DIV/0!'"), ("=B2*2", "x is a formula with no stored value")]
+)
+def test_a_sheets_errors_and_formulas_with_no_value_are_refused(tmp_path, others, cell, message):
+    book = openpyxl.Workbook()
+    sheet = book.create_sheet("Data")
+    for row in (["Title"], ["action", "reward", "y", "x"], *(["a", 1, 2, x] for x in (cell, others, others))):
+        sheet.append([None, *row])
+    book.save(path := tmp_path / "log.xlsx")
+    with pytest.raises(brl.InputError, match=f"sheet 'Data', row 3: {message}"):
+        brl.read_log(path, features="x")
+    assert values_of(path, "y") == {2}

@@ -27,6 +27,7 @@ UNKNOWN = "outcome_unknown"
 FLAGS = ("terminated", "truncated", "began_earlier", UNKNOWN)
 PROBABILITY = "logged_probability"  # of a log's action, as opposed to a model's outcome
 GROUP, WEIGHT = "logged_group", "sample_weight"
+_DATUM = re.compile(r"^[-+]?\d[-\d.,:/ ]*$|\w@\w")
 
 
 def title_of(column: str) -> str:
@@ -102,7 +103,7 @@ class Layout(NamedTuple):
         for column in (each for each in (*listed, *costs) if each not in own):
             take(column, free(column) or free(*self.synonyms.get(column, ())))
         if missing := [self.title(column) for column in self.required if column not in found]:
-            raise InputError(f"no column named {', '.join(missing)}; the columns are {_shown(titles)}")
+            raise InputError(f"no column named {', '.join(missing)}; {_shown(titles, bool(found))}")
 
         absent = [name for name in self.optional if name not in found and name == title_of(name)]
         absent = [name for name in absent if self.checked is None or name in self.checked]
@@ -124,5 +125,9 @@ def _is_spelt_alike(wanted: str, title: str) -> bool:
     return standard(wanted) == standard(title) and brackets[0] in ("", brackets[1])
 
 
-def _shown(titles: Sequence[str]) -> str:
-    return str([title[:60] for title in titles[:30]]) + f" and {len(titles) - 30} more" * (len(titles) > 30)
+def _shown(titles: Sequence[str], is_header: bool) -> str:
+    """In a table with no header, these would be a customer's row."""
+    if not is_header and any(_DATUM.search(title) for title in titles):
+        return "the first row looks like data, so add a header above it"
+    others = f" and {len(titles) - 30} more" * (len(titles) > 30)
+    return f"the columns are {[title[:60] for title in titles[:30]]}{others}"

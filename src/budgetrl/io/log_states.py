@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.errors import InputError
+from budgetrl.base.errors import InputError, shown
 from budgetrl.io.log_columns import StateColumns
 from budgetrl.io.log_episodes import Episodes
 from budgetrl.io.states import feature_rows, joined
@@ -53,8 +53,8 @@ def listed_states(table: Table, described: StateColumns, episodes: Episodes) -> 
         table.warn_of(
             jumps,
             lambda i: (
-                f"state {states[positions[0].item(i)]!r} is not the step before's next_state, "
-                f"{states[before.item(i)]!r}"
+                f"state {shown(states[positions[0].item(i)])} is not the step before's next_state, "
+                f"{shown(states[before.item(i)])}"
             ),
             "Each is used as it stands",
         )
@@ -64,10 +64,7 @@ def listed_states(table: Table, described: StateColumns, episodes: Episodes) -> 
 def feature_states(table: Table, described: StateColumns, episodes: Episodes) -> LoggedStates:
     kinds = zip((described.kinds or {}).items(), described.here, strict=True)
     features = Features(
-        {
-            name: (float if table.is_number(column) else str) if kind is None else kind
-            for (name, kind), column in kinds
-        }
+        {name: table.kind(column) if kind is None else kind for (name, kind), column in kinds}
     )
     sides = _sides(table, described, episodes)
     here, *given = (feature_rows(table, features, columns)[episodes.order] for columns in sides)

@@ -3,16 +3,19 @@
 import contextlib
 import csv
 import os
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
 from budgetrl.base.errors import InputError
+from budgetrl.io.frames import as_frame
 from budgetrl.io.headers import Layout
-from budgetrl.io.table_source import NamedColumns, PolarsFrame, TableSource
-from budgetrl.io.text_rows import WORKBOOKS, csv_rows, sheet_rows
+from budgetrl.io.table_source import TableSource
+from budgetrl.io.text_rows import WORKBOOKS, csv_rows
+from budgetrl.io.workbooks import sheet_rows
+from budgetrl.model.features import Kind
 from budgetrl.storage.cells import ESCAPED
 
 PARQUET = (".parquet", ".pq")
@@ -28,6 +31,7 @@ class Source(NamedTuple):
     place: Callable[[int], str]  # of a row
     separator: str = ""  # of a file whose cells are all text
     is_file: bool = True
+    kinds: Mapping[str, Kind] = {}  # of the columns that a frame declares to be categories
     ignored: Sequence[int] = ()  # the positions of columns that count as absent
 
     @property
@@ -80,16 +84,17 @@ def open_source(
 ) -> Source:
     """The layout helps to find the header."""
     path = Path(source) if isinstance(source, str | os.PathLike) else None
-    suffix = path and path.suffix.lower()
+    suffix = path and (PARQUET[0] if os.path.isdir(path) else path.suffix.lower())
     if encoding is not None and suffix in (None, *PARQUET, *WORKBOOKS):
         raise InputError("encoding is for CSV files only")
     if sheet is not None and suffix not in WORKBOOKS:
         raise InputError("sheet is for workbooks only")
     if path is None:
-        return _typed("the data frame", _as_frame(source), first_row=0)._replace(is_file=False)
+        frame, kinds = as_frame(source)
+        return _typed("the data frame", frame, first_row=0)._replace(is_file=False, kinds=kinds)
     with _readable(path):
         if suffix in PARQUET:
-            return _typed(str(path), pl.scan_parquet(path, glob=False), first_row=1)
+            return _typed(str(path), _parquet(path), first_row=1)
         text = sheet_rows(path, layout, sheet) if suffix in WORKBOOKS else csv_rows(path, layout, encoding)
     return Source(str(path), text.header, text.titles, text.columns, text.place, text.separator)
 
@@ -104,19 +109,15 @@ def _typed(name: str, frame: pl.LazyFrame, first_row: int) -> Source:
     )
 
 
-def _as_frame(source: PolarsFrame | NamedColumns | object) -> pl.LazyFrame:
-    if isinstance(source, pl.DataFrame | pl.LazyFrame):
-        return source.lazy()
-    if (named_columns := getattr(source, "items", None)) is None:
-        raise InputError(f"expected a path, a data frame or {{column: values}}, not {type(source).__name__}")
-
-    def series(name: Hashable, values: Iterable[object]) -> pl.Series:
-        if hasattr(values, "to_numpy") and hasattr(values, "dtype") and not isinstance(values, pl.Series):
-            is_numpy_native = getattr(values.dtype, "char", "O") != "O"
-            values = values.to_numpy() if is_numpy_native else values.to_numpy(object, na_value=None).tolist()
-        return pl.Series(str(name), values, strict=False, nan_to_null=True)
-
-    try:
-        return pl.DataFrame([series(*column) for column in named_columns()]).lazy()
-    except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
-        raise InputError(f"cannot read the data frame: {error}") from None
+def _parquet(path: Path) -> pl.LazyFrame:
+    """Spark leaves files such as _SUCCESS and .part-0.crc among a folder's parts."""
+    if not path.is_dir():
+        return pl.scan_parquet(path, glob=False)
+    parts = [
+        each
+        for each in sorted(path.rglob("*"))
+        if each.is_file() and not any(name[0] in "._" for name in each.relative_to(path).parts)
+    ]
+    if not parts:
+        raise InputError(f"{path} is a folder with no Parquet files")
+    return pl.scan_parquet(parts, glob=False, hive_partitioning=True)

@@ -8,10 +8,12 @@ import numpy as np
 import polars as pl
 
 from budgetrl.base.checks import Array
-from budgetrl.base.errors import InputError, warn
+from budgetrl.base.errors import InputError, shown, warn
 from budgetrl.io.headers import EITHER, FLAGS, GROUP, LABEL, PROBABILITY, UNKNOWN, Layout, is_cost, title_of
 from budgetrl.io.sources import Source
-from budgetrl.model.labels import Labels
+from budgetrl.io.workbooks import NO_VALUE
+from budgetrl.model.features import Kind
+from budgetrl.model.labels import BOOLEAN_WORDS, Labels
 from budgetrl.storage.cells import from_cell
 
 _LABELS = ("state", "action", "next_state")
@@ -21,7 +23,15 @@ _MISSING = ["", "nan", "na", "n/a", "#n/a", "null", "none"]  # in a feature that
 
 # What a number's text shows of the file's decimal mark. "1,500" and "1.500" could be grouped thousands.
 _COMMA, _POINT, _UNAMBIGUOUS = 1, 2, 4
-_LIKE_A_NUMBER = r"(?i)^([-+−$€£]?\s*[\d.,' ]*\d\.?(e[-+]?\d+)?\s*[%$€£]?|[-+]?inf|\d{4}-\d\d-\d\d.*)$"
+_SPACED = r"^[-+−]?\d{1,3}([\s'’]\d{3})+([.,]\d+)?$"  # digit groups that cannot be taken for decimals
+_DIGITS = r"[-+−(\p{Sc}\s]*[\d.,'’\s]*\d\.?(e[-+]?\d+)?[-)%\p{Sc}\s]*"
+_LIKE_A_NUMBER = rf"(?i)^({_DIGITS}|[-+]?inf|\d{{4}}-\d\d-\d\d.*)$"
+_LIKE_AN_AMOUNT = rf"(?i)^(([a-z]{{3}}\s)?{_DIGITS}[\p{{L}}°²/.]{{0,8}}|\d+[-/.]\w+[-/.]\d+.*|\d+:\d\d.*)$"
+_MOST_AMOUNTS = 20  # A column with more, such as "12 kg" or dates, is not taken for categories unasked.
+_SHEET_ERROR = r"^#[A-Z/0]+[!?]$"
+_TEXTS = (pl.String, pl.Categorical, pl.Enum)
+_BOOLEANS = (False, True)
+_GUESSES: dict[str, Kind] = {"boolean": _BOOLEANS, "category": str}
 _DATES = ("%F %T%.f%#z", "%F %T%.f", "%F %R%#z", "%F %R", "%F")
 _FRACTION, _SCREENED = r"^-?\d*[.,]\d*[1-9]\d*$", 1000  # No id is a fraction, which the first rows show.
 _GROUPED = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
@@ -52,7 +62,7 @@ class Table:
                     f"{self.name}: column {self.title(name)!r} holds times: turn them into numbers"
                 )
         self._numbers_as_text = [
-            name for name, kind in self._types.items() if self.is_number(name) and kind == pl.String
+            name for name, kind in self._types.items() if self.is_number(name) and kind in _TEXTS
         ]
         is_filled = pl.any_horizontal(self._text(name) != "" for name in self._types)
         is_filled = ~pl.col("is_blank") if layout.is_states else is_filled
@@ -64,6 +74,9 @@ class Table:
         if self._cells.is_empty():
             raise InputError(f"{self.name} has a header but no rows")
         self._check_decimal_mark(self._cells.drop_in_place("marks").to_numpy())
+        for name, kind in self._cells.schema.items():
+            if kind == pl.Categorical:
+                self._refuse_sheet_errors(name)
 
     def __contains__(self, column: str) -> bool:
         return column in self._types
@@ -83,28 +96,37 @@ class Table:
         is_label = column.startswith(LABEL) or column.removesuffix(":next") in self._categories
         return not is_label and column not in (*_LABELS, *FLAGS, "episode", GROUP)
 
-    def _guessed_categories(self, rows: pl.LazyFrame, is_export: bool) -> set[str]:
-        """The EITHER columns in which most cells are not numbers, or some are codes such as 007."""
-        either = {name: kind for name, kind in self._types.items() if name.startswith(EITHER)}
-        found = {
-            name for name, kind in either.items() if not (kind.is_numeric() or kind in (pl.Boolean, pl.Null))
-        }
+    def kind(self, column: str) -> Kind:
+        """Of a feature that was not declared."""
+        return self._categories.get(column, float)
 
-        def is_number(name: str) -> pl.Expr:
-            text = self._text(name).filter(~self._is_missing(name))
-            has_codes = text.str.contains(r"^-?\d+$" if is_export else r"^0\d+$").any()
-            return ((text.str.contains(_LIKE_A_NUMBER).mean().fill_null(1) > 0.5) & ~has_codes).alias(name)
-
-        checks = [is_number(name) for name in found if either[name] == pl.String]
-        checked = self._source.collect(rows.select(checks)).row(0, named=True) if checks else {}
-        return {name for name in found if not checked.get(name)}
+    def _guessed_categories(self, rows: pl.LazyFrame, is_export: bool) -> dict[str, Kind]:
+        """The kinds of those EITHER columns that are not numbers."""
+        kinds: dict[str, Kind] = {}
+        checks = []
+        for name, dtype in self._types.items():
+            if not name.startswith(EITHER):
+                continue
+            if self.heading(name) in self._source.kinds:
+                kinds[name] = self._source.kinds[self.heading(name)]
+            elif dtype == pl.String:
+                checks.append(_guess(self._text(name).filter(~self._is_missing(name)), is_export).alias(name))
+            elif not (dtype.is_numeric() or dtype == pl.Null):
+                kinds[name] = _BOOLEANS if dtype == pl.Boolean else str
+        guesses = self._source.collect(rows.select(checks)).row(0, named=True) if checks else {}
+        return kinds | {name: _GUESSES[each] for name, each in guesses.items() if each in _GUESSES}
 
     def _is_missing(self, column: str) -> pl.Expr:
         text = self._text(column)
         return text == "" if title_of(column) == column else text.str.to_lowercase().is_in(_MISSING)
 
     def _text(self, column: str) -> pl.Expr:
-        text = pl.col(column).cast(pl.String).str.strip_chars().fill_null("")
+        cells = pl.col(column)
+        if self._types[column] == pl.Duration:
+            cells = cells.dt.total_microseconds()
+        elif self._types[column] == pl.Binary and column in ("episode", GROUP):  # as Parquet holds a UUID
+            cells = cells.bin.encode("hex")
+        text = cells.cast(pl.String).str.strip_chars().fill_null("")
         # A frame stores whole numbers as floats when some are missing.
         return text.str.strip_suffix(".0") if self._types[column].is_float() else text
 
@@ -119,13 +141,19 @@ class Table:
             return self._seconds(text).alias(column)
         if column not in self._numbers_as_text:
             return pl.col(column).cast(pl.Float64, strict=False).fill_null(np.nan)
-        number = text.str.replace_many([",", "−"], [".", "-"]).cast(pl.Float64, strict=False)
-        return pl.when(self._is_missing(column)).then(np.nan).otherwise(number).alias(column)
+        joined = pl.when(text.str.contains(_SPACED)).then(text.str.replace_all(r"[\s'’]", "")).otherwise(text)
+        number = joined.str.replace_many([",", "−"], [".", "-"]).cast(pl.Float64, strict=False)
+        truth = text.str.to_lowercase().replace_strict({"false": 0.0, "true": 1.0}, default=None)
+        return pl.when(self._is_missing(column)).then(np.nan).otherwise(number.fill_null(truth)).alias(column)
 
     @staticmethod
     def _seconds(text: pl.Expr) -> pl.Expr:
         """A number as it stands, or a date that begins with its year, which alone is not ambiguous."""
-        plain = text.str.replace_many(["T", "/", " UTC", ","], [" ", "-", "Z", "."])
+        start = text.str.replace(r"^(\d{4}-\d\d-\d\d)/\d{4}-.*", "$1")  # of a week
+        start = start.str.replace_many(["Q1", "Q2", "Q3", "Q4"], ["-01", "-04", "-07", "-10"])
+        plain = start.str.replace("--", "-", literal=True).str.replace_many(
+            ["T", "/", " UTC", ","], [" ", "-", "Z", "."]
+        )
         plain = plain.str.replace(r"^(\d{4}-\d\d)$", "${1}-01")
         dates = (
             plain.str.to_datetime(each, strict=False, time_unit="us").dt.epoch("us") / 1e6 for each in _DATES
@@ -162,6 +190,14 @@ class Table:
                 ),
             )
 
+    def _refuse_sheet_errors(self, column: str) -> None:
+        texts = self._cells[column].unique().cast(pl.String)
+        is_label = column in (*_LABELS, "episode", GROUP)  # For a feature, #N/A is a missing value.
+        errors = texts.filter(texts.str.contains(_SHEET_ERROR) | ((texts == "#N/A") & is_label))
+        if len(errors):
+            is_error = self._cells[column].cast(pl.String).is_in(errors.to_list()).to_numpy()
+            self.refuse_cells(is_error, column, "a value, and not a spreadsheet's error")
+
     def place(self, row: int) -> str:
         """The start of an error message about a row."""
         return f"{self._source.place(self._cells['row'][int(row)])}: "
@@ -185,7 +221,9 @@ class Table:
             cell = self._read().filter(pl.col("row") == self._cells["row"][row]).select(self._text(column))
             text = self._source.collect(cell).item()
             title = self.heading(column) if column in (*FLAGS, PROBABILITY) else self.title(column)
-            return f"{title} is {repr(text[:60]) if text else 'empty'}; it must be {wanted}"
+            if text == NO_VALUE:
+                return f"{title} is a formula with no stored value. Save the workbook from a spreadsheet"
+            return f"{title} is {shown(text) if text else 'empty'}; it must be {wanted}"
 
         self.refuse(bad, message)
 
@@ -267,6 +305,8 @@ class Table:
         lookup = np.zeros(int(codes.max()) + 1, np.int32)
         lookup[distinct.to_physical().to_numpy()] = np.arange(len(distinct))
         texts = distinct.to_list()
+        if BOOLEAN_WORDS.keys() >= {text.lower() for text in texts} - {*_MISSING} > set():
+            texts = [text.lower() * (text.lower() in BOOLEAN_WORDS) for text in texts]
         return [*map(from_cell, texts)] if self._source.separator else texts, lookup[codes]
 
     def labels(self, *columns: str, may_be_empty: bool = False) -> tuple[Labels, list[Array]]:
@@ -281,6 +321,13 @@ class Table:
         if numeric:
             texts.sort(key=int)
         position_of = {text: position for position, text in enumerate(texts)}
+        kind = self._types[columns[0]]
+        to_label: Callable[[str], Hashable] = from_cell if self._source.separator else str
+        if (self._source.separator or kind == pl.Boolean) and all(t.lower() in BOOLEAN_WORDS for t in texts):
+            texts, to_label = sorted({*map(str.lower, texts)}), BOOLEAN_WORDS.__getitem__
+            position_of = {text: texts.index(text.lower()) for text in position_of}
+        elif not self._source.is_file and kind.is_numeric():
+            to_label = int if numeric else float
         positions = []
         for column, each in zip(columns, distinct, strict=True):
             codes = self.codes(column, may_be_empty and column != columns[0])
@@ -288,10 +335,6 @@ class Table:
             lookup[each.to_physical().to_numpy()] = [position_of.get(text, -1) for text in each.to_list()]
             positions.append(lookup[codes])
         self.warn_of_lookalikes(columns[0], texts, positions)
-        kind = self._types[columns[0]]
-        to_label: Callable[[str], Hashable] = from_cell if self._source.separator else str
-        if not self._source.is_file and kind.is_numeric():
-            to_label = int if numeric else float
         return Labels(title_of(columns[0]), [to_label(text) for text in texts]), positions
 
     def warn_of_lookalikes(self, column: str, texts: list[str], positions: list[Array]) -> None:
@@ -302,9 +345,25 @@ class Table:
                 for text in similar
             ]
             warn(
-                f"{self.place(min(rows, key=len)[0])}{similar[0]!r} and {similar[1]!r} are read as two "
-                f"{title_of(column)}s. If they are one, write them alike"
+                f"{self.place(min(rows, key=len)[0])}{shown(similar[0])} and {shown(similar[1])} are read "
+                f"as two {title_of(column)}s. If they are one, write them alike"
             )
+
+
+def _guess(text: pl.Expr, is_export: bool) -> pl.Expr:
+    """What a feature is, given its cells that are not missing. A doubtful one counts as a number, so that
+    its odd cells are refused."""
+    distinct = text.unique()
+    if is_export:
+        is_number = distinct.cast(pl.Float64, strict=False).is_not_null().all()
+    else:
+        is_number = (text.str.contains(_LIKE_A_NUMBER).mean().fill_null(1) > 0.5) | (
+            (distinct.len() > _MOST_AMOUNTS) & (distinct.str.contains(_LIKE_AN_AMOUNT).mean() > 0.5)
+        )
+    has_codes = distinct.str.contains(r"^-?\d+$" if is_export else r"^0\d+$").any()
+    is_boolean = (distinct.len() > 0) & distinct.str.to_lowercase().is_in([*BOOLEAN_WORDS]).all()
+    guess = pl.when(is_boolean).then(pl.lit("boolean")).when(is_number & ~has_codes).then(pl.lit("number"))
+    return guess.otherwise(pl.lit("category"))
 
 
 def _lookalikes(texts: list[str]) -> tuple[str, str] | None:

@@ -5,20 +5,22 @@ import csv
 import io
 import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import polars as pl
-from python_calamine import CalamineError, CalamineWorkbook
 
-from budgetrl.base.checks import unknown
 from budgetrl.base.errors import InputError, warn
 from budgetrl.io.headers import Layout
 
+if TYPE_CHECKING:
+    from _csv import Reader
+
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SEPARATORS = ",;\t|"
-_HEADER_WITHIN = 100  # lines
+HEADER_WITHIN = 100  # lines
 _BATCH = 1000  # rows
 _CELL_END, _ROW_END = (
     "\x1f",
@@ -71,6 +73,11 @@ class TextRows:
                         f"{self.place(first + i)}: {len(cells)} cells under a header of {width}. "
                         f"Put quotes around any cell that holds {self.separator!r}"
                     )
+                if self.separator == " " and 0 < len(cells) < width:
+                    raise InputError(
+                        f"{self.place(first + i)}: {len(cells)} cells under a header of {width}. "
+                        "Between spaces, write an empty cell as NA"
+                    )
                 short += [first + i] * (len(cells) < width and "".join(cells).strip() != "")
                 batch[i] = cells + [""] * (width - len(cells))
             yield first, batch
@@ -85,23 +92,18 @@ class TextRows:
 def csv_rows(path: Path, layout: Layout, encoding: str | None) -> TextRows:
     """Python's reader does the splitting: polars takes a quote in the middle of a cell for an opening one."""
     with _opened(path, encoding) as file:
-        lines = list(itertools.islice(iter(lambda: file.readline(2**20), ""), _HEADER_WITHIN))
-    splits = [
-        (
-            number,
-            separator,
-            next(csv.reader([line.lstrip("\ufeff")], delimiter=separator, skipinitialspace=True), []),
-        )
-        for number, line in enumerate(lines, 1)
-        for separator in _SEPARATORS
-    ]
-    header, separator, titles = splits[_likeliest_header(str(path), [cells for *_, cells in splits], layout)]
+        lines = list(itertools.islice(iter(lambda: file.readline(2**20), ""), HEADER_WITHIN))
+    splits = _splits(lines, _SEPARATORS)
+    # A title above the table has spaces too, so they come last.
+    if not any(layout.likeness(cells) for *_, cells in splits):
+        splits += [each for each in _splits(lines, " ") if layout.likeness(each[2])]
+    header, separator, titles = splits[likeliest_header(str(path), [cells for *_, cells in splits], layout)]
+    if separator in " \t" and _has_row_names(lines[header:], separator, len(titles)):
+        titles = ["", *titles]
 
     def numbered() -> Iterator[tuple[int, list[str]]]:
         with _opened(path, encoding) as file:
-            reader = csv.reader(
-                itertools.islice(file, header, None), delimiter=separator, skipinitialspace=True
-            )
+            reader = _reader(itertools.islice(file, header, None), separator)
             line = 0
             try:
                 for cells in reader:
@@ -134,6 +136,31 @@ def csv_rows(path: Path, layout: Layout, encoding: str | None) -> TextRows:
     return TextRows(f"{path}, line {header}", titles, separator, lambda: map(second, numbered()), place)
 
 
+def _reader(lines: Iterable[str], separator: str) -> "Reader":
+    lines = (line.strip() + "\n" for line in lines) if separator == " " else lines
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _splits(lines: list[str], separators: str) -> list[tuple[int, str, list[str]]]:
+    """Each line's number, with each separator and the cells that it gives."""
+    return [
+        (number, separator, next(_reader([line.lstrip("\ufeff")], separator), []))
+        for number, line in enumerate(lines, 1)
+        for separator in separators
+    ]
+
+
+def _has_row_names(lines: list[str], separator: str, width: int) -> bool:
+    """R's write.table begins each row with its name, in quotes or a number, and gives those no title."""
+    rows = [cells for cells in _reader(lines, separator) if cells]
+    return (
+        all(line[0] == '"' or line.partition(separator)[0].isdigit() for line in lines if line.strip())
+        and {*map(len, rows)} == {width + 1}
+        and len({cells[0] for cells in rows}) == len(rows)
+        and any(cells[-1] for cells in rows)
+    )
+
+
 @contextlib.contextmanager
 def _opened(path: Path, encoding: str | None) -> Iterator[io.TextIOWrapper]:
     try:
@@ -148,44 +175,14 @@ def _opened(path: Path, encoding: str | None) -> Iterator[io.TextIOWrapper]:
         raise InputError(f"cannot read {path}: {error}") from None
 
 
-def sheet_rows(path: Path, layout: Layout, sheet: str | None) -> TextRows:
-    """Unless one is named, the only sheet that has the header."""
-    try:
-        with CalamineWorkbook.from_path(path) as book:
-            if sheet is not None and sheet not in book.sheet_names:
-                raise unknown(f"sheet of {path}:", sheet, book.sheet_names)
-            names = book.sheet_names if sheet is None else [sheet]
-            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
-    except CalamineError as error:
-        raise InputError(f"cannot read {path}: {error}") from None
-    tops = {name: [[*map(_text, row)] for row in rows[:_HEADER_WITHIN]] for name, rows in sheets.items()}
-    matching = [name for name, rows in tops.items() if any(map(layout.likeness, rows))] or names[:1]
-    if len(matching) > 1:
-        raise InputError(f"{path} has the table on several sheets, {matching}: name one, or join them")
-    where, rows = f"{path}, sheet {matching[0]!r}", sheets[matching[0]]
-    header = 1 + _likeliest_header(where, tops[matching[0]], layout)
-    return TextRows(
-        f"{where}, row {header}",
-        tops[matching[0]][header - 1],
-        ",",
-        lambda: ([*map(_text, row)] for row in rows[header:]),
-        lambda row: f"{where}, row {header + row + 1}",
-    )
-
-
-def _text(cell: object) -> str:
-    """A sheet stores whole numbers as floats."""
-    return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
-
-
-def _likeliest_header(name: str, candidates: list[list[str]], layout: Layout) -> int:
+def likeliest_header(name: str, candidates: list[list[str]], layout: Layout) -> int:
     """The first that names the most required columns. Failing that, the widest, for the error message."""
     scores = [(layout.likeness(cells), 0) for cells in candidates]
     if not any(score for score, _ in scores):
         scores = [(0, len(cells) * any(cells[1:] or cells)) for cells in candidates]
     if max(scores, default=(0, 0)) == (0, 0):
         raise InputError(
-            f"{name} has no header in its first {_HEADER_WITHIN} lines. "
+            f"{name} has no header in its first {HEADER_WITHIN} lines. "
             f"It needs the columns {', '.join(map(layout.title, layout.required))}"
         )
     return scores.index(max(scores))

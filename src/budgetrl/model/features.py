@@ -83,7 +83,7 @@ _RESPELT = re.compile(rb"(?i)-?\d+\.0|true|false")
 
 def is_missing(value: object) -> bool:
     is_nan = isinstance(value, float | np.floating) and value != value
-    return value is None or is_nan or type(value).__name__ == "NAType"  # that of pandas
+    return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")  # those of pandas
 
 
 def _number(name: str, value: object) -> tuple[Label, float]:
@@ -114,16 +114,19 @@ def _open_category(name: str, value: object) -> tuple[Label, float]:
     """The code is the text's CRC-32, so nothing has to remember which values have been seen.
 
     A value must keep its code through a CSV file, where 7 may become 7.0, and true may become True.
+    A UUID, an interval or a period counts as its text, as it does in a table.
     """
     if not isinstance(value, str):
         if is_missing(value):
             return _MISSING
         is_whole = isinstance(value, numbers.Real) and value % 1 == 0
-        if not (is_whole or isinstance(value, np.bool_)):
+        if not is_whole and (
+            isinstance(value, numbers.Number | Iterable) or type(value).__str__ is object.__str__
+        ):
             raise InputError(
                 f"feature {name!r} must be text, a whole number or None, not {reprlib.repr(value)}"
             )
-        value = str(value if isinstance(value, bool | np.bool_) else int(cast(int, value)))
+        value = str(int(cast(int, value)) if is_whole and not isinstance(value, bool) else value)
     encoded = unicodedata.normalize("NFKC", value).strip().encode(errors="replace")
     if _RESPELT.fullmatch(encoded):
         encoded = encoded.lower().removesuffix(b".0")

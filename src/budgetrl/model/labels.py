@@ -1,5 +1,6 @@
 """The user's names for states, actions and costs, and their positions on array axes."""
 
+import decimal
 import numbers
 import reprlib
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -8,24 +9,37 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from budgetrl.base.checks import whole_number
-from budgetrl.base.errors import InputError
+from budgetrl.base.errors import InputError, shown
 
 # A user's name for a state or an action, as we hand it back: a string, a number or a tuple of those. The
 # user knows which, and should not have to narrow a union to use it. Arguments are `Hashable` instead.
 Label: TypeAlias = Any
 # The labels of an axis, or a count n that stands for 0 to n − 1.
 LabelsLike = int | Iterable[Hashable]
+BOOLEAN_WORDS = {"false": False, "true": True}
 
 
 def as_label(label: object) -> Label:
     """A label as it is stored: NumPy scalars become Python's, and lists become tuples."""
     if isinstance(label, np.generic | np.ndarray):
         label = label.tolist()
+    if isinstance(label, decimal.Decimal):
+        label = float(label)
     if isinstance(label, tuple | list):
         return tuple(as_label(part) for part in label)
     if label is None or isinstance(label, str | int) or (isinstance(label, float) and np.isfinite(label)):
         return label
-    raise InputError(f"a label must be a string, a finite number or a tuple of those, not {label!r}")
+    raise InputError(f"a label must be a string, a finite number or a tuple of those, not {shown(label)}")
+
+
+def _as_tables_hold(label: object) -> list[Hashable]:
+    """What it may have become when a table was read: an interval or a UUID its text, and "true" a boolean."""
+    if isinstance(label, decimal.Decimal):
+        return [str(label), float(label)]
+    if isinstance(label, str):
+        return [BOOLEAN_WORDS[label.lower()]] if label.lower() in BOOLEAN_WORDS else []
+    is_plain = isinstance(label, numbers.Number | Iterable | None) and not isinstance(label, bool)
+    return [] if is_plain else [str(label), str(label).lower()]
 
 
 class Labels(Sequence[Label]):
@@ -46,7 +60,7 @@ class Labels(Sequence[Label]):
             self._positions = {}
             for position, label in enumerate(self._items):
                 if self._positions.setdefault(label, position) != position:
-                    raise InputError(f"{kind} {label!r} is listed twice")
+                    raise InputError(f"{kind} {shown(label)} is listed twice")
             if not self._items:
                 raise InputError(f"there must be at least one {kind}")
 
@@ -59,7 +73,12 @@ class Labels(Sequence[Label]):
                 return position
         except (KeyError, TypeError, ValueError, OverflowError):
             pass
-        raise InputError(f"unknown {self.kind} {label!r}; the {self.kind}s are {reprlib.repr(self[:7])}")
+        for other in _as_tables_hold(label):
+            if self._positions is not None and other in self._positions:
+                position = self._positions[other]
+                if type(self[position]) is type(other):  # True is not 1 here.
+                    return position
+        raise InputError(f"unknown {self.kind} {shown(label)}; the {self.kind}s are {reprlib.repr(self[:7])}")
 
     def positions_of(self, other: Iterable[object]) -> list[int]:
         """Where each of `other` stands here, matched by text, since a file's labels are strings."""

@@ -29,7 +29,9 @@ class LoggedRows(NamedTuple):
     probability: Array | None
 
     def take(self, rows: Array) -> "LoggedRows":
-        return self._make(None if column is None else column[rows] for column in self)
+        return self._replace(
+            **{name: each[rows] for name, each in self._asdict().items() if each is not None}
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,11 +1,13 @@
 """A log's features as the user would write them, and as the codes of a policy or a problem."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
 from budgetrl.model.features import Features, column_codes
-from budgetrl.model.labels import Label, Labels
+from budgetrl.model.labels import BOOLEAN_WORDS, Label, Labels
 from budgetrl.model.log import Log
 from budgetrl.model.matching import matched
 
@@ -13,9 +15,11 @@ from budgetrl.model.matching import matched
 def feature_values(log: Log, name: str, codes: Array) -> list[Label]:
     """A feature's values as the user would write them, with None for a missing one."""
     kind = _features_of(log).kinds[name]
-    value_of = (
+    value_of: Mapping[float, Label] | Mapping[int, Label] | None = (
         log._spellings[name] if kind is str else dict(enumerate(kind)) if isinstance(kind, Labels) else None
     )
+    if kind is str and value_of and BOOLEAN_WORDS.keys() >= {*value_of.values()}:
+        value_of = {code: BOOLEAN_WORDS[text] for code, text in log._spellings[name].items()}
     return [None if code != code else code if value_of is None else value_of[code] for code in codes.tolist()]
 
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 
-_NOISE = re.compile(r"(?<=\d)\.0\b|['\"]")
+_NOISE = re.compile(r"(?<=\d)(?:\.0+|(\.\d*[1-9])0+)\b|['\"]")
 
 
 class Matcher:
-    """Gives a label's position, or −1. Letter case, quotes, a final .0, and true for 1 count only where they
-    tell labels apart."""
+    """Gives a label's position, or −1. Letter case, quotes, zeros at the end of a fraction, and true for 1
+    count only where they tell labels apart."""
 
     def __init__(self, labels: Iterable[object]) -> None:
         self._exact = {str(label): position for position, label in enumerate(labels)}
@@ -31,5 +31,5 @@ def matched(wanted: Iterable[object], labels: Iterable[object]) -> Array:
 
 
 def _loosely(text: str) -> str:
-    plain = _NOISE.sub("", text).strip().casefold()
+    plain = _NOISE.sub(r"\1", text).strip().casefold()
     return {"true": "1", "false": "0"}.get(plain, plain)
