@@ -1,9 +1,11 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
-from helpers import NAMES, arms, learner_of, play, settings_for
+from helpers import NAMES, Clock, arms, learner_of, play, settings_for
 
 import budgetrl as brl
 
@@ -173,3 +175,71 @@ def test_threads_share_one_budget(name):
         sys.setswitchinterval(interval)
     assert 1499 < paid == agent.spent[0] <= 1500
     assert agent.reserved[0] == 0
+
+
+@pytest.mark.parametrize("states", [1, pytest.param(brl.Features({"x": float}), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("window", [None, timedelta(seconds=1)])
+def test_a_mistyped_cost_is_charged_but_does_not_mislead_the_learner(tmp_path, states, window):
+    spec, clock = brl.Spec(states, 2, 1, (0, 1), 2, action_max_costs=[0, 2]), Clock(datetime.now(UTC))
+    agent = brl.Agent(spec, 600, budget=600, feedback_window=window, clock=clock, journal=tmp_path / "j")
+    agent.act(0, [False, True])
+    with pytest.raises(brl.InputError, match="has been charged"):
+        agent.observe(1, 20_000, None)
+    agent.adjust(budget=600 + 19_998)
+    bought = []
+    for _ in range(599):
+        clock.advance(seconds=1)
+        bought.append(agent.act(0))
+        agent.observe(bought[-1], 2 * bought[-1], None)
+    assert np.mean(bought[:300]) == pytest.approx(0.5, abs=0.1)
+    assert agent.spent[0] == 20_000 + 2 * sum(bought) >= 20_590
+    agent.export_log(tmp_path / "log.csv")
+    warm = brl.Agent(spec, 600, budget=600, warm_start=tmp_path / "log.csv")
+    assert np.mean([warm.act(0, episode=key) for key in range(200)]) == pytest.approx(0.5, abs=0.15)
+
+
+def test_an_absurd_cost_is_refused_and_can_be_reported_again():
+    agent = brl.Agent(brl.Spec(1, 1, 1, (0, 1), 2), 10, budget=10)
+    agent.act(0)
+    with pytest.raises(brl.InputError, match="has not been charged"):
+        agent.observe(1, 1e300, None)
+    assert (agent.spent[0], agent.reserved[0]) == (0, 2)
+    agent.observe(1, 1.0, None)
+    assert agent.spent[0] == 1
+
+
+@pytest.mark.parametrize(
+    "key", ["x" * 1001, ("a", "é" * 10**6), 10**2000, "\ud83d", ("a", "\ud83d")], ids=range(5)
+)
+def test_a_key_that_is_huge_or_not_text_is_refused_at_once(key):
+    agent = brl.Agent(brl.Spec(1, 1, 1, (0, 1), 2), 10, budget=10)
+    with pytest.raises(brl.InputError, match="an episode's key") as error:
+        agent.act(0, episode=key)
+    assert len(str(error.value)) < 200
+    assert agent.act(0, episode="é" * 1000) == 0
+
+
+def test_the_two_times_of_a_repeated_hour_are_two_keys(tmp_path):
+    keys = [datetime(2030, 10, 27, 2, 30, fold=fold, tzinfo=ZoneInfo("Europe/Berlin")) for fold in (0, 1)]
+    with brl.Agent(brl.Spec(1, 1, 1, (0, 1), 2), 10, budget=10, journal=tmp_path / "j") as agent:
+        agent.act(0, episode=keys[0]), agent.act(0, episode=keys[1])
+    with brl.Agent.resume(tmp_path / "j") as agent:
+        agent.observe(0, 1, None, episode=keys[1])
+        assert list(agent.open_episodes) == [keys[0].astimezone(UTC)]
+
+
+def test_an_error_shows_no_other_customers_key_and_no_features():
+    agent = brl.Agent(brl.Spec(brl.Features({"name": str}), 1, 2, (0, 1), 2), 10, budget=2)
+    agent.act({"name": "Secret"}, episode="secret key")
+    for call in (
+        lambda: agent.observe(0, 0, {"name": "Secret"}, episode="mistyped"),
+        lambda: agent.cancel("mistyped"),
+        lambda: agent.act({"name": "Secret"}, episode="new"),
+        lambda: agent.act({"name": "Secret"}, [False], episode="new"),
+        lambda: agent.observe(0, 0, {"name": "Secret"}, next_mask=[False], episode="secret key"),
+    ):
+        with pytest.raises((brl.InputError, brl.BudgetExhausted)) as error:
+            call()
+        assert "Secret" not in str(error.value)
+        assert "secret key" not in str(error.value)
+    assert agent.status()["refused"] == 1

@@ -121,36 +121,6 @@ def test_a_second_writer_that_gets_past_the_lock_still_cannot_spend_twice(tmp_pa
     assert paid == 9
 
 
-def test_a_backup_can_be_read_but_acts_only_when_the_original_is_gone(tmp_path):
-    original, backup = tmp_path / "j", tmp_path / "backup"
-    with brl.Agent(BUYING, 1000, budget=10, journal=original) as agent:
-        agent.act(0), agent.observe(1, 1, 0)
-        with (
-            contextlib.closing(sqlite3.connect(original)) as live,
-            contextlib.closing(sqlite3.connect(backup)) as to,
-        ):
-            live.backup(to)
-        restored = brl.Agent.resume(backup)
-        assert restored.spent[0] == 1
-        with pytest.raises(brl.InputError, match="is a copy of"):
-            restored.act(0)
-    with pytest.raises(brl.InputError, match="is a copy of"):
-        restored.act(0)
-    original.unlink()
-    restored.adjust(budget=restored.budget - 2)
-    assert drain(restored) == 7
-
-
-def test_a_moved_journal_goes_on_beside_a_new_one_in_its_place(tmp_path):
-    brl.Agent(BUYING, 1000, budget=3, journal=tmp_path / "j").close()
-    (tmp_path / "j").rename(tmp_path / "old")
-    with (
-        brl.Agent(BUYING, 1000, budget=5, journal=tmp_path / "j") as new,
-        brl.Agent.resume(tmp_path / "old") as old,
-    ):
-        assert (drain(new), drain(old)) == (5, 3)
-
-
 def summary(agent):
     money = agent.spent[0] + agent.reserved[0]
     return (

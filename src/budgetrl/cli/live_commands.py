@@ -9,7 +9,7 @@ from cyclopts import Parameter
 
 import budgetrl as brl
 from budgetrl.base.errors import InputError, missing_extra
-from budgetrl.cli.options import AsJson
+from budgetrl.cli.options import AsJson, numbers
 from budgetrl.cli.output import say, say_json, say_table
 from budgetrl.report.status_words import sentences, spending_table
 from budgetrl.storage.journal_reader import JournalReader
@@ -133,4 +133,27 @@ def backup(
         say(f"Copied {reader.back_up(copy):,} events to {copy}")
 
 
-ALL = (init, serve, token, status, backup)
+def restore(
+    backup: Annotated[Path, Parameter(help="A backup, a copy of a journal, or a saved agent.")],
+    journal: Annotated[Path, Parameter(help="The journal to write. One that it replaces is kept beside it.")],
+    /,
+    *,
+    spent: Annotated[
+        list[str],
+        Parameter(help="What was spent after the backup was made. For several costs, NAME=VALUE for each."),
+    ],
+    period_spent: Annotated[
+        list[str] | None, Parameter(help="The part of that spent in the present period. By default, all.")
+    ] = None,
+) -> None:
+    """Put a backup to work, given what was spent after it was made.
+
+    For example: `budgetrl restore monday.sqlite campaign.sqlite --spent 1250`
+    """
+    total, in_period = numbers("spent", spent), numbers("period_spent", period_spent)
+    with brl.Agent.restore(backup, journal, spent=total, period_spent=in_period) as agent:
+        say(f"Restored {journal}.\n")
+        say_table(spending_table(agent.status()))
+
+
+ALL = (init, serve, token, status, backup, restore)

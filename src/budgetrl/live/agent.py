@@ -9,7 +9,6 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn, Self, cast
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from budgetrl.accounting.calendars import seconds_of
@@ -19,12 +18,13 @@ from budgetrl.base.errors import BudgetExhausted, CostAboveBound, EpisodeBudgetE
 from budgetrl.learners import registry
 from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.task import Task
-from budgetrl.live import arguments, snapshots
-from budgetrl.live.episodes import WAITING, OpenEpisode
+from budgetrl.live import arguments, calls, snapshots
+from budgetrl.live.episodes import OpenEpisode
 from budgetrl.live.keys import as_key
 from budgetrl.live.options import Options
 from budgetrl.live.recorder import Recorder
 from budgetrl.live.refusals import ActionInDoubt
+from budgetrl.live.restoring import loaded, restore
 from budgetrl.live.session import Session
 from budgetrl.live.starting import started_session
 from budgetrl.live.status import Status, status_of
@@ -36,8 +36,10 @@ from budgetrl.model.labels import Label
 from budgetrl.model.policy import Policy
 from budgetrl.model.spec import Spec
 from budgetrl.running.tasks import make_task, run_length
-from budgetrl.storage.archive import reading, save_archive, unpack
+from budgetrl.storage.archive import save_archive
 from budgetrl.storage.atomic import PathLike, is_journal
+from budgetrl.storage.copies import Origin
+from budgetrl.storage.journal import require_new
 
 if TYPE_CHECKING:
     from budgetrl.io.table_source import LogSource
@@ -128,6 +130,8 @@ class Agent:
         self._keeper = source if journal is None else Recorder.create(journal, session)
         self.spec, self._lock, self._process = session.task.spec, threading.RLock(), os.getpid()
         self._actions, self._has_one_cost = tuple(self.spec.actions), len(self.spec.cost_names) == 1
+        self._most_cost = float(self.spec.max_cost[0])
+        self._source: tuple[Origin, PathLike] | None = None  # a journal that it has yet to take over from
         states = self.spec.states
         self._has_features = isinstance(states, Features)
         self._checked = partial(checked_state, states) if isinstance(states, Features) else states.index
@@ -150,18 +154,21 @@ class Agent:
         key, state = None if episode is None else as_key(episode), self._checked(state)
         offered = None if mask is None else arguments.mask(self.spec, "mask", mask)
         with self._own_lock():
+            if self._source is not None:
+                self._source[0].take_over(self._source[1])
+                self._source = None
             keeper = self._up_to_date()
             try:
                 try:
                     return self._actions[keeper.act(key, state, offered)]
                 except ActionInDoubt:
-                    keeper.give_up(key, abandons=True)
+                    keeper.give_up(key, calls.LAPSE)
                 return self._actions[keeper.act(key, state, offered)]
             except EpisodeBudgetExhausted:
                 keeper.exhaust(key)
                 raise
             except BudgetExhausted:
-                if keeper.current().is_forecasting():
+                if not keeper.current().has_ended():
                     keeper.turn_away(key, state, offered)
                 raise
 
@@ -196,7 +203,7 @@ class Agent:
                 "the horizon is infinite, so nothing terminates. Give the state in which the system starts "
                 "again as next_state, or truncated=True if you only stop following it"
             )
-        is_plain = type(cost) is float and self._has_one_cost and 0 <= cost < np.inf
+        is_plain = type(cost) is float and self._has_one_cost and 0 <= cost <= self._most_cost
         costs = cast(float, cost) if is_plain else arguments.costs(self.spec, cost)
         reached = self._checked(next_state) if next_state is not None else self._left_out(terminated)
         offered = None if next_mask is None else arguments.mask(self.spec, "next_mask", next_mask)
@@ -240,12 +247,12 @@ class Agent:
     def cancel(self, episode: Hashable = None) -> None:
         """Report that the episode's last action was not carried out, which releases its reservation."""
         with self._own_lock():
-            self._up_to_date().give_up(as_key(episode), abandons=False)
+            self._up_to_date().give_up(as_key(episode), calls.CANCEL)
 
     def abandon(self, episode: Hashable = None) -> None:
         """Close an episode that will not go on. An action with no outcome is charged its worst-case cost."""
         with self._own_lock():
-            self._up_to_date().give_up(as_key(episode), abandons=True)
+            self._up_to_date().give_up(as_key(episode), calls.ABANDON)
 
     def adjust(
         self,
@@ -334,15 +341,15 @@ class Agent:
         """The `step`, `state` and pending `action` of each episode that has not ended, by its key."""
         with self._reading_lock():
             session, now = self._present()
-            table, is_overdue = session.state.episodes, session.overdue(now)
+            table, (is_open, is_pending) = session.state.episodes, session.still_open(now)
             return {
                 key: OpenEpisode(
                     int(table.step[slot]),
                     session.label(session.state_of(slot)),
-                    self._actions[table.action[slot]] if table.status[slot] >= WAITING else None,
+                    self._actions[table.action[slot]] if is_pending[slot] else None,
                 )
                 for key, slot in session.open_slots()
-                if not is_overdue[slot]
+                if is_open[slot]
             }
 
     @property
@@ -357,25 +364,58 @@ class Agent:
     def save(self, path: PathLike) -> None:
         """Write the agent to a file that `Agent.load` reads."""
         with self._reading_lock():
-            session = self._keeper.current()
-            save_archive(path, "agent", *snapshots.take(session))
+            document, arrays = snapshots.take(self._keeper.current())
+            if isinstance(self._keeper, Recorder):
+                document["journal"] = self._keeper.origin().to_json()
+            elif self._source is not None:
+                document["journal"] = self._source[0].to_json()
+            save_archive(path, "agent", document, arrays)
 
     @classmethod
     def load(cls, path: PathLike, journal: PathLike | None = None, *, clock: Clock | None = None) -> Self:
-        """Continue exactly where `save` left off, in a new `journal` if one is given."""
+        """Continue exactly where `save` left off, in a new `journal` if one is given.
+
+        If the saved agent had a journal, this one takes over its budget, with its first `act` or its new
+        journal. That is refused if the old journal is in use, or has gone on since: see `restore`.
+        """
         if is_journal(path):
             raise InputError(f"{path} is a journal: continue it with Agent.resume")
-        with reading(path, "agent"):
-            session = snapshots.restore(*unpack(path, "agent"))
-        return cls.__new__(cls)._adopt(session, journal, clock)
+        session, origin = loaded(path)
+        if origin is not None and journal is not None:
+            require_new(journal)
+            origin.take_over(path)
+        agent = cls.__new__(cls)._adopt(session, journal, clock)
+        agent._source = (origin, os.path.abspath(path)) if origin is not None and journal is None else None
+        return agent
+
+    @classmethod
+    def restore(
+        cls,
+        backup: PathLike,
+        journal: PathLike,
+        *,
+        spent: Cap,
+        period_spent: Cap = None,
+        clock: Clock | None = None,
+    ) -> Self:
+        """Continue from a backup, a copy of a journal or a saved agent, which is left as it is.
+
+        Args:
+            journal: where to continue. If the backup's own journal or a damaged one is there, it is kept
+                under another name.
+            spent: what was spent after the backup was made, from your own records.
+            period_spent: the part of that which was spent in the present period. By default, all of it.
+        """
+        restore(backup, journal, spent, period_spent, _timer(clock)())
+        return cls.resume(journal, clock=clock)
 
     @classmethod
     def resume(cls, journal: PathLike, *, clock: Clock | None = None) -> Self:
         """Continue from a journal.
 
         An action that awaited its outcome when the process ended is charged its worst-case cost, until
-        `observe` or `cancel` reports on it. Calling `act` with its key instead keeps that charge, and starts
-        a new episode.
+        `observe` or `cancel` reports on it. Calling `act` with its key instead keeps that charge. It starts
+        a new episode, unless there is an `episode_budget`: then the episode goes on from the same step.
 
         Examples:
             >>> import budgetrl as brl
@@ -390,7 +430,7 @@ class Agent:
         return cls.__new__(cls)._adopt(Recorder.resume(journal), clock=clock)
 
     def export_log(self, path: PathLike) -> None:
-        """Write every observed step in the journal as a CSV or Parquet log."""
+        """Write the journal's steps as a CSV or Parquet log."""
         from budgetrl.live.export import export_log, warn_of_open_window
 
         if not isinstance(self._keeper, Recorder):

@@ -22,6 +22,7 @@ from budgetrl.model.spec import Spec
 from budgetrl.running.tasks import length_word
 
 _GUESSED_EPISODES = 10_000  # what a learner is told at its start, until there is a forecast
+_BEYOND_BELIEF = 1e9  # times its bound. After such a charge, the ledger would lose small costs to rounding.
 
 
 def planned_episodes(length: int | None) -> int:
@@ -138,5 +139,12 @@ def costs(spec: Spec, given: float | Mapping[str, float] | ArrayLike) -> list[fl
     elif isinstance(given, list | tuple) or getattr(given, "ndim", 0) > 0:
         values = cast(Iterable[object], given)
     if len(values := list(values)) != len(names):
-        raise InputError(f"cost must have a value for each of {list(names)}, not {given!r}")
-    return [real("cost", cast(SupportsFloat, value), 0) for value in values]
+        raise InputError(f"cost must have a value for each of {list(names)}, not {reprlib.repr(given)}")
+    amounts = [real("cost", cast(SupportsFloat, value), 0) for value in values]
+    for name, amount, most in zip(names, amounts, spec.max_cost.tolist(), strict=True):
+        if amount > _BEYOND_BELIEF * (most or 1):
+            raise InputError(
+                f"{name} {amount:g} is far beyond its declared bound of {most:g} (max_cost), so it is taken "
+                "for a slip and has not been charged. Report the right cost"
+            )
+    return amounts

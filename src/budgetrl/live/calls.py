@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.accounting.ledger import Ledger, charge, permit, release, reserve
-from budgetrl.accounting.pace import OPEN_STEPS, OVERTAKEN, STARTED, set_pace
+from budgetrl.accounting.pace import OPEN, OPEN_STEPS, OVER, OVERTAKEN, STARTED, set_pace
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, short_range
 from budgetrl.base.streams import uniform
 from budgetrl.experience.offers import note_offer
-from budgetrl.live.episodes import BETWEEN_STEPS, CLOSED, WAITING, Episodes
+from budgetrl.live.episodes import BETWEEN_STEPS, CLOSED, SUSPENDED, WAITING, Episodes
 from budgetrl.model.bounds import SINGLE_PRECISION
 from budgetrl.planning.dynamics import layer
 from budgetrl.running import steps
@@ -25,19 +25,21 @@ OUT_OF_TURN, NOTHING_OFFERED = -5, -6
 # Flags in the answer of `observe`.
 ENDED, ABOVE_BOUND = 1, 2
 NOT_GIVEN = -1
-# Ways to give up: an action, its episode, or an episode in which nothing fits its own cap.
-CANCEL, ABANDON, EXHAUST = range(3)
+# Ways to give up: an action, its episode, an episode in which nothing fits its own cap, or one gone silent.
+GIVING_UP = ("cancel", "abandon", "exhaust", "lapse")
+CANCEL, ABANDON, EXHAUST, LAPSE = range(4)
 
 # The entries of `AgentState.tally`.
-TALLY = ("episodes", "actions", "settled", "newest_settled")
-_EPISODES, ACTIONS, _SETTLED, _NEWEST_SETTLED = range(4)
+TALLY = ("episodes", "actions", "settled", "newest_settled", "refused")
+_EPISODES, ACTIONS, _SETTLED, _NEWEST_SETTLED, REFUSED = range(5)
 
 
 class AgentState(NamedTuple):
     player: Player
     episodes: Episodes
-    tally: Array  # episodes numbered, actions taken, actions settled, and 1 + the highest settled ticket
+    tally: Array  # as in TALLY. `newest_settled` is 1 + the highest settled ticket.
     offered: Array  # (A,) room for the actions that both the spec and a mask allow
+    lesson: Array  # (M,) the last observed cost, within its bound, which is what the learner sees
     period: Ledger  # for the actions from the ticket `period_from` on
     period_from: int
     calendar_pace: Array  # (M,) takes the place of `pace.hard`; empty without a calendar
@@ -54,6 +56,7 @@ class AgentState(NamedTuple):
             Episodes.empty(1, actions, costs),
             tally=np.zeros(len(TALLY), np.int64),
             offered=np.ones(actions, bool),
+            lesson=np.zeros(costs),
             period=Ledger.opening(np.full(costs, np.inf)),
             period_from=0,
             calendar_pace=np.zeros(0),
@@ -71,7 +74,7 @@ def act(
     player, episodes = agent.player, agent.episodes
     if episodes.status[slot] >= WAITING:
         return OUT_OF_TURN
-    is_new = episodes.status[slot] == CLOSED
+    is_new, resumes = episodes.status[slot] == CLOSED, episodes.status[slot] == SUSPENDED
     step = 0 if is_new else episodes.step[slot]
     opening, totals = step == 0, episodes.totals[slot]
     keeps_mask = not is_new and episodes.has_mask[slot] and episodes.state[slot] == state
@@ -80,7 +83,7 @@ def act(
     ):
         return NOTHING_OFFERED
     worst = player.worst[layer(player.worst, step), state]
-    if opening:
+    if opening and not resumes:
         steps.clear(totals)
     refusal = steps.find_allowed(player, step, state, totals, agent.offered)
     if not permit(agent.period, worst, player.allowed, player.allowed) and forced == NOT_GIVEN:
@@ -110,6 +113,10 @@ def act(
         episodes.worst[slot, i] = worst[action, i]
     reserve(player.ledger, episodes.worst[slot])
     reserve(agent.period, episodes.worst[slot])
+    if resumes:
+        player.pace.clock[STARTED if opening else OPEN] += -1 if opening else 1
+        player.pace.clock[OPEN_STEPS] += step
+        player.pace.clock[OVER] -= steps.is_over(player, totals)
     if opening:
         steps.open_episode(player)
         episodes.draw[slot] = draw
@@ -152,10 +159,12 @@ def observe(
             answer |= ABOVE_BOUND
         elif cost[i] > worst[i]:
             cost[i] = worst[i]
+        agent.lesson[i] = min(cost[i], worst[i])
     _pay(agent, slot, reward, cost)
     episodes.status[slot] = CLOSED if answer & ENDED else BETWEEN_STEPS
     episodes.step[slot], episodes.state[slot], episodes.has_mask[slot] = next_step, reached, has_mask
     _release(agent, slot, True)
+    episodes.acted_at[slot] = agent.now[0]
     if answer & ENDED or agent.player.pace.never_ends:
         steps.close_episode(player, episodes.totals[slot], step + 1)
 
@@ -168,7 +177,7 @@ def observe(
         if goes_on or (is_pooled and _find_offered(agent, 0, reached, mask, True)):
             note_offer(offers, layer(offers.declared, next_step), reached, agent.offered)
     if not agent.holds_outcomes:
-        steps.teach(player, step, state, action, reward, cost, reached, terminated)
+        steps.teach(player, step, state, action, reward, agent.lesson, reached, terminated)
     if answer & ENDED:
         player.learner.end(player.pace, episodes.totals[slot], next_step if goes_on else 0)
     return answer
@@ -185,30 +194,36 @@ def teach(
 
 
 def give_up(agent: AgentState, slot: int, how: int) -> int:
-    """An abandoned episode is charged the worst case of its pending action."""
+    """Unless it is cancelled, a pending action is charged its worst case."""
     player, episodes = agent.player, agent.episodes
     status, step, totals = episodes.status[slot], episodes.step[slot], episodes.totals[slot]
     is_pending = status >= WAITING
     if how == EXHAUST:
-        steps.count_exhausted(player, 0 if status == CLOSED else step)
+        steps.count_exhausted(player, 0 if status == CLOSED else 1)
     if status == CLOSED or (how == CANCEL and not is_pending):
         return ENDED if how == EXHAUST else OUT_OF_TURN
     state, action = episodes.state[slot], episodes.action[slot]
     ends = how != CANCEL or (step == 0 and not agent.player.pace.never_ends)
-    if is_pending and how == ABANDON:
+    if is_pending and how != CANCEL:
         _pay(agent, slot, 0.0, episodes.worst[slot])
-    episodes.status[slot] = CLOSED if ends else BETWEEN_STEPS
+    is_kept = False
+    for i in short_range(len(player.episode_cap)):
+        is_kept |= player.episode_cap[i] < np.inf and (how == LAPSE or (how == CANCEL and totals[1 + i] > 0))
+    episodes.status[slot] = BETWEEN_STEPS if not ends else SUSPENDED if is_kept else CLOSED
     if is_pending:
-        _release(agent, slot, how == ABANDON)
+        _release(agent, slot, how != CANCEL)
         player.pace.clock[OPEN_STEPS] -= 1
         player.learner.withdrawn(step, state, action)
     if how == CANCEL and step == 0:
         steps.close_episode(player, totals, 0)
-        player.pace.clock[STARTED] -= 1
-    elif ends and (is_pending or step > 0):
+        player.pace.clock[STARTED] -= not is_kept
+    elif ends and status != SUSPENDED and (is_pending or step > 0):
         steps.close_episode(player, totals, step)
-        player.learner.end(player.pace, totals, step if how == ABANDON else 0)
-    return ENDED if ends else 0
+        player.learner.end(player.pace, totals, 0 if how == EXHAUST else step)
+    if is_kept and is_pending and how == LAPSE:  # In a log, what follows is an episode apart.
+        episodes.number[slot] = agent.tally[_EPISODES]
+        agent.tally[_EPISODES] += 1
+    return ENDED if ends and not is_kept else 0
 
 
 @inlined

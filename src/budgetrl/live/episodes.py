@@ -7,7 +7,9 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.model.labels import Label
 
-CLOSED, BETWEEN_STEPS, WAITING, IN_DOUBT = range(4)  # IN_DOUBT: waiting, since before the process died
+# SUSPENDED: silent for too long to be counted on, but it has a cap of its own, so its total is kept.
+# IN_DOUBT: waiting, since before the process died.
+CLOSED, SUSPENDED, BETWEEN_STEPS, WAITING, IN_DOUBT = range(5)
 
 
 class OpenEpisode(NamedTuple):
@@ -26,7 +28,7 @@ class Episodes(NamedTuple):
     action: Array  # the last one, which awaits its outcome if the status says so
     chance: Array  # that the action had
     ticket: Array  # the action's place among all that the agent has taken
-    acted_at: Array  # the action's time
+    acted_at: Array  # the action's time, and once it is observed, the outcome's
     draw: Array  # uniform, and fixed for the episode
     totals: Array  # (N, 1 + M) reward and costs so far
     worst: Array  # (N, M) what is reserved for the action
@@ -66,7 +68,10 @@ class Episodes(NamedTuple):
         """Those that the account counts as open. A stream that never ends is so only while an action is
         out."""
         slots = self.in_use()
-        return slots[(self.step[slots] > 0) | (self.status[slots] >= WAITING)]
+        return slots[self.is_under_way()[slots]]
+
+    def is_under_way(self) -> Array:
+        return (self.status >= WAITING) | ((self.status == BETWEEN_STEPS) & (self.step > 0))
 
     def pending_actions(self, slots: Array) -> Array:
         """−1 where none awaits its outcome."""

@@ -43,6 +43,9 @@ class FeatureSession(Session[FeatureState]):
     def label(self, state: FeatureState) -> Label:
         return as_dict(self._features, state.values)
 
+    def named(self, state: FeatureState) -> str:
+        return "this state"
+
     def state_of(self, slot: int) -> FeatureState:
         table = self.state.episodes
         return self._acted_in[table.ticket[slot]] if table.status[slot] >= WAITING else self._reached[slot]
@@ -100,11 +103,11 @@ class FeatureSession(Session[FeatureState]):
     def _arriving_in(self, state: FeatureState | None) -> int:
         return NOT_GIVEN
 
-    def give_up(self, key: Hashable, abandons: bool) -> None:
+    def give_up(self, key: Hashable, how: int) -> None:
         table, slot = self.state.episodes, self.slots.get(key)
         ticket = table.ticket.item(slot) if slot is not None and table.status[slot] >= WAITING else None
         if slot is not None and ticket is not None:
             self._reached[slot] = self._acted_in[ticket]
-        super().give_up(key, abandons)
+        super().give_up(key, how)
         if ticket is not None:
             del self._acted_in[ticket]

@@ -27,7 +27,6 @@ def as_key(episode: object) -> Hashable:
         return episode
     try:
         text = str(key := _storable(episode))
-        text.encode()
     except (ValueError, RecursionError):
         raise InputError(
             "an episode's key must be valid text, a number, a UUID, a time in whole microseconds "
@@ -39,6 +38,8 @@ def as_key(episode: object) -> Hashable:
 
 
 def _storable(episode: object) -> Hashable:
+    if isinstance(episode, str):
+        episode.encode()  # Half of a surrogate pair raises a ValueError.
     if isinstance(episode, tuple | list):
         return tuple(map(_storable, episode))
     if isinstance(episode, uuid.UUID | datetime.date):

@@ -27,6 +27,9 @@ class ListedSession(Session[int]):
     def label(self, state: int) -> Label:
         return self._labels[state]
 
+    def named(self, state: int) -> str:
+        return f"state {self._labels[state]!r}"
+
     def state_of(self, slot: int) -> int:
         return int(self.state.episodes.state[slot])
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import BudgetExhausted, InputError
-from budgetrl.live import snapshots
+from budgetrl.live import calls, snapshots
 from budgetrl.live.background import BackgroundJob
 from budgetrl.live.episodes import WAITING
 from budgetrl.live.keys import key_to_json
@@ -27,6 +27,7 @@ from budgetrl.live.status import reading_of
 from budgetrl.model.caps import caps_to_json
 from budgetrl.storage.archive import Document, pack
 from budgetrl.storage.atomic import PathLike
+from budgetrl.storage.copies import Origin
 from budgetrl.storage.journal import Journal, as_json
 
 Answer = TypeVar("Answer")
@@ -50,7 +51,7 @@ class Recorder:
 
     @classmethod
     def create(cls, path: PathLike, session: Session) -> "Recorder":
-        return cls(Journal(path, _packed(*snapshots.take(session))), session)
+        return cls(Journal(path, packed(*snapshots.take(session))), session)
 
     @classmethod
     def resume(cls, path: PathLike, background: bool = False) -> "Recorder":
@@ -100,13 +101,19 @@ class Recorder:
                 self.journal.replace_snapshot(after, archive())
             self._snapshot_at = after
 
+    def origin(self) -> Origin:
+        origin = self.journal.origin()
+        home = origin.home if origin.has_counter else self.journal.file
+        return origin._replace(home=home, event=-1 if self.journal.is_backup else self._events)
+
     def packing(self) -> Callable[[], bytes]:
         """Call the result for an archive of the agent: at once, or with `background`, on any thread."""
         document, arrays = snapshots.take(session := self.current())
+        document["journal"] = self.origin().to_json()
         if session.background:
             document, arrays = json.loads(as_json(document)), deepcopy(arrays)
         self._size = sum(each.nbytes for each in arrays.values())
-        return partial(_packed, document, arrays)
+        return partial(packed, document, arrays)
 
     def _change(self, kind: str, key: Hashable, call: Callable[[Session, Document], Answer]) -> Answer:
         """`call` makes the change and fills in the event. If it refuses, it must have changed nothing."""
@@ -142,7 +149,9 @@ class Recorder:
             self._reading_due = 0
 
         def call(session: Session, event: Document) -> None:
-            event.update(expired=[key_to_json(key) for key in session.tick()])
+            silent = session.silent_keys()
+            event.update(expired=[key_to_json(key) for key in silent], lost=lost_steps(session, silent))
+            session.tick(silent)
             if session.pacer and session.pacer.calendar.period:
                 event.update(period=session.pacer.pacing.period)
 
@@ -151,7 +160,8 @@ class Recorder:
     def turn_away(self, key: Hashable, state: EitherState, mask: Array | None) -> None:
         def call(session: Session, event: Document) -> None:
             session.turn_away(key, state, mask)
-            event.update(state=session.to_json(state), mask=mask)
+            if session.pacer:
+                event.update(state=session.to_json(state), mask=mask)
 
         self._change("refusal", key, call)
 
@@ -196,10 +206,13 @@ class Recorder:
 
         return self._change("observe", key, call)
 
-    def give_up(self, key: Hashable, abandons: bool) -> None:
-        self._change(
-            "abandon" if abandons else "cancel", key, lambda session, _: session.give_up(key, abandons)
-        )
+    def give_up(self, key: Hashable, how: int) -> None:
+        def call(session: Session, event: Document) -> None:
+            if how != calls.CANCEL:
+                event.update(lost=lost_steps(session, [key]))
+            session.give_up(key, how)
+
+        self._change(calls.GIVING_UP[how], key, call)
 
     def exhaust(self, key: Hashable) -> None:
         self._change("exhaust", key, lambda session, _: session.exhaust(key))
@@ -219,10 +232,28 @@ class Recorder:
             session = self.current()
             is_behind = self._packing or self._events - self._snapshot_at > _SNAPSHOT_EVERY // 10
             if self.journal.is_claimed and is_behind:
-                self.journal.replace_snapshot(self._events, _packed(*snapshots.take(session)))
+                self.journal.replace_snapshot(self._events, packed(*snapshots.take(session)))
 
 
-def _packed(document: Document, arrays: Mapping[str, Array]) -> bytes:
+def lost_steps(session: Session, keys: list[Hashable]) -> list[Document]:
+    """For a log: the pending actions of these episodes, which are about to be charged their worst case."""
+    table, slots = session.state.episodes, {key: session.slots[key] for key in keys if key in session.slots}
+    return [
+        {
+            "key": key_to_json(key),
+            "episode": table.number[slot],
+            "step": table.step[slot],
+            "state": session.to_json(session.state_of(slot)),
+            "action": table.action[slot],
+            "probability": None if np.isnan(table.chance[slot]) else table.chance[slot],
+            "cost": table.worst[slot].tolist(),
+        }
+        for key, slot in slots.items()
+        if table.status[slot] >= WAITING
+    ]
+
+
+def packed(document: Document, arrays: Mapping[str, Array]) -> bytes:
     buffer = io.BytesIO()
     pack(buffer, "agent", document, arrays)
     return buffer.getvalue()

@@ -8,9 +8,8 @@ import numpy as np
 from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted, InputError
 from budgetrl.learners.task import episode_cap
 from budgetrl.live import calls
-from budgetrl.live.episodes import CLOSED, IN_DOUBT, WAITING
+from budgetrl.live.episodes import CLOSED, IN_DOUBT
 from budgetrl.live.keys import naming
-from budgetrl.model.labels import Label
 from budgetrl.running.steps import EPISODE_EXHAUSTED
 
 if TYPE_CHECKING:
@@ -21,21 +20,21 @@ class ActionInDoubt(InputError):
     """The key's last action has awaited its outcome since before a crash."""
 
 
-def of_act(session: "Session", answer: int, key: Hashable, state: Label) -> Exception:
+def of_act(session: "Session", answer: int, key: Hashable, state: str) -> Exception:
     episodes, slot = session.state.episodes, session.slots[key]
     if answer == calls.OUT_OF_TURN:
         kind = ActionInDoubt if episodes.status[slot] == IN_DOUBT else InputError
         return kind(f"{naming(key)}the last action awaits its outcome: call observe or cancel")
     if answer == calls.NOTHING_OFFERED:
         step = 0 if episodes.status[slot] == CLOSED else episodes.step[slot]
-        return InputError(f"state {state!r} has no available action at step {step}")
+        return InputError(f"{state} has no available action at step {step}")
     if answer == EPISODE_EXHAUSTED:
         return EpisodeBudgetExhausted(
-            f"{naming(key)}no action in state {state!r} fits the episode_budget of "
+            f"{naming(key)}no action in {state} fits the episode_budget of "
             f"{episode_cap(session.task).budget.squeeze()}, of which {episodes.totals[slot, 1:].squeeze()} "
             "is spent. The episode has ended, and the next call to act begins a new one"
         )
-    limits, budget, (spent, reserved) = [], session.task.budget, session.money(session.now)
+    limits, (budget, spent, reserved, _) = [], session.player.ledger
     if np.isfinite(budget).any():
         limits.append(
             f"the budget of {budget.squeeze()}: "
@@ -47,7 +46,7 @@ def of_act(session: "Session", answer: int, key: Hashable, state: Label) -> Exce
             f"this {calendar.period}'s budget of {period.budget.squeeze()}, which renews at {renewal}: "
             f"{(period.spent + period.reserved).squeeze()} is spent or reserved"
         )
-    return BudgetExhausted(f"no action in state {state!r} fits {'; and '.join(limits)}")
+    return BudgetExhausted(f"no action in {state} fits {'; and '.join(limits)}")
 
 
 def complaint(session: "Session", slot: int) -> str:
@@ -60,9 +59,7 @@ def complaint(session: "Session", slot: int) -> str:
 
 
 def nothing_pending(session: "Session", key: Hashable) -> InputError:
-    status = session.state.episodes.status
-    others = next(([each] for each, slot in session.slots.items() if status[slot] >= WAITING), [])
-    hint = f". Other episodes have one, such as episode={others[0]!r}" if others else ""
+    hint = ". Other episodes are open, so check the key" * (len(session.slots) > (key in session.slots))
     unless = "already reported" + " or its feedback window has passed" * bool(session.window)
     return InputError(
         f"{naming(key)}no action awaits its outcome: call act first, unless it was {unless}{hint}"
@@ -73,6 +70,6 @@ def nothing_open(key: Hashable) -> InputError:
     return InputError(f"{naming(key)}no episode is open")
 
 
-def dead_end(session: "Session", slot: int, reached: Label) -> InputError:
+def dead_end(session: "Session", slot: int, reached: str) -> InputError:
     step = session.state.episodes.step[slot] + 1
-    return InputError(f"state {reached!r} has no available action at step {step}, yet the episode goes on")
+    return InputError(f"{reached} has no available action at step {step}, yet the episode goes on")

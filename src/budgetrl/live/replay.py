@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from budgetrl.base.checks import Array, flags, real, whole_number
-from budgetrl.live import snapshots
+from budgetrl.live import calls, snapshots
 from budgetrl.live.keys import key_from_json
 from budgetrl.live.options import Caps, calendar_from_json
 from budgetrl.live.session import Session
@@ -57,16 +57,18 @@ def _replay(session: Session, events: Iterable[Document]) -> None:
                 session.observe(key, reward, cost, reached, *ending, mask)
             case "credit":
                 session.credit(key, real("reward", event["reward"]))
-            case "cancel" | "abandon" as kind:
-                session.give_up(key, abandons=kind == "abandon")
+            case "cancel" | "abandon" | "lapse" as kind:
+                session.give_up(key, calls.GIVING_UP.index(kind))
             case "exhaust":
                 session.exhaust(key)
             case "refusal":
-                session.turn_away(key, session.from_json(event["state"]), mask)
+                session.turn_away(key, session.from_json(event["state"]) if session.pacer else None, mask)
             case "rewind":
                 session.rewind(real("time", event["time"], 0))
             case "tick":
-                session.tick()
+                # Version 2 has no `lost`. It ended these episodes, whatever caps they had.
+                how = calls.LAPSE if "lost" in event else calls.ABANDON
+                session.tick([key_from_json(each) for each in event["expired"]], how)
             case "adjust":
                 episodes = whole_number("episodes", event["episodes"])
                 calendar = calendar_from_json(event.get("calendar"), costs)

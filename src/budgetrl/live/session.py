@@ -13,7 +13,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from budgetrl.accounting.ledger import Ledger
+from budgetrl.accounting.ledger import Ledger, charge
 from budgetrl.accounting.pace import ADJUSTMENTS, EPISODES
 from budgetrl.accounting.periods import Period
 from budgetrl.base.checks import Array
@@ -108,6 +108,10 @@ class Session(ABC, Generic[State]):
         """As the user would write it."""
 
     @abstractmethod
+    def named(self, state: State) -> str:
+        """For a message, which must not show a customer's features."""
+
+    @abstractmethod
     def state_of(self, slot: int) -> State:
         """Where an open episode stands."""
 
@@ -180,23 +184,30 @@ class Session(ABC, Generic[State]):
         self._bound.state.now[0] = now = max(time, self.now)
         return bool((self.pacer and self.pacer.is_due(now)) or (self.window and now > self.window.due_time))
 
-    def tick(self) -> list[Hashable]:
-        """Do the work that the time has brought. Returns the keys of the actions that expired."""
-        expired = self._expire(self.window) if self.window and self.now > self.window.due_time else []
+    def silent_keys(self) -> list[Hashable]:
+        """Of the episodes that `tick` must give up, in the order of their last actions."""
+        if not (
+            self.window and self.now > self.window.due_time and (is_silent := self.silent(self.now)).any()
+        ):
+            return []
+        tickets = {
+            key: self.state.episodes.ticket[slot] for key, slot in self.slots.items() if is_silent[slot]
+        }
+        return sorted(tickets, key=tickets.__getitem__)
+
+    def tick(self, silent: list[Hashable] | None = None, how: int = calls.LAPSE) -> None:
+        """Do the work that the time has brought. A replay says which episodes were given up, and how."""
+        if self.window:
+            for key in self.silent_keys() if silent is None else silent:
+                self.window.expired += int(self.state.episodes.status[self.slots[key]] >= WAITING)
+                self.give_up(key, how)
+            if self.now > self.window.due_time:
+                self._ripen(self.window)
         if self.pacer and self.pacer.is_due(self.now):
             self.adjust(self.caps)
-        return expired
 
-    def _expire(self, window: Window) -> list[Hashable]:
-        table, now, is_overdue = self.state.episodes, self.now, self.overdue(self.now)
-        tickets = (
-            {key: table.ticket[slot] for key, slot in self.slots.items() if is_overdue[slot]}
-            if is_overdue.any()
-            else {}
-        )
-        for key in (expired := sorted(tickets, key=tickets.__getitem__)):
-            self.give_up(key, abandons=True)
-            window.expired += 1
+    def _ripen(self, window: Window) -> None:
+        table, now = self.state.episodes, self.now
         teach = self._teach_binder(self.state)
         for row in window.ripe(now):
             state, reached = self._recalling(row)
@@ -211,18 +222,24 @@ class Session(ABC, Generic[State]):
             while teach(*outcome) == NEEDS_ROOM:
                 self._set_player(with_room(self.player))
                 teach = self._teach_binder(self.state)
-        window.schedule(now, table.acted_at[table.status >= WAITING])
-        return expired
+        window.schedule(now, table.acted_at[table.is_under_way()])
 
     @functools.cached_property
     def _teach_binder(self) -> Callable[[AgentState], Callable[[int, int, int, Array, int, bool], int]]:
         return kernel_binder(calls.teach, self.player.learner, self.state, 0, 0, 0, np.zeros(1), 0, False)
 
-    def overdue(self, now: float) -> Array:
-        """For each slot, whether its action has awaited its outcome for longer than the feedback window."""
+    def silent(self, now: float) -> Array:
+        """For each slot, whether its episode is under way, with no call within the feedback window."""
         table = self.state.episodes
         has_elapsed = self.window.has_elapsed(table.acted_at, max(now, self.now)) if self.window else False
-        return (table.status >= WAITING) & has_elapsed
+        return table.is_under_way() & has_elapsed
+
+    def still_open(self, now: float) -> tuple[Array, Array]:
+        """For each slot, whether its episode is open and its action pending, as if `tick` had been called."""
+        status, is_heard = self.state.episodes.status, ~self.silent(now)
+        return (status != CLOSED) & (is_heard | episode_cap(self.task).is_given), (
+            status >= WAITING
+        ) & is_heard
 
     def act(self, key: Hashable, state: State, mask: Array | None, forced: int = NOT_GIVEN) -> int:
         if self.pacer and self.now >= (calendar := self.pacer.calendar).until:
@@ -241,7 +258,7 @@ class Session(ABC, Generic[State]):
             self.plan(opening, wait=not self.background)
             answer = self._bound.act(slot, position, given, mask is not None, False, forced)
         if answer < 0:
-            error = refusals.of_act(self, answer, key, self.label(state))
+            error = refusals.of_act(self, answer, key, self.named(state))
             if is_new:
                 self._free.append(self.slots.pop(key))
             raise error
@@ -250,11 +267,12 @@ class Session(ABC, Generic[State]):
             self.pacer.note(self.now, first_state, self.state.offered)
         return answer
 
-    def is_forecasting(self) -> bool:
-        return self.pacer is not None and self.now < self.pacer.calendar.until
+    def has_ended(self) -> bool:
+        return self.pacer is not None and self.now >= self.pacer.calendar.until
 
     def turn_away(self, key: Hashable, state: State, mask: Array | None) -> None:
-        """A request that the budget refused is traffic too."""
+        """A request that the budget refused is traffic too. Only a calendar needs its state."""
+        self.state.tally[calls.REFUSED] += 1
         if self.pacer:
             is_new = key not in self.slots or self.state.episodes.status[self.slots[key]] == CLOSED
             declared = self.player.learner.offers.declared[0, self._acting_in(state)]
@@ -340,13 +358,21 @@ class Session(ABC, Generic[State]):
         if self.window and acted_in is not None and answer >= 0:
             ending = TERMINATED if terminated else NOT_TOLD if reached is None else GOES_ON
             states = self._codes(acted_in) + self._codes(acted_in if reached is None else reached)
-            self.window.hold(key, self.now, self.state.episodes, slot, ending, reward, states)
+            self.window.hold(
+                key,
+                self.now,
+                self.state.episodes,
+                slot,
+                ending,
+                [reward, *self.state.lesson.tolist()],
+                states,
+            )
         if not answer:
             return ""
         if answer == calls.OUT_OF_TURN:
             raise refusals.nothing_pending(self, key)
         if answer == calls.NOTHING_OFFERED and reached is not None:
-            raise refusals.dead_end(self, slot, self.label(reached))
+            raise refusals.dead_end(self, slot, self.named(reached))
         complaint = refusals.complaint(self, slot) if answer & calls.ABOVE_BOUND else ""
         if answer & calls.ENDED:
             self._free.append(self.slots.pop(key))
@@ -358,9 +384,8 @@ class Session(ABC, Generic[State]):
         self.window.credit(key, reward, self.now, self.task.spec.reward_range)
         self.state.earned[0] += reward
 
-    def give_up(self, key: Hashable, abandons: bool) -> None:
-        how = calls.ABANDON if abandons else calls.CANCEL
-        answer = calls.OUT_OF_TURN
+    def give_up(self, key: Hashable, how: int) -> None:
+        abandons, answer = how != calls.CANCEL, calls.OUT_OF_TURN
         if (slot := self.slots.get(key)) is not None:
             state = self._in_its_period(slot)
             answer = (self._binders[2](state) if state else self._bound.give_up)(slot, how)
@@ -383,6 +408,14 @@ class Session(ABC, Generic[State]):
         if self.pacer and caps.calendar:
             state, pacing = self.pacer.as_of(self.now, state, caps.calendar)
         self.apply_caps(caps, state, pacing)
+
+    def catch_up(self, spent: Array, in_period: Array) -> None:
+        """Charge what was spent after this state was saved. Any open episode may have had all of it."""
+        table, cap = self.state.episodes, episode_cap(self.task).hard
+        charge(self.player.ledger, spent)
+        charge(self.state.period, in_period)
+        room = cap - table.totals[:, 1:] - table.worst * (table.status >= WAITING)[:, None]
+        table.totals[:, 1:] += np.where(np.isfinite(cap), np.clip(room, 0, spent), 0)
 
     def with_budget(self, budget: Array) -> AgentState:
         ledger = self.player.ledger._replace(budget=budget.copy())
@@ -421,6 +454,6 @@ class Session(ABC, Generic[State]):
         """An action that is in doubt or overdue counts as spent."""
         table = self.state.episodes
         is_pending = (table.status >= WAITING) & (period[0] <= table.acted_at) & (table.acted_at < period[1])
-        is_lost = is_pending & ((table.status == IN_DOUBT) | self.overdue(now))
+        is_lost = is_pending & ((table.status == IN_DOUBT) | self.silent(now))
         lost = table.worst[is_lost].sum(axis=0)
         return ledger.spent + lost, np.maximum(ledger.reserved - lost, 0) * (is_pending & ~is_lost).any()

@@ -13,7 +13,7 @@ from budgetrl.learners.saving import experience_section, learner_section, restor
 from budgetrl.learners.task import Task, episode_cap
 from budgetrl.live import calendar_snapshots
 from budgetrl.live.calls import TALLY
-from budgetrl.live.episodes import BETWEEN_STEPS, IN_DOUBT, WAITING
+from budgetrl.live.episodes import BETWEEN_STEPS, IN_DOUBT, SUSPENDED, WAITING
 from budgetrl.live.keys import key_from_json, key_to_json
 from budgetrl.live.options import Caps, Options, calendar_from_json, calendar_to_json
 from budgetrl.live.session import Session
@@ -85,6 +85,7 @@ def _account(session: Session) -> Document:
                 "ticket": table.ticket[slot],
                 "time": table.acted_at[slot],
                 "in_doubt": table.status[slot] == IN_DOUBT,
+                "suspended": table.status[slot] == SUSPENDED,
                 "draw": table.draw[slot],
                 "totals": table.totals[slot],
                 "mask": table.mask[slot] if table.has_mask[slot] else None,
@@ -136,7 +137,8 @@ def _restore_account(session: Session, account: Document) -> None:
     pace.hard[:], pace.soft[:] = (caps_from_json(account["pace"][name]) for name in ("hard", "soft"))
     clock = {"exhausted": 0, "over": 0} | account["clock"]
     pace.clock[:] = [whole_number(name, clock[name], 0) for name in CLOCK]
-    session.state.tally[:] = [whole_number(name, account["tally"][name], 0) for name in TALLY]
+    tally = {"refused": 0} | account["tally"]
+    session.state.tally[:] = [whole_number(name, tally[name], 0) for name in TALLY]
     session.player.draws[0] = account["draws"]
     session.state.earned[0] = np.nan if account.get("reward") is None else real("reward", account["reward"])
     session.state.chosen[:] = account.get("chosen", 0)
@@ -164,9 +166,8 @@ def _reopen(session: Session, saved: Document) -> None:
         raise ValueError("an open episode's spending is out of range")
     table.acted_at[slot] = real("time", saved.get("time", 0), 0)
     table.chance[slot] = np.nan if saved["probability"] is None else real("probability", saved["probability"])
-    table.status[slot] = (
-        BETWEEN_STEPS if saved["action"] is None else IN_DOUBT if saved["in_doubt"] else WAITING
-    )
+    between = SUSPENDED if saved.get("suspended") else BETWEEN_STEPS
+    table.status[slot] = between if saved["action"] is None else IN_DOUBT if saved["in_doubt"] else WAITING
     session.place(slot, session.from_json(saved["state"]))
     if saved["mask"] is not None:
         table.has_mask[slot], table.mask[slot] = True, flags("mask", saved["mask"], (len(actions),))

@@ -8,8 +8,8 @@ from typing_extensions import TypedDict
 from budgetrl.accounting.calendars import as_text
 from budgetrl.accounting.pace import EXHAUSTED, OVER, STARTED, progress, set_pace
 from budgetrl.learners.task import episode_cap
-from budgetrl.live.calls import AgentState
-from budgetrl.live.episodes import CLOSED, WAITING
+from budgetrl.live.calls import REFUSED, AgentState
+from budgetrl.live.episodes import WAITING
 from budgetrl.live.pacer import Pacing, episode_steps
 from budgetrl.live.session import Session
 from budgetrl.model.caps import finite_or_none
@@ -55,6 +55,7 @@ class Status(TypedDict):
     pending: int
     creditable: int
     expired: int
+    refused: int
     exhausted: int
     over: int
     risk: float
@@ -79,7 +80,7 @@ def reading_of(session: Session) -> Status:
 
 def _status(session: Session, state: AgentState, pacing: Pacing | None, now: float) -> Status:
     pacer, window, spec, learner = session.pacer, session.window, session.task.spec, state.player.learner
-    started, is_overdue = int(state.player.pace.clock[STARTED]), session.overdue(now)
+    started, (is_open, is_pending) = int(state.player.pace.clock[STARTED]), session.still_open(now)
     to_come: float = max(session.task.episodes - started, 0)
     if pacing:
         steps, under_way = episode_steps(state)
@@ -102,10 +103,13 @@ def _status(session: Session, state: AgentState, pacing: Pacing | None, now: flo
         "planned_episodes": session.task.episodes,
         "forecast": finite_or_none(to_come),
         "reward": finite_or_none(state.earned[0]),
-        "open": int(np.count_nonzero((state.episodes.status != CLOSED) & ~is_overdue)),
-        "pending": int(np.count_nonzero((state.episodes.status >= WAITING) & ~is_overdue)),
+        "open": int(np.count_nonzero(is_open)),
+        "pending": int(np.count_nonzero(is_pending)),
         "creditable": len(window.held) - window.count_ripe(max(now, session.now)) if window else 0,
-        "expired": window.expired + int(is_overdue.sum()) if window else 0,
+        "expired": window.expired + int(np.count_nonzero((state.episodes.status >= WAITING) & ~is_pending))
+        if window
+        else 0,
+        "refused": int(state.tally[REFUSED]),
         "exhausted": int(state.player.pace.clock[EXHAUSTED]),
         "over": int(state.player.pace.clock[OVER]),
         "risk": session.task.risk,

@@ -29,14 +29,14 @@ class Window:
         table: Episodes,
         slot: int,
         ending: int,
-        reward: float,
+        payoffs: list[float],
         states: list[float],
     ) -> None:
         """The step that the slot has just taken. `states` is where it began and ended, as numbers."""
         step = max(table.step.item(slot) - 1, 0)
         action = table.action.item(slot)
         ticket = table.ticket.item(slot)
-        self.held.add(now, step, action, ending, ticket, [reward, *table.cost[slot].tolist(), *states])
+        self.held.add(now, step, action, ending, ticket, payoffs + states)
         self.newest[key] = self.held.end - 1
 
     def credit(self, key: Hashable, reward: float, now: float, bounds: tuple[float, float]) -> None:

@@ -120,10 +120,15 @@ def teach(
 def close_episode(player: Player, totals: Array, actions_taken: int) -> None:
     player.pace.clock[OPEN] -= 1
     player.pace.clock[OPEN_STEPS] -= actions_taken
-    is_over = False
+    player.pace.clock[OVER] += is_over(player, totals)
+
+
+@inlined
+def is_over(player: Player, totals: Array) -> bool:
+    found = False
     for i in short_range(len(player.episode_cap)):
-        is_over |= totals[1 + i] > player.episode_cap[i]
-    player.pace.clock[OVER] += is_over
+        found |= totals[1 + i] > player.episode_cap[i]
+    return found
 
 
 @inlined

@@ -54,10 +54,9 @@ class Journal(JournalReader):
         with contextlib.ExitStack() as resources:
             resources.enter_context(locked(file))
             if snapshot is not None:
-                require_free(path)
+                require_new(path)
                 set_aside(file)
-                with drafting(file) as db:
-                    db.executemany("INSERT INTO snapshot VALUES (0, ?)", zip(_pieces(snapshot)))
+                create(file, snapshot)
             super().__init__(path)
             resources.callback(self._db.close)
             for setting in ("synchronous = FULL", "fullfsync = ON", f"journal_size_limit = {2**24}"):
@@ -177,7 +176,8 @@ def require_folder(file: Path) -> None:
         raise OSError(errno.ENOENT, f"cannot write the journal {file}: its folder does not exist")
 
 
-def require_free(path: PathLike) -> None:
+def require_new(path: PathLike) -> None:
+    require_folder(Path(os.path.realpath(path)))
     if size_of(path):
         raise InputError(f"{path} already exists: continue it with Agent.resume, or choose a new path")
 
@@ -195,15 +195,21 @@ def require_no_original(origin: Origin, file: Path) -> None:
     )
 
 
-@contextlib.contextmanager
-def drafting(file: Path, source: JournalReader | None = None) -> Iterator[sqlite3.Connection]:
-    """A journal with an identity of its own, which is empty or has the contents of `source`."""
+def create(
+    file: Path,
+    snapshot: bytes,
+    source: JournalReader | None = None,
+    event: Mapping[str, object] | None = None,
+) -> None:
+    """A journal with an identity of its own. The snapshot follows the events of `source`, and one more."""
     with new_database(file) as db:
         if source is not None:
             source.copy_into(db)
         db.execute(f"PRAGMA application_id = {JOURNAL_MARK}")
         _record_home(db, origin := Origin.new(file, 0))
-        yield db
+        last = db.execute("INSERT INTO events VALUES (NULL, ?)", (as_json(event),)).lastrowid if event else 0
+        db.execute("DELETE FROM snapshot")
+        db.executemany("INSERT INTO snapshot VALUES (?, ?)", ((last, each) for each in _pieces(snapshot)))
         db.execute("PRAGMA journal_mode = WAL")
         Counter(origin).close()
 
