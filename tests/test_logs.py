@@ -103,6 +103,13 @@ def test_a_log_that_has_been_read_warm_starts_either_kind_of_agent(caplog):
         ({"p": 0.5}, {"probability": {"mail": "p"}}, "a column for every action but one"),
         ({"Revenue": [1, None, 3, 4, 5], "outcome_unknown": False}, {}, "row 1: revenue is empty"),
         ({"outcome_unknown": True}, {}, "no row has a known outcome"),
+        ({"Age": None}, {"features": ["age"]}, "the feature 'Age' has no values"),
+        ({"User": ["b", "NA", "a", "NA", "a"]}, {}, "row 1: user is 'NA'"),
+        (
+            {"Offer": [5, 0, 5, 0, "Summe"], "Revenue": [1, 2, 3, 4, 10]},
+            {"cost": None},
+            "row 4: .* the total",
+        ),
         ({}, {"ignore": "shop"}, "no column named shop"),
         ({}, {"randomized": "no"}, "must be True or False"),
         ({}, {"early_stops": "never"}, "Choose from: ended, cut"),
@@ -314,6 +321,14 @@ def test_an_unknown_outcome_cuts_its_episode_off_and_is_never_taken_as_0(kind, t
     states = 4 if kind == "state" else brl.Features({"visits": float})
     brl.Agent(brl.Spec(states, ["call"], 3, (0.5, 1), 5), 10, budget=0, warm_start=log)
     assert "leaves out 30 rows whose outcome is unknown" in caplog.text
+
+
+def test_the_practice_keeps_its_mix_of_actions_when_one_has_more_unknown_outcomes():
+    """Half of the actions are bids. A bid earns 1, and two in three are never heard of again."""
+    log = {"action": ["skip", "bid"] * 300, "reward": [0, 1, 0, None, 0, None] * 100}
+    log = pd.DataFrame(log | {"state": 0, "probability": 0.5})
+    log["outcome_unknown"] = log.reward.isna()
+    assert brl.read_log(log).weights.tolist() == [1, 3, 1, 1] * 100
 
 
 def test_rows_after_an_unknown_outcome_are_kept():

@@ -348,3 +348,10 @@ def test_a_sheets_errors_and_formulas_with_no_value_are_refused(tmp_path, others
     with pytest.raises(brl.InputError, match=f"sheet 'Data', row 3: {message}"):
         brl.read_log(path, features="x")
     assert values_of(path, "y") == {2}
+
+
+def test_labels_that_look_the_same_are_one(saved):
+    log = brl.read_log(
+        saved("state,action,reward\nnew,café,1\nnew\0,cafe\u0301,1\nold\u200b,tea,1\nold,tea,1\n")
+    )
+    assert (log.actions, len(log.states)) == (["café", "tea"], 2)

@@ -127,7 +127,7 @@ def _is_spelt_alike(wanted: str, title: str) -> bool:
 
 def _shown(titles: Sequence[str], is_header: bool) -> str:
     """In a table with no header, these would be a customer's row."""
-    if not is_header and any(_DATUM.search(title) for title in titles):
+    if not is_header and sum(bool(_DATUM.search(title)) for title in titles) > len(titles) / 5:
         return "the first row looks like data, so add a header above it"
     others = f" and {len(titles) - 30} more" * (len(titles) > 30)
     return f"the columns are {[title[:60] for title in titles[:30]]}{others}"

@@ -16,9 +16,9 @@ from budgetrl.io.log_states import LoggedStates
 from budgetrl.io.tables import Table
 
 _ID = re.compile(r"(?i:(^|[\W_])(id|key|uuid))$|[a-z]I[dD]$")
-_FEWEST_GROUPS = 2.5  # effective, for each of two actions. A column with fewer may just describe the action.
-# The least correlation of a group's actions, for a column that is titled as an id and for any other.
-_SHARED_BY_ID, _SHARED = 0.1, 0.5
+# For a column that is titled as an id, and for any other: the least correlation of a group's actions, and the
+# fewest effective groups in each of two actions. A column with fewer may just describe the action.
+_LEAST_FOR_ID, _LEAST = (0.1, 1.5), (0.5, 2.5)
 
 
 class Found(NamedTuple):
@@ -64,7 +64,8 @@ class _Rows:
     def design_effect(self, group: Array, is_id: bool) -> float:
         """About how much the groups add to an estimate's variance, as a share of it; or 0 if in doubt."""
         pairs, expected = _over_pairs(group, self.episode, self.ones), self.chance_agreement
-        if group.max() < 2 * _FEWEST_GROUPS or not pairs or expected == 1 or not self.residuals.any():
+        least_alike, fewest_groups = _LEAST_FOR_ID if is_id else _LEAST
+        if group.max() < 2 * fewest_groups or not pairs or expected == 1 or not self.residuals.any():
             return 0
         cell = _crossed(group, self.action)
         actions_alike = (_over_pairs(cell, self.episode_action, self.ones) / pairs - expected) / (
@@ -73,9 +74,9 @@ class _Rows:
         rewards_alike = _over_pairs(group, self.episode, self.residuals) / pairs / np.mean(self.residuals**2)
         error = np.sqrt(2 / pairs) * len(group) / (self.episode[-1] + 1)
         if (
-            actions_alike < max(_SHARED_BY_ID if is_id else _SHARED, 4 * error)
+            actions_alike < max(least_alike, 4 * error)
             or rewards_alike < 2 * error
-            or np.count_nonzero(self._effective_groups(cell) >= _FEWEST_GROUPS) < 2
+            or np.count_nonzero(self._effective_groups(cell) >= fewest_groups) < 2
             # Such a column is another measure of the outcome, as profit is of revenue.
             or (not is_id and _crossed(cell, self.reward).max() == cell.max())
         ):

@@ -49,8 +49,9 @@ def probabilities_in(table: Table, given: str | ColumnPerAction | None, choices:
     elif PROBABILITY not in table or (given is None and table.is_empty(PROBABILITY)):
         return None
     else:
-        chances, title = table.numbers(PROBABILITY), table.heading(PROBABILITY)
-        table.refuse_cells((chances <= 0) | (chances > 1 + 1e-9), PROBABILITY, "above 0 and at most 1")
+        chances, title = table.numbers(PROBABILITY, blank=0), table.heading(PROBABILITY)
+        wanted = "above 0 and at most 1" + f", unless you give ignore={title!r}" * (given is None)
+        table.refuse_cells((chances <= 0) | (chances > 1 + 1e-9), PROBABILITY, wanted)
         is_unclear = given is None and standard(title) in _UNCLEAR_TITLES
         _refuse_chance_of_treatment(table, chances, choices, is_unclear)
     # An action that was not always on offer falls short, so only a column that we found is refused for that.
@@ -59,8 +60,9 @@ def probabilities_in(table: Table, given: str | ColumnPerAction | None, choices:
         if excess > 1 or (must_match and excess < -1):
             raise InputError(
                 f"{table.name}: the action {shown(choices.actions[action])} was taken "
-                f"{'more' if excess > 0 else 'less'} often than {title!r} allows, so that is not the chance "
-                f"of each row's logged action. Correct it, or give ignore={title!r}"
+                f"{'more' if excess > 0 else 'less'} often than {title!r} allows. Either that is not the "
+                f"chance of each row's logged action, or rows are missing. Correct the table, "
+                f"or give ignore={title!r}"
                 + f". If the action was not always on offer, give probability={title!r}"
                 * (excess < 0)
             )

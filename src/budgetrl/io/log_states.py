@@ -6,6 +6,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, shown
+from budgetrl.io.headers import EITHER
 from budgetrl.io.log_columns import StateColumns
 from budgetrl.io.log_episodes import Episodes
 from budgetrl.io.states import feature_rows, joined
@@ -62,6 +63,9 @@ def listed_states(table: Table, described: StateColumns, episodes: Episodes) -> 
 
 
 def feature_states(table: Table, described: StateColumns, episodes: Episodes) -> LoggedStates:
+    for column in () if table.is_export else described.here:
+        if column.startswith(EITHER) and table.is_number(column) and table.is_empty(column):
+            raise InputError(f"{table.name}: the feature {table.heading(column)!r} has no values")
     kinds = zip((described.kinds or {}).items(), described.here, strict=True)
     features = Features(
         {name: table.kind(column) if kind is None else kind for (name, kind), column in kinds}

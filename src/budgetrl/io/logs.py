@@ -10,7 +10,7 @@ from budgetrl.base.errors import InputError, shown, warn
 from budgetrl.io.headers import GROUP, NUMBER, PROBABILITY, UNKNOWN, WEIGHT
 from budgetrl.io.log_columns import FeatureColumns, Request, Titles, is_probability, listed, without
 from budgetrl.io.log_costs import CostPerAction, costs_in
-from budgetrl.io.log_episodes import episodes_in, groups_in, numbered, single_steps, weights_in
+from budgetrl.io.log_episodes import Episodes, episodes_in, groups_in, numbered, single_steps, weights_in
 from budgetrl.io.log_groups import assigned_groups
 from budgetrl.io.log_probabilities import Choices, ColumnPerAction, probabilities_in
 from budgetrl.io.log_states import feature_states, listed_states
@@ -109,6 +109,7 @@ def read_log(
     actions, (taken,) = table.labels("action")
     costs = costs_in(table, cost, actions, taken)
     rewards, order = table.numbers("reward"), episodes.order
+    _refuse_totals(table, taken, rewards)
     groups, weights = groups_in(table, episodes), weights_in(table, episodes)
     group_title, notes = table.heading(GROUP) if GROUP in table else None, [request.found_note(table)]
     if groups is None and (found := assigned_groups(table, episodes, states, taken, rewards)):
@@ -129,6 +130,8 @@ def read_log(
 
     if (is_unknown := table.flags(UNKNOWN)[order]).any():
         notes.append(_unknown_note(table, actions, rows.action, is_unknown))
+        if (is_unknown & (episodes.step == 0)).any():
+            weights = _weights_for_lost(episodes, taken, is_unknown) * (1 if weights is None else weights)
         rows = rows._replace(is_last=rows.is_last | np.roll(is_unknown, -1)).take(~is_unknown)
         order, stops_unexplained = np.arange(len(table))[order][~is_unknown], stops_unexplained[~is_unknown]
     return Log(
@@ -155,6 +158,25 @@ def read_log(
     )
 
 
+def _refuse_totals(table: Table, taken: Array, rewards: Array) -> None:
+    """Such a row passes for a decision if its word, in any language, stands among the actions."""
+    if np.count_nonzero(rewards[:-1]) > 2 and taken[-1] not in taken[:-1]:
+        is_total = np.isclose(rewards[-1], rewards[:-1].sum(), rtol=1e-6, atol=0) and rewards[-1] != 0
+        table.refuse(
+            (np.arange(len(table)) == len(table) - 1) & is_total,
+            lambda _: "the row looks like the total of the others. Remove it",
+        )
+
+
+def _weights_for_lost(episodes: Episodes, taken: Array, is_unknown: Array) -> Array:
+    """(N,) in the table's order. An episode whose first outcome is unknown is lost whole, so those with the
+    same first action stand for it. Otherwise the practice would seem to take that action less often."""
+    firsts = np.roll(episodes.is_last, 1)
+    action, starts = taken[episodes.order][firsts], episodes.step[firsts] == 0
+    begun, kept = (np.bincount(action, each) for each in (starts, starts & ~is_unknown[firsts]))
+    return np.where(starts, (begun.clip(1) / kept.clip(1))[action], 1)[episodes.numbers()]
+
+
 def _probability_title(table: Table, given: str | ColumnPerAction | None) -> str:
     return ", ".join(given.values()) if isinstance(given, Mapping) else table.heading(PROBABILITY)
 
@@ -166,7 +188,7 @@ def _unknown_note(table: Table, actions: Labels, action: Array, is_unknown: Arra
     return (
         f"Rows whose outcome is unknown, which are left out with their costs: {is_unknown.sum():,}. They "
         f"include {shares.max():.1%} of the rows of {shown(actions[shares.argmax()])}. Their episodes count "
-        "as cut off before them, and the figures assume that their outcomes were like the others'."
+        "as cut off before them, and the figures assume that they went like the other rows of their action."
     )
 
 

@@ -46,7 +46,7 @@ class Table:
     def __init__(self, source: Source, layout: Layout) -> None:
         self._source = source
         self.name = source.name
-        self.title = layout.title
+        self.title, self.is_export = layout.title, layout.is_export
         self._found = source.locate(layout)
         self._read = lambda: source.frame(layout).with_row_index("row")
         rows = self._read()
@@ -76,7 +76,7 @@ class Table:
         self._check_decimal_mark(self._cells.drop_in_place("marks").to_numpy())
         for name, kind in self._cells.schema.items():
             if kind == pl.Categorical:
-                self._refuse_sheet_errors(name)
+                self._refuse_error_cells(name)
 
     def __contains__(self, column: str) -> bool:
         return column in self._types
@@ -190,13 +190,14 @@ class Table:
                 ),
             )
 
-    def _refuse_sheet_errors(self, column: str) -> None:
+    def _refuse_error_cells(self, column: str) -> None:
         texts = self._cells[column].unique().cast(pl.String)
-        is_label = column in (*_LABELS, "episode", GROUP)  # For a feature, #N/A is a missing value.
-        errors = texts.filter(texts.str.contains(_SHEET_ERROR) | ((texts == "#N/A") & is_label))
+        # A state may be called NA, and a feature may be missing. Rows with no id would join into one episode.
+        missing = _MISSING[1:] if column == "episode" else ["#n/a"] * (column in (*_LABELS, GROUP))
+        errors = texts.filter(texts.str.contains(_SHEET_ERROR) | texts.str.to_lowercase().is_in(missing))
         if len(errors):
             is_error = self._cells[column].cast(pl.String).is_in(errors.to_list()).to_numpy()
-            self.refuse_cells(is_error, column, "a value, and not a spreadsheet's error")
+            self.refuse_cells(is_error, column, "a label, not a sign of an error or a missing value")
 
     def place(self, row: int) -> str:
         """The start of an error message about a row."""
@@ -321,6 +322,10 @@ class Table:
         if numeric:
             texts.sort(key=int)
         position_of = {text: position for position, text in enumerate(texts)}
+        if len(alike := {_visible(text): text for text in reversed(texts)}) < len(texts):
+            texts = sorted(alike.values(), key=position_of.__getitem__)
+            merged = {_visible(text): position for position, text in enumerate(texts)}
+            position_of = {text: merged[_visible(text)] for text in position_of}
         kind = self._types[columns[0]]
         to_label: Callable[[str], Hashable] = from_cell if self._source.separator else str
         if (self._source.separator or kind == pl.Boolean) and all(t.lower() in BOOLEAN_WORDS for t in texts):
@@ -366,8 +371,13 @@ def _guess(text: pl.Expr, is_export: bool) -> pl.Expr:
     return guess.otherwise(pl.lit("category"))
 
 
+def _visible(text: str) -> str:
+    """Texts that are equal in this look the same anywhere."""
+    return unicodedata.normalize("NFC", text).strip("\0\u200b\ufeff")
+
+
 def _lookalikes(texts: list[str]) -> tuple[str, str] | None:
-    """The first two texts that differ only in case, Unicode form or a full stop at the end."""
+    """The first two texts that differ only in case, width or a full stop at the end."""
     seen: dict[str, str] = {}
     for text in texts:
         folded = unicodedata.normalize("NFKC", text).casefold().rstrip(".")

@@ -55,7 +55,7 @@ def _unweighted(log: Log) -> Array:
     """
     if log.groups is not None:
         warn(f"{log.name}: a warm start counts each episode alike, whatever its {log._group_title!r}")
-    if log.weights is None:
+    if log.weights is None or log._weight_title is None:
         return np.ones(len(log), bool)
     rows, is_kept = log._rows, np.zeros(len(log.weights), bool)
     firsts = np.flatnonzero(np.roll(rows.is_last, 1))

@@ -43,8 +43,9 @@ class Log:
         actions, cost_names: labels.
         randomized: whether you said that the actions were drawn at random.
         groups: each episode's group, numbered from 0 without gaps, or None.
-        weights: each episode's sample weight, which is above 0, or None. Both arrays follow the episodes'
-            first rows in the table, and include any episode that began before the log did.
+        weights: each episode's sample weight, which is above 0, or None. It also makes up for episodes whose
+            first outcome is unknown. Both arrays follow the episodes' first rows in the table, and include
+            any episode that began before the log did.
     """
 
     name: str
@@ -62,7 +63,7 @@ class Log:
     _unknown_outcomes: int  # rows that were left out
     _probability_title: str | None
     _group_title: str | None
-    _weight_title: str | None
+    _weight_title: str | None  # None also where the weights only make up for unknown outcomes
     _spellings: dict[str, dict[float, str]]  # the text of each code, for each open category
     _has_costs: bool
     _prices: Array | None  # (A, M), unless the costs were in columns

@@ -1,6 +1,7 @@
 """Finding labels among others that came by another road: a file's 2 is text, and a frame's may be 2.0."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
@@ -31,5 +32,5 @@ def matched(wanted: Iterable[object], labels: Iterable[object]) -> Array:
 
 
 def _loosely(text: str) -> str:
-    plain = _NOISE.sub(r"\1", text).strip().casefold()
+    plain = _NOISE.sub(r"\1", unicodedata.normalize("NFC", text)).strip().casefold()
     return {"true": "1", "false": "0"}.get(plain, plain)
