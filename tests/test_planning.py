@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from helpers import arms, occupancy_lp, random_arrays
@@ -6,8 +8,9 @@ from hypothesis import strategies as st
 
 import budgetrl as brl
 from budgetrl.planning.dynamics import dynamics_of
-from budgetrl.planning.induction import follow
+from budgetrl.planning.induction import Corner, follow
 from budgetrl.planning.rankings import best_rankings
+from budgetrl.planning.search import Stopping, best_mixture
 
 # Computed independently, by an occupancy LP or by Storm: reward, price and unconstrained reward.
 SUITE = {
@@ -110,6 +113,59 @@ def test_frontier_is_the_lp_at_and_between_its_corners(seed):
 def test_units_do_not_matter(unit):
     plan = brl.solve(arms((3 * unit, 2 / unit), (unit, 0), horizon=4), 2 / unit)
     assert plan.reward == pytest.approx(6 * unit)
+
+
+def with_a_limit_for_each_step(seed, slip, horizon):
+    """Each action leads to one of 8 states, or with chance `slip` to any. Costs or rewards may tie."""
+    rng = np.random.default_rng(seed)
+    moves = (1 - slip) * np.eye(8)[rng.integers(0, 8, (8, 3))] + slip * rng.dirichlet(np.ones(8), (8, 3))
+    rewards, costs = rng.random((8, 3)).round(9 if seed % 3 else 1), rng.random((8, 3)) ** (seed % 2)
+    by_step = np.eye(horizon)[..., None, None] * costs * [0, 1, 1]
+    return {
+        "transitions": np.broadcast_to(moves, (horizon, 8, 3, 8)),
+        "rewards": np.broadcast_to(rewards, (horizon, 8, 3)),
+        "costs": {f"step{step}": each for step, each in enumerate(by_step)},
+        "horizon": horizon,
+        "start": np.eye(8)[0],
+        "mask": np.ones((8, 3), bool),
+        "terminal": np.zeros(8, bool),
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("seed", "slip"), list(enumerate([0, 0.05, 0.01, 1e-3, 1e-6, 1e-9])))
+def test_a_limit_for_each_of_fifty_steps_gives_the_optimum(seed, slip):
+    arrays = with_a_limit_for_each_step(seed, slip, 50)
+    problem = brl.Problem.from_arrays(**arrays)
+    plan = brl.solve(problem, dict.fromkeys(problem.cost_names, 0.1))
+    again = brl.evaluate(problem, plan.policy)
+    # HiGHS drops chances below 10⁻⁹.
+    assert again.reward == pytest.approx(occupancy_lp(arrays, [0.1] * 50), rel=2e-7)
+    assert plan.reward == pytest.approx(again.reward)
+    assert again.costs.max() <= 0.1 * (1 + 1e-7)
+
+
+def test_each_of_many_prices_is_what_more_of_that_limit_buys():
+    arrays, limits = with_a_limit_for_each_step(0, 0, 8), np.full(8, 0.25)
+    problem = brl.Problem.from_arrays(**arrays)
+    plan = brl.solve(problem, dict.fromkeys(problem.cost_names, 0.25))
+    bought = [(occupancy_lp(arrays, limits + 1e-4 * more) - plan.reward) / 1e-4 for more in np.eye(8)]
+    assert plan.prices == pytest.approx(bought, abs=1e-5)
+
+
+@pytest.mark.parametrize("wild", [np.nan, np.inf, 1e300, "ever better"])
+def test_the_price_search_ends_whatever_its_oracle_returns(wild):
+    calls = itertools.count()
+
+    def oracle(weight, prices):
+        call = next(calls)
+        assert call < 10_000
+        size = 1.1**call if wild == "ever better" else wild if call else 1.0
+        return Corner(size, np.array([size if call % 2 else 0.3]), np.zeros(1))
+
+    with np.errstate(all="ignore"):
+        mixture = best_mixture(oracle, np.array([0.2]), Stopping(0.0, np.array([0.1])))
+    assert np.isfinite([*mixture.shares, *mixture.prices]).all()
 
 
 def test_a_saved_policy_evaluates_to_its_reported_value(tmp_path):

@@ -1,10 +1,11 @@
 """`solve`, `evaluate` and `frontier` with a discount, and for the long-run average."""
 
+import csv
 import math
 
 import numpy as np
 import pytest
-from helpers import arms
+from helpers import ROOT, arms
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from programs import average_lp, capped_lp, discounted_program, long_run_figures, problem_of, random_rows
@@ -19,14 +20,14 @@ def limits_for(seed, costs, scale):
     return limits, {f"c{i}": each for i, each in enumerate(limits)}
 
 
-def solved(problem, best, limits, **options):
+def solved(problem, best, limits, loss=0.0, **options):
     if best is None:
         with pytest.raises(brl.Infeasible):
             brl.solve(problem, limits, **options)
         return None
     plan = brl.solve(problem, limits, **options)
     again = brl.evaluate(problem, plan.policy, **options)
-    assert plan.reward == pytest.approx(best, abs=1e-7)
+    assert plan.reward == pytest.approx(best, abs=1e-7, rel=loss)
     assert [again.reward, *again.costs] == pytest.approx([plan.reward, *plan.costs], abs=1e-8)
     return plan
 
@@ -60,7 +61,7 @@ def test_the_long_run_average_agrees_with_a_linear_program_or_is_refused_with_th
         rows = random_rows(seed, 1 + seed % 2, endings=0, states=400 if seed % 50 == 0 else None)
         (limits, named), problem = limits_for(seed, 1 + seed % 2, 1), problem_of(rows, math.inf)
         try:
-            plan = solved(problem, average_lp(rows, limits), named)
+            plan = solved(problem, average_lp(rows, limits), named, loss=1e-3)
         except brl.InputError as error:
             assert "closed classes" in str(error)  # noqa: PT017
             refused += 1
@@ -68,7 +69,7 @@ def test_the_long_run_average_agrees_with_a_linear_program_or_is_refused_with_th
         if plan is not None and len(problem.actions) > max(row[1] for row in rows):
             figures = long_run_figures(rows, plan.policy.probabilities()[0])
             assert figures == pytest.approx([plan.reward, *plan.costs], abs=1e-8)
-    assert refused < 15
+    assert refused < 8
 
 
 def test_the_forest_of_the_mdp_toolboxes():
@@ -107,7 +108,56 @@ def test_the_first_choice_between_two_closed_classes_is_made_at_random():
     assert (plan.reward, plan.policy.probabilities()[0, 0, 1]) == pytest.approx((2, 0.25))
 
 
-def test_an_optimum_that_no_stationary_policy_reaches_is_refused():
+def assert_nearly_optimal(rows, limits):
+    plan = brl.solve(problem := problem_of(rows, math.inf), {f"c{i}": each for i, each in enumerate(limits)})
+    best, figures = average_lp(rows, limits), long_run_figures(rows, plan.policy.probabilities()[0])
+    assert best - 1e-3 * abs(best) - 1e-9 <= figures[0] <= best + 1e-7
+    assert (figures[1:] <= np.array(limits) * (1 + 1e-7)).all()
+    assert [plan.reward, *plan.costs] == pytest.approx(figures, rel=1e-6, abs=1e-9)
+    assert brl.evaluate(problem, plan.policy).reward == pytest.approx(plan.reward)
+    return best - plan.reward > 1e-7
+
+
+@pytest.mark.parametrize("limit", [0.01, 1, 4, 7.27])
+def test_a_machine_that_cannot_always_be_maintained_comes_within_a_thousandth_of_the_optimum(limit):
+    states, actions = ["new", "worn", "poor", "broken"], ["run", "service", "replace", "wait"]
+    lines = list(csv.reader((ROOT / "examples" / "machine.csv").read_text().splitlines()))[1:]
+    rows = [
+        (states.index(s), actions.index(a), states.index(to), float(p), float(r), (float(c),), False)
+        for s, a, to, p, r, c in lines
+    ]
+    assert assert_nearly_optimal(rows, [limit])
+
+
+@pytest.mark.slow
+def test_closed_classes_are_joined_wherever_every_state_can_reach_every_other():
+    """Action 0 often stays for good, action 1 goes round all states, and moving may be dear."""
+    joined = 0
+    for seed in range(100):
+        rng, rows, costs = np.random.default_rng(seed), [], 1 + seed % 3
+        states = int(rng.integers(2, 9))
+        for state, action in np.ndindex(states, 3):
+            targets = [(state + 1) % states, state] if action == 1 else rng.integers(states, size=2)
+            targets = [state] if action == 0 and rng.random() < 0.6 else targets
+            payoff = rng.random() - (action > 0) * rng.choice([0, 3]), tuple(rng.integers(0, 4, costs) * 1.0)
+            chances = rng.dirichlet(np.ones(len(targets)))
+            rows += [
+                (state, action, int(to), p, *payoff, False) for to, p in zip(targets, chances, strict=True)
+            ]
+        if average_lp(rows, limits := rng.uniform(0.3, 1.5, costs)) is not None:
+            joined += assert_nearly_optimal(rows, limits)
+    assert joined > 20
+
+
+def test_each_of_two_machines_that_the_first_step_picks_between_has_its_classes_joined():
+    rows = [(0, 0, 1, 0.3, 0, (0,), False), (0, 0, 3, 0.7, 0, (0,), False)]
+    for good in (1, 3):
+        rows += [(good, 0, good, 1, 2, (1,), False), (good, 1, good + 1, 1, 0, (0,), False)]
+        rows += [(good + 1, 0, good + 1, 1, 0, (0,), False), (good + 1, 1, good, 1, 0, (9,), False)]
+    assert assert_nearly_optimal(rows, [0.4])
+
+
+def test_an_optimum_that_needs_a_one_way_move_at_random_is_refused():
     rows = [(0, 0, 0, 1, 0, (0,), False), (0, 1, 1, 1, -9, (0,), False), (1, 0, 1, 1, 1, (1,), False)]
     with pytest.raises(brl.InputError, match=r"0\.5, shares its time between closed classes"):
         brl.solve(problem_of(rows, math.inf), 0.5)

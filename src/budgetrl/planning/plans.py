@@ -10,6 +10,7 @@ from budgetrl.base.checks import Array
 from budgetrl.base.errors import Infeasible, InputError
 from budgetrl.base.results import made_from
 from budgetrl.model.caps import Cap, EpisodeCap, cap_array, cap_value, episode_caps
+from budgetrl.model.horizons import never_ends
 from budgetrl.model.policy import Policy, policy_on
 from budgetrl.model.problem import Problem
 from budgetrl.model.spending_grid import Grid
@@ -27,6 +28,7 @@ from budgetrl.planning.search import Mixture, best_mixture, least_costs, margina
 
 _TIGHTENINGS = 12
 _WITHIN = 1e-7  # of a limit, by which rounding may pass it
+_COARSEST = 1e-6  # the precision of a search whose answer still counts as the optimum
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +74,8 @@ def solve(
 
     Args:
         cost_limit: a limit on the expected cost per episode. Where the problem never ends, reward and cost
-            are long-run averages per step.
+            are long-run averages per step. If no policy that is the same at every step reaches their
+            optimum, the plan comes within 0.1% of it.
         episode_budget: a cap that no episode may pass. The policy then goes by what the episode has spent.
         risk: the fraction of episodes that may pass `episode_budget` after all.
         resolution: the unit in which spending is followed. Costs are rounded up to it. By default it is the
@@ -119,9 +122,15 @@ def _plan(problem: Problem, criterion: Criterion, limits: Array, grid: Grid) -> 
     """A criterion with levels of spending has the risk as one more cost."""
     best = best_within(problem, criterion, limits)
     prices, holds_to = marginal_prices(thrifty_oracle(criterion), best, limits)
-    policy = policy_on(problem, criterion.mix(best.corners, best.shares), grid)
+    if never_ends(problem.horizon):
+        from budgetrl.planning.closed_classes import Stationary, stationary_policy
+
+        assert isinstance(criterion, Stationary)
+        choices, figures = stationary_policy(criterion, thrifty_oracle(criterion), best, limits)
+    else:
+        choices, figures = criterion.mix(best.corners, best.shares), np.append(best.reward, best.costs)
     costs = len(problem.cost_names)
-    plan = Plan(best.reward, best.costs[:costs], prices[:costs], policy)
+    plan = Plan(float(figures[0]), figures[1 : 1 + costs], prices[:costs], policy_on(problem, choices, grid))
     return replace(plan, risk=float(best.costs[-1]) if len(grid.cap) else None, price_holds_to=holds_to)
 
 
@@ -161,6 +170,8 @@ def _rounded_plan(problem: Problem, criterion: Criterion, limits: Array, grid: G
 def best_within(problem: Problem, criterion: Criterion, limits: Array) -> Mixture:
     """After the problem's own costs, `limits` may have the risk."""
     best = best_mixture(thrifty_oracle(criterion), limits)
+    if best.precision > _COARSEST:
+        raise ArithmeticError("the price search did not settle; please report this problem")
     if best.feasible and (best.costs <= limits * (1 + _WITHIN) + 1e-12 * (limits == 0)).all():
         return best
     least, names = least_costs(criterion.corner, len(limits)), [*map(repr, problem.cost_names), "the risk"]

@@ -7,7 +7,8 @@ the column that improves most at the current dual prices, and backward induction
 finds it. With one cost, each pivot is the intersection of the two corners that bracket the limit.
 
 The simplex is written out because a learner solves thousands of these programs of two or three rows, and
-a call to a general solver takes longer than the backward induction does.
+a call to a general solver takes longer than the backward induction does. Every search ends, whatever the
+oracle returns: it has a fixed number of pivots, and then gives the best mixture so far.
 """
 
 from collections.abc import Callable, Iterable
@@ -25,8 +26,12 @@ from budgetrl.planning.induction import Corner, corner, mix
 Oracle = Callable[[float, Array], Corner]
 
 _ROUNDING = 1e-12  # On the scaled program, whose entries are about 1.
-_FINER, _NUDGE = 1e-4, 1e-7
-_MOST_PIVOTS = 100_000
+_OF_PRICES = 1e-10  # the tolerance of a search for a price alone
+_FINER, _MOST_SCALES, _NUDGE = 1e-4, 80, 1e-7
+_DIGITS, _PIVOTS_PER_DIGIT = 12, 60  # for each row
+# With many limits, the program's own prices swing widely. So after some calls the oracle is first asked at
+# prices that are pulled towards those of the best bound so far (Wentges smoothing).
+_PLAIN_CALLS, _PULLS = 30, (0.8, 0.4, 0.0)
 
 
 class Stopping(NamedTuple):
@@ -41,6 +46,7 @@ class Mixture(NamedTuple):
     shares: Array  # sums to the share of episodes that are played
     prices: Array  # (M,)
     feasible: bool  # if not, this is the best mixture under limits that were raised as little as possible
+    precision: float = _ROUNDING  # to which the search had fallen by its end
 
     @property
     def reward(self) -> float:
@@ -68,17 +74,18 @@ def best_mixture(
     if np.isinf(limits).all() and stopping is None:
         return Mixture([oracle(1.0, np.zeros(len(limits)))], np.ones(1), np.zeros(len(limits)), True)
     corners = list(known) or [oracle(1.0, np.zeros(len(limits)))]
-    program = _Program(corners, limits, stopping)
-    feasible = program.reach_limits(oracle)
-    prices = program.optimise(oracle, 1.0, tolerance)
-    shares = program.solution()
-    used = [j for j in program.corners if shares[j] > _ROUNDING]
-    found = Mixture([program.corners[j] for j in used], shares[used], prices, feasible)
-    # One enormous cost or reward, such as a "forbidden" action's, may have set a scale that hid all the
-    # others.
-    if found.corners and program.is_too_coarse_for(found.corners):
-        return best_mixture(oracle, limits, stopping, found.corners, tolerance)
-    return found
+    for _ in range(_MOST_SCALES):
+        program = _Program(corners, limits, stopping)
+        feasible = program.reach_limits(oracle)
+        prices = program.optimise(oracle, 1.0, tolerance)
+        shares = program.solution()
+        used = [j for j in program.corners if shares[j] > _ROUNDING]
+        corners = [program.corners[j] for j in used]
+        # One enormous cost or reward, such as a "forbidden" action's, may have set a scale that hid all the
+        # others.
+        if not (corners and program.is_too_coarse_for(corners)):
+            break
+    return Mixture(corners, shares[used], prices, feasible, program.precision)
 
 
 def marginal_prices(
@@ -95,14 +102,22 @@ def marginal_prices(
         len(best.corners) + (best.shares.sum() < 1 - _NUDGE) <= is_tight.sum()
         or best.shares.min(initial=1) < _NUDGE
     ):
+        sizes = caps if caps.all() else np.where(caps > 0, caps, oracle(1.0, 0 * prices).costs)
+        program = _Program(best.corners or [oracle(1.0, prices)], limits, stopping, sizes)
+        program.reach_limits(oracle)
+        program.optimise(oracle, 1.0, _OF_PRICES)
         for i in np.flatnonzero(is_tight & (prices > 0)):
-            size = caps[i] or oracle(1.0, 0 * prices).costs[i]
-            more = (np.arange(len(caps)) == i) * _NUDGE * size
-            later = stopping and stopping._replace(budgets=stopping.budgets + more)
-            prices[i] = best_mixture(oracle, limits + more, later, best.corners).prices[i]
+            prices[i] = program.price_beyond(oracle, i, _NUDGE * sizes[i])
     if len(capped) != 1 or prices[capped[0]] == 0:
         return prices, None
     return prices, float(oracle(1.0, prices * (1 - _NUDGE)).costs[capped[0]])
+
+
+def unmet_limits(oracle: Oracle, limits: Array, known: list[Corner]) -> Array:
+    """(M,) flags of the limits that no mixture meets together. At least one limit must be finite."""
+    program = _Program(known, limits, None)
+    prices = program.optimise(oracle, 0.0, _ROUNDING)
+    return (prices > 0) & (program.excess in program.basis)
 
 
 def least_costs(oracle: Oracle, costs: int) -> Array:
@@ -122,12 +137,17 @@ class _Program:
     Costs enter as their difference from the limit, which keeps corners that crowd around it distinct.
     """
 
-    def __init__(self, corners: list[Corner], limits: Array, stopping: Stopping | None) -> None:
+    def __init__(
+        self, corners: list[Corner], limits: Array, stopping: Stopping | None, sizes: Array | None = None
+    ) -> None:
+        """`sizes` (M,) are the least scales of the costs."""
         caps = limits if stopping is None else np.concatenate([limits, stopping.budgets])
         rows = np.flatnonzero(np.isfinite(caps))
         self.n_costs = len(limits)
         self.cost_of_row = rows % len(limits)
         self.caps = caps[rows]
+        self.sizes = self.caps if sizes is None else np.maximum(self.caps, sizes[self.cost_of_row])
+        self.pivots, self.patience = 0, _PIVOTS_PER_DIGIT * (len(rows) + 1)
         scales = np.where((found := self._scales(corners)) > 0, found, 1.0)
         self.cost_scale, self.reward_scale = scales[:-1], float(scales[-1])
         self.bounds = np.append(np.zeros(len(rows)), 1.0)
@@ -147,9 +167,14 @@ class _Program:
         if overshoot.max() > 0:
             self.basis[overshoot.argmax()] = self.excess
 
+    @property
+    def precision(self) -> float:
+        """A smaller gain counts as rounding. A long search is chasing just that, so it gives up digits."""
+        return _ROUNDING * 10 ** min(self.pivots // self.patience, _DIGITS)
+
     def _scales(self, corners: list[Corner]) -> Array:
         """Of each row, and then of the reward. 0 where all figures are."""
-        costs = np.max([self.caps, *(each.costs[self.cost_of_row] for each in corners)], axis=0)
+        costs = np.max([self.sizes, *(each.costs[self.cost_of_row] for each in corners)], axis=0)
         return np.append(costs, max(abs(each.reward) for each in corners))
 
     def is_too_coarse_for(self, corners: list[Corner]) -> bool:
@@ -180,45 +205,68 @@ class _Program:
         self.bounds[:-1] += remaining
         row = self.basis.index(self.excess)
         self.basis[row] = int(abs(np.linalg.inv(self.columns[:, self.basis])[row, :-1]).argmax())
-        return bool(remaining <= 100 * _ROUNDING)
+        return bool(remaining <= 100 * self.precision)
 
     def optimise(self, oracle: Oracle, weight: float, tolerance: float) -> Array:
         """Maximise reward (weight 1) or minimise the excess (weight 0). Returns the (M,) prices."""
-        for _ in range(_MOST_PIVOTS):
+        shift = self.columns[:, self.basis] @ np.sqrt(np.arange(2, 2 + len(self.basis)))
+        centre, bound, calls = np.zeros(len(self.basis)), np.inf, 0
+        for _ in range(_DIGITS * self.patience):
+            self.pivots += 1
             objective = weight * self.rewards
             objective[self.excess] = weight - 1
             basis, in_basis = self.columns[:, self.basis], objective[self.basis]
             duals = np.linalg.solve(basis.T, in_basis)
             if weight == 0 and self.excess not in self.basis:
                 return self._prices(duals)
-            improving = _gains(objective, self.columns, duals) > 0
-            improving[[*self.basis, self.excess]] = False
-            if improving.any():
-                # Bland's rule, the first improving column, cannot cycle.
-                self._pivot(int(improving.argmax()), basis)
+            gains = _gains(objective, self.columns, duals, self.precision)
+            gains[[*self.basis, self.excess]] = 0
+            if gains.max() > 0:
+                self._pivot(int(gains.argmax()), basis, shift)
                 continue
-            self._add(oracle(weight, prices := self._prices(duals)))
             enough = tolerance * abs(in_basis).max() * weight
-            if _gains(weight * self.rewards[-1], self.columns[:, -1], duals, enough) <= 0:
+            for pull in _PULLS if calls >= _PLAIN_CALLS else (0.0,):
+                asked, calls = duals + pull * (centre - duals), calls + 1
+                self._add(oracle(weight, prices := self._prices(asked)))
+                reward, column = weight * self.rewards[-1], self.columns[:, -1]
+                if (most := reward + asked @ (self.bounds - column)) < bound:
+                    centre, bound = asked, most
+                if _gains(reward, column, duals, self.precision, enough) > 0:
+                    break
+            else:
                 return prices
-            self._pivot(len(self.rewards) - 1, basis)
-        raise ArithmeticError("the price search did not settle; please report this problem")
+            self._pivot(len(self.rewards) - 1, basis, shift)
+        return self._prices(duals)
+
+    def price_beyond(self, oracle: Oracle, cost: int, more: float) -> float:
+        """From the optimum, the cost's price once its caps are raised. The optimum is then restored."""
+        optimum = self.basis.copy(), self.bounds.copy()
+        for row in np.flatnonzero(self.cost_of_row == cost).tolist():
+            if row not in self.basis:  # With its slack in the basis, a row can be relaxed freely.
+                basis = self.columns[:, self.basis]
+                self._pivot(row, basis, basis.sum(axis=1))
+            self.bounds[row] += more / self.cost_scale[row]
+        price = self.optimise(oracle, 1.0, _OF_PRICES)[cost]
+        self.basis, self.bounds = optimum
+        return float(price)
 
     def _prices(self, duals: Array) -> Array:
         by_row = np.maximum(duals[:-1], 0) * self.reward_scale / self.cost_scale
         return np.bincount(self.cost_of_row, by_row, self.n_costs).astype(float)
 
-    def _pivot(self, entering: int, basis: Array) -> None:
-        rates, values = np.linalg.solve(
-            basis, np.array([self.columns[:, entering], self.bounds]).T
-        ).T.tolist()
+    def _pivot(self, entering: int, basis: Array, shift: Array) -> None:
+        """Among rows that block at the same step, the one leaves that would block first if the bounds were
+        moved a little along `shift`. That prevents cycles, and avoids dividing by a tiny rate."""
+        sides = np.array([self.columns[:, entering], self.bounds, shift]).T
+        rates, values, shifts = np.linalg.solve(basis, sides).T.tolist()
         floor = _ROUNDING * max(map(abs, rates))
         blocking = [row for row, rate in enumerate(rates) if rate > floor]
-        leaving = min(blocking, key=lambda row: (max(values[row], 0) / rates[row], self.basis[row]))
-        self.basis[leaving] = entering
+        step = min((max(values[row], 0) + _ROUNDING) / rates[row] for row in blocking)
+        tied = [row for row in blocking if values[row] / rates[row] <= step]
+        self.basis[min(tied, key=lambda row: abs(shifts[row]) / rates[row])] = entering
 
 
-def _gains(objective: Array, columns: Array, duals: Array, enough: float = 0.0) -> Array:
+def _gains(objective: Array, columns: Array, duals: Array, precision: float, enough: float = 0.0) -> Array:
     """What each column would add per unit, beyond both `enough` and the rounding in that figure."""
-    rounding = _ROUNDING * (abs(objective) + abs(duals) @ abs(columns) + 1e-3)
+    rounding = precision * (abs(objective) + abs(duals) @ abs(columns) + 1e-3)
     return objective - duals @ columns - np.maximum(rounding, enough)

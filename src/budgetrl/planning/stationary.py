@@ -19,7 +19,7 @@ from budgetrl.planning.induction import Corner, local_shares
 from budgetrl.planning.rankings import shares_of
 
 _BETTER = 1e-11  # as a part of a state's value. A smaller improvement may be rounding.
-_SAME_FIGURES = 1e-8
+_LEAST_ROUNDS = 1000  # The bound on the rounds is this plus the pairs. Most searches take fewer than ten.
 _LARGE, _SWEEPS = 250, 8  # From so many states on, each round also makes so many sweeps of value iteration.
 
 
@@ -31,9 +31,9 @@ class NoStationaryOptimum(InputError):
     def __str__(self) -> str:
         return (
             f"the best long-run average at this limit, {self.reward:.7g}, shares its time between closed "
-            "classes: sets of states that a policy never leaves. No policy was found that does so and is the "
-            "same at every step. Give a discount. With discount=0.999, a limit is on the total, so multiply "
-            "it by 1,000"
+            "classes: sets of states that a policy never leaves. Within the limits there is no way back and "
+            "forth between them, so no policy that is the same at every step was found near it. Give a "
+            "discount. With discount=0.999, a limit is on the total, so multiply it by 1,000"
         )
 
 
@@ -46,32 +46,35 @@ class Stationary:
     tie_break = 1e-9
 
     def __init__(self, dynamics: Dynamics, discount: float, masks: Array | None = None) -> None:
-        self.dynamics, self._discount, self._masks = dynamics, discount, masks
+        self.dynamics, self.discount, self._masks = dynamics, discount, masks
         self._available = dynamics.available[0]
         (states, actions), first = self._available.shape, dynamics.first.astype(np.int64)
-        self._payoffs = np.concatenate([dynamics.reward[0, ..., None], dynamics.cost[0]], axis=-1)
+        self.payoffs = np.concatenate([dynamics.reward[0, ..., None], dynamics.cost[0]], axis=-1)
         self._moves = move_matrix(dynamics)
         self._method = Method(
             sparse.csr_array((dynamics.chance, dynamics.target, first[::actions]), (states,) * 2)
         )
         self._values: Array | None = None
-        self._adopt(self._best(np.where(self._available, -self._payoffs[..., 1:].sum(axis=-1), -np.inf)))
+        self._adopt(self._best(np.where(self._available, -self.payoffs[..., 1:].sum(axis=-1), -np.inf)))
 
     def _adopt(self, choices: Choices) -> None:
         """The next search starts from it, since prices change little from one to the next."""
         self._choices, self._chain = choices, self._chain_of(choices)
 
     def corner(self, weight: float, prices: Array) -> Corner:
-        payoff, seen = self._payoffs @ np.append(weight, -prices), set()
-        while (key := hash(self._choices.actions.tobytes())) not in seen:
+        payoff, seen = self.payoffs @ np.append(weight, -prices), set()
+        # Rounding may lead back to an earlier policy, or on through ever more that tie.
+        for _ in range(_LEAST_ROUNDS + payoff.size):
+            if (key := hash(self._choices.actions.tobytes())) in seen:
+                break
             seen.add(key)
             worth = self._chain.worth(_of_choices(self._choices, payoff), self._values)
             self._values = worth.values
             if (better := self._improved(payoff, worth)) is None:
                 break
-            if self._discount < 1 and self._masks is None and len(payoff) >= _LARGE:
+            if self.discount < 1 and self._masks is None and len(payoff) >= _LARGE:
                 # Alone, a round may carry news of a better action only one state further.
-                _sweep(self.dynamics, payoff, self._discount, worth.values)
+                _sweep(self.dynamics, payoff, self.discount, worth.values)
                 better = self._improved(payoff, worth) or better
             self._adopt(better)
         totals = self._totals(self._choices, self._chain.occupancy(self.dynamics.start))
@@ -86,7 +89,7 @@ class Stationary:
             enough = np.where(candidates, gains, -np.inf).max(axis=1) - margin
             candidates = candidates & (gains >= enough[:, None])
             loses_gain = _of_choices(present, gains) < enough
-        scores = payoff + self._discount * self._expected(worth.values)
+        scores = payoff + self.discount * self._expected(worth.values)
         best, now = self._best(np.where(candidates, scores, -np.inf)), _of_choices(present, scores)
         margin = _BETTER * (abs(now) + abs(_of_choices(present, payoff)).mean())
         advantage = _of_choices(best, scores) - now
@@ -113,16 +116,16 @@ class Stationary:
         return Transitions(len(self._available), state[owner], self.dynamics.target[move].astype(int), chance)
 
     def _chain_of(self, choices: Choices) -> DiscountedChain | LongRunChain:
-        if self._discount == 1:
+        if self.discount == 1:
             return LongRunChain(self._transitions(choices), self._method)
-        return DiscountedChain(self._transitions(choices), self._discount, self._method)
+        return DiscountedChain(self._transitions(choices), self.discount, self._method)
 
     def occupancy(self, choices: Choices) -> Occupancy:
         return self._chain_of(choices).occupancy(self.dynamics.start)
 
     def _totals(self, choices: Choices, occupancy: Occupancy) -> Array:
         return np.array(
-            [occupancy.lasting @ _of_choices(choices, each) for each in self._payoffs.transpose(2, 0, 1)]
+            [occupancy.lasting @ _of_choices(choices, each) for each in self.payoffs.transpose(2, 0, 1)]
         )
 
     def figures_of(self, choices: Choices) -> tuple[float, Array]:
@@ -132,7 +135,7 @@ class Stationary:
 
     def costs_from_each_state(self, choices: Choices) -> Array:
         """(M, S) under a discount."""
-        chain, costs = self._chain_of(choices), self._payoffs.transpose(2, 0, 1)[1:]
+        chain, costs = self._chain_of(choices), self.payoffs.transpose(2, 0, 1)[1:]
         return np.array([chain.worth(_of_choices(choices, each), None).values for each in costs])
 
     def follow(self, choices: Choices) -> tuple[Array, Array]:
@@ -151,18 +154,7 @@ class Stationary:
             np.where(np.any(lasting, axis=0), *each)[None] for each in zip(lasting, passing, strict=True)
         ]
         actions = np.stack([each.actions for each in corners], axis=2)
-        mixed = Choices(actions, local_shares(visits, shares) * (actions >= 0))
-        if self._discount == 1:
-            self._require_same_figures(mixed, corners, shares)
-        return mixed
-
-    def _require_same_figures(self, mixed: Choices, corners: list[Corner], shares: Array) -> None:
-        figures = np.array([[each.reward, *each.costs] for each in corners])
-        error = abs(self._totals(mixed, self.occupancy(mixed)) - shares @ figures)
-        if (
-            error > _SAME_FIGURES * abs(figures).max(axis=0) + 1e-12 * abs(self._payoffs).max(axis=(0, 1))
-        ).any():
-            raise NoStationaryOptimum(float(shares @ figures[:, 0]))
+        return Choices(actions, local_shares(visits, shares) * (actions >= 0))
 
 
 @kernel
