@@ -185,7 +185,11 @@ def test_the_client_answers_and_fails_as_an_agent_does(tmp_path):
     assert brl.Agent.load(tmp_path / "saved").spent == local.spent == 2.5
     logs = [pl.read_parquet(tmp_path / f"{name}.parquet").drop("time", "key") for name in ("local", "remote")]
     assert logs[0].equals(logs[1])
-    assert {name for name in vars(brl.Agent) if name[0] != "_"} - set(dir(remote)) == {"load", "resume"}
+    assert {name for name in vars(brl.Agent) if name[0] != "_"} - set(dir(remote)) == {
+        "load",
+        "restore",
+        "resume",
+    }
 
 
 @pytest.mark.slow
@@ -330,8 +334,16 @@ def test_a_browser_gives_the_token_as_a_password_for_the_examples_only(url):
     assert [fetch(url, each, None, password, "").status for each in ("examples", "log")] == [200, 401]
 
 
-def test_the_client_finds_the_token_by_either_name_and_sends_it_to_no_other_address(url):
-    port, heard = int(url.rpartition(":")[2]), []
+def test_the_client_finds_the_token_by_either_name_and_sends_it_to_no_other_address(url, monkeypatch):
+    def ipv6_first(host, *rest):
+        return [
+            each
+            for name in {"localhost": ["::1", "127.0.0.1"]}.get(host, [host])
+            for each in resolve(name, *rest)
+        ]
+
+    port, heard, resolve = int(url.rpartition(":")[2]), [], socket.getaddrinfo
+    monkeypatch.setattr("socket.getaddrinfo", ipv6_first)
     with contextlib.ExitStack() as others:
         addresses = [others.enter_context(listening_in(heard))]
         for host in ("::1", "127.0.0.2"):
@@ -418,7 +430,9 @@ def test_a_given_token_guards_the_routes_and_a_full_disk_shows_in_the_health_and
             brl.connect(url, "s3cre").act(0)
         brl.connect(url, "s3cret").act(0, BUY)
         remote = brl.connect(url, "s3cret", timeout=2)
-        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (0, unlimited))
+        # As on a full disk, the files can still be written over, but cannot grow.
+        largest = max(each.stat().st_size for each in tmp_path.iterdir())
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (largest, unlimited))
         with pytest.raises(ConnectionError, match="cannot write the journal"):
             fill()
         assert (health(), brl.connect(url, "s3cret").reserved[0]) == ([503, 503], 1 + len(acted))
@@ -480,6 +494,36 @@ def test_a_download_takes_little_memory_and_one_that_is_cut_short_is_fetched_aga
             tracemalloc.stop()
     assert (tmp_path / "log.csv").read_bytes() == piece * 500
     assert peak < 50 * len(piece)
+
+
+def test_a_refusal_shows_neither_the_whole_state_nor_another_customers_key(url):
+    long, private = "a note " * 200, {f"field {i}": "a note " * 9 for i in range(50)}
+    with brl.connect(url) as remote:
+        remote.act(0, BUY, "alice@example.com")
+        calls = [
+            {"call": "act", "state": private},
+            {"call": "act", "state": long},
+            {"call": "act", "state": 0, "episode": private},
+            {"call": "act", "state": 0, "episode": long},
+            {"call": "act", "state": 0, "mask": private},
+            {"call": "observe", "reward": 0, "cost": 0, "terminated": True},
+            {
+                "call": "observe",
+                "reward": 0,
+                "cost": 0,
+                "episode": "alice@example.com",
+                "next_state": private,
+            },
+            {"call": "observe", "reward": 0, "cost": private},
+            {"call": "credit", "reward": 1},
+            {"call": "cancel"},
+            {"call": "abandon"},
+        ]
+        for number, call in enumerate(calls):
+            status, reply = send(url, call["call"], {"id": f"shown {number}", "episode": "bob", **call})
+            assert (status, "alice" in reply["message"]) == (422, False), call
+            assert len(reply["message"]) < 500, call
+        remote.cancel("alice@example.com")
 
 
 HARD_TO_QUOTE = brl.Features({"it's <b>": float, "$HOME": ["</pre>`x`", "é"], "site": str})

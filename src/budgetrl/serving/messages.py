@@ -3,14 +3,13 @@
 These models check only the form. The agent checks the meaning, so its errors are the same as in Python.
 """
 
-import reprlib
 from collections.abc import Hashable
 from typing import Annotated, Literal, NotRequired
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, JsonValue
 from typing_extensions import TypedDict
 
-from budgetrl.base.errors import CostAboveBound, InputError
+from budgetrl.base.errors import CostAboveBound, InputError, shown
 from budgetrl.live.agent import Agent
 from budgetrl.live.keys import key_from_json
 from budgetrl.model.labels import Label
@@ -43,7 +42,7 @@ Mask = Annotated[
 ]
 Key = Annotated[
     JsonValue,
-    Field(description="Your name for the episode: a string, a number or a list of those."),
+    Field(description="Your name for the episode: a string of at most 1,000 characters, a number or a list."),
 ]
 
 
@@ -81,7 +80,7 @@ class EpisodeCall(Call):
             return key_from_json(self.episode)
         except (ValueError, LookupError, TypeError, AttributeError):
             raise InputError(
-                f"episode must be a string, a number or a list of those, not {reprlib.repr(self.episode)}"
+                f"episode must be a string, a number or a list of those, not {shown(self.episode)}"
             ) from None
 
 
