@@ -332,3 +332,84 @@ def test_the_status_adds_up():
     assert status["chosen"][1] == {"action": 1, "times": bought.sum() + 1}
     clock.now = datetime(2030, 1, 10, 12, tzinfo=UTC)
     assert agent.status()["costs"]["cost"]["period"]["spent"] == 0
+
+
+def in_opening_hours(seconds, opens=9, closes=17, days=7):
+    return ((seconds / 3600 - opens) % 24 < (closes - opens) % 24) & (seconds // 86400 % 7 < days)
+
+
+def spent_by_day(spec, seconds, is_open, closed_mask, **caps):
+    """Outside the opening hours, requests have the mask. If it is None, none come."""
+    agent = brl.Agent(spec, **caps, timezone="Europe/Berlin", clock=(clock := Clock(MONDAY)))
+    rng, by_day = np.random.default_rng(1), np.zeros(int(seconds[-1] // 86400) + 1)
+    for second, opened in zip(seconds.tolist(), is_open.tolist(), strict=True):
+        clock.now = MONDAY + timedelta(seconds=second)
+        for _ in range(spec.horizon if opened or closed_mask else 0):
+            state = {"x": rng.random()} if isinstance(spec.states, brl.Features) else 0
+            action = agent.act(state, None if opened else closed_mask)
+            cost = [0, 1, 0.1][action]
+            agent.observe(float(rng.random() < cost / 2), cost, state)
+            by_day[int(second // 86400)] += cost
+    return by_day
+
+
+WITH_FEATURES = brl.Spec(brl.Features({"x": float}), 2, 1, (0, 1), 1, action_max_costs=[0, 1])
+EITHER_LEARNER = pytest.mark.parametrize(
+    "spec", [SKIP_OR_BUY, pytest.param(WITH_FEATURES, marks=pytest.mark.slow)], ids=["listed", "features"]
+)
+CLOSED = pytest.mark.parametrize("closed_mask", [[True, False], None], ids=["no offer", "no traffic"])
+
+
+@EITHER_LEARNER
+@CLOSED
+@pytest.mark.parametrize(("opens", "closes", "per_hour"), [(9, 17, 60), (22.5, 2.25, 120)])
+def test_a_days_money_is_spent_within_the_opening_hours(spec, closed_mask, opens, closes, per_hour):
+    seconds = arrivals(np.full(4 * 24, per_hour))
+    is_open = in_opening_hours(seconds, opens, closes)
+    by_day = spent_by_day(spec, seconds, is_open, closed_mask, period="day", period_budget=300)
+    assert by_day.max() <= 300
+    assert by_day[2:].min() >= 285
+
+
+@EITHER_LEARNER
+@CLOSED
+@pytest.mark.parametrize("days", [5, 7])
+def test_a_weeks_money_is_spent_within_the_opening_days_and_evenly_from_the_second(spec, closed_mask, days):
+    seconds = arrivals(np.full(14 * 24, 25))
+    is_open = in_opening_hours(seconds, days=days)
+    by_day = spent_by_day(spec, seconds, is_open, closed_mask, period="week", period_budget=500)
+    assert 450 <= by_day[:7].sum() <= 500
+    assert 485 <= by_day[7:].sum() <= 500
+    assert by_day[7 : 7 + days] == pytest.approx(500 / days, rel=0.3)
+
+
+@CLOSED
+def test_a_total_is_spent_by_the_last_opening_hour(closed_mask):
+    seconds = arrivals(np.full(7 * 24, 60))
+    is_open, end = in_opening_hours(seconds, days=5), MONDAY + timedelta(7)
+    assert (
+        1350 <= spent_by_day(SKIP_OR_BUY, seconds, is_open, closed_mask, budget=1500, until=end).sum() <= 1500
+    )
+
+
+@pytest.mark.parametrize(
+    ("spec", "closed_mask", "per_hour"),
+    [
+        (brl.Spec(1, 3, 1, (0, 1), 1, action_max_costs=[0, 1, 0.1]), [True, False, True], 50),
+        (brl.Spec(1, 2, 3, (0, 1), 1, action_max_costs=[0, 1]), [True, False], 20),
+    ],
+    ids=["a cheap action stays", "three steps"],
+)
+def test_the_plan_expects_the_offers_of_the_hours_that_are_left(spec, closed_mask, per_hour):
+    seconds = arrivals(np.full(4 * 24, per_hour))
+    by_day = spent_by_day(
+        spec, seconds, in_opening_hours(seconds), closed_mask, period="day", period_budget=300
+    )
+    assert by_day[2:].min() >= 285
+
+
+def test_a_weekend_without_traffic_is_expected_again():
+    traffic, seconds = Traffic({}), arrivals(np.full(8 * 24, 20))
+    for time in (MONDAY.timestamp() + seconds[seconds // 86400 % 7 < 5]).tolist():
+        traffic.add(time)
+    assert traffic.forecast(time, BERLIN, 60).by(time + 7 * 86400) == pytest.approx(5 * 480, rel=0.1)

@@ -15,36 +15,44 @@ class Allowance(NamedTuple):
 
     requests: float  # that are expected in it; infinite for a run with no end
     pace: Array  # (M,) cost per episode, infinite where the stretch sets no cap
-    by_hour_of_day: Array  # (24,) how its requests fall
+    by_hour_of_day: (
+        Array  # (24,) the parts of the episodes in which money can be spent; they sum to at most 1
+    )
 
 
 def allowances(
     calendar: Calendar,
     forecast: Forecast,
+    paying: Forecast,
     money_left: Array,
     period_money_left: Array,
     most_requests: float,
     episode_length: float,
 ) -> tuple[Allowance, Allowance]:
-    """The run's and the period's. Money is spread over requests, since an episode may span periods."""
-    now, horizon = forecast.edges[0], forecast.edges[-1]
+    """The run's and the period's. Money is spread over requests, since an episode may span periods.
+
+    Only the `paying` requests, which have a paid action on offer, can use it. Both allowances take those to
+    be the same part of all requests, so that the lower pace is the tighter one.
+    """
+    now, end = forecast.edges[0], min(calendar.until, forecast.time_of(most_requests))
     in_run = min(float(forecast.by(calendar.until)), most_requests)
-    ends = calendar.period_ends(now, max(min(calendar.until, horizon), now))
-    requests = np.diff(np.minimum(forecast.by(ends), in_run), prepend=0)
-    work = np.append(max(requests[0], 1), requests[1:]) / episode_length
+    ends = calendar.period_ends(now, max(min(end, forecast.edges[-1]), now))
+    part = min(max(float(paying.by(ends[-1])), 1) / max(float(forecast.by(ends[-1])), 1), 1)
+    requests = np.diff(paying.by(ends), prepend=0)
+    work = np.append(max(requests[0], 1), requests[1:]) / part / episode_length
 
     pace = np.full(len(money_left), math.inf)
     for i in np.flatnonzero(np.isfinite(money_left)) if in_run < math.inf else ():
         caps = np.append(period_money_left[i], np.full(len(ends) - 1, calendar.period_budget[i]))
         # The periods beyond the forecast are taken to be like those within it.
-        within = min(work.sum() * episode_length / max(in_run, 1), 1)
+        within = min(max(paying.by(ends[-1]), 1) / max(paying.by(end), 1), 1)
         pace[i] = even_pace(money_left[i] * within, caps, work)
     period_money = np.where(
         np.isfinite(period_money_left), np.minimum(period_money_left, money_left), math.inf
     )
     return (
-        Allowance(in_run, pace, forecast.by_hour_of_day(in_run)),
-        Allowance(float(requests[0]), period_money / work[0], forecast.by_hour_of_day(requests[0])),
+        Allowance(in_run, pace, part * paying.by_hour_of_day(end)),
+        Allowance(float(forecast.by(ends[0])), period_money / work[0], part * paying.by_hour_of_day(ends[0])),
     )
 
 

@@ -2,7 +2,8 @@
 
     rate = level·(1 + trend·days)·daily[hour of the day]·weekly[day of the week]·(a surge that fades)
 
-Each factor is a ratio of what came to what the others expect, pulled towards 1 while data is scarce.
+Each factor is a ratio of what came to what the others expect, pulled towards 1 while data is scarce. Hours
+and days on which the system is closed stand outside the formula.
 """
 
 import functools
@@ -29,6 +30,13 @@ _FIRST_DAY_MARGIN = 0.3
 _LONGEST_BATCH = 900.0  # seconds
 _REHEARSAL = 20  # requests, or a twentieth of all
 _ROUNDS = 6
+_QUIET, _MISSED = (
+    0.03,
+    10,
+)  # Closed times have under this part of the usual rate, and lack this many requests.
+_SHORTEST_NIGHT = 6  # hours
+_WEEKEND = np.isin(np.arange(7), [2, 3])  # 1970 began on a Thursday.
+_UNSEEN_WEEKEND = 0.1  # of a working day
 
 
 class Forecast(NamedTuple):
@@ -43,9 +51,16 @@ class Forecast(NamedTuple):
         mean_rate = self.requests[-1] / (self.edges[-1] - self.edges[0])
         return np.interp(time, self.edges, self.requests) + mean_rate * np.maximum(time - self.edges[-1], 0)
 
-    def by_hour_of_day(self, requests: float) -> Array:
-        """(24,) how the next so many requests fall."""
-        return np.bincount(self.hour_of_day, np.diff(np.minimum(self.requests, requests)), 24)
+    def time_of(self, requests: float) -> float:
+        """When so many will have come."""
+        mean_rate = self.requests[-1] / (self.edges[-1] - self.edges[0])
+        beyond = max(requests - self.requests[-1], 0) / mean_rate
+        return float(np.interp(requests, self.requests, self.edges) + beyond)
+
+    def by_hour_of_day(self, time: float) -> Array:
+        """(24,) the parts in which the requests until then fall."""
+        requests = np.bincount(self.hour_of_day, np.diff(np.minimum(self.requests, self.by(time))), 24)
+        return requests / max(requests.sum(), 1e-300)
 
 
 class Hour(NamedTuple):
@@ -58,12 +73,16 @@ class Hour(NamedTuple):
 class Traffic:
     hours: dict[int, Hour]  # by hours since 1970, in the order in which the clock first showed them
 
-    def add(self, time: float, change: int = 1) -> None:
+    def add(self, time: float) -> None:
         hour = int(time // HOUR)
         if hour not in self.hours and len(self.hours) >= KEPT_HOURS:
             del self.hours[next(iter(self.hours))]
         requests, first, last = self.hours.get(hour, (0, time, time))
-        self.hours[hour] = Hour(max(requests + change, 0), min(first, time), max(last, time))
+        self.hours[hour] = Hour(requests + 1, min(first, time), max(last, time))
+
+    def withdraw(self, time: float) -> None:
+        if each := self.hours.get(hour := int(time // HOUR)):
+            self.hours[hour] = each._replace(requests=max(each.requests - 1, 0))
 
     def between(self, start: float, end: float) -> int:
         """The requests of the hours whose first came in this time."""
@@ -94,6 +113,14 @@ class Traffic:
         busy = [each for at, each in self.hours.items() if at < this_hour and each.requests >= _BUSY]
         return 2 * sum(each.last - each.first < _LONGEST_BATCH for each in busy) > len(busy)
 
+    def _part_gone(self, same_hours: Array, now: float) -> float:
+        """Of this hour's requests, going by those earlier ones. A system may open or close within an hour."""
+        earlier = [each for at in same_hours.tolist() if (each := self.hours.get(at))]
+        if sum(each.requests for each in earlier) < _MISSED:
+            return now % HOUR / HOUR
+        first, last = min(each.first % HOUR for each in earlier), max(each.last % HOUR for each in earlier)
+        return min(max((now % HOUR - first) / max(last - first, 1), 0), 1)
+
     def forecast(self, now: float, zone: ZoneInfo, grace: float) -> Forecast:
         """The first request counts as having taken `grace` seconds, so that the first rate is finite."""
         seen, this_hour = self.up_to(now), int(now // HOUR)
@@ -107,9 +134,15 @@ class Traffic:
         if in_batches:  # The clock says nothing of how much of this hour's batch is still to come.
             counts[-1], watched[-1], watched[0] = 0, 0, 1
         hour, day, date = _local(past, zone)
-        watched *= ~_outages(counts, hour, day, date)
+        days, gone = (past + 0.5) / 24 - now / DAY, now % HOUR / HOUR
+        open_hours, open_days = _opening_times(counts, watched, hour, day, days, in_batches)
+        if not (open_hours.all() or in_batches):
+            gone = watched[-1] = seen._part_gone(past[:-1][hour[:-1] == hour[-1]], now)
+        is_open = open_hours[hour] & (open_days[day] > 0)
+        trickle = (counts @ ~is_open + 1e-6) / (watched @ ~is_open + 1)
+        watched *= is_open & ~_outages(counts, hour, day, date)
+        counts *= is_open
         watched[-1] += grace / HOUR * (not watched.any())
-        days = (past + 0.5) / 24 - now / DAY
 
         level, trend, daily, weekly = _factors(counts, watched, hour, day, days)
         expected = watched * level * _growth(trend, days) * daily[hour] * weekly[day]
@@ -122,10 +155,40 @@ class Traffic:
         ahead = (edges[1:] + edges[:-1]) / 2 - now
         rate = level * _growth(trend, _TREND_FADES * -np.expm1(-ahead / DAY / _TREND_FADES))
         rate *= daily[hour] * weekly[day] * (1 + (surge - 1) * np.exp(-ahead / HOUR / _SURGE_FADES))
-        requests = rate * np.diff(edges) / HOUR
-        if in_batches:
-            requests[0] = max(rate[0] - so_far, math.sqrt(so_far))
+        requests = np.maximum(rate * open_hours[hour] * open_days[day], trickle)
+        requests[0] = max(requests[0] - so_far, math.sqrt(so_far)) if in_batches else requests[0] * (1 - gone)
         return Forecast(edges, np.append(0, np.cumsum(requests)), hour)
+
+
+def _opening_times(
+    counts: Array, watched: Array, hour: Array, day: Array, days: Array, in_batches: bool
+) -> tuple[Array, Array]:
+    """Whether each of the (24,) hours of the day is open, and how far each of the (7,) days of the week is.
+
+    A system that closes at night is taken to do little at the weekend, until it has seen one. Money that is
+    kept for a closed day is lost, while money that is spent too early still buys something.
+    """
+    recency = 0.5 ** (-days / _LEVEL_HALF_LIFE)
+
+    def quiet(group: Array, size: int, exposure: Array) -> tuple[Array, Array]:
+        """Whether each group is, and the requests that it would have had at the usual rate."""
+        came, time = np.bincount(group, recency * counts, size), np.bincount(group, recency * exposure, size)
+        is_busy = came * time.sum() >= came.sum() * time
+        usual = came @ is_busy / max(time @ is_busy, 1e-300)
+        return came < _QUIET * usual * time, usual * np.bincount(group, exposure, size)
+
+    is_quiet, missed = quiet(hour, 24, watched)
+    # Quiet hours in a row share a number, across midnight too.
+    run = np.cumsum(~is_quiet) % max(np.count_nonzero(~is_quiet), 1)
+    hours, missed = (np.bincount(run, each * is_quiet)[run] for each in (1, missed))
+    open_hours = ~(is_quiet & (hours >= _SHORTEST_NIGHT) & (missed >= 2 * _MISSED))
+
+    is_quiet, missed = quiet(day, 7, watched * open_hours[hour])
+    is_off = is_quiet & (missed >= _MISSED)
+    if open_hours.all() or in_batches:  # Any other silent day is an outage, until it recurs.
+        return open_hours, 1.0 - is_off * np.array_equal(is_off, _WEEKEND)
+    has_weekends = (_WEEKEND & ~is_quiet)[day] @ counts > 0
+    return open_hours, ~is_off * np.where(_WEEKEND & ~has_weekends, _UNSEEN_WEEKEND, 1)
 
 
 def _with_unseen_hours(daily: Array, seen: Array, surge: float) -> Array:

@@ -62,6 +62,8 @@ def _traffic_section(pacer: Pacer) -> Document:
         "asked": pacer.asked,
         "asked_before_period": pacing.asked_before,
         "hours": [(at, *hour) for at, hour in pacer.traffic.hours.items()],
+        "unpaying": pacer.unpaying,
+        "paying_hours": [(at, *hour) for at, hour in pacer.paying.hours.items()],
         "run": allowance(pacing.run),
         "rest_of_period": allowance(pacing.rest_of_period),
         "planned": pacing.planned,
@@ -114,6 +116,16 @@ def _money(saved: Document, name: str, like: Array) -> Array:
     return np.array([real(name, each, 0) for each in saved[name]]).reshape(like.shape)
 
 
+def _read_traffic(saved: Json) -> Traffic:
+    hours = {
+        whole_number("hour", at, 0): Hour(
+            whole_number("requests", n, 0), real("time", first), real("time", last)
+        )
+        for at, n, first, last in saved
+    }
+    return Traffic(hours)
+
+
 def _restore_traffic(pacer: Pacer, saved: Document, period: Period, costs: int) -> Pacing:
     def allowance(name: str) -> Allowance:
         requests, pace, by_hour = saved[name]
@@ -124,13 +136,9 @@ def _restore_traffic(pacer: Pacer, saved: Document, period: Period, costs: int) 
         )
 
     pacer.asked = whole_number("asked", saved["asked"], 0)
-    hours = {
-        whole_number("hour", at, 0): Hour(
-            whole_number("requests", n, 0), real("time", first), real("time", last)
-        )
-        for at, n, first, last in saved["hours"]
-    }
-    pacer.traffic = Traffic(hours)
+    pacer.unpaying = whole_number("unpaying", saved.get("unpaying", 0), 0)
+    pacer.traffic = _read_traffic(saved["hours"])
+    pacer.paying = _read_traffic(saved.get("paying_hours", saved["hours"]))
     return Pacing(
         period,
         whole_number("asked", saved["asked_before_period"], 0),

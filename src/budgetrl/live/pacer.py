@@ -33,7 +33,7 @@ class Pacing(NamedTuple):
     planned: int  # episodes in all
     cap: Array  # (M,) the mean cost per episode that the caps allow from here on
     due_time: float
-    due_count: float  # of requests
+    due_count: float  # of paying requests
 
     @property
     def pace(self) -> Array:
@@ -41,9 +41,12 @@ class Pacing(NamedTuple):
 
 
 class Pacer:
-    def __init__(self, calendar: Calendar, features: int, actions: int) -> None:
-        self.calendar, self.asked = calendar, 0  # requests, with those that were refused for lack of money
-        self.traffic, self.arrivals = Traffic({}), Arrivals.empty(features, actions)
+    def __init__(self, calendar: Calendar, features: int, may_pay: Array) -> None:
+        """`may_pay` is (A,): whether a request that offers the action can lead to any spending."""
+        self.calendar, self._may_pay = calendar, np.flatnonzero(may_pay).tolist()
+        self.asked = self.unpaying = 0  # requests, with the refused ones; and those that offered nothing paid
+        self.traffic, self.paying = Traffic({}), Traffic({})
+        self.arrivals = Arrivals.empty(features, len(may_pay))
         self.ledgers = PeriodLedgers({}, [])
         nothing = Allowance(0.0, np.zeros(len(calendar.period_budget)), np.zeros(24))
         self.pacing = Pacing((-math.inf, -math.inf), 0, nothing, nothing, 1, nothing.pace, -math.inf, 0)
@@ -52,16 +55,21 @@ class Pacer:
         """A request, with its state if it begins an episode."""
         self.asked += 1
         self.traffic.add(now)
+        if not any(map(offered.item, self._may_pay)):
+            self.unpaying += 1
+            return
+        self.paying.add(now)
         if first_state is not None:
             self.arrivals.add(local_hour(int(now // HOUR), self.calendar.zone) % 24, first_state, offered)
 
     def withdraw(self, acted_at: float) -> None:
         """A request whose action was cancelled."""
         self.asked -= 1
-        self.traffic.add(acted_at, -1)
+        self.traffic.withdraw(acted_at)
+        self.paying.withdraw(acted_at)
 
     def is_due(self, now: float) -> bool:
-        return now >= self.pacing.due_time or self.asked >= self.pacing.due_count
+        return now >= self.pacing.due_time or self.asked - self.unpaying >= self.pacing.due_count
 
     def as_of(self, now: float, state: AgentState, calendar: Calendar) -> tuple[AgentState, Pacing]:
         """The state in the period that holds `now`, and a fresh pace. It changes nothing."""
@@ -87,12 +95,14 @@ class Pacer:
     ) -> Pacing:
         began, started = self.traffic.up_to(now).began(now), int(state.player.pace.clock[STARTED])
         length = min(PERIODS.get(str(calendar.period), math.inf), calendar.until - began)
-        forecast = self.traffic.forecast(now, calendar.zone, min(_GRACE, max(length / 1000, _MOMENT)))
+        grace = min(_GRACE, max(length / 1000, _MOMENT))
+        forecast = self.traffic.forecast(now, calendar.zone, grace)
+        paying = self.paying.forecast(now, calendar.zone, grace) if self.unpaying else forecast
         steps, under_way = episode_steps(state)
         unstarted = _unstarted(calendar, started, under_way)
         money = _left(state.player.ledger), _left(state.period)
         run, rest = allowances(
-            calendar, forecast, *money, 0 if has_ended else unstarted * steps + under_way, steps
+            calendar, forecast, paying, *money, 0 if has_ended else unstarted * steps + under_way, steps
         )
 
         ahead = run.requests
@@ -103,9 +113,16 @@ class Pacer:
         cap = np.minimum(run.pace, calendar.period_budget / episodes_per_period)
 
         left = period[1] - now, calendar.until - now
-        seconds, requests = _until_due(*left, length, self.asked - asked_before, run, rest)
+        to_come = (
+            min(float(paying.by(now + time)), each.requests)
+            for time, each in zip(left, (rest, run), strict=True)
+        )
+        seconds, requests = _until_due(
+            *left, *to_come, length, self.paying.between(*period), _outlasting(rest, run)
+        )
         due_time = math.inf if has_ended else min(now + seconds, period[1], calendar.until)
-        due_count = self.asked + max(min(requests, _OF_THE_PAST * self.asked), 1)
+        so_far = self.asked - self.unpaying
+        due_count = so_far + max(min(requests, _OF_THE_PAST * so_far), 1)
         return Pacing(period, asked_before, run, rest, planned, cap, due_time, due_count)
 
     def stretches(self) -> list[Stretch]:
@@ -139,14 +156,19 @@ def episode_steps(state: AgentState) -> tuple[float, float]:
 
 
 def _until_due(
-    period_left: float, run_left: float, length: float, so_far: int, run: Allowance, rest: Allowance
+    period_left: float,
+    run_left: float,
+    in_period: float,
+    in_run: float,
+    length: float,
+    so_far: int,
+    lasting: float,
 ) -> tuple[float, float]:
     """Seconds and requests until the pace is set again: the fewer, the closer the money is to running out."""
-    lasting = _outlasting(rest, run)
-    seconds, requests = min(lasting * period_left, run_left), min(lasting * rest.requests, run.requests)
+    seconds, requests = min(lasting * period_left, run_left), min(lasting * in_period, in_run)
     return (
         min(max(_OF_THE_REST * seconds, _LEAST_OF_ALL * length), 2 * HOUR),
-        max(_OF_THE_REST * requests, _LEAST_OF_ALL * (so_far + rest.requests)),
+        max(_OF_THE_REST * requests, _LEAST_OF_ALL * (so_far + in_period)),
     )
 
 

@@ -17,9 +17,8 @@ from budgetrl.learners.paced.pricing import (
     TOLERANCE,
     at_cautious_costs,
     bounded_prices,
-    recent_masks,
 )
-from budgetrl.learners.paced.remaining import starts_to_come, steps_to_go, work_left
+from budgetrl.learners.paced.remaining import offers_to_come, starts_to_come, steps_to_go, work_left
 from budgetrl.learners.pacing import mixture_at_pace
 from budgetrl.learners.plan import Plan
 from budgetrl.learners.protocol import Outlook
@@ -37,7 +36,7 @@ def plan_to_learn(
 ) -> Plan:
     """For all that is left of the run, per episode of it. Prices are kept in the user's units."""
     pace, scale = outlook.pace, scale_of(seen, task.spec)
-    offered, masks = offers.available.copy(), recent_masks(offers)
+    offered, masks = offers_to_come(offers, outlook)
     hard, soft, left = scale.costs(pace.hard), scale.costs(pace.soft), episodes_left(pace, outlook.opening)
     target, at_once = np.minimum(hard, soft), int(pace.clock[OPEN]) + outlook.opening
     # Where episodes overlap, a new action is taken by about all of them before its cost is known.

@@ -4,6 +4,8 @@ import numpy as np
 
 from budgetrl.accounting.pace import unstarted
 from budgetrl.base.checks import Array
+from budgetrl.experience.offers import Offers
+from budgetrl.learners.paced.pricing import recent_masks
 from budgetrl.learners.protocol import Outlook
 from budgetrl.model.outcomes import spans
 from budgetrl.planning.dynamics import Dynamics
@@ -17,7 +19,25 @@ def starts_to_come(model: Dynamics, outlook: Outlook) -> Array:
         return model.start
     states, _, weight = coming.sample(np.inf)
     in_those_hours = np.bincount(states[:, 0].astype(int), weight, len(model.start))
-    return _OF_ALL_HOURS * model.start + (1 - _OF_ALL_HOURS) * in_those_hours
+    return _OF_ALL_HOURS * weight.sum() * model.start + (1 - _OF_ALL_HOURS) * in_those_hours
+
+
+def offers_to_come(offers: Offers, outlook: Outlook) -> tuple[Array, Array | None]:
+    """The (L, S, A) available actions, and the bits of `recent_masks`.
+
+    Under a calendar, a first state has the masks of the hours that are left. Masks that are all alike say
+    nothing of an episode's later steps.
+    """
+    masks, coming = recent_masks(offers), outlook.foresight.first_states
+    if (
+        masks is None
+        or coming is None
+        or (outlook.pace.horizon > 1 and (coming.offered == coming.offered[0]).all())
+    ):
+        return offers.available.copy(), masks
+    states, bits = coming.masks_by_state()
+    masks[0, states] = bits
+    return offers.available | (masks != 0), masks
 
 
 def steps_to_go(model: Dynamics) -> Array:
