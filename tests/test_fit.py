@@ -143,7 +143,9 @@ def test_a_cheap_action_that_each_state_logged_once_is_not_lost_to_the_folds():
 
 def test_a_logger_that_left_other_actions_no_chance_is_named_as_an_assumption():
     log = one_step(action=np.arange(100) // 50, reward=np.arange(100) / 100, probability=np.ones(100))
-    assert "In 100% of the rows it left the others next to none" in brl.fit(log).notes[-1]
+    fitted = brl.fit(log)
+    assert fitted.verdict == "apparent"
+    assert "left the others next to none in 100%" in fitted.notes[-1]
 
 
 def test_a_cost_that_was_never_seen_gets_the_rule_of_three():
@@ -258,7 +260,7 @@ def test_a_fit_with_features_targets_and_knows_what_it_earns(with_features):
     case, fitted = with_features
     reward, cost = case.truth(fitted.policy)
     assert (fitted.verdict, cost <= 1.02 * case.limit, reward > 1.2 * case.practice[0]) == (
-        "proven",
+        "apparent",
         True,
         True,
     )
@@ -329,3 +331,191 @@ def test_with_features_cut_off_episodes_are_compared_at_full_length():
     del log["next_state"]
     fitted = brl.fit(brl.read_log(log | {"reward": 1 + log["action"]}, features=["state"]))
     assert (fitted.logged_reward, fitted.reward) == pytest.approx((9, 12), abs=0.4)
+
+
+def treated_share(policy, table):
+    return np.mean(np.array(policy.assign(table, rng=0), int))
+
+
+@pytest.mark.parametrize(("rows", "share"), [(900, 0.1), (400, 0.1), (20_000, 0.002)])
+def test_a_noise_feature_does_not_hide_the_gain_of_a_small_arm(rows, share):
+    rng = np.random.default_rng(0)
+    table = {"x": rng.normal(size=rows), "action": 1 * (rng.random(rows) < share)}
+    table["reward"] = 4 * table["action"] + rng.normal(size=rows)
+    fitted = brl.fit(brl.read_log(table, features=["x"]))
+    assert treated_share(fitted.policy, table) == 1
+    assert covers(fitted.gain_interval, 4 * (1 - table["action"].mean()))
+    assert np.ptp(fitted.gain_interval) < 2
+
+
+@pytest.mark.parametrize("states", [{"action": "action"}, {"features": ["x"]}])
+def test_without_probabilities_a_gain_is_only_apparent(states):
+    """A discount that does nothing but cost 1 goes mostly to the keen, who spend 5 more."""
+    rng = np.random.default_rng(0)
+    is_keen = rng.random(4000) < 0.5
+    chance = np.where(is_keen, 0.8, 0.2)
+    action = 1 * (rng.random(4000) < chance)
+    table = {"x": rng.random(4000), "action": action, "reward": 5 * is_keen - action + rng.normal(size=4000)}
+    fitted = brl.fit(brl.read_log(table, **states))
+    assert fitted.verdict == "apparent"
+    assert re.search(
+        "(?s)apparent.* hidden cause would erase it if it explained about 3.%", fitted._repr_html_()
+    )
+
+    # The robustness value of a regression's coefficient solves RV² ÷ (1 − RV) = r² ÷ (1 − r²).
+    strength, explained = fitted.robustness_value, np.corrcoef(action, table["reward"])[0, 1] ** 2
+    assert 0.8 < strength**2 / (1 - strength) / (explained / (1 - explained)) <= 1
+
+    known = brl.fit(brl.read_log(table | {"probability": np.where(action, chance, 1 - chance)}, **states))
+    assert (treated_share(known.policy, table | {"state": ["all"] * 4000}), known.verdict) == (0, "proven")
+    assert known.robustness_value is None
+
+
+def test_a_trial_that_is_said_to_be_randomised_can_prove_a_gain():
+    table = {"action": [0, 1] * 50, "reward": [1, 3] * 50}
+    verdicts = [
+        brl.fit(brl.read_log(table, action="action", randomized=each)).verdict for each in (False, True)
+    ]
+    assert verdicts == ["apparent", "proven"]
+
+
+RULES = {
+    "threshold": lambda x, y, z: x > 0,
+    "two thresholds": lambda x, y, z: (x > -0.5) & (y > 0),
+    "score": lambda x, y, z: x + y - z > 0.3,
+}
+
+
+@pytest.mark.parametrize("logged", [{}, {"probability": np.ones(2000)}])
+@pytest.mark.parametrize("rule", RULES)
+def test_where_features_fix_the_action_the_practice_is_kept_and_nothing_is_claimed(rule, logged, tmp_path):
+    """Treating loses 0.5, but the outcome jumps by 2 just where the practice treats."""
+    rng = np.random.default_rng(0)
+    old, new = (dict(zip("xyz", rng.normal(size=(3, 2000)), strict=True)) for _ in range(2))
+    action = 1 * RULES[rule](**old)
+    table = old | logged | {"action": action, "reward": 1.5 * action + rng.normal(size=2000)}
+    fitted = brl.fit(log := brl.read_log(table, features=[*"xyz"]))
+    assert (fitted.verdict, brl.evaluate(log, lambda *_: 1).verdict) == ("cannot be judged",) * 2
+    fitted.policy.save(tmp_path / "policy.zip")
+    taken = np.array(brl.Policy.load(tmp_path / "policy.zip").assign(new, rng=0), int)
+    assert np.mean(taken == RULES[rule](**new)) > 0.98
+
+
+def test_where_listed_states_fix_the_action_nothing_is_claimed():
+    state = np.arange(200) % 2
+    fitted = brl.fit({"state": state, "action": state, "reward": state + np.arange(200) / 200})
+    assert (fitted.verdict, fitted.policy.act(0, 0), fitted.policy.act(0, 1)) == ("cannot be judged", 0, 1)
+
+
+def test_a_gain_is_taken_and_proven_just_where_the_log_has_overlap():
+    """The shop's customers under 0 were never treated. Treating earns 1."""
+    rng = np.random.default_rng(0)
+    table = {"x": rng.normal(size=3000), "channel": rng.choice(["shop", "web", "phone"], 3000)}
+    is_open = (table["x"] > 0) | (table["channel"] != "shop")
+    table |= {"action": 1 * (is_open & (rng.random(3000) < 0.5)), "probability": np.where(is_open, 0.5, 1)}
+    table["reward"] = table["action"] + 3 * is_open + rng.normal(size=3000)
+    fitted = brl.fit(brl.read_log(table, features=["x", "channel"]))
+    assert np.mean(np.array(fitted.policy.assign(table, rng=0), int) == is_open) > 0.99
+    assert fitted.verdict == "proven"
+    assert covers(fitted.gain_interval, is_open.mean() / 2)
+
+
+@pytest.mark.parametrize(("states", "logs"), [({"action": "action"}, 40), ({"features": ["age"]}, 5)])
+def test_intervals_go_by_the_groups_that_were_assigned_together(states, logs):
+    customer, widths, proven = np.arange(4000) // 20, [], 0
+    for seed in range(logs):
+        rng = np.random.default_rng(seed)
+        (age, level), action = rng.normal(size=(2, 200)), rng.integers(2, size=200)
+        table = {"id": customer, "age": age[customer], "action": action[customer]}
+        table["reward"] = level[customer] + rng.normal(size=4000)
+        log = brl.read_log(table, group="id", randomized=True, **states)
+        proven += brl.fit(log).verdict == "proven"
+        widths.append(np.ptp(brl.evaluate(log, lambda *_: 1).gain_interval))
+    assert proven <= 0.05 * logs
+    assert 1 <= np.mean(widths) / (2 * 1.96 * (1.05 / 200) ** 0.5) < 1.25
+
+
+@pytest.mark.parametrize("states", [{"state": "rich"}, {"features": ["rich"]}])
+def test_sample_weights_restore_the_population(states):
+    """All who bought are kept, and one in 20 of the others. A mail doubles the rich's rate, and costs 1."""
+    rng = np.random.default_rng(0)
+    rich, mail = 1 * (rng.random((2, 200_000)) < [[0.2], [0.5]])
+    bought = rng.random(200_000) < np.where(rich, 0.03 + 0.03 * mail, 0.006)
+    table = pd.DataFrame({"rich": rich, "action": mail, "reward": 1 * bought, "cost": mail})
+    table = table.assign(w=np.where(bought, 1, 20))[bought | (rng.random(200_000) < 0.05)]
+    fitted = brl.fit(brl.read_log(table, weight="w", randomized=True, **states), cost_limit=0.3)
+    mailed = np.array([treated_share(fitted.policy, {"rich": [each] * 4000}) for each in (0, 1)])
+    assert fitted.logged_reward == pytest.approx(np.average(table.reward, weights=table.w))
+    assert fitted.logged_reward == pytest.approx(0.0138, rel=0.05)
+    assert covers(fitted.reward_interval, 0.0108 + 0.006 * mailed[1])
+    assert np.ptp(fitted.reward_interval) < 0.004
+    assert mailed[1] > 0.99  # They are 29% of the rows, and a fifth of the population.
+    assert covers(fitted.cost_intervals[0], mailed @ [0.8, 0.2])
+    assert fitted.verdict == "proven"
+
+
+@pytest.mark.parametrize("states", [{"state": "state"}, {"features": ["state"]}])
+def test_over_several_steps_a_weight_counts_like_copies_of_its_episode(states):
+    problem = brl.problems.load("random", states=4, actions=2, horizon=3, seed=1)
+    table = pd.DataFrame(sample_log(problem, uniform(problem), 3000, 0)).drop(columns="next_state")
+    is_poor = table.groupby("episode").reward.transform("sum") < table.reward.mean() * 3
+    table = table.assign(w=1 + 3 * is_poor)[~is_poor | (table.episode % 4 == 0)]
+    estimate = brl.evaluate(brl.read_log(table, weight="w", **states), lambda *_: 1)
+    exact = brl.evaluate(problem, lambda *_: 1)
+    assert covers(estimate.reward_interval, exact.reward)
+    assert covers(estimate.cost_intervals[0], exact.costs[0])
+    assert np.ptp(estimate.reward_interval) < 0.15 * exact.reward
+
+
+@pytest.mark.parametrize("claim", [{"randomized": True}, {"probability": "p"}])
+@pytest.mark.parametrize(
+    "columns", [{"features": ["x", "opened"]}, {"features": ["copy", "x"]}, {"state": "opened"}]
+)
+def test_a_column_that_was_recorded_after_a_random_action_is_refused(claim, columns):
+    rng = np.random.default_rng(0)
+    mail, is_keen = rng.integers(2, size=(2, 2000))
+    table = {"x": rng.random(2000), "opened": mail * is_keen, "copy": mail, "p": np.full(2000, 0.5)}
+    log = brl.read_log(
+        table | {"action": mail, "reward": 3 * is_keen + rng.normal(size=2000)}, **claim, **columns
+    )
+    for work in (brl.fit, lambda log: brl.evaluate(log, lambda *_: 1)):
+        with pytest.raises(brl.InputError, match=r"'(opened|copy)'\)? predicts the action.* leave it out"):
+            work(log)
+
+
+@pytest.mark.parametrize("states", [{"state": "x"}, {"features": ["x"]}])
+@pytest.mark.parametrize(
+    ("chances", "logged"), [([0.1, 0.9], [0.1, 0.9]), ([0.6, 0.6], [0.5, 0.5]), ([0.49, 0.51], [0.5, 0.5])]
+)
+def test_chances_that_go_by_the_state_or_are_slightly_off_are_not_refused(states, chances, logged):
+    rng = np.random.default_rng(0)
+    x = rng.integers(2, size=20_000)
+    action, told = 1 * (rng.random(20_000) < np.take(chances, x)), np.take(logged, x)
+    table = {"x": x, "action": action, "reward": action, "probability": np.where(action, told, 1 - told)}
+    assert brl.fit(brl.read_log(table, **states)).verdict == "proven"
+
+
+@pytest.mark.parametrize("states", [{"state": "x"}, {"features": ["x"]}])
+def test_a_sure_loss_is_called_one_and_is_also_compared_at_equal_cost(states):
+    """Treating earns 3 in a fifth of the cases and 1 in the rest, or 1.4 blindly. The practice treats 80%."""
+    rng = np.random.default_rng(0)
+    x, action = 1 * (rng.random((2, 6000)) < [[0.2], [0.8]])
+    table = {"x": x, "action": action, "cost": action, "reward": action * (1 + 2 * x) + rng.normal(size=6000)}
+    fitted = brl.fit(brl.read_log(table, randomized=True, **states), cost_limit=0.1)
+    assert fitted.verdict == "loss"
+    assert covers(fitted.gain_interval, 3 * fitted.costs[0] - 1.12)
+    assert covers(fitted.gain_over_blind_interval, (3 - 1.4) * fitted.costs[0])
+    assert np.ptp(fitted.gain_over_blind_interval) < 0.06
+    assert re.search(
+        "(?s)makes a loss.* ignores the state, at equal cost, the gain is 0.1", fitted._repr_html_()
+    )
+
+
+def test_over_several_steps_the_rival_that_ignores_the_state_is_scored_in_full():
+    problem = brl.problems.load("random", states=6, actions=2, horizon=4, seed=2)
+    best = brl.solve(problem)
+    estimate = brl.evaluate(sample_log(problem, uniform(problem), 3000, 1), best.policy)
+    blind = [brl.evaluate(problem, np.tile([p, 1 - p], (6, 1))) for p in np.linspace(0, 1, 11)]
+    rival = max(each.reward for each in blind if each.costs[0] <= best.costs[0])
+    assert covers(estimate.gain_over_blind_interval, best.reward - rival)
+    assert estimate.gain_over_blind_interval[0] > 0

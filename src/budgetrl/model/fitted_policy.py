@@ -9,10 +9,10 @@ from budgetrl.base.checks import Array
 from budgetrl.model.feature_policy import FeaturePolicy
 from budgetrl.model.features import Features
 from budgetrl.model.labels import LabelsLike
+from budgetrl.model.practice import Practice, practice_arrays, saved_practice
 from budgetrl.model.rule import Rule, Workspace
-from budgetrl.model.rule_arrays import predictor_arrays, rule_arrays, saved_predictor, saved_rule
+from budgetrl.model.rule_arrays import rule_arrays, saved_rule
 from budgetrl.model.rule_batches import afterstate_products, predicted_moves, predicted_payoffs
-from budgetrl.regression.predictor import Predictor, predicted
 
 RARE = 0.003  # A smaller chance of an action is what the regression leaves of none at all.
 _CHUNK = 2**20  # rows × actions, at a time
@@ -31,11 +31,11 @@ class Prospects(NamedTuple):
         return self.payoffs + (table @ self.products).transpose(1, 0, 2)
 
     def choice(
-        self, scores: Array, weight: float, least_support: float, allowed: Array | bool = True
+        self, scores: Array, weight: float, least_support: Array, allowed: Array | bool = True
     ) -> Array:
         """(A, N) chances, for priced `scores` in which the reward has this weight."""
         practice = self.practice * allowed
-        is_supported = (practice >= np.minimum(least_support, practice.max(axis=0) / 2)) & allowed
+        is_supported = (practice >= np.minimum(least_support[:, None], practice.max(axis=0) / 2)) & allowed
         usual = practice * (is_supported | (practice >= RARE))
         usual /= usual.sum(axis=0).clip(1e-30)
         net = np.where(is_supported, scores - weight * self.hurdles, -np.inf)
@@ -47,8 +47,8 @@ class Member(NamedTuple):
     """The policy of one fold."""
 
     rule: Rule  # whose draws are scaled to give the hurdle
-    practice: Predictor  # of the chance that the logger took each action
-    least_support: float  # the least such chance with which an action may be favoured
+    practice: Practice
+    least_support: Array  # (A,) the least chance under the practice with which each action may be favoured
     time_varying: bool
 
     def prospects(self, inputs: Array) -> Prospects:
@@ -63,8 +63,7 @@ class Member(NamedTuple):
         draws = predicted_payoffs(
             rule.payoffs, inputs, rule.payoffs.predictor.weights.shape[1], Workspace.of(rule)
         )
-        practice = predicted(self.practice, inputs, self.practice.scratch()).clip(1e-9)
-        practice /= practice.sum(axis=0)
+        practice = self.practice.chances(inputs)
         deviations = draws[1:, 0] - draws[0, 0]
         advantages = deviations - (deviations * practice).sum(axis=1, keepdims=True)
         hurdles = np.sqrt((advantages**2).mean(axis=0)) + 1e-6 * abs(draws[0, 0]).max(axis=0)
@@ -115,7 +114,7 @@ class FittedPolicy(FeaturePolicy):
     def _arrays(self) -> dict[str, Array]:
         arrays = {"least_support": np.array([member.least_support for member in self._members])}
         for k, member in enumerate(self._members):
-            arrays |= rule_arrays(member.rule, f"{k}.") | predictor_arrays(member.practice, f"{k}.practice")
+            arrays |= rule_arrays(member.rule, f"{k}.") | practice_arrays(member.practice, f"{k}.practice")
         return arrays
 
 
@@ -125,8 +124,8 @@ def saved_members(
     return [
         Member(
             saved_rule(arrays, f"{k}.", inputs, actions, horizon),
-            saved_predictor(arrays, f"{k}.practice", inputs, actions),
-            float(least_support),
+            saved_practice(arrays, f"{k}.practice", inputs, actions),
+            np.full(actions, least_support, float),  # Version 2 has one for all actions.
             time_varying,
         )
         for k, least_support in enumerate(arrays["least_support"])

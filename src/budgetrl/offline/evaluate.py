@@ -77,10 +77,10 @@ def evaluate(
         >>> coin.reward, coin.costs.tolist()
         (4.0, [1.0])
 
-        In this log the two were tried equally often, so always working gains 1.
+        In this trial the two were drawn equally often, so always working gains 1.
 
         >>> log = {"state": ["day"] * 100, "action": ["work", "rest"] * 50, "reward": [3, 1] * 50}
-        >>> estimate = brl.evaluate(log, lambda step, state: "work")
+        >>> estimate = brl.evaluate(brl.read_log(log, randomized=True), lambda step, state: "work")
         >>> round(estimate.gain, 6), estimate.verdict
         (1.0, 'proven')
     """

@@ -7,13 +7,14 @@ import numpy as np
 from budgetrl.base.checks import Array, whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.model.labels import Labels
-from budgetrl.model.log import Log, LoggedRows, at_horizon
+from budgetrl.model.log import Log, LoggedRows, at_horizon, by_row
 from budgetrl.model.policy import Policy
 from budgetrl.model.steps import GOES_ON, TERMINATED
 
 FOLDS = 5
 HURDLE = 0.5  # standard errors, by which an action must beat the logged practice to replace it
 FEW_VISITS = 10
+CERTAIN = 0.995  # A logged probability above it leaves the other actions next to no chance.
 
 
 class Evidence(NamedTuple):
@@ -23,7 +24,9 @@ class Evidence(NamedTuple):
     actions: Labels  # the log's, and maybe one more for all that it lacks
     horizon: int
     time_varying: bool
-    fold: Array  # (N,) in which each row is held out, with the rest of its episode
+    weight: Array  # (N,) the sample weight of each row's episode. Its mean over episodes is 1.
+    cluster: Array  # (N,) each row's group, or else its episode. Clusters are independent.
+    fold: Array  # (N,) in which each row is held out, with the rest of its cluster
     folds: int
     known_costs: Array  # (A, M), NaN where a cost must be estimated
     seed: int
@@ -41,14 +44,62 @@ class Evidence(NamedTuple):
             )
         horizon = log.horizon if horizon is None else whole_number("horizon", horizon)
         (rows, is_ending_known, note), seed = at_horizon(log, horizon), whole_number("seed", seed, 0)
-        lengths = np.diff(np.flatnonzero(rows.is_last), prepend=-1)
-        folds = min(FOLDS, len(lengths))
-        fold = (np.random.default_rng(seed).permutation(len(lengths)) % folds).astype(np.int8).repeat(lengths)
-        known, notes = _known_costs(log, len(actions))
-        notes = [*filter(None, [log._found_note, note]), *notes]
-        return cls(
-            log, rows, is_ending_known, actions, horizon, bool(time_varying), fold, folds, known, seed, notes
+        cluster = (
+            rows.is_last.cumsum(dtype=np.int32) - rows.is_last
+            if log.groups is None
+            else by_row(log, log.groups)
         )
+        weight = np.broadcast_to(np.float32(1), len(log))
+        known, notes = _known_costs(log, len(actions))
+        if log.weights is not None:
+            weight = by_row(log, log.weights / log.weights.max())
+            weight = weight / weight[rows.step == 0].mean()
+            notes.append(f"Each episode counts by its weight in the column {log._weight_title!r}.")
+        if log.groups is not None:
+            notes.append(f"The intervals go by the {cluster.max() + 1:,} groups of {log._group_title!r}.")
+        fold = _dealt(cluster, rows.action, seed)
+        return cls(
+            log,
+            rows,
+            is_ending_known,
+            actions,
+            horizon,
+            bool(time_varying),
+            weight,
+            cluster,
+            fold,
+            int(fold.max()) + 1,
+            known,
+            seed,
+            [*filter(None, [log._found_note, note]), *notes],
+        )
+
+    @property
+    def is_randomized(self) -> bool:
+        """By the log's own word."""
+        return self.log.randomized or self.rows.probability is not None
+
+    @property
+    def shows_chance(self) -> bool:
+        """Whether the log says that some of its actions might well have been others."""
+        chances = self.rows.probability
+        return self.log.randomized if chances is None else bool(np.mean(chances <= CERTAIN) > 0.01)
+
+    def decisions(self) -> Array:
+        """The positions of the rows, but only one for a cluster that had the same action throughout."""
+        action, some = self.rows.action, _some_row(self.cluster)[self.cluster]
+        varies = np.bincount(self.cluster, action != action[some]) > 0
+        return np.flatnonzero(varies[self.cluster] | (some == np.arange(len(some))))
+
+    def design_effect(self) -> float:
+        """How many rows tell as much of the actions' effects as one would, if there were no groups."""
+        if self.log.groups is None:
+            return 1.0
+        action, reward, weight = self.rows.action, self.rows.payoffs[:, 0], self.weight
+        masses = np.bincount(action, weight)
+        errors = reward - (np.bincount(action, weight * reward) / masses.clip(1e-30))[action]
+        scores = weight * errors * ((action == masses.argmax()) - masses.max() / masses.sum())
+        return max(float((np.bincount(self.cluster, scores) ** 2).sum() / (scores @ scores or 1)), 1.0)
 
     def held_out(self, fold: int) -> Array:
         return np.flatnonzero(self.fold == fold)
@@ -70,6 +121,21 @@ class Evidence(NamedTuple):
 
         known, ended, told = self.is_ending_known, self.rows.ending == TERMINATED, self.rows.ending == GOES_ON
         return ratio(np.ones_like(known), known) * (ended + told * ratio(known & ~ended, told))
+
+
+def _some_row(cluster: Array) -> Array:
+    rows = np.empty(cluster.max() + 1, np.int64)
+    rows[cluster] = np.arange(len(cluster))
+    return rows
+
+
+def _dealt(cluster: Array, action: Array, seed: int) -> Array:
+    """(N,) folds. The clusters are dealt action by action, so that each fold has its share of a small arm."""
+    order = np.random.default_rng(seed).permutation(len(rows := _some_row(cluster)))
+    order = order[np.argsort(action[rows[order]].astype(np.min_scalar_type(action.max())), kind="stable")]
+    fold = np.empty(len(order), np.int8)
+    fold[order] = np.arange(len(order)) % FOLDS
+    return fold[cluster]
 
 
 def _known_costs(log: Log, actions: int) -> tuple[Array, list[str]]:
@@ -127,11 +193,15 @@ class Entries(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """A policy on one fold's n rows. Its doubly robust total is the sum of `values` and `corrections`."""
+    """A policy on one fold's n rows. Its doubly robust total is the sum of `values` and `corrections`.
+
+    The arrays by row and by entry are yet to be multiplied by the sample weights.
+    """
 
     values: Array  # (the fold's entries, 1 + M) by the model of the other folds
     weights: Array  # (n,) how many of the policy's steps each row stands for
     corrections: Array  # (n, 1 + M) the model's error in each row, times its weight
+    departures: Array  # (n,) how many of the policy's steps in each row's state take another action
     # The policy's steps per entry:
     actions: Array  # (A,)
     hardly_tried: float  # that take a seldom logged action, beyond its logged share
@@ -145,7 +215,15 @@ Fitted = TypeVar("Fitted")
 class Folds(Protocol[Fitted]):
     """`Fitted` is the form in which it holds a policy."""
 
+    has_overlap: bool  # false if the state fixes the logged action
+
     def practice(self, fold: int) -> Fitted: ...
+
+    def blind(self, chances: Array) -> Fitted:
+        """The policy that has these (A,) chances in every state."""
+
+    def blind_totals(self, fold: int, chances: Array) -> Array:
+        """(K, 1 + M) by the other folds' model, for (K, A) such chances."""
 
     def best(self, fold: int, aims: Array, support: Support) -> tuple[Fitted, Array]:
         """The cautious optimum of the other folds' model at (M,) `aims`, or the nearest; and its costs."""

@@ -67,7 +67,7 @@ def fit(
         horizon: the most steps in an episode. By default, that of the longest in the log.
         cost_limit: a cap on the expected cost per episode, or `{name: cap}`.
         min_visits: an action gets more than its logged share of a state only if it was logged there this
-            often, or no other was.
+            often, or no other was. With features, all states where it was about as unlikely count.
         caution: the least number of standard errors by which the cost is kept below its limit.
         time_varying: let outcomes depend on the step, which takes far more data.
         seed: of the split of the episodes into folds.
@@ -134,7 +134,7 @@ def _fitted(
         raise _infeasible(evidence, judged.totals[1:])
     if (_excess(judged, limits, caution) > _NEAR * limits + 1e-12).any():
         evidence.notes.append("The log cannot assure the limit: the cost's interval reaches well past it.")
-    estimate = estimate_of(crossfit, judged)
+    estimate = estimate_of(crossfit, policies, judged)
     fitted = Fit(**vars(estimate), thin_visits=0.0, thin_states=[], policy=folds.averaged(policies))
     return fitted, policies, _OtherLimits(crossfit, limits, support) if np.isfinite(limits).any() else ()
 

@@ -30,16 +30,16 @@ class Powers(NamedTuple):
         return self.cubes / np.where(self.squares > 0, self.squares, np.inf)
 
 
-def margins(errors: Powers, shared_variance: Array, unseen: Array, episodes: int) -> Array:
+def margins(errors: Powers, shared_variance: Array, unseen: Array, clusters: int) -> Array:
     """(2, …) how far the truth may lie below and above an estimate.
 
         margin = √(t²·variance + (3·unseen)²) + (1.45·Σe³/Σe² on the side of the longer tail)
 
-    `errors` are the episodes' parts of the estimate's error, and `unseen` is (2, …): how far one more extreme
+    `errors` are the clusters' parts of the estimate's error, and `unseen` is (2, …): how far one more extreme
     row would move it down and up. For a count of rare events this is close to the exact Poisson interval.
     """
-    if episodes < 2:
+    if clusters < 2:
         return np.full(unseen.shape, np.inf)
-    variance = (errors.squares + shared_variance) * episodes / (episodes - 1)
+    variance = (errors.squares + shared_variance) * clusters / (clusters - 1)
     skew = _SKEW * np.maximum([-errors.typical, errors.typical], 0)
-    return np.sqrt(stdtrit(episodes - 1, 0.975) ** 2 * variance + (_UNSEEN * unseen) ** 2) + skew
+    return np.sqrt(stdtrit(clusters - 1, 0.975) ** 2 * variance + (_UNSEEN * unseen) ** 2) + skew

@@ -76,13 +76,14 @@ def _scored(
     evidence: Evidence, folds: Folds[Fitted], policy: Fitted, absent_actions: list[Label]
 ) -> Estimate:
     """`absent_actions` may be filled while the policy is scored."""
-    judged = (crossfit := CrossFit(evidence, folds)).judge([policy] * evidence.folds)
+    crossfit, policies = CrossFit(evidence, folds), [policy] * evidence.folds
+    judged = crossfit.judge(policies)
     if judged.hardly_tried > _WORTH_A_WARNING * judged.actions.sum():
         warn(thin_note(judged))
     if judged.actions[-1] > 0:
         named = ", ".join(list(dict.fromkeys(map(repr, absent_actions)))[:10])
         evidence.notes.append(f"The log never has these actions of the policy: {named}.")
-    estimate = estimate_of(crossfit, judged)
+    estimate = estimate_of(crossfit, policies, judged)
     estimate = replace(estimate, actions=estimate.actions[: None if judged.actions[-1] > 0 else -1])
     settings: dict[str, object] = {"time_varying": evidence.time_varying, "seed": evidence.seed}
     no_limits = np.full(len(estimate.costs), np.inf)

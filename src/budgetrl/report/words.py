@@ -170,14 +170,26 @@ def _gain(result: Result) -> list[str]:
         return []
     verdict = {
         "proven": "The gain is proven.",
-        "unproven": "The gain is unproven."
-        + " The policy earns less than the logged practice." * (result["gain_interval"][1] < 0),
+        "apparent": "The gain is apparent, not proven: nothing shows that the actions were randomised.",
+        "unproven": "The gain is unproven.",
+        "loss": "The policy makes a loss against the logged practice.",
         "cannot be judged": "The gain cannot be judged from this log.",
     }[result["verdict"]]
-    return [
-        f"{verdict} It is {number(result['gain'])} per episode "
-        f"(95% interval {between(result['gain_interval'])})."
+    lines = [
+        f"{verdict} {'The gain' if result['verdict'] == 'loss' else 'It'} is {number(result['gain'])} "
+        f"per episode (95% interval {between(result['gain_interval'])})."
     ]
+    if (strength := result.get("robustness_value")) is not None:
+        lines.append(
+            f"A hidden cause would erase it if it explained about {percent(float(f'{strength:.2g}'))} of the "
+            "variance that the state leaves in both the action and the reward."
+        )
+    if (gain := result.get("gain_over_blind")) is not None:
+        lines.append(
+            f"Over the best policy that ignores the state, at equal cost, the gain is {number(gain)} "
+            f"(95% interval {between(result['gain_over_blind_interval'])})."
+        )
+    return lines
 
 
 def _estimate(result: Result) -> list[str]:

@@ -19,9 +19,10 @@ from budgetrl.model.rule_batches import predicted_moves
 from budgetrl.model.steps import GOES_ON, TERMINATED
 from budgetrl.offline.evidence import FEW_VISITS, Entries, Evidence, Scores, Support
 from budgetrl.offline.featured.models import MOST_ROWS, CautiousOracle, FeatureModel, Points, spec_of
+from budgetrl.offline.featured.propensities import Propensities
 from budgetrl.planning.search import best_mixture, least_costs
 
-_REGIONS = 10  # in which an action should each have its `min_visits`
+_LEAST_ROWS = 0.1  # No logged chance counts as less than that of so many rows in the whole log.
 _MOST_CELLS = 100
 
 
@@ -44,11 +45,26 @@ class _Practice(NamedTuple):
         return points.prospects(self.member).practice
 
 
+class _Blind(NamedTuple):
+    shares: Array
+
+    def chances(self, step: int, points: Points) -> Array:
+        return self.shares[:, None].repeat(len(points.features), axis=1)
+
+
 class FeatureFolds:
     def __init__(self, evidence: Evidence, features: Features) -> None:
         self._evidence, self._features, self._spec = evidence, features, spec_of(evidence, features)
-        self._models = [FeatureModel(self._spec, evidence, fold) for fold in range(evidence.folds)]
-        self._move_weight = evidence.move_weights(evidence.rows.action, None)
+        self._propensities = propensities = Propensities(self._spec, evidence)
+        self.has_overlap, self._usual_support = (
+            propensities.has_overlap,
+            propensities.least_support(FEW_VISITS),
+        )
+        self._models = [
+            FeatureModel(self._spec, evidence, fold, practice)
+            for fold, practice in enumerate(propensities.practices)
+        ]
+        self._move_weight = evidence.move_weights(evidence.rows.action, evidence.weight)
         self._held: dict[int, Points] = {}  # Longer episodes' points are too large to keep.
         if self._models[0].size > MOST_ROWS:
             evidence.notes.append(
@@ -58,19 +74,29 @@ class FeatureFolds:
     def practice(self, fold: int) -> Chooser:
         return _Practice(self._models[fold].member)
 
-    def _least_support(self, fold: int, support: Support) -> float:
-        return (
-            0.0 if support.is_lifted else max(_REGIONS * support.min_visits / self._models[fold].size, RARE)
-        )
+    def blind(self, chances: Array) -> Chooser:
+        return _Blind(chances)
+
+    def blind_totals(self, fold: int, chances: Array) -> Array:
+        model = self._models[fold]
+        starts = model.starts.prospects(model.member)
+        if self._spec.horizon == 1:
+            return chances @ (starts.payoffs @ model.start_shares).T
+        tables = (model.tables(lambda step, totals, own=own: own[:, None])[0] for own in chances)  # type: ignore[misc]
+        totals = [starts.totals(table) @ model.start_shares for table in tables]
+        return np.einsum("kpa,ka->kp", totals, chances)
+
+    def _least_support(self, support: Support) -> Array:
+        return self._propensities.least_support(support.min_visits) * (not support.is_lifted)
 
     def best(self, fold: int, aims: Array, support: Support) -> tuple[Chooser, Array]:
-        model, least_support = self._models[fold], self._least_support(fold, support)
+        model, least_support = self._models[fold], self._least_support(support)
         mixture = best_mixture(oracle := CautiousOracle(model, least_support), aims, tolerance=1e-4)
         rule = oracle.following(model.member.rule, mixture)
         return _Cautious(model.member._replace(rule=rule, least_support=least_support)), mixture.costs
 
     def least_costs(self, limits: Array, support: Support) -> Array | None:
-        oracle = CautiousOracle(self._models[0], self._least_support(0, support))
+        oracle = CautiousOracle(self._models[0], self._least_support(support))
         if best_mixture(oracle, limits * (1 + 1e-5), tolerance=1e-2).feasible:
             return None
         return least_costs(oracle, len(limits))
@@ -97,19 +123,18 @@ class FeatureFolds:
 
         prospects, taken = here.prospects(model.member), (rows.action[held], np.arange(len(held)))
         logged = prospects.practice[taken] if rows.probability is None else rows.probability[held]
-        least = np.minimum(
-            self._least_support(fold, Support(FEW_VISITS, False)), prospects.practice.max(axis=0) / 2
-        )
+        least = np.minimum(self._usual_support[:, None], prospects.practice.max(axis=0) / 2)
         usual_most = np.where(prospects.practice < least, 2 * prospects.practice + RARE, np.inf)
         cells = self._cells(fold, here, after, entering)
-        walk = _Walk(cells, usual_most, taken, logged.clip(1 / model.size / _REGIONS))
+        walk = _Walk(cells, usual_most, taken, logged.clip(_LEAST_ROWS / model.size), evidence.weight[held])
+        entering_weight = evidence.weight[entries.row]
         errors, move_weight = rows.payoffs[held] - prospects.payoffs[:, *taken].T, self._move_weight[held]
         weights, corrections = np.zeros(len(held)), np.zeros(errors.shape)
         entry_values = np.zeros((len(entries.row), errors.shape[1]))
         for step in range(spec.horizon):
             if (enters := entries.step == step).any():
                 entry_values[enters] = values(step, entering)[enters]
-            weight = walk.weights(enters, policy.chances(step, here))
+            weight = walk.weights(enters * entering_weight, policy.chances(step, here))
             weights, corrections = weights + weight, corrections + weight[:, None] * errors
             if isinstance(policy, _Practice):  # Each row's action corrects its estimated chances.
                 own = prospects.totals(tables[step])[:, *taken].T
@@ -118,13 +143,15 @@ class FeatureFolds:
                 surprise = -(tables[step] @ prospects.products)[taken[0], :, taken[1]]
                 surprise[goes_on] += values(step + 1, after)
                 corrections += (weight * move_weight)[:, None] * surprise
-                walk.move((weight * move_weight)[goes_on])
-                walk.untried += (not model.knows_moves) * weight @ (rows.ending[held] != TERMINATED)
-        count = max(len(entries.row), 1)
+                flow = weight * evidence.weight[held]
+                walk.move((flow * move_weight)[goes_on])
+                walk.untried += (not model.knows_moves) * flow @ (rows.ending[held] != TERMINATED)
+        count = entering_weight.sum(dtype=float) or 1
         return Scores(
             entry_values,
             weights,
             corrections,
+            walk.departures,
             walk.actions / count,
             walk.rare / count,
             walk.untried / count,
@@ -174,28 +201,38 @@ class _Walk:
     """Carries the policy's episodes through the cells, step by step, on the held-out rows' own moves."""
 
     def __init__(
-        self, cells: list[Array], usual_most: Array, taken: tuple[Array, Array], logged: Array
+        self, cells: list[Array], usual_most: Array, taken: tuple[Array, Array], logged: Array, mass: Array
     ) -> None:
-        """Where an action's chance is above (A, N) `usual_most`, the policy leans on thin evidence."""
+        """Where an action's chance is above (A, N) `usual_most`, the policy leans on thin evidence.
+
+        `logged` and `mass` are the rows' propensities and sample weights.
+        """
         (self._here, self._after, self._entering), self._usual_most = cells, usual_most
-        self._taken, self._logged = taken, logged
+        self._taken, self._logged, self._mass = taken, logged, mass
         self._size = 1 + max(each.max(initial=0) for each in cells)
-        self._rows, self._episodes = self._sums(self._here).clip(1), np.zeros(self._size)
+        self._rows, self._episodes = self._sums(self._here, mass).clip(1e-30), np.zeros(self._size)
+        self.departures = np.zeros(len(mass))
         self.actions, self.rare, self.untried = np.zeros(len(usual_most)), 0.0, 0.0
 
-    def _sums(self, cells: Array, values: Array | None = None) -> Array:
+    def _sums(self, cells: Array, values: Array) -> Array:
         return np.bincount(cells, values, self._size)
 
-    def weights(self, enters: Array, chances: Array) -> Array:
+    def weights(self, entering: Array, chances: Array) -> Array:
         """Within a cell, the rows of usual actions are scaled to stand for just the steps that take such."""
-        self.share = share = ((self._episodes + self._sums(self._entering[enters])) / self._rows)[self._here]
+        self.share = share = ((self._episodes + self._sums(self._entering, entering)) / self._rows)[
+            self._here
+        ]
         is_rare = chances > self._usual_most
         rare, is_usual = (chances * is_rare).sum(axis=0), ~is_rare[self._taken]
         weights = share * chances[self._taken] / self._logged
-        wanted, found = (self._sums(self._here, each) for each in (share * (1 - rare), weights * is_usual))
+        wanted, found = (
+            self._sums(self._here, self._mass * each) for each in (share * (1 - rare), weights * is_usual)
+        )
         weights *= np.where(is_usual, (wanted / np.where(found > 0, found, 1))[self._here], 1)
-        self.actions, self.rare = self.actions + chances @ share, self.rare + rare @ share
-        self.untried += max(share.sum() - weights.sum(), 0)
+        self.departures += share * (1 - chances[self._taken])
+        steps = share * self._mass
+        self.actions, self.rare = self.actions + chances @ steps, self.rare + rare @ steps
+        self.untried += max(steps.sum() - weights @ self._mass, 0)
         return weights
 
     def move(self, weights: Array) -> None:

@@ -13,17 +13,14 @@ from budgetrl.learners.features.payoffs import fit_payoffs
 from budgetrl.learners.features.smoother import Smoother, afterstate_regression
 from budgetrl.model.features import Features
 from budgetrl.model.fitted_policy import Member, Prospects
+from budgetrl.model.practice import Practice
 from budgetrl.model.rule import ValueModel
 from budgetrl.model.spec import Spec
 from budgetrl.model.steps import GOES_ON, Steps
 from budgetrl.offline.evidence import HURDLE, Evidence
-from budgetrl.regression.basis import Basis
-from budgetrl.regression.outcome import Outcome
-from budgetrl.regression.predictor import Draws, Output, Predictor, predicted
-from budgetrl.regression.regressor import Regression
+from budgetrl.regression.predictor import Draws
 
 MOST_ROWS = 200_000  # that a regression is fitted to
-_MOST_PRACTICE_ROWS, _RIVALS = 30_000, 3
 _MOST_BACKUPS, _MOST_STARTS = 10_000, 50_000
 _DRAWS, _ROUNDS = 16, 3
 
@@ -72,14 +69,16 @@ def spec_of(evidence: Evidence, features: Features) -> Spec:
 
 
 class FeatureModel:
-    """Attributes: `member`, without prices; `starts`; and `backups`, the states that rows reached."""
+    """Attributes: `member`, without prices; `starts`, with `start_shares`; and `backups`, the states
+    that rows reached."""
 
-    def __init__(self, spec: Spec, evidence: Evidence, fold: int) -> None:
+    def __init__(self, spec: Spec, evidence: Evidence, fold: int, practice: Practice) -> None:
         self.spec, rows, rng = spec, evidence.rows, np.random.default_rng([evidence.seed, fold])
         training = rng.permutation(np.flatnonzero(evidence.training(fold)))
         first = training[rows.step[training] == 0][:_MOST_STARTS]
         first = first if len(first) else np.flatnonzero(rows.step == 0)
         self.starts, self.size = Points(spec, rows.state[first], rows.step[first]), len(training)
+        self.start_shares = evidence.weight[first] / evidence.weight[first].sum(dtype=float)
         chosen = training[:MOST_ROWS]
         reached = rows.reached[chosen] if spec.horizon > 1 else np.zeros((len(chosen), 0))
         step, action = rows.step[chosen], rows.action[chosen].astype(np.int64)
@@ -89,13 +88,13 @@ class FeatureModel:
 
         features = with_step(spec, table.features, table.step)
         basis, weight = basis_for(spec, features), np.ones(len(chosen))
-        practice = _practice(spec, basis, features[:_MOST_PRACTICE_ROWS], action[:_MOST_PRACTICE_ROWS], rng)
         if rows.probability is not None:
             # These weights are near 1, unless the logger went by something that the features lack.
-            expected = predicted(practice, features, practice.scratch())[action, np.arange(len(chosen))]
-            weight = expected / rows.probability[chosen]
+            weight = practice.chances(features)[action, np.arange(len(chosen))] / rows.probability[chosen]
             weight *= weight.sum() / (weight @ weight)
-        table, weight = sorted_by_action(table, weight)
+        if evidence.log.weights is not None:
+            weight *= _informative(evidence.weight[chosen], table.payoffs[:, 0])
+        table, weight = sorted_by_action(table, weight / evidence.design_effect())
         inputs = sorted_inputs(spec, basis, with_step(spec, table.features, table.step), table.action, weight)
         fit = Fitter({})
         for _ in range(_ROUNDS):
@@ -103,7 +102,7 @@ class FeatureModel:
         shows_move = evidence.is_ending_known[table.ticket] & (spec.horizon > 1)
         moves = fit_moves(inputs.where(shows_move), table.take(shows_move), 0.0, fit)
         rule = rule_without_values(payoffs, moves, np.zeros(len(spec.cost_names)), spec.horizon)
-        self.member = Member(rule, practice, 0.0, spec.time_varying)
+        self.member = Member(rule, practice, np.zeros(len(spec.actions)), spec.time_varying)
 
         went_on = np.flatnonzero(shows_move & (table.ending == GOES_ON))
         went_on = np.sort(rng.permutation(went_on)[:_MOST_BACKUPS])
@@ -164,25 +163,14 @@ class FeatureModel:
         return [tables[0]] * horizon if self.spec.time_varying else tables
 
 
-def _practice(
-    spec: Spec, basis: Basis, features: Array, action: Array, rng: np.random.Generator
-) -> Predictor:
-    """One logistic regression of whether an action was taken, on the one that was and a few that were not."""
-    actions = len(spec.actions)
-    rivals = min(actions - 1, _RIVALS)
-    shifts = (rng.integers(max(actions - 1, 1), size=len(action)) + np.arange(rivals)[:, None]) % max(
-        actions - 1, 1
-    )
-    asked = np.append(action, (action + 1 + shifts) % actions)
-    order = np.argsort(asked, kind="stable")
-    is_taken = order < len(action)
-    weight = np.where(is_taken, 1, (actions - 1) / max(rivals, 1))
-    inputs = sorted_inputs(spec, basis, features[order % len(action)], asked[order], weight)
-    return Predictor.of(basis, actions, [Output(Regression(inputs, Outcome.binary(is_taken), {}, _ROUNDS))])
+def _informative(weight: Array, reward: Array) -> Array:
+    """Sample weights, scaled so that counting them as rows gives the true error of the mean reward."""
+    squares = (reward - np.average(reward, weights=weight)) ** 2 if np.ptp(reward) else 1 + 0 * reward
+    return weight * (weight @ squares) / (weight**2 @ squares)
 
 
 class CautiousOracle(PricedOracle):
-    def __init__(self, model: FeatureModel, least_support: float) -> None:
+    def __init__(self, model: FeatureModel, least_support: Array) -> None:
         super().__init__(model.member.rule.values, 0.0)
         self._model, self._least_support = model, least_support
 
@@ -199,6 +187,5 @@ class CautiousOracle(PricedOracle):
             objective @ table
             for table in (tables[:1] if model.spec.time_varying else tables[-2::-1] or tables)
         ]
-        return (totals * choose(model.starts, totals)).sum(axis=1).mean(axis=1, dtype=float), np.array(
-            weights, float
-        )
+        by_start = (totals * choose(model.starts, totals)).sum(axis=1)
+        return by_start @ model.start_shares, np.array(weights, float)

@@ -15,6 +15,7 @@ from budgetrl.offline.evidence import FEW_VISITS, Entries, Evidence, Scores, Sup
 from budgetrl.offline.listed.plans import CautiousPlanner
 from budgetrl.offline.listed.propensities import propensities
 from budgetrl.offline.listed.tables import Pairs, Tally
+from budgetrl.offline.randomization import check_randomization
 
 _NEGLIGIBLE = 1e-6  # probability
 
@@ -28,13 +29,35 @@ class ListedFolds:
             Tally(evidence, pairs, evidence.training(k)).shrunken() for k in range(evidence.folds)
         ]
         self._inverse, avoided = propensities(
-            pairs.number, whole.counts.reshape(-1, pairs.shape[2]), pairs.weight
+            pairs.number, whole.mass.reshape(-1, pairs.shape[2]), evidence.weight, evidence.rows.probability
         )
+        self.has_overlap = evidence.shows_chance or bool((np.count_nonzero(whole.counts, axis=2) > 1).any())
+        if evidence.is_randomized and len(states) > 1:
+            named = ", ".join(map(repr, evidence.log._state_titles))
+            check_randomization(evidence, self._predicted(), lambda: f"the state ({named})")
         self._has_known_costs = np.isfinite(evidence.known_costs.sum(axis=1))
         self._is_avoided = avoided.reshape(pairs.shape) * (whole.counts == 0)
 
+    def _predicted(self) -> Array:
+        """(N,) the share of each row's action in its state, by the other folds."""
+        shares = []
+        for model in self._models:
+            smoothed = model.mass + model.mass.shape[2] * model.mass.sum(axis=(0, 1)) / model.mass.sum()
+            shares.append((smoothed / smoothed.sum(axis=2, keepdims=True)).ravel())
+        return np.array(shares, np.float32)[self._evidence.fold, self._pairs.number]
+
     def practice(self, fold: int) -> Array:
         return self._whole.no_policy()
+
+    def blind(self, chances: Array) -> Array:
+        return np.broadcast_to(chances, (self._evidence.horizon, *self._pairs.shape[1:]))
+
+    def blind_totals(self, fold: int, chances: Array) -> Array:
+        model = self._models[fold]
+        starts = model.starts / model.starts.sum()
+        if model.horizon == 1:
+            return chances @ np.tensordot(starts, model.payoffs[0], 1)
+        return np.array([starts @ model.values(self.blind(each))[0] for each in chances])
 
     def best(self, fold: int, aims: Array, support: Support) -> tuple[Array, Array]:
         planner = CautiousPlanner(self._models[fold], self._whole.counts, support, self._has_known_costs)
@@ -48,7 +71,9 @@ class ListedFolds:
         evidence, model, whole = self._evidence, self._models[fold], self._whole
         states = self._pairs.shape[1]
         entering = np.bincount(
-            entries.step * np.int64(states) + entries.state, minlength=model.horizon * states
+            entries.step * np.int64(states) + entries.state,
+            evidence.weight[entries.row],
+            model.horizon * states,
         )
         complete = np.array([model.completed(policy, step) for step in range(model.horizon)])
         flows, values = whole.flows(complete, entering.reshape(-1, states)), model.values(complete)
@@ -60,14 +85,16 @@ class ListedFolds:
         outcomes, outcome = np.unique(keys, return_inverse=True)
         pairs, reached = np.divmod(outcomes, states + 1)
         layer, state, action = np.unravel_index(pairs, self._pairs.shape)
-        weights = np.zeros(len(outcomes))
+        weights, departures = np.zeros((2, len(outcomes)))
         surprises, advantages = np.zeros((2, len(outcomes), values.shape[2]))
         for step in range(model.horizon):
             own = slice(*layer.searchsorted([at := model.layer(step), at + 1]))
             s, a, futures = state[own], action[own], model.futures(step, values[step + 1])
-            shares = flows[step] / whole.counts[at].sum(axis=1, keepdims=True).clip(1)
+            visits = whole.mass[at].sum(axis=1, keepdims=True)
+            shares = flows[step] / np.where(visits > 0, visits, 1)
             after = np.vstack([values[step + 1], 0 * values[0, :1]])[reached[own]]
             weights[own] += shares[s, a]
+            departures[own] += shares.sum(axis=1)[s] - shares[s, a]
             surprises[own] += shares[s, a, None] * (after - futures[s, a])
             # Where the practice acts, its frequencies are estimates too, which each row's action corrects.
             totals, left = model.payoffs[at] + futures, shares.sum(axis=1) * (1 - policy[step].sum(axis=1))
@@ -83,7 +110,8 @@ class ListedFolds:
             values[own_entries.step, own_entries.state],
             weights[outcome] * inverse,
             errors * inverse[:, None] + advantages[outcome],
-            *self._coverage(policy, flows / len(entries.row)),
+            departures[outcome],
+            *self._coverage(policy, flows / entering.sum()),
         )
 
     def _coverage(self, policy: Array, flows: Array) -> tuple[Array, float, float, float]:

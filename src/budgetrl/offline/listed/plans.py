@@ -26,7 +26,7 @@ def _options(
     """
     logged = _preferring(model.counts > 0, model.has_moves | (model.horizon == 1))
     available = _preferring(logged, visits >= support.min_visits)
-    usual = model.counts * (available | (logged & (visits.sum(axis=(0, 1)) >= support.min_visits)))
+    usual = model.mass * (available | (logged & (visits.sum(axis=(0, 1)) >= support.min_visits)))
     usual = np.where(usual.any(axis=2, keepdims=True), usual, model.practice)
     if model.horizon > 1:
         available = logged if support.is_lifted else available

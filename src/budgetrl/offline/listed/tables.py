@@ -20,7 +20,7 @@ class Pairs(NamedTuple):
 
     shape: tuple[int, int, int]  # L, S, A
     number: Array  # (N,)
-    weight: Array | None  # (N,) the inverse of the logged probability
+    weight: Array | None  # (N,) the sample weight, over the logged probability
     move_weight: Array  # (N,)
 
     @classmethod
@@ -32,17 +32,20 @@ class Pairs(NamedTuple):
         index = (rows.step * np.int64(shape[1] * evidence.time_varying) + rows.state) * actions + rows.action
         index = index.astype(np.int32 if np.prod(shape) < 2**31 else np.int64)
         weight = None if rows.probability is None else (1 / rows.probability.clip(1e-12)).astype(np.float32)
+        if evidence.log.weights is not None:
+            weight = evidence.weight * (1 if weight is None else weight)
         return cls(shape, index, weight, evidence.move_weights(index, weight))
 
 
 class TableModel(NamedTuple):
     horizon: int
     counts: Array  # (L, S, A)
+    mass: Array  # (L, S, A) the sums of the sample weights
     practice: Array  # (L, S, A) the logged frequencies
     payoffs: Array  # (L, S, A, 1 + M)
     moves: list[sparse.csr_array]  # L of (S·A, S). What a row leaves of 1 ends the episode.
     has_moves: Array  # (L, S, A)
-    starts: Array  # (S,) counts
+    starts: Array  # (S,) sums of sample weights
     variances: Array  # (L, S, A) of each pair's estimated reward to go
 
     def layer(self, step: int) -> int:
@@ -101,14 +104,17 @@ class Tally:
     def plain(self) -> TableModel:
         rows, counts = self._evidence.rows, self._counts
         payoffs = np.stack([self._means(column[self._chosen]) for column in rows.payoffs.T], axis=-1)
-        visits, overall = counts.sum(axis=2, keepdims=True), counts.sum(axis=(0, 1))
-        practice = np.where(visits > 0, counts / np.maximum(visits, 1), overall / overall.sum())
-        first = rows.state[self._chosen & (rows.step == 0)]
-        starts = np.bincount(first if len(first) else rows.state[rows.step == 0], minlength=self._shape[1])
+        weight = self._evidence.weight
+        mass = counts if self._evidence.log.weights is None else self._sums(weight[self._chosen], False)
+        visits, overall = mass.sum(axis=2, keepdims=True), mass.sum(axis=(0, 1))
+        practice = np.where(visits > 0, mass / visits.clip(1e-30), overall / overall.sum())
+        first = self._chosen & (rows.step == 0)
+        first = first if first.any() else rows.step == 0
+        starts = np.bincount(rows.state[first], weight[first], self._shape[1])
         moves, has_moves = self._moves()
         payoffs = self._filled(payoffs, counts > 0)
         return TableModel(
-            self._evidence.horizon, counts, practice, payoffs, moves, has_moves, starts, 0 * counts
+            self._evidence.horizon, counts, mass, practice, payoffs, moves, has_moves, starts, 0 * counts
         )
 
     def _filled(self, payoffs: Array, is_estimated: Array) -> Array:
@@ -164,9 +170,11 @@ class Tally:
             after = later[self._pair // futures[0].size, self._reached] * self._goes_on
             payoff = payoff + np.where(self._move_weight > 0, after, futures.ravel()[self._pair])
         means = self._means(payoff)
-        squares = self._means((payoff - means.ravel()[self._pair]) ** 2)[is_open]
-        rows = self._total[is_open] ** 2 / self._sums(self._weight)[is_open]  # effective
+        weight, squares = self._weight, (payoff - means.ravel()[self._pair]) ** 2
+        squared_weights = self._sums(weight)[is_open]
+        squares = self._sums(squares if weight is None else weight * squares)[is_open] / squared_weights
+        rows = self._total[is_open] ** 2 / squared_weights  # effective
         freedom = (rows - 1).sum()
         noise = np.full(self._shape, np.inf)
         noise[is_open] = (rows @ squares / freedom if freedom > 1e-3 else means[is_open].var()) / rows
-        return noise
+        return noise * self._evidence.design_effect()
