@@ -41,7 +41,7 @@ _COLOURS = (
 )
 _DASHES = ("solid", "dash", "dot")
 _SYMBOLS = ("diamond", "circle", "square")
-_ROWS_IN_VIEW, _LINE = 30, 36  # the latter in characters
+ROWS_IN_VIEW, _LINE = 30, 36  # the latter in characters
 
 
 class Series(NamedTuple):
@@ -84,14 +84,9 @@ def _figure(
     }
 
 
-def _guide(name: str, x: Sequence[float | str], y: Sequence[float | None]) -> Trace:
-    return {
-        "name": name,
-        "x": x,
-        "y": y,
-        "mode": "lines",
-        "line": {"color": "#777777", "dash": "longdash", "width": 1.5},
-    }
+def _guide(series: Series) -> Trace:
+    line = {"color": "#888888", "dash": ("longdash", "dot")[series.style], "width": 1.5}
+    return {"name": series.name, "x": series.x, "y": series.y, "mode": "lines", "line": line}
 
 
 def lines(
@@ -103,7 +98,7 @@ def lines(
     ceiling: float | None = None,
 ) -> Figure:
     """Bands stop at `floor` and `ceiling`, the least and the most that the figure can be."""
-    traces = [_guide(*guide[:3]) for guide in guides]
+    traces = [_guide(guide) for guide in guides]
     for each in series:
         colour = _COLOURS[each.style % len(_COLOURS)]
         shared = {"name": _text(each.name), "legendgroup": str(each.style), "mode": "lines"}
@@ -124,16 +119,19 @@ def lines(
     return _figure(traces, x, y)
 
 
-def bars(series: Series, x: str, y: str, cap: Series) -> Figure:
+def bars(series: Series, ends: Sequence[str], x: str, y: str, cap: Series) -> Figure:
+    """Each bar reaches from its time in the series to its end."""
+    widths = (np.array(ends, "datetime64[ms]") - np.array(series.x, "datetime64[ms]")).astype(float)
     bar: Trace = {
         "type": "bar",
         "name": series.name,
         "x": series.x,
         "y": series.y,
-        "marker": {"color": _COLOURS[0]},
+        "width": (0.94 * widths).tolist(),
+        "offset": (0.03 * widths).tolist(),
+        "marker": {"color": _COLOURS[0], "line": {"width": 0}},
     }
-    marks = {"mode": "lines+markers", "marker": {"symbol": "line-ew-open", "size": 14}}
-    return _figure([bar, _guide(*cap[:3]) | marks], x, y)
+    return _figure([bar, _guide(cap) | {"line": {"color": _COLOURS[1], "width": 2.2}}], x, y)
 
 
 def shares(series: Sequence[Series], x: str) -> Figure:
@@ -189,7 +187,7 @@ def reward_against_cost(
                 traces[-1][f"error_{axis}"] = {"array": [interval[1] - at], "arrayminus": [at - interval[0]]}
     if cap is not None:
         rewards = [*(y for _, y in corners), *(y for p in points for y in (p.reward_interval or [p.reward]))]
-        traces.append(_guide("cap", [cap, cap], [min(rewards), max(rewards)]))
+        traces.append(_guide(Series("cap", [cap, cap], [min(rewards), max(rewards)])))
     return _figure(traces, f"{cost} {basis}", f"reward {basis}")
 
 
@@ -218,8 +216,8 @@ def policy(view: PolicyView, rows_are: str) -> Figure:
         "ygap": 1,
         "colorbar": {"title": {"text": "action"}, "tickvals": list(range(len(used))), "ticktext": names},
     }
-    rows = min(len(states), _ROWS_IN_VIEW) if rows_are == "state" else len(states)
-    labelled = range(0, len(states), -(-rows // _ROWS_IN_VIEW))
+    rows = min(len(states), ROWS_IN_VIEW) if rows_are == "state" else len(states)
+    labelled = range(0, len(states), -(-rows // ROWS_IN_VIEW))
     ticks = {"tickvals": list(labelled), "ticktext": [_text(states[i]) for i in labelled]}
     row, column = np.nonzero((action >= 0) & (np.array(view["probability"]) < 1))
     mixed: Trace = {
@@ -234,7 +232,7 @@ def policy(view: PolicyView, rows_are: str) -> Figure:
         [heatmap, mixed],
         "step",
         rows_are,
-        height=max(130 + 18 * min(rows, _ROWS_IN_VIEW), 90 + 16 * min(len(used), 40), 260),
+        height=max(130 + 18 * min(rows, ROWS_IN_VIEW), 90 + 16 * min(len(used), 40), 260),
         showlegend=bool(len(row)),
         xaxis={"showgrid": False, "zeroline": False, "fixedrange": True},
         yaxis={**ticks, "range": [rows - 0.5, -0.5], "showgrid": False, "zeroline": False},

@@ -2,91 +2,112 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
+from collections.abc import Iterator, Sequence
+from datetime import datetime, tzinfo
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 
 from budgetrl.live.replay import replayed
-from budgetrl.live.status import status_of
+from budgetrl.live.status import Status, status_of
 from budgetrl.report import figures
 from budgetrl.report.caps_held import Check, check, said
 from budgetrl.report.figures import Series
+from budgetrl.report.journal_history import MOST_KEPT, Adjustment, Events, Readings, Setting
 from budgetrl.report.page import Opening, Section, fill
 from budgetrl.report.page_data import of_a_policy
 from budgetrl.report.policy_sections import policy_sections
-from budgetrl.report.status_words import sentences, spending_table
-from budgetrl.report.words import Result, number
+from budgetrl.report.status_words import alerts, details, moment, spending_table
+from budgetrl.report.words import number
 from budgetrl.running.players import step_sample
 from budgetrl.storage.archive import reading
 from budgetrl.storage.atomic import write_bytes
 from budgetrl.storage.journal_reader import JournalReader
 
-if TYPE_CHECKING:
-    from budgetrl.live.status import Spending, Status
-
-_MOST_POINTS, _STRETCHES, _MOST_ACTIONS = 2000, 60, 20
+_STRETCHES, _MOST_ACTIONS = 60, 20
 
 
 def write_journal_page(path: Path, page: Path) -> None:
     with JournalReader(path) as journal:
+        session, _, last_event = replayed(journal)
+        last, sample = status_of(session, session.now), step_sample(session.player.learner)
         with reading(path, "journal"):
-            readings = cast("list[Status]", list(journal.readings()))
-        session = replayed(journal)[0]
-    readings.append(status_of(session, session.now))
-    policy = of_a_policy(
-        session.deploying()(), step_sample(session.player.learner), session.task.spec.cost_names
-    )
-    write_bytes(page, render_journal(path.name, readings, policy).encode())
-
-
-def render_journal(name: str, readings: Sequence["Status"], policy: Result) -> str:
-    """`readings` are the agent's status over time, up to its last call. `policy` is from `page_data`."""
-    last = readings[-1]
+            earlier = cast(Iterator[Status], journal.readings())
+            # A running agent may have gone on since it was replayed.
+            earlier = itertools.takewhile(lambda each: _actions(each) <= _actions(last), earlier)
+            readings = Readings(itertools.chain(earlier, [last]))
+            events = Events(journal.events(0, last_event), session, readings.sampled[0], sample)
+    sample = sample and sample._replace(spellings=events.spellings)
+    policy = of_a_policy(session.deploying()(), sample, session.task.spec.cost_names)
+    zone = session.caps.calendar.zone if session.caps.calendar else None
     sections = [
         Section("Spending", table=spending_table(last)),
+        *_adjustments(events.adjustments, len(last["costs"]), zone),
         *policy_sections(policy),
-        *_over_time(readings),
+        *_over_time(readings, events.adjustments),
     ]
     checks = list(_checks(readings))
     held, table = said(checks)
     held = held if checks else "It has no hard cap on the run or on a period."
-    return fill(Opening(f"The agent in {name}", [held, *sentences(last)], table), sections)
+    lead = " ".join([held, *alerts(last, readings.gone_at)])
+    write_bytes(
+        page, fill(Opening(f"The agent in {path.name}", [lead, *details(last)], table), sections).encode()
+    )
 
 
-def _checks(readings: Sequence["Status"]) -> Iterator[Check]:
-    costs = readings[-1]["costs"]
-    periods = [
-        list(group)
-        for _, group in itertools.groupby(readings, lambda each: each["period"] and each["period"]["start"])
+def _actions(status: Status) -> int:
+    return sum(each["times"] for each in status["chosen"])
+
+
+def _checks(readings: Readings) -> Iterator[Check]:
+    fullest = readings.fullest_periods()
+    for name, of_run in readings.of_run.items():
+        of_cost = f" of {name}" * (len(readings.of_run) > 1)
+        for cap, use in (("the budget", of_run), ("the fullest period's budget", fullest.get(name))):
+            if use and use.allowed < math.inf:
+                yield check(cap + of_cost, use.allowed, use.spent)
+
+
+def _adjustments(adjustments: Sequence[Adjustment], costs: int, zone: tzinfo | None) -> Iterator[Section]:
+    def shown(setting: Setting, value: float | None) -> str:
+        if value is not None and setting.name == "until":
+            return moment(datetime.fromtimestamp(value, zone).isoformat())
+        return "none" if value is None else number(value)
+
+    rows = [
+        [
+            moment(time) if time else "not recorded",
+            setting.name + f" of {setting.cost}" * bool(setting.cost and costs > 1),
+            *(shown(setting, value) for value in values),
+        ]
+        for time, setting, *values in adjustments
     ]
-    for name, of_run in costs.items():
-        of_cost = f" of {name}" * (len(costs) > 1)
-        if of_run["budget"] is not None:
-            yield check(f"the budget{of_cost}", *_allowed_and_spent(each["costs"][name] for each in readings))
-        amounts = [_allowed_and_spent(each["costs"][name]["period"] for each in period) for period in periods]
-        allowed, spent = max(amounts, key=lambda pair: pair[1] - pair[0])
-        if allowed < math.inf:
-            yield check(f"the fullest period's budget{of_cost}", allowed, spent)
+    if rows:
+        text = "The latest first." + f" Only {MOST_KEPT:,} are listed." * (len(rows) == MOST_KEPT)
+        yield Section("Adjustments", text, table=[["when", "setting", "from", "to"], *rows[::-1]])
 
 
-def _allowed_and_spent(over_time: Iterable["Spending | None"]) -> tuple[float, float]:
-    """A cap that is lowered below what is gone has not been passed, unless more money goes afterwards."""
-    allowed = gone = spent = 0.0
-    for each in over_time:
-        if each is None:
-            return math.inf, 0.0
-        cap, spent = math.inf if each["budget"] is None else each["budget"], each["spent"]
-        gone_before, gone = gone, spent + each["reserved"]
-        if gone <= cap or gone > gone_before * (1 + 1e-9):
-            allowed = cap
-    return allowed, spent
+def _steps(
+    name: str, adjustments: Sequence[Adjustment], setting: Setting, last: float | None, times: Sequence[str]
+) -> Series:
+    """A cap from the first of the `times` to the last. Each change has a point before it and one after."""
+    start, end = (times[i] for i in (0, -1))
+    changes = [each for each in adjustments if each.setting == setting]
+    points = [
+        (_on_the_wall(time), value)
+        for time, _, *values in changes
+        if time and _on_the_wall(time) >= start
+        for value in values
+    ]
+    if len(adjustments) == MOST_KEPT and adjustments[0].time:  # Earlier ones have been dropped.
+        start = max(start, _on_the_wall(adjustments[0].time))
+    x, y = zip((start, points[0][1] if points else last), *points, (end, last), strict=True)
+    return Series(name, x, y)
 
 
-def _over_time(readings: Sequence["Status"]) -> Iterator[Section]:
-    shown = readings[:: -(len(readings) // _MOST_POINTS + 1)][::-1]
+def _over_time(readings: Readings, adjustments: Sequence[Adjustment]) -> Iterator[Section]:
+    shown = readings.sampled
     times, names = [_on_the_wall(each["time"]) for each in shown], list(shown[-1]["costs"])
 
     def drawn(y: str, guides: Sequence[Series] = (), **columns: Sequence[float | None]) -> figures.Figure:
@@ -95,11 +116,18 @@ def _over_time(readings: Sequence["Status"]) -> Iterator[Section]:
 
     for name in names:
         costs, of_cost = [each["costs"][name] for each in shown], f" of {name}" * (len(names) > 1)
-        guides = [Series("plan", times, [each["planned"] for each in costs])]
+        guides = [
+            Series("plan", times, [each["planned"] for each in costs]),
+            _steps("budget", adjustments, Setting("budget", name), costs[-1]["budget"], times)._replace(
+                style=1
+            ),
+        ]
+        guides = [each for each in guides if any(value is not None for value in each.y)]
         text = "The plan is an equal part of the budget for each request, by the forecast of that moment."
-        yield Section(f"Spend{of_cost}", text, drawn(name, guides, spent=[each["spent"] for each in costs]))
+        spent = drawn(name, guides, spent=[each["spent"] for each in costs])
+        yield Section(f"Spend{of_cost}", text if guides else "", spent)
         if costs[-1]["period"]:
-            yield _by_period(readings, name, of_cost)
+            yield _by_period(readings.periods, adjustments, name, of_cost)
         if any(prices := [each["price"] for each in costs]):
             text = "The reward that one more unit would buy. A steady price means well-spread money."
             yield Section(f"Price{of_cost}", text, drawn("price", price=prices))
@@ -115,26 +143,28 @@ def _over_time(readings: Sequence["Status"]) -> Iterator[Section]:
     waiting = {"pending": [each["pending"] for each in shown], "expired": [each["expired"] for each in shown]}
     text = "Pending actions await their outcome. Expired ones never got one, and cost their worst case."
     yield Section("Pending actions", text, drawn("actions", (), **waiting))
-    changes = [
-        b["time"] for a, b in itertools.pairwise(readings) if b["changes_noticed"] > a["changes_noticed"]
-    ]
-    if changes:
-        yield Section("Changes noticed", table=[["noticed by"], *([each] for each in changes)])
+    if changes := readings.changes_noticed:
+        yield Section("Changes noticed", table=[["noticed by"], *([moment(each)] for each in changes)])
 
 
-def _by_period(readings: Sequence["Status"], name: str, of_cost: str) -> Section:
-    last = {
-        _on_the_wall(period["start"]): spending
+def _by_period(
+    readings: Sequence[Status], adjustments: Sequence[Adjustment], name: str, of_cost: str
+) -> Section:
+    """`readings` are the last of each period."""
+    periods = [
+        (_on_the_wall(period["start"]), _on_the_wall(period["end"]), spending)
         for each in readings
         if (period := each["period"]) and (spending := each["costs"][name]["period"])
-    }
-    spent = Series("spent", list(last), [each["spent"] + each["reserved"] for each in last.values()])
-    cap = Series("cap", list(last), [each["budget"] for each in last.values()])
+    ]
+    starts, ends, amounts = zip(*periods, strict=True)
+    spent = Series("spent", starts, [each["spent"] + each["reserved"] for each in amounts])
+    cap = _steps("cap", adjustments, Setting("period_budget", name), amounts[-1]["budget"], starts + ends)
     text = "Actions that were pending at a period's end count at their worst case."
-    return Section(f"Spend{of_cost} in each period", text, figures.bars(spent, "period", name, cap))
+    text += f" Only the last {MOST_KEPT:,} periods are drawn." * (len(periods) == MOST_KEPT)
+    return Section(f"Spend{of_cost} in each period", text, figures.bars(spent, ends, "period", name, cap))
 
 
-def _choices(readings: Sequence["Status"]) -> Section:
+def _choices(readings: Sequence[Status]) -> Section:
     """In stretches of about equally many actions."""
     labels = [str(each["action"]) for each in readings[-1]["chosen"]]
     totals = np.array([[each["times"] for each in reading["chosen"]] for reading in readings])

@@ -96,9 +96,6 @@ def at_other_budgets(problem: Problem, limits: Array, cap: EpisodeCap, discount:
         ]
 
     def best_reward(factor: float) -> float | None:
-        if corners:
-            is_feasible = factor * limits[0] >= corners[0][0]
-            return float(np.interp(factor * limits[0], *np.transpose(corners))) if is_feasible else None
         limit, budget = (cap_value(factor * each, problem.cost_names) for each in (limits, cap.budget))
         try:
             return solve(

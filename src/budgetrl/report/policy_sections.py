@@ -27,6 +27,7 @@ def policy_sections(result: Result) -> Iterator[Section]:
         yield Section("The policy as rules", text, table=view["rules"], mixed_cells=mixed)
     if view := result.get("policy_view"):  # as results were first saved
         text = "The likeliest action. The saved policy has every state and step."
+        text += " Pan the figure for more states." * (len(view["states"]) > figures.ROWS_IN_VIEW)
         yield Section("Policy", text, figures.policy(view, "state"))
 
 

@@ -54,6 +54,7 @@ def _even_spending(cap: float | None, episodes: int) -> list[Series]:
 
 def _other_budgets(result: Result, point: Point, caps: list[float | None]) -> Iterator[Section]:
     names, basis = result["cost_names"], words.basis(result)
+    as_in_the_opening = "{:,.7g}".format if result["kind"] == "solve" else number
     if result.get("other_budgets"):
         scaled = {f"{name} {basis}": cap for name, cap in zip(names, caps, strict=True) if cap is not None}
         for name, cap in zip(names, result.get("episode_budget", ()), strict=False):
@@ -62,11 +63,7 @@ def _other_budgets(result: Result, point: Point, caps: list[float | None]) -> It
             [
                 f"{factor:.0%}",
                 *(number(factor * cap) for cap in scaled.values()),
-                "no policy meets it"
-                if reward is None
-                else f"{reward:,.4g}"
-                if abs(reward) < 1e4
-                else number(reward),
+                "no policy meets it" if reward is None else as_in_the_opening(reward),
             ]
             for factor, reward in result["other_budgets"]
         )
@@ -148,7 +145,7 @@ def _from_a_log(result: Result) -> Iterator[Section]:
         )
     ]
     rows += (
-        [f"times action {action} is taken", number(logged), number(times), ""]
+        [f"times action {action} is taken", _times(logged), _times(times), ""]
         for action, times, logged in result.get("actions", ())
     )
     header = ["per episode", "logged practice", subject, "95% interval"]
@@ -168,6 +165,11 @@ def _from_a_log(result: Result) -> Iterator[Section]:
         yield Section(
             "Thinly covered states", f"More data would help most in these, in this order: {listed}."
         )
+
+
+def _times(count: float) -> str:
+    """Models leave a trace of an action that a policy never takes."""
+    return "never" if count < 1e-7 else number(round(count, 7))
 
 
 def _other_limits(result: Result) -> Iterator[Section]:
@@ -190,8 +192,8 @@ def _other_limits(result: Result) -> Iterator[Section]:
 
 
 def _across_problems(result: Result) -> Table:
-    """A row for each problem and learner, the best first."""
-    rows = [["problem", "learner", "seeds", "share", "reward", "spent", "allowed"]]
+    """A row for each problem and learner, by regret, with those that overspent last."""
+    rows = [["problem", "learner", "seeds", "regret", "share", "reward", "spent", "allowed"]]
     for problem in result["problems"]:
         names, caps = problem["cost_names"], words.caps_of(problem, result["episodes"])
         prefixes = [f"{name} " * (len(names) > 1) for name in names]
@@ -200,7 +202,8 @@ def _across_problems(result: Result) -> Table:
         for each in words.ranked(problem, result["episodes"]):
             amounts = (words.with_margin(each, column_of("total_cost", name, names)) for name in names)
             spent = "; ".join(map(str.__add__, prefixes, amounts))
-            earned = words.with_margin(each, "share"), words.with_margin(each, "total_reward")
+            spent += " (over the limit)" * bool(words.overspending(problem, each, result["episodes"]))
+            earned = (words.with_margin(each, figure) for figure in ("regret", "share", "total_reward"))
             rows.append([problem["name"], each["algorithm"], str(each["runs"]), *earned, spent, allowed])
     return rows
 
@@ -218,7 +221,8 @@ def _compare(result: Result) -> Iterator[Section]:
 
         yield Section(
             problem["name"],
-            "Means over seeds, ± a 95% interval.",
+            "Means over seeds, ± a 95% interval. The least regret comes first, and any learner that went "
+            "over the limit comes last.",
             table=words.standings(problem, result["episodes"]),
             major=True,
         )

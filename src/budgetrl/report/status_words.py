@@ -1,39 +1,164 @@
 """An agent's status in sentences and a table, for the terminal and for the top of its page."""
 
-from datetime import datetime
+import math
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
 
+import numpy as np
+
+from budgetrl.accounting.calendars import Calendar
 from budgetrl.report.words import counted, number
 
 if TYPE_CHECKING:
     from budgetrl.live.status import Spending, Status
 
+_NEARLY = 0.1  # Money is nearly gone if each request to come gets this part of an even share, or less.
+_WORTH_SAYING = 0.02  # of a budget or a run
+_MOST_PERIODS = 10_000  # that are counted one by one
+_time = datetime.fromisoformat
 
-def _moment(time: str) -> str:
-    return f"{datetime.fromisoformat(time):%Y-%m-%d %H:%M (%Z)}"
+
+def moment(time: str) -> str:
+    return f"{_time(time):%Y-%m-%d %H:%M (%Z)}"
+
+
+def _span(length: timedelta) -> str:
+    seconds = length.total_seconds()
+    unit, size = (
+        ("day", 86400) if seconds >= 2 * 86400 else ("hour", 3600) if seconds >= 7200 else ("minute", 60)
+    )
+    return counted(round(seconds / size), unit)
+
+
+def _rough(amount: float) -> str:
+    return number(float(f"{amount:.3g}"))
+
+
+def _unit(status: "Status") -> str:
+    return "step" if status.get("never_ends") else "episode"
+
+
+def left_of(spending: "Spending") -> float:
+    """What is neither spent nor reserved."""
+    if (budget := spending["budget"]) is None:
+        return math.inf
+    left = budget - spending["spent"] - spending["reserved"]
+    return left if left > 1e-9 * budget else 0.0
+
+
+def is_nearly_gone(money: "Spending", status: "Status") -> bool:
+    """For the part of the run that was still to come at `status`."""
+    if not money["budget"] or (forecast := status["forecast"]) is None:
+        return bool(money["budget"]) and not left_of(money)
+    to_come = forecast / max(status["episodes"] + forecast, 1)
+    return to_come > _WORTH_SAYING and left_of(money) <= _NEARLY * to_come * money["budget"]
+
+
+def _end(status: "Status") -> str | None:
+    """How the run has ended, if it has. A journal's last call may have come before its end."""
+    if until := status["until"]:
+        now = max(_time(status["time"]), datetime.now(UTC))
+        return f"The run ended at {moment(until)}" if now >= _time(until) else None
+    if status["forecast"] != 0 or status["period"] or (status["open"] and not status.get("never_ends")):
+        return None
+    planned = counted(status["planned_episodes"], f"planned {_unit(status)}")
+    is_past = status["episodes"] > status["planned_episodes"]
+    return f"The run has gone past its {planned}" if is_past else f"The run ended after its {planned}"
+
+
+def _allowed_by_periods(status: "Status", name: str) -> float:
+    """The most that the caps of this period and of those to come allow from now on."""
+    period, spending = status["period"], status["costs"][name]["period"]
+    if not (period and status["until"] and spending) or spending["budget"] is None:
+        return math.inf
+    # Periods go by the wall clock, so they can be counted as if it showed UTC.
+    start, stop = (_time(each).replace(tzinfo=UTC).timestamp() for each in (period["end"], status["until"]))
+    calendar = Calendar(stop, period["name"], np.zeros(0), ZoneInfo("UTC"), None)
+    first = calendar.period_around(start)
+    later = math.ceil(max(stop - start, 0) / (first[1] - first[0]))
+    if 0 < later < _MOST_PERIODS:
+        later = len(calendar.period_ends(start, stop))
+    return left_of(spending) + later * spending["budget"]
+
+
+def alerts(status: "Status", gone_at: Mapping[str, "Status"] = {}) -> Iterator[str]:
+    """What the owner must not miss. `gone_at` is the status at which each cost's money was nearly gone."""
+    costs, period = status["costs"], status["period"]
+    budgets = {name: cost["budget"] for name, cost in costs.items() if cost["budget"] is not None}
+    if end := _end(status):
+        unspent = " and ".join(_left(status, name, budget) for name, budget in budgets.items())
+        yield end + f", with {unspent} left" * bool(unspent) + "."
+    if refused := status.get("refused"):
+        asked = counted(refused + sum(each["times"] for each in status["chosen"]), "request")
+        yield f"It refused {refused:,} of {asked}, because no action fitted the budget."
+    for name, budget in budgets.items():
+        subject = "budget" + f" of {name}" * (len(costs) > 1)
+        lost = left_of(costs[name]) - _allowed_by_periods(status, name)
+        if then := gone_at.get(name, status if is_nearly_gone(costs[name], status) else None):
+            yield f"The {subject} was {_gone(then, name)}."
+        elif period and status["forecast"] and lost > _WORTH_SAYING * budget:
+            yield (
+                f"The cap on each {period['name']} cannot spend the {subject}: it allows at most "
+                f"{number(budget - lost)} in all, which leaves {number(lost)} of {number(budget)} unspent."
+            )
+
+
+def _left(status: "Status", name: str, budget: float) -> str:
+    costs = status["costs"]
+    return f"{number(left_of(costs[name]))} of {number(budget)}" + f" {name}" * (len(costs) > 1)
+
+
+def _gone(status: "Status", name: str) -> str:
+    cost, until, forecast = status["costs"][name], status["until"], status["forecast"]
+    gone = "nearly " * bool(left_of(cost)) + ("all spent or reserved" if cost["reserved"] else "gone")
+    early = "" if forecast is None else f", with {counted(round(forecast), _unit(status))} to come"
+    early = f", {_span(_time(until) - _time(status['time']))} before the end" if until else early
+    return f"{gone} by {moment(status['time'])}{early}"
+
+
+def _outlook(status: "Status", name: str) -> Iterator[str]:
+    """What is left, and the spend to expect: at the pace if money is scarce, or else at the rate so far."""
+    cost, forecast, named = status["costs"][name], status["forecast"], f" {name}" * (len(status["costs"]) > 1)
+    left, gone, pace = left_of(cost), cost["spent"] + cost["reserved"], cost["pace"]
+    if cost["budget"] is not None:
+        yield f"{_left(status, name, cost['budget'])} is left."
+    if not left or is_nearly_gone(cost, status):
+        yield f"Expect it to spend {'little' if left else 'no'} more."
+        return
+    if forecast and status["episodes"]:
+        rate = max(gone / status["episodes"], (pace or 0) if cost["price"] else 0)
+        rate = math.inf if cost["period"] and not left_of(cost["period"]) and cost["budget"] else rate
+        to_come = min(rate * forecast, left, _allowed_by_periods(status, name))
+        in_all = number(gone + left) if to_come > 0.999 * left else _rough(gone + to_come)
+        yield f"Expect it to spend about {in_all}{named} in all."
+    if pace is not None:
+        yield f"The caps now allow {_rough(pace)}{named} per {_unit(status)}."
+    if cost["price"]:
+        yield f"One more unit would buy {_rough(cost['price'])} reward."
 
 
 def sentences(status: "Status") -> list[str]:
+    return [*alerts(status), *details(status)]
+
+
+def details(status: "Status") -> list[str]:
     earned = "" if status["reward"] is None else f", which earned {number(status['reward'])}"
-    unit = "step" if status.get("never_ends") else "episode"
-    lines = [f"As of {_moment(status['time'])}: {counted(status['episodes'], unit)}{earned}."]
-    if status["forecast"] is not None:
-        until = f" by {_moment(status['until'])}" if status["until"] else ""
-        lines.append(f"It expects {status['forecast']:,.0f} more{until}.")
-    if period := status["period"]:
+    unit, goes_on = _unit(status), not _end(status)
+    lines = [f"As of {moment(status['time'])}: {counted(status['episodes'], unit)}{earned}."]
+    if goes_on and status["forecast"] is not None:
+        until = f" by {moment(status['until'])}" if status["until"] else ""
+        lines[0] += f" It expects {status['forecast']:,.0f} more{until}."
+    if goes_on and (period := status["period"]):
         lines.append(
-            f"This {period['name']} ends at {_moment(period['end'])}. "
+            f"This {period['name']} ends at {moment(period['end'])}. "
             f"It has had {counted(period['requests'], 'request')}, "
             f"and expects {period['forecast']:,.0f} more."
         )
     for name, cost in status["costs"].items():
-        if cost["pace"] is not None:
-            price = (
-                ""
-                if cost["price"] is None
-                else f" Where a cap binds, one more unit would buy {number(cost['price'])} reward."
-            )
-            lines.append(f"The pace of {name} allows {number(cost['pace'])} per {unit}.{price}")
+        if goes_on and (outlook := " ".join(_outlook(status, name))):
+            lines.append(outlook)
         if (cap := cost.get("episode_budget")) is not None:
             lines.append(f"Each episode may spend {number(cap)} of {name}.")
     if any(cost.get("episode_budget") is not None for cost in status["costs"].values()):

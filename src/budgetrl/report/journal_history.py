@@ -1,0 +1,172 @@
+"""What a page needs of a journal's past. Each table is read once, and only a bounded part of it is kept."""
+
+import collections
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from budgetrl.accounting.calendars import as_text
+from budgetrl.live.options import calendar_to_json
+from budgetrl.live.session import Session
+from budgetrl.live.status import Spending, Status
+from budgetrl.model.caps import caps_to_json
+from budgetrl.model.features import Features, column_codes
+from budgetrl.model.origins import StepSample
+from budgetrl.model.spec import features_of
+from budgetrl.report.status_words import is_nearly_gone, left_of
+from budgetrl.storage.archive import Document
+
+MOST_KEPT = 1000  # of each kind of record
+
+
+@dataclass
+class CapUse:
+    """A cap that is lowered below what is gone has not been passed, unless more money goes afterwards."""
+
+    allowed: float = 0.0
+    spent: float = 0.0
+    gone: float = 0.0  # spent or reserved
+
+    def after(self, now: Spending) -> "CapUse":
+        cap, gone = math.inf if now["budget"] is None else now["budget"], now["spent"] + now["reserved"]
+        applies = gone <= cap or gone > self.gone * (1 + 1e-9)
+        return CapUse(cap if applies else self.allowed, now["spent"], gone)
+
+
+class Readings:
+    """A summary of an agent's status over time. The dictionaries go by the cost's name."""
+
+    def __init__(self, readings: Iterable[Status]) -> None:
+        self.sampled: list[Status] = []  # evenly, with the first and the last
+        self.periods = collections.deque[Status](maxlen=MOST_KEPT)  # the last reading of each
+        self.changes_noticed = collections.deque[str](maxlen=MOST_KEPT)  # their times
+        self.gone_at: dict[str, Status] = {}  # since when the money has been nearly gone
+        self.of_run = collections.defaultdict[str, CapUse](CapUse)
+        self._of_period = collections.defaultdict[str, CapUse](CapUse)
+        self._fullest: dict[str, CapUse] = {}
+        stride, last = 1, None
+        for count, reading in enumerate(readings):
+            if last and reading["changes_noticed"] > last["changes_noticed"]:
+                self.changes_noticed.append(reading["time"])
+            self._note_money(reading)
+            self._note_period(last := reading)
+            if count % stride == 0:
+                self.sampled.append(reading)
+            if len(self.sampled) > MOST_KEPT:
+                self.sampled, stride = self.sampled[::2], 2 * stride
+        if last and last is not self.sampled[-1]:
+            self.sampled.append(last)
+
+    def _note_money(self, reading: Status) -> None:
+        for name, cost in reading["costs"].items():
+            self.of_run[name], since = self.of_run[name].after(cost), self.gone_at.get(name)
+            if since and not is_nearly_gone(cost, since):  # as after the budget was raised
+                del self.gone_at[name]
+            has_run_out = since and left_of(cost) == 0 < left_of(since["costs"][name])
+            if is_nearly_gone(cost, reading) and (name not in self.gone_at or has_run_out):
+                self.gone_at[name] = reading
+
+    def _note_period(self, reading: Status) -> None:
+        if not (period := reading["period"]):
+            return
+        if self.periods and (last := self.periods[-1]["period"]) and last["start"] == period["start"]:
+            self.periods.pop()
+        else:
+            self._fullest = self.fullest_periods()
+            self._of_period.clear()
+        self.periods.append(reading)
+        for name, cost in reading["costs"].items():
+            if cost["period"]:
+                self._of_period[name] = self._of_period[name].after(cost["period"])
+
+    def fullest_periods(self) -> dict[str, CapUse]:
+        return {
+            name: max(self._fullest.get(name, use), use, key=lambda each: each.spent - each.allowed)
+            for name, use in self._of_period.items()
+        }
+
+
+class Setting(NamedTuple):
+    name: str  # as `adjust` calls it
+    cost: str = ""
+
+
+class Adjustment(NamedTuple):
+    time: str | None  # which a journal of version 1 did not record
+    setting: Setting
+    before: float | None
+    after: float | None
+
+
+class Events:
+    """The latest adjustments, and the text of the open categories that are in `sample`."""
+
+    def __init__(
+        self, events: Iterable[Document], session: Session, first: Status, sample: StepSample | None
+    ) -> None:
+        self.adjustments = collections.deque[Adjustment](maxlen=MOST_KEPT)
+        self.spellings: dict[str, dict[float, str]] = {}
+        self._session, self._settings = session, dict[Setting, float | None]()
+        self._unnamed: dict[tuple[int, str], set[float]] = {}  # by the feature's position and name
+        if sample and isinstance(features := session.task.spec.states, Features):
+            for j, (name, kind) in enumerate(features.kinds.items()):
+                if kind is str:
+                    self._unnamed[j, name] = {code for code in sample.states[:, j].tolist() if code == code}
+        for event in events:
+            if event["kind"] == "adjust":
+                self._note_adjustment(event, first)
+            elif self._unnamed and event["kind"] == "act":
+                self._note_names(event["state"])
+
+    def _note_names(self, values: list[str]) -> None:
+        features = features_of(self._session.task.spec)
+        for (j, name), codes in list(self._unnamed.items()):
+            if (code := column_codes(features, name, [values[j]]).item()) in codes:
+                self.spellings.setdefault(name, {})[code] = values[j]
+                codes.remove(code)
+            if not codes:
+                del self._unnamed[j, name]
+
+    def _note_adjustment(self, event: Document, first: Status) -> None:
+        calendar, seconds = self._session.caps.calendar, event.get("time")
+        if not self._settings:
+            is_read_before = seconds is not None and _seconds(first["time"]) <= seconds
+            self._settings = self._at_the_start(first if is_read_before else None)
+        time = None if seconds is None else as_text(seconds, calendar.zone if calendar else None)
+        before, self._settings = self._settings, self._settings_in(event)
+        self.adjustments.extend(
+            Adjustment(time, setting, before.get(setting), value)
+            for setting, value in self._settings.items()
+            if value != before.get(setting)
+        )
+
+    def _settings_in(self, caps: Document) -> dict[Setting, float | None]:
+        given = {**caps, **(caps.get("calendar") or {})}
+        given["until"] = given.get("until") and math.floor(given["until"])  # as a reading has it
+        return {
+            Setting(name, cost): value
+            for name in ("budget", "period_budget", "cost_limit")
+            for cost, value in zip(self._session.task.spec.cost_names, given.get(name, ()), strict=False)
+        } | {Setting(name): given.get(name) for name in ("episodes", "until")}
+
+    def _at_the_start(self, reading: Status | None) -> dict[Setting, float | None]:
+        """An agent that was loaded into this journal may have been adjusted before, as a reading shows."""
+        task, calendar = self._session.first_task, self._session.options.calendar
+        caps = {"budget": caps_to_json(task.budget), "cost_limit": caps_to_json(task.cost_limit)}
+        settings = self._settings_in(
+            {**caps, "episodes": task.episodes, "calendar": calendar_to_json(calendar)}
+        )
+        for name, cost in reading["costs"].items() if reading else ():
+            settings[Setting("budget", name)] = cost["budget"]
+            settings[Setting("period_budget", name)] = cost["period"] and cost["period"]["budget"]
+        if reading and not calendar:
+            settings[Setting("episodes")] = reading["planned_episodes"]
+        elif reading and reading["until"]:
+            settings[Setting("until")] = _seconds(reading["until"])
+        return settings
+
+
+def _seconds(time: str) -> float:
+    return datetime.fromisoformat(time).timestamp()
