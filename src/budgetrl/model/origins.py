@@ -11,6 +11,7 @@ from budgetrl.model.log import Log
 from budgetrl.model.steps import Steps
 
 if TYPE_CHECKING:
+    from budgetrl.model.decision_tree import Leaf
     from budgetrl.model.policy import Policy
 
 _SAMPLED = 2000
@@ -24,6 +25,11 @@ class StepSample(NamedTuple):
     states: Array
     actions: Array
     spellings: dict[str, dict[float, str]]
+
+    @property
+    def rows(self) -> Array:
+        """The features, and then the step."""
+        return np.column_stack([self.states, self.steps])
 
     @classmethod
     def of(cls, log: Log) -> "StepSample":
@@ -48,6 +54,13 @@ class AtAnotherLimit(NamedTuple):
     costs: Array
 
 
+class ScoredRules(NamedTuple):
+    leaves: "list[Leaf]"
+    reward: float
+    reward_interval: Array
+    costs: Array
+
+
 class FromALog(NamedTuple):
     """What `fit` or `evaluate` was asked."""
 
@@ -58,3 +71,4 @@ class FromALog(NamedTuple):
     policy: "Policy | None" = None  # that was fitted
     sample: StepSample | None = None
     other_limits: Iterable[AtAnotherLimit] = ()
+    rules: Iterable[ScoredRules] = ()  # one, for a policy over features

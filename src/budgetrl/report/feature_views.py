@@ -1,132 +1,98 @@
 """A policy over features in a form that can be read: which features matter, and a few rules that imitate
 it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypedDict
+import math
+from collections.abc import Sequence
+from typing import TypedDict
 
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.report.words import mixture, number
+from budgetrl.model.decision_tree import Condition, Leaf, actions_by, category_names
+from budgetrl.model.feature_policy import FeaturePolicy, chances_of
+from budgetrl.model.origins import StepSample
 
-_MOST_RULES, _MOST_CUTS, _MOST_SHOWN = 7, 12, 12
-_LEAST_GAIN = 0.01  # of the policy's own variation, for one more rule
-_RARE = 0.1  # A rule leaves out the actions that the policy takes less often than this.
-
-
-class Column(NamedTuple):
-    name: str
-    spell: Callable[[float], str] | None  # a category's text for its code; None for a number
-
-
-class Condition(NamedTuple):
-    column: int
-    value: float
-    holds: bool  # value ≥ it for a number, and value = it for a category
-
-    def met_by(self, rows: Array, columns: Sequence[Column]) -> Array:
-        values = rows[:, self.column]
-        return (
-            values >= self.value if columns[self.column].spell is None else values == self.value
-        ) == self.holds
-
-
-class Leaf(NamedTuple):
-    conditions: tuple[Condition, ...]
-    chances: Array  # (A,)
-
-    def covers(self, rows: Array, columns: Sequence[Column]) -> Array:
-        return np.all(
-            [np.ones(len(rows), bool), *(each.met_by(rows, columns) for each in self.conditions)], axis=0
-        )
+_MOST_SHOWN = 12
 
 
 class FeatureView(TypedDict):
     importance: list[tuple[str, float]]
     rules: list[list[str]]  # with a header
-    kept: str  # what the rules earn
+    kept: str  # how well the rules do
 
 
-def importance(
-    rows: Array, columns: Sequence[Column], chances_of: Callable[[Array], Array]
+def feature_view(
+    policy: FeaturePolicy, sample: StepSample, leaves: Sequence[Leaf], actions: Sequence[str], score: str
+) -> FeatureView:
+    rows, categories = sample.rows, category_names(policy, sample)
+    names = [*policy.states.kinds, "step"][: len(categories)]
+
+    def where(leaf: Leaf) -> str:
+        parts = []
+        for j in dict.fromkeys(each.column for each in leaf.conditions):
+            conditions, texts = [each for each in leaf.conditions if each.column == j], categories[j]
+            parts.append(
+                _range(names[j], conditions, rows[:, j])
+                if texts is None
+                else f"{names[j]} {_category(conditions, texts, rows[:, j])}"
+            )
+        return " and ".join(parts) or "always"
+
+    chances = chances_of(policy, sample.steps, sample.states)
+    agreement = chances[np.arange(len(rows)), actions_by(leaves, rows)].mean()
+    kept = f"They take the policy's action in {agreement:.0%} of the decisions. {score}"
+    kept += " They describe an episode that has spent nothing, and keep no cap." * bool(policy.episode_budget)
+    listed = ([where(leaf), actions[leaf.action], f"{leaf.covers(rows).mean():.0%}"] for leaf in leaves)
+    return {
+        "importance": _importance(policy, rows, names, chances),
+        "rules": [["where", "action", "of the decisions"], *listed],
+        "kept": kept,
+    }
+
+
+def _importance(
+    policy: FeaturePolicy, rows: Array, names: Sequence[str], chances: Array
 ) -> list[tuple[str, float]]:
     """The part of the decisions that change when one column's values are shuffled, the highest first."""
-    rng, before, found = np.random.default_rng(0), chances_of(rows), []
-    for j, column in enumerate(columns):
+    rng, found = np.random.default_rng(0), []
+    for j, name in enumerate(names):
         shuffled = rows.copy()
         shuffled[:, j] = rng.permutation(rows[:, j])
-        found.append((column.name, float(abs(chances_of(shuffled) - before).sum(axis=1).mean() / 2)))
+        after = chances_of(policy, shuffled[:, -1].astype(int), shuffled[:, :-1])
+        found.append((name, float(abs(after - chances).sum(axis=1).mean() / 2)))
     return sorted(found, key=lambda each: -each[1])[:_MOST_SHOWN]
 
 
-def imitation(rows: Array, columns: Sequence[Column], chances: Array) -> list[Leaf]:
-    """A small tree, grown by the split that most reduces the squared error in the (N, A) chances."""
-    paths: list[tuple[Condition, ...]] = [()]
-    while len(paths) < _MOST_RULES:
-        splits = [
-            (*split, i) for i, path in enumerate(paths) for split in _splits(path, rows, columns, chances)
-        ]
-        gain, condition, i = max(splits, default=(0.0, Condition(0, 0, True), 0))
-        if gain <= _LEAST_GAIN * _error(chances) + 1e-9:
-            break
-        paths[i : i + 1] = [(*paths[i], condition._replace(holds=False)), (*paths[i], condition)]
-    means = (chances[Leaf(path, chances[0]).covers(rows, columns)].mean(axis=0) for path in paths)
-    common = (each * (each >= min(_RARE, each.max())) for each in means)
-    return [Leaf(path, each / each.sum()) for path, each in zip(paths, common, strict=True)]
+def _category(conditions: Sequence[Condition], texts: dict[float, str], values: Array) -> str:
+    if held := [each.value for each in conditions if each.holds]:
+        return f"is {texts[held[0]]}"
+    excluded = [each.value for each in conditions]
+    others = [code for code in texts if code not in excluded]
+    if len(others) == 1 and np.isin(values, [*texts]).all():
+        return f"is {texts[others[0]]}"
+    named = " nor ".join(texts[code] for code in excluded)
+    return f"is {'neither' if len(excluded) > 1 else 'not'} {named}"
 
 
-def _splits(
-    path: tuple[Condition, ...], rows: Array, columns: Sequence[Column], chances: Array
-) -> Iterator[tuple[float, Condition]]:
-    is_within = Leaf(path, chances[0]).covers(rows, columns)
-    rows, chances = rows[is_within], chances[is_within]
-    for j, column in enumerate(columns):
-        values, counts = np.unique(known := rows[np.isfinite(rows[:, j]), j], return_counts=True)
-        if column.spell is None and len(values) > _MOST_CUTS:
-            values = np.array(
-                [float(f"{each:.3g}") for each in np.quantile(known, np.linspace(0.05, 0.95, _MOST_CUTS))]
-            )
-        elif column.spell is not None:
-            values = values[np.argsort(-counts)[:_MOST_CUTS]]
-        for condition in (Condition(j, value, True) for value in values.tolist()):
-            is_met = condition.met_by(rows, columns)
-            yield _error(chances) - _error(chances[is_met]) - _error(chances[~is_met]), condition
+def _range(name: str, conditions: Sequence[Condition], values: Array) -> str:
+    """All the conditions on one number, as one phrase."""
+    lows, highs = ([each.value for each in conditions if each.holds == holds] for holds in (True, False))
+    low, high, known = max(lows, default=-math.inf), min(highs, default=math.inf), values[~np.isnan(values)]
+    if high == -math.inf or (low, high) == (-math.inf, math.inf):
+        return f"{name} is {'missing' if highs else 'given'}"
+    missing = " (or missing)" * (not lows and len(known) < len(values))
+    if (known % 1).any():
+        if low > -math.inf:
+            return f"{_exactly(low)} ≤ {name} < {_exactly(high)}" if highs else f"{name} ≥ {_exactly(low)}"
+        return f"{name} < {_exactly(high)}{missing}"
+    first, last = np.ceil(low), np.ceil(high) - 1
+    inside = np.unique(known[(first <= known) & (known <= last)])
+    if len(inside) == 1 and (first == last or len(np.unique(known)) == 2 or inside[0] == last == 0):
+        return f"{name} is {_exactly(inside[0])}{missing}"
+    if first > -math.inf:
+        return f"{name} is {_exactly(first)} to {_exactly(last)}" if highs else f"{name} ≥ {_exactly(first)}"
+    return f"{name} ≤ {_exactly(last)}{missing}"
 
 
-def _error(chances: Array) -> float:
-    return float(((chances - chances.mean(axis=0)) ** 2).sum()) if len(chances) else 0.0
-
-
-def chances_by(leaves: Sequence[Leaf], rows: Array, columns: Sequence[Column]) -> Array:
-    """(N, A)."""
-    return np.array([leaf.covers(rows, columns) for leaf in leaves]).T @ np.array(
-        [leaf.chances for leaf in leaves]
-    )
-
-
-def rule_table(
-    leaves: Sequence[Leaf], rows: Array, columns: Sequence[Column], actions: Sequence[str]
-) -> list[list[str]]:
-    """A missing number counts as below every cut."""
-
-    def said(condition: Condition) -> str:
-        name, spell = columns[condition.column]
-        if spell is None:
-            return f"{name} {'≥' if condition.holds else '<'} {number(condition.value)}"
-        return f"{name} is {'not ' * (not condition.holds)}{spell(condition.value)}"
-
-    def condition_of(leaf: Leaf) -> str:
-        # A later cut on the same side of a number is the tighter one, and a category's value excludes others.
-        settled = {each.column for each in leaf.conditions if each.holds}
-        last = {
-            (each.column, each.holds, columns[each.column].spell and each.value): each
-            for each in leaf.conditions
-            if each.holds or not (columns[each.column].spell and each.column in settled)
-        }
-        return " and ".join(map(said, last.values())) or "always"
-
-    listed = (
-        [condition_of(leaf), mixture(leaf.chances, actions), f"{leaf.covers(rows, columns).mean():.0%}"]
-        for leaf in leaves
-    )
-    return [["where", "action", "of the decisions"], *listed]
+def _exactly(value: float) -> str:
+    return f"{value + 0.0:,.15g}"

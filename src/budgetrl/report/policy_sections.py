@@ -22,9 +22,7 @@ def policy_sections(result: Result) -> Iterator[Section]:
         text = "The part of the decisions that change when a feature's values are shuffled."
         yield Section("Which features matter", text, table=[["feature", "decisions changed"], *rows])
         text = f"A few rules that imitate the policy. A missing number counts as low. {view['kept']}"
-        column = view["rules"][0].index("action")
-        mixed = [(i, column) for i, row in enumerate(view["rules"][1:]) if row[column].endswith("%")]
-        yield Section("The policy as rules", text, table=view["rules"], mixed_cells=mixed)
+        yield Section("The policy as rules", text, table=view["rules"])
     if view := result.get("policy_view"):  # as results were first saved
         text = "The likeliest action. The saved policy has every state and step."
         text += " Pan the figure for more states." * (len(view["states"]) > figures.ROWS_IN_VIEW)
