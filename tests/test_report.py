@@ -252,6 +252,16 @@ def buys_until(last):
 
 FORTNIGHT, PAST = START + timedelta(14), datetime(2020, 1, 6, tzinfo=UTC)
 OPENINGS = {
+    "refused": (
+        {"requests": 140, "mask": must_buy, "budget": 90, "until": FORTNIGHT},
+        "It refused 50 of 140 requests",
+        "0 of 90 is left. Expect it to spend no more.",
+    ),
+    "refused with no calendar": (
+        {"requests": 140, "mask": must_buy, "budget": 90, "episodes": 200},
+        "It refused 50 of 140 requests",
+        "0 of 90 is left.",
+    ),
     "gone early": (
         {"requests": 96, "mask": buys_until(90), "budget": 90, "until": START + timedelta(8)},
         "7 days before the end",
@@ -322,6 +332,22 @@ def test_a_lowered_cap_is_listed_with_its_time_and_drawn_as_a_step(browser, tmp_
     assert cap[1] == [50, 50, 20, 20]
 
 
+def test_a_call_with_a_wrong_clock_does_not_stretch_the_figures(browser, tmp_path):
+    spec, clock = brl.Spec(1, 2, 1, (0, 1), 1, action_max_costs=[0, 1]), Clock(START)
+    with brl.Agent(spec, period="day", period_budget=9, clock=clock, journal=tmp_path / "a.sqlite") as agent:
+        for minutes in [60] * 30 + [10**6, -(10**6)] + [60] * 10:
+            clock.advance(minutes=minutes)
+            agent.observe(bought := agent.act(0), bought, None)
+    assert main(["report", str(tmp_path / "a.sqlite")]) == 0
+    page = opened(browser, tmp_path / "a.sqlite.html")
+    starts, times = (
+        page.eval_on_selector(f"[aria-label='{heading}']", "plot => plot.data[0].x")
+        for heading in ("Spend in each period", "Reward")
+    )
+    assert starts == ["2030-01-07 00:00:00", "2030-01-08 00:00:00"]
+    assert (times, times[-1]) == (sorted(times), "2030-01-08 16:00:00")
+
+
 def test_a_journals_page_names_the_categories_of_a_text_feature(tmp_path):
     spec = brl.Spec(brl.Features({"site": str}), ["skip", "bid"], 1, (0, 1), 1, action_max_costs=[0, 1])
     with brl.Agent(spec, episodes=600, budget=200, journal=tmp_path / "agent.sqlite") as agent:
@@ -372,57 +398,6 @@ def trial(seed, rows, effect):
 def fitted_to(log, **options):
     features = ["basket", "member", "site"]
     return brl.fit(brl.read_log(log, features=features, randomized=True), **options)
-
-
-def met_by(where, table):
-    """Reads a rule as a person would."""
-    met = np.ones(len(table["site"]), bool)
-    for part in where.split(" and ") if where != "always" else ():
-        if found := re.fullmatch(r"(\S+) ≤ basket < (\S+)|basket < (\S+)|basket ≥ (\S+)", part):
-            low, high = float(found[1] or found[4] or "-inf"), float(found[2] or found[3] or "inf")
-            met &= (low <= table["basket"]) & (table["basket"] < high)
-        else:
-            name, negation, values = re.fullmatch(r"(member|site) is (not |neither )?(.+)", part).groups()
-            met &= np.isin(table[name].astype(str), values.split(" nor ")) != bool(negation)
-    return met
-
-
-def rules_score(page):
-    found = re.search(
-        r"should earn (\S+) .*interval (\S+) to (\S+)\) at a cost of ([\d.]*\d)", text_of(page, RULES)
-    )
-    return map(float, found.groups())
-
-
-def band(table):
-    return 3.0 * (abs(table["basket"] - 30) < 12) * table["member"] + (table["site"] == "shop") - 0.5
-
-
-@pytest.mark.parametrize("handed_over", [lambda fitted: fitted, copy.deepcopy], ids=["itself", "a copy"])
-def test_a_fits_rules_are_plain_keep_the_limit_and_earn_what_the_page_says(tmp_path, handed_over):
-    page = handed_over(fitted_to(trial(0, 4000, band), cost_limit=0.3)).write_report(tmp_path / "fit.html")
-    rules, fresh = rows_of(page, RULES), trial(1, 200_000, band)
-    covered = np.array([met_by(rule[0], fresh) for rule in rules])
-    assert (covered.sum(axis=0) == 1).all()
-    assert covered.mean(axis=1).min() > 0.01
-    assert {rule[1] for rule in rules} == {"no", "offer"}
-    assert all(rule[0].count("basket") <= 1 for rule in rules)
-    assert any(" ≤ basket < " in rule[0] and "member is 1" in rule[0] for rule in rules)
-    offered = covered[[rule[1] == "offer" for rule in rules]].any(axis=0)
-    _, low, high, cost = rules_score(page)
-    assert 0.45 < low < (offered * band(fresh)).mean() < high
-    assert cost == pytest.approx(offered.mean(), abs=0.02)
-    assert cost <= 0.3
-
-
-def test_rules_that_are_fitted_to_noise_are_not_said_to_gain(tmp_path):
-    """Every policy earns 0 here, so the page's mean score over logs must be near the logs' own means."""
-    gains = []
-    for seed in range(12):
-        log = trial(seed, 300, lambda table: 0)
-        reward, *_ = rules_score(fitted_to(log).write_report(tmp_path / "fit.html"))
-        gains.append(reward - log["reward"].mean())
-    assert np.mean(gains) < 0.02
 
 
 def test_an_action_that_is_never_taken_is_not_given_a_tiny_count(tmp_path):

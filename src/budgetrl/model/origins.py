@@ -32,9 +32,13 @@ class StepSample(NamedTuple):
         return np.column_stack([self.states, self.steps])
 
     @classmethod
-    def of(cls, log: Log) -> "StepSample":
+    def of(cls, log: Log, weight: Array | None = None) -> "StepSample":
+        """With (N,) sample weights, rows are drawn in proportion to them."""
         rows, actions = log._rows, len(log.actions)
-        some = np.random.default_rng(0).choice(len(log), min(len(log), _SAMPLED), replace=False)
+        chances = None if weight is None or not np.ptp(weight) else weight / weight.astype(float).sum()
+        some = np.random.default_rng(0).choice(
+            len(log), min(len(log), _SAMPLED), chances is not None, chances
+        )
         counts = np.zeros((0, actions), int)
         if isinstance(log.states, Labels):
             pairs = rows.state * np.int64(actions) + rows.action

@@ -40,12 +40,12 @@ class Readings:
 
     def __init__(self, readings: Iterable[Status]) -> None:
         self.sampled: list[Status] = []  # evenly, with the first and the last
-        self.periods = collections.deque[Status](maxlen=MOST_KEPT)  # the last reading of each
+        self.periods: list[Status] = []  # the last reading of each
         self.changes_noticed = collections.deque[str](maxlen=MOST_KEPT)  # their times
         self.gone_at: dict[str, Status] = {}  # since when the money has been nearly gone
         self.of_run = collections.defaultdict[str, CapUse](CapUse)
-        self._of_period = collections.defaultdict[str, CapUse](CapUse)
-        self._fullest: dict[str, CapUse] = {}
+        self.fullest_period: dict[str, CapUse] = {}
+        self._periods: dict[str, tuple[Status, dict[str, CapUse]]] = {}  # by their starts
         stride, last = 1, None
         for count, reading in enumerate(readings):
             if last and reading["changes_noticed"] > last["changes_noticed"]:
@@ -56,8 +56,26 @@ class Readings:
                 self.sampled.append(reading)
             if len(self.sampled) > MOST_KEPT:
                 self.sampled, stride = self.sampled[::2], 2 * stride
-        if last and last is not self.sampled[-1]:
-            self.sampled.append(last)
+        if last:
+            self._finish(last)
+
+    def _finish(self, last: Status) -> None:
+        """What a wrong clock put before the first reading or after the last is checked, but not drawn."""
+        self.first = self.sampled[0]
+        start, end = sorted(_seconds(each["time"]) for each in (self.first, last))
+        sampled = [*(each for each in self.sampled if each is not last), last]
+        sampled.sort(key=lambda each: _seconds(each["time"]))
+        self.sampled = [each for each in sampled if start <= _seconds(each["time"]) <= end]
+        periods = (self._periods[begins][0] for begins in sorted(self._periods, key=_seconds))
+        self.periods = [
+            each
+            for each in periods
+            if (period := each["period"])
+            and start <= _seconds(period["end"])
+            and _seconds(period["start"]) <= end
+        ]
+        while self._periods:
+            self._close_oldest_period()
 
     def _note_money(self, reading: Status) -> None:
         for name, cost in reading["costs"].items():
@@ -71,21 +89,18 @@ class Readings:
     def _note_period(self, reading: Status) -> None:
         if not (period := reading["period"]):
             return
-        if self.periods and (last := self.periods[-1]["period"]) and last["start"] == period["start"]:
-            self.periods.pop()
-        else:
-            self._fullest = self.fullest_periods()
-            self._of_period.clear()
-        self.periods.append(reading)
+        uses = self._periods.pop(period["start"], (reading, {}))[1]
         for name, cost in reading["costs"].items():
             if cost["period"]:
-                self._of_period[name] = self._of_period[name].after(cost["period"])
+                uses[name] = uses.get(name, CapUse()).after(cost["period"])
+        self._periods[period["start"]] = reading, uses
+        if len(self._periods) > MOST_KEPT:
+            self._close_oldest_period()
 
-    def fullest_periods(self) -> dict[str, CapUse]:
-        return {
-            name: max(self._fullest.get(name, use), use, key=lambda each: each.spent - each.allowed)
-            for name, use in self._of_period.items()
-        }
+    def _close_oldest_period(self) -> None:
+        for name, use in self._periods.pop(next(iter(self._periods)))[1].items():
+            rival = self.fullest_period.get(name, use)
+            self.fullest_period[name] = max(rival, use, key=lambda each: each.spent - each.allowed)
 
 
 class Setting(NamedTuple):

@@ -37,7 +37,7 @@ def write_journal_page(path: Path, page: Path) -> None:
             # A running agent may have gone on since it was replayed.
             earlier = itertools.takewhile(lambda each: _actions(each) <= _actions(last), earlier)
             readings = Readings(itertools.chain(earlier, [last]))
-            events = Events(journal.events(0, last_event), session, readings.sampled[0], sample)
+            events = Events(journal.events(0, last_event), session, readings.first, sample)
     sample = sample and sample._replace(spellings=events.spellings)
     policy = of_a_policy(session.deploying()(), sample, session.task.spec.cost_names)
     zone = session.caps.calendar.zone if session.caps.calendar else None
@@ -61,7 +61,7 @@ def _actions(status: Status) -> int:
 
 
 def _checks(readings: Readings) -> Iterator[Check]:
-    fullest = readings.fullest_periods()
+    fullest = readings.fullest_period
     for name, of_run in readings.of_run.items():
         of_cost = f" of {name}" * (len(readings.of_run) > 1)
         for cap, use in (("the budget", of_run), ("the fullest period's budget", fullest.get(name))):
@@ -126,7 +126,7 @@ def _over_time(readings: Readings, adjustments: Sequence[Adjustment]) -> Iterato
         text = "The plan is an equal part of the budget for each request, by the forecast of that moment."
         spent = drawn(name, guides, spent=[each["spent"] for each in costs])
         yield Section(f"Spend{of_cost}", text if guides else "", spent)
-        if costs[-1]["period"]:
+        if readings.periods:
             yield _by_period(readings.periods, adjustments, name, of_cost)
         if any(prices := [each["price"] for each in costs]):
             text = "The reward that one more unit would buy. A steady price means well-spread money."
