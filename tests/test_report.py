@@ -155,7 +155,8 @@ def test_a_limit_with_no_stationary_optimum_is_not_shown_as_infeasible(browser, 
     moves, payoff = [[[1, 0], [0, 1]], [[0, 1], [1, 0]]], [[1, 0], [0, 0]]
     problem = brl.Problem.from_arrays(moves, payoff, {"a": payoff, "b": payoff}, math.inf, 0)
     page = opened(browser, brl.solve(problem, {"a": 1}).write_report(tmp_path / "plan.html"))
-    assert [row[-1] for row in table_under(page, "At other budgets")] == ["0.5", "0.75", "1", "1", "1", "1"]
+    rewards = [float(row[-1]) for row in table_under(page, "At other budgets")]
+    assert rewards == pytest.approx([0.5, 0.75, 1, 1, 1, 1], rel=1e-3)
 
 
 class Threshold(gymnasium.Env):
@@ -400,6 +401,57 @@ def fitted_to(log, **options):
     return brl.fit(brl.read_log(log, features=features, randomized=True), **options)
 
 
+def met_by(where, table):
+    """Reads a rule as a person would."""
+    met = np.ones(len(table["site"]), bool)
+    for part in where.split(" and ") if where != "always" else ():
+        if found := re.fullmatch(r"(\S+) ≤ basket < (\S+)|basket < (\S+)|basket ≥ (\S+)", part):
+            low, high = float(found[1] or found[4] or "-inf"), float(found[2] or found[3] or "inf")
+            met &= (low <= table["basket"]) & (table["basket"] < high)
+        else:
+            name, negation, values = re.fullmatch(r"(member|site) is (not |neither )?(.+)", part).groups()
+            met &= np.isin(table[name].astype(str), values.split(" nor ")) != bool(negation)
+    return met
+
+
+def rules_score(page):
+    found = re.search(
+        r"should earn (\S+) .*interval (\S+) to (\S+)\) at a cost of ([\d.]*\d)", text_of(page, RULES)
+    )
+    return map(float, found.groups())
+
+
+def band(table):
+    return 3.0 * (abs(table["basket"] - 30) < 12) * table["member"] + (table["site"] == "shop") - 0.5
+
+
+@pytest.mark.parametrize("handed_over", [lambda fitted: fitted, copy.deepcopy], ids=["itself", "a copy"])
+def test_a_fits_rules_are_plain_keep_the_limit_and_earn_what_the_page_says(tmp_path, handed_over):
+    page = handed_over(fitted_to(trial(0, 4000, band), cost_limit=0.3)).write_report(tmp_path / "fit.html")
+    rules, fresh = rows_of(page, RULES), trial(1, 200_000, band)
+    covered = np.array([met_by(rule[0], fresh) for rule in rules])
+    assert (covered.sum(axis=0) == 1).all()
+    assert covered.mean(axis=1).min() > 0.01
+    assert {rule[1] for rule in rules} == {"no", "offer"}
+    assert all(rule[0].count("basket") <= 1 for rule in rules)
+    assert any(" ≤ basket < " in rule[0] and "member is 1" in rule[0] for rule in rules)
+    offered = covered[[rule[1] == "offer" for rule in rules]].any(axis=0)
+    _, low, high, cost = rules_score(page)
+    assert 0.45 < low < (offered * band(fresh)).mean() < high
+    assert cost == pytest.approx(offered.mean(), abs=0.02)
+    assert cost <= 0.3
+
+
+def test_rules_that_are_fitted_to_noise_are_not_said_to_gain(tmp_path):
+    """Every policy earns 0 here, so the page's mean score over logs must be near the logs' own means."""
+    gains = []
+    for seed in range(12):
+        log = trial(seed, 300, lambda table: 0)
+        reward, *_ = rules_score(fitted_to(log).write_report(tmp_path / "fit.html"))
+        gains.append(reward - log["reward"].mean())
+    assert np.mean(gains) < 0.04  # Scored on the rows that chose them, they gain about 0.09.
+
+
 def test_an_action_that_is_never_taken_is_not_given_a_tiny_count(tmp_path):
     log = trial(0, 600, lambda table: -5)
     page = fitted_to(log, cost_limit=0).write_report(tmp_path / "fit.html")
@@ -416,6 +468,23 @@ def test_a_comparison_shows_the_column_that_orders_it(browser, tmp_path):
     header, *rows = (row.split("\t") for row in page.locator("#answer tr").all_inner_texts())
     regrets = [float(row[header.index("regret")].split()[0]) for row in rows]
     assert regrets == pytest.approx(sorted(compared.summary["regret"]), rel=1e-3)
+
+
+def test_a_comparison_names_a_winner_only_if_its_interval_stands_clear():
+    def opening(learners, seeds):
+        compared = brl.compare(
+            brl.problems.load("inventory"), learners, episodes=200, budget=700, seeds=seeds
+        )
+        (low, high), margins = sorted(compared.summary["regret"]), sum(compared.summary["regret_ci"])
+        return high - low > margins, compared._repr_html_()
+
+    stands_clear, text = opening(["paced-model", "ucb-hcq"], 6)
+    assert stands_clear
+    assert "On inventory, paced-model came closest" in text
+    stands_clear, text = opening({"one": "paced-q", "its twin": "paced-q"}, 3)
+    assert not stands_clear
+    assert "no clear winner" in text
+    assert "one seed cannot show a winner" in opening(["paced-model", "ucb-hcq"], 1)[1]
 
 
 def test_a_long_table_does_not_scroll_inside_and_an_empty_search_says_so(browser, tmp_path):

@@ -16,14 +16,15 @@ from budgetrl.io.table_source import LogSource
 from budgetrl.model.caps import Cap, cap_array
 from budgetrl.model.features import Features
 from budgetrl.model.labels import Label
-from budgetrl.model.origins import AtAnotherLimit, FromALog, StepSample
+from budgetrl.model.origins import AtAnotherLimit, FromALog, ScoredRules, StepSample
 from budgetrl.model.policy import Policy
 from budgetrl.offline.crossfit import CrossFit, Judgement
 from budgetrl.offline.estimate import Estimate, estimate_of
-from budgetrl.offline.evidence import Evidence, Fitted, Folds, Support
+from budgetrl.offline.evidence import Evidence, Fitted, Support
 from budgetrl.offline.featured.folds import FeatureFolds
 from budgetrl.offline.intervals import Z
 from budgetrl.offline.listed.folds import ListedFolds
+from budgetrl.offline.simple_rules import SimpleRules
 
 _ROUNDS = 4  # of aiming at the limit
 _OTHER_FACTORS = (0.5, 0.75, 1.5, 2)  # of the limits, for the report
@@ -97,11 +98,15 @@ def fit(
         raise InputError(f"{log.name}: no column named cost or cost_<name>, so there is no cost to limit")
     evidence = Evidence.of(log, horizon, time_varying, seed, log.actions)
     others: Iterable[AtAnotherLimit]
+    rules: Iterable[ScoredRules] = ()
+    sample = StepSample.of(log, evidence.weight)
     if isinstance(log.states, Features):
-        fitted, _, others = _fitted(evidence, FeatureFolds(evidence, log.states), limits, min_visits, caution)
+        crossfit = CrossFit(evidence, FeatureFolds(evidence, log.states))
+        fitted, choosers, others = _fitted(crossfit, limits, min_visits, caution)
+        rules = SimpleRules(crossfit, choosers, sample, limits)
     else:
         folds = ListedFolds(evidence, log.states)
-        fitted, policies, others = _fitted(evidence, folds, limits, min_visits, caution)
+        fitted, policies, others = _fitted(CrossFit(evidence, folds), limits, min_visits, caution)
         thin_states, thin_visits = folds.thin_states(policies, min_visits)
         fitted = replace(fitted, thin_states=thin_states, thin_visits=thin_visits)
     settings: dict[str, object] = {
@@ -112,14 +117,14 @@ def fit(
     }
     name = Path(log.name).name
     return made_from(
-        FromALog(name, evidence.horizon, limits, settings, fitted.policy, StepSample.of(log), others), fitted
+        FromALog(name, evidence.horizon, limits, settings, fitted.policy, sample, others, rules), fitted
     )
 
 
 def _fitted(
-    evidence: Evidence, folds: Folds[Fitted], limits: Array, min_visits: int, caution: float
+    crossfit: CrossFit[Fitted], limits: Array, min_visits: int, caution: float
 ) -> tuple[Fit, list[Fitted], Iterable[AtAnotherLimit]]:
-    support = Support(min_visits, is_lifted=False)
+    evidence, folds, support = crossfit.evidence, crossfit.folds, Support(min_visits, is_lifted=False)
     if np.isfinite(limits).any() and folds.least_costs(limits, support) is not None:
         support = Support(min_visits, is_lifted=True)
         if (least := folds.least_costs(limits, support)) is not None:
@@ -127,7 +132,6 @@ def _fitted(
         evidence.notes.append(
             "The limit can be met only with actions that were logged less than min_visits times."
         )
-    crossfit = CrossFit(evidence, folds)
     policies, judged = _aimed(crossfit, limits, support, caution)
     # Some action may have looked cheap enough only by luck.
     if ((judged.intervals[0, 1:] > limits * (1 + _NEAR)) & np.isnan(evidence.known_costs).any(axis=0)).any():

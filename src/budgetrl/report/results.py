@@ -160,6 +160,7 @@ def _of_estimate(origin: FromALog, result: Reportable) -> Described:
         document,
         policy,
         lambda: (
-            page_data.of_a_policy(policy, origin.sample, ()) | {"other_limits": list(origin.other_limits)}
+            page_data.of_a_policy(policy, origin.sample, (), origin)
+            | {"other_limits": list(origin.other_limits)}
         ),
     )

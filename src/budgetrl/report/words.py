@@ -11,7 +11,9 @@ TOLERATED_VIOLATION = 0.05  # of a soft limit, when learners are ranked and sett
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value + 0.0:,.5g}"
+    """What is left of 0 after rounding errors is shown as 0."""
+    value = 0.0 if abs(value) < 1e-13 else value
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:,.5g}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -245,11 +247,32 @@ def _compare(result: Result) -> list[str]:
             f"a share of {best['share']:.3f}" if "share" in best else f"a regret of {number(best['regret'])}"
         )
         lines.append(
-            f"On {problem['name']}, {best['algorithm']} came closest to the optimum, with {distance}: "
+            f"On {problem['name']}, {_doubt(problem, best, result['episodes'])}"
+            f"{best['algorithm']} came closest to the optimum, with {distance}: "
             f"it earned {number(best['total_reward'])} and spent {spent}."
         )
     failed = sum(each["failed"] for problem in result["problems"] for each in problem["learners"])
     return [*lines, *([f"{counted(failed, 'run')} failed; the table gives the reasons."] if failed else [])]
+
+
+def _doubt(problem: Result, best: Result, episodes: int) -> str:
+    """What must be said before the best learner is named, if others cannot be told from it."""
+    others = [
+        each
+        for each in ranked(problem, episodes)[1:]
+        if each["runs"] and not overspending(problem, each, episodes)
+    ]
+    if others and best["runs"] == 1:
+        return "one seed cannot show a winner. On that seed, "
+    close = [
+        each["algorithm"]
+        for each in others
+        if each["regret"] - each["regret_ci"] <= best["regret"] + best["regret_ci"]
+    ]
+    return (
+        f"there is no clear winner: the interval of {best['algorithm']}'s regret overlaps that of "
+        f"{' and '.join(close)}. On these seeds, "
+    ) * bool(close)
 
 
 def answer(result: Result) -> list[str]:
