@@ -21,7 +21,7 @@ def policy_sections(result: Result) -> Iterator[Section]:
         rows = ([name, f"{part:.0%}"] for name, part in view["importance"])
         text = "The part of the decisions that change when a feature's values are shuffled."
         yield Section("Which features matter", text, table=[["feature", "decisions changed"], *rows])
-        text = f"A few rules that imitate the policy. A missing number counts as low. {view['kept']}"
+        text = f"A few rules that imitate the policy, and count a missing number as low. {view['kept']}"
         yield Section("The policy as rules", text, table=view["rules"])
     if view := result.get("policy_view"):  # as results were first saved
         text = "The likeliest action. The saved policy has every state and step."

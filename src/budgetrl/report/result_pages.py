@@ -56,6 +56,8 @@ def _other_budgets(result: Result, point: Point, caps: list[float | None]) -> It
     names, basis = result["cost_names"], words.basis(result)
     as_in_the_opening = "{:,.7g}".format if result["kind"] == "solve" else number
     if result.get("other_budgets"):
+        # The plan itself may have been made at another resolution.
+        rewards = dict(result["other_budgets"]) | ({1: result["reward"]} if result["kind"] == "solve" else {})
         scaled = {f"{name} {basis}": cap for name, cap in zip(names, caps, strict=True) if cap is not None}
         for name, cap in zip(names, result.get("episode_budget", ()), strict=False):
             scaled |= {f"{name} in any episode": cap} if cap is not None else {}
@@ -65,7 +67,7 @@ def _other_budgets(result: Result, point: Point, caps: list[float | None]) -> It
                 *(number(factor * cap) for cap in scaled.values()),
                 "no policy meets it" if reward is None else as_in_the_opening(reward),
             ]
-            for factor, reward in result["other_budgets"]
+            for factor, reward in sorted(rewards.items())
         )
         table = [["of these caps", *scaled, f"best reward {basis}"], *rows]
         yield Section("At other budgets", "With the model known.", table=table)

@@ -10,9 +10,13 @@ Result = Mapping[str, Json]
 TOLERATED_VIOLATION = 0.05  # of a soft limit, when learners are ranked and settings are chosen
 
 
+def _denoised(value: float) -> float:
+    """What rounding errors leave of 0 is 0."""
+    return 0.0 if abs(value) < 1e-13 else value
+
+
 def number(value: float) -> str:
-    """What is left of 0 after rounding errors is shown as 0."""
-    value = 0.0 if abs(value) < 1e-13 else value
+    value = _denoised(value)
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:,.5g}"
 
 
@@ -60,9 +64,9 @@ def _cap_sentences(result: Result, subject: str) -> list[str]:
         if cap is not None
     )
     risk, allowed = result["policy_risk"], f" ({percent(result['risk'])} may)" * bool(result["risk"])
-    going = f"{percent(risk)} of the episodes go" if risk else "no episode goes"
+    going = f"{percent(risk)} of the episodes go" if _denoised(risk) else "no episode goes"
     lines = [f"Under {subject}, {going} over the episode budget of {', '.join(caps)}{allowed}."]
-    if result["policy_exhausted"]:
+    if _denoised(result["policy_exhausted"]):
         lines.append(
             f"{percent(result['policy_exhausted'])} of its episodes end early, because no action fits what "
             "is left."
@@ -76,7 +80,7 @@ def _cap_sentences(result: Result, subject: str) -> list[str]:
 
 
 def percent(fraction: float) -> str:
-    return f"{100 * fraction:.3g}%"
+    return f"{100 * _denoised(fraction):.3g}%"
 
 
 def caps_of(result: Result, episodes: int) -> list[float | None]:
@@ -104,7 +108,7 @@ def _price_sentences(result: Result, caps: Sequence[float | None]) -> list[str]:
 
 def _solve(result: Result) -> list[str]:
     return [
-        f"The best policy earns a reward of {result['reward']:,.7g} {basis(result)}, "
+        f"The best policy earns a reward of {_denoised(result['reward']):,.7g} {basis(result)}, "
         f"at a cost of {_costs(result, result['costs'], result['cost_limit'], 'limit')}.",
         *_cap_sentences(result, "it"),
         *_price_sentences(result, result["cost_limit"]),
@@ -221,7 +225,7 @@ def _fit(result: Result) -> list[str]:
 
 def _evaluation(result: Result) -> list[str]:
     return [
-        f"The policy earns a reward of {result['reward']:,.7g} {basis(result)}, "
+        f"The policy earns a reward of {_denoised(result['reward']):,.7g} {basis(result)}, "
         f"at a cost of {_costs(result, result['costs'])}.",
         *_cap_sentences(result, "it"),
     ]
