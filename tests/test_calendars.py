@@ -342,9 +342,10 @@ def spent_by_day(spec, seconds, is_open, closed_mask, **caps):
     """Outside the opening hours, requests have the mask. If it is None, none come."""
     agent = brl.Agent(spec, **caps, timezone="Europe/Berlin", clock=(clock := Clock(MONDAY)))
     rng, by_day = np.random.default_rng(1), np.zeros(int(seconds[-1] // 86400) + 1)
+    steps = 1 if spec.horizon == np.inf else spec.horizon
     for second, opened in zip(seconds.tolist(), is_open.tolist(), strict=True):
         clock.now = MONDAY + timedelta(seconds=second)
-        for _ in range(spec.horizon if opened or closed_mask else 0):
+        for _ in range(steps if opened or closed_mask else 0):
             state = {"x": rng.random()} if isinstance(spec.states, brl.Features) else 0
             action = agent.act(state, None if opened else closed_mask)
             cost = [0, 1, 0.1][action]
@@ -354,6 +355,9 @@ def spent_by_day(spec, seconds, is_open, closed_mask, **caps):
 
 
 WITH_FEATURES = brl.Spec(brl.Features({"x": float}), 2, 1, (0, 1), 1, action_max_costs=[0, 1])
+THREE_STEPS = brl.Spec(1, 2, 3, (0, 1), 1, action_max_costs=[0, 1])
+THREE_STEPS_WITH_FEATURES = brl.Spec(brl.Features({"x": float}), 2, 3, (0, 1), 1, action_max_costs=[0, 1])
+NO_END = brl.Spec(1, 2, np.inf, (0, 1), 1, action_max_costs=[0, 1])
 EITHER_LEARNER = pytest.mark.parametrize(
     "spec", [SKIP_OR_BUY, pytest.param(WITH_FEATURES, marks=pytest.mark.slow)], ids=["listed", "features"]
 )
@@ -384,21 +388,22 @@ def test_a_weeks_money_is_spent_within_the_opening_days_and_evenly_from_the_seco
 
 
 @CLOSED
-def test_a_total_is_spent_by_the_last_opening_hour(closed_mask):
-    seconds = arrivals(np.full(7 * 24, 60))
+@pytest.mark.parametrize("spec", [SKIP_OR_BUY, THREE_STEPS], ids=["one step", "three steps"])
+def test_a_total_is_spent_by_the_last_opening_hour(spec, closed_mask):
+    seconds = arrivals(np.full(7 * 24, 60 // spec.horizon))
     is_open, end = in_opening_hours(seconds, days=5), MONDAY + timedelta(7)
-    assert (
-        1350 <= spent_by_day(SKIP_OR_BUY, seconds, is_open, closed_mask, budget=1500, until=end).sum() <= 1500
-    )
+    assert 1350 <= spent_by_day(spec, seconds, is_open, closed_mask, budget=1500, until=end).sum() <= 1500
 
 
 @pytest.mark.parametrize(
     ("spec", "closed_mask", "per_hour"),
     [
         (brl.Spec(1, 3, 1, (0, 1), 1, action_max_costs=[0, 1, 0.1]), [True, False, True], 50),
-        (brl.Spec(1, 2, 3, (0, 1), 1, action_max_costs=[0, 1]), [True, False], 20),
+        (THREE_STEPS, [True, False], 20),
+        pytest.param(THREE_STEPS_WITH_FEATURES, [True, False], 20, marks=pytest.mark.slow),
+        pytest.param(NO_END, [True, False], 60, marks=pytest.mark.slow),
     ],
-    ids=["a cheap action stays", "three steps"],
+    ids=["a cheap action stays", "three steps", "three steps with features", "no end"],
 )
 def test_the_plan_expects_the_offers_of_the_hours_that_are_left(spec, closed_mask, per_hour):
     seconds = arrivals(np.full(4 * 24, per_hour))
@@ -413,3 +418,32 @@ def test_a_weekend_without_traffic_is_expected_again():
     for time in (MONDAY.timestamp() + seconds[seconds // 86400 % 7 < 5]).tolist():
         traffic.add(time)
     assert traffic.forecast(time, BERLIN, 60).by(time + 7 * 86400) == pytest.approx(5 * 480, rel=0.1)
+
+
+def test_a_first_step_that_never_has_a_paid_action_is_no_closure():
+    agent = brl.Agent(THREE_STEPS, period="day", period_budget=60, clock=(clock := Clock(MONDAY)))
+    bought = np.zeros((4, 12))
+    for day, batch, step, key in np.ndindex(4, 12, 3, 10):
+        clock.now = datetime(2030, 1, 7 + day, 2 * batch, 20 * step, tzinfo=UTC)
+        action = agent.act(0, [True, step > 0], key)
+        agent.observe(action, action, 0, episode=key)
+        bought[day, batch] += action
+    assert bought[2:].sum() >= 114
+    assert bought[2:, :6].sum() == pytest.approx(60, rel=0.25)
+
+
+def test_an_agent_saved_during_a_closure_goes_on_alike(tmp_path):
+    def actions(agent, seconds):
+        for second, is_open in zip(seconds.tolist(), in_opening_hours(seconds).tolist(), strict=True):
+            clock.now = MONDAY + timedelta(seconds=second)
+            for _ in range(3):
+                yield (action := agent.act(0, [True, is_open]))
+                agent.observe(action, action, 0)
+
+    before, after = np.array_split(arrivals(np.full(48, 5)), 2)
+    agent = brl.Agent(THREE_STEPS, period="day", period_budget=50, clock=(clock := Clock(MONDAY)))
+    list(actions(agent, before))
+    agent.save(tmp_path / "saved")
+    loaded = brl.Agent.load(tmp_path / "saved", clock=clock)
+    assert list(actions(agent, after)) == list(actions(loaded, after))
+    assert agent.status() == loaded.status()

@@ -63,6 +63,7 @@ def _traffic_section(pacer: Pacer) -> Document:
         "asked_before_period": pacing.asked_before,
         "hours": [(at, *hour) for at, hour in pacer.traffic.hours.items()],
         "unpaying": pacer.unpaying,
+        "closure": {"unpaid_starts": pacer.closure.unpaid_starts, "pays_first": pacer.closure.pays_first},
         "paying_hours": [(at, *hour) for at, hour in pacer.paying.hours.items()],
         "run": allowance(pacing.run),
         "rest_of_period": allowance(pacing.rest_of_period),
@@ -137,6 +138,9 @@ def _restore_traffic(pacer: Pacer, saved: Document, period: Period, costs: int) 
 
     pacer.asked = whole_number("asked", saved["asked"], 0)
     pacer.unpaying = whole_number("unpaying", saved.get("unpaying", 0), 0)
+    if closure := saved.get("closure"):
+        pacer.closure.unpaid_starts = whole_number("unpaid_starts", closure["unpaid_starts"], 0)
+        pacer.closure.pays_first = closure["pays_first"]
     pacer.traffic = _read_traffic(saved["hours"])
     pacer.paying = _read_traffic(saved.get("paying_hours", saved["hours"]))
     return Pacing(

@@ -7,6 +7,7 @@ import numpy as np
 
 from budgetrl.accounting.allowances import Allowance, allowances
 from budgetrl.accounting.calendars import DAY, HOUR, PERIODS, Calendar
+from budgetrl.accounting.closure import Closure
 from budgetrl.accounting.ledger import Ledger, committed
 from budgetrl.accounting.pace import OPEN, OPEN_STEPS, STARTED
 from budgetrl.accounting.periods import Period, PeriodLedgers
@@ -41,12 +42,12 @@ class Pacing(NamedTuple):
 
 
 class Pacer:
-    def __init__(self, calendar: Calendar, features: int, may_pay: Array) -> None:
-        """`may_pay` is (A,): whether a request that offers the action can lead to any spending."""
-        self.calendar, self._may_pay = calendar, np.flatnonzero(may_pay).tolist()
-        self.asked = self.unpaying = 0  # requests, with the refused ones; and those that offered nothing paid
+    def __init__(self, calendar: Calendar, features: int, is_paid: Array, horizon: float) -> None:
+        """`is_paid` is (A,): whether the action can cost anything."""
+        self.calendar, self.closure = calendar, Closure(is_paid, horizon)
+        self.asked = self.unpaying = 0  # requests, with the refused ones; and those that met a closure
         self.traffic, self.paying = Traffic({}), Traffic({})
-        self.arrivals = Arrivals.empty(features, len(may_pay))
+        self.arrivals = Arrivals.empty(features, len(is_paid))
         self.ledgers = PeriodLedgers({}, [])
         nothing = Allowance(0.0, np.zeros(len(calendar.period_budget)), np.zeros(24))
         self.pacing = Pacing((-math.inf, -math.inf), 0, nothing, nothing, 1, nothing.pace, -math.inf, 0)
@@ -55,7 +56,7 @@ class Pacer:
         """A request, with its state if it begins an episode."""
         self.asked += 1
         self.traffic.add(now)
-        if not any(map(offered.item, self._may_pay)):
+        if self.closure.holds(first_state is not None, offered):
             self.unpaying += 1
             return
         self.paying.add(now)

@@ -68,8 +68,8 @@ class Session(ABC, Generic[State]):
         self._free = [0]
         self._planning: BackgroundJob[object] | None = None
         self._no_mask = no_mask = np.ones(len(player.allowed), bool)
-        may_pay = player.worst.any(axis=(0, 1, 3)) | (first_task.spec.horizon > 1)  # if only at a later step
-        self.pacer = Pacer(options.calendar, features, may_pay) if options.calendar else None
+        is_paid, horizon = player.worst.any(axis=(0, 1, 3)), first_task.spec.horizon
+        self.pacer = Pacer(options.calendar, features, is_paid, horizon) if options.calendar else None
         self.window = Window(options.window, len(player.max_cost), features) if options.window else None
         state, learner = AgentState.opening(player, self.window is not None), player.learner
         self._binders = (

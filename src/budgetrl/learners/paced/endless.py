@@ -22,8 +22,8 @@ from budgetrl.learners.paced.pricing import (
     TOLERANCE,
     at_cautious_costs,
     bounded_prices,
-    recent_masks,
 )
+from budgetrl.learners.paced.remaining import offers_to_come
 from budgetrl.learners.paced.schedule import STAND_IN_HORIZON
 from budgetrl.learners.pacing import NEAR, meeting_limits, mixture_at_pace
 from budgetrl.learners.plan import Plan
@@ -48,7 +48,7 @@ def plan_without_end(
     seen: Summary, offers: Offers, last_prices: Array, task: Task, outlook: Outlook, strength: float
 ) -> Plan:
     seen, scale = _as_episodes(seen, task)
-    pace, offered, masks = outlook.pace, offers.available.copy(), recent_masks(offers)
+    pace, (offered, masks) = outlook.pace, offers_to_come(offers, outlook)
     hard, soft, left = scale.costs(pace.hard), scale.costs(pace.soft), episodes_left(pace, True)
     target, prices = np.minimum(hard, soft), rounded(last_prices * scale.cost / scale.reward)
     model = estimated_model(seen, scale, offered if masks is None else offers.declared, 0 * prices, False)
