@@ -442,6 +442,16 @@ def test_a_fits_rules_are_plain_keep_the_limit_and_earn_what_the_page_says(tmp_p
     assert cost <= 0.3
 
 
+def test_rules_name_a_missing_number_and_a_range_of_whole_numbers(tmp_path):
+    log = trial(0, 3000, lambda table: 0)
+    log["member"] = np.random.default_rng(1).integers(10, size=3000)
+    log["basket"][::3] = np.nan
+    log["reward"] += log["cost"] * np.where(np.isnan(log["basket"]) | (abs(log["member"] - 4) < 2), 3, -3)
+    rules = rows_of(fitted_to(log).write_report(tmp_path / "fit.html"), RULES)
+    offers = {part for rule in rules if rule[1] == "offer" for part in rule[0].split(" and ")}
+    assert {"basket is missing", "member is 3 to 5"} <= offers
+
+
 def test_rules_that_are_fitted_to_noise_are_not_said_to_gain(tmp_path):
     """Every policy earns 0 here, so the page's mean score over logs must be near the logs' own means."""
     gains = []

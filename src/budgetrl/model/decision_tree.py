@@ -84,8 +84,9 @@ def _conditions(rows: Array, categories: Sequence[Collection[float] | None]) -> 
             continue
         if len(values) > most:
             values = np.unique(np.quantile(known, np.linspace(0, 1, most + 1), method="lower"))
-        cuts = [-math.inf] * (0 < len(known) < len(rows))  # which sets the missing ones apart
-        cuts += itertools.starmap(_roundest, itertools.pairwise(values.tolist()))
+        cuts = [_roundest(*pair) for pair in itertools.pairwise(values.tolist())]
+        if 0 < len(known) < len(rows):  # One cut sets the missing ones apart, and no other may pose as it.
+            cuts = [-math.inf, *(cut for cut in cuts if (known < cut).sum() >= _LEAST_SHARE * len(rows))]
         found += (Condition(j, each, False) for each in cuts)
     return found
 
