@@ -265,7 +265,8 @@ def test_an_unused_column_that_shows_assignment_by_group_is_used_with_a_note(tit
         table = customers(seed).rename(columns={"customer_id": title})
         table.to_csv(path := tmp_path / "log.csv")
         assert brl.read_log(path).groups.tolist() == pd.factorize(table[title])[0].tolist()
-    assert f"{title!r} tended to have the same action" in " ".join(brl.fit(table).notes)
+        assert (fitted := brl.fit(brl.read_log(table, randomized=True))).verdict != "proven"
+    assert f"{title!r} tended to have the same action" in " ".join(fitted.notes)
     assert brl.read_log(table, ignore=title).groups is None
 
 
@@ -323,12 +324,21 @@ def test_an_unknown_outcome_cuts_its_episode_off_and_is_never_taken_as_0(kind, t
     assert "leaves out 30 rows whose outcome is unknown" in caplog.text
 
 
-def test_the_practice_keeps_its_mix_of_actions_when_one_has_more_unknown_outcomes():
-    """Half of the actions are bids. A bid earns 1, and two in three are never heard of again."""
-    log = {"action": ["skip", "bid"] * 300, "reward": [0, 1, 0, None, 0, None] * 100}
-    log = pd.DataFrame(log | {"state": 0, "probability": 0.5})
-    log["outcome_unknown"] = log.reward.isna()
-    assert brl.read_log(log).weights.tolist() == [1, 3, 1, 1] * 100
+@pytest.mark.slow
+def test_an_agents_own_log_with_abandoned_actions_keeps_the_mix_of_its_actions(tmp_path):
+    """A bid earns 1, and two in three bids are never heard of again."""
+    spec = brl.Spec(1, ["skip", "bid"], 1, (0, 1), max_cost=1, action_max_costs=[0, 1])
+    with brl.Agent(spec, 600, budget=300, journal=tmp_path / "journal", seed=0) as agent:
+        bids = 0
+        for visitor in range(600):
+            bids += (is_bid := agent.act(0, episode=visitor) == "bid")
+            if is_bid and bids % 3:
+                agent.abandon(episode=visitor)
+            else:
+                agent.observe(1 * is_bid, 1 * is_bid, None, episode=visitor)
+        agent.export_log(path := tmp_path / "log.csv")
+    fitted = brl.fit(path)
+    assert (fitted.logged_reward, fitted.reward) == pytest.approx((bids / 600, 1), abs=0.01)
 
 
 def test_rows_after_an_unknown_outcome_are_kept():

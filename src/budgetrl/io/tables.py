@@ -23,7 +23,7 @@ _MISSING = ["", "nan", "na", "n/a", "#n/a", "null", "none"]  # in a feature that
 
 # What a number's text shows of the file's decimal mark. "1,500" and "1.500" could be grouped thousands.
 _COMMA, _POINT, _UNAMBIGUOUS = 1, 2, 4
-_SPACED = r"^[-+−]?\d{1,3}([\s'’]\d{3})+([.,]\d+)?$"  # digit groups that cannot be taken for decimals
+_SPACED = r"^[-+]?\d{1,3}([\s'’]\d{3})+(\.\d+)?$"  # digit groups that cannot be taken for decimals
 _DIGITS = r"[-+−(\p{Sc}\s]*[\d.,'’\s]*\d\.?(e[-+]?\d+)?[-)%\p{Sc}\s]*"
 _LIKE_A_NUMBER = rf"(?i)^({_DIGITS}|[-+]?inf|\d{{4}}-\d\d-\d\d.*)$"
 _LIKE_AN_AMOUNT = rf"(?i)^(([a-z]{{3}}\s)?{_DIGITS}[\p{{L}}°²/.]{{0,8}}|\d+[-/.]\w+[-/.]\d+.*|\d+:\d\d.*)$"
@@ -31,7 +31,6 @@ _MOST_AMOUNTS = 20  # A column with more, such as "12 kg" or dates, is not taken
 _SHEET_ERROR = r"^#[A-Z/0]+[!?]$"
 _TEXTS = (pl.String, pl.Categorical, pl.Enum)
 _BOOLEANS = (False, True)
-_GUESSES: dict[str, Kind] = {"boolean": _BOOLEANS, "category": str}
 _DATES = ("%F %T%.f%#z", "%F %T%.f", "%F %R%#z", "%F %R", "%F")
 _FRACTION, _SCREENED = r"^-?\d*[.,]\d*[1-9]\d*$", 1000  # No id is a fraction, which the first rows show.
 _GROUPED = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
@@ -55,7 +54,7 @@ class Table:
             raise InputError(
                 f"{self.name}: column {self.title(nested[0])!r} must hold single numbers or strings"
             )
-        self._categories = self._guessed_categories(rows, layout.is_export)
+        self._categories = self._guessed_categories(rows)
         for name, kind in self._types.items():
             if kind.is_temporal() and name != "time" and (self.is_number(name) or name.startswith(EITHER)):
                 raise InputError(
@@ -100,21 +99,31 @@ class Table:
         """Of a feature that was not declared."""
         return self._categories.get(column, float)
 
-    def _guessed_categories(self, rows: pl.LazyFrame, is_export: bool) -> dict[str, Kind]:
+    def _guessed_categories(self, rows: pl.LazyFrame) -> dict[str, Kind]:
         """The kinds of those EITHER columns that are not numbers."""
         kinds: dict[str, Kind] = {}
-        checks = []
+        texts = []
         for name, dtype in self._types.items():
             if not name.startswith(EITHER):
                 continue
             if self.heading(name) in self._source.kinds:
                 kinds[name] = self._source.kinds[self.heading(name)]
             elif dtype == pl.String:
-                checks.append(_guess(self._text(name).filter(~self._is_missing(name)), is_export).alias(name))
+                texts.append(name)
             elif not (dtype.is_numeric() or dtype == pl.Null):
                 kinds[name] = _BOOLEANS if dtype == pl.Boolean else str
-        guesses = self._source.collect(rows.select(checks)).row(0, named=True) if checks else {}
-        return kinds | {name: _GUESSES[each] for name, each in guesses.items() if each in _GUESSES}
+        # The text of plain numbers is never held whole.
+        code = r"^-?\d+$" if self.is_export else r"^0\d+$"
+        is_odd = (
+            (text.str.contains(code) | text.replace("", "0").cast(pl.Float64, strict=False).is_null()).any()
+            for text in map(self._text, texts)
+        )
+        names = [each.name for each in self._source.collect(rows.select(is_odd)) if each.item()]
+        odd = (pl.when(~self._is_missing(name)).then(self._text(name)).alias(name) for name in names)
+        for text in self._source.collect(rows.select(odd)):
+            if (kind := _guess(text.drop_nulls(), code, self.is_export)) is not float:
+                kinds[text.name] = kind
+        return kinds
 
     def _is_missing(self, column: str) -> pl.Expr:
         text = self._text(column)
@@ -141,10 +150,8 @@ class Table:
             return self._seconds(text).alias(column)
         if column not in self._numbers_as_text:
             return pl.col(column).cast(pl.Float64, strict=False).fill_null(np.nan)
-        joined = pl.when(text.str.contains(_SPACED)).then(text.str.replace_all(r"[\s'’]", "")).otherwise(text)
-        number = joined.str.replace_many([",", "−"], [".", "-"]).cast(pl.Float64, strict=False)
-        truth = text.str.to_lowercase().replace_strict({"false": 0.0, "true": 1.0}, default=None)
-        return pl.when(self._is_missing(column)).then(np.nan).otherwise(number.fill_null(truth)).alias(column)
+        number = text.map_batches(_as_numbers, pl.Float64, is_elementwise=True)
+        return pl.when(self._is_missing(column)).then(np.nan).otherwise(number).alias(column)
 
     @staticmethod
     def _seconds(text: pl.Expr) -> pl.Expr:
@@ -355,20 +362,28 @@ class Table:
             )
 
 
-def _guess(text: pl.Expr, is_export: bool) -> pl.Expr:
-    """What a feature is, given its cells that are not missing. A doubtful one counts as a number, so that
-    its odd cells are refused."""
+def _as_numbers(text: pl.Series) -> pl.Series:
+    plain = text.str.replace_many([",", "−"], [".", "-"])
+    numbers = plain.cast(pl.Float64, strict=False)
+    if not numbers.has_nulls():
+        return numbers
+    spaced = plain.str.extract(_SPACED, 0).str.replace_all(r"[\s'’]", "").cast(pl.Float64, strict=False)
+    truths = text.str.to_lowercase().replace_strict(BOOLEAN_WORDS, default=None).cast(pl.Float64)
+    return numbers.fill_null(spaced).fill_null(truths)
+
+
+def _guess(text: pl.Series, code: str, is_export: bool) -> Kind:
+    """From a feature's cells that are not missing. A doubtful one is a number, so odd cells are refused."""
     distinct = text.unique()
-    if is_export:
-        is_number = distinct.cast(pl.Float64, strict=False).is_not_null().all()
-    else:
-        is_number = (text.str.contains(_LIKE_A_NUMBER).mean().fill_null(1) > 0.5) | (
-            (distinct.len() > _MOST_AMOUNTS) & (distinct.str.contains(_LIKE_AN_AMOUNT).mean() > 0.5)
-        )
-    has_codes = distinct.str.contains(r"^-?\d+$" if is_export else r"^0\d+$").any()
-    is_boolean = (distinct.len() > 0) & distinct.str.to_lowercase().is_in([*BOOLEAN_WORDS]).all()
-    guess = pl.when(is_boolean).then(pl.lit("boolean")).when(is_number & ~has_codes).then(pl.lit("number"))
-    return guess.otherwise(pl.lit("category"))
+    if distinct.is_empty():
+        return float
+    if distinct.str.to_lowercase().is_in([*BOOLEAN_WORDS]).all():
+        return _BOOLEANS
+    if is_export or distinct.str.contains(code).any():
+        return str
+    has_numbers = text.str.contains(_LIKE_A_NUMBER).sum() > len(text) / 2
+    has_amounts = distinct.str.contains(_LIKE_AN_AMOUNT).sum() > max(_MOST_AMOUNTS, len(distinct) / 2)
+    return float if has_numbers or has_amounts else str
 
 
 def _visible(text: str) -> str:
