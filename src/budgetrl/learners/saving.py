@@ -21,6 +21,7 @@ from budgetrl.experience.saving import (
 )
 from budgetrl.learners.features.learner import PacedFeaturesState
 from budgetrl.learners.features.plan import FeaturePlan, PackedMemories
+from budgetrl.learners.features.trials import EpisodeCosts
 from budgetrl.learners.plan import Plan
 from budgetrl.learners.protocol import LearnerState, ModelBased, Planning
 from budgetrl.model.rule import Rule, Workspace
@@ -103,7 +104,9 @@ def _restored(fresh: Part, prefix: str, scalars: Document, arrays: Mapping[str, 
             parts[field] = _restored(part, f"{name}.", scalars, arrays)
         elif isinstance(part, np.ndarray):
             saved = (
-                arrays.get(f"learner.{name}", part) if isinstance(fresh, Grid) else arrays[f"learner.{name}"]
+                arrays.get(f"learner.{name}", part)
+                if isinstance(fresh, Grid | EpisodeCosts)
+                else arrays[f"learner.{name}"]
             )
             # A plan's shapes vary, so it checks them itself.
             like = np.empty(saved.shape, part.dtype) if is_plan and saved.ndim == part.ndim else part

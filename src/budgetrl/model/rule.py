@@ -14,7 +14,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined
 from budgetrl.model.spend_model import NOT_FOLLOWED, SpendModel, find_next_levels
-from budgetrl.model.spending_grid import levels
+from budgetrl.model.spending_grid import fits, levels
 from budgetrl.regression.basis import Basis, expand
 from budgetrl.regression.predictor import Predictor, Scratch, predict, take_row
 
@@ -56,6 +56,13 @@ class Rule(NamedTuple):
     draw_prices: Array  # (M,) at which a draw's deviation in cost counts as one in reward
     horizon: int
     spending: SpendModel = NOT_FOLLOWED
+
+
+def fitting_actions(rule: Rule, steps: Array, spent: Array) -> Array | bool:
+    """(N, A) the actions whose worst case stays within the cap on every episode, given (N, M) spent."""
+    if not len((model := rule.spending).grid.cap):
+        return True
+    return fits(spent[:, None], model.worst[np.minimum(steps, len(model.worst) - 1)], model.grid.cap)
 
 
 class Workspace(NamedTuple):

@@ -1,6 +1,7 @@
 """The default learner for features: what it does at each step. No guarantee is proved."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -10,9 +11,10 @@ from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, short_range
 from budgetrl.base.streams import uniform
 from budgetrl.experience.offers import Offers
-from budgetrl.experience.samples import CUT_SHORT, Samples, Situation, add_row, is_full, note_state
+from budgetrl.experience.samples import ADDED, CUT_SHORT, Samples, Situation, add_row, is_full, note_state
 from budgetrl.learners.features.plan import FeaturePlan
 from budgetrl.learners.features.planner import FeaturePlanner, needs_refit, stand_in_plan
+from budgetrl.learners.features.trials import EpisodeCosts, Trials, needs_witnesses, note_episode
 from budgetrl.learners.plan import Playing
 from budgetrl.learners.protocol import Decision, Foresight, Outlook, Planning
 from budgetrl.learners.settings import BONUS_HELP, check_settings, setting
@@ -54,15 +56,28 @@ class PacedFeatures:
             rng=learner_stream(task),
             clock=np.zeros(1),
             gap=self.refit_gap,
+            episodes=EpisodeCosts.empty(len(task.cap)),
         )
 
     def make_plan(self, learner: "PacedFeaturesState", task: Task, outlook: Outlook) -> FeaturePlan:
         last, now = learner.plan, progress(outlook.pace)
+        if needs_witnesses(task):
+            trials = Trials(
+                partial(_steady_planner, learner, task, outlook.foresight), task, last, learner.episodes
+            )
+            if (last := trials.plan(outlook.pace, int(learner.samples.tally[ADDED]))).trial_from >= 0:
+                return last
         strength = self.bonus_scale * late_fading(now, outlook.pace.clock[EPISODES])
         planner = FeaturePlanner(
             learner.samples, task, last.memories, last.prices, now, strength, outlook.foresight
         )
         return planner.plan(last, outlook, self.refit_gap)
+
+
+def _steady_planner(learner: "PacedFeaturesState", task: Task, foresight: Foresight) -> FeaturePlanner:
+    """One that does not explore."""
+    last = learner.plan
+    return FeaturePlanner(learner.samples, task, last.memories, last.prices, learner.clock[0], 0.0, foresight)
 
 
 def late_fading(played: float, planned: int) -> float:
@@ -79,6 +94,7 @@ class _Fields(NamedTuple):
     rng: Array
     clock: Array  # (1,) the run's progress at the last action
     gap: float
+    episodes: EpisodeCosts
 
 
 @compiled_methods
@@ -116,6 +132,7 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
 
     def end(self, pace: Pace, totals: Array, cut_at: int) -> None:
         self.samples.tally[CUT_SHORT] += cut_at > 0
+        note_episode(self.episodes, pace, totals)
 
     def with_room(self) -> Self:
         return self._replace(samples=self.samples.grown())
@@ -130,14 +147,15 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
         return []
 
     def deploy(self, task: Task, foresight: Foresight) -> Rule:
-        last = self.plan
-        planner = FeaturePlanner(
-            self.samples, task, last.memories, last.prices, self.clock[0], 0.0, foresight
-        )
-        return planner.deployed(last)
+        planner = partial(_steady_planner, self, task, foresight)
+        if needs_witnesses(task):
+            return Trials(planner, task, self.plan, self.episodes).deployed()
+        return planner().deployed(self.plan)
 
     def present_prices(self) -> Array:
         return self.plan.prices
 
     def details(self) -> dict[str, float]:
-        return {"changes_noticed": self.plan.changes}
+        return {"changes_noticed": self.plan.changes} | (
+            {"trials": self.plan.trials} if self.plan.trials else {}
+        )

@@ -56,6 +56,8 @@ class FeaturePlan(NamedTuple):
     fitted_weight: float  # of the rows in that fit
     first_row: int  # the rows that came before the last change are left out
     changes: int  # noticed so far
+    trials: int = 0  # of fixed rules, since the lookahead was last found wrong
+    trial_from: int = -1  # the first episode that counts for this rule's trial, or −1 if it is not on trial
 
     def fits(self, other: "FeaturePlan") -> bool:
         """Whether it is for the same problem. Its rule has been checked in itself."""

@@ -1,6 +1,7 @@
 """paced-features' plans: refit when enough is new, and find the prices at which spending keeps the pace."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ from budgetrl.learners.features.moves import fit_moves
 from budgetrl.learners.features.oracles import Myopic, PricedOracle, rule_without_values
 from budgetrl.learners.features.payoffs import fit_payoffs
 from budgetrl.learners.features.plan import FeaturePlan, PackedMemories
+from budgetrl.learners.features.rollouts import Rollouts
 from budgetrl.learners.features.spend_fitting import spend_model
 from budgetrl.learners.features.spending_lookahead import SpendingLookahead
 from budgetrl.learners.features.states import ExpectedStates, States
@@ -37,7 +39,7 @@ from budgetrl.learners.task import Task, episode_cap
 from budgetrl.model.horizons import never_ends
 from budgetrl.model.rule import LONG_EPISODE, Rule
 from budgetrl.model.rule_batches import appraised
-from budgetrl.model.spec import with_finite_horizon
+from budgetrl.model.spec import Spec, with_finite_horizon
 from budgetrl.model.steps import GOES_ON, Steps
 from budgetrl.regression.predictor import Draws
 
@@ -67,6 +69,10 @@ def _is_watching(last: FeaturePlan, pace: Pace) -> bool:
     return progress(pace) // gap > last.made_at // gap
 
 
+def _has_moves(spec: Spec, table: Steps) -> bool:
+    return spec.horizon > 1 and int(np.count_nonzero(table.ending == GOES_ON)) > 1
+
+
 class _Rows(NamedTuple):
     """The rows that count, in the order of their arrival."""
 
@@ -80,6 +86,14 @@ class _Rows(NamedTuple):
         young = unripe.table._replace(reached=unripe.table.reached[:, : self.table.reached.shape[1]])
         table = Steps(*map(np.concatenate, zip(self.table, young, strict=True)))
         return _Rows(table, np.append(self.weight, unripe.weight), self.added)
+
+
+class Deployment(NamedTuple):
+    """A fit to all that is known, for whole episodes."""
+
+    aimed: Callable[[Array], Rule]  # the best rule at (M,) costs per episode
+    rollouts: Rollouts | None  # once the rule looks ahead
+    cheapest_actions: Array  # all, in the order of their mean cost so far
 
 
 def stand_in_plan(samples: Samples, task: Task) -> FeaturePlan:
@@ -142,13 +156,30 @@ class FeaturePlanner:
         plan = plan._replace(rule=rule, prices=prices, memories=PackedMemories.of(self._fit.memories))
         return plan._replace(made_at=float(progress(pace)), adjustments=int(pace.clock[ADJUSTMENTS]))
 
+    def _whole_episodes(
+        self, last: FeaturePlan, rows: _Rows
+    ) -> tuple[Rule, Callable[[Array], tuple[Rule, Array]]]:
+        rule, entering = self.fitted(rows), self._expected.first_states(1.0)
+        priced = self._pricing(rule, last, rows, entering, _DEPLOYED_RISK * self._task.risk)
+        return rule, partial(priced, np.full(len(self._prices), np.inf))
+
+    def deployment(self, last: FeaturePlan) -> Deployment:
+        rule, priced = self._whole_episodes(last, rows := self.rows(last.first_row))
+        table, rollouts, actions = rows.joined(self._unripe).table, None, len(self._spec.actions)
+        if _has_moves(self._spec, table):
+            entering, seed = self._expected.first_states(1.0), int(self._draws.rng.integers(2**32))
+            rollouts = Rollouts(self._spec, rule, table, entering, self._expected, seed)
+        used = table.payoffs[:, 1:] @ (1 / np.maximum(self._task.cap, 1e-12))
+        means = np.bincount(table.action, used, actions) / np.bincount(table.action, minlength=actions).clip(
+            1
+        )
+        return Deployment(lambda aims: priced(aims)[0], rollouts, np.argsort(means, kind="stable"))
+
     @one_blas_thread()
     def deployed(self, last: FeaturePlan) -> Rule:
-        """For whole episodes at the cap."""
-        rows, no_budget = self.rows(last.first_row), np.full(len(self._prices), np.inf)
-        entering, cap = self._expected.first_states(1.0), self._task.cap
-        priced = self._pricing(self.fitted(rows), last, rows, entering, _DEPLOYED_RISK * self._task.risk)
-        rule, prices = priced(no_budget, cap)
+        """For whole episodes at the cap, where they have one step, no end or no cap."""
+        priced, cap = self._whole_episodes(last, rows := self.rows(last.first_row))[1], self._task.cap
+        rule, prices = priced(cap)
         if not (never_ends(self._task.spec.horizon) and len(rows.weight)):
             return rule
         # The lookahead's long-run cost is too rough. The run's own states are those of a policy at the cap.
@@ -158,7 +189,7 @@ class FeaturePlanner:
         step, offered = np.zeros(len(seen), int), self._expected.nearest(seen)
 
         def aiming_at(aims: Array) -> tuple[Rule, Array]:
-            rule = priced(no_budget, aims)[0]
+            rule = priced(aims)[0]
             found = appraised(rule, step, seen, np.zeros((len(seen), len(cap))), offered)
             return rule, np.einsum("ian,na->i", found.payoffs[1:], found.chances) / len(seen)
 
@@ -196,7 +227,7 @@ class FeaturePlanner:
         if is_capped := len(rule.spending.grid.cap) > 0:
             prices = np.append(prices, last.rule.spending.overrun_prices[:1].sum() * (risk > 0))
         rows = rows.joined(self._unripe if spec.horizon > 1 else None)
-        if spec.horizon > 1 and np.count_nonzero(rows.table.ending == GOES_ON) > 1:
+        if _has_moves(spec, rows.table):
             table, weight = sorted_by_action(rows.table, rows.weight)
             oracle: PricedOracle = (SpendingLookahead if is_capped else Lookahead)(
                 spec, rule, valued, table, weight, entering, expected, self._fit, self._draws
