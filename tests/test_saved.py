@@ -95,7 +95,7 @@ def test_version_2_files_with_features_keep_what_was_learned():
     for name in ("policy", "fitted"):
         assert brl.Policy.load(folder / f"{name}.zip").assign(expected["states"], 0) == expected[name]
     assert (agent.spent.tolist(), len(agent.open_episodes)) == (expected["spent"], 1)
-    assert agent.policy.assign(expected["states"], 0) == expected["policy"]
+    assert agent.policy.assign(expected["states"], 0, budget=float("inf")) == expected["policy"]
 
 
 def test_a_version_2_journal_keeps_its_calendar_its_window_and_its_servers_replies(tmp_path):

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import math
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -214,18 +215,36 @@ def assign(
     out: Annotated[Path, Parameter(help="The CSV or Parquet file to write.")],
     column: Annotated[str, Parameter(help="The title of the new column.")] = "action",
     seed: Annotated[int, Parameter(help="The seed for rows in which the policy chooses at random.")] = 0,
+    budget: Annotated[
+        list[str] | None,
+        Parameter(
+            help="What the whole table may cost, or NAME=VALUE for each of several costs. By default it is "
+            "the policy's limit times the rows. With inf, each row is decided by itself."
+        ),
+    ] = None,
+    check: Annotated[
+        bool,
+        Parameter(
+            help="Refuse an empty feature, one in other units, and a row of totals.", negative="--no-check"
+        ),
+    ] = True,
 ) -> None:
     """Copy a table, and add a column with the action that a policy takes in each row.
 
+    A one-step policy keeps a budget for the whole table, and its expected totals are printed.
+
     For example: `budgetrl assign out/fit/policy.zip customers.csv --out offers.csv`
     """
-    from budgetrl.io.states import write_with_actions
+    from budgetrl.io.states import assigned, write_with_actions
 
-    loaded = brl.Policy.load(policy)
-    actions = loaded.assign(table, whole_number("seed", seed, 0))
+    loaded, seed = brl.Policy.load(policy), whole_number("seed", seed, 0)
+    actions, costs, allowed = assigned(loaded, table, seed, None, options.numbers("--budget", budget), check)
     write_with_actions(table, loaded, column, actions, out)
     counts = collections.Counter(actions)
     say_table([["action", "rows"], *([str(each), f"{counts[each]:,}"] for each in loaded.actions)])
+    for name, total in costs.items():
+        cap = f"a budget of {allowed[name]:,.8g}" if allowed[name] < math.inf else "no budget"
+        say(f"Expected {name}: {total:,.6g} in all, or {total / len(actions):.4g} per row, with {cap}.")
 
 
 def report(

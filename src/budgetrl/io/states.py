@@ -1,24 +1,32 @@
 """A table of states: the columns that hold features, and the rows that a policy is asked about."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 from budgetrl.base.checks import Array
-from budgetrl.base.errors import InputError
+from budgetrl.base.errors import Infeasible, InputError, warn
 from budgetrl.io.headers import LABEL, NUMBER, Layout, standard, title_of
+from budgetrl.io.slips import refuse_slips
 from budgetrl.io.sources import open_source
 from budgetrl.io.table_source import TableSource
 from budgetrl.io.tables import Table
 from budgetrl.io.writing import write_table
+from budgetrl.model.caps import Cap, cap_array
+from budgetrl.model.choices import Choices
+from budgetrl.model.feature_policy import FeaturePolicy
 from budgetrl.model.features import LARGEST, Features, column_codes
 from budgetrl.model.horizons import distinct_steps
 from budgetrl.model.labels import Label, Labels
 from budgetrl.model.matching import matched
-from budgetrl.model.policy import Policy, grid_of
+from budgetrl.model.policy import Policy, Seed, allowed_by, drawn_from, grid_of
 from budgetrl.model.policy_files import spent_columns
+from budgetrl.model.table_terms import Options
+from budgetrl.planning.assignment import assigned_within
 from budgetrl.storage.atomic import PathLike
 
 
@@ -107,9 +115,9 @@ def _layout(policy: Policy) -> Layout:
     return Layout((*_spent_columns(policy), *columns, *step), (), is_states=True, has_costs=False)
 
 
-def read_states(source: TableSource, policy: Policy) -> StateRows:
+def read_states(source: TableSource, policy: Policy, check: bool) -> StateRows:
     layout, states, horizon = _layout(policy), policy.states, distinct_steps(policy.horizon)
-    table, amounts = Table(open_source(source, layout), layout), _spent_columns(policy)
+    table, amounts = Table(opened := open_source(source, layout), layout), _spent_columns(policy)
     columns = layout.required[len(amounts) : len(layout.required) - (horizon > 1)]
     spent = np.zeros((len(table), len(grid_of(policy).cap)))
     for column, i in amounts.items():
@@ -117,14 +125,121 @@ def read_states(source: TableSource, policy: Policy) -> StateRows:
         table.refuse_cells(spent[:, i] < 0, column, "0 or more")
     steps = table.whole_numbers(layout.required[-1]) if horizon > 1 else np.zeros(len(table), int)
     table.refuse(steps >= horizon, lambda row: f"step {steps[row]} is past the last step, {horizon - 1}")
-    if isinstance(states, Features):
-        return StateRows(table, steps, feature_rows(table, states, columns), spent)
+    if isinstance(policy, FeaturePolicy):
+        rows = feature_rows(table, policy.states, columns)
+        if check:
+            refuse_slips(opened, table, policy.states, rows, policy._rule.payoffs.predictor)
+        return StateRows(table, steps, rows, spent)
     if len(columns) == 1:
         return StateRows(table, steps, positions_among(table, columns[0], states), spent)
     tuples, (which,) = joined([table.labels(column) for column in columns])
     positions = matched(tuples, states)[which]
     table.refuse(positions < 0, lambda row: f"the policy has no state {tuples[which[row]]!r}")
     return StateRows(table, steps, positions, spent)
+
+
+class Assignment(NamedTuple):
+    actions: list[Label]
+    # These two are known only for a one-step policy.
+    expected_costs: dict[str, float]  # of all the rows together
+    budget: dict[str, float]  # infinite for a cost that has none
+
+
+def assigned(
+    policy: Policy, source: TableSource, rng: Seed, mask: ArrayLike | None, budget: Cap, check: bool
+) -> Assignment:
+    """As `Policy.assign` describes it."""
+    rows, labels = read_states(source, policy, check), list(policy.actions)
+    allowed, everyone = allowed_by(mask, len(rows.steps), len(labels)), np.arange(len(rows.steps))
+    offers = policy._offers(rows.steps, rows.states, rows.spent, allowed)
+    within = (
+        "" if policy.episode_budget is None else f" that fits its episode_budget of {policy.episode_budget}"
+    )
+    rows.table.refuse(
+        ~offers.weights.any(axis=1), lambda _: f"the policy has no available action there{within}"
+    )
+    options = policy._options(rows.states) if policy.horizon == 1 else None
+    names, totals = _table_budget(policy, options, budget, len(everyone))
+    if options is None or np.isinf(totals).all():
+        actions = drawn_from(offers, rng)
+    else:
+        actions = _priced(
+            policy, offers, allowed, options, dict(zip(names, totals.tolist(), strict=True)), rng
+        )
+        if (
+            budget is None
+            and (
+                options.payoffs[1:, offers.actions.T, everyone] * (offers.weights.T > 0)
+                > totals[:, None, None]
+            ).any()
+        ):
+            warn(
+                f"the policy's limit allows this table {_named(names, totals)}, which is less than one "
+                "action costs. To decide for a few rows at a time, give budget=math.inf, or --budget inf"
+            )
+    spend = [] if options is None else options.payoffs[1:, actions, everyone].sum(axis=1).tolist()
+    by_name = (dict(zip(names, each, strict=True)) for each in (spend, totals.tolist()))
+    return Assignment([labels[action] for action in actions.tolist()], *by_name)
+
+
+def _priced(
+    policy: Policy, offers: Choices, allowed: Array, options: Options, budget: dict[str, float], rng: Seed
+) -> Array:
+    own, costs, is_open = np.zeros(options.hurdles.shape), options.payoffs[1:], allowed.T
+    for action, weight in zip(offers.actions.T, offers.weights.T / offers.weights.sum(axis=1), strict=True):
+        own[action, np.arange(len(action))] += weight
+    if policy.episode_budget is not None:  # A dearer action than its own might pass that more often.
+        is_open = is_open & (costs <= (costs * own).sum(axis=1, keepdims=True)).all(axis=0)
+    options = options._replace(hurdles=np.where(is_open, options.hurdles, np.inf))
+    totals, usable = np.array([*budget.values()]), policy._terms.usable if policy._terms else 1.0
+    try:
+        return assigned_within(usable * totals, own, options, np.random.default_rng(rng))
+    except Infeasible as error:
+        least = error.least_costs / usable
+        raise Infeasible(
+            f"the table's {len(allowed):,} rows may cost {_named([*budget], totals)}, but even the cheapest "
+            f"actions need {_named([*budget], least)}. Give a larger budget, or math.inf for none",
+            least,
+        ) from None
+
+
+def _table_budget(
+    policy: Policy, options: Options | None, budget: Cap, rows: int
+) -> tuple[Sequence[str], Array]:
+    """The costs' names, and (M,) what the whole table may cost."""
+    is_row_by_row = isinstance(budget, float) and budget == math.inf
+    if options is None:
+        if not (budget is None or is_row_by_row):
+            lack = "has several steps" if policy.horizon > 1 else "does not know what its actions cost"
+            raise InputError(
+                f"budget is for a one-step policy from fit, solve or a learner, and this one {lack}"
+            )
+        return (), np.zeros(0)
+    count = len(options.payoffs) - 1
+    # A fitted policy of version 2 does not know its costs' names.
+    names = policy._cost_names or (["cost"] if count == 1 else [f"cost_{i + 1}" for i in range(count)])
+    totals = rows * policy._terms.limit if policy._terms else np.full(count, np.inf)
+    if budget is None:
+        if (
+            policy._terms is None
+            and isinstance(policy, FeaturePolicy)
+            and policy._rule.objectives[:, 1:].any()
+        ):
+            warn("this policy was saved without its limit, so it decides row by row unless you give budget")
+        return names, totals
+    if is_row_by_row:
+        return names, np.full(count, np.inf)
+    lifted = (
+        [name for name, each in budget.items() if each == math.inf] if isinstance(budget, Mapping) else []
+    )
+    finite = {**budget, **dict.fromkeys(lifted, 0)} if isinstance(budget, Mapping) else budget
+    given = cap_array("budget", finite, names)
+    return names, np.where(np.isin(names, lifted), np.inf, np.where(given < np.inf, given, totals))
+
+
+def _named(names: Sequence[str], amounts: Array) -> str:
+    pairs = (pair for pair in zip(names, amounts.tolist(), strict=True) if pair[1] < np.inf)
+    return " and ".join(f"{amount:,.6g}" + f" of {name}" * (len(names) > 1) for name, amount in pairs)
 
 
 def write_with_actions(

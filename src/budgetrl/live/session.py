@@ -20,6 +20,7 @@ from budgetrl.base.checks import Array
 from budgetrl.base.errors import BudgetExhausted, InputError
 from budgetrl.base.jit import kernel_binder
 from budgetrl.experience.unripe import Unripe
+from budgetrl.learners.handover import policy_of
 from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.protocol import Foresight
 from budgetrl.learners.task import Task, episode_cap
@@ -30,7 +31,6 @@ from budgetrl.live.episodes import CLOSED, IN_DOUBT, WAITING
 from budgetrl.live.options import Caps, Options
 from budgetrl.live.pacer import Pacer, Pacing
 from budgetrl.live.window import Window
-from budgetrl.model.deployed import policy_for
 from budgetrl.model.labels import Label
 from budgetrl.model.policy import Policy
 from budgetrl.model.steps import GOES_ON, NOT_TOLD, TERMINATED, Steps
@@ -315,7 +315,7 @@ class Session(ABC, Generic[State]):
             )
             first_states = self.pacer.arrivals.expected(pacing.run.by_hour_of_day)
         foresight = Foresight(self._unripe(), first_states)
-        return lambda: policy_for(task.spec, episode_cap(task), learner.deploy(task, foresight))
+        return lambda: policy_of(learner, task, foresight)
 
     def _task_at(self, cap: Array) -> Task:
         """A learner knows no calendar, and is told the budget that gives this cap per episode."""

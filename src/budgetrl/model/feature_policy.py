@@ -15,10 +15,11 @@ from budgetrl.model.horizons import distinct_steps, never_ends
 from budgetrl.model.labels import Labels, LabelsLike
 from budgetrl.model.policy import Policy
 from budgetrl.model.problem import FeatureProblem, Problem
-from budgetrl.model.rule import Rule, Workspace
+from budgetrl.model.rule import Rule, Workspace, fitting_actions
 from budgetrl.model.rule_arrays import rule_arrays
 from budgetrl.model.rule_batches import appraised, predicted_payoffs
-from budgetrl.model.spending_grid import fits, levels
+from budgetrl.model.spending_grid import levels
+from budgetrl.model.table_terms import Options
 from budgetrl.storage.archive import Document
 from budgetrl.storage.atomic import PathLike
 
@@ -51,11 +52,17 @@ class FeaturePolicy(Policy):
     def _chances(self, steps: Array, states: Array, spent: Array, allowed: Array) -> Array:
         """(N, A)."""
         allowed = allowed & self._declared[np.minimum(steps, len(self._declared) - 1)]
-        if len(self._grid.cap):
-            worst = self._rule.spending.worst[np.minimum(steps, len(self._rule.spending.worst) - 1)]
-            allowed &= fits(spent[:, None], worst, self._grid.cap)
+        allowed &= fitting_actions(self._rule, steps, spent)
         stuck = ~allowed.any(axis=1, keepdims=True)
         return appraised(self._rule, steps, states, spent, allowed | stuck).chances * ~stuck
+
+    def _options(self, states: Array) -> Options:
+        steps = np.zeros(len(states), int)
+        is_open = self._declared[0] & fitting_actions(
+            self._rule, steps, np.zeros((len(states), len(self._grid.cap)))
+        )
+        payoffs = predicted_step(self, steps, states)
+        return Options(payoffs, np.where(is_open, np.zeros(payoffs.shape[:0:-1]), np.inf).T)
 
     def _on_states_of(self, problem: Problem) -> Choices:
         """An amount between two levels is taken as the higher."""

@@ -13,6 +13,7 @@ from budgetrl.model.practice import Practice, practice_arrays, saved_practice
 from budgetrl.model.rule import Rule, Workspace
 from budgetrl.model.rule_arrays import rule_arrays, saved_rule
 from budgetrl.model.rule_batches import afterstate_products, predicted_moves, predicted_payoffs
+from budgetrl.model.table_terms import Options
 
 RARE = 0.003  # A smaller chance of an action is what the regression leaves of none at all.
 _CHUNK = 2**20  # rows × actions, at a time
@@ -30,12 +31,16 @@ class Prospects(NamedTuple):
         """(1 + M, A, N) with the future, given its (A, 1 + M, D) weights."""
         return self.payoffs + (table @ self.products).transpose(1, 0, 2)
 
+    def supported(self, least_support: Array, allowed: Array | bool = True) -> Array:
+        """(A, N) the actions that may be favoured."""
+        practice = self.practice * allowed
+        return (practice >= np.minimum(least_support[:, None], practice.max(axis=0) / 2)) & allowed
+
     def choice(
         self, scores: Array, weight: float, least_support: Array, allowed: Array | bool = True
     ) -> Array:
         """(A, N) chances, for priced `scores` in which the reward has this weight."""
-        practice = self.practice * allowed
-        is_supported = (practice >= np.minimum(least_support[:, None], practice.max(axis=0) / 2)) & allowed
+        practice, is_supported = self.practice * allowed, self.supported(least_support, allowed)
         usual = practice * (is_supported | (practice >= RARE))
         usual /= usual.sum(axis=0).clip(1e-30)
         net = np.where(is_supported, scores - weight * self.hurdles, -np.inf)
@@ -110,6 +115,17 @@ class FittedPolicy(FeaturePolicy):
             for member in self._members:
                 chances[rows] += member.chances(step, member.prospects(inputs[rows]), allowed[rows].T).T
         return chances / len(self._members)
+
+    def _options(self, states: Array) -> Options:
+        inputs = np.column_stack([states, np.zeros(len(states))]) if self._time_varying else states
+        shape, share = (*self._rule.payoffs.floor.shape, len(states)), 1 / len(self._members)
+        payoffs, hurdles, support = np.zeros(shape), np.zeros(shape[1:]), np.zeros(shape[1:])
+        for member in self._members:
+            prospects = member.prospects(inputs)
+            payoffs += prospects.payoffs
+            hurdles += prospects.hurdles
+            support += prospects.supported(member.least_support)
+        return Options(payoffs * share, hurdles * share).sparing(support * share <= 0.5)
 
     def _arrays(self) -> dict[str, Array]:
         arrays = {"least_support": np.array([member.least_support for member in self._members])}

@@ -13,8 +13,9 @@ from budgetrl.model.caps import Cap, cap_array, cap_value
 from budgetrl.model.choices import Choices, ChoicesByLevel
 from budgetrl.model.horizons import checked_horizon, distinct_steps, horizon_to_json, never_ends
 from budgetrl.model.labels import Label, Labels, LabelsLike
-from budgetrl.model.problem import Problem
+from budgetrl.model.problem import Problem, available_in, outcomes_of, worst_costs_in
 from budgetrl.model.spending_grid import Grid, levels
+from budgetrl.model.table_terms import Options, TableTerms, saved_terms
 from budgetrl.storage.archive import Document, reading, save_archive, unpack
 from budgetrl.storage.atomic import PathLike
 
@@ -45,6 +46,7 @@ class Policy:
     """
 
     _state_titles: tuple[str, ...] = ("state",)  # the columns of a table that hold a listed state
+    _terms: TableTerms | None = None  # of a one-step policy that knows its limit
 
     def __init__(
         self,
@@ -132,29 +134,42 @@ class Policy:
             )
         return np.where(np.isinf(given), 0, given)[None]
 
-    def assign(self, table: "TableSource", rng: Seed = None, mask: ArrayLike | None = None) -> list[Label]:
-        """Draw an action for each row of a data frame, or of a CSV or Parquet file.
+    def assign(
+        self,
+        table: "TableSource",
+        rng: Seed = None,
+        mask: ArrayLike | None = None,
+        *,
+        budget: Cap = None,
+        check: bool = True,
+    ) -> list[Label]:
+        """Choose an action for each row of a data frame, or of a CSV or Parquet file.
 
         The table has a column for each feature, or else one named `state`. A policy from `fit` wants its
         log's state columns. Where episodes have several steps, the table also has `step`, and for a policy
-        with an `episode_budget`, `spent`. Other columns are ignored. `mask` is (A,) or (rows, A), as in
-        `act`.
+        with an `episode_budget`, `spent`. Other columns are ignored.
+
+        A one-step policy chooses for all the rows together, so that their expected costs keep a budget. It
+        raises `Infeasible` if even the cheapest actions do not.
+
+        Args:
+            mask: (A,) or (rows, A), as in `act`.
+            budget: for the whole table, or `{name: budget}`. A cost that is not named keeps the limit that
+                the policy was made for, times the rows. `math.inf` decides row by row, as `act` does.
+            check: refuse a feature that is empty or seems to be in other units, and a row of totals.
 
         >>> import budgetrl as brl
         >>> policy = brl.Policy.from_probabilities([[[1, 0], [0, 1]]], ["new", "loyal"], ["coupon", "none"])
         >>> policy.assign({"name": ["a", "b", "c"], "state": ["loyal", "new", "new"]})
         ['none', 'coupon', 'coupon']
         """
-        from budgetrl.io.states import read_states
+        from budgetrl.io.states import assigned
 
-        rows = read_states(table, self)
-        actions = self._draw(rows.steps, rows.states, rows.spent, rng, mask)
-        within = (
-            "" if self.episode_budget is None else f" that fits its episode_budget of {self.episode_budget}"
-        )
-        rows.table.refuse(actions < 0, lambda _: f"the policy has no available action there{within}")
-        labels = list(self.actions)
-        return [labels[action] for action in actions.tolist()]
+        return assigned(self, table, rng, mask, budget, check).actions
+
+    def _options(self, states: Array) -> Options | None:
+        """In the first step of N states, if it knows."""
+        return self._terms.listed.take(states) if self._terms and self._terms.listed else None
 
     def _encoded(self, state: object) -> int | Array:
         return self.states.index(state)
@@ -170,18 +185,14 @@ class Policy:
 
     def _draw(self, steps: Array, states: Array, spent: Array, rng: Seed, mask: ArrayLike | None) -> Array:
         """(N,) positions, or −1 where there is no action."""
-        shape = len(steps), len(self.actions)
-        allowed = np.ones(shape, bool) & (mask is None or flags("mask", mask, shape[1:], shape))
-        actions, weights = self._offers(steps * (not never_ends(self.horizon)), states, spent, allowed)
-        cumulative = weights.cumsum(axis=1)
-        draws = np.random.default_rng(rng).random((len(steps), 1)) * cumulative[:, -1:]
-        drawn = actions[np.arange(len(steps)), (cumulative > draws).argmax(axis=1)]
-        return np.where(cumulative[:, -1] > 0, drawn, -1)
+        allowed = allowed_by(mask, len(steps), len(self.actions))
+        return drawn_from(self._offers(steps * (not never_ends(self.horizon)), states, spent, allowed), rng)
 
     def save(self, path: PathLike) -> None:
         """Write a file that `Policy.load` reads."""
         about = {"actions": self.actions.to_json(), "horizon": horizon_to_json(self.horizon)}
         document, arrays = self._saved_parts()
+        arrays |= self._terms.arrays() if self._terms else {}
         save_archive(path, "policy", {**about, "cost_names": self._cost_names, **document}, arrays)
 
     def _saved_parts(self) -> tuple[Document, dict[str, Array]]:
@@ -196,9 +207,14 @@ class Policy:
             if "features" in document:
                 from budgetrl.model.saved_policies import saved_feature_policy
 
-                return saved_feature_policy(document, arrays)
-            policy = cls(*policy_files.saved_table(document, arrays))
-            return with_state_titles(policy, [*map(str, document.get("state_columns", ()))])
+                policy: Policy = saved_feature_policy(document, arrays)
+            else:
+                policy = cls(*policy_files.saved_table(document, arrays))
+                with_state_titles(policy, [*map(str, document.get("state_columns", ()))])
+            states = None if "features" in document else len(policy.states)
+            return with_terms(
+                policy, saved_terms(arrays, len(policy._cost_names), len(policy.actions), states)
+            )
 
     def to_csv(self, path: PathLike) -> None:
         """Write a row for each step, state and action that may be taken, with its probability.
@@ -218,6 +234,39 @@ class Policy:
         steps = "any step" if never_ends(self.horizon) else f"{self.horizon} steps"
         cap = "" if self.episode_budget is None else f", episode_budget {self.episode_budget}"
         return f"<Policy: {steps}, {self._size()}, {len(self.actions)} actions{cap}>"
+
+
+def allowed_by(mask: ArrayLike | None, rows: int, actions: int) -> Array:
+    return np.ones((rows, actions), bool) & (mask is None or flags("mask", mask, (actions,), (rows, actions)))
+
+
+def drawn_from(offers: Choices, rng: Seed) -> Array:
+    """(N,) positions from (N, k) offers, or −1 where there is no action."""
+    cumulative = offers.weights.cumsum(axis=1)
+    draws = np.random.default_rng(rng).random((len(cumulative), 1)) * cumulative[:, -1:]
+    drawn = offers.actions[np.arange(len(cumulative)), (cumulative > draws).argmax(axis=1)]
+    return np.where(cumulative[:, -1] > 0, drawn, -1)
+
+
+def with_terms(policy: Policy, terms: TableTerms | None, cost_names: Sequence[str] = ()) -> Policy:
+    policy._terms, policy._cost_names = terms, tuple(cost_names) or policy._cost_names
+    return policy
+
+
+def made_for(policy: Policy, problem: Problem, limits: Array, episode_budget: Array) -> Policy:
+    """A problem's policy, which knows its (M,) limits and the true payoffs if it has one step."""
+    if problem.horizon != 1:
+        return policy
+    table, available = outcomes_of(problem), available_in(problem)[0]
+    payoffs = [
+        np.bincount(table.pairs(), table.probability * each, available.size)
+        for each in (table.reward, *table.cost.T)
+    ]
+    is_open = available & (worst_costs_in(problem)[0] <= episode_budget).all(axis=2)
+    listed = Options(
+        np.reshape(payoffs, (-1, *available.shape)).swapaxes(1, 2), np.where(is_open, 0, np.inf).T
+    )
+    return with_terms(policy, TableTerms(limits, np.ones(len(limits)), listed))
 
 
 def with_state_titles(policy: Policy, titles: Sequence[str]) -> Policy:

@@ -18,7 +18,9 @@ def saved_feature_policy(document: Document, arrays: Mapping[str, Array]) -> Fea
     horizon, time_varying = horizon_from_json(document["horizon"]), bool(document["time_varying"])
     sizes = len(features.kinds) + time_varying, len(actions), LONG_EPISODE if never_ends(horizon) else horizon
     if "least_support" in arrays:
-        return FittedPolicy(saved_members(arrays, *sizes, time_varying), features, actions)
+        policy = FittedPolicy(saved_members(arrays, *sizes, time_varying), features, actions)
+        policy._cost_names = tuple(document.get("cost_names", ()))
+        return policy
     declared = flags("mask", arrays["mask"], (1, len(actions)), (horizon, len(actions)))
     rule, cost_names = saved_rule(arrays, "", *sizes), document.get("cost_names", [])
     if len(rule.spending.grid.cap) not in (0, len(cost_names)):

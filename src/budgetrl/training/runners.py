@@ -11,11 +11,11 @@ from budgetrl.accounting.pace import STARTED
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted
 from budgetrl.base.jit import step_kernel
+from budgetrl.learners.handover import policy_of
 from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.protocol import Foresight, LearnerState
-from budgetrl.learners.task import Task, episode_cap
+from budgetrl.learners.task import Task
 from budgetrl.live.agent import Agent, agent_for, session_of
-from budgetrl.model.deployed import policy_for
 from budgetrl.model.feedback import Feedback, Simulation
 from budgetrl.model.horizons import never_ends
 from budgetrl.model.labels import Label
@@ -83,7 +83,7 @@ class ProblemRunner:
         }
 
     def policy(self) -> Policy:
-        return policy_for(self.task.spec, episode_cap(self.task), self.learner.deploy(self.task, Foresight()))
+        return policy_of(self.learner, self.task, Foresight())
 
 
 class SimulatorRunner:

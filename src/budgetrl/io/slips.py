@@ -1,0 +1,83 @@
+"""Slips in a table for `assign`, which show against the features that the policy learned from."""
+
+import numpy as np
+import polars as pl
+
+from budgetrl.base.checks import Array
+from budgetrl.base.errors import InputError
+from budgetrl.io.sources import Source
+from budgetrl.io.tables import Table
+from budgetrl.model.features import Features
+from budgetrl.regression.predictor import Predictor
+
+_ANYWAY = "If the table is right as it is, give check=False, or --no-check"
+_TOTAL = r"(?i)^\s*((grand|sub)[ -]?)?(totals?|sum|summe|gesamt(ergebnis)?|totale|totaal|average)\s*:?\s*$"
+_BY_CHANCE = 1e-4  # A column may be empty if that would happen this often,
+_LEAST_MISSING = 0.3  # supposing that at least this share of its values is missing.
+_SEVERAL = 5  # values, with which a column or a sum is no accident
+_MANY_KNOTS = 10
+
+
+def refuse_slips(source: Source, table: Table, features: Features, rows: Array, seen: Predictor) -> None:
+    """`rows` are the table's (N, d) codes."""
+    is_beyond = np.zeros(rows.shape, bool)
+    for j, (name, kind) in enumerate(features.kinds.items()):
+        knots, values = seen.basis.knots[j], rows[:, j][~np.isnan(rows[:, j])]
+        if not len(values) and max(_missing_share(seen, j), _LEAST_MISSING) ** len(rows) < _BY_CHANCE:
+            raise InputError(
+                f"{table.name}: column {name!r} is empty in all {len(rows):,} rows, but the policy learned "
+                f"from its values. {_ANYWAY}"
+            )
+        if kind is float and len(
+            known := knots[np.isfinite(knots)][1:-1]
+        ):  # The outer knots lie beyond the data.
+            _refuse_other_units(table, name, values, known)
+            is_beyond[:, j] = abs(rows[:, j]) > abs(known).max()
+    is_number = ~seen.basis.is_category[: rows.shape[1]]
+    table.refuse(
+        _totals(source, rows, is_number, is_beyond),
+        lambda _: f"this row looks like a total or a footnote: remove it. {_ANYWAY}",
+    )
+
+
+def _missing_share(seen: Predictor, j: int) -> float:
+    """Of the rows that the policy learned from. For a category, it is an upper bound."""
+    if not np.isfinite(seen.basis.knots[j, 0]):
+        return 0.9 if seen.first_code[j + 1] - seen.first_code[j] > _MANY_KNOTS else 1.0
+    if seen.basis.is_category[j]:  # The row for a missing value holds minus each frequent level's share.
+        return min(1 + float(seen.basis.values[j, -1].sum()), 0.9) if seen.basis.values[j].any() else 0.0
+    return -float(seen.basis.values[j, 0, 1])
+
+
+def _refuse_other_units(table: Table, name: str, values: Array, known: Array) -> None:
+    """Most values must lie well beyond all but the extremes of those that are `known`. 0 has no unit."""
+    is_dense, sizes = len(known) >= _MANY_KNOTS, abs(values[values != 0])
+    usual = abs(known[1:-1] if is_dense else known)
+    if len(sizes) < 3 or not len(usual := usual[usual > 0]):
+        return
+    factor = 2 if is_dense and len(np.unique(sizes)) >= _SEVERAL else 10
+    if np.median(sizes) > factor * usual.max() or np.quantile(sizes, 0.9) < usual.min() / factor:
+        raise InputError(
+            f"{table.name}: column {name!r} has values around {np.median(sizes):.4g}, but the policy learned "
+            f"from values around {np.median(usual):.4g}. Is it in other units, such as cents? {_ANYWAY}"
+        )
+
+
+def _totals(source: Source, rows: Array, is_number: Array, is_beyond: Array) -> Array:
+    """(N,) rows that hold the sum of the others, or are called a total and look odd; or a footnote."""
+    numbers = np.nan_to_num(rows[:, is_number])
+    is_sum = (numbers != 0) & np.isclose(2 * numbers, numbers.sum(axis=0), rtol=1e-4, atol=0)
+    is_outer = np.isin(np.arange(len(rows)), [0, len(rows) - 1])
+    has_several = np.count_nonzero(numbers, axis=0) > _SEVERAL
+    found = is_outer & (is_sum & has_several & is_beyond[:, is_number]).any(axis=1)
+    is_blank = np.count_nonzero(~np.isnan(rows), axis=1) == 0
+    found[-1] |= is_blank[-1] and is_blank.sum() == 1 and rows.shape[1] > 1 and len(rows) > _SEVERAL
+    is_odd = np.isnan(rows).any(axis=1) | is_beyond.any(axis=1) | is_sum.any(axis=1)
+    is_odd[-1] = True
+    is_called_so = pl.col(pl.String, pl.Categorical).cast(pl.String).str.contains(_TOTAL).fill_null(False)
+    for is_called in source.collect(
+        source.columns(list(range(len(source.titles)))).filter(~source._is_blank()).select(is_called_so)
+    ).iter_columns():
+        if is_odd[called := is_called.to_numpy()].all():  # Otherwise the word is a name or a category.
+            found |= called
+    return found
