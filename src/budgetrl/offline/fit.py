@@ -22,6 +22,7 @@ from budgetrl.offline.crossfit import CrossFit, Judgement
 from budgetrl.offline.estimate import Estimate, estimate_of
 from budgetrl.offline.evidence import Evidence, Fitted, Support
 from budgetrl.offline.featured.folds import FeatureFolds
+from budgetrl.offline.handover import with_limit
 from budgetrl.offline.intervals import Z
 from budgetrl.offline.listed.folds import ListedFolds
 from budgetrl.offline.simple_rules import SimpleRules
@@ -132,14 +133,15 @@ def _fitted(
         evidence.notes.append(
             "The limit can be met only with actions that were logged less than min_visits times."
         )
-    policies, judged = _aimed(crossfit, limits, support, caution)
+    policies, judged, aims = _aimed(crossfit, limits, support, caution)
     # Some action may have looked cheap enough only by luck.
     if ((judged.intervals[0, 1:] > limits * (1 + _NEAR)) & np.isnan(evidence.known_costs).any(axis=0)).any():
         raise _infeasible(evidence, judged.totals[1:])
     if (_excess(judged, limits, caution) > _NEAR * limits + 1e-12).any():
         evidence.notes.append("The log cannot assure the limit: the cost's interval reaches well past it.")
     estimate = estimate_of(crossfit, policies, judged)
-    fitted = Fit(**vars(estimate), thin_visits=0.0, thin_states=[], policy=folds.averaged(policies))
+    policy = with_limit(folds.averaged(policies), evidence, limits, aims, min_visits)
+    fitted = Fit(**vars(estimate), thin_visits=0.0, thin_states=[], policy=policy)
     return fitted, policies, _OtherLimits(crossfit, limits, support) if np.isfinite(limits).any() else ()
 
 
@@ -167,7 +169,7 @@ class _OtherLimits(Generic[Fitted]):
 
 def _aimed(
     crossfit: CrossFit[Fitted], limits: Array, support: Support, caution: float
-) -> tuple[list[Fitted], Judgement]:
+) -> tuple[list[Fitted], Judgement, Array]:
     """A model errs on the side of the policy that it chose, so the aim moves until the held-out cost fits."""
     capped, found = np.isfinite(limits), None
     aims, slopes, last = limits.copy(), np.ones(capped.sum()), None
@@ -178,7 +180,7 @@ def _aimed(
         excess, room = _excess(judged, limits, caution)[capped], _NEAR * limits[capped]
         overshoot = ((excess - room / 2).clip(0) / room.clip(1e-12)).sum()
         if found is None or overshoot <= found[0]:
-            found = overshoot, policies, judged
+            found = overshoot, policies, judged, aims.copy()
         if not overshoot and ((excess > -room) | (aims == limits)[capped]).all():
             break
         here = np.where(excess > 0, planned[capped], aims[capped])

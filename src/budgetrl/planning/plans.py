@@ -11,7 +11,7 @@ from budgetrl.base.errors import Infeasible, InputError
 from budgetrl.base.results import made_from
 from budgetrl.model.caps import Cap, EpisodeCap, cap_array, cap_value, episode_caps
 from budgetrl.model.horizons import never_ends
-from budgetrl.model.policy import Policy, policy_on
+from budgetrl.model.policy import Policy, made_for, policy_on
 from budgetrl.model.problem import Problem
 from budgetrl.model.spending_grid import Grid
 from budgetrl.planning import capped
@@ -115,6 +115,7 @@ def solve(
         plan = replace(
             _plan(problem, criterion_for(problem, factor), limits, grid), risk=0.0 if cap.is_given else None
         )
+    made_for(plan.policy, problem, limits, cap.budget)
     return made_from(Question(problem, limits, cap, factor), plan)
 
 

@@ -141,7 +141,7 @@ class Trials:
             rule = self._model.aimed(self._cap)
             if not self._model.rollouts:
                 return rule
-            caution = int(self._is_wrong(totals := self._simulated(rule)))
+            caution = int(self._is_wrong(totals := self._simulated(rule, 4 * self._episodes)))
             if not caution and (_upper(totals[:, 1:], -2) <= _SLIGHT * self._cap).all():
                 return rule
         if caution:
