@@ -281,7 +281,7 @@ def test_with_features_and_no_evidence_the_policy_stays_with_the_practice():
     x = rng.random(1000)
     log = {"x": x, "action": rng.random(1000) < np.where(x > 0.5, 0.9, 0.1), "reward": rng.normal(size=1000)}
     policy = brl.fit(brl.read_log(log, features="x")).policy
-    assert np.mean((np.array(policy.assign(log, rng=0)) == "true") == (x > 0.5)) > 0.75
+    assert np.mean(np.array(policy.assign(log, rng=0)) == (x > 0.5)) > 0.75
 
 
 @pytest.mark.parametrize(("time_varying", "floor"), [(False, 1.25), (True, 0.9)])
