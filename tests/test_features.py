@@ -306,7 +306,8 @@ def test_it_plans_ahead_and_its_journal_resumes_and_warm_starts(tmp_path):
     with brl.Agent(TANK, 40, budget=40, journal=tmp_path / "tank.sqlite") as agent:
         taken = run_tank(agent, 30, stop_after=177)
         open_episodes = agent.open_episodes
-    assert run_tank(twin := brl.Agent(TANK, 40, budget=40), 30, stop_after=177) == taken
+    twin = brl.Agent(TANK, 40, budget=40)
+    assert run_tank(twin, 30, stop_after=177) == taken
     twin.save(tmp_path / "tank.zip")
     assert np.reshape(taken[60:174], (-1, 6))[:, :2].sum() >= 0.8 * sum(taken[60:174]) > 10
 
