@@ -103,6 +103,44 @@ def test_a_budget_below_the_cheapest_policy_is_spent_on_the_best_value_for_money
     assert run.share > 0.8  # The cheaper action alone would give 0.2.
 
 
+def beside_a_safe_action(chance_of_free, horizon):
+    """The safe action earns 0.2 and costs 0.5. The other earns 1, and costs either nothing or 1."""
+    rows = {"action": [0, 1, 1], "probability": [1, chance_of_free, 1 - chance_of_free]}
+    rows |= {"state": [0] * 3, "next_state": [0] * 3, "reward": [0.2, 1, 1], "cost": [0.5, 0, 1]}
+    return brl.read_problem(rows, horizon, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "horizon", "per_step"),
+    [
+        ("paced-model", 1, 0.5),
+        ("paced-model", 1, 0.45),
+        ("paced-model", 4, 0.5),
+        ("paced-model", np.inf, 0.5),
+        ("paced-q", 1, 0.5),
+    ],
+)
+def test_a_limit_that_the_safe_action_uses_up_does_not_stop_exploring(name, horizon, per_step):
+    """The other action is within the limit on average, so the best policy earns 1 per step."""
+    length = {"steps": 2000} if horizon == np.inf else {"episodes": 2000 // horizon}
+    limit = per_step * (1 if horizon == np.inf else horizon)
+    for seed in range(100, 106):
+        run = brl.learn(
+            beside_a_safe_action(0.7, horizon), cost_limit=limit, algorithm=name, seed=seed, **length
+        )
+        assert run.total_reward > 0.9 * 2000
+        assert run.total_costs[0] <= per_step * 2000
+
+
+@pytest.mark.slow
+def test_exploring_from_a_limit_that_is_used_up_borrows_about_a_hundredth_of_it():
+    runs = [
+        brl.learn(beside_a_safe_action(0.3, 1), 4000, cost_limit=0.5, seed=seed) for seed in range(100, 106)
+    ]
+    assert max(run.total_costs[0] for run in runs) < 1.015 * 2000
+
+
 def test_the_tighter_of_budget_and_limit_sets_the_pace():
     problem = arms((1, 1), (0, 0))
     spent = [

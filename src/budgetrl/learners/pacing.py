@@ -5,12 +5,15 @@ from typing import TypeVar
 
 import numpy as np
 
+from budgetrl.accounting.pace import EPISODES, Pace, episodes_left
 from budgetrl.base.checks import Array
-from budgetrl.planning.search import Mixture, Oracle, Stopping, best_mixture
+from budgetrl.planning.search import Mixture, Oracle, Stopping, best_mixture, unmet_limits
 
 _BRACKET = (0.9, 1.11)  # The new price is seldom far from the last, so corners around it shorten the search.
 _AIMINGS = 12
 NEAR = 0.003  # of a limit
+_ROOM = 0.1  # of a limit. With less above the cheapest policy, the pace cannot pay for exploring.
+_LOAN = 0.01  # of the whole run's limit
 
 Aimed = TypeVar("Aimed")
 
@@ -29,6 +32,26 @@ def mixture_at_pace(
     if mixture.corners:
         return mixture
     return best_mixture(oracle, np.minimum(hard, soft), None, known, tolerance)
+
+
+def cornered(oracle: Oracle, mixture: Mixture, pace: Pace, unit: Array | float = 1.0) -> Array:
+    """(M,) flags of the soft limits that even the cheapest policy uses up. The oracle counts costs in `unit`.
+
+    Nothing is then left to try an action that was dear by bad luck, and only a cheaper one could make room.
+    So the learner takes a loan, and is optimistic about these costs until the run is 1% further over its
+    limit than the present plan would have put it.
+    """
+    costs, planned, left = len(pace.soft), pace.clock[EPISODES], episodes_left(pace, True)
+    is_soft = (pace.soft < pace.hard) & (pace.cost_limit > 0)
+    limits = np.where(is_soft, pace.cost_limit, 1.0)
+    spent = limits * planned - np.where(is_soft, pace.soft, 0) * left
+    usual = np.maximum(limits, mixture.costs[:costs] * unit) * (planned - left)
+    may_borrow = is_soft & (pace.soft > 0) & (spent < usual + _LOAN * limits * planned)
+    if not may_borrow.any():
+        return may_borrow
+    roomy = np.full(len(mixture.prices), np.inf)
+    roomy[:costs] = np.where(is_soft, (1 - _ROOM) * limits / unit, np.inf)
+    return may_borrow & unmet_limits(oracle, roomy, mixture.corners)[:costs]
 
 
 def meeting_limits(

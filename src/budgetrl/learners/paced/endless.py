@@ -22,10 +22,11 @@ from budgetrl.learners.paced.pricing import (
     TOLERANCE,
     at_cautious_costs,
     bounded_prices,
+    cost_bonuses,
 )
 from budgetrl.learners.paced.remaining import offers_to_come
 from budgetrl.learners.paced.schedule import STAND_IN_HORIZON
-from budgetrl.learners.pacing import NEAR, meeting_limits, mixture_at_pace
+from budgetrl.learners.pacing import NEAR, cornered, meeting_limits, mixture_at_pace
 from budgetrl.learners.plan import Plan
 from budgetrl.learners.protocol import Outlook
 from budgetrl.learners.task import Task, rounded
@@ -54,11 +55,18 @@ def plan_without_end(
     model = estimated_model(seen, scale, offered if masks is None else offers.declared, 0 * prices, False)
     moves, precision = shifts.shared_moves(seen, model.available)
     model = _with_moves(model, moves, int(seen.starts.argmax()))
-    reward, values = optimistic_rewards(seen, scale, model, precision, prices, left, strength)
+    optimistic = partial(
+        optimistic_rewards, seen, scale, model, precision, steps_left=left, strength=strength
+    )
+    reward, values = optimistic(prices)
     criterion = _stationary(model._replace(reward=reward), _LOOKAHEAD, masks)
 
     forfeit = float(scale.rewards(np.array(min(task.spec.reward_range[0], 0.0))))
     mixture = mixture_at_pace(criterion.corner, prices, hard, soft, forfeit, TOLERANCE)
+    is_cornered = cornered(criterion.corner, mixture, pace, scale.cost)
+    if (saved := cost_bonuses(seen, model, lambda at: optimistic(at)[0], is_cornered)).any():
+        criterion = _stationary(model._replace(reward=reward, cost=model.cost - saved), _LOOKAHEAD, masks)
+        mixture = mixture_at_pace(criterion.corner, prices, hard, soft, forfeit, TOLERANCE)
     lists = [each.actions.reshape(1, len(model.start), -1) for each in mixture.corners]
     gains, chances = _local_chances(model, lists, mixture.shares, masks)
     prices = bounded_prices(mixture, gains - forfeit, target) * scale.reward / scale.cost

@@ -17,9 +17,10 @@ from budgetrl.learners.paced.pricing import (
     TOLERANCE,
     at_cautious_costs,
     bounded_prices,
+    cost_bonuses,
 )
 from budgetrl.learners.paced.remaining import offers_to_come, starts_to_come, steps_to_go, work_left
-from budgetrl.learners.pacing import mixture_at_pace
+from budgetrl.learners.pacing import cornered, mixture_at_pace
 from budgetrl.learners.plan import Plan
 from budgetrl.learners.protocol import Outlook
 from budgetrl.learners.task import Task, episode_cap, rounded
@@ -62,7 +63,7 @@ def plan_to_learn(
     forfeit = _forfeit(on_offer, scale, task, entering, steps)
     hopeful = model._replace(reward=reward, cost=model.cost - rate)
     base_cost = rate * steps
-    grid = Grid.none()
+    grid, by_state = Grid.none(), model
 
     if episode_cap(task).is_given:
         grid, spends = capped.learning_grid(seen, task), capped.with_stand_ins(seen, model, scale)
@@ -77,6 +78,15 @@ def plan_to_learn(
         prices = np.append(prices, last.risk_price)
     oracle = partial(_best_policy, hopeful, masks, entering, base_cost)
     mixture = mixture_at_pace(oracle, prices, hard, soft, forfeit, TOLERANCE)
+    is_cornered = cornered(oracle, mixture, pace, scale.cost)
+    saved = cost_bonuses(
+        seen, by_state, lambda at: with_bonuses(seen, scale, by_state, offered, at, bonuses)[0], is_cornered
+    )
+    if saved.any():
+        cost = hopeful.cost.copy()
+        cost[..., : len(target)] -= saved.repeat(levels(grid), axis=1)
+        oracle = partial(_best_policy, hopeful._replace(cost=cost), masks, entering, base_cost)
+        mixture = mixture_at_pace(oracle, prices, hard, soft, forfeit, TOLERANCE)
 
     lists = [each.actions for each in mixture.corners]
     totals, occupancies = zip(
