@@ -1,9 +1,11 @@
 """Checks on single arguments, and on sizes before they are allocated."""
 
+import contextlib
 import difflib
 import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, SupportsFloat
 
 import numpy as np
@@ -13,6 +15,8 @@ from budgetrl.base.errors import InputError
 
 # Of any shape and element type. A comment or docstring gives the shape where an array is introduced.
 Array = np.ndarray[Any, Any]
+
+_ROOT = Path("/")
 
 
 def whole_number(name: str, value: object, least: int = 1) -> int:
@@ -70,14 +74,34 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
 
 
 def available_memory() -> float:
-    """The machine's bytes, or what this process's address-space limit leaves."""
-    limit = psutil.virtual_memory().total
+    """The bytes of the machine or the container, or what this process's address-space limit leaves."""
+    limit = min([psutil.virtual_memory().total, *_container_limits()])
     if hasattr(psutil, "RLIMIT_AS"):
         process = psutil.Process()
         cap = process.rlimit(psutil.RLIMIT_AS)[0]
         if cap != psutil.RLIM_INFINITY:
             limit = min(limit, cap - process.memory_info().vms)
     return limit
+
+
+def _container_limits() -> Iterator[int]:
+    """The memory limits of this process's control group on Linux, and of the groups above it.
+
+    Inside a container, its own group is often mounted as the top one, which the walk upwards also reaches.
+    """
+    try:
+        lines = (_ROOT / "proc/self/cgroup").read_text(errors="replace").splitlines()
+    except OSError:
+        return
+    for line in lines:
+        controllers, _, group = line.partition(":")[2].partition(":")
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        name = "memory.limit_in_bytes" if controllers else "memory.max"  # versions 1 and 2
+        own = Path(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            with contextlib.suppress(OSError, ValueError):  # It is absent, or says "max".
+                yield int((_ROOT / "sys/fs/cgroup" / controllers / folder / name).read_text())
 
 
 def require_memory(what: str, size: float) -> None:
