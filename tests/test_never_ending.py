@@ -87,10 +87,12 @@ def test_moves_are_shared_only_where_positions_mean_something():
 
 
 def test_a_stream_goes_on_after_a_save_and_after_a_crash(tmp_path):
-    with brl.Agent(QUEUE.spec, steps=1000, budget=900, journal=tmp_path / "journal") as agent:
-        serve(agent, 150, key="north")
-        pending = agent.act(3, episode="south")
-        agent.save(tmp_path / "agent.zip")
+    twin = brl.Agent(QUEUE.spec, steps=1000, budget=900, seed=0)
+    with brl.Agent(QUEUE.spec, steps=1000, budget=900, seed=0, journal=tmp_path / "journal") as agent:
+        for each in (agent, twin):
+            serve(each, 150, key="north")
+            pending = each.act(3, episode="south")
+        twin.save(tmp_path / "agent.zip")
         agent.export_log(tmp_path / "log.csv")
     with brl.Agent.resume(tmp_path / "journal") as resumed:
         loaded = brl.Agent.load(tmp_path / "agent.zip")
