@@ -45,10 +45,8 @@ def stationary_policy(
         if not tighter.feasible or slack[0] <= 0:
             continue
         chances = criterion.mix(tighter.corners, tighter.shares).table(criterion.payoffs.shape[1])[0]
-        lasting = sum(
-            share * criterion.occupancy(Choices.certain(each.actions)).lasting
-            for share, each in zip(tighter.shares, tighter.corners, strict=True)
-        )
+        policies = (Choices.certain(each.actions) for each in tighter.corners)
+        lasting = tighter.shares @ [criterion.occupancy(each).lasting for each in policies]
         flow = lasting[:, None] * chances
         change = _round_trips(criterion, chances, lasting, _prices_of_moving(criterion, best, limits)) - flow
         harm = signs * np.tensordot(change, criterion.payoffs)
