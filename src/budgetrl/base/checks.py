@@ -16,6 +16,7 @@ from budgetrl.base.errors import InputError
 # Of any shape and element type. A comment or docstring gives the shape where an array is introduced.
 Array = np.ndarray[Any, Any]
 
+LARGEST = 1e100  # of an amount, so that totals and their squares stay finite
 _ROOT = Path("/")
 
 
@@ -40,6 +41,13 @@ def real(name: str, value: SupportsFloat, low: float = -math.inf, high: float = 
     if not low <= result <= high:
         bounds = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
         raise InputError(f"{name} must be {bounds}, not {result!r}")
+    return result
+
+
+def amount(name: str, value: SupportsFloat, low: float = -math.inf, most: float = LARGEST) -> float:
+    """`value` as a reward or a cost, or a sum of them."""
+    if abs(result := real(name, value, low)) > most:
+        raise InputError(f"{name} must be within ±{most:g}, so that sums cannot overflow, not {result!r}")
     return result
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from budgetrl.base.checks import Array, real, unknown
+from budgetrl.base.checks import Array, amount, real, unknown
 from budgetrl.base.errors import InputError
 from budgetrl.model.horizons import never_ends
 
@@ -43,12 +43,12 @@ def cap_array(what: str, cap: Cap, names: Sequence[str]) -> Array:
     if not isinstance(cap, Mapping):
         if len(names) > 1:
             raise InputError(f"there are several costs, so give {what} by name, from {list(names)}")
-        result[0] = real(what, cap, 0)
+        result[0] = amount(what, cap, 0)
         return result
     for name, value in cap.items():
         if name not in names:
             raise unknown(f"cost in {what}:", name, names)
-        result[names.index(name)] = real(f"{what} of {name!r}", value, 0)
+        result[names.index(name)] = amount(f"{what} of {name!r}", value, 0)
     return result
 
 

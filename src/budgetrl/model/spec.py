@@ -2,11 +2,12 @@
 
 import copy
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from budgetrl.base.checks import Array, flags, floats, real, require_memory
+from budgetrl.base.checks import LARGEST, Array, amount, flags, floats, require_memory
 from budgetrl.base.errors import InputError
 from budgetrl.model.features import Features
 from budgetrl.model.horizons import checked_horizon, distinct_steps, never_ends
@@ -18,6 +19,11 @@ def cost_labels(names: Iterable[str]) -> Labels:
     if not all(isinstance(name, str) and name for name in labels):
         raise InputError(f"cost names must be non-empty strings, not {list(labels)}")
     return labels
+
+
+def largest_bound(states: object) -> float:
+    """Of a reward or a cost. With features, values are held in single precision."""
+    return 1e30 if isinstance(states, Features) else LARGEST
 
 
 class Spec:
@@ -72,11 +78,12 @@ class Spec:
         bounds = floats("reward_range", reward_range)
         if bounds.shape != (2,) or bounds[0] > bounds[1]:
             raise InputError(f"reward_range must be (least, greatest), not {reward_range!r}")
-        self.reward_range = (float(bounds[0]), float(bounds[1]))
+        checked = partial(amount, most=largest_bound(self.states))
+        self.reward_range = (checked("reward_range", bounds[0]), checked("reward_range", bounds[1]))
         named = max_cost if isinstance(max_cost, Mapping) else {"cost": max_cost}
         self.cost_names = cost_labels(named)
-        self.max_cost = np.array([real("max_cost", value, 0) for value in named.values()])
-        self.max_return = None if max_return is None else real("max_return", max_return)
+        self.max_cost = np.array([checked("max_cost", value, 0) for value in named.values()])
+        self.max_return = None if max_return is None else checked("max_return", max_return)
         pairs = shape_of(self)[1:]
         require_memory(f"{pairs[0]:,} states and {pairs[1]:,} actions", 16 * pairs[0] * pairs[1])
         self.mask = None if mask is None else flags("mask", mask, pairs, shape_of(self))

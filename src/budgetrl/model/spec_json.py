@@ -7,7 +7,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.model.features import Features, features_from_json, features_to_json
 from budgetrl.model.horizons import horizon_from_json, horizon_to_json
-from budgetrl.model.spec import Spec
+from budgetrl.model.spec import Spec, largest_bound
 from budgetrl.storage.archive import Document
 
 
@@ -29,17 +29,23 @@ def spec_parts(spec: Spec) -> tuple[Document, dict[str, Array]]:
 
 
 def spec_of_parts(document: Document, arrays: Mapping[str, Array]) -> Spec:
+    """Earlier releases saved bounds of any size. Those that a `Spec` now refuses become the largest."""
+    states = document["states"]
+    states = features_from_json(states["features"]) if isinstance(states, dict) else states
+    most = largest_bound(states)
     declared = {
         "mask": arrays.get("spec.mask"),
         **document,
+        "states": states,
+        "reward_range": np.clip(document["reward_range"], -most, most),
+        "max_cost": {name: min(each, most) for name, each in dict(document["max_cost"]).items()},
+        "max_return": document.get("max_return") and min(document["max_return"], most),
         "horizon": horizon_from_json(document["horizon"]),
     }
     if (bounds := arrays.get("spec.action_max_costs")) is not None:
         declared["action_max_costs"] = dict(
-            zip(document["max_cost"], np.moveaxis(bounds, -1, 0), strict=True)
+            zip(document["max_cost"], np.moveaxis(np.minimum(bounds, most), -1, 0), strict=True)
         )
-    if isinstance(declared["states"], dict):
-        declared["states"] = features_from_json(declared["states"]["features"])
     return Spec(**declared)
 
 

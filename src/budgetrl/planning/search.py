@@ -26,6 +26,7 @@ from budgetrl.planning.induction import Corner, corner, mix
 Oracle = Callable[[float, Array], Corner]
 
 _ROUNDING = 1e-12  # On the scaled program, whose entries are about 1.
+_TINY = 1e-200  # Dividing by less could overflow.
 _OF_PRICES = 1e-10  # the tolerance of a search for a price alone
 _FINER, _MOST_SCALES, _NUDGE = 1e-4, 80, 1e-7
 _DIGITS, _PIVOTS_PER_DIGIT = 12, 60  # for each row
@@ -106,7 +107,7 @@ def marginal_prices(
         program = _Program(best.corners or [oracle(1.0, prices)], limits, stopping, sizes)
         program.reach_limits(oracle)
         program.optimise(oracle, 1.0, _OF_PRICES)
-        for i in np.flatnonzero(is_tight & (prices > 0)):
+        for i in np.flatnonzero(is_tight & (prices > 0)).tolist():
             prices[i] = program.price_beyond(oracle, i, _NUDGE * sizes[i])
     if len(capped) != 1 or prices[capped[0]] == 0:
         return prices, None
@@ -148,7 +149,7 @@ class _Program:
         self.caps = caps[rows]
         self.sizes = self.caps if sizes is None else np.maximum(self.caps, sizes[self.cost_of_row])
         self.pivots, self.patience = 0, _PIVOTS_PER_DIGIT * (len(rows) + 1)
-        scales = np.where((found := self._scales(corners)) > 0, found, 1.0)
+        scales = np.where((found := self._scales(corners)) > _TINY, found, 1.0)
         self.cost_scale, self.reward_scale = scales[:-1], float(scales[-1])
         self.bounds = np.append(np.zeros(len(rows)), 1.0)
 
@@ -179,7 +180,9 @@ class _Program:
 
     def is_too_coarse_for(self, corners: list[Corner]) -> bool:
         needed = self._scales(corners)
-        return bool(((needed > 0) & (needed < _FINER * np.append(self.cost_scale, self.reward_scale))).any())
+        return bool(
+            ((needed > _TINY) & (needed < _FINER * np.append(self.cost_scale, self.reward_scale))).any()
+        )
 
     def _append(self, costs: Array, reward: float) -> None:
         columns = np.ones((len(self.columns), len(self.rewards) + 1))

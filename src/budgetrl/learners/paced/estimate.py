@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from budgetrl.base.checks import Array
+from budgetrl.base.checks import LARGEST, Array
 from budgetrl.experience.summary import Summary
 from budgetrl.learners.paced.priors import cost_fractions
 from budgetrl.learners.task import best_returns
 from budgetrl.model.spec import Spec, worst_costs
 from budgetrl.planning.dynamics import Dynamics
+
+_LEAST_UNIT = 1 / LARGEST  # so that no amount overflows when it is scaled, and no square underflows
 
 
 class Scale(NamedTuple):
@@ -38,7 +40,7 @@ def scale_of(seen: Summary, spec: Spec) -> Scale:
     worst = worst_costs(spec)
     worst = np.broadcast_to(worst if len(seen.visits) > 1 else worst.max(axis=0), seen.highest[..., 1:].shape)
     used = part_of_bounds_used(seen, worst)
-    cost = np.where(spec.max_cost > 0, spec.max_cost * used, 1.0)
+    cost = np.where(spec.max_cost > 0, np.maximum(spec.max_cost * used, _LEAST_UNIT), 1.0)
     ceiling = (best_returns(spec) - shift * np.arange(spec.horizon, 0, -1)) / reward
     return Scale(shift, reward, cost, on_grid(worst * (used / cost)), on_grid(ceiling))
 
@@ -54,7 +56,7 @@ def reward_units(seen: Summary, spec: Spec) -> tuple[float, float]:
     )
     shift = 0.0 if seen.ends_early else float(low)
     units = (max(abs(a - shift), abs(b - shift)) for a, b in ((low, high), spec.reward_range, (0, 0)))
-    return shift, float(next((unit for unit in units if unit > 1e-12 * abs(shift)), 1.0))
+    return shift, float(next((unit for unit in units if unit > max(1e-12 * abs(shift), _LEAST_UNIT)), 1.0))
 
 
 def part_of_bounds_used(seen: Summary, worst: Array) -> Array:

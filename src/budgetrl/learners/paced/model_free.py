@@ -42,6 +42,7 @@ _SHARED_STEPS = 2  # A constant, so that a step stays O(A). Each costs as much t
 # The price moves by a fraction of itself, scaled as in AdaGrad, so no unit or problem size enters. A tenth of
 # the reward per unit of cost is added, so that it can leave 0.
 _PRICE_STEP, _PRICE_FLOOR = 0.3, 0.1
+_AMPLE = 1e30  # A scaled pace beyond this would overflow in single precision.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,7 +134,7 @@ class PacedQState(_Fields, LearnerState):
         gain = max(abs(self.opening[_Q] + self.phase[_OPTIMISM] * self.opening[_B] - self.forfeit), 1e-9)
         for i in short_range(len(self.prices)):
             if pace.cap[i] < np.inf:
-                target = rounded(min(pace.hard[i], pace.soft[i]) / self.units.cost[i])
+                target = rounded(min(min(pace.hard[i], pace.soft[i]) / self.units.cost[i], _AMPLE))
                 excess = rounded(totals[1 + i] / self.units.cost[i]) - target
                 worth = gain / max(self.opening[_P + i], rounded(pace.cap[i] / self.units.cost[i]), 1e-6)
                 self.swings[i] += excess * excess
