@@ -77,6 +77,24 @@ def test_the_limit_goes_to_the_best_rows_of_a_table_unlike_the_training_data(kin
         assert gains[sent].sum() > 0.985 * np.sort(gains)[-coupons:].sum()
 
 
+@pytest.mark.slow
+def test_an_uncertain_cost_that_grows_with_the_basket_keeps_its_limit():
+    """A coupon is used half of the time, and takes a tenth off the basket."""
+    rng, log = np.random.default_rng(0), customers(4000).drop(columns="id")
+    bought = rng.random(4000) < 0.2 + 0.3 * (sent := rng.random(4000) < 0.5)
+    log = log.assign(
+        action=sent, reward=bought * 0.3 * log["basket"], cost=sent * bought * log["basket"] / 10
+    )
+    policy = brl.fit(brl.read_log(log, features=["basket", "device"], randomized=True), cost_limit=0.5).policy
+    table = customers(5000, seed=9, scale=1.3)
+
+    def true_cost(budget):
+        return np.mean(policy.assign(table, 0, budget=budget) * table["basket"] / 20)
+
+    assert 0.4 < true_cost(None) <= 0.5 < 0.55 < true_cost(math.inf)
+    assert true_cost(0) == 0
+
+
 def solved():
     return brl.solve(listed_problem(), LIMITS).policy
 

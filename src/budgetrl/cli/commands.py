@@ -238,11 +238,11 @@ def assign(
     from budgetrl.io.states import assigned, write_with_actions
 
     loaded, seed = brl.Policy.load(policy), whole_number("seed", seed, 0)
-    actions, costs, allowed = assigned(loaded, table, seed, None, options.numbers("--budget", budget), check)
+    actions, allowed, costs = assigned(loaded, table, seed, None, options.numbers("--budget", budget), check)
     write_with_actions(table, loaded, column, actions, out)
     counts = collections.Counter(actions)
     say_table([["action", "rows"], *([str(each), f"{counts[each]:,}"] for each in loaded.actions)])
-    for name, total in costs.items():
+    for name, total in costs().items():
         cap = f"a budget of {allowed[name]:,.8g}" if allowed[name] < math.inf else "no budget"
         say(f"Expected {name}: {total:,.6g} in all, or {total / len(actions):.4g} per row, with {cap}.")
 

@@ -1,7 +1,8 @@
 """A table of states: the columns that hold features, and the rows that a policy is asked about."""
 
+import functools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,6 @@ from budgetrl.io.table_source import TableSource
 from budgetrl.io.tables import Table
 from budgetrl.io.writing import write_table
 from budgetrl.model.caps import Cap, cap_array
-from budgetrl.model.choices import Choices
 from budgetrl.model.feature_policy import FeaturePolicy
 from budgetrl.model.features import LARGEST, Features, column_codes
 from budgetrl.model.horizons import distinct_steps
@@ -139,107 +139,92 @@ def read_states(source: TableSource, policy: Policy, check: bool) -> StateRows:
 
 
 class Assignment(NamedTuple):
+    """The two dictionaries are by cost, and empty unless the policy can set its price on a table."""
+
     actions: list[Label]
-    # These two are known only for a one-step policy.
-    expected_costs: dict[str, float]  # of all the rows together
     budget: dict[str, float]  # infinite for a cost that has none
+    expected_costs: Callable[[], dict[str, float]]  # of all the rows together
 
 
 def assigned(
     policy: Policy, source: TableSource, rng: Seed, mask: ArrayLike | None, budget: Cap, check: bool
 ) -> Assignment:
     """As `Policy.assign` describes it."""
-    rows, labels = read_states(source, policy, check), list(policy.actions)
+    rows, labels, cap = read_states(source, policy, check), list(policy.actions), policy.episode_budget
     allowed, everyone = allowed_by(mask, len(rows.steps), len(labels)), np.arange(len(rows.steps))
     offers = policy._offers(rows.steps, rows.states, rows.spent, allowed)
-    within = (
-        "" if policy.episode_budget is None else f" that fits its episode_budget of {policy.episode_budget}"
-    )
-    rows.table.refuse(
-        ~offers.weights.any(axis=1), lambda _: f"the policy has no available action there{within}"
-    )
-    options = policy._options(rows.states) if policy.horizon == 1 else None
-    names, totals = _table_budget(policy, options, budget, len(everyone))
-    if options is None or np.isinf(totals).all():
+    within = "" if cap is None else f" that fits its episode_budget of {cap}"
+    is_stuck = ~offers.weights.any(axis=1)
+    rows.table.refuse(is_stuck, lambda _: f"the policy has no available action there{within}")
+    totals = _table_budget(policy, budget, len(everyone))
+    options = functools.cache(lambda: policy._options(rows.states))
+    if min(totals.values(), default=math.inf) == math.inf:
         actions = drawn_from(offers, rng)
     else:
-        actions = _priced(
-            policy, offers, allowed, options, dict(zip(names, totals.tolist(), strict=True)), rng
-        )
-        if (
-            budget is None
-            and (
-                options.payoffs[1:, offers.actions.T, everyone] * (offers.weights.T > 0)
-                > totals[:, None, None]
-            ).any()
-        ):
+        own = np.zeros(allowed.T.shape)
+        np.add.at(own, (offers.actions.T, everyone), offers.weights.T / offers.weights.sum(axis=1))
+        actions = _priced(policy, own, allowed.T, options(), totals, rng)
+        if budget is None and (options().payoffs[1:, own > 0].max(axis=1) > [*totals.values()]).any():
             warn(
-                f"the policy's limit allows this table {_named(names, totals)}, which is less than one "
-                "action costs. To decide for a few rows at a time, give budget=math.inf, or --budget inf"
+                f"the policy's limit allows this table {_named(totals)}, which is less than one action "
+                "costs. To decide for a few rows at a time, give budget=math.inf, or --budget inf"
             )
-    spend = [] if options is None else options.payoffs[1:, actions, everyone].sum(axis=1).tolist()
-    by_name = (dict(zip(names, each, strict=True)) for each in (spend, totals.tolist()))
-    return Assignment([labels[action] for action in actions.tolist()], *by_name)
+
+    def expected_costs() -> dict[str, float]:
+        return {name: options().payoffs[i, actions, everyone].sum() for i, name in enumerate(totals, 1)}
+
+    return Assignment([labels[action] for action in actions.tolist()], totals, expected_costs)
 
 
 def _priced(
-    policy: Policy, offers: Choices, allowed: Array, options: Options, budget: dict[str, float], rng: Seed
+    policy: Policy, own: Array, allowed: Array, options: Options, budget: dict[str, float], rng: Seed
 ) -> Array:
-    own, costs, is_open = np.zeros(options.hurdles.shape), options.payoffs[1:], allowed.T
-    for action, weight in zip(offers.actions.T, offers.weights.T / offers.weights.sum(axis=1), strict=True):
-        own[action, np.arange(len(action))] += weight
+    """`own` and `allowed` are (A, N)."""
     if policy.episode_budget is not None:  # A dearer action than its own might pass that more often.
-        is_open = is_open & (costs <= (costs * own).sum(axis=1, keepdims=True)).all(axis=0)
-    options = options._replace(hurdles=np.where(is_open, options.hurdles, np.inf))
-    totals, usable = np.array([*budget.values()]), policy._terms.usable if policy._terms else 1.0
+        costs = options.payoffs[1:]
+        allowed = allowed & (costs <= (costs * own).sum(axis=1, keepdims=True)).all(axis=0)
+    options = options._replace(hurdles=np.where(allowed, options.hurdles, np.inf))
+    usable = policy._terms.usable if policy._terms else np.ones(len(budget))
     try:
-        return assigned_within(usable * totals, own, options, np.random.default_rng(rng))
+        return assigned_within(usable * [*budget.values()], own, options, np.random.default_rng(rng))
     except Infeasible as error:
         least = error.least_costs / usable
+        needed = {name: each for name, each in zip(budget, least, strict=True) if budget[name] < math.inf}
         raise Infeasible(
-            f"the table's {len(allowed):,} rows may cost {_named([*budget], totals)}, but even the cheapest "
-            f"actions need {_named([*budget], least)}. Give a larger budget, or math.inf for none",
+            f"the table's {own.shape[1]:,} rows may cost {_named(budget)}, but even the cheapest actions "
+            f"need {_named(needed)}. Give a larger budget, or math.inf for none",
             least,
         ) from None
 
 
-def _table_budget(
-    policy: Policy, options: Options | None, budget: Cap, rows: int
-) -> tuple[Sequence[str], Array]:
-    """The costs' names, and (M,) what the whole table may cost."""
+def _table_budget(policy: Policy, budget: Cap, rows: int) -> dict[str, float]:
+    """What the whole table may cost."""
     is_row_by_row = isinstance(budget, float) and budget == math.inf
-    if options is None:
-        if not (budget is None or is_row_by_row):
-            lack = "has several steps" if policy.horizon > 1 else "does not know what its actions cost"
-            raise InputError(
-                f"budget is for a one-step policy from fit, solve or a learner, and this one {lack}"
-            )
-        return (), np.zeros(0)
-    count = len(options.payoffs) - 1
-    # A fitted policy of version 2 does not know its costs' names.
-    names = policy._cost_names or (["cost"] if count == 1 else [f"cost_{i + 1}" for i in range(count)])
-    totals = rows * policy._terms.limit if policy._terms else np.full(count, np.inf)
-    if budget is None:
-        if (
-            policy._terms is None
-            and isinstance(policy, FeaturePolicy)
-            and policy._rule.objectives[:, 1:].any()
-        ):
+    if policy._terms:
+        totals = dict(zip(policy._cost_names, (rows * policy._terms.limit).tolist(), strict=True))
+    elif policy.horizon == 1 and isinstance(policy, FeaturePolicy):  # from a file of version 2
+        prices = policy._rule.objectives[:, 1:]
+        numbered = [f"cost_{i + 1}" for i in range(prices.shape[1])] if prices.shape[1] > 1 else ["cost"]
+        totals = dict.fromkeys(policy._cost_names or numbered, math.inf)
+        if budget is None and prices.any():
             warn("this policy was saved without its limit, so it decides row by row unless you give budget")
-        return names, totals
+    elif budget is None or is_row_by_row:
+        return {}
+    else:
+        lack = "has several steps" if policy.horizon > 1 else "does not know what its actions cost"
+        raise InputError(f"budget is for a one-step policy from fit, solve or a learner, and this one {lack}")
     if is_row_by_row:
-        return names, np.full(count, np.inf)
-    lifted = (
-        [name for name, each in budget.items() if each == math.inf] if isinstance(budget, Mapping) else []
-    )
-    finite = {**budget, **dict.fromkeys(lifted, 0)} if isinstance(budget, Mapping) else budget
-    given = cap_array("budget", finite, names)
-    return names, np.where(np.isin(names, lifted), np.inf, np.where(given < np.inf, given, totals))
+        return dict.fromkeys(totals, math.inf)
+    if isinstance(budget, Mapping):
+        lifted = {name: each for name, each in budget.items() if name in totals and each == math.inf}
+        totals, budget = totals | lifted, {name: each for name, each in budget.items() if name not in lifted}
+    given = zip(totals, cap_array("budget", budget, [*totals]).tolist(), strict=True)
+    return totals | {name: each for name, each in given if each < math.inf}
 
 
-def _named(names: Sequence[str], amounts: Array) -> str:
-    pairs = (pair for pair in zip(names, amounts.tolist(), strict=True) if pair[1] < np.inf)
-    return " and ".join(f"{amount:,.6g}" + f" of {name}" * (len(names) > 1) for name, amount in pairs)
+def _named(amounts: Mapping[str, float]) -> str:
+    finite = {name: each for name, each in amounts.items() if each < math.inf}
+    return " and ".join(f"{each:,.6g}" + f" of {name}" * (name != "cost") for name, each in finite.items())
 
 
 def write_with_actions(

@@ -167,9 +167,11 @@ class Policy:
 
         return assigned(self, table, rng, mask, budget, check).actions
 
-    def _options(self, states: Array) -> Options | None:
-        """In the first step of N states, if it knows."""
-        return self._terms.listed.take(states) if self._terms and self._terms.listed else None
+    def _options(self, states: Array) -> Options:
+        """In N states, for a one-step policy that has its terms."""
+        assert self._terms
+        assert self._terms.listed
+        return self._terms.listed.take(states)
 
     def _encoded(self, state: object) -> int | Array:
         return self.states.index(state)

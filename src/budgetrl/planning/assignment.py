@@ -14,6 +14,7 @@ from budgetrl.planning.search import best_mixture
 
 _TOLERANCE = 1e-9
 _SLACK = 1e-6  # of a budget, for predictions in single precision
+_FREE = 1e-5  # of a row's dearest action: what a regression leaves of no cost at all
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -36,7 +37,8 @@ def assigned_within(budget: Array, own: Array, options: Options, rng: np.random.
         return np.where(corner.actions == 0, own, np.arange(1, len(own) + 1)[:, None] == corner.actions)
 
     mixture = best_mixture(oracle, budget / len(rows), tolerance=_TOLERANCE)
-    if (mixture.costs * len(rows) > budget * (1 + _SLACK) + _TOLERANCE * costs.max()).any():
+    dearest = np.median(costs.max(axis=1), axis=1)
+    if (mixture.costs * len(rows) > budget * (1 + _SLACK) + _FREE * len(rows) * dearest).any():
         raise Infeasible("no actions keep the table's budget", mixture.costs * len(rows))
     mixed = np.sum(
         [share * chances(each) for share, each in zip(mixture.shares, mixture.corners, strict=True)], 0
