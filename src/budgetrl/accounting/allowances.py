@@ -45,7 +45,7 @@ def allowances(
     for i in np.flatnonzero(np.isfinite(money_left)) if in_run < math.inf else ():
         caps = np.append(period_money_left[i], np.full(len(ends) - 1, calendar.period_budget[i]))
         # The periods beyond the forecast are taken to be like those within it.
-        within = min(max(paying.by(ends[-1]), 1) / max(paying.by(end), 1), 1)
+        within = min(max(float(requests.sum()), 1) / max(float(paying.by(end)), 1), 1)
         pace[i] = even_pace(money_left[i] * within, caps, work)
     period_money = np.where(
         np.isfinite(period_money_left), np.minimum(period_money_left, money_left), math.inf

@@ -130,7 +130,7 @@ class Traffic:
         counts[-1] += not counts.any()
         watched = np.minimum(past + 1, now / HOUR) - np.maximum(past, began / HOUR)
         watched[0] += grace / HOUR
-        so_far, in_batches = counts[-1], seen._comes_in_batches(this_hour) and counts[:-1].any()
+        so_far, in_batches = counts[-1], seen._comes_in_batches(this_hour) and bool(counts[:-1].any())
         if in_batches:  # The clock says nothing of how much of this hour's batch is still to come.
             counts[-1], watched[-1], watched[0] = 0, 0, 1
         hour, day, date = _local(past, zone)

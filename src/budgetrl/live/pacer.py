@@ -113,14 +113,13 @@ class Pacer:
         episodes_per_period = max(float(forecast.by(now + min(length, 2**32))), 1) / steps
         cap = np.minimum(run.pace, calendar.period_budget / episodes_per_period)
 
-        left = period[1] - now, calendar.until - now
-        to_come = (
-            min(float(paying.by(now + time)), each.requests)
-            for time, each in zip(left, (rest, run), strict=True)
-        )
-        seconds, requests = _until_due(
-            *left, *to_come, length, self.paying.between(*period), _outlasting(rest, run)
-        )
+        # The closer the money is to running out, the sooner the pace is set again.
+        lasting = _outlasting(rest, run)
+        seconds = min(lasting * (period[1] - now), calendar.until - now)
+        seconds = min(max(_OF_THE_REST * seconds, _LEAST_OF_ALL * length), 2 * HOUR)
+        in_period = min(float(paying.by(period[1])), rest.requests)
+        requests = min(lasting * in_period, float(paying.by(calendar.until)), run.requests)
+        requests = max(_OF_THE_REST * requests, _LEAST_OF_ALL * (self.paying.between(*period) + in_period))
         due_time = math.inf if has_ended else min(now + seconds, period[1], calendar.until)
         so_far = self.asked - self.unpaying
         due_count = so_far + max(min(requests, _OF_THE_PAST * so_far), 1)
@@ -154,23 +153,6 @@ def episode_steps(state: AgentState) -> tuple[float, float]:
         return horizon, under_way
     under_way = min(under_way, float(clock[OPEN] * taken / closed))
     return min(max(float((taken + under_way) / clock[STARTED]), 1), horizon), under_way
-
-
-def _until_due(
-    period_left: float,
-    run_left: float,
-    in_period: float,
-    in_run: float,
-    length: float,
-    so_far: int,
-    lasting: float,
-) -> tuple[float, float]:
-    """Seconds and requests until the pace is set again: the fewer, the closer the money is to running out."""
-    seconds, requests = min(lasting * period_left, run_left), min(lasting * in_period, in_run)
-    return (
-        min(max(_OF_THE_REST * seconds, _LEAST_OF_ALL * length), 2 * HOUR),
-        max(_OF_THE_REST * requests, _LEAST_OF_ALL * (so_far + in_period)),
-    )
 
 
 def _outlasting(rest: Allowance, run: Allowance) -> float:

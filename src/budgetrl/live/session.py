@@ -68,7 +68,7 @@ class Session(ABC, Generic[State]):
         self._free = [0]
         self._planning: BackgroundJob[object] | None = None
         self._no_mask = no_mask = np.ones(len(player.allowed), bool)
-        is_paid, horizon = player.worst.any(axis=(0, 1, 3)), first_task.spec.horizon
+        is_paid, horizon = player.worst.max(axis=(0, 1, 3)) > 0, first_task.spec.horizon
         self.pacer = Pacer(options.calendar, features, is_paid, horizon) if options.calendar else None
         self.window = Window(options.window, len(player.max_cost), features) if options.window else None
         state, learner = AgentState.opening(player, self.window is not None), player.learner
