@@ -182,6 +182,41 @@ def test_a_run_on_a_simulator_shows_which_features_matter(browser, tmp_path):
     assert [(rule[0][:6], rule[1]) for rule in (rules[0], rules[-1])] == [("x[1] <", "0"), ("x[1] ≥", "1")]
 
 
+class Sites(gymnasium.Env):
+    """Action 1 pays in the shop, and action 0 elsewhere."""
+
+    observation_space = gymnasium.spaces.Dict(site=gymnasium.spaces.Text(9))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = {"site": str(self.np_random.choice(["news", "shop", "blog"]))}
+        return self.state, {}
+
+    def step(self, action):
+        return (
+            self.state,
+            float(action == (self.state["site"] == "shop")),
+            True,
+            False,
+            {"cost": float(action)},
+        )
+
+
+def test_a_run_on_a_simulator_names_the_categories_of_a_text_feature(tmp_path):
+    run = brl.learn(Sites(), episodes=300, budget=300, horizon=1, reward_range=(0, 1), max_cost=1)
+    rules = rows_of(run.write_report(tmp_path / "run.html"), RULES)
+    assert [rule[:2] for rule in rules] == [["site is not shop", "0"], ["site is shop", "1"]]
+
+
+@pytest.mark.parametrize(
+    "saved", sorted(ROOT.glob("tests/saved/*/journal.sqlite")), ids=lambda p: p.parent.name
+)
+def test_a_releases_journal_gets_its_page(tmp_path, saved):
+    assert main(["report", shutil.copy(saved, tmp_path)]) == 0
+    assert "As of " in text_of(tmp_path / "journal.sqlite.html")
+
+
 def test_a_journals_page_draws_each_day_and_each_action(browser, tmp_path):
     spec, clock = brl.Spec(1, [LABEL, "<i>mend</i>"], 1, (0, 1), 1, action_max_costs=[0, 1]), Clock(START)
     caps = {"budget": 200, "until": START + timedelta(4), "period": "day", "period_budget": 60}

@@ -152,14 +152,13 @@ def learn(
     )
     task, algorithm = task_for(spec), registry.resolve_for(spec, algorithm)
     simulated = SimulatorRunner(simulator, agent_for(task, algorithm, warm_start))
-    run = drive(simulated, progress)
+    run, sample = drive(simulated, progress), step_sample(simulated.learner)
+    sample = sample and sample._replace(spellings=simulated.spellings)
     name = getattr(
         getattr(problem, "spec", None), "id", type(getattr(problem, "unwrapped", problem)).__name__
     )
     return made_from(
-        RunSettings(
-            name, task, *registry.described(algorithm), None, log_name, step_sample(simulated.learner)
-        ),
+        RunSettings(name, task, *registry.described(algorithm), None, log_name, sample),
         run,
     )
 

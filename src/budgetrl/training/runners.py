@@ -16,11 +16,14 @@ from budgetrl.learners.plain import Algorithm
 from budgetrl.learners.protocol import Foresight, LearnerState
 from budgetrl.learners.task import Task
 from budgetrl.live.agent import Agent, agent_for, session_of
+from budgetrl.model.feature_states import checked_state
+from budgetrl.model.features import Features
 from budgetrl.model.feedback import Feedback, Simulation
 from budgetrl.model.horizons import never_ends
 from budgetrl.model.labels import Label
 from budgetrl.model.policy import Policy
 from budgetrl.model.problem import FeatureProblem, Problem
+from budgetrl.model.spec import features_of
 from budgetrl.running import loop
 from budgetrl.running.players import make_player, with_room
 from budgetrl.running.regret import evaluator_for
@@ -31,6 +34,8 @@ from budgetrl.training.feature_world import FeatureWorld
 
 if TYPE_CHECKING:
     from budgetrl.io.table_source import LogSource
+
+_MOST_NAMES = 10_000  # of one feature's categories
 
 
 class ProblemRunner:
@@ -92,6 +97,10 @@ class SimulatorRunner:
         self.benchmark: float | None = None
         self._steps, self._earned = 0, 0.0
         self._standing: tuple[Label, ArrayLike | None] | None = None  # where a problem that never ends stands
+        states = self.task.spec.states
+        kinds = states.kinds if isinstance(states, Features) else {}
+        # The learner keeps only the codes of open categories, and a report needs their text.
+        self.spellings: dict[str, dict[float, str]] = {name: {} for name in kinds if kinds[name] is str}
 
     @property
     def learner(self) -> LearnerState:
@@ -118,17 +127,25 @@ class SimulatorRunner:
     def _reset(self) -> tuple[Label, ArrayLike | None]:
         return self._simulator.reset(None if self.played else self.task.seed)
 
+    def _act(self, state: Label, mask: ArrayLike | None) -> Label:
+        if self.spellings:
+            features = features_of(self.task.spec)
+            for name, text, code in zip(features.kinds, *checked_state(features, state), strict=True):
+                if name in self.spellings and text is not None and len(self.spellings[name]) < _MOST_NAMES:
+                    self.spellings[name][code] = str(text)
+        return self._agent.act(state, mask)
+
     def _play_an_episode(self) -> None:
         state, mask = self._reset()
         for _ in range(self.task.spec.horizon):
-            self._report(feedback := self._simulator.step(self._agent.act(state, mask)))
+            self._report(feedback := self._simulator.step(self._act(state, mask)))
             state, mask = feedback.next_state, feedback.next_mask
             if feedback.terminated or feedback.truncated:
                 break
 
     def _play_a_step(self) -> None:
         """An environment that terminates starts again, and that is the step's outcome."""
-        feedback = self._simulator.step(self._agent.act(*(self._standing or self._reset())))
+        feedback = self._simulator.step(self._act(*(self._standing or self._reset())))
         if feedback.terminated:
             state, mask = self._reset()
             feedback = Feedback(feedback.reward, feedback.cost, state, False, False, mask)
@@ -156,6 +173,7 @@ class FeatureProblemRunner(SimulatorRunner):
     ) -> None:
         simulator = FeatureWorld(problem, task.seed)
         super().__init__(simulator, agent_for(task, algorithm, warm_start))
+        self.spellings = {}  # The problem has its own.
         self._world, self._evaluator = simulator.world, evaluator_for(problem, task, None)
         self.benchmark, self.prices = float(self._evaluator.benchmark), self._evaluator.prices
 
