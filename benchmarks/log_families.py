@@ -166,7 +166,7 @@ def campaign_truth(campaign, chances, rows):
 
 def campaign_chances(campaign, policy, rows):
     """One draw for each visitor, as (N, A) chances."""
-    taken = policy.assign({name: each[rows] for name, each in campaign.columns.items()}, rng=0)
+    taken = policy.assign({name: each[rows] for name, each in campaign.columns.items()}, 0, budget=np.inf)
     return 1.0 * np.equal.outer(np.array(taken), np.array(campaign.actions))
 
 
@@ -205,7 +205,8 @@ def faint_features(seed):
 
 
 def features_over_many_steps(seed):
-    """400 episodes of 8 steps of `drug`, `machine` or `goodwill`. The truth is taken on 4,000 others."""
+    """400 episodes of 8 steps of `drug`, `machine` or `goodwill`. The truth is taken on 40,000 others, or
+    for a fitted policy on 4,000."""
     rng = np.random.default_rng([seed, 9])
     system = [systems.drug, systems.machine, systems.goodwill][seed % 3](seed)._replace(horizon=8)
     habit, labels = rng.dirichlet([4] * len(system.actions)), np.array(system.actions, float)
@@ -225,9 +226,9 @@ def features_over_many_steps(seed):
             episode, states = episode[~ended], states[~ended]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    def truth(choose):
-        columns = played(choose, 4000)
-        return np.array([columns["reward"].sum(), columns["cost"].sum()]) / 4000
+    def truth(choose, episodes=40_000):
+        columns = played(choose, episodes)
+        return np.array([columns["reward"].sum(), columns["cost"].sum()]) / episodes
 
     def by_habit(here):
         return rng.choice(len(habit), len(here["step"]), p=habit)
@@ -238,10 +239,118 @@ def features_over_many_steps(seed):
         system.horizon,
         practice[1] * rng.uniform(0.6, 1.4),
         practice,
-        lambda policy: truth(lambda here: labels.searchsorted(policy.assign(here, rng))),
+        lambda policy: truth(lambda here: labels.searchsorted(policy.assign(here, rng)), 4000),
         lambda _, state: labels[2 * (state[first] < 0.5)],
         truth(lambda here: 2 * (here[first] < 0.5)),
     )
+
+
+def _trial(rng, population, size, chance, outcome, columns=None, **options):
+    """One decision: to treat, which costs 1, or not.
+
+    `population(n)` gives n people's features and their (n, 2) mean rewards. `chance(features)` is that of
+    treatment, and `outcome(means)` draws the rewards. The truth is taken on 20,000 other people.
+    """
+    (features, means), (others, true_means) = population(size), population(20_000)
+    action = 1 * (rng.random(size) < chance(features))
+    table = features | {"action": action, "reward": outcome(means[np.arange(size), action]), "cost": action}
+    table = columns(table) if columns else table
+
+    def exact(treated):
+        return np.array([(true_means[:, 0] + treated * np.diff(true_means)[:, 0]).mean(), treated.mean()])
+
+    practice = exact(chance(others) + np.zeros(20_000))
+    return Case(
+        brl.read_log(table, features=list(features), **options),
+        1,
+        min(practice[1] * rng.uniform(0.8, 3), 1),
+        practice,
+        lambda policy: exact(np.array(policy.assign(others, rng, budget=np.inf), int)),
+        lambda _, state: int(state["x0"] > 0.5),
+        exact(1 * (others["x0"] > 0.5)),
+    )
+
+
+def _people(rng, features, base, effect):
+    """With standard normal features. `base` and `effect` are functions of the first two."""
+
+    def population(size):
+        x = rng.normal(size=(features, size))
+        means = base(*x[:2])[:, None] + np.outer(effect(*x[:2]) + np.zeros(size), [0, 1])
+        return {f"x{j}": each for j, each in enumerate(x)}, means
+
+    return population
+
+
+def clustered(seed):
+    """40 to 200 customers with 20 rows each, assigned by customer. In half of the logs there is no effect."""
+    rng = np.random.default_rng([seed, 11])
+    customers, size = rng.integers(40, 200), 0.5 * (seed % 2)
+    customer = np.arange(customers).repeat(20)
+
+    def repeated(table):
+        table = {name: each[customer] for name, each in table.items()} | {"customer": customer}
+        return table | {"x1": rng.normal(size=len(customer)), "reward": rng.normal(table["reward"])}
+
+    people = _people(rng, 2, lambda x, y: 3 + x / 2, lambda x, y: size * (1 + x))
+    return _trial(
+        rng, people, customers, lambda _: 0.5, rng.normal, repeated, group="customer", randomized=True
+    )
+
+
+def weighted(seed):
+    """A trial of 40,000, of whom 1% to 2% buy. One in 20 of the others is kept. Half have no effect."""
+    rng = np.random.default_rng([seed, 12])
+
+    def thinned(table):
+        is_kept = table["reward"] | (rng.random(40_000) < 0.05)
+        return {name: each[is_kept] for name, each in (table | {"w": 20 - 19 * table["reward"]}).items()}
+
+    people = _people(rng, 2, lambda x, y: 0.01 + 0.005 * np.tanh(y), lambda x, y: 0.02 * (seed % 2) * (x > 0))
+    return _trial(
+        rng,
+        people,
+        40_000,
+        lambda _: 0.5,
+        lambda p: rng.random(len(p)) < p,
+        thinned,
+        weight="w",
+        randomized=True,
+    )
+
+
+def without_overlap(seed):
+    """1,500 rows. Only those past one threshold, past two, or past a score are treated, and the outcome jumps
+    there. Treating them loses. In a quarter of the logs a coin decides among them, and treating gains for
+    them, but loses for the others."""
+    rng, kind = np.random.default_rng([seed, 13]), seed % 4
+    is_past = [lambda x, y: x > 0, lambda x, y: (x > -0.5) & (y > 0), lambda x, y: x + y > 0.3][kind % 3]
+    people = _people(
+        rng,
+        3,
+        lambda x, y: 3 + y / 2 + 2 * is_past(x, y),
+        lambda x, y: 1.5 * (kind == 3) * is_past(x, y) - 0.5,
+    )
+    return _trial(rng, people, 1500, lambda f: is_past(f["x0"], f["x1"]) / (1 + (kind == 3)), rng.normal)
+
+
+def small_arm(seed):
+    """900 rows, of which 3% to 10% are treated. The effect is 0 or up to 4. The two features are noise."""
+    rng = np.random.default_rng([seed, 14])
+    share, size = rng.uniform(0.03, 0.1), rng.uniform(0, 4) * (seed % 2)
+    people = _people(rng, 2, lambda x, y: 3 + 0 * x, lambda x, y: size)
+    return _trial(rng, people, 900, lambda _: share, rng.normal, randomized=True)
+
+
+def small_with_noise_features(seed):
+    """445 rows with eight features that are noise. 30% earn nothing, and the rest log-normal amounts."""
+    rng = np.random.default_rng([seed, 15])
+    people = _people(rng, 8, lambda x, y: 1 + 0 * x, lambda x, y: 0.4 * (seed % 2))
+
+    def earnings(means):
+        return means * (rng.random(445) < 0.7) / 0.7 * rng.lognormal(-0.5, 1, 445)
+
+    return _trial(rng, people, 445, lambda _: 0.4, earnings, randomized=True)
 
 
 FAMILIES = {
@@ -257,5 +366,10 @@ FAMILIES = {
         features,
         faint_features,
         features_over_many_steps,
+        clustered,
+        weighted,
+        without_overlap,
+        small_arm,
+        small_with_noise_features,
     )
 }

@@ -1,22 +1,27 @@
-"""`fit` and `evaluate` on logs whose truth is known. The parts are `coverage` and `targeting`.
+"""`fit` and `evaluate` on logs whose truth is known: `coverage`, `targeting`, `acic` and `small_trials`.
 
-`targeting` needs `uv`, to install EconML in an environment of its own.
+`targeting` and `acic` need `uv`, to install EconML and causallib in folders of their own. `our_targeting`
+leaves EconML's column as it is.
 """
 
 import logging
+import subprocess
 
 import log_peers
+import log_ridge
 import numpy as np
-from common import publish, run_parts
+import pandas as pd
+from common import RUNS, publish, run_parts
 from feature_tuning import ask, remembered
-from features import with_means
+from features import cell, with_means
 from log_families import FAMILIES
 
 import budgetrl as brl
 from budgetrl.experiments.dispatch import local_executor
 
 SEEDS = range(1000, 1200)
-FEWER = {"faint_features": 60, "features_over_many_steps": 40}
+LISTED = list(FAMILIES)[:7]
+FEWER = dict.fromkeys(list(FAMILIES)[len(LISTED) :], 100)
 TRIALS = ["linear", "treatments", "rules", "coupons", "retention"]
 # EconML's final models: leaves and trees, or the least rows in a leaf.
 FINALS = [
@@ -39,17 +44,19 @@ def trial(family, seed):
     logging.getLogger("budgetrl").setLevel(logging.ERROR)
     case = FAMILIES[family](seed)
     scored = [np.nan] * 6
-    if "features" not in family or seed % 8 < 2:
+    if family in LISTED or seed % 8 < 4:
         scored = checked(
             brl.evaluate(case.log, case.rule, horizon=case.horizon), case.rule_truth, case.practice
         )
     try:
         fitted = brl.fit(case.log, case.horizon, case.limit)
     except brl.Infeasible:
-        return *[np.nan] * 10, *scored
+        return *[np.nan] * 11, *scored
     reward, cost = truth = case.truth(fitted.policy)
     is_worse = reward < 0.99 * case.practice[0] if case.practice[1] <= case.limit else np.nan
-    outcome = cost <= 1.05 * case.limit, is_worse, reward / case.practice[0] - 1, fitted.verdict == "proven"
+    claims = fitted.verdict in ("proven", "apparent")
+    claims_wrongly = claims if reward <= case.practice[0] * (1 + 1e-9) else np.nan
+    outcome = cost <= 1.05 * case.limit, is_worse, reward / case.practice[0] - 1, claims, claims_wrongly
     return *checked(fitted, truth, case.practice), *outcome, *scored
 
 
@@ -61,9 +68,9 @@ def rows_of(family, trials):
     def intervals(first):
         return [f"{means[first + i]:.1%} (±{widths[first + 3 + i] / 2:.1%})" for i in range(3)]
 
-    worse = f"{np.nansum(trials[:, 7]):.0f} of {np.isfinite(trials[:, 7]).sum()}"
-    policies = [name, f"{means[6]:.1%}", worse, f"{means[8]:+.1%}", f"{means[9]:.0%}", refused]
-    return [name, *intervals(0)], policies, [name, *intervals(10)]
+    worse, wrong = (f"{np.nansum(trials[:, i]):.0f} of {np.isfinite(trials[:, i]).sum()}" for i in (7, 10))
+    policies = [name, f"{means[6]:.1%}", worse, f"{means[8]:+.1%}", f"{means[9]:.0%}", wrong, refused]
+    return [name, *intervals(0)], policies, [name, *intervals(11)]
 
 
 def coverage():
@@ -81,7 +88,11 @@ def coverage():
         "over 1% worse than a feasible practice",
         "mean gain",
     ]
-    headers = intervals, [*policies, "gain proven", "refused as infeasible"], intervals
+    headers = (
+        intervals,
+        [*policies, "gain claimed", "claimed with no true gain", "refused as infeasible"],
+        intervals,
+    )
     for name, header, table in zip(
         ("log-coverage", "log-policies", "log-evaluate"), headers, zip(*rows, strict=True), strict=True
     ):
@@ -115,13 +126,45 @@ def captured(family, seed):
     )
 
 
+def our_shares(family):
+    return list(local_executor().map(captured, [family] * 3, SEEDS[:3]))
+
+
 def targeting():
-    shares = {
-        family: [list(local_executor().map(captured, [family] * 3, SEEDS[:3])), econml_shares(family)]
-        for family in TRIALS
-    }
+    shares = {family: [our_shares(family), econml_shares(family)] for family in TRIALS}
     publish("log-targeting", with_means(["family", "`fit`", "EconML"], shares))
 
 
+def our_targeting():
+    shares = {family: [our_shares(family)] for family in TRIALS}
+    publish("log-targeting", with_means(["family", "`fit`"], shares), keep=True)
+
+
+def acic_row(folder, number):
+    people, known = pd.read_csv(folder / "x.csv"), pd.read_csv(folder / f"zymu_{number}.csv")
+    table = people.assign(action=known.z, reward=np.where(known.z, known.y1, known.y0))
+    fitted = brl.fit(brl.read_log(table, features=list(people)))
+    effect, treated = known.mu1 - known.mu0, np.array(fitted.policy.assign(people, rng=0))
+    gain, best = (((each - known.z) * effect).mean() for each in (treated, effect > 0))
+    claim = "{:.2f} ({:.2f} to {:.2f})".format(fitted.gain, *fitted.gain_interval)
+    return [number, f"{gain / best:.3f}", f"{gain:.2f}", claim, fitted.verdict]
+
+
+def acic():
+    package = ["uv", "pip", "install", "-q", "--no-deps", "--target", RUNS / "acic", "causallib==0.10.0"]
+    subprocess.run(package, check=True)
+    folder = RUNS / "acic/causallib/datasets/data/acic_challenge_2016"
+    rows = local_executor().map(acic_row, [folder] * 10, range(1, 11))
+    publish("log-acic", [["setting", "part of the best gain", "true gain", "estimate", "verdict"], *rows])
+
+
+def small_trials():
+    def row(trial):
+        shares = list(local_executor().map(log_ridge.shares, *([each] * 10 for each in trial), SEEDS[:10]))
+        return ["{:,} rows, {} features, of which {} matter".format(*trial), *map(cell, np.transpose(shares))]
+
+    publish("log-ridge", [["trial", "`fit`", "ridge regressions"], *map(row, log_ridge.TRIALS)])
+
+
 if __name__ == "__main__":
-    run_parts(coverage, targeting)
+    run_parts(coverage, targeting, our_targeting, acic, small_trials)

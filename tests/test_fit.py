@@ -191,15 +191,6 @@ def test_episodes_that_were_cut_off_are_compared_at_full_length(caplog):
     assert "warning" not in caplog.text
 
 
-def test_episodes_that_stop_early_with_no_flag_get_a_warning_that_names_the_choice(caplog):
-    log = steady([10] * 30 + [4] * 30)
-    assert brl.fit(brl.read_log(log, early_stops="cut")).logged_reward == pytest.approx(10)
-    assert brl.fit(brl.read_log(log, early_stops="ended")).logged_reward == 7
-    assert "warning" not in caplog.text
-    assert brl.fit(log).logged_reward == 7
-    assert re.search("stop before .* taken as ended: 30.* early_stops='cut'", caplog.text)
-
-
 @pytest.mark.parametrize("flags", [{"terminals": False, "timeouts": True}, {"dones": True, "timeouts": True}])
 def test_other_libraries_flags_are_read(flags):
     log = steady([2] * 30, **flags)

@@ -17,6 +17,16 @@ from budgetrl.model.table_terms import Options
 
 RARE = 0.003  # A smaller chance of an action is what the regression leaves of none at all.
 _CHUNK = 2**20  # rows × actions, at a time
+_SURE = 6  # hurdles, or three standard errors
+
+
+class Favour(NamedTuple):
+    """Where an action may get more than its logged share."""
+
+    least_support: (
+        Array  # (A,) the least chance under the practice, or 1 for an action that was hardly logged
+    )
+    least_lead: float = np.inf  # Where its chance is less, its `Prospects.leads` must be above this.
 
 
 class Prospects(NamedTuple):
@@ -31,16 +41,21 @@ class Prospects(NamedTuple):
         """(1 + M, A, N) with the future, given its (A, 1 + M, D) weights."""
         return self.payoffs + (table @ self.products).transpose(1, 0, 2)
 
-    def supported(self, least_support: Array, allowed: Array | bool = True) -> Array:
-        """(A, N) the actions that may be favoured."""
-        practice = self.practice * allowed
-        return (practice >= np.minimum(least_support[:, None], practice.max(axis=0) / 2)) & allowed
+    def leads(self) -> Array:
+        """(A, N) by how much each action's reward surely beats the practice's, if the model is right."""
+        return self.payoffs[0] - (self.practice * self.payoffs[0]).sum(axis=0) - _SURE * self.hurdles
 
-    def choice(
-        self, scores: Array, weight: float, least_support: Array, allowed: Array | bool = True
-    ) -> Array:
+    def supported(self, favour: Favour, allowed: Array | bool = True) -> Array:
+        """(A, N) the actions that may be favoured."""
+        practice, least = self.practice * allowed, favour.least_support[:, None]
+        is_supported = practice >= np.minimum(least, practice.max(axis=0) / 2)
+        if favour.least_lead < np.inf:
+            is_supported |= (self.leads() > favour.least_lead) & (least < 1)
+        return is_supported & allowed
+
+    def choice(self, scores: Array, weight: float, favour: Favour, allowed: Array | bool = True) -> Array:
         """(A, N) chances, for priced `scores` in which the reward has this weight."""
-        practice, is_supported = self.practice * allowed, self.supported(least_support, allowed)
+        practice, is_supported = self.practice * allowed, self.supported(favour, allowed)
         usual = practice * (is_supported | (practice >= RARE))
         usual /= usual.sum(axis=0).clip(1e-30)
         net = np.where(is_supported, scores - weight * self.hurdles, -np.inf)
@@ -53,7 +68,7 @@ class Member(NamedTuple):
 
     rule: Rule  # whose draws are scaled to give the hurdle
     practice: Practice
-    least_support: Array  # (A,) the least chance under the practice with which each action may be favoured
+    favour: Favour
     time_varying: bool
 
     def prospects(self, inputs: Array) -> Prospects:
@@ -93,7 +108,7 @@ class Member(NamedTuple):
             scores = np.tensordot(np.append(objective[0], -objective[1:]), prospects.payoffs, 1)
             if at >= 0:
                 scores += (weights[at, :, None].astype(np.float32) @ prospects.products)[:, 0]
-            chances += chance * prospects.choice(scores, objective[0], self.least_support, allowed)
+            chances += chance * prospects.choice(scores, objective[0], self.favour, allowed)
         return chances
 
 
@@ -124,11 +139,14 @@ class FittedPolicy(FeaturePolicy):
             prospects = member.prospects(inputs)
             payoffs += prospects.payoffs
             hurdles += prospects.hurdles
-            support += prospects.supported(member.least_support)
+            support += prospects.supported(member.favour)
         return Options(payoffs * share, hurdles * share).sparing(support * share <= 0.5)
 
     def _arrays(self) -> dict[str, Array]:
-        arrays = {"least_support": np.array([member.least_support for member in self._members])}
+        arrays = {
+            name: np.array([each.favour[i] for each in self._members])
+            for i, name in enumerate(Favour._fields)
+        }
         for k, member in enumerate(self._members):
             arrays |= rule_arrays(member.rule, f"{k}.") | practice_arrays(member.practice, f"{k}.practice")
         return arrays
@@ -137,12 +155,14 @@ class FittedPolicy(FeaturePolicy):
 def saved_members(
     arrays: Mapping[str, Array], inputs: int, actions: int, horizon: int, time_varying: bool
 ) -> list[Member]:
+    """Version 2 has one least support for all actions, and no leads."""
+    leads = arrays.get("least_lead", np.full(len(arrays["least_support"]), np.inf))
     return [
         Member(
             saved_rule(arrays, f"{k}.", inputs, actions, horizon),
             saved_practice(arrays, f"{k}.practice", inputs, actions),
-            np.full(actions, least_support, float),  # Version 2 has one for all actions.
+            Favour(np.full(actions, least_support, float), float(lead)),
             time_varying,
         )
-        for k, least_support in enumerate(arrays["least_support"])
+        for k, (least_support, lead) in enumerate(zip(arrays["least_support"], leads, strict=True))
     ]

@@ -84,6 +84,7 @@ class _Summary(NamedTuple):
     actions: Array
     hardly_tried: float
     untried: float
+    thin_payoffs: Array
     undecided: float
 
 
@@ -120,7 +121,22 @@ class CrossFit(Generic[Fitted]):
                 for each, part in zip(totals, self._parts, strict=True)
             ]
         )
-        self._total_range = np.array([begun.min(axis=0), begun.max(axis=0)])
+        self._total_range, self._rewards = (
+            np.array([begun.min(axis=0), begun.max(axis=0)]),
+            begun[:, 0].copy(),
+        )
+
+    def _untried_range(self, untried: float) -> Array:
+        """(2, 1 + M) what this share of episodes might come to on average, if no rows stand for them.
+
+        For costs, it is the log's extremes. For the reward, it is the mean of a tenth as many of the log's
+        worst episodes, and of its best, so that one freak does not speak for a thousand.
+        """
+        bounds, count = self._total_range.copy(), int(untried * len(self._rewards) / 10)
+        if count > 1:
+            ends = np.partition(self._rewards, [count, -count])
+            bounds[:, 0] = ends[:count].mean(), ends[-count:].mean()
+        return bounds
 
     def _levels(self) -> tuple[Array, Array]:
         """For rows, and then for groups if there are any: how far the most extreme one pulls each payoff's
@@ -228,16 +244,22 @@ class CrossFit(Generic[Fitted]):
         row_share, gain_share = (
             Powers(*each).typical[:, None] / count for each in (summary.weights, summary.gain_weights)
         )
+        if not self.folds.has_overlap:  # A copy of a rule may part from it in cases that no row shows.
+            gain_share = gain_share.clip(1 / count)
         clusters = sum(part.clusters for part in parts)
         sampling = margins(errors, shared, (row_share * surprise).max(axis=0), clusters)
         gain_sampling = margins(
             gain_errors, shared[0], np.full(2, (gain_share * surprise)[..., 0].max()), clusters
         )
 
-        # An episode that takes a step for which no row stands could come to any total.
+        # An episode with a step that no row stands for could come to any total, whatever the model claims.
         mean, untried = mean.clip(*self._possible), min(summary.untried / count, 1)
         is_exact = (self.evidence.horizon == 1) & ~(summary.actions @ self._is_unknown).astype(bool)
-        unknown = untried * ~is_exact * np.maximum(_SIDES[:, None] * (self._total_range - mean), 0)
+        bounds, claimed = self._untried_range(untried), [mean]
+        if self.evidence.horizon == 1 and summary.hardly_tried > 0:
+            claimed.append(summary.thin_payoffs / summary.hardly_tried)
+        room = np.max([_SIDES[:, None] * (bounds - each) for each in claimed], axis=0).clip(0)
+        unknown = untried * ~is_exact * room
         rival_unknown = min(baseline.untried, 1) * np.maximum(
             _SIDES * (self._total_range[:, 0] - rival[0]), 0
         )
@@ -290,5 +312,6 @@ class CrossFit(Generic[Fitted]):
             entries * scores.actions,
             entries * scores.hardly_tried,
             entries * scores.untried,
+            entries * scores.thin_payoffs,
             entries * scores.undecided,
         )

@@ -6,12 +6,14 @@ import numpy as np
 
 from budgetrl.base.checks import Array, whole_number
 from budgetrl.base.errors import InputError
+from budgetrl.model.features import Features
 from budgetrl.model.labels import Labels
 from budgetrl.model.log import Log, LoggedRows, at_horizon, by_row
 from budgetrl.model.policy import Policy
 from budgetrl.model.steps import GOES_ON, TERMINATED
 
 FOLDS = 5
+_SMALL = 600  # rows. So small a log with features gets twice the folds, and each model 90% of the rows.
 HURDLE = 0.5  # standard errors, by which an action must beat the logged practice to replace it
 FEW_VISITS = 10
 CERTAIN = 0.995  # A logged probability above it leaves the other actions next to no chance.
@@ -54,10 +56,12 @@ class Evidence(NamedTuple):
         if log.weights is not None:
             weight = by_row(log, log.weights / log.weights.max())
             weight = weight / weight[rows.step == 0].mean()
+        if log._weight_title is not None:
             notes.append(f"Each episode counts by its weight in the column {log._weight_title!r}.")
         if log.groups is not None:
             notes.append(f"The intervals go by the {cluster.max() + 1:,} groups of {log._group_title!r}.")
-        fold = _dealt(cluster, rows.action, seed)
+        is_small = isinstance(log.states, Features) and horizon == 1 and len(log) <= _SMALL
+        fold = _dealt(cluster, rows.action, FOLDS * (1 + is_small), seed)
         return cls(
             log,
             rows,
@@ -129,12 +133,12 @@ def _some_row(cluster: Array) -> Array:
     return rows
 
 
-def _dealt(cluster: Array, action: Array, seed: int) -> Array:
+def _dealt(cluster: Array, action: Array, folds: int, seed: int) -> Array:
     """(N,) folds. The clusters are dealt action by action, so that each fold has its share of a small arm."""
     order = np.random.default_rng(seed).permutation(len(rows := _some_row(cluster)))
     order = order[np.argsort(action[rows[order]].astype(np.min_scalar_type(action.max())), kind="stable")]
     fold = np.empty(len(order), np.int8)
-    fold[order] = np.arange(len(order)) % FOLDS
+    fold[order] = np.arange(len(order)) % folds
     return fold[cluster]
 
 
@@ -179,6 +183,7 @@ class Support(NamedTuple):
 
     min_visits: int
     is_lifted: bool  # for actions that the limit needs
+    reach: float = 0.0  # the most episodes, as a share, in which it may go where no rows could check it
 
 
 class Entries(NamedTuple):
@@ -206,6 +211,7 @@ class Scores(NamedTuple):
     actions: Array  # (A,)
     hardly_tried: float  # that take a seldom logged action, beyond its logged share
     untried: float  # that no row stands for
+    thin_payoffs: Array  # (1 + M,) what the model expects of those that are hardly tried
     undecided: float  # in states for which the policy has no action
 
 
@@ -216,6 +222,7 @@ class Folds(Protocol[Fitted]):
     """`Fitted` is the form in which it holds a policy."""
 
     has_overlap: bool  # false if the state fixes the logged action
+    may_reach: bool  # whether its model can say anything of actions where they were not logged
 
     def practice(self, fold: int) -> Fitted: ...
 

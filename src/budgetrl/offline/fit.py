@@ -29,6 +29,7 @@ from budgetrl.offline.simple_rules import SimpleRules
 
 _ROUNDS = 4  # of aiming at the limit
 _OTHER_FACTORS = (0.5, 0.75, 1.5, 2)  # of the limits, for the report
+_REACHES = (0.2, 0.14, 0.1, 0.07, 0.05, 0.03)
 _NEAR = 0.01  # of the limit
 _SURE, _LEEWAY = 1.645, 0.04  # With `caution` 1, the cost is 95% sure to be within 4% above its limit.
 
@@ -134,6 +135,14 @@ def _fitted(
             "The limit can be met only with actions that were logged less than min_visits times."
         )
     policies, judged, aims = _aimed(crossfit, limits, support, caution)
+    for reach in _REACHES if folds.may_reach and judged.gain_interval[0] > 0 else ():
+        # The model may go beyond the log as far as the worst outcomes there would still leave a gain.
+        further = _aimed(crossfit, limits, wider := support._replace(reach=reach), caution)
+        if further[1].gain <= judged.gain:
+            break
+        if further[1].gain_interval[0] > 0 and (_excess(further[1], limits, caution) <= _NEAR * limits).all():
+            (policies, judged, aims), support = further, wider
+            break
     # Some action may have looked cheap enough only by luck.
     if ((judged.intervals[0, 1:] > limits * (1 + _NEAR)) & np.isnan(evidence.known_costs).any(axis=0)).any():
         raise _infeasible(evidence, judged.totals[1:])

@@ -24,6 +24,7 @@ class Inputs(NamedTuple):
     columns: Array  # (1 + d·WIDTH, N)
     action: Array  # (N,)
     weight: Array  # (N,)
+    penalty: float = 0.0  # further nats that a term must gain, for each of its features
 
     def where(self, chosen: Array) -> "Inputs":
         """The rows that are true in (N,) `chosen`."""

@@ -74,6 +74,9 @@ class Regression:
     def _size(self, term: Term) -> int:
         return len(self._products(term)) * len(self.inputs.parts[term.part])
 
+    def _entry(self, term: Term) -> float:
+        return _ENTRY[len(term.features)] + self.inputs.penalty * len(term.features)
+
     def _straight_terms(self, by_action: bool) -> list[Term]:
         """Those of a linear model, as far as there is room. They stay in, whatever the evidence."""
         parts = PARTS if by_action else [SHARED]
@@ -176,8 +179,7 @@ class Regression:
         return {
             term: Estimate(self._variances[i], weights[i])
             for i in np.argsort(-evidence, kind="stable")
-            if (term := self._terms[i]) in self._linear_terms
-            or evidence[i] > _STAYING * _ENTRY[len(term.features)]
+            if (term := self._terms[i]) in self._linear_terms or evidence[i] > _STAYING * self._entry(term)
         }
 
     def _worth_adding(self) -> Memory:
@@ -188,7 +190,7 @@ class Regression:
         room = min(_MOST_WEIGHTS - self.design.sizes.sum(), len(self.inputs.action))
         for term, gain, variance in sorted(found, key=lambda each: -each[1]):
             is_new = term not in self._terms and term not in new
-            if is_new and gain > _ENTRY[len(term.features)] and 0 < (size := self._size(term)) <= room:
+            if is_new and gain > self._entry(term) and 0 < (size := self._size(term)) <= room:
                 new[term], room = Estimate(float(variance), np.zeros(0)), room - size
             if len(new) == _MOST_NEW_TERMS:
                 break

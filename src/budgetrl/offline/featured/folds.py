@@ -12,18 +12,19 @@ from scipy.cluster.vq import vq
 from budgetrl.base.checks import Array
 from budgetrl.learners.features.fitting import with_step
 from budgetrl.model.features import Features
-from budgetrl.model.fitted_policy import RARE, FittedPolicy, Member, Prospects
+from budgetrl.model.fitted_policy import RARE, Favour, FittedPolicy, Member, Prospects
 from budgetrl.model.policy import Policy
 from budgetrl.model.rule import Workspace
 from budgetrl.model.rule_batches import predicted_moves
 from budgetrl.model.steps import GOES_ON, TERMINATED
-from budgetrl.offline.evidence import FEW_VISITS, Entries, Evidence, Scores, Support
+from budgetrl.offline.evidence import FEW_VISITS, HURDLE, Entries, Evidence, Scores, Support
 from budgetrl.offline.featured.models import MOST_ROWS, CautiousOracle, FeatureModel, Points, spec_of
 from budgetrl.offline.featured.propensities import Propensities
 from budgetrl.planning.search import best_mixture, least_costs
 
 _LEAST_ROWS = 0.1  # No logged chance counts as less than that of so many rows in the whole log.
 _MOST_CELLS = 100
+_LOW_HURDLE = 0.1  # standard errors. A practice that ignores the state has no knowledge to be kept.
 
 
 class Chooser(Protocol):
@@ -56,12 +57,15 @@ class FeatureFolds:
     def __init__(self, evidence: Evidence, features: Features) -> None:
         self._evidence, self._features, self._spec = evidence, features, spec_of(evidence, features)
         self._propensities = propensities = Propensities(self._spec, evidence)
+        self.may_reach = evidence.horizon == 1 and not (evidence.is_randomized or propensities.is_blind)
         self.has_overlap, self._usual_support = (
             propensities.has_overlap,
             propensities.least_support(FEW_VISITS),
         )
         self._models = [
-            FeatureModel(self._spec, evidence, fold, practice)
+            FeatureModel(
+                self._spec, evidence, fold, practice, _LOW_HURDLE if propensities.is_blind else HURDLE
+            )
             for fold, practice in enumerate(propensities.practices)
         ]
         self._move_weight = evidence.move_weights(evidence.rows.action, evidence.weight)
@@ -86,17 +90,24 @@ class FeatureFolds:
         totals = [starts.totals(table) @ model.start_shares for table in tables]
         return np.einsum("kpa,ka->kp", totals, chances)
 
-    def _least_support(self, support: Support) -> Array:
-        return self._propensities.least_support(support.min_visits) * (not support.is_lifted)
+    def _favour(self, fold: int, support: Support) -> Favour:
+        favour = Favour(self._propensities.least_support(support.min_visits) * (not support.is_lifted))
+        if not support.reach:
+            return favour
+        starts = self._models[fold].starts.prospects(self._models[fold].member)
+        is_beyond = starts.supported(favour._replace(least_lead=0)) & ~starts.supported(favour)
+        return favour._replace(
+            least_lead=np.quantile((starts.leads() * is_beyond).max(axis=0), 1 - support.reach)
+        )
 
     def best(self, fold: int, aims: Array, support: Support) -> tuple[Chooser, Array]:
-        model, least_support = self._models[fold], self._least_support(support)
-        mixture = best_mixture(oracle := CautiousOracle(model, least_support), aims, tolerance=1e-4)
+        model, favour = self._models[fold], self._favour(fold, support)
+        mixture = best_mixture(oracle := CautiousOracle(model, favour), aims, tolerance=1e-4)
         rule = oracle.following(model.member.rule, mixture)
-        return _Cautious(model.member._replace(rule=rule, least_support=least_support)), mixture.costs
+        return _Cautious(model.member._replace(rule=rule, favour=favour)), mixture.costs
 
     def least_costs(self, limits: Array, support: Support) -> Array | None:
-        oracle = CautiousOracle(self._models[0], self._least_support(support))
+        oracle = CautiousOracle(self._models[0], self._favour(0, support))
         if best_mixture(oracle, limits * (1 + 1e-5), tolerance=1e-2).feasible:
             return None
         return least_costs(oracle, len(limits))
@@ -153,8 +164,9 @@ class FeatureFolds:
             corrections,
             walk.departures,
             walk.actions / count,
-            walk.rare / count,
+            walk.rare_steps.sum() / count,
             walk.untried / count,
+            (prospects.payoffs * walk.rare_steps).sum(axis=(1, 2)) / count,
             0.0,
         )
 
@@ -212,7 +224,11 @@ class _Walk:
         self._size = 1 + max(each.max(initial=0) for each in cells)
         self._rows, self._episodes = self._sums(self._here, mass).clip(1e-30), np.zeros(self._size)
         self.departures = np.zeros(len(mass))
-        self.actions, self.rare, self.untried = np.zeros(len(usual_most)), 0.0, 0.0
+        self.actions, self.rare_steps, self.untried = (
+            np.zeros(len(usual_most)),
+            np.zeros(usual_most.shape),
+            0.0,
+        )
 
     def _sums(self, cells: Array, values: Array) -> Array:
         return np.bincount(cells, values, self._size)
@@ -231,7 +247,8 @@ class _Walk:
         weights *= np.where(is_usual, (wanted / np.where(found > 0, found, 1))[self._here], 1)
         self.departures += share * (1 - chances[self._taken])
         steps = share * self._mass
-        self.actions, self.rare = self.actions + chances @ steps, self.rare + rare @ steps
+        self.actions += chances @ steps
+        self.rare_steps += chances * is_rare * steps
         self.untried += max(steps.sum() - weights @ self._mass, 0)
         return weights
 

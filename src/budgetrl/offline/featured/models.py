@@ -12,17 +12,18 @@ from budgetrl.learners.features.oracles import PricedOracle, rule_without_values
 from budgetrl.learners.features.payoffs import fit_payoffs
 from budgetrl.learners.features.smoother import Smoother, afterstate_regression
 from budgetrl.model.features import Features
-from budgetrl.model.fitted_policy import Member, Prospects
+from budgetrl.model.fitted_policy import Favour, Member, Prospects
 from budgetrl.model.practice import Practice
 from budgetrl.model.rule import ValueModel
 from budgetrl.model.spec import Spec
 from budgetrl.model.steps import GOES_ON, Steps
-from budgetrl.offline.evidence import HURDLE, Evidence
+from budgetrl.offline.evidence import Evidence
 from budgetrl.regression.predictor import Draws
 
 MOST_ROWS = 200_000  # that a regression is fitted to
 _MOST_BACKUPS, _MOST_STARTS = 10_000, 50_000
 _DRAWS, _ROUNDS = 16, 3
+_FEW_FEATURES = 5
 
 
 class Points:
@@ -41,7 +42,7 @@ class Points:
         )
 
     def prospects(self, member: Member) -> Prospects:
-        if (key := id(member.practice)) not in self._prospects:
+        if (key := id(member.rule.payoffs)) not in self._prospects:
             self._prospects[key] = member.prospects(with_step(self._spec, self.features, self._steps))
         return self._prospects[key]
 
@@ -72,7 +73,7 @@ class FeatureModel:
     """Attributes: `member`, without prices; `starts`, with `start_shares`; and `backups`, the states
     that rows reached."""
 
-    def __init__(self, spec: Spec, evidence: Evidence, fold: int, practice: Practice) -> None:
+    def __init__(self, spec: Spec, evidence: Evidence, fold: int, practice: Practice, hurdle: float) -> None:
         self.spec, rows, rng = spec, evidence.rows, np.random.default_rng([evidence.seed, fold])
         training = rng.permutation(np.flatnonzero(evidence.training(fold)))
         first = training[rows.step[training] == 0][:_MOST_STARTS]
@@ -96,13 +97,14 @@ class FeatureModel:
             weight *= _informative(evidence.weight[chosen], table.payoffs[:, 0])
         table, weight = sorted_by_action(table, weight / evidence.design_effect())
         inputs = sorted_inputs(spec, basis, with_step(spec, table.features, table.step), table.action, weight)
-        fit = Fitter({})
+        # The more features there are, the more of their products fit the noise by luck.
+        inputs, fit = inputs._replace(penalty=np.log(max(features.shape[1] / _FEW_FEATURES, 1))), Fitter({})
         for _ in range(_ROUNDS):
-            payoffs = fit_payoffs(spec, inputs, table.payoffs, fit, Draws(_DRAWS, HURDLE, rng))
+            payoffs = fit_payoffs(spec, inputs, table.payoffs, fit, Draws(_DRAWS, hurdle, rng))
         shows_move = evidence.is_ending_known[table.ticket] & (spec.horizon > 1)
         moves = fit_moves(inputs.where(shows_move), table.take(shows_move), 0.0, fit)
         rule = rule_without_values(payoffs, moves, np.zeros(len(spec.cost_names)), spec.horizon)
-        self.member = Member(rule, practice, np.zeros(len(spec.actions)), spec.time_varying)
+        self.member = Member(rule, practice, Favour(np.zeros(len(spec.actions))), spec.time_varying)
 
         went_on = np.flatnonzero(shows_move & (table.ending == GOES_ON))
         went_on = np.sort(rng.permutation(went_on)[:_MOST_BACKUPS])
@@ -170,16 +172,16 @@ def _informative(weight: Array, reward: Array) -> Array:
 
 
 class CautiousOracle(PricedOracle):
-    def __init__(self, model: FeatureModel, least_support: Array) -> None:
+    def __init__(self, model: FeatureModel, favour: Favour) -> None:
         super().__init__(model.member.rule.values, 0.0)
-        self._model, self._least_support = model, least_support
+        self._model, self._favour = model, favour
 
     def _solve(self, objective: Array) -> tuple[Array, Array]:
         model, objective = self._model, objective.astype(np.float32)
 
         def choose(points: Points, totals: Array) -> Array:
             scores = np.tensordot(objective, totals, 1)
-            return points.prospects(model.member).choice(scores, objective[0], self._least_support)
+            return points.prospects(model.member).choice(scores, objective[0], self._favour)
 
         tables = model.tables(lambda step, totals: choose(model.backups, totals))
         totals = model.starts.prospects(model.member).totals(tables[0])

@@ -21,7 +21,8 @@ _SHARPER = 20  # times the log odds
 
 
 class Propensities:
-    """Attributes: `practices`, one for each fold; and `has_overlap`, false if the features fix the action."""
+    """Attributes: `practices`, one for each fold; `is_blind`, if the practice ignores the features; and
+    `has_overlap`, false if they fix its action."""
 
     def __init__(self, spec: Spec, evidence: Evidence) -> None:
         self._spec, self._evidence, rows = spec, evidence, evidence.rows
@@ -41,7 +42,9 @@ class Propensities:
         ] * evidence.folds
         taken, plain_likeliest = self._held_out(plain)
         advantage = self._row_worth * evidence.weight @ np.log(self._taken / taken)
-        if advantage < _WORTH_IT or (evidence.log.randomized and rows.probability is None):
+        is_plain = advantage < _WORTH_IT or (evidence.log.randomized and rows.probability is None)
+        self.is_blind = bool(is_plain) and not len(gaps.lacks)
+        if is_plain:
             self.practices, self._taken, likeliest = plain, taken, plain_likeliest
 
         self.has_overlap = evidence.shows_chance or not self._is_a_rule(likeliest)

@@ -21,6 +21,8 @@ _NEGLIGIBLE = 1e-6  # probability
 
 
 class ListedFolds:
+    may_reach = False
+
     def __init__(self, evidence: Evidence, states: Labels) -> None:
         self._evidence, self._states = evidence, states
         self._pairs = pairs = Pairs.of(evidence, len(states))
@@ -111,10 +113,12 @@ class ListedFolds:
             weights[outcome] * inverse,
             errors * inverse[:, None] + advantages[outcome],
             departures[outcome],
-            *self._coverage(policy, flows / entering.sum()),
+            *self._coverage(model.payoffs, policy, flows / entering.sum()),
         )
 
-    def _coverage(self, policy: Array, flows: Array) -> tuple[Array, float, float, float]:
+    def _coverage(
+        self, payoffs: Array, policy: Array, flows: Array
+    ) -> tuple[Array, float, float, Array, float]:
         """As in `Scores`. Steps `elsewhere` are left out, since the move that led there has been counted."""
         whole, is_last = self._whole, np.arange(len(flows))[:, None, None] == len(flows) - 1
         untried = np.where(is_last, self._is_avoided, ~whole.has_moves)
@@ -126,6 +130,7 @@ class ListedFolds:
             flows.sum(axis=(0, 1)),
             thin[:, :-1].sum(),
             (flows * untried)[:, :-1].sum(),
+            np.tensordot(thin.sum(axis=0)[:-1], payoffs[0, :-1], 2),
             undecided[:, :-1].sum(),
         )
 
