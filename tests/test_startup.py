@@ -69,7 +69,14 @@ agent, state = brl.Agent(problem.spec, 20, budget=9, algorithm="{}"), 0
 for step in range(80):
     action = agent.act(state)
     agent.observe(0.5 * action, action, state := step % 3)
-print(agent.spent[0], agent.policy.probabilities().round(9).tolist())
+print(agent.spent[0], agent.policy.probabilities().round(9).tolist(), round(brl.solve(problem, 1).reward, 9))
+"""
+
+# The extensions would still load, and fail only while they compile.
+LATER_NUMBA = """
+import llvmlite.ir, numba
+numba.__version__ = "0.999.0rc1"
+del llvmlite.ir.IRBuilder.asm
 """
 
 
@@ -78,8 +85,9 @@ print(agent.spent[0], agent.policy.probabilities().round(9).tolist())
     [
         ("paced-model", {"NUMBA_DISABLE_JIT": "1"}, ""),
         ("eps-greedy", {}, "import sys; sys.modules['budgetrl.base.numba_extensions'] = None"),
+        ("eps-greedy", {}, LATER_NUMBA),
     ],
-    ids=["without compiling", "without the extensions"],
+    ids=["without compiling", "without the extensions", "on a later Numba"],
 )
 def test_plain_code_gives_the_same_answers(name, setting, prelude, capsys, tmp_path):
     exec(PLAY.format(name), {})

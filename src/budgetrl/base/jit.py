@@ -5,16 +5,19 @@
 so they compile sooner and pay for no reference counting. One that makes arrays is an `allocating_kernel`.
 
 Every kernel is also plain Python, and runs as that under `NUMBA_DISABLE_JIT=1`. This file uses only Numba's
-public interface. The speed-ups that reach further are in `numba_extensions`, and are left out if it fails to
-load.
+public interface. The speed-ups that reach further are in `numba_extensions`. They are used only with the
+releases of Numba that they were tested on, since a change to its private classes might show only while
+compiling, or as wrong code.
 """
 
 import contextlib
 import functools
 import hashlib
+import importlib
 import inspect
 import logging
 import operator
+import re
 import threading
 import types
 from collections.abc import Callable
@@ -32,6 +35,7 @@ R = TypeVar("R")
 First = TypeVar("First")
 Class = TypeVar("Class", bound=type)
 
+_NEWEST_TESTED_NUMBA = (0, 68)  # Raise it once the tests pass with the extensions on a later release.
 _FOLDERS_WITHOUT_KERNELS = ("cli", "experiments", "io", "problems", "report", "serving", "storage")
 
 _unregistered: list[Callable[..., object]] = []
@@ -189,12 +193,11 @@ def _timer() -> "TimingListener":
 
 @functools.cache
 def _extensions() -> types.ModuleType | None:
-    try:
-        from budgetrl.base import numba_extensions
-    except (ImportError, AttributeError):
-        _numba().extending.overload(short_range)(lambda count: lambda count: range(count))
-        return None
-    return numba_extensions
+    if tuple(map(int, re.findall(r"\d+", _numba().__version__)[:2])) <= _NEWEST_TESTED_NUMBA:
+        with contextlib.suppress(ImportError, AttributeError):
+            return importlib.import_module("budgetrl.base.numba_extensions")
+    _numba().extending.overload(short_range)(lambda count: lambda count: range(count))
+    return None
 
 
 def _options(**others: object) -> dict[str, object]:

@@ -41,7 +41,7 @@ from numba.extending import (
 
 from budgetrl.base.jit import short_range
 
-# Private to Numba. If a later version lacks one, this import fails, and `jit` goes on without it.
+# Private to Numba. If a patch release lacks one, this import fails, and `jit` goes on without it.
 _RELIED_ON = (
     JITCodeLibrary._optimize_functions,
     JITCodeLibrary._optimize_final_module,
