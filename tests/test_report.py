@@ -498,9 +498,8 @@ def test_rules_that_are_fitted_to_noise_are_not_said_to_gain(tmp_path):
 
 
 def test_an_action_that_is_never_taken_is_not_given_a_tiny_count(tmp_path):
-    log = trial(0, 600, lambda table: -5)
-    page = fitted_to(log, cost_limit=0).write_report(tmp_path / "fit.html")
-    assert ["times action offer is taken", "never"] in [
+    page = brl.fit(ROOT / "examples" / "machine_log.csv", 12, 30).write_report(tmp_path / "fit.html")
+    assert ["times action replace is taken", "never"] in [
         row[::2] for row in rows_of(page, "The logged practice beside the new policy")
     ]
     assert not re.search(r"\de-\d\d", text_of(page))
