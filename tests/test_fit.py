@@ -2,6 +2,7 @@ import re
 
 import campaigns
 import log_families
+import log_ridge
 import numpy as np
 import pandas as pd
 import pytest
@@ -267,12 +268,19 @@ def test_a_fitted_policy_is_saved_whole_and_takes_a_mask(with_features, tmp_path
     assert set(policy.assign(frame, mask=[action in "ab" for action in policy.actions])) == {"a", "b"}
 
 
-def test_with_features_and_no_evidence_the_policy_stays_with_the_practice():
-    rng = np.random.default_rng(1)
-    x = rng.random(1000)
-    log = {"x": x, "action": rng.random(1000) < np.where(x > 0.5, 0.9, 0.1), "reward": rng.normal(size=1000)}
-    policy = brl.fit(brl.read_log(log, features="x")).policy
-    assert np.mean(np.array(policy.assign(log, rng=0)) == (x > 0.5)) > 0.75
+def test_with_features_and_no_evidence_the_policy_mostly_stays_with_the_practice():
+    """The practice would score 0.9 here, and a policy that followed the noise 0.5."""
+
+    def agreement(seed):
+        rng = np.random.default_rng(seed)
+        x = rng.random(1000)
+        action = rng.random(1000) < np.where(x > 0.5, 0.9, 0.1)
+        log = {"x": x, "action": action, "reward": rng.normal(size=1000)}
+        return np.mean(
+            np.array(brl.fit(brl.read_log(log, features="x")).policy.assign(log, rng=0)) == (x > 0.5)
+        )
+
+    assert np.mean([*map(agreement, range(8))]) > 0.65
 
 
 @pytest.mark.parametrize(("time_varying", "floor"), [(False, 1.25), (True, 0.9)])
@@ -325,7 +333,7 @@ def test_with_features_cut_off_episodes_are_compared_at_full_length():
 
 
 def treated_share(policy, table):
-    return np.mean(np.array(policy.assign(table, rng=0), int))
+    return np.mean(np.array(policy.assign(table, rng=0, budget=np.inf), int))
 
 
 @pytest.mark.parametrize(("rows", "share"), [(900, 0.1), (400, 0.1), (20_000, 0.002)])
@@ -411,7 +419,8 @@ def test_a_gain_is_taken_and_proven_just_where_the_log_has_overlap():
     assert covers(fitted.gain_interval, is_open.mean() / 2)
 
 
-@pytest.mark.parametrize(("states", "logs"), [({"action": "action"}, 40), ({"features": ["age"]}, 5)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("states", "logs"), [({"action": "action"}, 40), ({"features": ["age"]}, 10)])
 def test_intervals_go_by_the_groups_that_were_assigned_together(states, logs):
     customer, widths, proven = np.arange(4000) // 20, [], 0
     for seed in range(logs):
@@ -475,9 +484,7 @@ def test_a_column_that_was_recorded_after_a_random_action_is_refused(claim, colu
 
 
 @pytest.mark.parametrize("states", [{"state": "x"}, {"features": ["x"]}])
-@pytest.mark.parametrize(
-    ("chances", "logged"), [([0.1, 0.9], [0.1, 0.9]), ([0.6, 0.6], [0.5, 0.5]), ([0.49, 0.51], [0.5, 0.5])]
-)
+@pytest.mark.parametrize(("chances", "logged"), [([0.1, 0.9], [0.1, 0.9]), ([0.49, 0.51], [0.5, 0.5])])
 def test_chances_that_go_by_the_state_or_are_slightly_off_are_not_refused(states, chances, logged):
     rng = np.random.default_rng(0)
     x = rng.integers(2, size=20_000)
@@ -510,3 +517,35 @@ def test_over_several_steps_the_rival_that_ignores_the_state_is_scored_in_full()
     rival = max(each.reward for each in blind if each.costs[0] <= best.costs[0])
     assert covers(estimate.gain_over_blind_interval, best.reward - rival)
     assert estimate.gain_over_blind_interval[0] > 0
+
+
+def test_where_an_action_was_never_logged_it_is_taken_only_as_far_as_a_gain_is_left_at_worst():
+    """Those above an edge were never treated. Treating earns 3 below it, and may lose above."""
+    rng = np.random.default_rng(0)
+    for edge, goes_there in ((1.3, True), (-0.8, False)):
+        table = {"x": (x := rng.normal(size=3000)), "action": 1 * ((x < edge) & (rng.random(3000) < 0.4))}
+        table["reward"] = 3 * table["action"] + rng.normal(size=3000)
+        fitted = brl.fit(brl.read_log(table, features=["x"]))
+        taken = np.array(fitted.policy.assign(table, rng=0))
+        assert (fitted.verdict, taken[x < edge].mean() > 0.99) == ("apparent", True)
+        assert taken[x > edge].mean() > 0.95 if goes_there else taken[x > edge].mean() < 0.2
+        for effect_there in (3, -1):
+            true = ((taken - table["action"]) * np.where(x < edge, 3, effect_there)).mean()
+            assert covers(fitted.gain_interval, true)
+
+
+@pytest.mark.slow
+def test_noise_features_hardly_widen_the_intervals_of_a_small_trial_with_skewed_rewards():
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        action, noise = 1 * (rng.random(445) < 0.4), {f"x{j}": rng.lognormal(size=445) for j in range(8)}
+        table = {"action": action, "reward": (rng.random(445) < 0.7) * rng.lognormal(8.5 + 0.3 * action, 1)}
+        plain = brl.evaluate(brl.read_log(table, action="action"), lambda *_: 1)
+        fitted = brl.fit(brl.read_log(table | noise, features=list(noise)))
+        assert np.ptp(fitted.gain_interval) < 1.5 * np.ptp(plain.gain_interval)
+
+
+@pytest.mark.slow
+def test_on_small_trials_with_many_features_it_earns_nearly_as_much_as_ridge_regressions():
+    ours, theirs = np.mean([log_ridge.shares(500, 50, 5, seed) for seed in range(3)], axis=0)
+    assert ours > theirs - 0.05

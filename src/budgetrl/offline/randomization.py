@@ -20,7 +20,7 @@ _SLIGHT = 0.002  # the excess from a feature whose means in two arms differ by a
 def check_randomization(evidence: Evidence, predicted: Array, telltale: Callable[[], str]) -> None:
     """`predicted` is (N,): the chance of each row's action, by a model of the other folds."""
     log, rows, weight = evidence.log, evidence.rows, evidence.weight
-    if not evidence.is_randomized:
+    if not evidence.is_randomized or log._unknown_outcomes:  # Which were lost may go by state and action.
         return
     # Chances that are merely off for all rows alike are not the state's doing.
     shares = (np.bincount(rows.action, weight) / weight.sum())[rows.action]
