@@ -14,11 +14,11 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import budgetrl as brl
+from budgetrl.learners.task import make_task
 from budgetrl.model.problem import rows_of
 from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import dynamics_of
 from budgetrl.running.loop import World
-from budgetrl.running.tasks import make_task
 
 WORK = RUNS / "speed"
 

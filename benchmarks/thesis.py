@@ -9,10 +9,10 @@ from common import ROOT, publish
 from helpers import arms
 
 import budgetrl as brl
+from budgetrl.learners.task import make_task
 from budgetrl.learners.thesis.formulas import step_size
 from budgetrl.planning.dynamics import dynamics_of
 from budgetrl.planning.induction import best_response
-from budgetrl.running.tasks import make_task
 from budgetrl.training.runners import ProblemRunner
 
 SEEDS = 1000

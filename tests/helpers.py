@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import linprog
 
 import budgetrl as brl
-from budgetrl.live.agent import session_of
+from budgetrl.live.agent import state_of
 
 ROOT = Path(__file__).parent.parent
 NAMES = [
@@ -37,7 +37,7 @@ def arms(*payoffs, horizon=1):
 
 
 def learner_of(agent):
-    return session_of(agent).player.learner
+    return state_of(agent).learner
 
 
 def settings_for(name, problem):

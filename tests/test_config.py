@@ -7,7 +7,7 @@ import pytest
 
 import budgetrl as brl
 from budgetrl.cli import main
-from budgetrl.live.agent import session_of
+from budgetrl.live.agent import state_of
 from budgetrl.serving.config import Config
 
 BOUNDS = 'actions = ["skip", "buy"]\nreward_range = [0, 1]\nmax_cost = 1\n'
@@ -33,7 +33,7 @@ def read(tmp_path, text):
 def test_a_config_makes_the_agent_that_it_describes(tmp_path):
     read(tmp_path, "\ufeff" + CAMPAIGN + "[settings]\nbonus_scale = 0.5").create(tmp_path / "journal")
     with brl.Agent.resume(tmp_path / "journal") as agent:
-        status, session = agent.status(), session_of(agent)
+        status, session = agent.status(), state_of(agent)
     assert datetime.fromisoformat(status["until"]) == datetime(2200, 3, 14, 15, tzinfo=UTC)
     assert (status["costs"]["cost"]["budget"], status["costs"]["cost"]["period"]["budget"]) == (10, 4)
     assert (session.window.seconds, session.algorithm) == (5400, brl.PacedModel(bonus_scale=0.5))
@@ -85,7 +85,7 @@ def test_a_restart_takes_the_first_caps_or_the_adjusted_ones_and_no_other_edit(t
     with brl.Agent.resume(journal) as agent:
         agent.adjust(budget=20)
         agent.save(tmp_path / "saved")
-    session = session_of(brl.Agent.load(tmp_path / "saved"))
+    session = state_of(brl.Agent.load(tmp_path / "saved"))
     for budget in ("10", "20"):
         read(tmp_path, text.replace("budget = 10", f"budget = {budget}")).require_same(session, journal)
     for old, new, name in ("budget = 10", "budget = 5", "budget"), ("skip", "pass", "actions"):

@@ -27,7 +27,7 @@ def new_agent(path, budget=10):
 
 def work_until_killed(path, diary, ready, seed):
     """Writes down each cost as it is really paid, and each observation once it is acknowledged."""
-    recorder._SNAPSHOT_EVERY = 7
+    recorder._REPLAY = 2e-4
     rng, file = np.random.default_rng(seed), os.open(diary, os.O_WRONLY | os.O_APPEND)
     agent = brl.Agent.resume(path)
     os.write(ready, b"!")
@@ -98,7 +98,7 @@ def test_an_unsettled_action_costs_the_most_unless_its_outcome_is_reported(tmp_p
 
 
 def test_a_resumed_agent_equals_one_that_never_stopped_and_exports_its_log(tmp_path, monkeypatch):
-    monkeypatch.setattr(recorder, "_SNAPSHOT_EVERY", 150)
+    monkeypatch.setattr(recorder, "_REPLAY", 0.01)
     problem = brl.problems.load("media-streaming")
     plain = brl.Agent(problem.spec, 40, budget=150)
     with brl.Agent(problem.spec, 40, budget=150, journal=tmp_path / "j") as agent:
@@ -207,7 +207,7 @@ def test_opening_a_journal_in_its_owners_process_loses_no_event(tmp_path, slip):
 
 @pytest.mark.parametrize("opens_first", [False, True])
 def test_another_programs_read_cursor_never_blocks_the_agent(tmp_path, monkeypatch, opens_first):
-    monkeypatch.setattr(journal_reader, "_PATIENCE", 0)
+    monkeypatch.setattr(journal_reader, "PATIENCE", 0)
     with new_agent(tmp_path / "j", budget=100) as agent:
         step(agent, 3)
     with contextlib.ExitStack() as stack:
@@ -240,7 +240,7 @@ def test_an_old_or_frugal_sqlite_is_enough(tmp_path, monkeypatch):
     real = sqlite3.connect
     monkeypatch.setattr(sqlite3, "connect", connect)
     monkeypatch.setattr(journal, "_PIECE", 1000)
-    monkeypatch.setattr(recorder, "_SNAPSHOT_EVERY", 10)
+    monkeypatch.setattr(recorder, "_REPLAY", 0)
     with new_agent(tmp_path / "j", budget=100) as agent:
         step(agent, 12)
     with journal.Journal(tmp_path / "j") as opened, opened.one_flush():

@@ -113,11 +113,11 @@ def test_a_lost_action_is_exported_with_an_unknown_outcome(tmp_path):
     agent.observe(0, give(agent, 0), 0, episode="patient")
     agent.export_log(tmp_path / "log.parquet")
     log = pl.read_parquet(tmp_path / "log.parquet")
-    assert log["key", "step", "action", "reward", "cost", "outcome_unknown", "began_earlier"].rows() == [
-        ("patient", 0, "4", 0.5, 4, False, False),
-        ("abandoned", 0, "4", None, 4, True, False),
-        ("patient", 1, "8", None, 8, True, False),
-        ("patient", 1, "0", 0, 0, False, True),
+    assert log["key", "step", "action", "reward", "cost", "outcome_unknown"].rows() == [
+        ("patient", 0, "4", 0.5, 4, False),
+        ("abandoned", 0, "4", None, 4, True),
+        ("patient", 1, "8", None, 8, True),
+        ("patient", 1, "0", 0, 0, False),
     ]
     assert log["time"][2] == START.isoformat(timespec="microseconds")
     assert log["cost"].sum() == agent.spent[0]

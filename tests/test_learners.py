@@ -10,7 +10,8 @@ from budgetrl.experience.summary import summarise
 from budgetrl.learners.baselines.opt_cmdp import best_in_bounds, log_term, optimistic_estimate
 from budgetrl.learners.paced.priors import cost_fractions
 from budgetrl.learners.task import Units
-from budgetrl.live.agent import session_of
+from budgetrl.live.agent import state_of
+from budgetrl.live.replanning import present_task
 
 PACED = ["paced-model", "paced-q"]
 
@@ -210,7 +211,7 @@ def test_opt_cmdp_solves_the_extended_linear_program():
         algorithm=algorithm,
         warm_start=sample_log(problem, uniform(problem), 300, 0),
     )
-    seen, task = summarise(learner_of(agent).counts), session_of(agent).task
+    seen, task = summarise(learner_of(agent).counts), present_task(state_of(agent))
     log = log_term(task, algorithm.radius_scale, algorithm.delta)
     model = optimistic_estimate(seen, learner_of(agent).offers, task, log)
     n, p = seen.visits.reshape(6, 1), np.zeros((6, 4))

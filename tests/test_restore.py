@@ -94,7 +94,7 @@ def test_a_moved_journal_goes_on_beside_a_new_one_in_its_place(tmp_path, moved):
         brl.Agent.resume(tmp_path / ("old/j" if moved == "live" else "old")) as old,
     ):
         assert (buy_until_refused(new), buy_until_refused(old)) == (5, 3)
-    with pytest.raises(brl.InputError, match="may not know all"):
+    with pytest.raises(brl.InputError, match="is a copy of"):
         brl.Agent.resume(tmp_path / "twin").act(0)
 
 
@@ -195,5 +195,5 @@ def test_a_version_2_copy_is_found_stale_once_its_journal_has_gone_on(tmp_path):
         shutil.copy(ROOT / "tests/saved/v2-endless/journal.sqlite", tmp_path / name)
     with brl.Agent.resume(tmp_path / "j") as agent:
         agent.act(0)
-    with pytest.raises(brl.InputError, match="may not know all"):
+    with pytest.raises(brl.InputError, match="is a copy of"):
         brl.Agent.resume(tmp_path / "copy").act(0)

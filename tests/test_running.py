@@ -17,8 +17,9 @@ from budgetrl.experience.counts import Counts, count
 from budgetrl.experience.summary import summarise
 from budgetrl.learners.registry import resolve
 from budgetrl.learners.saving import experience_section, learner_section
+from budgetrl.learners.task import make_task
+from budgetrl.model.request import Outcome
 from budgetrl.running.loop import STEPS
-from budgetrl.running.tasks import make_task
 from budgetrl.training.runners import ProblemRunner
 
 
@@ -184,10 +185,10 @@ def test_counters_survive_ten_billion_steps():
         runner.learner.visits,
         runner._world.visits,
         runner._world.earned,
-        runner._player.ledger.spent,
+        runner._player.books.ledger.spent,
     ):
         counter[...] = 10**10
-    runner._player.pace.clock[0] = runner._world.tally[STEPS] = 10**10
+    runner._player.books.pace.clock[0] = runner._world.tally[STEPS] = 10**10
     assert not runner.advance(10**10 + 100)
     last = runner.measure(runner.played)
     assert (
@@ -235,7 +236,7 @@ def test_counting_into_full_storage_writes_nothing_out_of_bounds():
     """In Python, NumPy checks every index that a kernel would not."""
     counts = Counts.empty(brl.Spec(100, 1, 2, (0, 1), 1), np.inf)
     for reached in range(100):
-        count(counts, 0, 0, 0, 1.0, np.zeros(1), reached, False)
+        count(counts, Outcome(0, 0, 0, 1.0, np.zeros(1), reached, False, True, -1))
     assert counts.moves_used[0] == len(counts.moves) < 100
     assert summarise(counts).moves.chance.sum() == pytest.approx(1)
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from transcriptions import Hcq, Scq
 
 import budgetrl as brl
+from budgetrl.learners.task import make_task
 from budgetrl.learners.thesis.formulas import step_size
-from budgetrl.running.tasks import make_task
 from budgetrl.training.runners import ProblemRunner
 
 

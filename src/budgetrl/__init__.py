@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from budgetrl.learners.features.learner import PacedFeatures
     from budgetrl.learners.paced.model_based import PacedModel
     from budgetrl.learners.paced.model_free import PacedQ
-    from budgetrl.learners.plain import Algorithm, Learner
+    from budgetrl.learners.plain import Learner
+    from budgetrl.learners.protocol import Algorithm
     from budgetrl.learners.task import Task
     from budgetrl.learners.thesis.ucb_hcq import UcbHcq
     from budgetrl.learners.thesis.ucb_scq import UcbScq
@@ -62,7 +63,7 @@ _HOMES = {
     "PacedFeatures": "learners.features.learner",
     "PacedModel": "learners.paced.model_based",
     "PacedQ": "learners.paced.model_free",
-    "Algorithm": "learners.plain",
+    "Algorithm": "learners.protocol",
     "Learner": "learners.plain",
     "Psrl": "learners.baselines.psrl",
     "Task": "learners.task",

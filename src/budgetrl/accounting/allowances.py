@@ -26,6 +26,7 @@ def allowances(
     paying: Forecast,
     money_left: Array,
     period_money_left: Array,
+    period_budget: Array,
     most_requests: float,
     episode_length: float,
 ) -> tuple[Allowance, Allowance]:
@@ -34,8 +35,8 @@ def allowances(
     Only the `paying` requests, which have a paid action on offer, can use it. Both allowances take those to
     be the same part of all requests, so that the lower pace is the tighter one.
     """
-    now, end = forecast.edges[0], min(calendar.until, forecast.time_of(most_requests))
-    in_run = min(float(forecast.by(calendar.until)), most_requests)
+    now, end = forecast.edges[0], min(calendar.end, forecast.time_of(most_requests))
+    in_run = min(float(forecast.by(calendar.end)), most_requests)
     ends = calendar.period_ends(now, max(min(end, forecast.edges[-1]), now))
     part = min(max(float(paying.by(ends[-1])), 1) / max(float(forecast.by(ends[-1])), 1), 1)
     requests = np.diff(paying.by(ends), prepend=0)
@@ -43,7 +44,7 @@ def allowances(
 
     pace = np.full(len(money_left), math.inf)
     for i in np.flatnonzero(np.isfinite(money_left)) if in_run < math.inf else ():
-        caps = np.append(period_money_left[i], np.full(len(ends) - 1, calendar.period_budget[i]))
+        caps = np.append(period_money_left[i], np.full(len(ends) - 1, period_budget[i]))
         # The periods beyond the forecast are taken to be like those within it.
         within = min(max(float(requests.sum()), 1) / max(float(paying.by(end)), 1), 1)
         pace[i] = even_pace(money_left[i] * within, caps, work)

@@ -2,29 +2,45 @@
 
 import math
 import zoneinfo
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import Annotated
 
+import msgspec
 import numpy as np
 
 from budgetrl.base.checks import Array, unknown
 from budgetrl.base.errors import InputError
+from budgetrl.model.limits import Limits
 
 HOUR, DAY = 3600.0, 86400.0
 PERIODS = {"hour": HOUR, "day": DAY, "week": 7 * DAY, "month": 31 * DAY}  # with their usual lengths
 _YEARS = range(1971, 9000)
 
 
-@dataclass(frozen=True, eq=False)
-class Calendar:
-    until: float  # infinite if the run has no last moment
-    period: str | None
-    period_budget: Array  # (M,), infinite where uncapped
-    zone: zoneinfo.ZoneInfo
-    episodes: int | None  # as the user gave it
+Period = tuple[float, float]  # its start and end
 
-    def period_around(self, time: float) -> tuple[float, float]:
-        """Its start and end. Periods go by the wall clock, so an hour that is repeated is one period."""
+
+class Calendar(msgspec.Struct, frozen=True):
+    until: float | None  # the run's last moment
+    period: str | None
+    timezone: str
+    episodes: Annotated[int, msgspec.Meta(ge=1)] | None  # as the user gave it
+
+    def __post_init__(self) -> None:
+        zone_named(self.timezone)
+        if self.period is not None and self.period not in [*PERIODS]:
+            raise unknown("period", self.period, PERIODS)
+
+    @property
+    def end(self) -> float:
+        return math.inf if self.until is None else self.until
+
+    @property
+    def zone(self) -> zoneinfo.ZoneInfo:
+        return zoneinfo.ZoneInfo(self.timezone)
+
+    def period_around(self, time: float) -> Period:
+        """Periods go by the wall clock, so an hour that is repeated is one period."""
         if self.period is None:
             return -math.inf, math.inf
         local = datetime.fromtimestamp(time, self.zone).replace(minute=0, second=0, microsecond=0, fold=0)
@@ -73,13 +89,10 @@ def zone_named(name: str | zoneinfo.ZoneInfo) -> zoneinfo.ZoneInfo:
         raise InputError(f"unknown timezone {name!r}: give a name such as 'Europe/Berlin' or 'UTC'") from None
 
 
-def checked(calendar: Calendar, budget: Array) -> Calendar:
-    if calendar.period is not None and calendar.period not in [*PERIODS]:
-        raise unknown("period", calendar.period, PERIODS)
-    has_period_budget = np.isfinite(calendar.period_budget)
+def require_fitting(calendar: Calendar, limits: Limits) -> None:
+    budget, has_period_budget = limits.cap("budget"), np.isfinite(limits.cap("period_budget"))
     if (calendar.period is not None) != has_period_budget.any():
         raise InputError("period and period_budget go together, as in period='day', period_budget=2400")
-    is_endless = calendar.until == math.inf and calendar.episodes is None
+    is_endless = calendar.until is None and calendar.episodes is None
     if is_endless and (np.isfinite(budget) & ~has_period_budget).any():
         raise InputError("a budget needs a length to be spread over: give until, episodes or a period_budget")
-    return calendar

@@ -78,12 +78,17 @@ def reserve(ledger: Ledger, worst: Array) -> None:
 
 
 @inlined
+def take_off(total: float, part: float) -> float:
+    """total − part, and a little more if rounding lost anything."""
+    left = total - part
+    return max(left * (1 + 2.0**-52) if total - left > part else left, 0.0)
+
+
+@inlined
 def release(ledger: Ledger, worst: Array, was_charged: bool, is_last: bool) -> None:
     """Undo `reserve`. With the last reservation, the rounding that has built up is dropped too."""
     for i in short_range(len(worst)):
-        left = ledger.reserved[i] - worst[i]
-        left *= 1 + 2.0**-52 if ledger.reserved[i] - left > worst[i] else 1.0
-        ledger.reserved[i] = 0.0 if is_last else max(left, 0.0)
+        ledger.reserved[i] = 0.0 if is_last else take_off(ledger.reserved[i], worst[i])
         ledger.settled[i] += worst[i] if was_charged else 0.0
 
 
@@ -91,6 +96,13 @@ def release(ledger: Ledger, worst: Array, was_charged: bool, is_last: bool) -> N
 def charge(ledger: Ledger, cost: Array) -> None:
     for i in short_range(len(cost)):
         ledger.spent[i] = add_up(ledger.spent[i], cost[i])
+
+
+@inlined
+def recharge(ledger: Ledger, old: Array, new: Array) -> None:
+    """Put one charge in the place of another."""
+    for i in short_range(len(new)):
+        ledger.spent[i] = add_up(take_off(ledger.spent[i], old[i]), new[i])
 
 
 @inlined

@@ -11,7 +11,9 @@ import budgetrl as brl
 from budgetrl.base.errors import InputError, missing_extra
 from budgetrl.cli.options import AsJson, numbers
 from budgetrl.cli.output import say, say_json, say_table
+from budgetrl.model.keys import keys_spelt
 from budgetrl.report.status_words import sentences, spending_table
+from budgetrl.storage.copies import JournalError
 from budgetrl.storage.journal_reader import JournalReader
 
 Token = Annotated[
@@ -108,12 +110,12 @@ def status(
     if "://" in journal_or_url:
         present = brl.connect(journal_or_url, token, timeout=10).status()
     else:
-        from budgetrl.live.replay import replayed
+        from budgetrl.live.recorder import replayed
         from budgetrl.live.status import status_of
 
         with JournalReader(journal_or_url) as journal:
-            session = replayed(journal)[0]
-        present = status_of(session, session.now)
+            state = replayed(journal, learns=False)[0]
+        present = status_of(state, state.account.now)
     if json:
         say_json(present)
     else:
@@ -156,4 +158,37 @@ def restore(
         say_table(spending_table(agent.status()))
 
 
-ALL = (init, serve, token, status, backup, restore)
+def erase(
+    journal_or_url: Annotated[
+        str, Parameter(help="A journal that is not in use, or a server's http:// address.")
+    ],
+    /,
+    *,
+    episode: Annotated[list[str], Parameter(help="The keys to erase.", consume_multiple=True)],
+    token: Token = None,
+) -> int:
+    """Take customers' keys and features out of an agent. Their money stays.
+
+    For example: `budgetrl erase campaign.sqlite --episode visit-1 visit-2`
+
+    A key is erased as text, and also as the number or the UUID that it may stand for.
+    """
+    is_remote, missed = "://" in journal_or_url, 0
+    with brl.connect(journal_or_url, token) if is_remote else brl.Agent.resume(journal_or_url) as agent:
+        for text in episode:
+            refusals = []
+            for key in (keys := keys_spelt(text)):
+                try:
+                    agent.erase(key)
+                except JournalError:
+                    raise
+                except InputError as error:
+                    refusals.append(error)
+            if len(refusals) == len(keys):
+                missed += 1
+                say(f"budgetrl: {refusals[0]}", sys.stderr)
+    say(f"Erased {len(episode) - missed:,} of {len(episode):,} keys.")
+    return int(missed > 0)
+
+
+ALL = (init, serve, token, status, backup, restore, erase)

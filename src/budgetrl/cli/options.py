@@ -10,9 +10,9 @@ from cyclopts import Parameter
 from budgetrl import problems
 from budgetrl.base.errors import InputError
 from budgetrl.learners import registry
-from budgetrl.learners.plain import Algorithm
-from budgetrl.model.caps import Cap
+from budgetrl.learners.protocol import Algorithm
 from budgetrl.model.horizons import checked_horizon
+from budgetrl.model.limits import Cap
 from budgetrl.model.policy import Policy
 from budgetrl.model.problem import Problem
 

@@ -28,6 +28,7 @@ from budgetrl.experience.counts import (
     discount_all,
     discount_state,
 )
+from budgetrl.model.request import Outcome
 from budgetrl.planning.dynamics import layer
 
 _THRESHOLD = 14.0  # A fair bet gains e¹⁴ about once in a million tries.
@@ -62,19 +63,9 @@ class Watch(NamedTuple):
 
 
 @inlined
-def check(
-    watch: Watch,
-    counts: Counts,
-    step: int,
-    state: int,
-    action: int,
-    reward: float,
-    cost: Array,
-    reached: int,
-    ended: bool,
-    overtaken: int,
-) -> None:
+def check(watch: Watch, counts: Counts, outcome: Outcome, overtaken: int) -> None:
     """Weigh an outcome that is about to be counted, and forget what it shows to be out of date."""
+    step, state, action, reward, cost, reached, ended, _, _ = outcome
     at, (_, n_states, n_actions) = layer(counts.visits, step), counts.visits.shape
     pair, pooled = (at * n_states + state) * n_actions + action, len(watch.mean_mark) + action
     per_weight = 1 / counts.aging[WEIGHT]

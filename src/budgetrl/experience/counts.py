@@ -16,6 +16,7 @@ from budgetrl.base.jit import inlined, short_range
 from budgetrl.experience.offers import pooled_shape
 from budgetrl.model.horizons import distinct_steps
 from budgetrl.model.outcomes import ENDS
+from budgetrl.model.request import Outcome
 from budgetrl.model.spec import Spec
 from budgetrl.planning.dynamics import layer
 
@@ -94,10 +95,9 @@ def tries(counts: Counts, at: int, state: int, action: int) -> float:
 
 
 @inlined
-def count(
-    counts: Counts, step: int, state: int, action: int, reward: float, cost: Array, reached: int, ended: bool
-) -> None:
+def count(counts: Counts, outcome: Outcome) -> None:
     """Add one outcome. Means are updated in place of sums, so large rewards lose no precision."""
+    step, state, action, reward, cost, reached, ended, _, _ = outcome
     at, weight = layer(counts.visits, step), counts.aging[WEIGHT]
     is_first = counts.visits[at, state, action] < FADED * weight
     counts.visits[at, state, action] += weight

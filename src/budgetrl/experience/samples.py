@@ -6,6 +6,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, short_range
+from budgetrl.model.request import Outcome
 from budgetrl.model.steps import GOES_ON, NOT_TOLD, TERMINATED, Steps
 
 ADDED, CUT_SHORT = range(2)  # of `Samples.tally`: rows so far, and episodes that were truncated or abandoned
@@ -13,19 +14,6 @@ ADDED, CUT_SHORT = range(2)  # of `Samples.tally`: rows so far, and episodes tha
 _FIRST_ROOM = 256
 _MOST_ROWS, _MOST_CELLS = 2**17, 2**22
 _RECENT = 2048
-
-
-class Situation(NamedTuple):
-    """What the shared steps cannot pass, since they know states by position. Set it before each call."""
-
-    features: Array  # (d,) of the state that is being acted in, or whose outcome has come
-    reached: Array  # (d,) infinite if no next state was given
-    offered: Array  # (A,)
-    ticket: Array  # (1,) the action's place among all that were taken
-
-    @classmethod
-    def blank(cls, features: int, actions: int) -> "Situation":
-        return cls(np.zeros(features), np.zeros(features), np.ones(actions, bool), np.zeros(1, np.int64))
 
 
 class Recent(NamedTuple):
@@ -102,28 +90,19 @@ def is_full(samples: Samples) -> bool:
 
 
 @inlined
-def add_row(
-    samples: Samples,
-    situation: Situation,
-    step: int,
-    action: int,
-    reward: float,
-    cost: Array,
-    terminated: bool,
-    progress: float,
-) -> None:
+def add_row(samples: Samples, outcome: Outcome, progress: float) -> None:
+    step, state, action, reward, cost, next_state, terminated, is_told, ticket = outcome
     table, row = samples.table, samples.tally[ADDED] % samples.most
     if row >= len(table.step):  # Callers make room first. If one does not, the row is lost and no more.
         return
-    is_told = situation.reached[0] != np.inf
     for j in range(table.features.shape[1]):
-        table.features[row, j] = situation.features[j]
+        table.features[row, j] = state[j]
     for j in range(table.reached.shape[1]):
-        table.reached[row, j] = situation.reached[j] if is_told else np.nan
+        table.reached[row, j] = next_state[j] if is_told else np.nan
     table.payoffs[row, 0] = reward
     for i in short_range(len(cost)):
         table.payoffs[row, 1 + i] = cost[i]
-    table.step[row], table.action[row], table.ticket[row] = step, action, situation.ticket[0]
+    table.step[row], table.action[row], table.ticket[row] = step, action, ticket
     table.ending[row] = TERMINATED if terminated else GOES_ON if is_told else NOT_TOLD
     table.progress[row] = progress
     samples.tally[ADDED] += 1

@@ -12,6 +12,7 @@ from budgetrl.experience.offers import Offers
 from budgetrl.experience.samples import ADDED, Recent, Samples
 from budgetrl.model.outcomes import ENDS
 from budgetrl.model.steps import Steps
+from budgetrl.storage.schemas import checked_like
 
 
 def _tables(counts: Counts) -> dict[str, Array]:
@@ -53,12 +54,6 @@ def samples_arrays(samples: Samples) -> dict[str, Array]:
         **{f"experience.recent.{name}": each for name, each in zip(_RECENT, samples.recent, strict=True)},
         "experience.tally": samples.tally,
     }
-
-
-def checked_like(fresh: Array, name: str, saved: Array) -> Array:
-    if (saved.dtype, saved.shape) != (fresh.dtype, fresh.shape) or (saved != saved).any():
-        raise ValueError(f"{name} does not fit the agent's settings")
-    return saved
 
 
 def restored_offers(fresh: Offers, arrays: Mapping[str, Array]) -> Offers:

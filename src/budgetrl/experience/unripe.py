@@ -15,12 +15,15 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import kernel
 from budgetrl.experience.counts import WEIGHT, Counts, count, is_full
+from budgetrl.experience.erasure import blank
 from budgetrl.experience.saving import counts_arrays, restored_counts
 from budgetrl.experience.summary import Summary, summarise
+from budgetrl.model.request import Outcome
 from budgetrl.model.spec import Spec
 from budgetrl.model.steps import TERMINATED, Steps
 
-# The columns of a row. They are followed by the reward, the M costs, the state and the next state.
+# The columns of a row. They are followed by the M costs that the learner takes, the state, the next state,
+# and the `Charge`.
 TIME, STEP, ACTION, ENDING, TICKET, CREDITED, REWARD = range(7)
 
 _EDGES = np.linspace(0, 1, 25) ** 2  # of the bins of delays, as parts of the window
@@ -33,6 +36,15 @@ class Unripe(NamedTuple):
     weight: Array
 
 
+class Charge(NamedTuple):
+    """What a correction must know of a step's money."""
+
+    acted_at: float
+    episode: int  # its number
+    cost: list[float]  # as it was charged
+    spent: list[float]  # by the episode before this step
+
+
 class HeldOutcomes:
     """A queue. Rows are numbered as they come, and `first` is the number of the oldest that is still held."""
 
@@ -40,7 +52,8 @@ class HeldOutcomes:
         self.window, self._costs, self._features = window, costs, features
         self.first = self.end = 0
         self.rewound_to = 0.0  # the time to which the clock last went back
-        self._ring = np.zeros((64, REWARD + 1 + costs + 2 * features))
+        self._ring = np.zeros((64, REWARD + 3 + 3 * costs + 2 * features))
+        self._states = slice(REWARD + 1 + costs, REWARD + 1 + costs + 2 * features)
         self.delays = np.zeros(len(_EDGES) - 1, np.int64)  # first credits so far, by the bin of their delay
 
     def __len__(self) -> int:
@@ -59,11 +72,10 @@ class HeldOutcomes:
         """When the windows of these times began. One that lies ahead began when the clock went back."""
         return np.where(times > now, self.rewound_to, times)
 
-    def add(self, time: float, step: int, action: int, ending: int, ticket: int, rest: list[float]) -> None:
-        """`rest` is the columns from the reward on."""
+    def add(self, row: list[float]) -> None:
         if len(self) == len(self._ring):
             self._ring = np.tile(self._ring, (2, 1))
-        self._ring[self.end % len(self._ring)] = time, step, action, ending, ticket, False, *rest
+        self._ring[self.end % len(self._ring)] = row
         self.end += 1
 
     def refill(self, first: int, rows: Array) -> None:
@@ -71,22 +83,42 @@ class HeldOutcomes:
         self._ring = np.zeros((len(rows) + len(self._ring), rows.shape[1]))
         self._ring[np.arange(self.first, self.end) % len(self._ring)] = rows
 
-    def credit(self, number: int, total: float, now: float) -> None:
-        row = self.row(number)
-        if not row[CREDITED] and total != row[REWARD]:
+    def credit(self, row: Array, total: float, now: float) -> None:
+        """A reward that was unknown is supplied, and says nothing of how long late rewards take."""
+        if not row[CREDITED] and total != row[REWARD] and not np.isnan(row[REWARD]):
             self.delays[_EDGES[1:-1].searchsorted((now - self.since(row[TIME], now)) / self.window)] += 1
             row[CREDITED] = True
         row[REWARD] = total
 
+    def charge_of(self, row: Array) -> Charge:
+        acted_at, episode, *money = row[self._states.stop :].tolist()
+        return Charge(acted_at, int(episode), money[: self._costs], money[self._costs :])
+
+    def amend(self, row: Array, reward: float, lesson: Array, cost: Array) -> None:
+        row[REWARD : self._states.start] = reward, *lesson
+        row[-2 * self._costs : -self._costs] = cost
+
+    def states_of(self, rows: Array) -> Array:
+        """(N, 2, d) a view of each row's state and next state."""
+        return rows[:, self._states].reshape(len(rows), 2, self._features)
+
+    def erase(self, features: Array) -> None:
+        rows = self.rows()
+        for states in self.states_of(rows).swapaxes(0, 1):
+            blank(states, features)
+        self.refill(self.first, rows)
+
     def as_steps(self, rows: Array) -> Steps:
-        payoffs, state, reached = np.split(rows[:, REWARD:], [1 + self._costs, -self._features], axis=1)
+        payoffs, (state, reached) = rows[:, REWARD : self._states.start], self.states_of(rows).swapaxes(0, 1)
         step, action, ending, ticket = rows[:, [STEP, ACTION, ENDING, TICKET]].T.astype(np.int64)
         return Steps(state, reached, step, action, payoffs.copy(), ending, ticket, np.zeros(len(rows)))
 
-    def unripe(self, now: float) -> Unripe:
-        """A copy. Of very many rows, it takes every so many."""
+    def unripe(self, now: float) -> Unripe | None:
+        """A copy of the rows whose reward is known. Of very many, it takes every so many."""
         stride = len(self) // _MOST_ROWS + 1
         rows = self.rows(np.arange(self.first, self.end, stride))
+        if not len(rows := rows[~np.isnan(rows[:, REWARD])]):
+            return None
         table, age = self.as_steps(rows), np.minimum((now - self.since(rows[:, TIME], now)) / self.window, 1)
         waited = self.first * np.diff(_EDGES) + stride * np.diff([np.minimum(age, e).sum() for e in _EDGES])
         ripeness = np.maximum(np.interp(age, _EDGES, delay_curve(self.delays, waited)), _LEAST_RIPENESS)
@@ -132,16 +164,8 @@ def _count_rows(counts: Counts, columns: tuple[Array, ...], weight: Array, row: 
     whole = counts.aging[WEIGHT]
     while row < len(weight) and not is_full(counts):
         counts.aging[WEIGHT] = whole * weight[row]
-        count(
-            counts,
-            step[row],
-            state[row],
-            action[row],
-            payoffs[row, 0],
-            payoffs[row, 1:],
-            reached[row],
-            ended[row],
-        )
+        at, reward, cost = (step[row], state[row], action[row]), payoffs[row, 0], payoffs[row, 1:]
+        count(counts, Outcome(at[0], at[1], at[2], reward, cost, reached[row], ended[row], True, -1))
         row += 1
     counts.aging[WEIGHT] = whole
     return row

@@ -20,8 +20,8 @@ from budgetrl.experiments.entries import (
 from budgetrl.experiments.results import Cell, Comparison
 from budgetrl.experiments.trials import Record, Trial
 from budgetrl.learners import registry
-from budgetrl.learners.plain import Algorithm
-from budgetrl.model.caps import Cap, cap_array
+from budgetrl.learners.protocol import Algorithm
+from budgetrl.model.limits import Cap, cap_array
 from budgetrl.report.words import TOLERATED_VIOLATION
 from budgetrl.running.run import column_of
 from budgetrl.storage.atomic import PathLike

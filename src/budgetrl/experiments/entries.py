@@ -10,16 +10,16 @@ from budgetrl import problems as built_in
 from budgetrl.base.errors import InputError
 from budgetrl.learners import registry
 from budgetrl.learners.baselines.dope import Dope
-from budgetrl.learners.plain import Algorithm
+from budgetrl.learners.protocol import Algorithm
+from budgetrl.learners.task import make_task
 from budgetrl.learners.thesis.ucb_scq import UcbScq
-from budgetrl.model.caps import Cap, cap_array, cap_value
 from budgetrl.model.choices import Choices
+from budgetrl.model.limits import Cap, cap_array, cap_value
 from budgetrl.model.policy import Policy
 from budgetrl.model.problem import Problem
 from budgetrl.planning.dynamics import dynamics_of
 from budgetrl.planning.induction import corner
 from budgetrl.running.benchmarks import best_at_caps
-from budgetrl.running.tasks import make_task
 
 _Item = TypeVar("_Item")
 

@@ -11,7 +11,7 @@ from budgetrl.base.checks import Array
 from budgetrl.base.results import Reportable
 from budgetrl.experiments.entries import CappedProblem
 from budgetrl.experiments.trials import Record
-from budgetrl.model.caps import cap_array, caps_to_json
+from budgetrl.model.limits import cap_array, caps_to_json
 from budgetrl.report.folder import save_result
 from budgetrl.running.run import column_of
 

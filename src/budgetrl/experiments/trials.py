@@ -13,12 +13,12 @@ import numpy as np
 
 from budgetrl.base.jit import seconds_compiling, source_digest
 from budgetrl.learners import registry
-from budgetrl.learners.plain import Algorithm
-from budgetrl.model.caps import Cap
+from budgetrl.learners.protocol import Algorithm
+from budgetrl.learners.task import make_task
+from budgetrl.model.limits import Cap
 from budgetrl.model.policy import Policy, choices_of
 from budgetrl.model.problem import FeatureProblem, Problem, outcomes_of
 from budgetrl.planning.evaluations import exact_evaluation
-from budgetrl.running.tasks import make_task
 from budgetrl.training.learn import drive
 from budgetrl.training.runners import runner_for
 

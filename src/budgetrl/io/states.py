@@ -17,11 +17,11 @@ from budgetrl.io.sources import open_source
 from budgetrl.io.table_source import TableSource
 from budgetrl.io.tables import Table
 from budgetrl.io.writing import write_table
-from budgetrl.model.caps import Cap, cap_array
 from budgetrl.model.feature_policy import FeaturePolicy
 from budgetrl.model.features import LARGEST, Features, column_codes
 from budgetrl.model.horizons import distinct_steps
 from budgetrl.model.labels import Label, Labels
+from budgetrl.model.limits import Cap, cap_array
 from budgetrl.model.matching import matched
 from budgetrl.model.policy import Policy, Seed, allowed_by, drawn_from, grid_of
 from budgetrl.model.policy_files import spent_columns

@@ -1,11 +1,13 @@
 """A learner's policy, with what it needs to keep the cap on a table of one-step episodes."""
 
+from typing import cast
+
 import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.experience.unripe import summary_with
 from budgetrl.learners.paced.model_free import PacedQState
-from budgetrl.learners.protocol import Foresight, LearnerState, ModelBased
+from budgetrl.learners.protocol import Foresight, LearnerState, ModelBased, Tabular
 from budgetrl.learners.task import Task, episode_cap
 from budgetrl.model.deployed import policy_for
 from budgetrl.model.features import Features
@@ -21,6 +23,7 @@ def policy_of(learner: LearnerState, task: Task, foresight: Foresight) -> Policy
     terms = TableTerms(task.cap, np.ones(len(task.cap)))
     if isinstance(task.spec.states, Features):
         return with_terms(policy, terms)
+    learner = cast(Tabular, learner)
     if isinstance(learner, ModelBased):
         seen = summary_with(learner.counts, task.spec, foresight.unripe)
         known = seen.visits[0], seen.means[0], seen.variances[0, ..., 0]

@@ -10,9 +10,10 @@ from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
 from budgetrl.experience.offers import Offers
 from budgetrl.learners.plan import Playing
-from budgetrl.learners.protocol import Decision, Foresight, LearnerState
+from budgetrl.learners.protocol import Foresight, Tabular
 from budgetrl.learners.task import Task
 from budgetrl.model.choices import Choices
+from budgetrl.model.request import Decision, Outcome, Request
 from budgetrl.model.spec import shape_of
 
 
@@ -44,19 +45,12 @@ class Learner(Protocol):
         """Return the (H, S, A) probabilities of its current policy, without changing what it does."""
 
 
-class Algorithm(Protocol):
-    """A learner's settings. Make it a frozen dataclass, so that `compare` can tell settings apart."""
-
-    def start(self, task: Task) -> object:
-        """Return a fresh `Learner`, whose randomness comes from `task.seed`."""
-
-
 @runtime_checkable
 class _FollowsPace(Protocol):
     def begin_episode(self, pace: Array) -> None: ...
 
 
-class PlainState(LearnerState):
+class PlainState(Tabular):
     """Checks what a user's learner returns, and hands it copies of the loop's arrays."""
 
     def __init__(self, learner: object, task: Task) -> None:
@@ -74,7 +68,8 @@ class PlainState(LearnerState):
     def begin(self, pace: Pace) -> None:
         self._begin(np.minimum(pace.hard, pace.soft))
 
-    def act(self, step: int, state: int, spent: Array, allowed: Array, draw: float) -> Decision:
+    def act(self, request: Request, allowed: Array) -> Decision:
+        step, state = request.step, request.state
         action = self._learner.act(int(step), int(state), allowed.copy())
         if not isinstance(action, SupportsIndex) or operator.index(action) not in np.flatnonzero(allowed):
             raise InputError(
@@ -83,9 +78,8 @@ class PlainState(LearnerState):
             )
         return int(action), np.nan  # It does not say how it chose.
 
-    def observe(
-        self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
-    ) -> None:
+    def observe(self, outcome: Outcome) -> None:
+        step, state, action, reward, cost, reached, terminated, _, _ = outcome
         seen = int(step), int(state), int(action), float(reward), cost.copy(), int(reached), bool(terminated)
         self._learner.observe(*seen)
 

@@ -11,6 +11,7 @@ from budgetrl.experience.offers import Offers
 from budgetrl.experience.summary import Summary
 from budgetrl.learners.greedy import best
 from budgetrl.model.choices import Choices
+from budgetrl.model.request import Decision, Request
 from budgetrl.model.spending_grid import Grid, level_of, levels
 from budgetrl.planning.dynamics import layer
 
@@ -83,11 +84,10 @@ def is_for_other_caps(plan: Plan, pace: Pace) -> bool:
 
 
 @inlined
-def follow_plan(
-    plan: Plan, step: int, state: int, spent: Array, allowed: Array, draw: float
-) -> tuple[int, float]:
+def follow_plan(plan: Plan, request: Request, allowed: Array, draw: float) -> Decision:
     """The action of the policy that `draw` picks, and the chance of all the policies that agree with it."""
-    at, row = layer(plan.chances, step), state * levels(plan.grid) + level_of(plan.grid, spent)
+    step, state = request.step, request.state
+    at, row = layer(plan.chances, step), state * levels(plan.grid) + level_of(plan.grid, request.spent)
     chances, policy = plan.chances[at, layer(plan.chances[at], row)], 0
     while policy < len(chances) - 1 and draw >= chances[policy]:
         draw -= chances[policy]

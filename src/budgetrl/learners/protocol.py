@@ -1,7 +1,7 @@
-"""What the shared steps (`running/steps.py`) ask of a learner.
+"""What the compiled loop and an agent ask of a learner.
 
 A built-in learner's state is a NamedTuple of arrays, numbers and other such tuples, joined with one of the
-protocols below. States and actions are positions, and rewards and costs arrive in the user's units.
+protocols below.
 """
 
 from abc import abstractmethod
@@ -11,13 +11,15 @@ from budgetrl.accounting.pace import Pace
 from budgetrl.base.checks import Array
 from budgetrl.experience.arrivals import FirstStates
 from budgetrl.experience.counts import Counts, add_pending, is_full
-from budgetrl.experience.offers import Offers
+from budgetrl.experience.offers import Offers, note_offer
 from budgetrl.experience.unripe import Unripe
 from budgetrl.learners.plan import Plan, Playing
 from budgetrl.learners.task import Task
 from budgetrl.model.deployed import Deployed
+from budgetrl.model.request import Decision, Outcome, Request, StateCode
+from budgetrl.planning.dynamics import layer
 
-Decision = tuple[int, float]  # an action, and the chance that it had
+NEEDS_PLAN, NEEDS_ROOM = -3, -4  # Kernels cannot allocate, so they stop with one of these and change nothing.
 AnyPlan = TypeVar("AnyPlan", contravariant=True)
 
 
@@ -26,6 +28,13 @@ class Foresight(NamedTuple):
 
     unripe: Unripe | None = None
     first_states: FirstStates | None = None
+
+
+class Algorithm(Protocol):
+    """A learner's settings. Make it a frozen dataclass, so that `compare` can tell settings apart."""
+
+    def start(self, task: Task) -> object:
+        """Return a fresh `Learner`, whose randomness comes from `task.seed`."""
 
 
 class LearnerState(Protocol):
@@ -39,9 +48,8 @@ class LearnerState(Protocol):
     # Whether it follows the task's `half_life`.
     forgets: ClassVar[bool] = False
 
-    @property
-    def offers(self) -> Offers:
-        """The shared steps keep it up to date."""
+    # Whether it takes an outcome whose reward is NaN, for unknown. If not, it is not shown such a step.
+    learns_without_reward: ClassVar[bool] = False
 
     def begin(self, pace: Pace) -> None:
         """An episode is about to start."""
@@ -51,47 +59,46 @@ class LearnerState(Protocol):
         """Asked before every decision. Only a `Planning` learner may say yes."""
         return False
 
-    @abstractmethod
-    def act(self, step: int, state: int, spent: Array, allowed: Array, draw: float) -> Decision:
-        """One of the (A,) `allowed` actions. The episode has `spent` (M,). `draw` is uniform, and fixed for
-        the episode."""
-
-    def sent(self, pace: Pace, step: int, state: int, action: int) -> None:
-        """The action is now pending, until it has `arrived` or is `withdrawn`."""
+    def note_offer(self, step: int, state: StateCode, offered: Array, is_masked: bool) -> None:
+        """These (A,) actions are available there: by the user's mask, or else by the spec alone."""
         return
 
-    def withdrawn(self, step: int, state: int, action: int) -> None:
-        """The action will have no outcome."""
+    @abstractmethod
+    def act(self, request: Request, allowed: Array) -> Decision:
+        """One of the (A,) `allowed` actions: those on offer that fit every hard cap."""
+
+    def sent(self, pace: Pace, request: Request, action: int) -> None:
+        """The action is now pending."""
+        return
+
+    def count_pending(self, step: int, state: StateCode, action: int, change: int) -> None:
+        """A pending action will have no outcome (−1), or one is restored from a saved agent (1)."""
         return
 
     def needs_room(self) -> bool:
         """Asked before every outcome. Only a `Planning` learner may say yes."""
         return False
 
-    def arrived(
-        self,
-        pace: Pace,
-        step: int,
-        state: int,
-        action: int,
-        reward: float,
-        cost: Array,
-        reached: int,
-        terminated: bool,
-    ) -> None:
+    def arrived(self, pace: Pace, outcome: Outcome) -> None:
         """A pending action's outcome is about to be observed."""
         return
 
     @abstractmethod
-    def observe(
-        self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
-    ) -> None:
+    def observe(self, outcome: Outcome) -> None:
         """Learn from an outcome, which may also be a row of a log."""
 
     def end(self, pace: Pace, totals: Array, cut_at: int) -> None:
         """An episode is over, with (1 + M,) reward and costs. `cut_at` is the step at which it was truncated
         or abandoned, or 0 if it ran its course."""
         return
+
+    def revised(self, old: Outcome, new: Outcome) -> Self | None:
+        """As if it had observed the new outcome in place of the old. None if it cannot unlearn one."""
+        return None
+
+    def erased(self, states: Array) -> Self:
+        """With nothing left of these (N, d) rows of features."""
+        return self
 
     @abstractmethod
     def playing(self) -> Playing:
@@ -114,15 +121,35 @@ class LearnerState(Protocol):
         return None
 
 
+@runtime_checkable
+class Tabular(LearnerState, Protocol):
+    """A learner for listed states."""
+
+    @property
+    def offers(self) -> Offers: ...
+
+    def note_offer(self, step: int, state: int, offered: Array, is_masked: bool) -> None:
+        at = layer(self.offers.declared, step)
+        if is_masked or self.offers.is_masked[at, state]:
+            note_offer(self.offers, at, state, offered)
+
+
+class OpenEpisodes(NamedTuple):
+    """Those that are under way, or of very many, a sample."""
+
+    steps: Array  # (N,)
+    states: Array  # positions, or rows of features
+    actions: Array  # those that await their outcome, or −1
+    spent: Array  # (N, M)
+    weight: float = 1.0  # the episodes that each stands for
+
+
 class Outlook(NamedTuple):
     """What is left to do, at the moment that a plan is asked for."""
 
     pace: Pace
     opening: bool  # whether an episode is about to start
-    steps: Array  # (open episodes,)
-    states: Array  # positions, or rows of features
-    actions: Array  # those that await their outcome, or −1
-    spent: Array  # (open episodes, M)
+    episodes: OpenEpisodes
     foresight: Foresight
 
 
@@ -139,7 +166,7 @@ class Planning(LearnerState, Protocol[AnyPlan]):
 
 
 @runtime_checkable
-class ModelBased(Planning[Plan], Protocol):
+class ModelBased(Planning[Plan], Tabular, Protocol):
     """A learner that counts outcomes in listed states."""
 
     @property
@@ -148,27 +175,17 @@ class ModelBased(Planning[Plan], Protocol):
     @property
     def plan(self) -> Plan: ...
 
-    def sent(self, pace: Pace, step: int, state: int, action: int) -> None:
-        add_pending(self.counts, step, state, action, 1)
+    def sent(self, pace: Pace, request: Request, action: int) -> None:
+        add_pending(self.counts, request.step, request.state, action, 1)
 
-    def withdrawn(self, step: int, state: int, action: int) -> None:
-        add_pending(self.counts, step, state, action, -1)
+    def count_pending(self, step: int, state: int, action: int, change: int) -> None:
+        add_pending(self.counts, step, state, action, change)
 
     def needs_room(self) -> bool:
         return is_full(self.counts)
 
-    def arrived(
-        self,
-        pace: Pace,
-        step: int,
-        state: int,
-        action: int,
-        reward: float,
-        cost: Array,
-        reached: int,
-        terminated: bool,
-    ) -> None:
-        add_pending(self.counts, step, state, action, -1)
+    def arrived(self, pace: Pace, outcome: Outcome) -> None:
+        add_pending(self.counts, outcome.step, outcome.state, outcome.action, -1)
 
 
 class Planner(Protocol):

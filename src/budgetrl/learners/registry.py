@@ -18,8 +18,8 @@ from budgetrl.learners.baselines.triple_q import TripleQ
 from budgetrl.learners.features.learner import PacedFeatures
 from budgetrl.learners.paced.model_based import PacedModel
 from budgetrl.learners.paced.model_free import PacedQ
-from budgetrl.learners.plain import Algorithm, PlainState
-from budgetrl.learners.protocol import LearnerState
+from budgetrl.learners.plain import PlainState
+from budgetrl.learners.protocol import Algorithm, LearnerState
 from budgetrl.learners.settings import Settings
 from budgetrl.learners.task import Task
 from budgetrl.learners.thesis.ucb_hcq import UcbHcq

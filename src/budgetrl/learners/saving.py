@@ -9,9 +9,8 @@ from budgetrl.base.checks import Array, real
 from budgetrl.base.errors import InputError
 from budgetrl.experience.counts import Counts
 from budgetrl.experience.offers import Offers
-from budgetrl.experience.samples import Samples, Situation
+from budgetrl.experience.samples import Samples
 from budgetrl.experience.saving import (
-    checked_like,
     counts_arrays,
     offers_arrays,
     restored_counts,
@@ -23,14 +22,15 @@ from budgetrl.learners.features.learner import PacedFeaturesState
 from budgetrl.learners.features.plan import FeaturePlan, PackedMemories
 from budgetrl.learners.features.trials import EpisodeCosts
 from budgetrl.learners.plan import Plan
-from budgetrl.learners.protocol import LearnerState, ModelBased, Planning
+from budgetrl.learners.protocol import LearnerState, ModelBased, Planning, Tabular
 from budgetrl.model.rule import Rule, Workspace
 from budgetrl.model.rule_arrays import rule_arrays, saved_rule
 from budgetrl.model.spending_grid import Grid
 from budgetrl.storage.archive import Document
+from budgetrl.storage.schemas import checked_like
 
 Part = TypeVar("Part")
-_EXPERIENCE, _SCRATCH = Offers | Counts | Samples, Situation | Workspace
+_EXPERIENCE, _SCRATCH = Offers | Counts | Samples, Workspace
 
 
 def _with_parts(whole: Part, parts: Mapping[str, object]) -> Part:
@@ -54,7 +54,7 @@ def _leaves(whole: object, prefix: str) -> Iterator[tuple[str, object]]:
 
 
 def experience_section(learner: LearnerState) -> dict[str, Array]:
-    arrays = offers_arrays(learner.offers)
+    arrays = offers_arrays(learner.offers) if isinstance(learner, Tabular) else {}
     if isinstance(learner, ModelBased):
         arrays |= counts_arrays(learner.counts)
     if isinstance(learner, PacedFeaturesState):
@@ -63,7 +63,9 @@ def experience_section(learner: LearnerState) -> dict[str, Array]:
 
 
 def _with_experience(learner: LearnerState, arrays: Mapping[str, Array]) -> LearnerState:
-    parts: dict[str, object] = {"offers": restored_offers(learner.offers, arrays)}
+    parts: dict[str, object] = {}
+    if isinstance(learner, Tabular):
+        parts["offers"] = restored_offers(learner.offers, arrays)
     if isinstance(learner, ModelBased):
         parts["counts"] = restored_counts(learner.counts, arrays)
     if isinstance(learner, PacedFeaturesState):

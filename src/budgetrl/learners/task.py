@@ -6,13 +6,14 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from budgetrl.base.checks import Array, require_memory
+from budgetrl.base.checks import Array, real, require_memory, whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.base.jit import inlined
 from budgetrl.base.streams import Role, stream
-from budgetrl.model.caps import EpisodeCap
-from budgetrl.model.spec import Spec, shape_of, worst_costs
-from budgetrl.model.spending_grid import Grid, grid_within
+from budgetrl.model.horizons import never_ends
+from budgetrl.model.limits import Cap, EpisodeCap, Limits
+from budgetrl.model.spec import Spec, declared_mask, shape_of, worst_costs
+from budgetrl.model.spending_grid import Grid, fits, grid_within
 
 Scaled = TypeVar("Scaled", float, Array)
 
@@ -38,6 +39,79 @@ class Task:
     def cap(self) -> Array:
         """(M,) the mean cost per episode that meets both the budget and the limit."""
         return np.minimum(self.budget / self.episodes, self.cost_limit)
+
+
+def make_task(
+    spec: Spec,
+    episodes: int,
+    *,
+    seed: int = 0,
+    half_life: float | None = None,
+    risk: float | None = None,
+    **caps: Cap,
+) -> Task:
+    """From a run's arguments."""
+    return task_within(
+        spec, episodes, Limits.of(_checked(spec).cost_names, spec.horizon, risk, **caps), seed, half_life
+    )
+
+
+def task_within(spec: Spec, episodes: int, limits: Limits, seed: int, half_life: float | None) -> Task:
+    if half_life is not None and real("half_life", half_life, 0) == 0:
+        raise InputError("half_life must be above 0; leave it out to forget nothing")
+    cap = limits.episode_cap
+    if (
+        cap.is_given
+        and not (fits(np.zeros(()), worst_costs(spec)[0], cap.hard) & declared_mask(spec)[0]).any()
+    ):
+        raise InputError(
+            "every action may cost more than episode_budget, so none could be taken. Declare tighter bounds "
+            "in max_cost and action_max_costs, or allow some episodes to go over with risk"
+        )
+    return Task(
+        spec,
+        whole_number("episodes", episodes),
+        limits.cap("budget"),
+        limits.cap("cost_limit"),
+        whole_number("seed", seed, 0),
+        math.inf if half_life is None else float(half_life),
+        *cap,
+    )
+
+
+def _checked(spec: object) -> Spec:
+    if not isinstance(spec, Spec):
+        raise InputError(f"expected a Spec, such as problem.spec, not {spec!r}")
+    return spec
+
+
+def run_length(spec: Spec, episodes: float | None, steps: float | None) -> int | None:
+    """In episodes. Where the problem never ends, each step counts as one."""
+    if not never_ends(_checked(spec).horizon):
+        if steps is not None:
+            raise InputError(
+                f"steps is for a problem that never ends. With a horizon of {spec.horizon}, give episodes, "
+                f"or make it horizon=math.inf"
+            )
+        return None if episodes is None else whole_number("episodes", episodes)
+    if episodes is not None:
+        raise InputError("this problem never ends, so give the length of the run as steps, not episodes")
+    return None if steps is None else whole_number("steps", steps)
+
+
+def required_length(spec: Spec, episodes: float | None, steps: float | None) -> int:
+    if (length := run_length(spec, episodes, steps)) is None:
+        raise InputError(f"give the length of the run as {length_word(spec)}")
+    return length
+
+
+def length_word(spec: Spec) -> str:
+    return "steps" if never_ends(spec.horizon) else "episodes"
+
+
+def limits_of(task: Task) -> Limits:
+    caps = {"budget": task.budget, "cost_limit": task.cost_limit, "episode_budget": task.episode_budget}
+    return Limits.of(task.spec.cost_names, task.spec.horizon, task.risk or None, **caps)
 
 
 def episode_cap(task: Task) -> EpisodeCap:

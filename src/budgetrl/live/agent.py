@@ -4,41 +4,39 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from datetime import datetime, timedelta
-from functools import partial
 from typing import TYPE_CHECKING, NoReturn, Self, cast
 
 from numpy.typing import ArrayLike
 
 from budgetrl.accounting.calendars import seconds_of
+from budgetrl.accounting.ledger import Ledger
 from budgetrl.accounting.pace import STARTED
 from budgetrl.base.checks import Array, real
 from budgetrl.base.errors import BudgetExhausted, CostAboveBound, EpisodeBudgetExhausted, InputError
 from budgetrl.learners import registry
-from budgetrl.learners.plain import Algorithm
-from budgetrl.learners.task import Task
-from budgetrl.live import arguments, calls, snapshots
-from budgetrl.live.episodes import OpenEpisode
-from budgetrl.live.keys import as_key
-from budgetrl.live.options import Options
-from budgetrl.live.recorder import Recorder
-from budgetrl.live.refusals import ActionInDoubt
+from budgetrl.learners.protocol import Algorithm
+from budgetrl.learners.task import Task, run_length
+from budgetrl.live import arguments, corrections, events
+from budgetrl.live.arguments import Costs, CostsByAction
+from budgetrl.live.recorder import Keeper, Recorder
+from budgetrl.live.refusals import ActionInDoubt, no_next_state
+from budgetrl.live.replanning import deploying, plan_first
 from budgetrl.live.restoring import loaded, restore
-from budgetrl.live.session import Session
-from budgetrl.live.starting import started_session
-from budgetrl.live.status import Status, status_of
-from budgetrl.model.caps import Cap
-from budgetrl.model.feature_states import checked_state
+from budgetrl.live.setup import Setup
+from budgetrl.live.starting import new_agent
+from budgetrl.live.state import AgentState
+from budgetrl.live.status import OpenEpisode, Status, money, open_episodes, status_of
 from budgetrl.model.features import Features
 from budgetrl.model.horizons import never_ends
+from budgetrl.model.keys import as_key
 from budgetrl.model.labels import Label
+from budgetrl.model.limits import Cap
 from budgetrl.model.policy import Policy
 from budgetrl.model.spec import Spec
-from budgetrl.running.tasks import make_task, run_length
 from budgetrl.storage.archive import save_archive
 from budgetrl.storage.atomic import PathLike, is_journal
-from budgetrl.storage.copies import Origin
 from budgetrl.storage.journal import require_new
 
 if TYPE_CHECKING:
@@ -103,41 +101,43 @@ class Agent:
         feedback_window: timedelta | None = None,
         clock: Clock | None = None,
     ) -> None:
-        length = run_length(spec, episodes, steps)
-        planned = arguments.planned_episodes(length)
-        task = make_task(
+        setup = Setup.of(
             spec,
-            planned,
+            episodes=episodes,
+            steps=steps,
             budget=budget,
             cost_limit=cost_limit,
-            seed=seed,
-            half_life=half_life,
             episode_budget=episode_budget,
             risk=risk,
+            seed=seed,
+            half_life=half_life,
+            background=background,
+            until=until,
+            period=period,
+            period_budget=period_budget,
+            timezone=timezone,
+            feedback_window=feedback_window,
         )
-        calendar = arguments.calendar(task, length, until, period, period_budget, timezone)
-        options = Options(bool(background), calendar, arguments.window(feedback_window))
-        session = started_session(
-            task, registry.resolve_for(spec, algorithm), warm_start, options, _timer(clock)()
-        )
-        self._adopt(session, journal, clock)
+        state = new_agent(spec, setup, registry.resolve_for(spec, algorithm), warm_start, _timer(clock)())
+        self._adopt(Keeper(state), journal, clock)
 
-    def _adopt(
-        self, source: Session | Recorder, journal: PathLike | None = None, clock: Clock | None = None
-    ) -> Self:
-        session, self._time = source.current(), _timer(clock)
-        session.plan_first()
-        self._keeper = source if journal is None else Recorder.create(journal, session)
-        self.spec, self._lock, self._process = session.task.spec, threading.RLock(), os.getpid()
-        self._actions, self._has_one_cost = tuple(self.spec.actions), len(self.spec.cost_names) == 1
-        self._most_cost = float(self.spec.max_cost[0])
-        self._source: tuple[Origin, PathLike] | None = None  # a journal that it has yet to take over from
-        states = self.spec.states
-        self._has_features = isinstance(states, Features)
-        self._checked = partial(checked_state, states) if isinstance(states, Features) else states.index
+    def _adopt(self, keeper: Keeper, journal: PathLike | None = None, clock: Clock | None = None) -> Self:
+        state, self._time = keeper.current(), _timer(clock)
+        plan_first(state)
+        self._keeper = keeper if journal is None else Recorder.create(journal, state)
+        self.spec, self._lock, self._process = state.spec, threading.RLock(), os.getpid()
+        self._actions, self._checked = tuple(self.spec.actions), state.states.checked
+        self._one_cost_up_to = float(self.spec.max_cost[0]) if len(self.spec.cost_names) == 1 else -1.0
         return self
 
-    def act(self, state: object, mask: ArrayLike | None = None, episode: Hashable = None) -> Label:
+    def act(
+        self,
+        state: object,
+        mask: ArrayLike | None = None,
+        episode: Hashable = None,
+        *,
+        max_costs: CostsByAction | None = None,
+    ) -> Label:
         """Return the action to take, and reserve its worst-case cost until `observe` reports the real one.
 
         Args:
@@ -145,6 +145,8 @@ class Agent:
             mask: true or false for each action, in the spec's order: whether it is available now.
             episode: any key, such as a customer's id, that tells overlapping episodes apart. A key may be
                 used again once its episode has ended.
+            max_costs: the most that each action can cost this time, in the spec's order and within its
+                bounds. For several costs, `{name: list}`. Only this much is reserved.
 
         Raises:
             BudgetExhausted: no available action fits the budget, or the run has ended.
@@ -153,29 +155,29 @@ class Agent:
         """
         key, state = None if episode is None else as_key(episode), self._checked(state)
         offered = None if mask is None else arguments.mask(self.spec, "mask", mask)
+        bounds = None if max_costs is None else arguments.max_costs(self.spec, max_costs)
         with self._own_lock():
-            if self._source is not None:
-                self._source[0].take_over(self._source[1])
-                self._source = None
-            keeper = self._up_to_date()
+            now, keeper = self._now(), self._keeper
+            event = events.Acted(now, key, state, offered, bounds)
             try:
                 try:
-                    return self._actions[keeper.act(key, state, offered)]
+                    keeper.commit(event)
                 except ActionInDoubt:
-                    keeper.give_up(key, calls.LAPSE)
-                return self._actions[keeper.act(key, state, offered)]
+                    keeper.commit(events.GaveUp(now, key, "lapse"))
+                    keeper.commit(event)
             except EpisodeBudgetExhausted:
-                keeper.exhaust(key)
+                keeper.commit(events.GaveUp(now, key, "exhaust"))
                 raise
             except BudgetExhausted:
-                if not keeper.current().has_ended():
-                    keeper.turn_away(key, state, offered)
+                if not (account := keeper.current().account).has_ended():
+                    keeper.commit(events.Refused(now, key, *((state, offered) if account.calendar else ())))
                 raise
+        return self._actions[event.action]  # type: ignore[index]
 
     def observe(
         self,
-        reward: float,
-        cost: float | Mapping[str, float] | ArrayLike,
+        reward: float | None,
+        cost: Costs,
         next_state: object,
         terminated: bool = False,
         truncated: bool = False,
@@ -188,6 +190,7 @@ class Agent:
         exception: a cost above its declared bound is charged, and its step counted, before the error.
 
         Args:
+            reward: None if it is not known, which is not the same as 0. `credit` or `amend` may supply it.
             cost: a number, or for several costs `{name: amount}` or a list.
             next_state: may be None if the episode terminated, or if the horizon is 1.
             terminated: the episode is over, as when a customer leaves.
@@ -196,32 +199,31 @@ class Agent:
             episode: the key that `act` was given.
         """
         key, (low, high) = None if episode is None else as_key(episode), self.spec.reward_range
-        if type(reward) is not float or not low <= reward <= high:
+        if reward is not None and (type(reward) is not float or not low <= reward <= high):
             reward = arguments.reward(self.spec, reward)
         if terminated and never_ends(self.spec.horizon):
             raise InputError(
                 "the horizon is infinite, so nothing terminates. Give the state in which the system starts "
                 "again as next_state, or truncated=True if you only stop following it"
             )
-        is_plain = type(cost) is float and self._has_one_cost and 0 <= cost <= self._most_cost
-        costs = cast(float, cost) if is_plain else arguments.costs(self.spec, cost)
+        is_plain = type(cost) is float and 0 <= cost <= self._one_cost_up_to
+        costs = [cast(float, cost)] if is_plain else arguments.costs(self.spec, cost)
         reached = self._checked(next_state) if next_state is not None else self._left_out(terminated)
         offered = None if next_mask is None else arguments.mask(self.spec, "next_mask", next_mask)
         with self._own_lock():
-            complaint = self._up_to_date().observe(
-                key, reward, costs, reached, bool(terminated), bool(truncated), offered
+            event = events.Observed(
+                self._now(), key, reward, costs, reached, bool(terminated), bool(truncated), offered
             )
-        if complaint:
-            raise CostAboveBound(complaint)
+            if complaint := self._keeper.commit(event):
+                raise CostAboveBound(complaint)
 
-    def _left_out(self, terminated: bool) -> int | None:
+    def _left_out(self, terminated: bool) -> object:
         """What stands for a `next_state` of None, which may also be a state's label."""
-        if terminated or self._has_features or self.spec.horizon == 1:
+        if terminated or self.spec.horizon == 1 or isinstance(self.spec.states, Features):
             return None
         with contextlib.suppress(InputError):
-            return cast(int, self._checked(None))
-        ending = "" if never_ends(self.spec.horizon) else ", or terminated=True"
-        raise InputError(f"next_state is None, yet the episode may go on: give it{ending}")
+            return self._checked(None)
+        raise no_next_state(never_ends(self.spec.horizon))
 
     def credit(self, reward: float, episode: Hashable = None) -> None:
         """Add a late reward to the episode's last observed step, within `feedback_window` of its `observe`.
@@ -242,17 +244,61 @@ class Agent:
         """
         key, reward = as_key(episode), real("reward", reward)
         with self._own_lock():
-            self._up_to_date().credit(key, reward)
+            self._keeper.commit(events.Credited(self._now(), key, reward))
+
+    def amend(
+        self, episode: Hashable = None, *, cost: Costs | None = None, reward: float | None = None
+    ) -> None:
+        """Correct the episode's last observed step, which the journal or the feedback window must still hold.
+
+        The money, the learner and the exported log all follow. A cost that passes the budget is recorded, and
+        stops the spending.
+
+        Args:
+            cost, reward: the step's whole new amounts, credits included. What is not given stays as it is.
+
+        Examples:
+            >>> import budgetrl as brl
+            >>> spec = brl.Spec(["visitor"], ["advert"], 1, (0, 1), max_cost=8)
+            >>> with brl.Agent(spec, episodes=100, budget=50, journal="amended.sqlite") as agent:
+            ...     action = agent.act("visitor", episode="visit 1")
+            ...     agent.observe(reward=0, cost=2, next_state=None, episode="visit 1")
+            ...     agent.amend(episode="visit 1", cost=6, reward=1)
+            ...     print(agent.spent)
+            [6.]
+        """
+        if cost is None and reward is None:
+            raise InputError("amend needs the corrected cost, the corrected reward, or both")
+        key, costs = as_key(episode), None if cost is None else arguments.costs(self.spec, cost)
+        reward = None if reward is None else arguments.reward(self.spec, reward)
+        with self._own_lock():
+            self._keeper.commit(corrections.amendment(self._keeper, self._now(), key, reward, costs))
+
+    def erase(self, episode: Hashable) -> None:
+        """Take a key and its features out of the journal and out of all that the agent keeps.
+
+        Its money stays. If its episode is open, that is abandoned first. Backups and exported logs are not
+        changed.
+        """
+        if (key := as_key(episode)) is None:
+            raise InputError("erase needs the episode's key")
+        with self._own_lock():
+            corrections.erase(self._recorder("knows whose its rows are"), self._now(), key)
+
+    def _recorder(self, need: str) -> Recorder:
+        if not isinstance(self._keeper, Recorder):
+            raise InputError(f"only an agent with a journal {need}: create it with journal=PATH")
+        return self._keeper
 
     def cancel(self, episode: Hashable = None) -> None:
         """Report that the episode's last action was not carried out, which releases its reservation."""
         with self._own_lock():
-            self._up_to_date().give_up(as_key(episode), calls.CANCEL)
+            self._keeper.commit(events.GaveUp(self._now(), as_key(episode), "cancel"))
 
     def abandon(self, episode: Hashable = None) -> None:
         """Close an episode that will not go on. An action with no outcome is charged its worst-case cost."""
         with self._own_lock():
-            self._up_to_date().give_up(as_key(episode), calls.ABANDON)
+            self._keeper.commit(events.GaveUp(self._now(), as_key(episode), "abandon"))
 
     def adjust(
         self,
@@ -267,21 +313,30 @@ class Agent:
         """Set new totals for the caps or the length of the run. What is not given stays as it is."""
         length = run_length(self.spec, episodes, steps)
         with self._own_lock():
-            keeper = self._up_to_date()
-            if caps := arguments.adjusted(keeper.current(), budget, length, cost_limit, period_budget, until):
-                keeper.adjust(caps)
+            now, caps = (
+                self._now(),
+                {"budget": budget, "cost_limit": cost_limit, "period_budget": period_budget},
+            )
+            if event := arguments.adjustment(
+                self._keeper.current().account, self.spec, now, length, until, **caps
+            ):
+                self._keeper.commit(event)
 
-    def _up_to_date(self) -> Session | Recorder:
-        if self._keeper.current().is_ahead_of(now := self._time()):
-            self._keeper.rewind(now)
-        if self._keeper.current().advance_time(now):
-            self._keeper.tick()
-        return self._keeper
+    def _now(self) -> float:
+        """The time of a call, once the work that it brings is done."""
+        keeper, now = self._keeper, self._time()
+        state = keeper.current()
+        if now < state.account.now or state.is_due(now):
+            with keeper.one_flush():
+                for event in state.time_passing(now):
+                    keeper.commit(event)
+            now = max(now, state.account.now)
+        return now
 
-    def _present(self) -> tuple[Session, float]:
+    def _present(self) -> tuple[AgentState, float]:
         """For a reader, which must write nothing."""
-        session, now = self._keeper.current(), self._time()
-        return session, now if session.is_ahead_of(now) else max(now, session.now)
+        state, now = self._keeper.current(), self._time()
+        return state, now if state.account.is_ahead_of(now) else max(now, state.account.now)
 
     def status(self) -> Status:
         """Return the spending against plan, the reward, the prices and the forecast, as a dictionary.
@@ -306,70 +361,52 @@ class Agent:
     @property
     def spent(self) -> Array:
         """The total of each cost. After `resume`, an action with no outcome counts at its worst case."""
-        return self._money()[0]
+        return self._money().spent
 
     @property
     def reserved(self) -> Array:
         """The amount of each cost that is held for actions that await their outcome."""
-        return self._money()[1]
+        return self._money().reserved
 
-    def _money(self) -> tuple[Array, Array]:
+    def _money(self) -> Ledger:
         with self._reading_lock():
-            session, now = self._present()
-            return session.money(now)
+            return money(*self._present())
 
     @property
     def budget(self) -> Array:
         """The budget of each cost, which is infinite where a cost has none."""
-        with self._reading_lock():
-            return self._keeper.current().player.ledger.budget.copy()
+        return self._money().budget
 
     @property
     def episodes(self) -> int:
         """The number of episodes in the whole run. With a calendar, it is a forecast."""
         with self._reading_lock():
-            return self._keeper.current().task.episodes
+            return self._keeper.current().account.planned_episodes
 
     @property
     def episodes_played(self) -> int:
         """The number of episodes that have started, open ones included."""
         with self._reading_lock():
-            return int(self._keeper.current().player.pace.clock[STARTED])
+            return int(self._keeper.current().account.books.pace.clock[STARTED])
 
     @property
     def open_episodes(self) -> dict[Hashable, OpenEpisode]:
         """The `step`, `state` and pending `action` of each episode that has not ended, by its key."""
         with self._reading_lock():
-            session, now = self._present()
-            table, (is_open, is_pending) = session.state.episodes, session.still_open(now)
-            return {
-                key: OpenEpisode(
-                    int(table.step[slot]),
-                    session.label(session.state_of(slot)),
-                    self._actions[table.action[slot]] if is_pending[slot] else None,
-                )
-                for key, slot in session.open_slots()
-                if is_open[slot]
-            }
+            return open_episodes(*self._present())
 
     @property
     def policy(self) -> Policy:
         """A `Policy` from what has been learned so far. It aims at the cap, and does not explore."""
         with self._reading_lock():
-            session = self._keeper.current()
-            deploy = session.deploying()
-            deployed = None if session.background else deploy()
+            deploy = deploying(state := self._keeper.current())
+            deployed = None if state.background else deploy()
         return deployed or deploy()
 
     def save(self, path: PathLike) -> None:
         """Write the agent to a file that `Agent.load` reads."""
         with self._reading_lock():
-            document, arrays = snapshots.take(self._keeper.current())
-            if isinstance(self._keeper, Recorder):
-                document["journal"] = self._keeper.origin().to_json()
-            elif self._source is not None:
-                document["journal"] = self._source[0].to_json()
-            save_archive(path, "agent", document, arrays)
+            save_archive(path, "agent", *self._keeper.saved())
 
     @classmethod
     def load(cls, path: PathLike, journal: PathLike | None = None, *, clock: Clock | None = None) -> Self:
@@ -380,13 +417,13 @@ class Agent:
         """
         if is_journal(path):
             raise InputError(f"{path} is a journal: continue it with Agent.resume")
-        session, origin = loaded(path)
+        state, origin = loaded(path)
         if origin is not None and journal is not None:
             require_new(journal)
             origin.take_over(path)
-        agent = cls.__new__(cls)._adopt(session, journal, clock)
-        agent._source = (origin, os.path.abspath(path)) if origin is not None and journal is None else None
-        return agent
+        return cls.__new__(cls)._adopt(
+            Keeper(state, origin and (origin, os.path.abspath(path))), journal, clock
+        )
 
     @classmethod
     def restore(
@@ -433,16 +470,15 @@ class Agent:
         """Write the journal's steps as a CSV or Parquet log."""
         from budgetrl.live.export import export_log, warn_of_open_window
 
-        if not isinstance(self._keeper, Recorder):
-            raise InputError("only an agent with a journal keeps its steps: create it with journal=PATH")
+        file = self._recorder("keeps its steps").journal.file
         with self._own_lock():
             creditable = self.status()["creditable"]
-        export_log(self._keeper.journal.file, self.spec, path)
+        export_log(file, self.spec, path)
         warn_of_open_window(path, creditable)
 
     def close(self) -> None:
         """Release the journal, so that another agent can resume it."""
-        if isinstance(self._keeper, Recorder) and os.getpid() == self._process:
+        if os.getpid() == self._process:
             with self._lock:
                 self._keeper.close()
 
@@ -459,16 +495,16 @@ class Agent:
         self.close()
 
 
-def session_of(agent: Agent) -> Session:
+def state_of(agent: Agent) -> AgentState:
     return agent._keeper.current()
 
 
 def agent_for(task: Task, algorithm: Algorithm, warm_start: "LogSource | None") -> Agent:
-    return agent_of(started_session(task, algorithm, warm_start, Options(), time.time()))
+    return agent_of(Keeper(new_agent(task.spec, Setup.of_task(task), algorithm, warm_start, time.time())))
 
 
-def agent_of(source: Session | Recorder) -> Agent:
-    return Agent.__new__(Agent)._adopt(source)
+def agent_of(keeper: Keeper) -> Agent:
+    return Agent.__new__(Agent)._adopt(keeper)
 
 
 def _timer(clock: Clock | None) -> Callable[[], float]:

@@ -1,126 +1,83 @@
-"""Checks on the arguments of `Agent` and its calls."""
+"""Checks on the arguments of an agent's calls."""
 
-import math
 import reprlib
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import SupportsFloat, cast
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from budgetrl.accounting.calendars import DAY, Calendar, checked, seconds_of, zone_named
-from budgetrl.base.checks import Array, flags, real, whole_number
+from budgetrl.accounting.account import Account
+from budgetrl.accounting.calendars import DAY, Calendar, require_fitting, seconds_of
+from budgetrl.base.checks import flags, floats, real
 from budgetrl.base.errors import InputError
-from budgetrl.learners.task import Task
-from budgetrl.live.options import Caps, calendar_to_json
-from budgetrl.live.session import Session
+from budgetrl.live.events import Adjusted
+from budgetrl.live.setup import require_time_left
 from budgetrl.model.bounds import snapped
-from budgetrl.model.caps import Cap, cap_array, cap_value
+from budgetrl.model.limits import Cap, cap_value, constraints_of
 from budgetrl.model.spec import Spec
-from budgetrl.running.tasks import length_word
 
-_GUESSED_EPISODES = 10_000  # what a learner is told at its start, until there is a forecast
+Costs = float | Mapping[str, float] | ArrayLike
+CostsByAction = ArrayLike | Mapping[str, ArrayLike]
+
 _BEYOND_BELIEF = 1e9  # times its bound. After such a charge, the ledger would lose small costs to rounding.
 
 
-def planned_episodes(length: int | None) -> int:
-    return _GUESSED_EPISODES if length is None else length
-
-
-def calendar(
-    task: Task,
-    episodes: int | None,
-    until: datetime | None,
-    period: str | None,
-    period_budget: Cap,
-    timezone: str | None,
-) -> Calendar | None:
-    if until is None and period is None and period_budget is None:
-        if episodes is None:
-            raise InputError(
-                f"give {length_word(task.spec)}, or a calendar: until, or period with period_budget"
-            )
-        if timezone is not None:
-            raise InputError("timezone has no effect without until or period")
-        return None
-    end = math.inf if until is None else seconds_of("until", until)
-    per_period = cap_array("period_budget", period_budget, task.spec.cost_names)
-    zone = zone_named("UTC" if timezone is None else timezone)
-    return checked(Calendar(end, period, per_period, zone, episodes and task.episodes), task.budget)
-
-
-def require_time_left(calendar: Calendar | None, now: float) -> None:
-    if calendar and calendar.until <= now:
-        raise InputError(
-            f"until is {calendar.text(calendar.until)}, which has passed: it is now {calendar.text(now)}"
-        )
-
-
-def window(feedback_window: timedelta | None) -> float | None:
-    if feedback_window is None:
-        return None
-    if not isinstance(feedback_window, timedelta) or not feedback_window > timedelta(0):
-        raise InputError(
-            "feedback_window must be a timedelta above 0, such as timedelta(hours=24), "
-            f"not {feedback_window!r}"
-        )
-    return feedback_window.total_seconds()
-
-
-def adjusted(
-    session: Session,
-    budget: Cap,
-    episodes: int | None,
-    cost_limit: Cap,
-    period_budget: Cap,
-    until: datetime | None,
-) -> Caps | None:
+def adjustment(
+    account: Account, spec: Spec, now: float, episodes: int | None, until: datetime | None, **caps: Cap
+) -> Adjusted | None:
     """None if nothing would change."""
-    old, names, ledger = session.caps, session.task.spec.cost_names, session.player.ledger
-
-    def updated(what: str, given: Cap, present: Array) -> Array:
-        caps = cap_array(what, given, names)
-        return np.where(np.isfinite(caps), caps, present)
-
-    new = Caps(
-        old.episodes if episodes is None else whole_number("episodes", episodes),
-        updated("budget", budget, old.budget),
-        updated("cost_limit", cost_limit, old.cost_limit),
-        old.calendar,
+    constraints, calendar, ledger = (
+        constraints_of(spec.cost_names, caps),
+        account.calendar,
+        account.books.ledger,
     )
-    committed = ledger.spent + ledger.reserved
-    if (new.budget < np.minimum(committed, old.budget)).any():
-        raise InputError(
-            f"the budget cannot go below the {cap_value(committed, names)} that is spent or reserved"
-        )
-    if period_budget is not None and not (old.calendar and old.calendar.period):
+    limits, committed = account.limits.updated(constraints), ledger.spent + ledger.reserved
+    if (limits.cap("budget") < np.minimum(committed, ledger.budget)).any():
+        amount = cap_value(committed, spec.cost_names)
+        raise InputError(f"the budget cannot go below the {amount} that is spent or reserved")
+    if caps["period_budget"] is not None and not (calendar and calendar.period):
         raise InputError("period_budget can be adjusted only if the agent was created with a period")
-    if old.calendar:
-        changed = replace(
-            old.calendar,
-            until=old.calendar.until if until is None else _moved_end(old.calendar, until, session.now),
-            period_budget=updated("period_budget", period_budget, old.calendar.period_budget),
-            episodes=old.calendar.episodes if episodes is None else new.episodes,
-        )
-        new = new._replace(calendar=checked(changed, new.budget))
+    if calendar:
+        end = calendar.until if until is None else _moved_end(calendar, until, now)
+        calendar = msgspec.structs.replace(calendar, until=end, episodes=episodes or calendar.episodes)
+        require_fitting(calendar, limits)
     elif until is not None:
         raise InputError("until can be adjusted only if the agent was created with until or a period")
-    is_same = new.episodes == old.episodes and np.array_equal(new[1:3], old[1:3])
-    return None if is_same and calendar_to_json(new.calendar) == calendar_to_json(old.calendar) else new
+    new = limits, episodes or account.planned_episodes, calendar
+    is_same = new == (account.limits, account.planned_episodes, account.calendar)
+    return None if is_same else Adjusted(now, None, constraints, *new[1:])
 
 
 def _moved_end(calendar: Calendar, until: datetime, now: float) -> float:
     """An end that has just passed means now. One that is long past is a slip."""
-    end, earliest = seconds_of("until", until), min(now, calendar.until)
-    require_time_left(replace(calendar, until=end) if end < earliest - DAY else None, now)
+    end, earliest = seconds_of("until", until), min(now, calendar.end)
+    require_time_left(msgspec.structs.replace(calendar, until=end) if end < earliest - DAY else None, now)
     return max(end, earliest)
 
 
-def mask(spec: Spec, name: str, given: ArrayLike) -> Array:
+def max_costs(spec: Spec, given: CostsByAction) -> list[list[float]]:
+    """(A, M)."""
+    names, actions = spec.cost_names, len(spec.actions)
+    if not isinstance(given, Mapping) and len(names) == 1:
+        given = {names[0]: given}
+    if not isinstance(given, Mapping) or given.keys() != set(names):
+        raise InputError(f"max_costs must have a list for each of {list(names)}, not {reprlib.repr(given)}")
+    columns = [floats("max_costs", given[name]) for name in names]
+    for column in columns:
+        if column.shape != (actions,) or column.min() < 0:
+            raise InputError(
+                f"max_costs must have a number of 0 or more for each action, in the order "
+                f"{reprlib.repr(list(spec.actions))}, not {reprlib.repr(column.tolist())}"
+            )
+    return np.transpose(columns).tolist()
+
+
+def mask(spec: Spec, name: str, given: ArrayLike) -> list[bool]:
     try:
-        return flags(name, given, (len(spec.actions),))
+        return flags(name, given, (len(spec.actions),)).tolist()
     except InputError as error:
         order = reprlib.repr(list(spec.actions))
         raise InputError(f"{error}. Give true or false for each action, in the order {order}") from None
@@ -131,7 +88,7 @@ def reward(spec: Spec, given: float) -> float:
     return value if low <= value <= high else real("reward", snapped(value, low, high), low, high)
 
 
-def costs(spec: Spec, given: float | Mapping[str, float] | ArrayLike) -> list[float]:
+def costs(spec: Spec, given: Costs) -> list[float]:
     names = spec.cost_names
     values: Iterable[object] = [given]
     if isinstance(given, Mapping):

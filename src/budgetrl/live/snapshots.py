@@ -1,179 +1,122 @@
-"""An agent as a document and arrays, in three sections: account, experience and learner (docs/formats.md)."""
+"""An agent as a document and arrays (docs/formats.md)."""
 
-import math
+import io
 from collections.abc import Mapping
+from typing import cast
 
+import msgspec
 import numpy as np
 
-from budgetrl.accounting.pace import CLOCK, OPEN, OPEN_STEPS
-from budgetrl.base.checks import Array, flags, floats, real, whole_number
+from budgetrl.accounting import saving
+from budgetrl.accounting.reservations import WAITING
+from budgetrl.accounting.saving import SavedAccount
+from budgetrl.base.checks import Array
+from budgetrl.experience.arrivals import Arrivals
+from budgetrl.experience.unripe import ACTION, REWARD
 from budgetrl.learners import registry
-from budgetrl.learners.protocol import ModelBased
+from budgetrl.learners.protocol import Algorithm
 from budgetrl.learners.saving import experience_section, learner_section, restored_learner
-from budgetrl.learners.task import Task, episode_cap
-from budgetrl.live import calendar_snapshots
-from budgetrl.live.calls import TALLY
-from budgetrl.live.episodes import BETWEEN_STEPS, IN_DOUBT, SUSPENDED, WAITING
-from budgetrl.live.keys import key_from_json, key_to_json
-from budgetrl.live.options import Caps, Options, calendar_from_json, calendar_to_json
-from budgetrl.live.session import Session
-from budgetrl.live.starting import new_session
-from budgetrl.model.caps import caps_from_json, caps_to_json, finite_or_none
-from budgetrl.model.spec import Spec, shape_of
+from budgetrl.live.events import Insight
+from budgetrl.live.learning import Learning
+from budgetrl.live.setup import Setup
+from budgetrl.live.starting import with_learner
+from budgetrl.live.state import AgentState, Situation
+from budgetrl.live.window import SavedWindow
 from budgetrl.model.spec_json import spec_of_parts, spec_parts
-from budgetrl.planning.dynamics import layer
-from budgetrl.running.steps import Player
-from budgetrl.storage import version_1
-from budgetrl.storage.archive import Document
-
-_MONEY = ("spent", "reserved", "settled")
+from budgetrl.storage import version_2
+from budgetrl.storage.archive import Document, pack
+from budgetrl.storage.schemas import Count, checked_like, require_positions, to_plain
 
 
-def take(session: Session) -> tuple[Document, dict[str, Array]]:
-    task, learner, spec = session.first_task, session.player.learner, session.task.spec
-    settings = registry.to_json(session.algorithm)
+class SavedAgent(msgspec.Struct):
+    spec: Document
+    setup: Setup
+    account: SavedAccount
+    situations: list[Situation]  # of the account's open episodes, in their order
+    chosen: list[Count]
+    window: SavedWindow | None
+    insight: Insight
+    reserves_max_cost: bool
+    draws: int
+    learner: Document
+
+
+def take(agent: AgentState) -> tuple[Document, dict[str, Array]]:
+    settings, learner = registry.to_json(cast(Algorithm, agent.algorithm)), agent.learner
+    (spec, bounds), (account, money) = spec_parts(agent.spec), saving.saved(agent.account)
+    window, held = agent.window.saved() if agent.window else (None, {})
     scalars, arrays = learner_section(learner)
-    arrays |= experience_section(learner)
-    declared, bounds = spec_parts(spec)
-    document = {
-        "spec": declared,
-        "start": {
-            **_caps(task),
-            "seed": task.seed,
-            "half_life": finite_or_none(task.half_life),
-            "episode_budget": caps_to_json(episode_cap(task).budget),
-            "risk": task.risk,
-            "background": session.options.background,
-            "calendar": calendar_to_json(session.options.calendar),
-            "feedback_window": session.options.window,
-        },
-        "account": _account(session),
-        "learner": {**settings, "revision": learner.revision, "state": scalars},
-    }
-    calendar_snapshots.add(session, document, arrays)
-    return document, arrays | bounds
+    situations = [agent.situations[slot] for _, slot in agent.account.open_slots()]
+    saved = SavedAgent(
+        {},
+        agent.setup,
+        account,
+        [msgspec.structs.replace(each, state=agent.states.to_json(each.state)) for each in situations],
+        agent.chosen,
+        window,
+        agent.present_insight(),
+        agent.reserves_max_cost,
+        int(cast(Learning, agent.learning).draws[0]),
+        {},
+    )
+    document = to_plain(saved)
+    document |= {"spec": spec, "learner": {**settings, "revision": learner.revision, "state": scalars}}
+    if agent.arrivals is not None:
+        arrays |= {f"experience.arrivals.{name}": each for name, each in agent.arrivals._asdict().items()}
+    return document, arrays | experience_section(learner) | bounds | money | held
 
 
-def _caps(task: Task) -> Document:
-    budget, cost_limit = caps_to_json(task.budget), caps_to_json(task.cost_limit)
-    return {"episodes": task.episodes, "budget": budget, "cost_limit": cost_limit}
+def packed(document: Document, arrays: Mapping[str, Array]) -> bytes:
+    buffer = io.BytesIO()
+    pack(buffer, "agent", document, arrays)
+    return buffer.getvalue()
 
 
-def _account(session: Session) -> Document:
-    player, table = session.player, session.state.episodes
-    return {
-        **_caps(session.task),
-        **dict(
-            zip(_MONEY, (player.ledger.spent, player.ledger.reserved, player.ledger.settled), strict=True)
-        ),
-        "pace": {"hard": caps_to_json(player.pace.hard), "soft": caps_to_json(player.pace.soft)},
-        "clock": dict(zip(CLOCK, player.pace.clock, strict=True)),
-        "tally": dict(zip(TALLY, session.state.tally, strict=True)),
-        "draws": player.draws[0],
-        "calendar": calendar_to_json(session.caps.calendar),
-        "time": session.now,
-        "reward": finite_or_none(session.state.earned[0]),
-        "chosen": session.state.chosen,
-        "open_episodes": [
-            {
-                "key": key_to_json(key),
-                "number": table.number[slot],
-                "step": table.step[slot],
-                "state": session.to_json(session.state_of(slot)),
-                "action": table.action[slot] if table.status[slot] >= WAITING else None,
-                "probability": None if np.isnan(table.chance[slot]) else table.chance[slot],
-                "ticket": table.ticket[slot],
-                "time": table.acted_at[slot],
-                "in_doubt": table.status[slot] == IN_DOUBT,
-                "suspended": table.status[slot] == SUSPENDED,
-                "draw": table.draw[slot],
-                "totals": table.totals[slot],
-                "mask": table.mask[slot] if table.has_mask[slot] else None,
-            }
-            for key, slot in session.open_slots()
-        ],
-    }
-
-
-def restore(document: Document, arrays: Mapping[str, Array]) -> Session:
+def restore(document: Document, arrays: Mapping[str, Array], learns: bool = True) -> AgentState:
     """Call it inside `reading`, which turns whatever fails into a message about the file."""
-    if document["version"] == 1:
-        document, arrays = version_1.upgraded_agent(document, arrays)
-    spec = spec_of_parts(document["spec"], arrays)
-    start, account = document["start"], document["account"]
-    half_life = math.inf if start["half_life"] is None else real("half_life", start["half_life"], 1e-300)
-    per_episode = caps_from_json(start.get("episode_budget", [None] * len(spec.cost_names)))
-    cap = per_episode.reshape(len(spec.cost_names)), real("risk", start.get("risk", 0), 0, 1)
-    task = Task(spec, *_read_caps(start, spec), whole_number("seed", start["seed"], 0), half_life, *cap)
-
-    first_calendar, calendar = (
-        calendar_from_json(section.get("calendar"), len(spec.cost_names)) for section in (start, account)
-    )
-    window = start.get("feedback_window") and real("feedback_window", start["feedback_window"], 0)
-    options = Options(bool(start["background"]), first_calendar, window)
-    caps = Caps(*_read_caps(account, spec), calendar)
-
-    algorithm = registry.from_json(document["learner"])
-    fresh = registry.start(algorithm, options.for_learner(task))
-    player = Player.opening(task, restored_learner(fresh, document["learner"], arrays))
-    session = new_session(task, algorithm, player, options)
-    session.advance_time(real("time", account.get("time", 0), 0))
-    calendar_snapshots.restore(session, caps, document, arrays)
-    _restore_account(session, account)
-    return session
-
-
-def _read_caps(saved: Document, spec: Spec) -> tuple[int, Array, Array]:
-    budget, limit = (
-        caps_from_json(saved[name]).reshape(len(spec.cost_names)) for name in ("budget", "cost_limit")
-    )
-    return whole_number("episodes", saved["episodes"]), budget, limit
+    is_old = document["version"] < 3
+    if is_old:
+        document, arrays = version_2.upgraded_agent(document, arrays)
+    saved = msgspec.convert(document, SavedAgent, str_keys=True)
+    agent = AgentState(spec_of_parts(saved.spec, arrays), saved.setup, saved.reserves_max_cost, learns)
+    agent.insight, agent.chosen[:] = saved.insight, np.reshape(saved.chosen, len(agent.chosen)).tolist()
+    agent.plans_in_replay = not (is_old or agent.background)
+    saving.restore(agent.account, saved.account, arrays)
+    for (_, slot), situation in zip(agent.account.open_slots(), saved.situations, strict=True):
+        situation.state = agent.states.from_json(situation.state)
+        situation.action = range(len(agent.chosen)).index(situation.action)
+        agent.situations[slot] = situation
+    if agent.window and saved.window:
+        agent.window.restore(saved.window, arrays)
+    if agent.arrivals is not None:
+        names = (f"experience.arrivals.{name}" for name in Arrivals._fields)
+        agent.arrivals = Arrivals(
+            *(
+                checked_like(like, name, arrays[name], True)
+                for like, name in zip(agent.arrivals, names, strict=True)
+            )
+        )
+        agent.states.codes(agent.arrivals.states.reshape(-1, agent.states.width))  # checks positions
+    if learns:
+        algorithm = registry.from_json(saved.learner)
+        fresh = registry.start(algorithm, saved.setup.first_task(agent.spec))
+        with_learner(agent, algorithm, restored_learner(fresh, saved.learner, arrays)).draws[0] = saved.draws
+        _count_pending(agent)
+    return agent
 
 
-def _restore_account(session: Session, account: Document) -> None:
-    ledger, pace = session.player.ledger, session.player.pace
-    for name, money in zip(_MONEY, (ledger.spent, ledger.reserved, ledger.settled), strict=True):
-        money[:] = [real(name, each, 0) for each in floats(name, account[name]).reshape(money.shape)]
-    pace.hard[:], pace.soft[:] = (caps_from_json(account["pace"][name]) for name in ("hard", "soft"))
-    clock = {"exhausted": 0, "over": 0} | account["clock"]
-    pace.clock[:] = [whole_number(name, clock[name], 0) for name in CLOCK]
-    tally = {"refused": 0} | account["tally"]
-    session.state.tally[:] = [whole_number(name, tally[name], 0) for name in TALLY]
-    session.player.draws[0] = account["draws"]
-    session.state.earned[0] = np.nan if account.get("reward") is None else real("reward", account["reward"])
-    session.state.chosen[:] = account.get("chosen", 0)
-    for saved in account["open_episodes"]:
-        _reopen(session, saved)
-    table = session.state.episodes
-    steps, pending = table.step[table.under_way()], np.count_nonzero(table.status >= WAITING)
-    unsettled = account["tally"]["actions"] - account["tally"]["settled"]
-    if (pace.clock[OPEN], pace.clock[OPEN_STEPS], unsettled) != (len(steps), steps.sum() + pending, pending):
-        raise ValueError("its count of open episodes is wrong")
-
-
-def _reopen(session: Session, saved: Document) -> None:
-    slot, player = session.new_slot(key_from_json(saved["key"])), session.player
-    table, (steps, _, actions) = session.state.episodes, map(range, shape_of(session.task.spec))
-    table.step[slot] = step = steps.index(saved["step"])
-    table.number[slot], table.ticket[slot] = (
-        whole_number(name, saved[name], 0) for name in ("number", "ticket")
-    )
-    table.draw[slot], table.totals[slot] = (
-        real("draw", saved["draw"], 0, 1),
-        floats("totals", saved["totals"]),
-    )
-    if table.totals[slot, 1:].min() < 0:
-        raise ValueError("an open episode's spending is out of range")
-    table.acted_at[slot] = real("time", saved.get("time", 0), 0)
-    table.chance[slot] = np.nan if saved["probability"] is None else real("probability", saved["probability"])
-    between = SUSPENDED if saved.get("suspended") else BETWEEN_STEPS
-    table.status[slot] = between if saved["action"] is None else IN_DOUBT if saved["in_doubt"] else WAITING
-    session.place(slot, session.from_json(saved["state"]))
-    if saved["mask"] is not None:
-        table.has_mask[slot], table.mask[slot] = True, flags("mask", saved["mask"], (len(actions),))
-    if saved["action"] is not None:
-        table.action[slot] = action = actions.index(saved["action"])
-        state = table.state[slot]
-        table.worst[slot] = player.worst[layer(player.worst, step), state, action]
-        if isinstance(player.learner, ModelBased):
-            player.learner.counts.pending[layer(player.learner.counts.pending, step), state, action] += 1
+def _count_pending(agent: AgentState) -> None:
+    """The actions whose outcomes the learner has yet to see."""
+    table, learner, states = agent.account.episodes, agent.learner, agent.states
+    for slot, situation in agent.situations.items():
+        if table.status[slot] >= WAITING:
+            learner.count_pending(table.step[slot], states.code(situation.state), situation.action, 1)
+    if agent.window:
+        held = agent.window.held.as_steps(rows := agent.window.held.rows())
+        require_positions("its window", held.step, agent.steps)
+        require_positions("its window", rows[:, ACTION], len(agent.chosen))
+        if not (rows[:, REWARD + 1 : REWARD + held.payoffs.shape[1]] >= 0).all():
+            raise ValueError("its window holds costs that are out of range")
+        states.codes(held.reached)  # checks positions
+        for step, state, action in zip(held.step, states.codes(held.features), held.action, strict=True):
+            learner.count_pending(step, state, action, 1)

@@ -1,19 +1,22 @@
 """What an agent is doing, as plain data. The fields are described in docs/production.md."""
 
 import math
+from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 from typing_extensions import TypedDict
 
+from budgetrl.accounting.calendar_pacing import Pacing, episode_steps
 from budgetrl.accounting.calendars import as_text
+from budgetrl.accounting.ledger import Ledger
+from budgetrl.accounting.ledgers import Name
 from budgetrl.accounting.pace import EXHAUSTED, OVER, STARTED, progress, set_pace
-from budgetrl.learners.task import episode_cap
-from budgetrl.live.calls import REFUSED, AgentState
-from budgetrl.live.episodes import WAITING
-from budgetrl.live.pacer import Pacing, episode_steps
-from budgetrl.live.session import Session
-from budgetrl.model.caps import finite_or_none
+from budgetrl.accounting.reservations import ACTIONS, CLOSED, IN_DOUBT, REFUSED, WAITING
+from budgetrl.base.checks import Array
+from budgetrl.live.state import AgentState
 from budgetrl.model.labels import Label
+from budgetrl.model.limits import Scope, finite_or_none
 
 
 class Spending(TypedDict):
@@ -65,102 +68,134 @@ class Status(TypedDict):
     chosen: list[ActionCount]
 
 
-def status_of(session: Session, now: float) -> Status:
+class OpenEpisode(NamedTuple):
+    step: int
+    state: Label
+    action: Label  # the one that awaits its outcome, or None
+
+
+def status_of(agent: AgentState, now: float) -> Status:
     """In the period that holds `now`, and with a fresh forecast."""
-    state, pacing = (
-        pacer.as_of(now, session.state, pacer.calendar) if (pacer := session.pacer) else (session.state, None)
-    )
-    return _status(session, state, pacing, now)
+    account, calendar = agent.account, agent.account.calendar
+    return _status(agent, account.pacing_at(now, account.limits, calendar) if calendar else None, now)
 
 
-def reading_of(session: Session) -> Status:
+def reading_of(agent: AgentState, now: float) -> Status:
     """In the period and at the pace of the last call, so that a period's last figures are not lost."""
-    return _status(session, session.state, session.pacer.pacing if session.pacer else None, session.now)
+    return _status(agent, agent.account.pacing, max(now, agent.account.now))
 
 
-def _status(session: Session, state: AgentState, pacing: Pacing | None, now: float) -> Status:
-    pacer, window, spec, learner = session.pacer, session.window, session.task.spec, state.player.learner
-    started, (is_open, is_pending) = int(state.player.pace.clock[STARTED]), session.still_open(now)
-    to_come: float = max(session.task.episodes - started, 0)
+def open_episodes(agent: AgentState, now: float) -> dict[Hashable, OpenEpisode]:
+    (is_open, is_pending), steps, found = _still_open(agent, now), agent.account.episodes.step, {}
+    for key, slot in agent.account.open_slots():
+        if is_open[slot]:
+            situation = agent.situations[slot]
+            action = agent.spec.actions[situation.action] if is_pending[slot] else None
+            found[key] = OpenEpisode(int(steps[slot]), agent.states.label(situation.state), action)
+    return found
+
+
+def money(agent: AgentState, now: float, name: Name | None = None) -> Ledger:
+    """The run's ledger or a named one, in which an action that is in doubt or overdue counts as spent."""
+    account, table = agent.account, agent.account.episodes
+    ledger, is_pending = account.books.ledger, table.status >= WAITING
+    if name is not None:
+        ledger = account.ledger(name)
+        is_pending = (
+            is_pending & (name in account.rows) & (table.ledgers == account.rows.get(name)).any(axis=1)
+        )
+    is_lost = is_pending & ((table.status == IN_DOUBT) | agent.silent(now))
+    lost = table.reserved[is_lost].sum(axis=0)
+    reserved = np.maximum(ledger.reserved - lost, 0) * (is_pending & ~is_lost).any()
+    return ledger._replace(budget=ledger.budget.copy(), spent=ledger.spent + lost, reserved=reserved)
+
+
+def _still_open(agent: AgentState, now: float) -> tuple[Array, Array]:
+    """For each slot, whether its episode is open and its action pending, once silent ones have lapsed."""
+    status, is_heard = agent.account.episodes.status, ~agent.silent(now)
+    is_kept = agent.account.limits.episode_cap.is_given
+    return (status != CLOSED) & (is_heard | is_kept), (status >= WAITING) & is_heard
+
+
+def _status(agent: AgentState, pacing: Pacing | None, now: float) -> Status:
+    account, window, calendar = agent.account, agent.window, agent.account.calendar
+    clock, register, (is_open, is_pending) = (
+        account.books.pace.clock,
+        account.register,
+        _still_open(agent, now),
+    )
+    to_come: float = max(account.planned_episodes - int(clock[STARTED]), 0)
     if pacing:
-        steps, under_way = episode_steps(state)
+        steps, under_way = episode_steps(account.books.pace, register.tally.item(ACTIONS))
         to_come = max(pacing.run.requests - under_way, 0) / steps
-    zone, until = (pacer.calendar.zone, pacer.calendar.until) if pacer else (None, math.inf)
-    period: PeriodStatus | None = None
-    if pacer and pacing and pacer.calendar.period:
-        period = {
-            "name": pacer.calendar.period,
-            "start": as_text(pacing.period[0], zone),
-            "end": as_text(pacing.period[1], zone),
-            "requests": max(pacer.asked - pacing.asked_before, 0),
-            "forecast": pacing.rest_of_period.requests,
-        }
+    zone, period = calendar.zone if calendar else None, None
+    if calendar and pacing and calendar.period:
+        period = PeriodStatus(
+            name=calendar.period,
+            start=as_text(pacing.period[0], zone),
+            end=as_text(pacing.period[1], zone),
+            requests=max(account.requests.asked - pacing.asked_before, 0),
+            forecast=pacing.rest_of_period.requests,
+        )
+    overdue = int(np.count_nonzero((account.episodes.status >= WAITING) & ~is_pending))
     return {
         "time": as_text(now, zone),
-        "never_ends": state.player.pace.never_ends,
-        "until": as_text(until, zone) if until < math.inf else None,
-        "episodes": started,
-        "planned_episodes": session.task.episodes,
+        "never_ends": agent.never_ends,
+        "until": as_text(calendar.end, zone) if calendar and calendar.until is not None else None,
+        "episodes": int(clock[STARTED]),
+        "planned_episodes": account.planned_episodes,
         "forecast": finite_or_none(to_come),
-        "reward": finite_or_none(state.earned[0]),
+        "reward": finite_or_none(register.earned[0]),
         "open": int(np.count_nonzero(is_open)),
         "pending": int(np.count_nonzero(is_pending)),
-        "creditable": len(window.held) - window.count_ripe(max(now, session.now)) if window else 0,
-        "expired": window.expired + int(np.count_nonzero((state.episodes.status >= WAITING) & ~is_pending))
-        if window
-        else 0,
-        "refused": int(state.tally[REFUSED]),
-        "exhausted": int(state.player.pace.clock[EXHAUSTED]),
-        "over": int(state.player.pace.clock[OVER]),
-        "risk": session.task.risk,
-        "changes_noticed": int(learner.details().get("changes_noticed", 0)),
+        "creditable": window.count_creditable(max(now, account.now)) if window else 0,
+        "expired": window.expired + overdue if window else 0,
+        "refused": int(register.tally[REFUSED]),
+        "exhausted": int(clock[EXHAUSTED]),
+        "over": int(clock[OVER]),
+        "risk": account.limits.episode_cap.risk,
+        "changes_noticed": agent.present_insight().changes_noticed,
         "period": period,
-        "costs": dict(zip(spec.cost_names, _costs(session, state, pacing, period, now), strict=True)),
+        "costs": dict(zip(agent.spec.cost_names, _costs(agent, pacing, period, now), strict=True)),
         "chosen": [
-            {"action": each, "times": n} for each, n in zip(spec.actions, state.chosen.tolist(), strict=True)
+            {"action": each, "times": n} for each, n in zip(agent.spec.actions, agent.chosen, strict=True)
         ],
     }
 
 
 def _costs(
-    session: Session,
-    state: AgentState,
-    pacing: Pacing | None,
-    period: PeriodStatus | None,
-    now: float,
+    agent: AgentState, pacing: Pacing | None, period: PeriodStatus | None, now: float
 ) -> list[CostStatus]:
-    ledger, pace, prices = state.player.ledger, state.player.pace, state.player.learner.present_prices()
+    account, pace, prices = agent.account, agent.account.books.pace, agent.present_insight().prices
     pace = pace._replace(hard=pace.hard.copy(), soft=pace.soft.copy())
-    set_pace(ledger, pace, True)
+    set_pace(account.books.ledger, pace, True)
     paces = np.minimum(pacing.pace if pacing else pace.hard, pace.soft).tolist()
-    if session.pacer and now >= session.pacer.calendar.until:
+    if account.calendar and now >= account.calendar.end:
         paces = [0.0] * len(paces)
-    so_far = session.pacer.asked if session.pacer else float(progress(pace))
-    in_all = so_far + pacing.run.requests if pacing else max(session.task.episodes, so_far)
-    run = session.money(now)
-    this_period = session.money_in(state.period, pacing.period, now) if pacing else run
+    so_far = account.requests.asked if pacing else float(progress(pace))
+    in_all = so_far + pacing.run.requests if pacing else max(account.planned_episodes, so_far)
+    steps = episode_steps(pace, account.register.tally.item(ACTIONS))[0]
+    run, in_period = (
+        money(agent, now),
+        money(agent, now, Name(Scope.PERIOD, pacing.period) if pacing and period else None),
+    )
 
-    steps = episode_steps(state)[0]
     costs: list[CostStatus] = []
-    for i, budget in enumerate(ledger.budget.tolist()):
+    for i, episode_budget in enumerate(account.limits.episode_cap.budget):
         of_period = None
         if period:
-            cap, spent, reserved = (float(each[i]) for each in (state.period.budget, *this_period))
+            cap, spent, reserved = (float(each[i]) for each in in_period[:3])
             to_come = paces[i] / steps * period["forecast"] if period["forecast"] else 0
-            aim = min(cap, spent + reserved + to_come)
-            of_period = _spending(
-                cap, spent, reserved, aim, period["requests"], period["requests"] + period["forecast"]
-            )
-        of_run = _spending(budget, float(run[0][i]), float(run[1][i]), budget, so_far, in_all)
-        price = None if prices is None or not paces[i] else finite_or_none(prices[i])
-        per_episode = finite_or_none(episode_cap(session.task).budget[i])
+            aim, requests = min(cap, spent + reserved + to_come), period["requests"]
+            of_period = _spending(cap, spent, reserved, aim, requests, requests + period["forecast"])
+        budget, spent, reserved = (float(each[i]) for each in run[:3])
         costs.append(
             {
-                **of_run,
+                **_spending(budget, spent, reserved, budget, so_far, in_all),
                 "pace": finite_or_none(paces[i]),
-                "price": price,
+                "price": prices[i] if prices and paces[i] else None,
                 "period": of_period,
-                "episode_budget": per_episode,
+                "episode_budget": finite_or_none(episode_budget),
             }
         )
     return costs

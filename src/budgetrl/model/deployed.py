@@ -3,9 +3,9 @@
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.model.caps import EpisodeCap
 from budgetrl.model.choices import Choices, ChoicesByLevel
 from budgetrl.model.feature_policy import FeaturePolicy
+from budgetrl.model.limits import EpisodeCap
 from budgetrl.model.policy import Policy
 from budgetrl.model.rule import Rule
 from budgetrl.model.spec import Spec, declared_mask, features_of, listed_states, worst_costs

@@ -7,12 +7,12 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
-from budgetrl.model.caps import Cap
 from budgetrl.model.choices import Choices
 from budgetrl.model.feature_states import checked_state
 from budgetrl.model.features import Features, features_to_json
 from budgetrl.model.horizons import distinct_steps, never_ends
 from budgetrl.model.labels import Labels, LabelsLike
+from budgetrl.model.limits import Cap
 from budgetrl.model.policy import Policy
 from budgetrl.model.problem import FeatureProblem, Problem
 from budgetrl.model.rule import Rule, Workspace, fitting_actions

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from budgetrl.base.checks import Array, flags, floats, require_memory, whole_number
 from budgetrl.base.errors import EpisodeBudgetExhausted, InputError
 from budgetrl.model import policy_files
-from budgetrl.model.caps import Cap, cap_array, cap_value
 from budgetrl.model.choices import Choices, ChoicesByLevel
 from budgetrl.model.horizons import checked_horizon, distinct_steps, horizon_to_json, never_ends
 from budgetrl.model.labels import Label, Labels, LabelsLike
+from budgetrl.model.limits import Cap, cap_array, cap_value
 from budgetrl.model.problem import Problem, available_in, outcomes_of, worst_costs_in
 from budgetrl.model.spending_grid import Grid, levels
 from budgetrl.model.table_terms import Options, TableTerms, saved_terms

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, overload
 from numpy.typing import ArrayLike
 
 from budgetrl.base.errors import InputError
-from budgetrl.model.caps import Cap
 from budgetrl.model.horizons import distinct_steps
+from budgetrl.model.limits import Cap
 from budgetrl.model.log import Log
 from budgetrl.model.policy import Policy
 from budgetrl.model.policy_functions import PolicyFunction, tabulated

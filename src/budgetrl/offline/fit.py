@@ -13,9 +13,9 @@ from budgetrl.base.errors import Infeasible, InputError
 from budgetrl.base.results import made_from
 from budgetrl.io.logs import as_log
 from budgetrl.io.table_source import LogSource
-from budgetrl.model.caps import Cap, cap_array
 from budgetrl.model.features import Features
 from budgetrl.model.labels import Label
+from budgetrl.model.limits import Cap, cap_array
 from budgetrl.model.origins import AtAnotherLimit, FromALog, ScoredRules, StepSample
 from budgetrl.model.policy import Policy
 from budgetrl.offline.crossfit import CrossFit, Judgement

@@ -7,7 +7,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array, available_memory, real
 from budgetrl.base.errors import Infeasible, InputError
-from budgetrl.model.caps import Cap, EpisodeCap, cap_array, cap_value
+from budgetrl.model.limits import Cap, EpisodeCap, cap_array, cap_value
 from budgetrl.model.outcomes import ENDS
 from budgetrl.model.problem import Problem, available_in, outcomes_of, worst_costs_in
 from budgetrl.model.spending_grid import ROUNDING, Grid, common_unit, lies_on

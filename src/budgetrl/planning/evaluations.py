@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from budgetrl.base.checks import Array, unknown
 from budgetrl.base.errors import InputError
 from budgetrl.base.results import Reportable, made_from
-from budgetrl.model.caps import Cap, EpisodeCap, episode_caps
 from budgetrl.model.choices import ChoicesByLevel
 from budgetrl.model.horizons import never_ends
+from budgetrl.model.limits import Cap, EpisodeCap, episode_caps
 from budgetrl.model.policy import Policy, on_states_of
 from budgetrl.model.problem import Problem, available_in, worst_costs_in
 from budgetrl.model.spending_grid import fits, is_over, levels

@@ -11,9 +11,9 @@ import numpy as np
 from budgetrl.base.checks import whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.base.results import made_from
-from budgetrl.model.caps import EpisodeCap
 from budgetrl.model.choices import Choices
 from budgetrl.model.horizons import never_ends
+from budgetrl.model.limits import EpisodeCap
 from budgetrl.model.policy import Policy, policy_on
 from budgetrl.model.problem import Problem
 from budgetrl.planning.criteria import checked_discount, checked_problem, criterion_for, thrifty_oracle

@@ -9,8 +9,8 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import Infeasible, InputError
 from budgetrl.base.results import made_from
-from budgetrl.model.caps import Cap, EpisodeCap, cap_array, cap_value, episode_caps
 from budgetrl.model.horizons import never_ends
+from budgetrl.model.limits import Cap, EpisodeCap, cap_array, cap_value, episode_caps
 from budgetrl.model.policy import Policy, made_for, policy_on
 from budgetrl.model.problem import Problem
 from budgetrl.model.spending_grid import Grid

@@ -7,16 +7,15 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from budgetrl.accounting.calendars import as_text
-from budgetrl.live.options import calendar_to_json
-from budgetrl.live.session import Session
+from budgetrl.accounting.calendars import Calendar, as_text
+from budgetrl.live.events import Acted, Adjusted, Event
+from budgetrl.live.state import AgentState
 from budgetrl.live.status import Spending, Status
-from budgetrl.model.caps import caps_to_json
 from budgetrl.model.features import Features, column_codes
+from budgetrl.model.limits import Limits
 from budgetrl.model.origins import StepSample
 from budgetrl.model.spec import features_of
 from budgetrl.report.status_words import is_nearly_gone, left_of
-from budgetrl.storage.archive import Document
 
 MOST_KEPT = 1000  # of each kind of record
 
@@ -119,24 +118,24 @@ class Events:
     """The latest adjustments, and the text of the open categories that are in `sample`."""
 
     def __init__(
-        self, events: Iterable[Document], session: Session, first: Status, sample: StepSample | None
+        self, events: Iterable[Event], agent: AgentState, first: Status, sample: StepSample | None
     ) -> None:
         self.adjustments = collections.deque[Adjustment](maxlen=MOST_KEPT)
         self.spellings: dict[str, dict[float, str]] = {}
-        self._session, self._settings = session, dict[Setting, float | None]()
+        self._agent, self._settings = agent, dict[Setting, float | None]()
         self._unnamed: dict[tuple[int, str], set[float]] = {}  # by the feature's position and name
-        if sample and isinstance(features := session.task.spec.states, Features):
+        if sample and isinstance(features := agent.spec.states, Features):
             for j, (name, kind) in enumerate(features.kinds.items()):
                 if kind is str:
                     self._unnamed[j, name] = {code for code in sample.states[:, j].tolist() if code == code}
         for event in events:
-            if event["kind"] == "adjust":
+            if isinstance(event, Adjusted):
                 self._note_adjustment(event, first)
-            elif self._unnamed and event["kind"] == "act":
-                self._note_names(event["state"])
+            elif self._unnamed and isinstance(event, Acted):
+                self._note_names(event.state)
 
     def _note_names(self, values: list[str]) -> None:
-        features = features_of(self._session.task.spec)
+        features = features_of(self._agent.spec)
         for (j, name), codes in list(self._unnamed.items()):
             if (code := column_codes(features, name, [values[j]]).item()) in codes:
                 self.spellings.setdefault(name, {})[code] = values[j]
@@ -144,35 +143,42 @@ class Events:
             if not codes:
                 del self._unnamed[j, name]
 
-    def _note_adjustment(self, event: Document, first: Status) -> None:
-        calendar, seconds = self._session.caps.calendar, event.get("time")
+    def _note_adjustment(self, event: Adjusted, first: Status) -> None:
+        calendar, seconds = self._agent.account.calendar, event.time or None
         if not self._settings:
             is_read_before = seconds is not None and _seconds(first["time"]) <= seconds
             self._settings = self._at_the_start(first if is_read_before else None)
         time = None if seconds is None else as_text(seconds, calendar.zone if calendar else None)
-        before, self._settings = self._settings, self._settings_in(event)
+        new = Limits(len(self._agent.spec.cost_names), event.constraints)
+        before, self._settings = (
+            self._settings,
+            self._settings | self._settings_in(new, event.episodes, event.calendar),
+        )
         self.adjustments.extend(
             Adjustment(time, setting, before.get(setting), value)
             for setting, value in self._settings.items()
             if value != before.get(setting)
         )
 
-    def _settings_in(self, caps: Document) -> dict[Setting, float | None]:
-        given = {**caps, **(caps.get("calendar") or {})}
-        given["until"] = given.get("until") and math.floor(given["until"])  # as a reading has it
-        return {
+    def _settings_in(
+        self, limits: Limits, episodes: int, calendar: Calendar | None
+    ) -> dict[Setting, float | None]:
+        caps: dict[Setting, float | None] = {
             Setting(name, cost): value
             for name in ("budget", "period_budget", "cost_limit")
-            for cost, value in zip(self._session.task.spec.cost_names, given.get(name, ()), strict=False)
-        } | {Setting(name): given.get(name) for name in ("episodes", "until")}
+            for cost, value in zip(self._agent.spec.cost_names, limits.cap(name).tolist(), strict=True)
+            if value < math.inf
+        }
+        until = math.floor(calendar.until) if calendar and calendar.until else None  # as a reading has it
+        return caps | {
+            Setting("episodes"): calendar.episodes if calendar else episodes,
+            Setting("until"): until,
+        }
 
     def _at_the_start(self, reading: Status | None) -> dict[Setting, float | None]:
         """An agent that was loaded into this journal may have been adjusted before, as a reading shows."""
-        task, calendar = self._session.first_task, self._session.options.calendar
-        caps = {"budget": caps_to_json(task.budget), "cost_limit": caps_to_json(task.cost_limit)}
-        settings = self._settings_in(
-            {**caps, "episodes": task.episodes, "calendar": calendar_to_json(calendar)}
-        )
+        setup, calendar = self._agent.setup, self._agent.setup.calendar
+        settings = self._settings_in(setup.limits, setup.episodes, calendar)
         for name, cost in reading["costs"].items() if reading else ():
             settings[Setting("budget", name)] = cost["budget"]
             settings[Setting("period_budget", name)] = cost["period"] and cost["period"]["budget"]

@@ -9,7 +9,10 @@ from typing import cast
 
 import numpy as np
 
-from budgetrl.live.replay import replayed
+from budgetrl.live.events import read
+from budgetrl.live.recorder import replayed
+from budgetrl.live.replanning import deploying
+from budgetrl.live.starting import step_sample
 from budgetrl.live.status import Status, status_of
 from budgetrl.report import figures
 from budgetrl.report.caps_held import Check, check, said
@@ -20,7 +23,6 @@ from budgetrl.report.page_data import of_a_policy
 from budgetrl.report.policy_sections import policy_sections
 from budgetrl.report.status_words import alerts, details, moment, spending_table
 from budgetrl.report.words import number
-from budgetrl.running.players import step_sample
 from budgetrl.storage.archive import reading
 from budgetrl.storage.atomic import write_bytes
 from budgetrl.storage.journal_reader import JournalReader
@@ -30,17 +32,17 @@ _STRETCHES, _MOST_ACTIONS = 60, 20
 
 def write_journal_page(path: Path, page: Path) -> None:
     with JournalReader(path) as journal:
-        session, _, last_event = replayed(journal)
-        last, sample = status_of(session, session.now), step_sample(session.player.learner)
+        agent, _, last_event = replayed(journal)
+        last, sample = status_of(agent, agent.account.now), step_sample(agent.learner)
         with reading(path, "journal"):
             earlier = cast(Iterator[Status], journal.readings())
             # A running agent may have gone on since it was replayed.
             earlier = itertools.takewhile(lambda each: _actions(each) <= _actions(last), earlier)
             readings = Readings(itertools.chain(earlier, [last]))
-            events = Events(journal.events(0, last_event), session, readings.first, sample)
+            events = Events(read(journal.events(0, last_event)), agent, readings.first, sample)
     sample = sample and sample._replace(spellings=events.spellings)
-    policy = of_a_policy(session.deploying()(), sample, session.task.spec.cost_names)
-    zone = session.caps.calendar.zone if session.caps.calendar else None
+    policy = of_a_policy(deploying(agent)(), sample, agent.spec.cost_names)
+    zone = agent.account.calendar.zone if agent.account.calendar else None
     sections = [
         Section("Spending", table=spending_table(last)),
         *_adjustments(events.adjustments, len(last["costs"]), zone),

@@ -7,10 +7,10 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import Infeasible, InputError
-from budgetrl.model.caps import EpisodeCap, cap_value
 from budgetrl.model.choices import ChoicesByLevel
 from budgetrl.model.decision_tree import actions_by, imitation_of
 from budgetrl.model.feature_policy import FeaturePolicy
+from budgetrl.model.limits import EpisodeCap, cap_value
 from budgetrl.model.origins import FromALog, ScoredRules, StepSample
 from budgetrl.model.policy import Policy, choices_of, grid_of, on_states_of
 from budgetrl.model.problem import FeatureProblem, Problem

@@ -10,8 +10,8 @@ from budgetrl import __version__
 from budgetrl.base.errors import InputError
 from budgetrl.base.results import Reportable
 from budgetrl.learners.task import episode_cap
-from budgetrl.model.caps import EpisodeCap, cap_value, caps_to_json, finite_or_none
 from budgetrl.model.horizons import horizon_to_json
+from budgetrl.model.limits import EpisodeCap, cap_value, caps_to_json, finite_or_none
 from budgetrl.model.origins import FromALog
 from budgetrl.model.policy import Policy
 from budgetrl.model.problem import Problem

@@ -4,9 +4,6 @@ import math
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
-from zoneinfo import ZoneInfo
-
-import numpy as np
 
 from budgetrl.accounting.calendars import Calendar
 from budgetrl.report.words import counted, number
@@ -75,7 +72,7 @@ def _allowed_by_periods(status: "Status", name: str) -> float:
         return math.inf
     # Periods go by the wall clock, so they can be counted as if it showed UTC.
     start, stop = (_time(each).replace(tzinfo=UTC).timestamp() for each in (period["end"], status["until"]))
-    calendar = Calendar(stop, period["name"], np.zeros(0), ZoneInfo("UTC"), None)
+    calendar = Calendar(stop, period["name"], "UTC", None)
     first = calendar.period_around(start)
     later = math.ceil(max(stop - start, 0) / (first[1] - first[0]))
     if 0 < later < _MOST_PERIODS:

@@ -4,32 +4,49 @@ from typing import NamedTuple
 
 import numpy as np
 
-from budgetrl.accounting.ledger import surely_fit
-from budgetrl.accounting.pace import STARTED
-from budgetrl.base.checks import Array
-from budgetrl.base.jit import index, inlined
-from budgetrl.base.streams import Role, pick, stream, uniform
-from budgetrl.model.horizons import distinct_steps
-from budgetrl.model.problem import Problem, outcomes_of
-from budgetrl.planning.dynamics import layer
-from budgetrl.running.steps import (
+from budgetrl.accounting.books import (
     EPISODE_EXHAUSTED,
-    NEEDS_PLAN,
-    NEEDS_ROOM,
-    Player,
-    begin,
+    Books,
     clear,
     close_episode,
     count_exhausted,
     find_allowed,
     open_episode,
     pay,
-    send,
-    teach,
 )
+from budgetrl.accounting.ledger import surely_fit
+from budgetrl.accounting.pace import OPEN_STEPS, STARTED, set_pace
+from budgetrl.base.checks import Array
+from budgetrl.base.jit import index, inlined
+from budgetrl.base.streams import Role, pick, stream, uniform
+from budgetrl.learners.protocol import NEEDS_PLAN, NEEDS_ROOM, Tabular
+from budgetrl.learners.task import Task, limits_of
+from budgetrl.model.horizons import distinct_steps
+from budgetrl.model.problem import Problem, outcomes_of
+from budgetrl.model.request import Outcome, Request
+from budgetrl.model.spec import worst_costs
+from budgetrl.planning.dynamics import layer
 
 REACHED = 0
 STEPS, AT_STEP, AT_STATE, SKIPPED = range(4)
+
+
+class Player(NamedTuple):
+    """A learner with its money. Nothing comes between an action and its outcome, so nothing is reserved."""
+
+    learner: Tabular
+    books: Books
+    max_costs: Array  # (1 or H, S, A, M) the most that each action can cost
+    highest: Array  # (M,) of those
+    draws: Array  # the stream of each episode's draw
+
+    @classmethod
+    def opening(cls, task: Task, learner: Tabular) -> "Player":
+        spec, max_costs = task.spec, worst_costs(task.spec)
+        if learner.reserves_max_cost:
+            max_costs[...] = spec.max_cost
+        books = Books.opening(limits_of(task), task.episodes, spec.horizon, len(spec.actions))
+        return cls(learner, books, max_costs, spec.max_cost.copy(), stream(task.seed, Role.EPISODES))
 
 
 class World(NamedTuple):
@@ -83,48 +100,56 @@ class World(NamedTuple):
 def play(player: Player, world: World, until: int) -> int:
     """Play until that many episodes are over. After any other answer than REACHED, it goes on where it
     was."""
-    learner, pace, (horizon, n_states, n_actions) = player.learner, player.pace, world.visits.shape
-    spent = world.totals[1:]
+    learner, books, (horizon, n_states, n_actions) = player.learner, player.books, world.visits.shape
+    pace, spent = books.pace, world.totals[1:]
     while world.tally[AT_STEP] >= 0 or pace.clock[STARTED] < until:
         first, state = world.tally[AT_STEP], index(world.tally[AT_STATE])
         if first < 0:
             first = 0
             if not (pace.never_ends and pace.clock[STARTED]):
                 state = index(pick(world.start, 0, n_states, uniform(world.rng)))
-        is_roomy = not player.guards_episodes and surely_fit(player.ledger, horizon, player.max_cost)
+        is_roomy = not books.guards_episodes and surely_fit(books.ledger, horizon, player.highest)
         taken = index(first)
         if first == 0:
             clear(world.totals)
         while taken < horizon:
             step = taken
-            allowed = learner.offers.declared[layer(learner.offers.declared, step), state]
+            allowed = offered = learner.offers.declared[layer(learner.offers.declared, step), state]
+            max_costs = player.max_costs[layer(player.max_costs, step), state]
             if not is_roomy:
-                refusal = find_allowed(player, step, state, world.totals, allowed)
+                refusal = find_allowed(books, world.totals, offered, max_costs)
                 if refusal == EPISODE_EXHAUSTED:
-                    count_exhausted(player, step)
+                    count_exhausted(books, step)
                     world.tally[SKIPPED] += horizon - step
                     break
                 if refusal:
                     return _pause(world, step, state, refusal)
-                allowed = player.allowed
+                allowed = books.allowed
             if step == 0:
-                begin(player)
+                set_pace(books.ledger, pace, True)
+                learner.begin(pace)
             if learner.needs_plan(pace, step == 0):
                 return _pause(world, step, state, NEEDS_PLAN)
             if learner.needs_room():
                 return _pause(world, step, state, NEEDS_ROOM)
             if step == 0:
                 world.draw[0] = uniform(player.draws)
-                open_episode(player)
-            action = index(learner.act(step, state, spent, allowed, world.draw[0])[0])
-            send(player, step, state, action)
+                open_episode(books)
+            request = Request(step, state, offered, max_costs, spent, world.draw[0])
+            action = index(learner.act(request, allowed)[0])
+            pace.clock[OPEN_STEPS] += 1
+            learner.sent(pace, request, action)
             world.visits[step, state, action] += 1
             pair = index((step * world.layer_stride + state) * n_actions + action)
             low, high = index(world.first[pair]), index(world.first[pair + 1])
             row = index(pick(world.cumulative, low, high, uniform(world.rng)))
             reached, ended = index(world.next_state[row]), world.terminated[row]
-            pay(player, world.totals, world.reward[row], world.cost[row])
-            teach(player, step, state, action, world.reward[row], world.cost[row], reached, ended)
+            pay(books, world.totals, world.reward[row], world.cost[row])
+            outcome = Outcome(
+                step, state, action, world.reward[row], world.cost[row], reached, ended, True, -1
+            )
+            learner.arrived(pace, outcome)
+            learner.observe(outcome)
             state, taken = reached, step + 1
             if ended:
                 break
@@ -132,7 +157,7 @@ def play(player: Player, world: World, until: int) -> int:
         world.tally[AT_STEP], world.tally[AT_STATE] = -1, state
         world.earned[0] += world.totals[0]
         if taken:
-            close_episode(player, world.totals, taken)
+            close_episode(books, world.totals, taken)
             learner.end(pace, world.totals, 0)
     return REACHED
 

@@ -15,8 +15,9 @@ from starlette.exceptions import HTTPException
 from budgetrl import __version__
 from budgetrl.base.errors import InputError
 from budgetrl.live.export import export_log
-from budgetrl.live.keys import key_to_json
+from budgetrl.live.replanning import deploying
 from budgetrl.live.status import Status
+from budgetrl.model.keys import key_to_json
 from budgetrl.model.spec_json import spec_to_json
 from budgetrl.serving import messages
 from budgetrl.serving.dispatcher import Dispatcher, Unavailable
@@ -144,7 +145,7 @@ def _add_downloads(router: APIRouter, dispatcher: Dispatcher) -> None:
     @get("/policy")
     async def policy() -> Response:
         """What has been learned so far, as a file for `Policy.load` and `budgetrl assign`."""
-        deploy = await dispatcher.run(lambda: recorder.current().deploying())
+        deploy = await dispatcher.run(lambda: deploying(recorder.current()))
         return download("policy.zip", lambda path: deploy().save(path))
 
     @get("/agent")

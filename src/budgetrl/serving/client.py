@@ -16,11 +16,11 @@ from numpy.typing import ArrayLike
 from budgetrl.accounting.calendars import seconds_of
 from budgetrl.base.checks import Array, real, whole_number
 from budgetrl.base.errors import CostAboveBound, InputError
-from budgetrl.live.episodes import OpenEpisode
-from budgetrl.live.keys import as_key, key_from_json, key_to_json
-from budgetrl.model.caps import Cap, cap_array, cap_value, caps_from_json
+from budgetrl.live.status import OpenEpisode
 from budgetrl.model.features import is_missing
+from budgetrl.model.keys import as_key, key_from_json, key_to_json
 from budgetrl.model.labels import Label, as_label
+from budgetrl.model.limits import Cap, cap_array, cap_value, caps_from_json
 from budgetrl.model.policy import Policy
 from budgetrl.model.spec import Spec
 from budgetrl.model.spec_json import spec_from_json
@@ -29,6 +29,7 @@ from budgetrl.storage.archive import Json
 from budgetrl.storage.atomic import PathLike
 
 if TYPE_CHECKING:
+    from budgetrl.live.arguments import Costs, CostsByAction
     from budgetrl.live.status import Status
 
 
@@ -73,26 +74,46 @@ class RemoteAgent:
         key = _default_key(os.getpid()) if episode is None else key_to_json(as_key(episode))
         return self._call(name, episode=key, **fields)
 
-    def act(self, state: object, mask: ArrayLike | None = None, episode: Hashable = None) -> Label:
-        return as_label(self._about(episode, "act", state=state, mask=mask)["action"])
+    def act(
+        self,
+        state: object,
+        mask: ArrayLike | None = None,
+        episode: Hashable = None,
+        *,
+        max_costs: "CostsByAction | None" = None,
+    ) -> Label:
+        bounds = {} if max_costs is None else {"max_costs": max_costs}
+        return as_label(self._about(episode, "act", state=state, mask=mask, **bounds)["action"])
 
     def observe(
         self,
-        reward: float,
-        cost: float | Mapping[str, float] | ArrayLike,
+        reward: float | None,
+        cost: "Costs",
         next_state: object,
         terminated: bool = False,
         truncated: bool = False,
         next_mask: ArrayLike | None = None,
         episode: Hashable = None,
     ) -> None:
-        outcome = {"reward": real("reward", reward), "cost": _amounts("cost", cost), "next_state": next_state}
+        outcome = {
+            "reward": _amounts("reward", reward),
+            "cost": _amounts("cost", cost),
+            "next_state": next_state,
+        }
         ending = {"terminated": bool(terminated), "truncated": bool(truncated), "next_mask": next_mask}
         if complaint := self._about(episode, "observe", **outcome, **ending).get("complaint"):
             raise CostAboveBound(complaint)
 
     def credit(self, reward: float, episode: Hashable = None) -> None:
         self._about(episode, "credit", reward=real("reward", reward))
+
+    def amend(
+        self, episode: Hashable = None, *, cost: "Costs | None" = None, reward: float | None = None
+    ) -> None:
+        self._about(episode, "amend", cost=_amounts("cost", cost), reward=_amounts("reward", reward))
+
+    def erase(self, episode: Hashable) -> None:
+        self._call("erase", episode=key_to_json(as_key(episode)))
 
     def cancel(self, episode: Hashable = None) -> None:
         self._about(episode, "cancel")
@@ -192,6 +213,8 @@ class RemoteAgent:
 
 
 def _amounts(name: str, given: Json) -> Json:
+    if given is None:
+        return None
     if isinstance(given, Mapping):
         return {key: real(name, each) for key, each in given.items()}
     is_several = isinstance(given, list | tuple) or getattr(given, "ndim", 0) > 0

@@ -1,13 +1,14 @@
 """The TOML file that describes a new agent. Its names are the arguments of `Spec` and `Agent`."""
 
 import contextlib
+import inspect
 import re
 import time
 import tomllib
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, field_validator
 
@@ -15,19 +16,16 @@ from budgetrl.accounting.calendars import zone_named
 from budgetrl.base.checks import unknown
 from budgetrl.base.errors import InputError, warn
 from budgetrl.learners import registry
-from budgetrl.learners.plain import Algorithm
-from budgetrl.learners.task import Task, episode_cap
-from budgetrl.live import arguments
-from budgetrl.live.options import Options, calendar_to_json
+from budgetrl.learners.protocol import Algorithm
 from budgetrl.live.recorder import Recorder
-from budgetrl.live.session import Session
-from budgetrl.live.starting import started_session
+from budgetrl.live.setup import Setup
+from budgetrl.live.starting import new_agent
+from budgetrl.live.state import AgentState
 from budgetrl.live.status import Status, status_of
-from budgetrl.model.caps import caps_to_json
 from budgetrl.model.features import Features, Kind
+from budgetrl.model.limits import CAPS
 from budgetrl.model.spec import Spec
 from budgetrl.model.spec_json import spec_to_json
-from budgetrl.running.tasks import make_task, run_length
 from budgetrl.serving.failures import faults
 from budgetrl.storage.archive import Document, Json
 
@@ -127,9 +125,9 @@ def _require_settings_above_tables(content: Document, text: str) -> None:
 
 class Config(NamedTuple):
     path: Path
-    task: Task
+    spec: Spec
+    setup: Setup
     algorithm: Algorithm
-    options: Options
     warm_start: Path | None
 
     @classmethod
@@ -142,31 +140,22 @@ class Config(NamedTuple):
                 raise unknown("setting", strangers[0], _File.model_fields)
             _require_settings_above_tables(content, text)
             file = _File.model_validate(content)
-            length = run_length(spec := file.spec(), **file.model_dump(include={"episodes", "steps"}))
-            caps = file.model_dump(
-                include={"budget", "cost_limit", "episode_budget", "risk", "seed", "half_life"}
-            )
-            task = make_task(spec, arguments.planned_episodes(length), **caps)
-            calendar = arguments.calendar(
-                task, length, file.end(), file.period, file.period_budget, file.timezone
-            )
+            spec, named = file.spec(), {*CAPS, *inspect.signature(Setup.of).parameters} - {"until"}
+            setup = Setup.of(spec, **file.model_dump(include=named), until=file.end(), background=True)
             algorithm = registry.by_name(file.algorithm or registry.default_for(spec), file.settings)
-            options = Options(True, calendar, arguments.window(file.feedback_window))
-        return cls(path, task, algorithm, options, path.parent / file.warm_start if file.warm_start else None)
+        return cls(path, spec, setup, algorithm, path.parent / file.warm_start if file.warm_start else None)
 
     def create(self, journal: Path) -> Status:
         with _naming(self.path):
-            session = started_session(self.task, self.algorithm, self.warm_start, self.options, time.time())
-        Recorder.create(journal, session).close()
-        return status_of(session, session.now)
+            agent = new_agent(self.spec, self.setup, self.algorithm, self.warm_start, time.time())
+        Recorder.create(journal, agent).close()
+        return status_of(agent, agent.account.now)
 
-    def require_same(self, session: Session, journal: Path) -> None:
+    def require_same(self, agent: AgentState, journal: Path) -> None:
         """Each setting must be what the journal's agent began with, or what it was adjusted to."""
-        first = _settings(session.first_task, session.algorithm, session.options)
-        now = _settings(
-            session.task, session.algorithm, session.options._replace(calendar=session.caps.calendar)
-        )
-        described = _settings(self.task, self.algorithm, self.options)
+        algorithm = cast(Algorithm, agent.algorithm)
+        first, now = (_settings(agent.spec, each, algorithm) for each in (agent.setup, agent.present_setup()))
+        described = _settings(self.spec, self.setup, self.algorithm)
         if changed := [name for name in first if described[name] not in (first[name], now[name])]:
             raise InputError(
                 f"{self.path} differs from the agent in {journal} in its {', '.join(changed)}. `serve` only "
@@ -176,20 +165,15 @@ class Config(NamedTuple):
             warn(f"the agent was adjusted after {self.path} created it, so its {' and its '.join(adjusted)}")
 
 
-def _settings(task: Task, algorithm: Algorithm, options: Options) -> Document:
-    calendar = dict.fromkeys(["until", "period", "period_budget", "timezone"])
+def _settings(spec: Spec, setup: Setup, algorithm: Algorithm) -> Document:
     return {
-        **spec_to_json(task.spec),
-        **(calendar_to_json(options.calendar) or {**calendar, "episodes": task.episodes}),
-        "budget": caps_to_json(task.budget),
-        "cost_limit": caps_to_json(task.cost_limit),
-        "episode_budget": caps_to_json(episode_cap(task).budget),
-        "risk": task.risk,
-        "feedback_window": options.window,
+        **spec_to_json(spec),
+        **setup.terms(),
+        "feedback_window": setup.feedback_window,
         "algorithm": registry.name_of(algorithm),
         "settings": registry.summary_of(algorithm),
-        "seed": task.seed,
-        "half_life": task.half_life,
+        "seed": setup.seed,
+        "half_life": setup.half_life,
     }
 
 

@@ -22,7 +22,7 @@ from budgetrl.live.agent import agent_of
 from budgetrl.live.recorder import Recorder
 from budgetrl.serving.failures import Answer, failure
 from budgetrl.serving.messages import Call
-from budgetrl.storage.journal_reader import JournalError
+from budgetrl.storage.copies import JournalError
 
 Result = TypeVar("Result")
 _Job = tuple[Callable[[], object], asyncio.Future]
@@ -32,6 +32,12 @@ _LONGEST_GROUP = 0.05  # seconds of calls, after which the rest wait for the nex
 
 class Unavailable(Exception):
     """A group failed as a whole. Its calls may be retried."""
+
+
+def _digest(call: Call) -> bytes:
+    """A field that format version 2 lacks counts only if it is given, so that its retries are known."""
+    unset = {"max_costs"} if getattr(call, "max_costs", True) is None else None
+    return hashlib.blake2b(to_json(call, exclude=unset), digest_size=8).digest()
 
 
 class Dispatcher:
@@ -98,7 +104,7 @@ class Dispatcher:
 
     def _answer(self, call: Call) -> Answer:
         """A refusal is kept too. Made again after the rest of its batch, the call could succeed."""
-        journal, digest = self.recorder.journal, hashlib.blake2b(to_json(call), digest_size=8).digest()
+        journal, digest = self.recorder.journal, _digest(call)
         if (earlier := journal.earlier_request(call.id)) is None:
             journal.add_request(call.id, digest, *(answer := self._made(call)))
         elif earlier[0] == digest:

@@ -6,23 +6,21 @@ import shlex
 
 import numpy as np
 
-from budgetrl.live.session import Session
-from budgetrl.model.caps import cap_value
+from budgetrl.live.state import AgentState
 from budgetrl.model.features import Features
 from budgetrl.model.horizons import never_ends
 from budgetrl.model.labels import Labels
+from budgetrl.model.limits import cap_value
 from budgetrl.model.spec import Spec, declared_mask
 from budgetrl.storage.archive import Document, Json
 
 Examples = dict[str, list[str]]  # for each path, lines for a shell that has the page's function `post`
 
 
-def examples_for(session: Session) -> Examples:
-    spec, caps = session.task.spec, session.caps
-    limits = {"budget": caps.budget, "cost_limit": caps.cost_limit}
-    limits |= {"period_budget": caps.calendar.period_budget} if caps.calendar else {}
-    present = {name: cap_value(cap, spec.cost_names) for name, cap in limits.items()}
-    return _examples(spec, session.window is not None, {k: v for k, v in present.items() if v is not None})
+def examples_for(agent: AgentState) -> Examples:
+    spec, adjustable = agent.spec, ("budget", "cost_limit", "period_budget")
+    present = {name: cap_value(agent.account.limits.cap(name), spec.cost_names) for name in adjustable}
+    return _examples(spec, agent.window is not None, {k: v for k, v in present.items() if v is not None})
 
 
 def made_up_examples() -> Examples:

@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 
 from budgetrl.base.errors import CostAboveBound, InputError, shown
 from budgetrl.live.agent import Agent
-from budgetrl.live.keys import key_from_json
+from budgetrl.model.keys import key_from_json
 from budgetrl.model.labels import Label
 from budgetrl.storage.archive import Json
 
@@ -90,9 +90,15 @@ class Act(EpisodeCall):
     call: Literal["act"] = "act"
     state: State
     mask: Mask = None
+    max_costs: Annotated[
+        list[float] | dict[str, list[float]] | None,
+        Field(
+            description="The most that each action can cost this time, or such a list for each cost's name."
+        ),
+    ] = None
 
     def make(self, agent: Agent) -> Reply:
-        return {"action": agent.act(self.state, self.mask, self.key)}
+        return {"action": agent.act(self.state, self.mask, self.key, max_costs=self.max_costs)}
 
 
 class Observe(EpisodeCall):
@@ -102,7 +108,7 @@ class Observe(EpisodeCall):
     """
 
     call: Literal["observe"] = "observe"
-    reward: float
+    reward: float | None = Field(description="Null if it is not known, which is not the same as 0.")
     cost: Amounts | list[float]
     next_state: State = None
     terminated: bool = False
@@ -126,6 +132,28 @@ class Credit(EpisodeCall):
 
     def make(self, agent: Agent) -> Reply:
         agent.credit(self.reward, self.key)
+        return {}
+
+
+class Amend(EpisodeCall):
+    """Correct the cost or the reward of the episode's last observed step."""
+
+    call: Literal["amend"] = "amend"
+    cost: Amounts | list[float] | None = None
+    reward: float | None = None
+
+    def make(self, agent: Agent) -> Reply:
+        agent.amend(self.key, cost=self.cost, reward=self.reward)
+        return {}
+
+
+class Erase(EpisodeCall):
+    """Take the key and its features out of the journal and the agent. Its money stays."""
+
+    call: Literal["erase"] = "erase"
+
+    def make(self, agent: Agent) -> Reply:
+        agent.erase(self.key)
         return {}
 
 
@@ -165,14 +193,16 @@ class Adjust(Call):
         return {}
 
 
-CALLS = (Act, Observe, Credit, Cancel, Abandon, Adjust)
+CALLS = (Act, Observe, Credit, Amend, Erase, Cancel, Abandon, Adjust)
 
 
 class Batch(Request):
     """Make several calls, in order. Each names its `call`, and succeeds or fails alone."""
 
     calls: list[
-        Annotated[Act | Observe | Credit | Cancel | Abandon | Adjust, Field(discriminator="call")]
+        Annotated[
+            Act | Observe | Credit | Amend | Erase | Cancel | Abandon | Adjust, Field(discriminator="call")
+        ]
     ] = Field(max_length=MOST_CALLS)
 
 

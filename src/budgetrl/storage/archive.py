@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
+import msgspec
 import numpy as np
 
 from budgetrl.base.checks import Array, require_memory
@@ -36,6 +37,7 @@ _DAMAGE = (
     tokenize.TokenError,
     zipfile.BadZipFile,
     zlib.error,
+    msgspec.MsgspecError,
 )
 
 

@@ -1,6 +1,7 @@
 """Writes that leave either the old file or the new one. Only its owner can read a new file."""
 
 import contextlib
+import errno
 import os
 import sqlite3
 import stat
@@ -54,7 +55,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
         os.replace(draft, path)
         _names_to_disk(path.parent)
     except OSError as error:
-        raise OSError(error.errno, f"cannot write {path}: {error.strerror or error}") from None
+        raise OSError(error.errno or errno.EIO, f"cannot write {path}: {error.strerror or error}") from None
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()

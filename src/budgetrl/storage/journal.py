@@ -14,14 +14,14 @@ import sqlite3
 import struct
 import sys
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from budgetrl.base.errors import InputError
-from budgetrl.storage.archive import VERSIONS, Json
+from budgetrl.storage.archive import VERSIONS, Document, Json
 from budgetrl.storage.atomic import JOURNAL_MARK, PathLike, is_journal
-from budgetrl.storage.copies import Counter, JournalError, Origin, locked
-from budgetrl.storage.journal_reader import JournalReader, new_database, size_of
+from budgetrl.storage.copies import Counters, JournalError, Origin, locked
+from budgetrl.storage.journal_reader import PATIENCE, JournalReader, new_database, size_of
 
 _TABLES = {
     "events": "id INTEGER PRIMARY KEY, body TEXT NOT NULL",
@@ -29,6 +29,7 @@ _TABLES = {
     "home": "only INTEGER PRIMARY KEY, identity TEXT NOT NULL, path BLOB NOT NULL",
     "readings": "id INTEGER PRIMARY KEY, body TEXT NOT NULL",
     "requests": "id TEXT NOT NULL UNIQUE, digest BLOB NOT NULL, status INTEGER NOT NULL, reply BLOB NOT NULL",
+    "keys": "digest INTEGER, event INTEGER, PRIMARY KEY (digest, event)",
 }
 _Row = tuple[Json, ...]
 _MOST_VALUES = 999  # in one statement, which is SQLite's limit before 3.32
@@ -44,8 +45,12 @@ class Journal(JournalReader):
     def __init__(self, path: PathLike, snapshot: bytes | None = None) -> None:
         """Open a journal, or with a first `snapshot`, create one."""
         file = Path(os.path.realpath(path))
-        self._counter: Counter | None = None  # once it is claimed
+        self._counter: Counters | None = None  # once it is claimed
         self._held: dict[str, dict[object, _Row]] | None = None  # by table and first column
+        self._newest, self._has_erased = (
+            0,
+            False,
+        )  # the last event written, and whether the log may hold old rows
         if snapshot is None and not file.is_file():
             raise InputError(f"there is no journal at {path}")
         if snapshot is None and not is_journal(file) and zipfile.is_zipfile(file):
@@ -56,13 +61,19 @@ class Journal(JournalReader):
             if snapshot is not None:
                 require_new(path)
                 set_aside(file)
-                create(file, snapshot)
+                create(Origin.new(file), snapshot)
             super().__init__(path)
             resources.callback(self._db.close)
-            for setting in ("synchronous = FULL", "fullfsync = ON", f"journal_size_limit = {2**24}"):
+            for setting in (
+                "synchronous = FULL",
+                "fullfsync = ON",
+                "secure_delete = ON",
+                f"journal_size_limit = {2**24}",
+            ):
                 self._rows(f"PRAGMA {setting}")
             if self._one("PRAGMA journal_mode") == "wal":
                 _pin_locks(file, resources)
+            self.known_origin = self.origin()  # which stays readable once it is closed
             self._resources = resources.pop_all()
 
     def _access(self) -> str:
@@ -82,16 +93,20 @@ class Journal(JournalReader):
         if self._one("PRAGMA journal_mode") != "wal" and self._one("PRAGMA journal_mode = WAL") == "wal":
             self.last_event()  # opens the write-ahead log
             _pin_locks(self.file, self._resources)
-        new = old._replace(home=self.file)
-        if old.home != self.file and old.has_counter:
-            new = Origin.new(self.file, old.event)
-        counter = self._resources.enter_context(contextlib.closing(Counter(new)))
-        if new.identity != old.identity:
-            old.retire(self.file)
-        if new != old or not old.has_counter:
+        new = old
+        if old.home != self.file or not old.has_counter:
+            if not old.has_counter:
+                self._rows(
+                    "VACUUM"
+                )  # Earlier versions left old snapshots in free pages, out of `erase`'s reach.
+            new = old.successor(self.file, self.file)._replace(event=old.event)
             with self.one_flush(), self._explaining():
                 _record_home(self._db, new)
-        self._counter = counter
+                old.hand_over(self.file, new)
+        self._counter, self.known_origin = (
+            self._resources.enter_context(contextlib.closing(Counters(new))),
+            new,
+        )
 
     @contextlib.contextmanager
     def one_flush(self) -> Iterator[None]:
@@ -104,17 +119,20 @@ class Journal(JournalReader):
             return
         try:
             self._rows("BEGIN")
-            held = self._held = {"events": {}, "requests": {}}
+            self._held, self._newest = {"events": {}, "requests": {}}, 0
             yield
-            for table, rows in held.items():
-                self._insert(table, list(rows.values()))
+            self._write_held()
             self._rows("COMMIT")
-            if held["events"]:
-                self._count(next(reversed(held["events"].values()))[0])
+            self._committed()
         finally:
             self._held = None
             with contextlib.suppress(sqlite3.Error):
                 self._db.rollback()
+
+    def _write_held(self) -> None:
+        for table, rows in (self._held or {}).items():
+            self._insert(table, list(rows.values()))
+            rows.clear()
 
     def _insert(self, table: str, rows: list[_Row]) -> None:
         at_once = _MOST_VALUES // len(rows[0]) if rows else 1
@@ -129,15 +147,64 @@ class Journal(JournalReader):
         else:
             self._held[table][row[0]] = row
 
-    def _count(self, event: int) -> None:
-        if self._counter is not None:
-            self._counter.set(event)
+    def _committed(self) -> None:
+        if self._counter is not None and self._newest:
+            self._counter.set(self._newest)
+        if self._has_erased:
+            with contextlib.suppress(InputError, OSError):
+                self._has_erased = not self._empty_the_log()
+
+    def _empty_the_log(self) -> bool:
+        """Into the file. False if a reader still needs it."""
+        self._rows("PRAGMA busy_timeout = 0")
+        try:
+            return not self._one("PRAGMA wal_checkpoint(TRUNCATE)")
+        finally:
+            self._rows(f"PRAGMA busy_timeout = {int(1000 * PATIENCE)}")
 
     def append(self, number: int, event: Mapping[str, object]) -> None:
         """Outside `one_flush`, it returns once the event is on disk."""
         self._add("events", number, as_json(event))
+        self._newest = number
         if self._held is None:
-            self._count(number)
+            self._committed()
+
+    def events_under(
+        self, digest: int, digests_of: Callable[[Document], Iterable[int]]
+    ) -> Iterator[tuple[int, Document]]:
+        """The newest first. The index is brought up to date only here, so other calls do not pay for it."""
+        self.claim()
+        with self.one_flush():
+            self._write_held()
+            done, last = (
+                self._one("SELECT coalesce(max(event), 0) FROM keys WHERE digest = -1"),
+                self.last_event(),
+            )
+            for number, document in enumerate(self.events(done, last), done + 1):
+                for each in set(digests_of(document)):
+                    self._rows("INSERT INTO keys VALUES (?, ?)", each, number)
+            if last > done:
+                self._rows("DELETE FROM keys WHERE digest = -1")
+                self._rows("INSERT INTO keys VALUES (-1, ?)", last)
+        query = "SELECT id, body FROM keys JOIN events ON id = event WHERE digest = ? AND event <= ?"
+        while rows := self._rows(f"{query} ORDER BY event DESC LIMIT 16", digest, last):
+            yield from ((number, json.loads(body)) for number, body in rows)
+            last = rows[-1][0] - 1
+
+    def rewrite(self, number: int, event: Mapping[str, object]) -> None:
+        """At no less than its old length, so that SQLite overwrites it where it lies and moves no other."""
+        body = as_json(event).ljust(self._rows("SELECT length(body) FROM events WHERE id = ?", number)[0][0])
+        self._rows("UPDATE events SET body = ? WHERE id = ?", body, number)
+
+    def forget(self, text: str) -> None:
+        """Ends an erasure, inside `one_flush`. Stored refusals lose their messages if they hold this text,
+        or a row of features as those of format version 2 did."""
+        self._write_held()
+        query = "SELECT id, reply FROM requests WHERE status != 200 AND (instr(reply, ?) OR instr(reply, ?))"
+        for name, reply in self._rows(query, json.dumps(text, ensure_ascii=False)[1:-1].encode(), b"state {"):
+            blank = as_json(json.loads(reply) | {"message": "(erased)"}).encode().ljust(len(reply))
+            self._rows("UPDATE requests SET reply = ? WHERE id = ?", blank, name)
+        self._has_erased = True
 
     def touch(self) -> None:
         """Raises if an event could not be written. It needs more room than one, and changes nothing."""
@@ -167,8 +234,7 @@ class Journal(JournalReader):
         with self._resources, contextlib.suppress(InputError, OSError):
             if self.is_claimed:  # so that the file is whole by itself, even if a reader outlasts us
                 self._counter = None
-                self._rows("PRAGMA busy_timeout = 0")
-                self._rows("PRAGMA wal_checkpoint(TRUNCATE)")
+                self._empty_the_log()
 
 
 def require_folder(file: Path) -> None:
@@ -182,36 +248,38 @@ def require_new(path: PathLike) -> None:
         raise InputError(f"{path} already exists: continue it with Agent.resume, or choose a new path")
 
 
-def require_no_original(origin: Origin, file: Path) -> None:
-    """Refuses if the journal is still at its home, as another file. One that cannot be read may be it."""
-    if not is_journal(origin.home) or (file.exists() and origin.home.samefile(file)):
+def require_no_original(origin: Origin, file: Path, *others: Path) -> None:
+    """Refuses if the journal that has the budget is still there, as another file, or if it may be."""
+    holder = origin.holder(file)
+    if not is_journal(holder.home) or any(
+        each.exists() and holder.home.samefile(each) for each in (file, *others)
+    ):
         return
-    with contextlib.suppress(InputError, OSError), JournalReader(origin.home) as other:
-        if other.origin().identity != origin.identity or other.is_backup:
+    with contextlib.suppress(InputError, OSError), JournalReader(holder.home) as reader:
+        if reader.is_backup or reader.origin()[1:3] != holder[1:3]:
             return
     raise JournalError(
-        f"{file} is a copy of {origin.home}, and both would spend the same budget: "
-        "use the original, or remove it first"
+        f"{file} is a copy of {holder.home}, and both would spend the same budget: "
+        "use that one, or remove it first"
     )
 
 
 def create(
-    file: Path,
-    snapshot: bytes,
-    source: JournalReader | None = None,
-    event: Mapping[str, object] | None = None,
+    origin: Origin, snapshot: bytes, source: JournalReader | None = None, events: Iterable[Document] = ()
 ) -> None:
-    """A journal with an identity of its own. The snapshot follows the events of `source`, and one more."""
-    with new_database(file) as db:
+    """A journal at the origin's home. The snapshot follows the events of `source`, and then these."""
+    with new_database(origin.home) as db:
         if source is not None:
             source.copy_into(db)
         db.execute(f"PRAGMA application_id = {JOURNAL_MARK}")
-        _record_home(db, origin := Origin.new(file, 0))
-        last = db.execute("INSERT INTO events VALUES (NULL, ?)", (as_json(event),)).lastrowid if event else 0
+        _record_home(db, origin)
+        db.executemany("INSERT INTO events VALUES (NULL, ?)", ((as_json(each),) for each in events))
+        (last,) = db.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()
         db.execute("DELETE FROM snapshot")
         db.executemany("INSERT INTO snapshot VALUES (?, ?)", ((last, each) for each in _pieces(snapshot)))
+        db.execute("VACUUM")
         db.execute("PRAGMA journal_mode = WAL")
-        Counter(origin).close()
+        Counters(origin).close()
 
 
 def set_aside(file: Path) -> Path | None:
@@ -235,8 +303,11 @@ def _record_home(db: sqlite3.Connection, origin: Origin) -> None:
     """Record where the journal lives, which also brings one of an earlier version up to date."""
     db.execute(f"PRAGMA user_version = {VERSIONS['journal']}")
     for table, columns in _TABLES.items():
-        db.execute(f"CREATE TABLE IF NOT EXISTS {table} ({columns})")
-    db.execute("INSERT OR REPLACE INTO home VALUES (1, ?, ?)", (origin.identity, os.fsencode(origin.home)))
+        db.execute(f"CREATE TABLE IF NOT EXISTS {table} ({columns})" + " WITHOUT ROWID" * (table == "keys"))
+    db.execute(
+        "INSERT OR REPLACE INTO home VALUES (1, ?, ?)",
+        (f"{origin.identity} {origin.generation}", os.fsencode(origin.home)),
+    )
 
 
 def _pin_locks(file: Path, resources: contextlib.ExitStack) -> None:

@@ -16,7 +16,7 @@ from budgetrl.storage.atomic import BACKUP_MARK, JOURNAL_MARK, PathLike, mark_of
 from budgetrl.storage.copies import JournalError, Origin
 
 _BATCH = 2000  # rows
-_PATIENCE = 60.0  # seconds for which to wait while SQLite recovers after a crash
+PATIENCE = 60.0  # seconds for which to wait while SQLite recovers after a crash
 
 
 class JournalReader:
@@ -29,7 +29,7 @@ class JournalReader:
         address = f"{self.file.as_uri()}?{'immutable=1' if self.is_backup else self._access()}"
         with self._explaining():
             self._db = sqlite3.connect(
-                address, uri=True, timeout=_PATIENCE, isolation_level=None, check_same_thread=False
+                address, uri=True, timeout=PATIENCE, isolation_level=None, check_same_thread=False
             )
         try:
             self._check()
@@ -100,9 +100,26 @@ class JournalReader:
         event, has_counter = -1 if self.is_backup else self.last_event(), self._one("PRAGMA user_version") > 2
         rows = self._rows("SELECT identity, path FROM home") if self._has("home") else []
         with reading(self.path, "journal"):
-            for identity, home in rows:
-                return Origin(uuid.UUID(identity).hex, Path(os.fsdecode(home)), event, has_counter)
-        return Origin.new(self.file, event)._replace(has_counter=has_counter)
+            for name, home in rows:
+                identity, _, generation = name.partition(" ")
+                return Origin(
+                    event, int(generation or 0), uuid.UUID(identity).hex, Path(os.fsdecode(home)), has_counter
+                )
+        return Origin.new(self.file)._replace(event=event, has_counter=has_counter)
+
+    @contextlib.contextmanager
+    def one_view(self) -> Iterator[None]:
+        """All that is read inside is of one moment."""
+        self._rows("SELECT 1")  # A closed journal gets its own error.
+        if self._db.in_transaction:
+            yield
+            return
+        try:
+            self._rows("BEGIN")
+            yield
+        finally:
+            with contextlib.suppress(sqlite3.Error):
+                self._db.rollback()
 
     def events(self, after: int, last: int) -> Iterator[Document]:
         for rows in self._batches("events", after, last):
@@ -115,7 +132,7 @@ class JournalReader:
             yield from (json.loads(body) for _, body in rows)
 
     def _batches(self, table: str, after: int, last: int) -> Iterator[list[tuple[Json, ...]]]:
-        """These tables only grow, so no transaction need last while the caller works."""
+        """These tables lose no rows, so no transaction need last while the caller works."""
         query = f"SELECT id, body FROM {table} WHERE id > ? AND id <= ? ORDER BY id LIMIT {_BATCH}"
         while rows := self._rows(query, after, last):
             yield rows

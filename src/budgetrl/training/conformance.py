@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from budgetrl.base.errors import InputError
 from budgetrl.learners import registry
-from budgetrl.learners.plain import Algorithm
+from budgetrl.learners.protocol import Algorithm
+from budgetrl.learners.task import make_task
 from budgetrl.model.problem import Problem
 from budgetrl.model.tabulate import Outcome, tabulate
 from budgetrl.planning.evaluations import exact_evaluation
-from budgetrl.running.tasks import make_task
 from budgetrl.training.learn import learn
 from budgetrl.training.runners import ProblemRunner
 

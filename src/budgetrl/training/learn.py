@@ -15,15 +15,14 @@ from budgetrl.base.errors import InputError
 from budgetrl.base.results import made_from
 from budgetrl.learners import registry
 from budgetrl.learners.features.learner import PacedFeatures
-from budgetrl.learners.plain import Algorithm
-from budgetrl.learners.task import Task, episode_cap
+from budgetrl.learners.protocol import Algorithm
+from budgetrl.learners.task import Task, episode_cap, length_word, make_task, required_length
 from budgetrl.live.agent import agent_for
-from budgetrl.model.caps import Cap
+from budgetrl.live.starting import step_sample
+from budgetrl.model.limits import Cap
 from budgetrl.model.problem import Problem
 from budgetrl.model.spec import Spec
-from budgetrl.running.players import step_sample
 from budgetrl.running.run import Figures, Run, RunSettings, checkpoints, curve_of
-from budgetrl.running.tasks import length_word, make_task, required_length
 from budgetrl.training.runners import ProblemRunner, SimulatorRunner, runner_for
 
 if TYPE_CHECKING:

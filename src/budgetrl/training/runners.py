@@ -1,7 +1,7 @@
 """The ways to play episodes: compiled, on a problem's table, or through an `Agent` and a simulator."""
 
 import contextlib
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,10 +12,21 @@ from budgetrl.base.checks import Array
 from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted
 from budgetrl.base.jit import step_kernel
 from budgetrl.learners.handover import policy_of
-from budgetrl.learners.plain import Algorithm
-from budgetrl.learners.protocol import Foresight, LearnerState
+from budgetrl.learners.protocol import (
+    NEEDS_PLAN,
+    NEEDS_ROOM,
+    Algorithm,
+    Foresight,
+    LearnerState,
+    OpenEpisodes,
+    Planning,
+    Tabular,
+)
+from budgetrl.learners.replanning import planning_job
 from budgetrl.learners.task import Task
-from budgetrl.live.agent import Agent, agent_for, session_of
+from budgetrl.live.agent import Agent, agent_for, state_of
+from budgetrl.live.replanning import present_task
+from budgetrl.live.starting import started
 from budgetrl.model.feature_states import checked_state
 from budgetrl.model.features import Features
 from budgetrl.model.feedback import Feedback, Simulation
@@ -25,11 +36,8 @@ from budgetrl.model.policy import Policy
 from budgetrl.model.problem import FeatureProblem, Problem
 from budgetrl.model.spec import features_of
 from budgetrl.running import loop
-from budgetrl.running.players import make_player, with_room
 from budgetrl.running.regret import evaluator_for
-from budgetrl.running.replanning import following, planning_job
 from budgetrl.running.run import Figures
-from budgetrl.running.steps import NEEDS_PLAN, NEEDS_ROOM, Player
 from budgetrl.training.feature_world import FeatureWorld
 
 if TYPE_CHECKING:
@@ -43,7 +51,7 @@ class ProblemRunner:
         self, problem: Problem, task: Task, algorithm: Algorithm, warm_start: "LogSource | None" = None
     ) -> None:
         self.task, self._algorithm = task, algorithm
-        self._player = make_player(task, algorithm, warm_start)
+        self._player = loop.Player.opening(task, cast(Tabular, started(task, algorithm, warm_start)))
         self._world = loop.World.of(problem, task.seed)
         self._evaluator = evaluator_for(problem, task, self.learner.fixed_prices(task))
         self.benchmark: float | None = float(self._evaluator.benchmark)
@@ -56,7 +64,7 @@ class ProblemRunner:
 
     @property
     def clock(self) -> Array:
-        return self._player.pace.clock
+        return self._player.books.pace.clock
 
     @property
     def played(self) -> int:
@@ -65,25 +73,28 @@ class ProblemRunner:
     def advance(self, until: int) -> bool:
         """Play up to that episode. False if the budget ran out first."""
         while (status := self._play(self._player, self._world, until)) in (NEEDS_PLAN, NEEDS_ROOM):
-            self._player = self._planned() if status == NEEDS_PLAN else with_room(self._player)
+            learner = cast(Planning[object], self.learner)
+            learner = learner.following(self._plan()) if status == NEEDS_PLAN else learner.with_room()
+            self._player = self._player._replace(learner=cast(Tabular, learner))
         return status == loop.REACHED
 
-    def _planned(self) -> Player:
+    def _plan(self) -> object:
         place = self._world.under_way()
         steps, states, actions = np.array([(*place, -1)] if place else [], np.int64).reshape(-1, 3).T
-        under_way = steps, states, actions, self._world.totals[None, 1:][: len(steps)].copy()
-        job = planning_job(self._player, self._algorithm, self.task, place is None, under_way)
-        return following(self._player, job())
+        under_way = OpenEpisodes(steps, states, actions, self._world.totals[None, 1:][: len(steps)].copy())
+        return planning_job(
+            self.learner, self._player.books, self._algorithm, self.task, place is None, under_way
+        )()
 
     def measure(self, episode: int) -> Figures:
         world, player = self._world, self._player
-        playing = self.learner.playing() if surely_fit(player.ledger, 1, player.max_cost) else []
+        playing = self.learner.playing() if surely_fit(player.books.ledger, 1, player.highest) else []
         steps, earned = (place[0], world.totals[0]) if (place := world.under_way()) else (0, 0.0)
         return {
             "steps": int(world.tally[loop.STEPS]) + steps,
             "total_reward": float(world.earned[0] + earned)
             + self._evaluator.forfeit(world, episode - self.played),
-            "total_cost": self._player.ledger.spent.copy(),
+            "total_cost": self._player.books.ledger.spent.copy(),
             **self._evaluator.measure(world, episode, self.played, playing),
         }
 
@@ -93,7 +104,7 @@ class ProblemRunner:
 
 class SimulatorRunner:
     def __init__(self, simulator: Simulation, agent: Agent) -> None:
-        self._simulator, self._agent, self.task = simulator, agent, session_of(agent).task
+        self._simulator, self._agent, self.task = simulator, agent, present_task(state_of(agent))
         self.benchmark: float | None = None
         self._steps, self._earned = 0, 0.0
         self._standing: tuple[Label, ArrayLike | None] | None = None  # where a problem that never ends stands
@@ -104,11 +115,11 @@ class SimulatorRunner:
 
     @property
     def learner(self) -> LearnerState:
-        return session_of(self._agent).player.learner
+        return state_of(self._agent).learner
 
     @property
     def clock(self) -> Array:
-        return session_of(self._agent).player.pace.clock
+        return state_of(self._agent).account.books.pace.clock
 
     @property
     def played(self) -> int:

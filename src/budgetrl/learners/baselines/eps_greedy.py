@@ -18,10 +18,11 @@ from budgetrl.base.streams import uniform
 from budgetrl.experience.offers import Offers
 from budgetrl.learners.greedy import any_tied, best, greedy, highest, in_proportion
 from budgetrl.learners.plan import Playing
-from budgetrl.learners.protocol import Decision, Foresight, LearnerState
+from budgetrl.learners.protocol import Foresight, Tabular
 from budgetrl.learners.settings import PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units, learner_stream, require_cap, require_tables
 from budgetrl.model.choices import Choices
+from budgetrl.model.request import Decision, Outcome, Request
 from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer
 
@@ -73,11 +74,12 @@ class _Fields(NamedTuple):
 
 
 @compiled_methods
-class EpsGreedyState(_Fields, LearnerState):
+class EpsGreedyState(_Fields, Tabular):
     def begin(self, pace: Pace) -> None:
         self.epsilon[0] = self.first_epsilon * max(0.0, 1 - pace.clock[STARTED] / pace.clock[EPISODES])
 
-    def act(self, step: int, state: int, spent: Array, allowed: Array, draw: float) -> Decision:
+    def act(self, request: Request, allowed: Array) -> Decision:
+        step, state = request.step, request.state
         scores = self.level if uniform(self.rng) < self.epsilon[0] else self.q[step, state]
         action, _ = any_tied(best(scores, allowed), scores, allowed, self.rng)
         q, choices, greedy_choices = self.q[step, state], 0, 0
@@ -89,9 +91,8 @@ class EpsGreedyState(_Fields, LearnerState):
             greedy_choices, 1
         )
 
-    def observe(
-        self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
-    ) -> None:
+    def observe(self, outcome: Outcome) -> None:
+        step, state, action, reward, cost, reached, terminated, _, _ = outcome
         target = reward / self.units.reward
         for i in range(len(cost)):
             target -= self.prices[i] * cost[i] / self.units.cost[i]

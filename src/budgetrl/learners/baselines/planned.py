@@ -12,9 +12,10 @@ from budgetrl.experience.counts import Counts, count
 from budgetrl.experience.offers import Offers
 from budgetrl.experience.summary import Summary, summarise
 from budgetrl.learners.plan import Plan, Playing, follow_plan, is_for_other_caps
-from budgetrl.learners.protocol import Decision, Foresight, ModelBased, Outlook
+from budgetrl.learners.protocol import Foresight, ModelBased, Outlook
 from budgetrl.learners.task import Task, Units, learner_stream, require_cap, require_tables, rounded
 from budgetrl.model.choices import Choices
+from budgetrl.model.request import Decision, Outcome, Request
 from budgetrl.planning.dynamics import layer
 from budgetrl.planning.search import policy_within
 
@@ -64,14 +65,12 @@ class PlannedState(_Fields, ModelBased):
         has_waited = pace.clock[STARTED] >= self.plan.made_at * (1 + self.gap)
         return opening and ((self.is_stale[0] and has_waited) or is_for_other_caps(self.plan, pace))
 
-    def act(self, step: int, state: int, spent: Array, allowed: Array, draw: float) -> Decision:
-        return follow_plan(self.plan, step, state, spent, allowed, draw)
+    def act(self, request: Request, allowed: Array) -> Decision:
+        return follow_plan(self.plan, request, allowed, request.draw)
 
-    def observe(
-        self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
-    ) -> None:
-        count(self.counts, step, state, action, reward, cost, reached, terminated)
-        at = layer(self.counts.visits, step)
+    def observe(self, outcome: Outcome) -> None:
+        count(self.counts, outcome)
+        at, state, action = layer(self.counts.visits, outcome.step), outcome.state, outcome.action
         if (
             not self.on_doubling
             or self.counts.visits[at, state, action] >= 2 * self.plan.tries[at, state, action]

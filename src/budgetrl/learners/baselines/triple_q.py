@@ -19,10 +19,11 @@ from budgetrl.base.jit import compiled_methods, inlined
 from budgetrl.experience.offers import Offers
 from budgetrl.learners.greedy import best, greedy
 from budgetrl.learners.plan import Playing
-from budgetrl.learners.protocol import Decision, Foresight, LearnerState
+from budgetrl.learners.protocol import Foresight, Tabular
 from budgetrl.learners.settings import PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units, require_one_cap, require_tables
 from budgetrl.model.choices import Choices
+from budgetrl.model.request import Decision, Outcome, Request
 from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer
 
@@ -85,7 +86,7 @@ class _Fields(NamedTuple):
 
 
 @compiled_methods
-class TripleQState(_Fields, LearnerState):
+class TripleQState(_Fields, Tabular):
     def begin(self, pace: Pace) -> None:
         if pace.clock[STARTED] < self.frame[_FRAME_START] + self.frame_length:
             return
@@ -97,15 +98,15 @@ class TripleQState(_Fields, LearnerState):
             self.q[cell] = min(self.q[cell] + self.bonus / self.eta, horizon * max(self.units.most, 0.0))
             self.c[cell], self.visits[cell] = min(self.c[cell], horizon), 0
 
-    def act(self, step: int, state: int, spent: Array, allowed: Array, draw: float) -> Decision:
+    def act(self, request: Request, allowed: Array) -> Decision:
+        step, state = request.step, request.state
         action = _choose(self, step, state, allowed)
         if step == 0:
             self.frame[_UTILITY] += self.c[0, state, action]
         return action, 1.0
 
-    def observe(
-        self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
-    ) -> None:
+    def observe(self, outcome: Outcome) -> None:
+        step, state, action, reward, cost, reached, terminated, _, _ = outcome
         reward, utility = reward / self.units.reward, 1 - cost[self.which] / self.units.cost[self.which]
         if terminated:
             utility += len(self.q) - 1 - step

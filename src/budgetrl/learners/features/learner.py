@@ -10,15 +10,15 @@ from budgetrl.accounting.pace import ADJUSTMENTS, EPISODES, Pace, progress
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, short_range
 from budgetrl.base.streams import uniform
-from budgetrl.experience.offers import Offers
-from budgetrl.experience.samples import ADDED, CUT_SHORT, Samples, Situation, add_row, is_full, note_state
+from budgetrl.experience.samples import ADDED, CUT_SHORT, Samples, add_row, is_full, note_state
 from budgetrl.learners.features.plan import FeaturePlan
 from budgetrl.learners.features.planner import FeaturePlanner, needs_refit, stand_in_plan
 from budgetrl.learners.features.trials import EpisodeCosts, Trials, needs_witnesses, note_episode
 from budgetrl.learners.plan import Playing
-from budgetrl.learners.protocol import Decision, Foresight, Outlook, Planning
+from budgetrl.learners.protocol import Foresight, Outlook, Planning
 from budgetrl.learners.settings import BONUS_HELP, check_settings, setting
 from budgetrl.learners.task import Task, learner_stream
+from budgetrl.model.request import Decision, Outcome, Request
 from budgetrl.model.rule import Rule, Workspace, find_chances
 from budgetrl.model.spec import features_of
 from budgetrl.model.steps import Steps
@@ -48,9 +48,7 @@ class PacedFeatures:
         samples = Samples.empty(features, actions, len(task.cap), spec.horizon)
         plan = stand_in_plan(samples, task)
         return PacedFeaturesState(
-            offers=Offers.of(spec),
             samples=samples,
-            situation=Situation.blank(features, actions),
             plan=plan,
             work=Workspace.of(plan.rule),
             rng=learner_stream(task),
@@ -86,9 +84,7 @@ def late_fading(played: float, planned: int) -> float:
 
 
 class _Fields(NamedTuple):
-    offers: Offers
     samples: Samples
-    situation: Situation
     plan: FeaturePlan
     work: Workspace
     rng: Array
@@ -110,25 +106,23 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
         wait = min(_PRICE_GAP * distance, _LONGEST_WAIT * max(planned, plan.made_at))
         return progress(pace) - plan.made_at >= max(wait, min(1.0, _SHORTEST_WAIT * planned))
 
-    def act(self, step: int, state: int, spent: Array, allowed: Array, draw: float) -> Decision:
-        find_chances(self.plan.rule, step, self.situation.features, spent, allowed, self.work)
+    def act(self, request: Request, allowed: Array) -> Decision:
+        find_chances(self.plan.rule, request.step, request.state, request.spent, allowed, self.work)
         chances, left, chosen = self.work.chances, uniform(self.rng), 0
         for action in short_range(len(chances)):
             if chances[action] > 0 and left >= 0:
                 chosen, left = action, left - chances[action]
         return chosen, min(chances[chosen], 1.0)
 
-    def sent(self, pace: Pace, step: int, state: int, action: int) -> None:
-        note_state(self.samples.recent, step, self.situation.features, self.situation.offered)
+    def sent(self, pace: Pace, request: Request, action: int) -> None:
+        note_state(self.samples.recent, request.step, request.state, request.offered)
         self.clock[0] = progress(pace)
 
     def needs_room(self) -> bool:
         return is_full(self.samples)
 
-    def observe(
-        self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
-    ) -> None:
-        add_row(self.samples, self.situation, step, action, reward, cost, terminated, self.clock[0])
+    def observe(self, outcome: Outcome) -> None:
+        add_row(self.samples, outcome, self.clock[0])
 
     def end(self, pace: Pace, totals: Array, cut_at: int) -> None:
         self.samples.tally[CUT_SHORT] += cut_at > 0

@@ -67,12 +67,13 @@ class ExpectedStates:
 
     def open_states(self, outlook: Outlook, weight: float) -> States:
         """Open episodes with a decision to come. One whose action is pending is taken to stay where it is."""
-        step = outlook.steps + (outlook.actions >= 0)
+        episodes = outlook.episodes
+        step = episodes.steps + (episodes.actions >= 0)
         rows = np.flatnonzero(step < self._spec.horizon)
         kept = rows[:: len(rows) // _MOST_STATES + 1]
-        features, weight = outlook.states[kept], weight * len(rows) / max(len(kept), 1)
+        features, weight = episodes.states[kept], weight * episodes.weight * len(rows) / max(len(kept), 1)
         return States(
-            features, step[kept], self.nearest(features), np.full(len(kept), weight), outlook.spent[kept]
+            features, step[kept], self.nearest(features), np.full(len(kept), weight), episodes.spent[kept]
         )
 
     def nearest(self, features: Array) -> Array:

@@ -69,8 +69,8 @@ def plan_to_learn(
         grid, spends = capped.learning_grid(seen, task), capped.with_stand_ins(seen, model, scale)
         hopeful, count = capped.at_levels(hopeful, spends, grid, scale, task), levels(grid)
         model = hopeful._replace(reward=model.reward.repeat(count, axis=1))
-        rows = outlook.states * count + grid.levels_of(outlook.spent)
-        entering = work_left(model, outlook._replace(states=rows)) / left
+        rows = outlook.episodes.states * count + grid.levels_of(outlook.episodes.spent)
+        entering = work_left(model, outlook._replace(episodes=outlook.episodes._replace(states=rows))) / left
         forfeit = _forfeit(model, scale, task, entering, steps)
         masks = None if masks is None else masks.repeat(count, axis=1)
         risk = risk_pace(pace, task.risk, outlook.opening) if task.risk else np.inf

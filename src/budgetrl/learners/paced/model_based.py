@@ -22,11 +22,12 @@ from budgetrl.learners.paced.capped import cost_grain
 from budgetrl.learners.paced.episodic import plan_to_learn, policy_to_deploy
 from budgetrl.learners.paced.schedule import UNFORESEEN_GROWTH, is_due, work_of_a_plan
 from budgetrl.learners.plan import Plan, Playing, follow_plan
-from budgetrl.learners.protocol import Decision, Foresight, ModelBased, Outlook
+from budgetrl.learners.protocol import Foresight, ModelBased, Outlook
 from budgetrl.learners.settings import BONUS_HELP, check_settings, setting
 from budgetrl.learners.task import Task, learner_stream, require_cap, require_tables
 from budgetrl.model.choices import Choices, ChoicesByLevel
 from budgetrl.model.horizons import never_ends
+from budgetrl.model.request import Decision, Outcome, Request
 from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer
 
@@ -111,50 +112,26 @@ class PacedModelState(_Fields, ModelBased):
         unforeseen = self.unforeseen[0] if self.plan.changes == self.watch.changes[0] else np.inf
         return is_due(self.plan, pace, unforeseen, self.gap, work, self.never_ends)
 
-    def act(self, step: int, state: int, spent: Array, allowed: Array, draw: float) -> Decision:
+    def act(self, request: Request, allowed: Array) -> Decision:
         """It draws afresh at each step, so that the action's chance depends on the situation alone."""
-        at = layer(self.counts.visits, step)
-        take_turns(self, at, state, allowed)
-        return follow_plan(self.plan, step, state, spent, self.candidates, uniform(self.rng))
+        take_turns(self, layer(self.counts.visits, request.step), request.state, allowed)
+        return follow_plan(self.plan, request, self.candidates, uniform(self.rng))
 
-    def sent(self, pace: Pace, step: int, state: int, action: int) -> None:
+    def sent(self, pace: Pace, request: Request, action: int) -> None:
         age(self.counts, progress(pace))
-        add_pending(self.counts, step, state, action, 1)
-        at = layer(self.counts.visits, step)
+        add_pending(self.counts, request.step, request.state, action, 1)
+        at, state = layer(self.counts.visits, request.step), request.state
         if tries(self.counts, at, state, action) > UNFORESEEN_GROWTH * self.plan.tries[at, state, action]:
             self.unforeseen[0] += 1
 
-    def arrived(
-        self,
-        pace: Pace,
-        step: int,
-        state: int,
-        action: int,
-        reward: float,
-        cost: Array,
-        reached: int,
-        terminated: bool,
-    ) -> None:
-        check(
-            self.watch,
-            self.counts,
-            step,
-            state,
-            action,
-            reward,
-            cost,
-            reached,
-            terminated,
-            pace.clock[OVERTAKEN],
-        )
-        add_pending(self.counts, step, state, action, -1)
-        if self.counts.visits[layer(self.counts.visits, step), state, action] == 0:
+    def arrived(self, pace: Pace, outcome: Outcome) -> None:
+        check(self.watch, self.counts, outcome, pace.clock[OVERTAKEN])
+        add_pending(self.counts, outcome.step, outcome.state, outcome.action, -1)
+        if self.counts.visits[layer(self.counts.visits, outcome.step), outcome.state, outcome.action] == 0:
             self.unforeseen[0] += 1
 
-    def observe(
-        self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
-    ) -> None:
-        count(self.counts, step, state, action, reward, cost, reached, terminated)
+    def observe(self, outcome: Outcome) -> None:
+        count(self.counts, outcome)
 
     def end(self, pace: Pace, totals: Array, cut_at: int) -> None:
         if cut_at:

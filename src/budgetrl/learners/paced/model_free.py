@@ -21,11 +21,12 @@ from budgetrl.base.jit import compiled_methods, inlined, short_range
 from budgetrl.experience.offers import Offers
 from budgetrl.learners.greedy import greedy, in_proportion
 from budgetrl.learners.plan import Playing
-from budgetrl.learners.protocol import Decision, Foresight, LearnerState
+from budgetrl.learners.protocol import Foresight, Tabular
 from budgetrl.learners.settings import BONUS_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units, best_returns, require_cap, require_tables, rounded
 from budgetrl.learners.thesis.formulas import step_size
 from budgetrl.model.choices import Choices
+from budgetrl.model.request import Decision, Outcome, Request
 from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer
 
@@ -101,13 +102,14 @@ class _Fields(NamedTuple):
 
 
 @compiled_methods
-class PacedQState(_Fields, LearnerState):
+class PacedQState(_Fields, Tabular):
     def begin(self, pace: Pace) -> None:
         # Exploring is worth less as the run goes on. The late episodes, which hardly explore, get the votes.
         self.phase[_VOTE] = (pace.clock[STARTED] + 1.0) ** 6
         self.phase[_OPTIMISM] = max(0.0, 1 - pace.clock[STARTED] / pace.clock[EPISODES]) ** 4
 
-    def act(self, step: int, state: int, spent: Array, allowed: Array, draw: float) -> Decision:
+    def act(self, request: Request, allowed: Array) -> Decision:
+        step, state = request.step, request.state
         action = _greedy(self, step, state, allowed)
         self.votes[step, state, action] += self.phase[_VOTE]
         if step == 0:
@@ -117,9 +119,8 @@ class PacedQState(_Fields, LearnerState):
                 self.opening[i] += rate * (self.cells[0, state, action, i] - self.opening[i])
         return action, 1.0
 
-    def observe(
-        self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
-    ) -> None:
+    def observe(self, outcome: Outcome) -> None:
+        step, state, action, reward, cost, reached, terminated, _, _ = outcome
         self.sample[_Q] = rounded(reward / self.units.reward)
         for i in short_range(len(cost)):
             self.sample[_P + i] = rounded(cost[i] / self.units.cost[i])

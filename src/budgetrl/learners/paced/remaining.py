@@ -51,12 +51,15 @@ def work_left(model: Dynamics, outlook: Outlook) -> Array:
     model."""
     entering = np.zeros((model.horizon + 1, len(model.start)))
     entering[0] = unstarted(outlook.pace, outlook.opening) * model.start
-    is_pending = outlook.actions >= 0
-    np.add.at(entering, (outlook.steps[~is_pending], outlook.states[~is_pending]), 1)
+    steps, states, actions, _, weight = outlook.episodes
+    is_pending = actions >= 0
+    np.add.at(entering, (steps[~is_pending], states[~is_pending]), weight)
     if is_pending.any():
-        step, state, action = (each[is_pending] for each in (outlook.steps, outlook.states, outlook.actions))
+        step, state, action = (each[is_pending] for each in (steps, states, actions))
         pair = np.ravel_multi_index((step * (len(model.cost) > 1), state, action), model.cost.shape[:3])
         owner, move = spans(model.first, pair)
         step = step[owner]
-        np.add.at(entering, (step + 1, model.target[move]), model.chance[move] * model.continuing[step])
+        np.add.at(
+            entering, (step + 1, model.target[move]), weight * model.chance[move] * model.continuing[step]
+        )
     return entering

@@ -20,12 +20,13 @@ from budgetrl.base.jit import compiled_methods, inlined, short_range
 from budgetrl.experience.offers import Offers
 from budgetrl.learners.greedy import any_tied, greedy
 from budgetrl.learners.plan import Playing
-from budgetrl.learners.protocol import Decision, Foresight, LearnerState
+from budgetrl.learners.protocol import Foresight, Tabular
 from budgetrl.learners.settings import BONUS_HELP, DELTA_HELP, PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units, learner_stream, require_cap, require_tables
 from budgetrl.learners.thesis import formulas
 from budgetrl.learners.thesis.formulas import step_size
 from budgetrl.model.choices import Choices
+from budgetrl.model.request import Decision, Outcome, Request
 from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer
 
@@ -112,7 +113,7 @@ class _Fields(NamedTuple):
 
 
 @compiled_methods
-class HcqState(_Fields, LearnerState):
+class HcqState(_Fields, Tabular):
     # As in the algorithm's line 20, the run ends when the dearest step no longer fits, free actions or not.
     reserves_max_cost = True
 
@@ -126,7 +127,8 @@ class HcqState(_Fields, LearnerState):
                 for step, state in np.ndindex(self.q.shape[:2]):
                     _find_feasible(self, step, state)
 
-    def act(self, step: int, state: int, spent: Array, allowed: Array, draw: float) -> Decision:
+    def act(self, request: Request, allowed: Array) -> Decision:
+        step, state = request.step, request.state
         if self.paced:
             _find_feasible(self, step, state)
         scores, fits = self.q[step, state], self.fits[step, state]
@@ -143,9 +145,8 @@ class HcqState(_Fields, LearnerState):
             return any_tied(chosen, scores, self.feasible, self.rng)
         return chosen, 1.0
 
-    def observe(
-        self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
-    ) -> None:
+    def observe(self, outcome: Outcome) -> None:
+        step, state, action, reward, cost, reached, terminated, _, _ = outcome
         if self.paced:
             _find_feasible(self, step, state)
         offered = self.offers.available[layer(self.offers.available, step), state]

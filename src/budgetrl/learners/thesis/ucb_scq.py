@@ -18,13 +18,14 @@ from budgetrl.base.jit import compiled_methods, short_range
 from budgetrl.experience.offers import Offers
 from budgetrl.learners.greedy import any_tied, best, greedy, highest
 from budgetrl.learners.plan import Playing
-from budgetrl.learners.protocol import Decision, Foresight, LearnerState
+from budgetrl.learners.protocol import Foresight, Tabular
 from budgetrl.learners.settings import BONUS_HELP, DELTA_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units, learner_stream, require_tables
 from budgetrl.learners.thesis import formulas
 from budgetrl.learners.thesis.formulas import step_size
-from budgetrl.model.caps import cap_array
 from budgetrl.model.choices import Choices
+from budgetrl.model.limits import cap_array
+from budgetrl.model.request import Decision, Outcome, Request
 from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import layer
 
@@ -93,15 +94,15 @@ class _Fields(NamedTuple):
 
 
 @compiled_methods
-class ScqState(_Fields, LearnerState):
-    def act(self, step: int, state: int, spent: Array, allowed: Array, draw: float) -> Decision:
+class ScqState(_Fields, Tabular):
+    def act(self, request: Request, allowed: Array) -> Decision:
+        step, state = request.step, request.state
         scores = self.f[step, state]
         action = best(scores, allowed)
         return any_tied(action, scores, allowed, self.rng) if self.random_ties else (action, 1.0)
 
-    def observe(
-        self, step: int, state: int, action: int, reward: float, cost: Array, reached: int, terminated: bool
-    ) -> None:
+    def observe(self, outcome: Outcome) -> None:
+        step, state, action, reward, cost, reached, terminated, _, _ = outcome
         self.visits[step, state, action] += 1
         t = float(self.visits[step, state, action])
         alpha = step_size(t, self.beta, self.omega)

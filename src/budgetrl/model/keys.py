@@ -1,13 +1,31 @@
 """The keys that tell episodes apart, and their form in JSON."""
 
+import ast
+import contextlib
 import datetime
 import reprlib
 import uuid
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 from budgetrl.base.errors import InputError
 from budgetrl.model.labels import as_label
 from budgetrl.storage.archive import Json
+
+# As `as_key` gives it. It is `Hashable`, which a schema cannot say.
+Key: TypeAlias = Any
+
+
+@dataclass(frozen=True)
+class ErasedKey:
+    """Takes a key's place in a journal, so that its events still belong together."""
+
+    token: str
+
+    def __str__(self) -> str:
+        return self.token
+
 
 LONGEST_KEY = 1000  # characters
 # Kinds that JSON lacks are saved as {name: text}. A datetime is also a date, so it stands first.
@@ -15,6 +33,7 @@ _KINDS: dict[str, tuple[type, Callable[[str], Hashable]]] = {
     "uuid": (uuid.UUID, uuid.UUID),
     "datetime": (datetime.datetime, datetime.datetime.fromisoformat),
     "date": (datetime.date, datetime.date.fromisoformat),
+    "erased": (ErasedKey, ErasedKey),
 }
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 100
@@ -49,6 +68,15 @@ def _storable(episode: object) -> Hashable:
         if str(key) == str(episode):
             return key
     return as_label(episode)
+
+
+def keys_spelt(text: str) -> list[Hashable]:
+    """Those that an exported log would write as this text."""
+    found: list[Hashable] = [text]
+    for read in (ast.literal_eval, *(_KINDS[name][1] for name in ("uuid", "datetime", "date"))):
+        with contextlib.suppress(ValueError, SyntaxError):
+            found += [key] if str(key := as_key(read(text))) == text and key is not None else []
+    return list(dict.fromkeys(found))
 
 
 def identity_of(key: Hashable) -> str:

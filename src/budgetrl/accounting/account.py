@@ -1,0 +1,315 @@
+"""A live run's money: it allows, reserves, settles and corrects. It knows no states and no learner.
+
+An exception may strike between any two lines. So every change to the money is one kernel call or one
+assignment, and a key whose slot is closed counts as absent.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from budgetrl.accounting import reservations
+from budgetrl.accounting.books import Books
+from budgetrl.accounting.calendar_pacing import Pacing, Requests, paced, period_at
+from budgetrl.accounting.calendars import Calendar, Period
+from budgetrl.accounting.ledger import Ledger, charge
+from budgetrl.accounting.ledgers import (
+    KEPT_PERIODS,
+    Name,
+    Span,
+    empty_table,
+    ledger_at,
+    spent_before,
+    with_period,
+)
+from budgetrl.accounting.pace import ADJUSTMENTS, EPISODES
+from budgetrl.accounting.reservations import (
+    ACTIONS,
+    CANCEL,
+    CLOSED,
+    ENDED,
+    IN_DOUBT,
+    NO_ACTION,
+    NO_LEDGER,
+    REFUSED,
+    SUSPENDED,
+    WAITING,
+    Episodes,
+    Register,
+)
+from budgetrl.base.checks import Array
+from budgetrl.base.jit import kernel_binder
+from budgetrl.model.limits import Kind, Limits, Scope
+
+_JITTER = 60.0  # seconds that the clock may go back within a period, while the account's time stands still
+
+
+class _InForce(NamedTuple):
+    """The terms, with the register and the kernels that work on it, so that one assignment replaces all."""
+
+    limits: Limits
+    calendar: Calendar | None
+    pacing: Pacing | None
+    register: Register
+    allow: Callable[[int, Array, Array, int], int]
+    set_aside: Callable[[int, Array, int, float], None]
+    settle: Callable[[int, float, Array, bool, float], int]
+    give_up: Callable[[int, int], int]
+
+
+class Account:
+    """With a calendar, call `adjust` once `now` is set. If not `is_compiled`, it is slow but needs no Numba."""
+
+    def __init__(
+        self,
+        limits: Limits,
+        episodes: int,
+        horizon: int,
+        actions: int,
+        calendar: Calendar | None,
+        is_compiled: bool,
+    ) -> None:
+        self.now, self.requests = 0.0, Requests()
+        self.slots: dict[Hashable, int] = {}  # by the episode's key
+        self.rows: dict[Name, int] = {}  # of the ledgers, the oldest first
+        self.older_periods: list[Span] = []
+        self._free, self._is_compiled = [0], is_compiled
+        hard = {each.scope for each in limits.constraints if each.kind == Kind.HARD}
+        self.scopes = sorted(hard - {Scope.RUN, Scope.EPISODE})  # Those two are in the books.
+        register = Register.opening(Books.opening(limits, episodes, horizon, actions), len(self.scopes))
+        costs, max_costs = np.zeros(limits.costs), np.zeros((actions, limits.costs))
+        self._binders = (
+            self._binder(reservations.allow, register, 0, register.books.allowed, max_costs, 0),
+            self._binder(reservations.set_aside, register, 0, max_costs, 0, 0.0),
+            self._binder(reservations.settle, register, 0, 0.0, costs, False, 0.0),
+            self._binder(reservations.give_up, register, 0, 0),
+        )
+        self._bind(limits, calendar, None, register)
+
+    def _binder(self, kernel: Callable[..., object], register: Register, *example: object) -> Callable:
+        return kernel_binder(kernel, register if self._is_compiled else None, register, *example)
+
+    def _bind(
+        self, limits: Limits, calendar: Calendar | None, pacing: Pacing | None, register: Register
+    ) -> None:
+        self.in_force = _InForce(
+            limits, calendar, pacing, register, *(bind(register) for bind in self._binders)
+        )
+
+    def _replace(self, **parts: object) -> None:
+        self._bind(*self.in_force[:3], self.register._replace(**parts))  # type: ignore[arg-type]
+
+    @property
+    def limits(self) -> Limits:
+        return self.in_force.limits
+
+    @property
+    def calendar(self) -> Calendar | None:
+        return self.in_force.calendar
+
+    @property
+    def pacing(self) -> Pacing | None:
+        return self.in_force.pacing
+
+    @property
+    def register(self) -> Register:
+        return self.in_force.register
+
+    @property
+    def books(self) -> Books:
+        return self.in_force.register.books
+
+    @property
+    def episodes(self) -> Episodes:
+        return self.in_force.register.episodes
+
+    @property
+    def planned_episodes(self) -> int:
+        return self.books.pace.clock.item(EPISODES)
+
+    # Which ledgers pay
+
+    def _ledger_names(self, key: Hashable, time: float) -> list[Name]:
+        """For each scope with a hard cap, the ledger that pays for this episode's action at this time."""
+        pacing, calendar = cast(Pacing, self.pacing), cast(Calendar, self.calendar)
+        names = []
+        for scope in self.scopes:
+            match scope:
+                case Scope.PERIOD:
+                    start, end = period = pacing.period
+                    names.append(Name(scope, period if start <= time < end else period_at(calendar, time)))
+                case _:
+                    raise NotImplementedError(f"no ledger is kept for the scope {scope}")
+        return names
+
+    def ledger(self, name: Name, limits: Limits | None = None) -> Ledger:
+        """To read, with its cap under these limits. It need not have been opened."""
+        budget = (limits or self.limits).bounds(name.scope, Kind.HARD)
+        if name in self.rows:
+            return ledger_at(self.register.ledgers, self.rows[name])._replace(budget=budget)
+        ledger = Ledger.opening(budget)
+        if name.scope == Scope.PERIOD and self.older_periods:
+            ledger.spent[:] = spent_before(self.older_periods, cast(Period, name.which))
+        return ledger
+
+    def row_of(self, name: Name) -> int:
+        """Opens the ledger if need be."""
+        if name in self.rows:
+            return self.rows[name]
+        opening, row, table = self.ledger(name), len(self.rows), self.register.ledgers
+        if name.scope == Scope.PERIOD:
+            periods = [each for each in self.rows if each.scope == Scope.PERIOD]
+            row = self._close(periods[0]) if len(periods) >= KEPT_PERIODS else row
+        if row == len(table):
+            self._replace(ledgers=np.concatenate([table, empty_table(row + 1, self.limits.costs)]))
+        self.register.ledgers[row], self.rows[name] = opening, row
+        return row
+
+    def _close(self, period: Name) -> int:
+        row, rows = self.rows[period], self.episodes.ledgers
+        self.older_periods = with_period(self.older_periods, cast(Period, period.which), self.ledger(period))
+        rows[rows == row] = NO_LEDGER
+        return self.rows.pop(period)
+
+    # An action's life
+
+    def slot_for(self, key: Hashable) -> int:
+        """The episode's slot. A key with none is shown a free one, which `reserve` then gives it."""
+        if (slot := self.slots.get(key)) is not None:
+            return slot
+        if not self._free:
+            size = len(self.episodes.status)
+            self._replace(episodes=self.episodes.grown())
+            self._free = list(range(2 * size - 1, size - 1, -1))
+        return self._free[-1]
+
+    def take_slot(self, key: Hashable) -> int:
+        if key not in self.slots:
+            self.slot_for(key)
+            self.slots[key] = self._free.pop()
+        return self.slots[key]
+
+    def allow(
+        self, key: Hashable, slot: int, offered: Array, max_costs: Array, taken: int = NO_ACTION
+    ) -> int:
+        """Fill `books.allowed` with the (A,) offered actions whose (A, M) bounds fit every hard cap.
+
+        Returns 0, or why none does. The episode must have no action pending.
+        """
+        if self.scopes:
+            rows = [self.row_of(name) for name in self._ledger_names(key, self.now)]
+            self.episodes.ledgers[slot] = rows
+        return self.in_force.allow(slot, offered, max_costs, taken)
+
+    def reserve(self, key: Hashable, max_costs: Array, action: int) -> None:
+        """Call it after `allow`."""
+        self.in_force.set_aside(self.take_slot(key), max_costs, action, self.now)
+
+    def refuse(self) -> None:
+        self.register.tally[REFUSED] += 1
+
+    def settle(self, key: Hashable, reward: float, cost: Array, ends: bool) -> int:
+        """Of a pending action. Returns the flags of `reservations`."""
+        if (answer := self.in_force.settle(self.slots[key], reward, cost, ends, self.now)) & ENDED:
+            self._free.append(self.slots.pop(key))
+        return answer
+
+    def give_up(self, key: Hashable, how: int) -> int:
+        slot = self.take_slot(key)
+        answer = self.in_force.give_up(slot, how)
+        if how == CANCEL and self.calendar:
+            self.requests.withdraw(self.episodes.heard_at.item(slot))
+        if answer & ENDED:
+            self._free.append(self.slots.pop(key))
+        return answer
+
+    def correct(
+        self, key: Hashable, episode: int, acted_at: float, totals: Array, old: Array, new: Array
+    ) -> None:
+        """Replace a settled step's (1 + M,) reward and costs. `totals` serve if its episode has closed."""
+        rows = np.array([self.row_of(name) for name in self._ledger_names(key, acted_at)], np.int64)
+        slot, table, is_counted = self.slots.get(key), self.episodes, True
+        if slot is not None and table.status[slot] != CLOSED and table.number[slot] == episode:
+            totals, is_counted = table.totals[slot], bool(table.status[slot] == SUSPENDED)
+        arguments = rows, totals, is_counted, old, new
+        self._binder(reservations.correct, self.register, *arguments)(self.register)(*arguments)
+
+    def catch_up(self, spent: Array, in_period: Array, since: float) -> None:
+        """Charge what was spent after this account was saved. Any open episode may have had all of it, and so
+        may any period since then, to which a clock that is now wrong could return."""
+        table, cap = self.episodes, self.limits.episode_cap.hard
+        charge(self.books.ledger, spent)
+        if self.calendar and Scope.PERIOD in self.scopes:
+            first, last = sorted(
+                [period_at(self.calendar, since), present := period_at(self.calendar, self.now)]
+            )
+            for period, amount in ({first: spent, last: spent} | {present: in_period}).items():
+                row = self.row_of(Name(Scope.PERIOD, period))
+                charge(ledger_at(self.register.ledgers, row), amount)
+            if first[1] < last[0]:
+                self.older_periods = [*self.older_periods, Span(first[1], last[0], spent.tolist())]
+        room = cap - table.totals[:, 1:] - table.reserved * (table.status >= WAITING)[:, None]
+        table.totals[:, 1:] += np.where(np.isfinite(cap), np.clip(room, 0, spent), 0)
+
+    def doubt_pending(self) -> None:
+        """After a crash, nobody knows whether the pending actions were carried out."""
+        status = self.episodes.status
+        status[status == WAITING] = IN_DOUBT
+
+    def open_slots(self) -> Iterator[tuple[Hashable, int]]:
+        status = self.episodes.status
+        return ((key, slot) for key, slot in self.slots.items() if status[slot] != CLOSED)
+
+    # Time, and new terms
+
+    def has_ended(self) -> bool:
+        return (calendar := self.in_force.calendar) is not None and self.now >= calendar.end
+
+    def is_due(self, now: float) -> bool:
+        """Whether `adjust` must set the calendar's pace anew before any other call."""
+        return (pacing := self.in_force.pacing) is not None and self.requests.is_due(pacing, now)
+
+    def is_ahead_of(self, time: float) -> bool:
+        """Whether the clock has gone back, so that `rewind` must come first."""
+        if time >= self.now:
+            return False
+        period_start = self.calendar.period_around(self.now)[0] if self.calendar else -math.inf
+        return time < max(self.now - _JITTER, period_start)
+
+    def rewind(self, time: float) -> None:
+        """Either of the clock's two times may be the wrong one, so nothing is forgotten."""
+        if self.pacing:
+            self.in_force = self.in_force._replace(pacing=self.pacing._replace(due_time=0.0))
+        self.now = time
+
+    def pacing_at(self, now: float, limits: Limits, calendar: Calendar) -> Pacing:
+        """A fresh one, under these terms. It changes nothing."""
+        books = self.books._replace(ledger=self.books.ledger._replace(budget=limits.cap("budget")))
+        in_period = self.ledger(Name(Scope.PERIOD, period_at(calendar, now)), limits)
+        return paced(
+            calendar, self.requests, self.pacing, now, books, in_period, self.register.tally.item(ACTIONS)
+        )
+
+    def adjust(
+        self, limits: Limits, episodes: int, calendar: Calendar | None, pacing: Pacing | None = None
+    ) -> None:
+        """Put new terms in force. A calendar enters its present period, and forecasts the episodes."""
+        budget, cost_limit, register = limits.cap("budget"), limits.cap("cost_limit"), self.register
+        cap = budget / episodes
+        if calendar:
+            pacing = pacing or self.pacing_at(self.now, limits, calendar)
+            episodes, cap, register = pacing.planned, pacing.cap, register._replace(calendar_pace=pacing.pace)
+        clock, ledgers = register.books.pace.clock.copy(), register.ledgers.copy()
+        clock[EPISODES], clock[ADJUSTMENTS] = episodes, clock[ADJUSTMENTS] + 1
+        if limits != self.limits:
+            for name, row in self.rows.items():
+                ledger_at(ledgers, row).budget[:] = limits.bounds(name.scope, Kind.HARD)
+        books = register.books._replace(
+            ledger=register.books.ledger._replace(budget=budget),
+            pace=register.books.pace._replace(
+                clock=clock, cap=np.minimum(cap, cost_limit), cost_limit=cost_limit
+            ),
+        )
+        self._bind(limits, calendar, pacing, register._replace(books=books, ledgers=ledgers))

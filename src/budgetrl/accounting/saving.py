@@ -1,0 +1,128 @@
+"""An account as it is saved (docs/formats.md)."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+from budgetrl.accounting.account import Account
+from budgetrl.accounting.calendar_pacing import Pacing, Requests
+from budgetrl.accounting.calendars import Calendar
+from budgetrl.accounting.ledger import Ledger
+from budgetrl.accounting.ledgers import Name, Span, ledger_at
+from budgetrl.accounting.pace import CLOCK, OPEN, OPEN_STEPS
+from budgetrl.accounting.reservations import NO_LEDGER, STATUSES, TALLY, WAITING
+from budgetrl.base.checks import Array
+from budgetrl.model.keys import key_from_json, key_to_json
+from budgetrl.model.limits import Amount, Limits, Scope, caps_from_json, caps_to_json, finite_or_none
+from budgetrl.storage.archive import Json
+from budgetrl.storage.schemas import Count
+
+
+class SavedLedger(msgspec.Struct):
+    scope: Scope
+    which: Json
+    spent: list[Amount]
+    reserved: list[Amount]
+    settled: list[Amount]
+
+    def fill(self, ledger: Ledger) -> None:
+        for name in Ledger._fields[1:]:
+            getattr(ledger, name)[:] = np.reshape(getattr(self, name), ledger.budget.shape)
+
+
+class SavedEpisode(msgspec.Struct):
+    key: Json
+    status: Literal["suspended", "between steps", "waiting", "in doubt"]
+    number: Count
+    step: Count
+    ticket: Count
+    time: Amount
+    reward: float
+    spent: list[Amount]
+    reserved: list[Amount]
+    ledgers: list[Count | None]  # positions in the account's list
+
+
+class SavedAccount(msgspec.Struct):
+    limits: Limits
+    calendar: Calendar | None
+    time: Amount
+    reward: float | None
+    ledgers: list[SavedLedger]  # the run's first
+    older_periods: list[Span]
+    pace: dict[Literal["hard", "soft"], list[Amount | None]]
+    clock: dict[str, Count]
+    tally: dict[str, Count]
+    requests: Requests
+    open_episodes: list[SavedEpisode]
+
+
+def saved(account: Account) -> tuple[SavedAccount, dict[str, Array]]:
+    register, table, pace = account.register, account.episodes, account.books.pace
+    ledgers = {Name(Scope.RUN, None): account.books.ledger} | {
+        name: account.ledger(name) for name in account.rows
+    }
+    position = {row: 1 + i for i, row in enumerate(account.rows.values())}
+    status, number, step, ticket, time, totals, reserved, rows = (column.tolist() for column in table)
+    document = SavedAccount(
+        account.limits,
+        account.calendar,
+        account.now,
+        finite_or_none(register.earned[0]),
+        [
+            SavedLedger(name.scope, key_to_json(name.which), *(each.tolist() for each in ledger[1:]))
+            for name, ledger in ledgers.items()
+        ],
+        account.older_periods,
+        {"hard": caps_to_json(pace.hard), "soft": caps_to_json(pace.soft)},
+        dict(zip(CLOCK, pace.clock.tolist(), strict=True)),
+        dict(zip(TALLY, register.tally.tolist(), strict=True)),
+        account.requests,
+        [
+            SavedEpisode(
+                key_to_json(key),
+                STATUSES[status[i]],  # type: ignore[arg-type]
+                *(number[i], step[i], ticket[i], time[i], totals[i][0], totals[i][1:], reserved[i]),
+                [position.get(row) for row in rows[i]],
+            )
+            for key, i in account.open_slots()
+        ],
+    )
+    return document, account.pacing.saved() if account.pacing else {}
+
+
+def restore(account: Account, saved: SavedAccount, arrays: Mapping[str, Array]) -> None:
+    """Fill a fresh account."""
+    account.now, account.requests, account.older_periods = saved.time, saved.requests, saved.older_periods
+    pacing = Pacing.restored(arrays, account.limits.costs) if saved.calendar else None
+    account.adjust(saved.limits, max(saved.clock["episodes"], 1), saved.calendar, pacing)
+    saved.ledgers[0].fill(account.books.ledger)
+    rows = [NO_LEDGER]
+    for each in saved.ledgers[1:]:
+        rows.append(account.row_of(Name(each.scope, key_from_json(each.which))))
+        each.fill(ledger_at(account.register.ledgers, rows[-1]))
+    for episode in saved.open_episodes:
+        _reopen(account, episode, rows)
+    register, table, pace = account.register, account.episodes, account.books.pace
+    pace.hard[:], pace.soft[:] = caps_from_json(saved.pace["hard"]), caps_from_json(saved.pace["soft"])
+    pace.clock[:], register.tally[:] = (
+        [saved.clock[name] for name in CLOCK],
+        [saved.tally[name] for name in TALLY],
+    )
+    register.earned[0] = np.nan if saved.reward is None else saved.reward
+
+    steps, pending = table.step[table.is_under_way()], np.count_nonzero(table.status >= WAITING)
+    unsettled = saved.tally["actions"] - saved.tally["settled"]
+    if (pace.clock[OPEN], pace.clock[OPEN_STEPS], unsettled) != (len(steps), steps.sum() + pending, pending):
+        raise ValueError("its count of open episodes is wrong")
+
+
+def _reopen(account: Account, saved: SavedEpisode, rows: list[int]) -> None:
+    slot = account.take_slot(key_from_json(saved.key))
+    step = range(account.books.pace.horizon).index(saved.step)
+    money = [saved.reward, *saved.spent], saved.reserved, [rows[each or 0] for each in saved.ledgers]
+    values = STATUSES.index(saved.status), saved.number, step, saved.ticket, saved.time, *money
+    for column, value in zip(account.episodes, values, strict=True):
+        column[slot] = value

@@ -1,0 +1,33 @@
+"""One step as a learner sees it: the request, its decision, and the outcome.
+
+Kernels make and read these too. Actions are positions, and rewards and costs are in the user's units.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+from budgetrl.base.checks import Array
+
+# A position among listed states, or the (d,) codes of a row of features. Each learner takes one of the two.
+StateCode: TypeAlias = Any
+Decision = tuple[int, float]  # an action, and the chance that it had
+
+
+class Request(NamedTuple):
+    step: int
+    state: StateCode
+    offered: Array  # (A,) whether each action is available, whatever the caps allow
+    max_costs: Array  # (A, M) the most that each can cost
+    spent: Array  # (M,) by the episode so far
+    draw: float  # uniform, and fixed for the episode
+
+
+class Outcome(NamedTuple):
+    step: int
+    state: StateCode
+    action: int
+    reward: float  # NaN if it is not known
+    cost: Array  # (M,) within the action's declared bound
+    next_state: StateCode
+    terminated: bool
+    has_next_state: bool  # If not, `next_state` repeats `state`.
+    ticket: int  # the action's place among all that were taken
