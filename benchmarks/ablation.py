@@ -14,9 +14,10 @@ from common import publish
 from families import FAMILIES
 
 import budgetrl as brl
-from budgetrl.experience import changes
 from budgetrl.experiments.dispatch import local_executor
-from budgetrl.learners.paced import episodic, estimate, model_based, optimism, priors
+from budgetrl.learners.paced_model import episodic, estimate, optimism, priors
+from budgetrl.learners.paced_model import learner as model_based
+from budgetrl.models import changes
 
 LIMITS = {**brl.problems.SUITE, "ad-bidding": 10}
 

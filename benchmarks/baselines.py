@@ -13,8 +13,8 @@ from common import RUNS, publish
 from scipy.stats import sem, t
 
 import budgetrl as brl
-from budgetrl.experience.offers import Offers
-from budgetrl.model.spec import shape_of
+from budgetrl.core.spec import shape_of
+from budgetrl.models.offers import Offers
 
 EPISODES, SEEDS, SEEDS_IF_SLOW, TUNING_SEEDS = 10_000, 20, 4, 1
 # Runs that take half a minute or more.

@@ -10,7 +10,7 @@ from scipy.optimize import linprog
 from speed import WORK, peer
 
 import budgetrl as brl
-from budgetrl.model.problem import rows_of
+from budgetrl.core.problem import rows_of
 from budgetrl.planning.dynamics import dynamics_of
 
 LONGEST = 60  # seconds for HiGHS

@@ -18,8 +18,8 @@ import numpy as np
 from common import RUNS, publish, seconds_each
 
 import budgetrl as brl
-from budgetrl.live.agent import agent_of
-from budgetrl.live.recorder import Recorder
+from budgetrl.agent.agent import agent_of
+from budgetrl.agent.recorder import Recorder
 
 CONNECTIONS, SECONDS, ROUNDS = 64, 5, 3
 TOKEN = secrets.token_urlsafe()

@@ -14,11 +14,11 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import budgetrl as brl
+from budgetrl.core.problem import rows_of
+from budgetrl.core.spec import shape_of
 from budgetrl.learners.task import make_task
-from budgetrl.model.problem import rows_of
-from budgetrl.model.spec import shape_of
 from budgetrl.planning.dynamics import dynamics_of
-from budgetrl.running.loop import World
+from budgetrl.simulation.loop import World
 
 WORK = RUNS / "speed"
 

@@ -13,7 +13,7 @@ from budgetrl.learners.task import make_task
 from budgetrl.learners.thesis.formulas import step_size
 from budgetrl.planning.dynamics import dynamics_of
 from budgetrl.planning.induction import best_response
-from budgetrl.training.runners import ProblemRunner
+from budgetrl.simulation.runners import ProblemRunner
 
 SEEDS = 1000
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import linprog
 
 import budgetrl as brl
-from budgetrl.live.agent import state_of
+from budgetrl.agent.agent import state_of
 
 ROOT = Path(__file__).parent.parent
 NAMES = [

@@ -41,7 +41,7 @@ from budgetrl.accounting.reservations import (
 )
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import kernel_binder
-from budgetrl.model.limits import Kind, Limits, Scope
+from budgetrl.core.limits import Kind, Limits, Scope
 
 _JITTER = 60.0  # seconds that the clock may go back within a period, while the account's time stands still
 
@@ -60,7 +60,7 @@ class _InForce(NamedTuple):
 
 
 class Account:
-    """With a calendar, call `adjust` once `now` is set. If not `is_compiled`, it is slow but needs no Numba."""
+    """With a calendar, call `adjust` once `now` is set. Unless `is_compiled`, it needs no Numba."""
 
     def __init__(
         self,

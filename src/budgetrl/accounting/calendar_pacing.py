@@ -67,8 +67,8 @@ class Pacing(NamedTuple):
 
 
 class Requests(msgspec.Struct):
-    """The traffic so far, refused requests included. Money is spread over the *paying* ones: all but those that
-    come while no paid action is on offer, as outside opening hours."""
+    """The traffic so far, refused requests included. Money is spread over the *paying* ones: all but those
+    that come while no paid action is on offer, as outside opening hours."""
 
     asked: Count = 0
     unpaying: Count = 0

@@ -10,7 +10,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array, unknown
 from budgetrl.base.errors import InputError
-from budgetrl.model.limits import Limits
+from budgetrl.core.limits import Limits
 
 HOUR, DAY = 3600.0, 86400.0
 PERIODS = {"hour": HOUR, "day": DAY, "week": 7 * DAY, "month": 31 * DAY}  # with their usual lengths

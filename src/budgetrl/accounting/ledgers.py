@@ -13,7 +13,7 @@ from budgetrl.accounting.calendars import Period
 from budgetrl.accounting.ledger import Ledger, add_up
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined
-from budgetrl.model.limits import Amount, Scope
+from budgetrl.core.limits import Amount, Scope
 
 KEPT_PERIODS, _KEPT_SPANS = 400, 32
 

@@ -14,8 +14,8 @@ from budgetrl.accounting.ledgers import Name, Span, ledger_at
 from budgetrl.accounting.pace import CLOCK, OPEN, OPEN_STEPS
 from budgetrl.accounting.reservations import NO_LEDGER, STATUSES, TALLY, WAITING
 from budgetrl.base.checks import Array
-from budgetrl.model.keys import key_from_json, key_to_json
-from budgetrl.model.limits import Amount, Limits, Scope, caps_from_json, caps_to_json, finite_or_none
+from budgetrl.core.keys import key_from_json, key_to_json
+from budgetrl.core.limits import Amount, Limits, Scope, caps_from_json, caps_to_json, finite_or_none
 from budgetrl.storage.archive import Json
 from budgetrl.storage.schemas import Count
 

@@ -11,7 +11,7 @@ import budgetrl as brl
 from budgetrl.base.errors import InputError, missing_extra
 from budgetrl.cli.options import AsJson, numbers
 from budgetrl.cli.output import say, say_json, say_table
-from budgetrl.model.keys import keys_spelt
+from budgetrl.core.keys import keys_spelt
 from budgetrl.report.status_words import sentences, spending_table
 from budgetrl.storage.copies import JournalError
 from budgetrl.storage.journal_reader import JournalReader
@@ -110,8 +110,8 @@ def status(
     if "://" in journal_or_url:
         present = brl.connect(journal_or_url, token, timeout=10).status()
     else:
-        from budgetrl.live.recorder import replayed
-        from budgetrl.live.status import status_of
+        from budgetrl.agent.recorder import replayed
+        from budgetrl.agent.status import status_of
 
         with JournalReader(journal_or_url) as journal:
             state = replayed(journal, learns=False)[0]

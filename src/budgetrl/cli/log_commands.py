@@ -11,7 +11,7 @@ from budgetrl.base.errors import InputError
 from budgetrl.cli import options
 from budgetrl.cli.options import AsJson, CostLimit, Discount, EpisodeBudget, Out, ProblemOptions
 from budgetrl.cli.output import deliver
-from budgetrl.model.horizons import checked_horizon
+from budgetrl.core.horizons import checked_horizon
 
 if TYPE_CHECKING:
     from budgetrl.io.log_columns import FeatureColumns

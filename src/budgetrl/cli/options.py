@@ -9,12 +9,12 @@ from cyclopts import Parameter
 
 from budgetrl import problems
 from budgetrl.base.errors import InputError
+from budgetrl.core.horizons import checked_horizon
+from budgetrl.core.limits import Cap
+from budgetrl.core.problem import Problem
 from budgetrl.learners import registry
 from budgetrl.learners.protocol import Algorithm
-from budgetrl.model.horizons import checked_horizon
-from budgetrl.model.limits import Cap
-from budgetrl.model.policy import Policy
-from budgetrl.model.problem import Problem
+from budgetrl.policies.policy import Policy
 
 _SEVERAL = "For several costs, give the option once for each, with NAME=VALUE."
 Budget = Annotated[list[str] | None, Parameter(help=f"A hard cap on the total cost of a run. {_SEVERAL}")]

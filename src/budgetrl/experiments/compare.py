@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from budgetrl.base.checks import require_memory, whole_number
+from budgetrl.core.limits import Cap, cap_array
 from budgetrl.experiments.dispatch import run_all
 from budgetrl.experiments.entries import (
     Algorithms,
@@ -21,9 +22,8 @@ from budgetrl.experiments.results import Cell, Comparison
 from budgetrl.experiments.trials import Record, Trial
 from budgetrl.learners import registry
 from budgetrl.learners.protocol import Algorithm
-from budgetrl.model.limits import Cap, cap_array
 from budgetrl.report.words import TOLERATED_VIOLATION
-from budgetrl.running.run import column_of
+from budgetrl.simulation.run import column_of
 from budgetrl.storage.atomic import PathLike
 
 _FIRST_TUNING_SEED = 10**9

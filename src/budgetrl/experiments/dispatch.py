@@ -9,8 +9,8 @@ from pathlib import Path
 
 from budgetrl.base.errors import InputError, missing_extra
 from budgetrl.experiments.trials import Record, Trial, run_trial
+from budgetrl.simulation.learn import progress_bar
 from budgetrl.storage.archive import load_document, save_document
-from budgetrl.training.learn import progress_bar
 
 
 def local_executor(workers: int | None = None) -> Executor:

@@ -8,18 +8,18 @@ import numpy as np
 
 from budgetrl import problems as built_in
 from budgetrl.base.errors import InputError
+from budgetrl.core.limits import Cap, cap_array, cap_value
+from budgetrl.core.problem import Problem
 from budgetrl.learners import registry
 from budgetrl.learners.baselines.dope import Dope
 from budgetrl.learners.protocol import Algorithm
 from budgetrl.learners.task import make_task
 from budgetrl.learners.thesis.ucb_scq import UcbScq
-from budgetrl.model.choices import Choices
-from budgetrl.model.limits import Cap, cap_array, cap_value
-from budgetrl.model.policy import Policy
-from budgetrl.model.problem import Problem
 from budgetrl.planning.dynamics import dynamics_of
 from budgetrl.planning.induction import corner
-from budgetrl.running.benchmarks import best_at_caps
+from budgetrl.policies.choices import Choices
+from budgetrl.policies.policy import Policy
+from budgetrl.simulation.optima import best_at_caps
 
 _Item = TypeVar("_Item")
 

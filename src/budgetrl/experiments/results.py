@@ -9,11 +9,11 @@ import numpy as np
 from budgetrl import __version__
 from budgetrl.base.checks import Array
 from budgetrl.base.results import Reportable
+from budgetrl.core.limits import cap_array, caps_to_json
 from budgetrl.experiments.entries import CappedProblem
 from budgetrl.experiments.trials import Record
-from budgetrl.model.limits import cap_array, caps_to_json
 from budgetrl.report.folder import save_result
-from budgetrl.running.run import column_of
+from budgetrl.simulation.run import column_of
 
 # A table as we hand it to the user, who knows from a column's name whether it holds text or numbers.
 Columns = dict[str, list[Any]]

@@ -12,15 +12,15 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from budgetrl.base.jit import seconds_compiling, source_digest
+from budgetrl.core.limits import Cap
+from budgetrl.core.problem import FeatureProblem, Problem, outcomes_of
 from budgetrl.learners import registry
 from budgetrl.learners.protocol import Algorithm
 from budgetrl.learners.task import make_task
-from budgetrl.model.limits import Cap
-from budgetrl.model.policy import Policy, choices_of
-from budgetrl.model.problem import FeatureProblem, Problem, outcomes_of
 from budgetrl.planning.evaluations import exact_evaluation
-from budgetrl.training.learn import drive
-from budgetrl.training.runners import runner_for
+from budgetrl.policies.policy import Policy, choices_of
+from budgetrl.simulation.learn import drive
+from budgetrl.simulation.runners import runner_for
 
 
 class Record(TypedDict, total=False):

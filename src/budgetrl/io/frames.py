@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from budgetrl.base.errors import InputError
-from budgetrl.model.features import Kind, is_missing
+from budgetrl.core.features import Kind, is_missing
 
 
 class Frame(NamedTuple):

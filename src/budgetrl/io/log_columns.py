@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from budgetrl.base.errors import InputError
+from budgetrl.core.features import Features, Kind
 from budgetrl.io.headers import EITHER, FLAGS, LABEL, NUMBER, PROBABILITY, WEIGHT, Layout, is_cost, standard
 from budgetrl.io.sources import Source
 from budgetrl.io.tables import Table
-from budgetrl.model.features import Features, Kind
 
 _SYNONYMS = {
     "episode": ("episode_id", "eps_id"),

@@ -7,9 +7,9 @@ import numpy as np
 
 from budgetrl.base.checks import Array, real
 from budgetrl.base.errors import shown
+from budgetrl.core.labels import Labels
+from budgetrl.core.matching import matched
 from budgetrl.io.tables import Table
-from budgetrl.model.labels import Labels
-from budgetrl.model.matching import matched
 
 CostPerAction = Mapping[Hashable, float | Mapping[str, float]]
 

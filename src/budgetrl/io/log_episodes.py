@@ -7,9 +7,9 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
+from budgetrl.core.features import LARGEST
 from budgetrl.io.headers import FLAGS, GROUP, WEIGHT, standard
 from budgetrl.io.tables import Table
-from budgetrl.model.features import LARGEST
 
 
 class Episodes(NamedTuple):

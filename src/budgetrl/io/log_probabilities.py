@@ -7,12 +7,12 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, shown
+from budgetrl.core.labels import Labels
+from budgetrl.core.matching import matched
+from budgetrl.core.outcomes import SUM_TOLERANCE
 from budgetrl.io.headers import NUMBER, PROBABILITY, standard
 from budgetrl.io.log_episodes import Episodes
 from budgetrl.io.tables import Table
-from budgetrl.model.labels import Labels
-from budgetrl.model.matching import matched
-from budgetrl.model.outcomes import SUM_TOLERANCE
 
 ColumnPerAction = Mapping[Hashable, str]
 

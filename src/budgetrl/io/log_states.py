@@ -6,13 +6,13 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, shown
+from budgetrl.core.features import Features, column_codes
+from budgetrl.core.labels import Labels
 from budgetrl.io.headers import EITHER
 from budgetrl.io.log_columns import StateColumns
 from budgetrl.io.log_episodes import Episodes
 from budgetrl.io.states import feature_rows, joined
 from budgetrl.io.tables import Table
-from budgetrl.model.features import Features, column_codes
-from budgetrl.model.labels import Labels
 
 ONLY_STATE = "all"
 

@@ -7,6 +7,10 @@ import numpy as np
 
 from budgetrl.base.checks import Array, unknown
 from budgetrl.base.errors import InputError, shown, warn
+from budgetrl.core.features import Features
+from budgetrl.core.labels import Labels
+from budgetrl.core.log import EARLY_STOPS, Log, LoggedRows, endings
+from budgetrl.core.spec import Spec
 from budgetrl.io.headers import GROUP, NUMBER, PROBABILITY, UNKNOWN, WEIGHT
 from budgetrl.io.log_columns import FeatureColumns, Request, Titles, is_probability, listed, without
 from budgetrl.io.log_costs import CostPerAction, costs_in
@@ -17,11 +21,7 @@ from budgetrl.io.log_states import feature_states, listed_states
 from budgetrl.io.sources import open_source
 from budgetrl.io.table_source import LogSource, TableSource
 from budgetrl.io.tables import Table
-from budgetrl.model.features import Features
-from budgetrl.model.labels import Labels
-from budgetrl.model.log import EARLY_STOPS, Log, LoggedRows, endings
-from budgetrl.model.policy import Policy
-from budgetrl.model.spec import Spec
+from budgetrl.policies.policy import Policy
 
 
 def read_log(

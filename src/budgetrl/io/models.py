@@ -8,14 +8,14 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, warn
+from budgetrl.core.horizons import checked_horizon
+from budgetrl.core.outcomes import Rows
+from budgetrl.core.problem import Problem, Start, rows_of
 from budgetrl.io.headers import Layout, cost_column, standard
 from budgetrl.io.sources import Source, open_source
 from budgetrl.io.table_source import TableSource
 from budgetrl.io.tables import Table
 from budgetrl.io.writing import label_column, write_table
-from budgetrl.model.horizons import checked_horizon
-from budgetrl.model.outcomes import Rows
-from budgetrl.model.problem import Problem, Start, rows_of
 from budgetrl.storage.atomic import PathLike
 
 _LAYOUT = Layout(

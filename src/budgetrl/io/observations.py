@@ -6,9 +6,9 @@ import numpy as np
 from gymnasium import spaces
 
 from budgetrl.base.errors import InputError
+from budgetrl.core.feature_states import flattened
+from budgetrl.core.features import MOST_FEATURES, Features, Kind
 from budgetrl.io.spaces import Element, ranges_of
-from budgetrl.model.feature_states import flattened
-from budgetrl.model.features import MOST_FEATURES, Features, Kind
 
 _MOST_LISTED = 10**8  # combinations of an integer `Box`
 

@@ -7,18 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
+from budgetrl.core.labels import Label
+from budgetrl.core.matching import Matcher
+from budgetrl.core.outcomes import SUM_TOLERANCE
 from budgetrl.io.headers import LABEL, Layout, standard
 from budgetrl.io.sources import open_source
 from budgetrl.io.states import joined
 from budgetrl.io.table_source import TableSource
 from budgetrl.io.tables import Table
 from budgetrl.io.text_rows import WORKBOOKS
-from budgetrl.model.choices import Choices
-from budgetrl.model.labels import Label
-from budgetrl.model.matching import Matcher
-from budgetrl.model.outcomes import SUM_TOLERANCE
-from budgetrl.model.policy import Policy
-from budgetrl.model.policy_functions import PolicyFunction
+from budgetrl.policies.choices import Choices
+from budgetrl.policies.policy import Policy
+from budgetrl.policies.policy_functions import PolicyFunction
 
 _LAYOUT = Layout(("state", "action"), ("step", "probability"), has_costs=False)
 

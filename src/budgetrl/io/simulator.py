@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from budgetrl.base.errors import InputError
+from budgetrl.core.feedback import Feedback
+from budgetrl.core.labels import Label
 from budgetrl.io.gym_models import CostFunction, RewardFunction
 from budgetrl.io.observations import Described, needs_features
 from budgetrl.io.spaces import Bins, Element, Tabular
-from budgetrl.model.feedback import Feedback
-from budgetrl.model.labels import Label
 
 
 class Simulator:

@@ -5,9 +5,9 @@ import polars as pl
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
+from budgetrl.core.features import Features
 from budgetrl.io.sources import Source
 from budgetrl.io.tables import Table
-from budgetrl.model.features import Features
 from budgetrl.regression.predictor import Predictor
 
 _ANYWAY = "If the table is right as it is, give check=False, or --no-check"

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import polars as pl
 
 from budgetrl.base.errors import InputError
+from budgetrl.core.features import Kind
 from budgetrl.io.frames import as_frame
 from budgetrl.io.headers import Layout
 from budgetrl.io.table_source import TableSource
 from budgetrl.io.text_rows import WORKBOOKS, csv_rows
 from budgetrl.io.workbooks import sheet_rows
-from budgetrl.model.features import Kind
 from budgetrl.storage.cells import ESCAPED
 
 PARQUET = (".parquet", ".pq")

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from budgetrl.base.checks import Array, floats, require_memory
 from budgetrl.base.errors import InputError
-from budgetrl.model.labels import Label, Labels
+from budgetrl.core.labels import Label, Labels
 
 # An observation or an action in the form that the user's environment has for it, which its space decides.
 Element: TypeAlias = Any

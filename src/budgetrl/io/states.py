@@ -11,22 +11,22 @@ from numpy.typing import ArrayLike
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import Infeasible, InputError, warn
+from budgetrl.core.features import LARGEST, Features, column_codes
+from budgetrl.core.horizons import distinct_steps
+from budgetrl.core.labels import Label, Labels
+from budgetrl.core.limits import Cap, cap_array
+from budgetrl.core.matching import matched
 from budgetrl.io.headers import LABEL, NUMBER, Layout, standard, title_of
 from budgetrl.io.slips import refuse_slips
 from budgetrl.io.sources import open_source
 from budgetrl.io.table_source import TableSource
 from budgetrl.io.tables import Table
 from budgetrl.io.writing import write_table
-from budgetrl.model.feature_policy import FeaturePolicy
-from budgetrl.model.features import LARGEST, Features, column_codes
-from budgetrl.model.horizons import distinct_steps
-from budgetrl.model.labels import Label, Labels
-from budgetrl.model.limits import Cap, cap_array
-from budgetrl.model.matching import matched
-from budgetrl.model.policy import Policy, Seed, allowed_by, drawn_from, grid_of
-from budgetrl.model.policy_files import spent_columns
-from budgetrl.model.table_terms import Options
 from budgetrl.planning.assignment import assigned_within
+from budgetrl.policies.feature_policy import FeaturePolicy
+from budgetrl.policies.policy import Policy, Seed, allowed_by, drawn_from, grid_of
+from budgetrl.policies.policy_files import spent_columns
+from budgetrl.policies.table_terms import Options
 from budgetrl.storage.atomic import PathLike
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Protocol
 
-from budgetrl.model.log import Log
+from budgetrl.core.log import Log
 from budgetrl.storage.atomic import PathLike
 
 if TYPE_CHECKING:

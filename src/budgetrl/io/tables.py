@@ -9,11 +9,11 @@ import polars as pl
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, shown, warn
+from budgetrl.core.features import Kind
+from budgetrl.core.labels import BOOLEAN_WORDS, Labels
 from budgetrl.io.headers import EITHER, FLAGS, GROUP, LABEL, PROBABILITY, UNKNOWN, Layout, is_cost, title_of
 from budgetrl.io.sources import Source
 from budgetrl.io.workbooks import NO_VALUE
-from budgetrl.model.features import Kind
-from budgetrl.model.labels import BOOLEAN_WORDS, Labels
 from budgetrl.storage.cells import from_cell
 
 _LABELS = ("state", "action", "next_state")

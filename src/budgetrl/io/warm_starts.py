@@ -4,17 +4,17 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, shown, warn
+from budgetrl.core.bounds import snapped
+from budgetrl.core.features import Features
+from budgetrl.core.horizons import never_ends
+from budgetrl.core.labels import Labels
+from budgetrl.core.log import Log, LoggedRows, at_horizon, by_row, refuse
+from budgetrl.core.log_features import recoded
+from budgetrl.core.matching import matched
+from budgetrl.core.spec import Spec, worst_costs
+from budgetrl.core.steps import GOES_ON, NOT_TOLD, TERMINATED, Steps
 from budgetrl.io.logs import as_log
 from budgetrl.io.table_source import LogSource
-from budgetrl.model.bounds import snapped
-from budgetrl.model.features import Features
-from budgetrl.model.horizons import never_ends
-from budgetrl.model.labels import Labels
-from budgetrl.model.log import Log, LoggedRows, at_horizon, by_row, refuse
-from budgetrl.model.log_features import recoded
-from budgetrl.model.matching import matched
-from budgetrl.model.spec import Spec, worst_costs
-from budgetrl.model.steps import GOES_ON, NOT_TOLD, TERMINATED, Steps
 
 _MOST_STRAY = 0.25  # the share of the costs that may be above their bounds, of those that are not 0
 

@@ -5,7 +5,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, short_range
 from budgetrl.base.streams import uniform
-from budgetrl.model.choices import Choices
+from budgetrl.policies.choices import Choices
 
 
 @inlined

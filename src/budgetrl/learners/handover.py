@@ -5,19 +5,19 @@ from typing import cast
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.experience.unripe import summary_with
-from budgetrl.learners.paced.model_free import PacedQState
-from budgetrl.learners.protocol import Foresight, LearnerState, ModelBased, Tabular
+from budgetrl.core.features import Features
+from budgetrl.core.spec import worst_costs
+from budgetrl.learners.paced_q import PacedQState
+from budgetrl.learners.protocol import Forecasts, LearnerState, ModelBased, Tabular
 from budgetrl.learners.task import Task, episode_cap
-from budgetrl.model.deployed import policy_for
-from budgetrl.model.features import Features
-from budgetrl.model.policy import Policy, with_terms
-from budgetrl.model.spec import worst_costs
-from budgetrl.model.table_terms import Options, TableTerms
+from budgetrl.models.delayed import summary_with
+from budgetrl.policies.deployed import policy_for
+from budgetrl.policies.policy import Policy, with_terms
+from budgetrl.policies.table_terms import Options, TableTerms
 
 
-def policy_of(learner: LearnerState, task: Task, foresight: Foresight) -> Policy:
-    policy = policy_for(task.spec, episode_cap(task), learner.deploy(task, foresight))
+def policy_of(learner: LearnerState, task: Task, forecasts: Forecasts) -> Policy:
+    policy = policy_for(task.spec, episode_cap(task), learner.deploy(task, forecasts))
     if task.spec.horizon != 1:
         return policy
     terms = TableTerms(task.cap, np.ones(len(task.cap)))
@@ -25,7 +25,7 @@ def policy_of(learner: LearnerState, task: Task, foresight: Foresight) -> Policy
         return with_terms(policy, terms)
     learner = cast(Tabular, learner)
     if isinstance(learner, ModelBased):
-        seen = summary_with(learner.counts, task.spec, foresight.unripe)
+        seen = summary_with(learner.counts, task.spec, forecasts.delayed)
         known = seen.visits[0], seen.means[0], seen.variances[0, ..., 0]
     elif isinstance(learner, PacedQState):
         (visits, noise), units = learner.cells[0].T[:2], np.append(learner.units.reward, learner.units.cost)

@@ -8,13 +8,13 @@ import numpy as np
 from budgetrl.accounting.pace import Pace
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
-from budgetrl.experience.offers import Offers
+from budgetrl.core.request import Decision, Outcome, Request
+from budgetrl.core.spec import shape_of
 from budgetrl.learners.plan import Playing
-from budgetrl.learners.protocol import Foresight, Tabular
+from budgetrl.learners.protocol import Forecasts, Tabular
 from budgetrl.learners.task import Task
-from budgetrl.model.choices import Choices
-from budgetrl.model.request import Decision, Outcome, Request
-from budgetrl.model.spec import shape_of
+from budgetrl.models.offers import Offers
+from budgetrl.policies.choices import Choices
 
 
 @runtime_checkable
@@ -86,5 +86,5 @@ class PlainState(Tabular):
     def playing(self) -> Playing:
         return [(1.0, Choices.checked(self._learner.policy(), self._shape))]
 
-    def deploy(self, task: Task, foresight: Foresight) -> Choices:
+    def deploy(self, task: Task, forecasts: Forecasts) -> Choices:
         return self.playing()[0][1]

@@ -7,13 +7,13 @@ import numpy as np
 from budgetrl.accounting.pace import ADJUSTMENTS, Pace, progress
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import index, inlined
-from budgetrl.experience.offers import Offers
-from budgetrl.experience.summary import Summary
+from budgetrl.core.request import Decision, Request
 from budgetrl.learners.greedy import best
-from budgetrl.model.choices import Choices
-from budgetrl.model.request import Decision, Request
-from budgetrl.model.spending_grid import Grid, level_of, levels
+from budgetrl.models.offers import Offers
+from budgetrl.models.summary import Summary
 from budgetrl.planning.dynamics import layer
+from budgetrl.policies.choices import Choices
+from budgetrl.policies.spending_grid import Grid, level_of, levels
 
 # Policies with the chance of playing each for a whole episode.
 Playing = list[tuple[float, Choices]]

@@ -9,24 +9,24 @@ from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar, runtime_checka
 
 from budgetrl.accounting.pace import Pace
 from budgetrl.base.checks import Array
-from budgetrl.experience.arrivals import FirstStates
-from budgetrl.experience.counts import Counts, add_pending, is_full
-from budgetrl.experience.offers import Offers, note_offer
-from budgetrl.experience.unripe import Unripe
+from budgetrl.core.request import Decision, Outcome, Request, StateCode
 from budgetrl.learners.plan import Plan, Playing
 from budgetrl.learners.task import Task
-from budgetrl.model.deployed import Deployed
-from budgetrl.model.request import Decision, Outcome, Request, StateCode
+from budgetrl.models.arrivals import FirstStates
+from budgetrl.models.counts import Counts, add_pending, is_full
+from budgetrl.models.delayed import DelayedFeedback
+from budgetrl.models.offers import Offers, note_offer
 from budgetrl.planning.dynamics import layer
+from budgetrl.policies.deployed import Deployed
 
 NEEDS_PLAN, NEEDS_ROOM = -3, -4  # Kernels cannot allocate, so they stop with one of these and change nothing.
 AnyPlan = TypeVar("AnyPlan", contravariant=True)
 
 
-class Foresight(NamedTuple):
+class Forecasts(NamedTuple):
     """What an agent with a feedback window or a calendar knows beyond the learner's experience."""
 
-    unripe: Unripe | None = None
+    delayed: DelayedFeedback | None = None
     first_states: FirstStates | None = None
 
 
@@ -105,7 +105,7 @@ class LearnerState(Protocol):
         """How it now behaves, exploration included. Empty if that is no table over steps and states."""
 
     @abstractmethod
-    def deploy(self, task: Task, foresight: Foresight) -> Deployed:
+    def deploy(self, task: Task, forecasts: Forecasts) -> Deployed:
         """The policy to hand over. It must leave the state as it is."""
 
     def present_prices(self) -> Array | None:
@@ -144,13 +144,13 @@ class OpenEpisodes(NamedTuple):
     weight: float = 1.0  # the episodes that each stands for
 
 
-class Outlook(NamedTuple):
+class RemainingRun(NamedTuple):
     """What is left to do, at the moment that a plan is asked for."""
 
     pace: Pace
     opening: bool  # whether an episode is about to start
     episodes: OpenEpisodes
-    foresight: Foresight
+    forecasts: Forecasts
 
 
 @runtime_checkable
@@ -191,5 +191,5 @@ class ModelBased(Planning[Plan], Tabular, Protocol):
 class Planner(Protocol):
     """The settings of a `Planning` learner. Only that learner knows what its plans are."""
 
-    def make_plan(self, learner: LearnerState, task: Task, outlook: Outlook) -> object:
+    def make_plan(self, learner: LearnerState, task: Task, remaining_run: RemainingRun) -> object:
         """It changes nothing, so it may run on another thread while the learner goes on."""

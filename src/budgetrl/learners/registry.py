@@ -9,6 +9,9 @@ import numpy as np
 from budgetrl.base.checks import unknown
 from budgetrl.base.errors import InputError
 from budgetrl.base.jit import is_compiled
+from budgetrl.core.features import Features
+from budgetrl.core.horizons import never_ends
+from budgetrl.core.spec import Spec
 from budgetrl.learners.baselines.conrl import ConRl
 from budgetrl.learners.baselines.dope import Dope
 from budgetrl.learners.baselines.eps_greedy import EpsGreedy
@@ -16,18 +19,15 @@ from budgetrl.learners.baselines.opt_cmdp import OptCmdp
 from budgetrl.learners.baselines.psrl import Psrl
 from budgetrl.learners.baselines.triple_q import TripleQ
 from budgetrl.learners.features.learner import PacedFeatures
-from budgetrl.learners.paced.model_based import PacedModel
-from budgetrl.learners.paced.model_free import PacedQ
+from budgetrl.learners.paced_model.learner import PacedModel
+from budgetrl.learners.paced_q import PacedQ
 from budgetrl.learners.plain import PlainState
 from budgetrl.learners.protocol import Algorithm, LearnerState
 from budgetrl.learners.settings import Settings
 from budgetrl.learners.task import Task
 from budgetrl.learners.thesis.ucb_hcq import UcbHcq
 from budgetrl.learners.thesis.ucb_scq import UcbScq
-from budgetrl.model.features import Features
-from budgetrl.model.horizons import never_ends
-from budgetrl.model.policy import Policy
-from budgetrl.model.spec import Spec
+from budgetrl.policies.policy import Policy
 from budgetrl.storage.archive import Document, Json
 
 _BUILT_IN: list[type[Settings]] = [

@@ -10,23 +10,23 @@ import numpy as np
 from budgetrl.accounting.books import Books
 from budgetrl.accounting.pace import set_pace
 from budgetrl.base.checks import Array
-from budgetrl.experience.arrivals import FirstStates
-from budgetrl.experience.unripe import Unripe
 from budgetrl.learners.protocol import (
     Algorithm,
-    Foresight,
+    Forecasts,
     LearnerState,
     OpenEpisodes,
-    Outlook,
     Planner,
     Planning,
+    RemainingRun,
 )
 from budgetrl.learners.task import Task
+from budgetrl.models.arrivals import FirstStates
+from budgetrl.models.delayed import DelayedFeedback
 
 _SAME_PRICE = 1.05  # as a ratio
 
 
-class Stretch(NamedTuple):
+class PacingPeriod(NamedTuple):
     """A part of the calendar whose money must last."""
 
     pace: Array  # (M,)
@@ -40,24 +40,26 @@ def planning_job(
     task: Task,
     opening: bool,
     open_episodes: OpenEpisodes,
-    unripe: Unripe | None = None,
-    stretches: Sequence[Stretch] = (),
+    delayed: DelayedFeedback | None = None,
+    periods: Sequence[PacingPeriod] = (),
 ) -> Callable[[], object]:
     """Call the result on any thread."""
     pace = deepcopy(books.pace)
     set_pace(books.ledger, pace, opening)
     outlooks = [
-        Outlook(pace._replace(hard=hard), opening, open_episodes, Foresight(unripe, first_states))
-        for hard, first_states in stretches or [Stretch(pace.hard, None)]
+        RemainingRun(pace._replace(hard=hard), opening, open_episodes, Forecasts(delayed, first_states))
+        for hard, first_states in periods or [PacingPeriod(pace.hard, None)]
     ]
     return partial(_plan_for_all, cast(Planner, algorithm), cast(Planning[object], learner), task, outlooks)
 
 
-def _plan_for_all(planner: Planner, learner: Planning[object], task: Task, outlooks: list[Outlook]) -> object:
+def _plan_for_all(
+    planner: Planner, learner: Planning[object], task: Task, outlooks: list[RemainingRun]
+) -> object:
     """Use the highest price, which also meets the looser caps. At equal prices, use the lowest pace."""
     plans, worth, least = [], [], np.min([each.pace.hard for each in outlooks], axis=0)
-    for outlook in outlooks:
-        plans.append(planner.make_plan(learner, task, outlook))
+    for remaining_run in outlooks:
+        plans.append(planner.make_plan(learner, task, remaining_run))
         if (
             len(outlooks) == 1
             or (prices := (learner := learner.following(plans[-1])).present_prices()) is None

@@ -7,10 +7,15 @@ import numpy as np
 
 from budgetrl.base.checks import Array, real
 from budgetrl.base.errors import InputError
-from budgetrl.experience.counts import Counts
-from budgetrl.experience.offers import Offers
-from budgetrl.experience.samples import Samples
-from budgetrl.experience.saving import (
+from budgetrl.learners.features.learner import PacedFeaturesState
+from budgetrl.learners.features.plan import FeaturePlan, PackedMemories
+from budgetrl.learners.features.trials import EpisodeCosts
+from budgetrl.learners.plan import Plan
+from budgetrl.learners.protocol import LearnerState, ModelBased, Planning, Tabular
+from budgetrl.models.counts import Counts
+from budgetrl.models.offers import Offers
+from budgetrl.models.samples import Samples
+from budgetrl.models.saving import (
     counts_arrays,
     offers_arrays,
     restored_counts,
@@ -18,14 +23,9 @@ from budgetrl.experience.saving import (
     restored_samples,
     samples_arrays,
 )
-from budgetrl.learners.features.learner import PacedFeaturesState
-from budgetrl.learners.features.plan import FeaturePlan, PackedMemories
-from budgetrl.learners.features.trials import EpisodeCosts
-from budgetrl.learners.plan import Plan
-from budgetrl.learners.protocol import LearnerState, ModelBased, Planning, Tabular
-from budgetrl.model.rule import Rule, Workspace
-from budgetrl.model.rule_arrays import rule_arrays, saved_rule
-from budgetrl.model.spending_grid import Grid
+from budgetrl.policies.rule import Rule, Workspace
+from budgetrl.policies.rule_arrays import rule_arrays, saved_rule
+from budgetrl.policies.spending_grid import Grid
 from budgetrl.storage.archive import Document
 from budgetrl.storage.schemas import checked_like
 

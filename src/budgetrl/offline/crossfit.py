@@ -5,7 +5,7 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.model.steps import GOES_ON, TERMINATED
+from budgetrl.core.steps import GOES_ON, TERMINATED
 from budgetrl.offline.evidence import CERTAIN, FEW_VISITS, Entries, Evidence, Fitted, Folds, Scores
 from budgetrl.offline.intervals import Powers, margins
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.results import Reportable
-from budgetrl.model.labels import Label, Labels
+from budgetrl.core.labels import Label, Labels
 from budgetrl.offline.blind import against_blind
 from budgetrl.offline.crossfit import CrossFit, Judgement
 from budgetrl.offline.evidence import Evidence, Fitted

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, overload
 from numpy.typing import ArrayLike
 
 from budgetrl.base.errors import InputError
-from budgetrl.model.horizons import distinct_steps
-from budgetrl.model.limits import Cap
-from budgetrl.model.log import Log
-from budgetrl.model.policy import Policy
-from budgetrl.model.policy_functions import PolicyFunction, tabulated
-from budgetrl.model.problem import FeatureProblem, Problem
+from budgetrl.core.horizons import distinct_steps
+from budgetrl.core.limits import Cap
+from budgetrl.core.log import Log
+from budgetrl.core.problem import FeatureProblem, Problem
 from budgetrl.planning.criteria import checked_discount
 from budgetrl.planning.evaluations import Evaluation, exact_evaluation
+from budgetrl.policies.policy import Policy
+from budgetrl.policies.policy_functions import PolicyFunction, tabulated
 
 if TYPE_CHECKING:
     from budgetrl.io.table_source import LogSource, TableSource

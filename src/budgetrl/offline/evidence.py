@@ -6,11 +6,11 @@ import numpy as np
 
 from budgetrl.base.checks import Array, whole_number
 from budgetrl.base.errors import InputError
-from budgetrl.model.features import Features
-from budgetrl.model.labels import Labels
-from budgetrl.model.log import Log, LoggedRows, at_horizon, by_row
-from budgetrl.model.policy import Policy
-from budgetrl.model.steps import GOES_ON, TERMINATED
+from budgetrl.core.features import Features
+from budgetrl.core.labels import Labels
+from budgetrl.core.log import Log, LoggedRows, at_horizon, by_row
+from budgetrl.core.steps import GOES_ON, TERMINATED
+from budgetrl.policies.policy import Policy
 
 FOLDS = 5
 _SMALL = 600  # rows. So small a log with features gets twice the folds, and each model 90% of the rows.

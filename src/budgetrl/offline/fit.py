@@ -11,13 +11,11 @@ from budgetrl.base.blas import one_blas_thread
 from budgetrl.base.checks import Array, real, whole_number
 from budgetrl.base.errors import Infeasible, InputError
 from budgetrl.base.results import made_from
+from budgetrl.core.features import Features
+from budgetrl.core.labels import Label
+from budgetrl.core.limits import Cap, cap_array
 from budgetrl.io.logs import as_log
 from budgetrl.io.table_source import LogSource
-from budgetrl.model.features import Features
-from budgetrl.model.labels import Label
-from budgetrl.model.limits import Cap, cap_array
-from budgetrl.model.origins import AtAnotherLimit, FromALog, ScoredRules, StepSample
-from budgetrl.model.policy import Policy
 from budgetrl.offline.crossfit import CrossFit, Judgement
 from budgetrl.offline.estimate import Estimate, estimate_of
 from budgetrl.offline.evidence import Evidence, Fitted, Support
@@ -26,6 +24,8 @@ from budgetrl.offline.handover import with_limit
 from budgetrl.offline.intervals import Z
 from budgetrl.offline.listed.folds import ListedFolds
 from budgetrl.offline.simple_rules import SimpleRules
+from budgetrl.policies.origins import AtAnotherLimit, FromALog, ScoredRules, StepSample
+from budgetrl.policies.policy import Policy
 
 _ROUNDS = 4  # of aiming at the limit
 _OTHER_FACTORS = (0.5, 0.75, 1.5, 2)  # of the limits, for the report

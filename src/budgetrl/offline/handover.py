@@ -3,11 +3,11 @@
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.model.features import Features
-from budgetrl.model.policy import Policy, with_terms
-from budgetrl.model.table_terms import Options, TableTerms
+from budgetrl.core.features import Features
 from budgetrl.offline.evidence import HURDLE, Evidence
 from budgetrl.offline.listed.tables import Pairs, Tally
+from budgetrl.policies.policy import Policy, with_terms
+from budgetrl.policies.table_terms import Options, TableTerms
 
 
 def with_limit(policy: Policy, evidence: Evidence, limits: Array, aims: Array, min_visits: int) -> Policy:

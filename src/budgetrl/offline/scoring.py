@@ -11,24 +11,24 @@ from budgetrl.base.blas import one_blas_thread
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, warn
 from budgetrl.base.results import made_from
+from budgetrl.core.features import Features
+from budgetrl.core.horizons import never_ends
+from budgetrl.core.labels import Label, Labels
+from budgetrl.core.log import Log
+from budgetrl.core.log_features import feature_values, recoded
+from budgetrl.core.matching import matched
 from budgetrl.io.logs import as_log
 from budgetrl.io.table_source import LogSource
-from budgetrl.model.feature_policy import FeaturePolicy, chances_of
-from budgetrl.model.features import Features
-from budgetrl.model.horizons import never_ends
-from budgetrl.model.labels import Label, Labels
-from budgetrl.model.log import Log
-from budgetrl.model.log_features import feature_values, recoded
-from budgetrl.model.matching import matched
-from budgetrl.model.origins import FromALog
-from budgetrl.model.policy import Policy
-from budgetrl.model.policy_functions import PolicyFunction, chances_from, tabulated
 from budgetrl.offline.crossfit import CrossFit
 from budgetrl.offline.estimate import Estimate, estimate_of, thin_note
 from budgetrl.offline.evidence import Evidence, Fitted, Folds
 from budgetrl.offline.featured.folds import FeatureFolds
 from budgetrl.offline.featured.models import Points
 from budgetrl.offline.listed.folds import ListedFolds
+from budgetrl.policies.feature_policy import FeaturePolicy, chances_of
+from budgetrl.policies.origins import FromALog
+from budgetrl.policies.policy import Policy
+from budgetrl.policies.policy_functions import PolicyFunction, chances_from, tabulated
 
 _OTHER = "(never logged)"  # the one action that stands for all that the log lacks
 _WORTH_A_WARNING = 0.1  # of a policy's steps

@@ -12,12 +12,12 @@ import numpy as np
 
 from budgetrl.base.blas import one_blas_thread
 from budgetrl.base.checks import Array
-from budgetrl.model.decision_tree import Leaf, actions_by, imitation_of
-from budgetrl.model.feature_policy import FeaturePolicy
-from budgetrl.model.origins import ScoredRules, StepSample
 from budgetrl.offline.crossfit import CrossFit
 from budgetrl.offline.featured.folds import Chooser
 from budgetrl.offline.featured.models import Points
+from budgetrl.policies.decision_tree import Leaf, actions_by, imitation_of
+from budgetrl.policies.feature_policy import FeaturePolicy
+from budgetrl.policies.origins import ScoredRules, StepSample
 
 _ROUNDS, _MARGIN = 3, 0.98  # of aiming below the limit
 

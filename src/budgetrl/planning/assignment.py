@@ -8,9 +8,9 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import Infeasible
-from budgetrl.model.table_terms import Options
 from budgetrl.planning.induction import Corner
 from budgetrl.planning.search import best_mixture
+from budgetrl.policies.table_terms import Options
 
 _TOLERANCE = 1e-9
 _SLACK = 1e-6  # of a budget, for predictions in single precision

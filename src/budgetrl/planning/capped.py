@@ -7,12 +7,12 @@ import numpy as np
 
 from budgetrl.base.checks import Array, available_memory, real
 from budgetrl.base.errors import Infeasible, InputError
-from budgetrl.model.limits import Cap, EpisodeCap, cap_array, cap_value
-from budgetrl.model.outcomes import ENDS
-from budgetrl.model.problem import Problem, available_in, outcomes_of, worst_costs_in
-from budgetrl.model.spending_grid import ROUNDING, Grid, common_unit, lies_on
+from budgetrl.core.limits import Cap, EpisodeCap, cap_array, cap_value
+from budgetrl.core.outcomes import ENDS
+from budgetrl.core.problem import Problem, available_in, outcomes_of, worst_costs_in
 from budgetrl.planning.dynamics import Dynamics, dynamics_of
 from budgetrl.planning.levels import Charges, by_level, within_cap
+from budgetrl.policies.spending_grid import ROUNDING, Grid, common_unit, lies_on
 
 # Where costs lie on no grid, there are this many levels, or fewer if a pass would visit more cells than this.
 _USUAL_LEVELS, _FEWEST_LEVELS, _USUAL_WORK = 1000, 100, 1e8

@@ -11,10 +11,10 @@ import numpy as np
 from scipy import sparse
 
 from budgetrl.base.checks import Array
-from budgetrl.model.choices import Choices
 from budgetrl.planning.dynamics import Dynamics, move_matrix
 from budgetrl.planning.search import Mixture, Oracle, best_mixture
 from budgetrl.planning.stationary import NoStationaryOptimum, Stationary
+from budgetrl.policies.choices import Choices
 
 _LOSS = 9e-4  # of the optimum. Half pays for room under the limits, which the round trip may use.
 _MOST_ROOM = 0.01  # of a limit

@@ -6,12 +6,12 @@ import numpy as np
 
 from budgetrl.base.checks import Array, real
 from budgetrl.base.errors import InputError
-from budgetrl.model.choices import Choices
-from budgetrl.model.horizons import never_ends
-from budgetrl.model.problem import Problem, outcomes_of
+from budgetrl.core.horizons import never_ends
+from budgetrl.core.problem import Problem, outcomes_of
 from budgetrl.planning.dynamics import Dynamics, dynamics_of
 from budgetrl.planning.induction import Corner, Episodic
 from budgetrl.planning.search import Oracle
+from budgetrl.policies.choices import Choices
 
 
 class Criterion(Protocol):

@@ -8,9 +8,9 @@ from scipy import sparse
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined
-from budgetrl.model.horizons import distinct_steps
-from budgetrl.model.outcomes import offsets
-from budgetrl.model.problem import Problem, available_in, outcomes_of
+from budgetrl.core.horizons import distinct_steps
+from budgetrl.core.outcomes import offsets
+from budgetrl.core.problem import Problem, available_in, outcomes_of
 
 
 class Dynamics(NamedTuple):

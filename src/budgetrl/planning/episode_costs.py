@@ -10,11 +10,11 @@ import numpy as np
 from scipy import sparse
 
 from budgetrl.base.checks import Array
-from budgetrl.model.choices import ChoicesByLevel
-from budgetrl.model.outcomes import offsets, spans
-from budgetrl.model.problem import Problem, available_in, outcomes_of
-from budgetrl.model.spending_grid import ROUNDING, Grid, levels
+from budgetrl.core.outcomes import offsets, spans
+from budgetrl.core.problem import Problem, available_in, outcomes_of
 from budgetrl.planning.dynamics import dynamics_of, layer
+from budgetrl.policies.choices import ChoicesByLevel
+from budgetrl.policies.spending_grid import ROUNDING, Grid, levels
 
 _MOST_SORTED = 30_000  # sums in one step, up to which all different ones are kept apart
 _BINS = 2048  # into which more than that are put

@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 from budgetrl.base.checks import Array, unknown
 from budgetrl.base.errors import InputError
 from budgetrl.base.results import Reportable, made_from
-from budgetrl.model.choices import ChoicesByLevel
-from budgetrl.model.horizons import never_ends
-from budgetrl.model.limits import Cap, EpisodeCap, episode_caps
-from budgetrl.model.policy import Policy, on_states_of
-from budgetrl.model.problem import Problem, available_in, worst_costs_in
-from budgetrl.model.spending_grid import fits, is_over, levels
+from budgetrl.core.horizons import never_ends
+from budgetrl.core.limits import Cap, EpisodeCap, episode_caps
+from budgetrl.core.problem import Problem, available_in, worst_costs_in
 from budgetrl.planning.criteria import criterion_for
+from budgetrl.policies.choices import ChoicesByLevel
+from budgetrl.policies.policy import Policy, on_states_of
+from budgetrl.policies.spending_grid import fits, is_over, levels
 
 if TYPE_CHECKING:
     from budgetrl.planning.episode_costs import EpisodeCosts

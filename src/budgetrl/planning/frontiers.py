@@ -11,16 +11,16 @@ import numpy as np
 from budgetrl.base.checks import whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.base.results import made_from
-from budgetrl.model.choices import Choices
-from budgetrl.model.horizons import never_ends
-from budgetrl.model.limits import EpisodeCap
-from budgetrl.model.policy import Policy, policy_on
-from budgetrl.model.problem import Problem
+from budgetrl.core.horizons import never_ends
+from budgetrl.core.limits import EpisodeCap
+from budgetrl.core.problem import Problem
 from budgetrl.planning.criteria import checked_discount, checked_problem, criterion_for, thrifty_oracle
 from budgetrl.planning.evaluations import Question
 from budgetrl.planning.induction import Corner
 from budgetrl.planning.plans import Plan
 from budgetrl.planning.search import best_mixture
+from budgetrl.policies.choices import Choices
+from budgetrl.policies.policy import Policy, policy_on
 
 
 class _Point(NamedTuple):

@@ -6,8 +6,8 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import kernel, short_range
-from budgetrl.model.choices import Choices
 from budgetrl.planning.dynamics import Dynamics, layer, move_matrix
+from budgetrl.policies.choices import Choices
 
 
 class Corner(NamedTuple):

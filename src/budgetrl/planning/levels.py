@@ -10,9 +10,9 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import allocating_kernel, kernel
-from budgetrl.model.outcomes import ENDS, offsets
-from budgetrl.model.spending_grid import Grid, levels
+from budgetrl.core.outcomes import ENDS, offsets
 from budgetrl.planning.dynamics import Dynamics, layer
+from budgetrl.policies.spending_grid import Grid, levels
 
 
 class Charges(NamedTuple):

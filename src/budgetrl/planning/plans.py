@@ -9,11 +9,9 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import Infeasible, InputError
 from budgetrl.base.results import made_from
-from budgetrl.model.horizons import never_ends
-from budgetrl.model.limits import Cap, EpisodeCap, cap_array, cap_value, episode_caps
-from budgetrl.model.policy import Policy, made_for, policy_on
-from budgetrl.model.problem import Problem
-from budgetrl.model.spending_grid import Grid
+from budgetrl.core.horizons import never_ends
+from budgetrl.core.limits import Cap, EpisodeCap, cap_array, cap_value, episode_caps
+from budgetrl.core.problem import Problem
 from budgetrl.planning import capped
 from budgetrl.planning.criteria import (
     Criterion,
@@ -25,6 +23,8 @@ from budgetrl.planning.criteria import (
 from budgetrl.planning.evaluations import Evaluation, Question, exact_evaluation
 from budgetrl.planning.induction import Episodic
 from budgetrl.planning.search import Mixture, best_mixture, least_costs, marginal_prices
+from budgetrl.policies.policy import Policy, made_for, policy_on
+from budgetrl.policies.spending_grid import Grid
 
 _TIGHTENINGS = 12
 _WITHIN = 1e-7  # of a limit, by which rounding may pass it

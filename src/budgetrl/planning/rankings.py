@@ -8,8 +8,8 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import allocating_kernel, inlined, kernel
-from budgetrl.model.choices import Choices
 from budgetrl.planning.dynamics import Dynamics, expected, layer
+from budgetrl.policies.choices import Choices
 
 
 def best_rankings(dynamics: Dynamics, masks: Array, weight: float, prices: Array) -> Choices:

@@ -18,9 +18,9 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.model.choices import Choices
 from budgetrl.planning.dynamics import Dynamics
 from budgetrl.planning.induction import Corner, corner, mix
+from budgetrl.policies.choices import Choices
 
 # Called with a weight on reward and (M,) prices; returns the corner that is best for them.
 Oracle = Callable[[float, Array], Corner]

@@ -10,13 +10,13 @@ from scipy import sparse
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
 from budgetrl.base.jit import kernel
-from budgetrl.model.choices import Choices
-from budgetrl.model.outcomes import spans
+from budgetrl.core.outcomes import spans
 from budgetrl.planning.chains import DiscountedChain, LongRunChain, Occupancy, Transitions, Worth, reachable
 from budgetrl.planning.dynamics import Dynamics, expected, move_matrix
 from budgetrl.planning.equations import Method
 from budgetrl.planning.induction import Corner, local_shares
 from budgetrl.planning.rankings import shares_of
+from budgetrl.policies.choices import Choices
 
 _BETTER = 1e-11  # as a part of a state's value. A smaller improvement may be rounding.
 _LEAST_ROUNDS = 1000  # The bound on the rounds is this plus the pairs. Most searches take fewer than ten.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import MappingProxyType
 
 from budgetrl.base.checks import unknown
-from budgetrl.model.problem import Problem, Start
+from budgetrl.core.problem import Problem, Start
 from budgetrl.problems import campaigns, chains, control, generated, grids, legends, packaged
 
 __all__ = ["SUITE", "describe", "load", "names"]

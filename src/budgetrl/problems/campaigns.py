@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from budgetrl.base.checks import Array, require_memory, whole_number
 from budgetrl.base.errors import InputError
-from budgetrl.model.features import Features
-from budgetrl.model.outcomes import Rows
-from budgetrl.model.problem import FeatureProblem
+from budgetrl.core.features import Features
+from budgetrl.core.outcomes import Rows
+from budgetrl.core.problem import FeatureProblem
 
 
 def coupons(population: int = 20_000, horizon: int = 1, seed: int = 0) -> FeatureProblem:

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 
 from budgetrl.base.checks import real, whole_number
-from budgetrl.model.problem import Problem
-from budgetrl.model.tabulate import Outcome, tabulate
+from budgetrl.core.problem import Problem
+from budgetrl.core.tabulate import Outcome, tabulate
 
 
 def media_streaming(horizon: int = 10) -> Problem:

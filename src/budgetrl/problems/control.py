@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from budgetrl.base.checks import Array, require_memory, whole_number
-from budgetrl.model.features import Features
-from budgetrl.model.outcomes import Rows
-from budgetrl.model.problem import FeatureProblem
+from budgetrl.core.features import Features
+from budgetrl.core.outcomes import Rows
+from budgetrl.core.problem import FeatureProblem
 
 # Gauss–Hermite: three values that have the first five moments of a standard normal.
 _NOISE = {-(3**0.5): 1 / 6, 0.0: 2 / 3, 3**0.5: 1 / 6}

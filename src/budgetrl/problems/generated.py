@@ -3,9 +3,9 @@
 import numpy as np
 
 from budgetrl.base.checks import require_memory, whole_number
-from budgetrl.model.horizons import checked_horizon, distinct_steps
-from budgetrl.model.outcomes import Rows
-from budgetrl.model.problem import Problem
+from budgetrl.core.horizons import checked_horizon, distinct_steps
+from budgetrl.core.outcomes import Rows
+from budgetrl.core.problem import Problem
 
 
 def random(

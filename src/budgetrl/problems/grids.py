@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 
 from budgetrl.base.checks import real
-from budgetrl.model.legends import GridMap
-from budgetrl.model.problem import Problem
-from budgetrl.model.tabulate import Outcome, tabulate
+from budgetrl.core.legends import GridMap
+from budgetrl.core.problem import Problem
+from budgetrl.core.tabulate import Outcome, tabulate
 
 _MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from budgetrl.base.errors import missing_extra
-from budgetrl.model.problem import Problem
+from budgetrl.core.problem import Problem
 
 
 def frozen_lake(horizon: int = 30) -> Problem:

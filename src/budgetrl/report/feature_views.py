@@ -8,9 +8,9 @@ from typing import TypedDict
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.model.decision_tree import Condition, Leaf, actions_by, category_names
-from budgetrl.model.feature_policy import FeaturePolicy, chances_of
-from budgetrl.model.origins import StepSample
+from budgetrl.policies.decision_tree import Condition, Leaf, actions_by, category_names
+from budgetrl.policies.feature_policy import FeaturePolicy, chances_of
+from budgetrl.policies.origins import StepSample
 
 _MOST_SHOWN = 12
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from budgetrl.model.labels import Labels
-from budgetrl.model.policy import Policy
+from budgetrl.core.labels import Labels
+from budgetrl.policies.policy import Policy
 from budgetrl.storage.archive import load_document, reading, save_document
 from budgetrl.storage.atomic import write_bytes
 

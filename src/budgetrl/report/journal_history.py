@@ -8,13 +8,13 @@ from datetime import datetime
 from typing import NamedTuple
 
 from budgetrl.accounting.calendars import Calendar, as_text
-from budgetrl.live.events import Acted, Adjusted, Event
-from budgetrl.live.state import AgentState
-from budgetrl.live.status import Spending, Status
-from budgetrl.model.features import Features, column_codes
-from budgetrl.model.limits import Limits
-from budgetrl.model.origins import StepSample
-from budgetrl.model.spec import features_of
+from budgetrl.agent.events import Acted, Adjusted, Event
+from budgetrl.agent.state import AgentState
+from budgetrl.agent.status import Spending, Status
+from budgetrl.core.features import Features, column_codes
+from budgetrl.core.limits import Limits
+from budgetrl.core.spec import features_of
+from budgetrl.policies.origins import StepSample
 from budgetrl.report.status_words import is_nearly_gone, left_of
 
 MOST_KEPT = 1000  # of each kind of record

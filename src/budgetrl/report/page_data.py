@@ -7,18 +7,18 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import Infeasible, InputError
-from budgetrl.model.choices import ChoicesByLevel
-from budgetrl.model.decision_tree import actions_by, imitation_of
-from budgetrl.model.feature_policy import FeaturePolicy
-from budgetrl.model.limits import EpisodeCap, cap_value
-from budgetrl.model.origins import FromALog, ScoredRules, StepSample
-from budgetrl.model.policy import Policy, choices_of, grid_of, on_states_of
-from budgetrl.model.problem import FeatureProblem, Problem
-from budgetrl.model.spending_grid import levels
+from budgetrl.core.limits import EpisodeCap, cap_value
+from budgetrl.core.problem import FeatureProblem, Problem
 from budgetrl.planning.evaluations import exact_evaluation, visits_of
 from budgetrl.planning.frontiers import frontier
 from budgetrl.planning.plans import solve
 from budgetrl.planning.stationary import NoStationaryOptimum
+from budgetrl.policies.choices import ChoicesByLevel
+from budgetrl.policies.decision_tree import actions_by, imitation_of
+from budgetrl.policies.feature_policy import FeaturePolicy
+from budgetrl.policies.origins import FromALog, ScoredRules, StepSample
+from budgetrl.policies.policy import Policy, choices_of, grid_of, on_states_of
+from budgetrl.policies.spending_grid import levels
 from budgetrl.report.feature_views import FeatureView, feature_view
 from budgetrl.report.policy_views import Shown, arrow_maps, rules_of, spending_maps
 from budgetrl.report.words import between, counted, number

@@ -8,10 +8,10 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.model.choices import Choices, ChoicesByLevel
-from budgetrl.model.legends import GridMap
-from budgetrl.model.policy_files import spent_columns
-from budgetrl.model.spending_grid import Grid, levels
+from budgetrl.core.legends import GridMap
+from budgetrl.policies.choices import Choices, ChoicesByLevel
+from budgetrl.policies.policy_files import spent_columns
+from budgetrl.policies.spending_grid import Grid, levels
 from budgetrl.report.figures import PolicyView
 from budgetrl.report.words import mixture, number
 

@@ -8,7 +8,7 @@ from budgetrl.report.figures import Point, Series
 from budgetrl.report.page import Opening, Section, Table, fill
 from budgetrl.report.policy_sections import policy_sections
 from budgetrl.report.words import Result, number
-from budgetrl.running.run import column_of
+from budgetrl.simulation.run import column_of
 
 _REGRET = "The expected reward lost so far against the optimum at the cap. A flat line means optimal play."
 _VIOLATION = "Expected cost above the cap."

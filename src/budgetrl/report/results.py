@@ -9,17 +9,17 @@ import numpy as np
 from budgetrl import __version__
 from budgetrl.base.errors import InputError
 from budgetrl.base.results import Reportable
+from budgetrl.core.horizons import horizon_to_json
+from budgetrl.core.limits import EpisodeCap, cap_value, caps_to_json, finite_or_none
+from budgetrl.core.problem import Problem
+from budgetrl.core.spec import worst_costs
 from budgetrl.learners.task import episode_cap
-from budgetrl.model.horizons import horizon_to_json
-from budgetrl.model.limits import EpisodeCap, cap_value, caps_to_json, finite_or_none
-from budgetrl.model.origins import FromALog
-from budgetrl.model.policy import Policy
-from budgetrl.model.problem import Problem
-from budgetrl.model.spec import worst_costs
 from budgetrl.planning.evaluations import Evaluation, Question, exact_evaluation
 from budgetrl.planning.plans import Plan
+from budgetrl.policies.origins import FromALog
+from budgetrl.policies.policy import Policy
 from budgetrl.report import page_data
-from budgetrl.running.run import Run, RunSettings
+from budgetrl.simulation.run import Run, RunSettings
 from budgetrl.storage.archive import Document
 
 _MOST_STARTS = 8

@@ -9,7 +9,7 @@ from budgetrl.accounting.calendars import Calendar
 from budgetrl.report.words import counted, number
 
 if TYPE_CHECKING:
-    from budgetrl.live.status import Spending, Status
+    from budgetrl.agent.status import Spending, Status
 
 _NEARLY = 0.1  # Money is nearly gone if each request to come gets this part of an even share, or less.
 _WORTH_SAYING = 0.02  # of a budget or a run
@@ -154,8 +154,8 @@ def details(status: "Status") -> list[str]:
             f"and expects {period['forecast']:,.0f} more."
         )
     for name, cost in status["costs"].items():
-        if goes_on and (outlook := " ".join(_outlook(status, name))):
-            lines.append(outlook)
+        if goes_on and (remaining_run := " ".join(_outlook(status, name))):
+            lines.append(remaining_run)
         if (cap := cost.get("episode_budget")) is not None:
             lines.append(f"Each episode may spend {number(cap)} of {name}.")
     if any(cost.get("episode_budget") is not None for cost in status["costs"].values()):

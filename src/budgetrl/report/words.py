@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from budgetrl.running.run import column_of
+from budgetrl.simulation.run import column_of
 from budgetrl.storage.archive import Json
 
 # What `result.json` holds, or a part of it.

@@ -13,12 +13,12 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
 from budgetrl import __version__
+from budgetrl.agent.export import export_log
+from budgetrl.agent.replanning import deploying
+from budgetrl.agent.status import Status
 from budgetrl.base.errors import InputError
-from budgetrl.live.export import export_log
-from budgetrl.live.replanning import deploying
-from budgetrl.live.status import Status
-from budgetrl.model.keys import key_to_json
-from budgetrl.model.spec_json import spec_to_json
+from budgetrl.core.keys import key_to_json
+from budgetrl.core.spec_json import spec_to_json
 from budgetrl.serving import messages
 from budgetrl.serving.dispatcher import Dispatcher, Unavailable
 from budgetrl.serving.downloads import Downloads

@@ -14,23 +14,23 @@ from typing import TYPE_CHECKING, Literal, Self
 from numpy.typing import ArrayLike
 
 from budgetrl.accounting.calendars import seconds_of
+from budgetrl.agent.status import OpenEpisode
 from budgetrl.base.checks import Array, real, whole_number
 from budgetrl.base.errors import CostAboveBound, InputError
-from budgetrl.live.status import OpenEpisode
-from budgetrl.model.features import is_missing
-from budgetrl.model.keys import as_key, key_from_json, key_to_json
-from budgetrl.model.labels import Label, as_label
-from budgetrl.model.limits import Cap, cap_array, cap_value, caps_from_json
-from budgetrl.model.policy import Policy
-from budgetrl.model.spec import Spec
-from budgetrl.model.spec_json import spec_from_json
+from budgetrl.core.features import is_missing
+from budgetrl.core.keys import as_key, key_from_json, key_to_json
+from budgetrl.core.labels import Label, as_label
+from budgetrl.core.limits import Cap, cap_array, cap_value, caps_from_json
+from budgetrl.core.spec import Spec
+from budgetrl.core.spec_json import spec_from_json
+from budgetrl.policies.policy import Policy
 from budgetrl.serving.link import Link
 from budgetrl.storage.archive import Json
 from budgetrl.storage.atomic import PathLike
 
 if TYPE_CHECKING:
-    from budgetrl.live.arguments import Costs, CostsByAction
-    from budgetrl.live.status import Status
+    from budgetrl.agent.arguments import Costs, CostsByAction
+    from budgetrl.agent.status import Status
 
 
 def connect(url: str, token: str | None = None, *, timeout: float = 60.0) -> "RemoteAgent":
@@ -195,8 +195,8 @@ class RemoteAgent:
         self._link.download("agent", path)
 
     def export_log(self, path: PathLike) -> None:
+        from budgetrl.agent.export import warn_of_open_window
         from budgetrl.io.writing import table_format
-        from budgetrl.live.export import warn_of_open_window
 
         self._link.download(f"log?format={table_format(path)}", path)
         warn_of_open_window(path, self.status()["creditable"])

@@ -13,19 +13,19 @@ from typing import NamedTuple, Self, cast
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, field_validator
 
 from budgetrl.accounting.calendars import zone_named
+from budgetrl.agent.recorder import Recorder
+from budgetrl.agent.setup import Setup
+from budgetrl.agent.starting import new_agent
+from budgetrl.agent.state import AgentState
+from budgetrl.agent.status import Status, status_of
 from budgetrl.base.checks import unknown
 from budgetrl.base.errors import InputError, warn
+from budgetrl.core.features import Features, Kind
+from budgetrl.core.limits import CAPS
+from budgetrl.core.spec import Spec
+from budgetrl.core.spec_json import spec_to_json
 from budgetrl.learners import registry
 from budgetrl.learners.protocol import Algorithm
-from budgetrl.live.recorder import Recorder
-from budgetrl.live.setup import Setup
-from budgetrl.live.starting import new_agent
-from budgetrl.live.state import AgentState
-from budgetrl.live.status import Status, status_of
-from budgetrl.model.features import Features, Kind
-from budgetrl.model.limits import CAPS
-from budgetrl.model.spec import Spec
-from budgetrl.model.spec_json import spec_to_json
 from budgetrl.serving.failures import faults
 from budgetrl.storage.archive import Document, Json
 

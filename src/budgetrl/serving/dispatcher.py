@@ -17,9 +17,9 @@ from typing import TypeVar
 
 from pydantic_core import to_json
 
+from budgetrl.agent.agent import agent_of
+from budgetrl.agent.recorder import Recorder
 from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted, InputError
-from budgetrl.live.agent import agent_of
-from budgetrl.live.recorder import Recorder
 from budgetrl.serving.failures import Answer, failure
 from budgetrl.serving.messages import Call
 from budgetrl.storage.copies import JournalError

@@ -6,12 +6,12 @@ import shlex
 
 import numpy as np
 
-from budgetrl.live.state import AgentState
-from budgetrl.model.features import Features
-from budgetrl.model.horizons import never_ends
-from budgetrl.model.labels import Labels
-from budgetrl.model.limits import cap_value
-from budgetrl.model.spec import Spec, declared_mask
+from budgetrl.agent.state import AgentState
+from budgetrl.core.features import Features
+from budgetrl.core.horizons import never_ends
+from budgetrl.core.labels import Labels
+from budgetrl.core.limits import cap_value
+from budgetrl.core.spec import Spec, declared_mask
 from budgetrl.storage.archive import Document, Json
 
 Examples = dict[str, list[str]]  # for each path, lines for a shell that has the page's function `post`

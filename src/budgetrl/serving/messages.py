@@ -9,10 +9,10 @@ from typing import Annotated, Literal, NotRequired
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, JsonValue
 from typing_extensions import TypedDict
 
+from budgetrl.agent.agent import Agent
 from budgetrl.base.errors import CostAboveBound, InputError, shown
-from budgetrl.live.agent import Agent
-from budgetrl.model.keys import key_from_json
-from budgetrl.model.labels import Label
+from budgetrl.core.keys import key_from_json
+from budgetrl.core.labels import Label
 from budgetrl.storage.archive import Json
 
 MOST_BYTES, MOST_CALLS = 2**20, 1000  # in one request

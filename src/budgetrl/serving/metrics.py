@@ -6,7 +6,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from budgetrl.live.status import Status
+from budgetrl.agent.status import Status
 from budgetrl.serving.dispatcher import Dispatcher
 
 _OF_THE_AGENT = {

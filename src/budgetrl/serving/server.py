@@ -10,8 +10,8 @@ from pathlib import Path
 import uvicorn
 from starlette.types import ASGIApp
 
+from budgetrl.agent.recorder import Recorder
 from budgetrl.base.errors import InputError
-from budgetrl.live.recorder import Recorder
 from budgetrl.serving.app import make_app
 from budgetrl.serving.config import Config
 from budgetrl.serving.dispatcher import Dispatcher

@@ -1,8 +1,8 @@
 """Which copy of an agent may spend its budget: one at a time, and only one that knows all that was spent.
 
 An agent has an identity, and a *generation* that rises whenever a copy takes over. Small *counter* files
-hold the generation, the last event and the journal's path, under that identity. One is hidden in the journal's
-folder, and one is in the user's own. Copying, moving or removing a journal leaves at least one of them alone.
+hold the generation, the last event and the journal's path, under that identity. One is hidden in the
+journal's folder, and one is in the user's own. Moving or removing a journal leaves one of them alone.
 So a copy or a saved agent that is behind can be told from a journal that was only moved.
 """
 

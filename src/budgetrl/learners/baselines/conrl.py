@@ -9,12 +9,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from budgetrl.experience.summary import summarise
 from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, aims, scaled_means, start_planned
 from budgetrl.learners.plan import Plan
-from budgetrl.learners.protocol import Outlook
+from budgetrl.learners.protocol import RemainingRun
 from budgetrl.learners.settings import PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units
+from budgetrl.models.summary import summarise
 from budgetrl.planning.induction import corner
 from budgetrl.planning.search import best_mixture
 
@@ -35,7 +35,7 @@ class ConRl:
     def start(self, task: Task) -> PlannedState:
         return start_planned(self.name, task, self.replan_gap)
 
-    def make_plan(self, learner: PlannedState, task: Task, outlook: Outlook) -> Plan:
+    def make_plan(self, learner: PlannedState, task: Task, remaining_run: RemainingRun) -> Plan:
         seen = summarise(learner.counts)
         units = Units.of(task.spec)
         available = learner.offers.available.copy()
@@ -45,6 +45,6 @@ class ConRl:
         model = seen.dynamics(available, payoffs, seen.moves.staying(available & (seen.visits == 0)))
         oracle = partial(corner, model)
         known = [oracle(1.0, learner.plan.prices)]
-        mixture = best_mixture(oracle, aims(task, outlook, self.paced), known=known, tolerance=1e-4)
+        mixture = best_mixture(oracle, aims(task, remaining_run, self.paced), known=known, tolerance=1e-4)
         lists = [each.actions for each in mixture.corners]
-        return Plan.of(lists, mixture.shares, model.reward, mixture.prices, seen, outlook.pace)
+        return Plan.of(lists, mixture.shares, model.reward, mixture.prices, seen, remaining_run.pace)

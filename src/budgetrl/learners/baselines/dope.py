@@ -13,7 +13,7 @@ import numpy as np
 from budgetrl.accounting.pace import STARTED
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
-from budgetrl.experience.summary import summarise
+from budgetrl.core.spec import listed_states, shape_of
 from budgetrl.learners.baselines.opt_cmdp import (
     RADIUS_HELP,
     best_in_bounds,
@@ -24,12 +24,12 @@ from budgetrl.learners.baselines.opt_cmdp import (
 )
 from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, aims, scaled_means, start_planned
 from budgetrl.learners.plan import Plan
-from budgetrl.learners.protocol import Outlook
+from budgetrl.learners.protocol import RemainingRun
 from budgetrl.learners.settings import DELTA_HELP, PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units, require_one_cap
-from budgetrl.model.choices import Choices
-from budgetrl.model.policy import Policy, on_axes
-from budgetrl.model.spec import listed_states, shape_of
+from budgetrl.models.summary import summarise
+from budgetrl.policies.choices import Choices
+from budgetrl.policies.policy import Policy, on_axes
 
 _SAMPLES = 64  # deterministic policies that stand for a randomised safe one, until the next plan
 
@@ -64,14 +64,14 @@ class Dope:
         on_axes(self.safe_policy, task.spec.horizon, listed_states(task.spec), task.spec.actions)
         return start_planned(self.name, task, self.replan_gap, on_doubling=True)
 
-    def make_plan(self, learner: PlannedState, task: Task, outlook: Outlook) -> Plan:
+    def make_plan(self, learner: PlannedState, task: Task, remaining_run: RemainingRun) -> Plan:
         assert self.safe_policy is not None
         assert self.safe_cost is not None
         seen, units, last = summarise(learner.counts), Units.of(task.spec), learner.plan
         which, (horizon, states, _), prices = int(task.cap.argmin()), shape_of(task.spec), last.prices
-        limits = aims(task, outlook, self.paced)
+        limits = aims(task, remaining_run, self.paced)
         margin = limits[which] - self.safe_cost / units.cost[which]
-        if margin > 0 and outlook.pace.clock[STARTED] >= self.safe_episodes * task.episodes:
+        if margin > 0 and remaining_run.pace.clock[STARTED] >= self.safe_episodes * task.episodes:
             log = log_term(task, self.radius_scale, self.delta)
             model = optimistic_estimate(seen, learner.offers, task, log)
             visits, (pair, _, chance) = np.maximum(seen.visits.ravel(), 1e-9), seen.moves
@@ -84,9 +84,9 @@ class Dope:
             )
             mixture, prices = best_in_bounds(model, seen, limits, log, prices), 0 * prices
             if mixture.feasible:
-                return plan_from(mixture, model, seen, outlook)
+                return plan_from(mixture, model, seen, remaining_run)
         safe = on_axes(self.safe_policy, horizon, listed_states(task.spec), task.spec.actions)
-        return Plan.of(*_samples(safe, learner.generator()), last.fallback, prices, seen, outlook.pace)
+        return Plan.of(*_samples(safe, learner.generator()), last.fallback, prices, seen, remaining_run.pace)
 
 
 def _samples(policy: Choices, rng: np.random.Generator) -> tuple[list[Array], Array]:

@@ -15,16 +15,16 @@ from budgetrl.accounting.pace import EPISODES, STARTED, Pace, aim
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods
 from budgetrl.base.streams import uniform
-from budgetrl.experience.offers import Offers
+from budgetrl.core.request import Decision, Outcome, Request
+from budgetrl.core.spec import shape_of
 from budgetrl.learners.greedy import any_tied, best, greedy, highest, in_proportion
 from budgetrl.learners.plan import Playing
-from budgetrl.learners.protocol import Foresight, Tabular
+from budgetrl.learners.protocol import Forecasts, Tabular
 from budgetrl.learners.settings import PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units, learner_stream, require_cap, require_tables
-from budgetrl.model.choices import Choices
-from budgetrl.model.request import Decision, Outcome, Request
-from budgetrl.model.spec import shape_of
+from budgetrl.models.offers import Offers
 from budgetrl.planning.dynamics import layer
+from budgetrl.policies.choices import Choices
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,5 +114,5 @@ class EpsGreedyState(_Fields, Tabular):
         greedy_weights = greedy(self.q, self.offers.available, share_ties=True).weights
         return [(1.0, Choices.dense(greedy_weights + self.epsilon[0] * (uniform_weights - greedy_weights)))]
 
-    def deploy(self, task: Task, foresight: Foresight) -> Choices:
+    def deploy(self, task: Task, forecasts: Forecasts) -> Choices:
         return greedy(self.q, self.offers.available)

@@ -14,14 +14,14 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import allocating_kernel, inlined
-from budgetrl.experience.offers import Offers
-from budgetrl.experience.summary import Summary, summarise
+from budgetrl.core.spec import shape_of
 from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, aims, scaled_means, start_planned
 from budgetrl.learners.plan import Plan
-from budgetrl.learners.protocol import Outlook
+from budgetrl.learners.protocol import RemainingRun
 from budgetrl.learners.settings import DELTA_HELP, PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units
-from budgetrl.model.spec import shape_of
+from budgetrl.models.offers import Offers
+from budgetrl.models.summary import Summary, summarise
 from budgetrl.planning.dynamics import Dynamics, layer
 from budgetrl.planning.induction import Corner
 from budgetrl.planning.search import Mixture, best_mixture
@@ -46,12 +46,12 @@ class OptCmdp:
     def start(self, task: Task) -> PlannedState:
         return start_planned(self.name, task, self.replan_gap, on_doubling=True)
 
-    def make_plan(self, learner: PlannedState, task: Task, outlook: Outlook) -> Plan:
+    def make_plan(self, learner: PlannedState, task: Task, remaining_run: RemainingRun) -> Plan:
         seen = summarise(learner.counts)
         log = log_term(task, self.radius_scale, self.delta)
         model = optimistic_estimate(seen, learner.offers, task, log)
-        best = best_in_bounds(model, seen, aims(task, outlook, self.paced), log, learner.plan.prices)
-        return plan_from(best, model, seen, outlook)
+        best = best_in_bounds(model, seen, aims(task, remaining_run, self.paced), log, learner.plan.prices)
+        return plan_from(best, model, seen, remaining_run)
 
 
 def log_term(task: Task, scale: float, delta: float) -> float:
@@ -70,9 +70,9 @@ def optimistic_estimate(seen: Summary, offers: Offers, task: Task, log: float) -
     return seen.dynamics(offers.available.copy(), payoffs, seen.moves)
 
 
-def plan_from(mixture: Mixture, model: Dynamics, seen: Summary, outlook: Outlook) -> Plan:
+def plan_from(mixture: Mixture, model: Dynamics, seen: Summary, remaining_run: RemainingRun) -> Plan:
     lists, prices = [each.actions for each in mixture.corners], mixture.prices * mixture.feasible
-    return Plan.of(lists, mixture.shares, model.reward, prices, seen, outlook.pace)
+    return Plan.of(lists, mixture.shares, model.reward, prices, seen, remaining_run.pace)
 
 
 @inlined

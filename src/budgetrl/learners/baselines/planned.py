@@ -8,16 +8,16 @@ from budgetrl.accounting.pace import STARTED, Pace
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods
 from budgetrl.base.streams import draw, generator
-from budgetrl.experience.counts import Counts, count
-from budgetrl.experience.offers import Offers
-from budgetrl.experience.summary import Summary, summarise
+from budgetrl.core.request import Decision, Outcome, Request
 from budgetrl.learners.plan import Plan, Playing, follow_plan, is_for_other_caps
-from budgetrl.learners.protocol import Foresight, ModelBased, Outlook
+from budgetrl.learners.protocol import Forecasts, ModelBased, RemainingRun
 from budgetrl.learners.task import Task, Units, learner_stream, require_cap, require_tables, rounded
-from budgetrl.model.choices import Choices
-from budgetrl.model.request import Decision, Outcome, Request
+from budgetrl.models.counts import Counts, count
+from budgetrl.models.offers import Offers
+from budgetrl.models.summary import Summary, summarise
 from budgetrl.planning.dynamics import layer
 from budgetrl.planning.search import policy_within
+from budgetrl.policies.choices import Choices
 
 GAP_HELP = "Plan again only once the episodes have grown by this fraction. 0 keeps the authors' schedule."
 
@@ -37,11 +37,11 @@ def start_planned(name: str, task: Task, gap: float, on_doubling: bool = False) 
     )
 
 
-def aims(task: Task, outlook: Outlook, is_paced: bool) -> Array:
+def aims(task: Task, remaining_run: RemainingRun, is_paced: bool) -> Array:
     """(M,) scaled costs per episode, as `aim` gives them."""
-    return (np.minimum(outlook.pace.hard, outlook.pace.soft) if is_paced else task.cap) / Units.of(
-        task.spec
-    ).cost
+    return (
+        np.minimum(remaining_run.pace.hard, remaining_run.pace.soft) if is_paced else task.cap
+    ) / Units.of(task.spec).cost
 
 
 def scaled_means(seen: Summary, units: Units) -> Array:
@@ -91,7 +91,7 @@ class PlannedState(_Fields, ModelBased):
     def playing(self) -> Playing:
         return self.plan.playing()
 
-    def deploy(self, task: Task, foresight: Foresight) -> Choices:
+    def deploy(self, task: Task, forecasts: Forecasts) -> Choices:
         """The best policy under the cap on the plain estimate, among tried actions where there are any."""
         seen, units = summarise(self.counts), Units.of(task.spec)
         model = seen.dynamics(seen.tried_or_all(self.offers.available), scaled_means(seen, units), seen.moves)

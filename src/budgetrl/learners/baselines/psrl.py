@@ -14,14 +14,14 @@ import numpy as np
 
 from budgetrl.accounting.pace import STARTED
 from budgetrl.base.checks import require_memory
-from budgetrl.experience.offers import Offers
-from budgetrl.experience.summary import Moves, summarise
+from budgetrl.core.spec import listed_states, shape_of
 from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, aims, scaled_means, start_planned
 from budgetrl.learners.plan import Plan
-from budgetrl.learners.protocol import Outlook
+from budgetrl.learners.protocol import RemainingRun
 from budgetrl.learners.settings import PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units
-from budgetrl.model.spec import listed_states, shape_of
+from budgetrl.models.offers import Offers
+from budgetrl.models.summary import Moves, summarise
 from budgetrl.planning.induction import corner
 
 
@@ -45,7 +45,7 @@ class Psrl:
         require_memory(f"psrl's dense draw of {pairs:,} pairs by {states:,} states", 64.0 * pairs * states)
         return start_planned(self.name, task, self.replan_gap)
 
-    def make_plan(self, learner: PlannedState, task: Task, outlook: Outlook) -> Plan:
+    def make_plan(self, learner: PlannedState, task: Task, remaining_run: RemainingRun) -> Plan:
         seen = summarise(learner.counts)
         units = Units.of(task.spec)
         available = learner.offers.available.copy()
@@ -62,8 +62,8 @@ class Psrl:
         targets = np.tile(np.arange(states, dtype=np.uint32), len(pairs))
         model = seen.dynamics(available, payoffs, Moves(pairs.repeat(states), targets, drawn))
 
-        k, queues = int(outlook.pace.clock[STARTED]) + 1, learner.plan.prices
+        k, queues = int(remaining_run.pace.clock[STARTED]) + 1, learner.plan.prices
         found = corner(model, 1.0, queues / (self.eta * horizon * math.sqrt(k)))
-        excess = found.costs + self.slack / math.sqrt(k) - aims(task, outlook, self.paced)
+        excess = found.costs + self.slack / math.sqrt(k) - aims(task, remaining_run, self.paced)
         queues = np.maximum(0, queues + max(1, k - 1 - learner.plan.made_at) * excess)
-        return Plan.of([found.actions], np.ones(1), model.reward, queues, seen, outlook.pace)
+        return Plan.of([found.actions], np.ones(1), model.reward, queues, seen, remaining_run.pace)

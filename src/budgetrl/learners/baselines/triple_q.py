@@ -16,16 +16,16 @@ import numpy as np
 from budgetrl.accounting.pace import STARTED, Pace, aim
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, inlined
-from budgetrl.experience.offers import Offers
+from budgetrl.core.request import Decision, Outcome, Request
+from budgetrl.core.spec import shape_of
 from budgetrl.learners.greedy import best, greedy
 from budgetrl.learners.plan import Playing
-from budgetrl.learners.protocol import Foresight, Tabular
+from budgetrl.learners.protocol import Forecasts, Tabular
 from budgetrl.learners.settings import PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units, require_one_cap, require_tables
-from budgetrl.model.choices import Choices
-from budgetrl.model.request import Decision, Outcome, Request
-from budgetrl.model.spec import shape_of
+from budgetrl.models.offers import Offers
 from budgetrl.planning.dynamics import layer
+from budgetrl.policies.choices import Choices
 
 _QUEUE, _UTILITY, _FRAME_START = range(3)
 
@@ -128,7 +128,7 @@ class TripleQState(_Fields, Tabular):
     def playing(self) -> Playing:
         return [(1.0, greedy(self.q + self.frame[_QUEUE] / self.eta * self.c, self.offers.available))]
 
-    def deploy(self, task: Task, foresight: Foresight) -> Choices:
+    def deploy(self, task: Task, forecasts: Forecasts) -> Choices:
         return self.playing()[0][1]
 
 

@@ -3,11 +3,11 @@
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.spec import Spec
+from budgetrl.core.steps import Steps
 from budgetrl.learners.features.fitting import with_step
-from budgetrl.model.rule import Rule, Workspace
-from budgetrl.model.rule_batches import predicted_payoffs
-from budgetrl.model.spec import Spec
-from budgetrl.model.steps import Steps
+from budgetrl.policies.rule import Rule, Workspace
+from budgetrl.policies.rule_batches import predicted_payoffs
 
 _THRESHOLD = 6.0  # standard errors
 _LEAST_OF_SPREAD, _LEAST_OF_MEAN = 0.25, 0.25  # A smaller shift is more likely the model's own error.

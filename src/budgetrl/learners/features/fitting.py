@@ -3,10 +3,10 @@
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.features import is_category
+from budgetrl.core.spec import Spec, features_of
+from budgetrl.core.steps import Steps
 from budgetrl.learners.features.plan import Memories
-from budgetrl.model.features import is_category
-from budgetrl.model.spec import Spec, features_of
-from budgetrl.model.steps import Steps
 from budgetrl.regression.basis import Basis
 from budgetrl.regression.design import Inputs
 from budgetrl.regression.outcome import Outcome

@@ -10,18 +10,18 @@ from budgetrl.accounting.pace import ADJUSTMENTS, EPISODES, Pace, progress
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, short_range
 from budgetrl.base.streams import uniform
-from budgetrl.experience.samples import ADDED, CUT_SHORT, Samples, add_row, is_full, note_state
+from budgetrl.core.request import Decision, Outcome, Request
+from budgetrl.core.spec import features_of
+from budgetrl.core.steps import Steps
 from budgetrl.learners.features.plan import FeaturePlan
 from budgetrl.learners.features.planner import FeaturePlanner, needs_refit, stand_in_plan
 from budgetrl.learners.features.trials import EpisodeCosts, Trials, needs_witnesses, note_episode
 from budgetrl.learners.plan import Playing
-from budgetrl.learners.protocol import Foresight, Outlook, Planning
+from budgetrl.learners.protocol import Forecasts, Planning, RemainingRun
 from budgetrl.learners.settings import BONUS_HELP, check_settings, setting
 from budgetrl.learners.task import Task, learner_stream
-from budgetrl.model.request import Decision, Outcome, Request
-from budgetrl.model.rule import Rule, Workspace, find_chances
-from budgetrl.model.spec import features_of
-from budgetrl.model.steps import Steps
+from budgetrl.models.samples import ADDED, CUT_SHORT, Samples, add_row, is_full, note_state
+from budgetrl.policies.rule import Rule, Workspace, find_chances
 
 _PRICE_GAP = 0.15  # of the distance from the nearer end of the run
 _LONGEST_WAIT, _SHORTEST_WAIT = 0.02, 0.002  # of the run; the shortest is at most one episode
@@ -57,25 +57,27 @@ class PacedFeatures:
             episodes=EpisodeCosts.empty(len(task.cap)),
         )
 
-    def make_plan(self, learner: "PacedFeaturesState", task: Task, outlook: Outlook) -> FeaturePlan:
-        last, now = learner.plan, progress(outlook.pace)
+    def make_plan(
+        self, learner: "PacedFeaturesState", task: Task, remaining_run: RemainingRun
+    ) -> FeaturePlan:
+        last, now = learner.plan, progress(remaining_run.pace)
         if needs_witnesses(task):
             trials = Trials(
-                partial(_steady_planner, learner, task, outlook.foresight), task, last, learner.episodes
+                partial(_steady_planner, learner, task, remaining_run.forecasts), task, last, learner.episodes
             )
-            if (last := trials.plan(outlook.pace, int(learner.samples.tally[ADDED]))).trial_from >= 0:
+            if (last := trials.plan(remaining_run.pace, int(learner.samples.tally[ADDED]))).trial_from >= 0:
                 return last
-        strength = self.bonus_scale * late_fading(now, outlook.pace.clock[EPISODES])
+        strength = self.bonus_scale * late_fading(now, remaining_run.pace.clock[EPISODES])
         planner = FeaturePlanner(
-            learner.samples, task, last.memories, last.prices, now, strength, outlook.foresight
+            learner.samples, task, last.memories, last.prices, now, strength, remaining_run.forecasts
         )
-        return planner.plan(last, outlook, self.refit_gap)
+        return planner.plan(last, remaining_run, self.refit_gap)
 
 
-def _steady_planner(learner: "PacedFeaturesState", task: Task, foresight: Foresight) -> FeaturePlanner:
+def _steady_planner(learner: "PacedFeaturesState", task: Task, forecasts: Forecasts) -> FeaturePlanner:
     """One that does not explore."""
     last = learner.plan
-    return FeaturePlanner(learner.samples, task, last.memories, last.prices, learner.clock[0], 0.0, foresight)
+    return FeaturePlanner(learner.samples, task, last.memories, last.prices, learner.clock[0], 0.0, forecasts)
 
 
 def late_fading(played: float, planned: int) -> float:
@@ -140,8 +142,8 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
     def playing(self) -> Playing:
         return []
 
-    def deploy(self, task: Task, foresight: Foresight) -> Rule:
-        planner = partial(_steady_planner, self, task, foresight)
+    def deploy(self, task: Task, forecasts: Forecasts) -> Rule:
+        planner = partial(_steady_planner, self, task, forecasts)
         if needs_witnesses(task):
             return Trials(planner, task, self.plan, self.episodes).deployed()
         return planner().deployed(self.plan)

@@ -13,14 +13,14 @@ then serves every step.
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.spec import Spec
+from budgetrl.core.steps import GOES_ON, Steps
 from budgetrl.learners.features.fitting import Fitter, with_step
 from budgetrl.learners.features.oracles import PricedOracle, of_best_action
 from budgetrl.learners.features.smoother import Smoother, afterstate_regression
 from budgetrl.learners.features.states import ExpectedStates, States
-from budgetrl.model.rule import OPTIMISM, Rule, ValueModel, Workspace
-from budgetrl.model.rule_batches import afterstate_products, appraised, predicted_moves, predicted_payoffs
-from budgetrl.model.spec import Spec
-from budgetrl.model.steps import GOES_ON, Steps
+from budgetrl.policies.rule import OPTIMISM, Rule, ValueModel, Workspace
+from budgetrl.policies.rule_batches import afterstate_products, appraised, predicted_moves, predicted_payoffs
 from budgetrl.regression.predictor import Draws
 from budgetrl.regression.regressor import Regression
 

@@ -7,10 +7,10 @@ by the slope of a smooth function, and not by two noisy fits.
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.steps import GOES_ON, TERMINATED, Steps
 from budgetrl.learners.features.fitting import Fitter
 from budgetrl.learners.features.plan import CHANGE, GOING_ON
-from budgetrl.model.rule import MoveModel
-from budgetrl.model.steps import GOES_ON, TERMINATED, Steps
+from budgetrl.policies.rule import MoveModel
 from budgetrl.regression.basis import WIDTH
 from budgetrl.regression.design import Inputs
 from budgetrl.regression.outcome import Outcome

@@ -5,15 +5,15 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.spec import Spec
 from budgetrl.learners.features.fitting import with_step
 from budgetrl.learners.features.spend_fitting import first_step_risks
 from budgetrl.learners.features.states import ExpectedStates, States
-from budgetrl.model.rule import MoveModel, PayoffModel, Rule, ValueModel
-from budgetrl.model.rule_batches import appraised
-from budgetrl.model.spec import Spec
-from budgetrl.model.spending_grid import levels
 from budgetrl.planning.induction import Corner
 from budgetrl.planning.search import Mixture
+from budgetrl.policies.rule import MoveModel, PayoffModel, Rule, ValueModel
+from budgetrl.policies.rule_batches import appraised
+from budgetrl.policies.spending_grid import levels
 from budgetrl.regression.basis import Basis
 
 

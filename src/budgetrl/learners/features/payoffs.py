@@ -8,10 +8,10 @@ hardly depends on the action. Where something always happens, this is a plain re
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.spec import Spec, worst_costs
 from budgetrl.learners.features.fitting import Fitter
 from budgetrl.learners.features.plan import EVENT, SIZE
-from budgetrl.model.rule import PayoffModel
-from budgetrl.model.spec import Spec, worst_costs
+from budgetrl.policies.rule import PayoffModel
 from budgetrl.regression.design import Inputs
 from budgetrl.regression.outcome import Outcome
 from budgetrl.regression.predictor import Draws, Output, Predictor

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.model.rule import Rule
+from budgetrl.policies.rule import Rule
 from budgetrl.regression.regressor import Estimate, Memory
 from budgetrl.regression.terms import MOST_FEATURES, PARTS, Term
 

@@ -20,8 +20,9 @@ from budgetrl.base.blas import one_blas_thread
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined
 from budgetrl.base.streams import Role
-from budgetrl.experience.samples import ADDED, Samples
-from budgetrl.experience.unripe import Unripe
+from budgetrl.core.horizons import never_ends
+from budgetrl.core.spec import Spec, with_finite_horizon
+from budgetrl.core.steps import GOES_ON, Steps
 from budgetrl.learners.features.changes import rows_after_change
 from budgetrl.learners.features.fitting import Fitter, basis_for, sorted_by_action, sorted_inputs, with_step
 from budgetrl.learners.features.lookahead import Lookahead
@@ -33,14 +34,13 @@ from budgetrl.learners.features.rollouts import Rollouts
 from budgetrl.learners.features.spend_fitting import spend_model
 from budgetrl.learners.features.spending_lookahead import SpendingLookahead
 from budgetrl.learners.features.states import ExpectedStates, States
-from budgetrl.learners.pacing import meeting_limits, mixture_at_pace
-from budgetrl.learners.protocol import Foresight, Outlook
+from budgetrl.learners.prices import meeting_limits, mixture_at_pace
+from budgetrl.learners.protocol import Forecasts, RemainingRun
 from budgetrl.learners.task import Task, episode_cap
-from budgetrl.model.horizons import never_ends
-from budgetrl.model.rule import LONG_EPISODE, Rule
-from budgetrl.model.rule_batches import appraised
-from budgetrl.model.spec import Spec, with_finite_horizon
-from budgetrl.model.steps import GOES_ON, Steps
+from budgetrl.models.delayed import DelayedFeedback
+from budgetrl.models.samples import ADDED, Samples
+from budgetrl.policies.rule import LONG_EPISODE, Rule
+from budgetrl.policies.rule_batches import appraised
 from budgetrl.regression.predictor import Draws
 
 _DRAWS = 16
@@ -80,12 +80,12 @@ class _Rows(NamedTuple):
     weight: Array
     added: int  # all that ever came
 
-    def joined(self, unripe: Unripe | None) -> "_Rows":
-        if unripe is None:
+    def joined(self, delayed: DelayedFeedback | None) -> "_Rows":
+        if delayed is None:
             return self
-        young = unripe.table._replace(reached=unripe.table.reached[:, : self.table.reached.shape[1]])
+        young = delayed.table._replace(reached=delayed.table.reached[:, : self.table.reached.shape[1]])
         table = Steps(*map(np.concatenate, zip(self.table, young, strict=True)))
-        return _Rows(table, np.append(self.weight, unripe.weight), self.added)
+        return _Rows(table, np.append(self.weight, delayed.weight), self.added)
 
 
 class Deployment(NamedTuple):
@@ -99,7 +99,7 @@ class Deployment(NamedTuple):
 def stand_in_plan(samples: Samples, task: Task) -> FeaturePlan:
     """What a learner holds until its first plan, which it asks for at once."""
     prices, nothing = np.zeros(len(task.cap)), PackedMemories.of({})
-    planner = FeaturePlanner(samples, task, nothing, prices, now=0.0, strength=0.0, foresight=Foresight())
+    planner = FeaturePlanner(samples, task, nothing, prices, now=0.0, strength=0.0, forecasts=Forecasts())
     return FeaturePlan(planner.fitted(planner.rows(0)), nothing, prices, -1.0, -1, 0, 0.0, 0, 0)
 
 
@@ -114,7 +114,7 @@ class FeaturePlanner:
         prices: Array,
         now: float,
         strength: float,
-        foresight: Foresight,
+        forecasts: Forecasts,
     ) -> None:
         """`now` is the run's progress, and `strength` multiplies the exploration."""
         self._samples = samples
@@ -124,18 +124,18 @@ class FeaturePlanner:
         self._now = now
         # Where the problem never ends, the pace is per step.
         self._entry_weight = 1 / LONG_EPISODE if never_ends(task.spec.horizon) else 1.0
-        self._expected = ExpectedStates(self._spec, samples.recent, foresight.first_states)
-        self._fit, self._unripe = Fitter(memories.unpacked()), foresight.unripe
+        self._expected = ExpectedStates(self._spec, samples.recent, forecasts.first_states)
+        self._fit, self._delayed = Fitter(memories.unpacked()), forecasts.delayed
         entropy = [task.seed, Role.LEARNER, int(samples.tally[ADDED]), int(samples.recent.added.sum())]
         self._draws = Draws(_DRAWS * (strength > 0), strength, np.random.default_rng(entropy))
 
     @one_blas_thread()
-    def plan(self, last: FeaturePlan, outlook: Outlook, gap: float) -> FeaturePlan:
-        pace, rows, plan = outlook.pace, self.rows(last.first_row), last
+    def plan(self, last: FeaturePlan, remaining_run: RemainingRun, gap: float) -> FeaturePlan:
+        pace, rows, plan = remaining_run.pace, self.rows(last.first_row), last
         rule, overtaken = last.rule._replace(draw_prices=self._prices), int(pace.clock[OVERTAKEN])
         lately = rows.table.take(slice(-max(2 * (rows.added - last.fitted_rows), _LEAST_WATCHED), None))
-        unripe_weight = self._unripe.weight.sum() if self._unripe else 0.0
-        has_ripened = unripe_weight and rows.weight.sum() + unripe_weight > (1 + gap) * last.fitted_weight
+        delayed_weight = self._delayed.weight.sum() if self._delayed else 0.0
+        has_ripened = delayed_weight and rows.weight.sum() + delayed_weight > (1 + gap) * last.fitted_weight
         is_due = not last.fitted_weight or has_ripened or needs_refit(last, self._samples, gap)
         if is_due or (_is_watching(last, pace) and rows_after_change(self._spec, rule, lately, overtaken)):
             rule = self.fitted(rows)
@@ -144,14 +144,14 @@ class FeaturePlanner:
                 plan = plan._replace(first_row=rows.added - newer, changes=last.changes + 1)
                 rule = self.fitted(rows := self.rows(plan.first_row))
             plan = plan._replace(
-                fitted_rows=rows.added, fitted_weight=float(rows.weight.sum() + unripe_weight)
+                fitted_rows=rows.added, fitted_weight=float(rows.weight.sum() + delayed_weight)
             )
 
         # Later plans make up for an error in this price, so a short run needs only few states to set it.
-        left, priced_states = episodes_left(pace, outlook.opening), _LEAST_PRICED + rows.added // 64
-        entering = self._expected.first_states(unstarted(pace, outlook.opening) / left, priced_states)
-        entering = entering.joined(self._expected.open_states(outlook, 1 / left))
-        risk = risk_pace(pace, self._task.risk, outlook.opening)
+        left, priced_states = episodes_left(pace, remaining_run.opening), _LEAST_PRICED + rows.added // 64
+        entering = self._expected.first_states(unstarted(pace, remaining_run.opening) / left, priced_states)
+        entering = entering.joined(self._expected.open_states(remaining_run, 1 / left))
+        risk = risk_pace(pace, self._task.risk, remaining_run.opening)
         rule, prices = self._pricing(rule, last, rows, entering, risk)(pace.hard, pace.soft)
         plan = plan._replace(rule=rule, prices=prices, memories=PackedMemories.of(self._fit.memories))
         return plan._replace(made_at=float(progress(pace)), adjustments=int(pace.clock[ADJUSTMENTS]))
@@ -165,7 +165,7 @@ class FeaturePlanner:
 
     def deployment(self, last: FeaturePlan) -> Deployment:
         rule, priced = self._whole_episodes(last, rows := self.rows(last.first_row))
-        table, rollouts, actions = rows.joined(self._unripe).table, None, len(self._spec.actions)
+        table, rollouts, actions = rows.joined(self._delayed).table, None, len(self._spec.actions)
         if _has_moves(self._spec, table):
             entering, seed = self._expected.first_states(1.0), int(self._draws.rng.integers(2**32))
             rollouts = Rollouts(self._spec, rule, table, entering, self._expected, seed)
@@ -203,7 +203,7 @@ class FeaturePlanner:
 
     def fitted(self, rows: _Rows) -> Rule:
         """With payoffs and moves, at the last prices, and without the value of the future."""
-        spec, (table, weight) = self._spec, sorted_by_action(*rows.joined(self._unripe)[:2])
+        spec, (table, weight) = self._spec, sorted_by_action(*rows.joined(self._delayed)[:2])
         features = with_step(spec, table.features, table.step)
         waiting = self._samples.recent.layer(0)[0][: max(_BASIS_ROWS - len(features), 0)]
         basis = basis_for(spec, np.vstack([features, with_step(spec, waiting, 0)]))
@@ -223,10 +223,10 @@ class FeaturePlanner:
         rule = rule_without_values(rule.payoffs, rule.moves, prices, spec.horizon)
         valued = last.rule if last.fitted_weight else rule
         if episode_cap(self._task).is_given:
-            rule = rule._replace(spending=spend_model(self._task, rule, rows.joined(self._unripe).table))
+            rule = rule._replace(spending=spend_model(self._task, rule, rows.joined(self._delayed).table))
         if is_capped := len(rule.spending.grid.cap) > 0:
             prices = np.append(prices, last.rule.spending.overrun_prices[:1].sum() * (risk > 0))
-        rows = rows.joined(self._unripe if spec.horizon > 1 else None)
+        rows = rows.joined(self._delayed if spec.horizon > 1 else None)
         if _has_moves(spec, rows.table):
             table, weight = sorted_by_action(rows.table, rows.weight)
             oracle: PricedOracle = (SpendingLookahead if is_capped else Lookahead)(

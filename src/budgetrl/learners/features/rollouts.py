@@ -8,12 +8,12 @@ took the same action in a similar state, which supplies both the noise and the m
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.spec import Spec
+from budgetrl.core.steps import GOES_ON, Steps
 from budgetrl.learners.features.fitting import with_step
 from budgetrl.learners.features.states import ExpectedStates, States
-from budgetrl.model.rule import Rule, Workspace, fitting_actions
-from budgetrl.model.rule_batches import appraised, predicted_moves, predicted_payoffs
-from budgetrl.model.spec import Spec
-from budgetrl.model.steps import GOES_ON, Steps
+from budgetrl.policies.rule import Rule, Workspace, fitting_actions
+from budgetrl.policies.rule_batches import appraised, predicted_moves, predicted_payoffs
 
 _MOST_ROWS, _MOST_CELLS = 8000, 2**22  # that lend their residuals; and those rows × actions × features
 _NEIGHBOURS = 1024  # rows that are drawn at each step, of which the nearest is taken

@@ -3,13 +3,13 @@
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.spec import Spec
+from budgetrl.core.steps import Steps
 from budgetrl.learners.features.fitting import Fitter, sorted_inputs, with_step
 from budgetrl.learners.features.moves import afterstate_categories
 from budgetrl.learners.features.plan import VALUE
-from budgetrl.model.rule import Rule, Workspace
-from budgetrl.model.rule_batches import predicted_moves
-from budgetrl.model.spec import Spec
-from budgetrl.model.steps import Steps
+from budgetrl.policies.rule import Rule, Workspace
+from budgetrl.policies.rule_batches import predicted_moves
 from budgetrl.regression.basis import Basis
 from budgetrl.regression.outcome import Outcome
 from budgetrl.regression.regressor import Regression

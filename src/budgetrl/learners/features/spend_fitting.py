@@ -8,13 +8,13 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import kernel
+from budgetrl.core.spec import worst_costs
+from budgetrl.core.steps import Steps
 from budgetrl.learners.features.fitting import with_step
 from budgetrl.learners.task import Task, spending_grid
-from budgetrl.model.rule import Rule
-from budgetrl.model.spec import worst_costs
-from budgetrl.model.spend_model import NOT_FOLLOWED, SpendModel, find_next_levels
-from budgetrl.model.spending_grid import levels
-from budgetrl.model.steps import Steps
+from budgetrl.policies.rule import Rule
+from budgetrl.policies.spend_model import NOT_FOLLOWED, SpendModel, find_next_levels
+from budgetrl.policies.spending_grid import levels
 from budgetrl.regression.predictor import predicted
 
 _LEVELS, _EXACT_LEVELS = 24, 48

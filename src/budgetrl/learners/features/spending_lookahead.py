@@ -10,7 +10,7 @@ from budgetrl.base.checks import Array
 from budgetrl.base.jit import allocating_kernel
 from budgetrl.learners.features.lookahead import Lookahead
 from budgetrl.learners.features.spend_fitting import next_levels
-from budgetrl.model.rule import Rule
+from budgetrl.policies.rule import Rule
 
 
 class SpendingLookahead(Lookahead):

@@ -6,11 +6,11 @@ import numpy as np
 import scipy
 
 from budgetrl.base.checks import Array
-from budgetrl.experience.arrivals import FirstStates
-from budgetrl.experience.samples import Recent
+from budgetrl.core.spec import Spec, declared_mask
 from budgetrl.learners.features.fitting import basis_for, with_step
-from budgetrl.learners.protocol import Outlook
-from budgetrl.model.spec import Spec, declared_mask
+from budgetrl.learners.protocol import RemainingRun
+from budgetrl.models.arrivals import FirstStates
+from budgetrl.models.samples import Recent
 
 _MOST_STATES = 256  # of each kind, where episodes have several steps
 _MOST_COMING = 1200  # under a calendar, which asks for prices more often
@@ -65,9 +65,9 @@ class ExpectedStates:
     def _nothing_spent(self, rows: Array) -> Array:
         return np.zeros((len(rows), len(self._spec.cost_names)))
 
-    def open_states(self, outlook: Outlook, weight: float) -> States:
+    def open_states(self, remaining_run: RemainingRun, weight: float) -> States:
         """Open episodes with a decision to come. One whose action is pending is taken to stay where it is."""
-        episodes = outlook.episodes
+        episodes = remaining_run.episodes
         step = episodes.steps + (episodes.actions >= 0)
         rows = np.flatnonzero(step < self._spec.horizon)
         kept = rows[:: len(rows) // _MOST_STATES + 1]

@@ -17,11 +17,11 @@ from budgetrl.base.blas import one_blas_thread
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import warn
 from budgetrl.base.jit import inlined, short_range
+from budgetrl.core.horizons import never_ends
 from budgetrl.learners.features.plan import FeaturePlan
 from budgetrl.learners.features.planner import Deployment, FeaturePlanner
 from budgetrl.learners.task import Task
-from budgetrl.model.horizons import never_ends
-from budgetrl.model.rule import Rule
+from budgetrl.policies.rule import Rule
 
 _KEPT = 512  # episodes
 # Times the cap: rollouts that cost more have the aim moved; real episodes may cost this; rollouts object.

@@ -3,8 +3,8 @@
 import math
 
 from budgetrl.base.jit import inlined
+from budgetrl.core.spec import shape_of
 from budgetrl.learners.task import Task
-from budgetrl.model.spec import shape_of
 
 BETA_HELP = "β in the step size 1 / (1 − β + β·t^ω); by default 1 / (2 × horizon)."
 OMEGA_HELP = "ω in the step size."

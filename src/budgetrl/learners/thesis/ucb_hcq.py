@@ -17,18 +17,18 @@ import numpy as np
 from budgetrl.accounting.pace import EPISODES, STARTED, Pace, aim
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, inlined, short_range
-from budgetrl.experience.offers import Offers
+from budgetrl.core.request import Decision, Outcome, Request
+from budgetrl.core.spec import shape_of
 from budgetrl.learners.greedy import any_tied, greedy
 from budgetrl.learners.plan import Playing
-from budgetrl.learners.protocol import Foresight, Tabular
+from budgetrl.learners.protocol import Forecasts, Tabular
 from budgetrl.learners.settings import BONUS_HELP, DELTA_HELP, PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units, learner_stream, require_cap, require_tables
 from budgetrl.learners.thesis import formulas
 from budgetrl.learners.thesis.formulas import step_size
-from budgetrl.model.choices import Choices
-from budgetrl.model.request import Decision, Outcome, Request
-from budgetrl.model.spec import shape_of
+from budgetrl.models.offers import Offers
 from budgetrl.planning.dynamics import layer
+from budgetrl.policies.choices import Choices
 
 _EPISODE, _STABLE_TIME, _EMPTY_SETS = range(3)
 
@@ -188,7 +188,7 @@ class HcqState(_Fields, Tabular):
     def playing(self) -> Playing:
         return [(1.0, self._policy(self.random_ties))]
 
-    def deploy(self, task: Task, foresight: Foresight) -> Choices:
+    def deploy(self, task: Task, forecasts: Forecasts) -> Choices:
         return self._policy(False)
 
     def details(self) -> dict[str, float]:

@@ -15,19 +15,19 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
 from budgetrl.base.jit import compiled_methods, short_range
-from budgetrl.experience.offers import Offers
+from budgetrl.core.limits import cap_array
+from budgetrl.core.request import Decision, Outcome, Request
+from budgetrl.core.spec import shape_of
 from budgetrl.learners.greedy import any_tied, best, greedy, highest
 from budgetrl.learners.plan import Playing
-from budgetrl.learners.protocol import Foresight, Tabular
+from budgetrl.learners.protocol import Forecasts, Tabular
 from budgetrl.learners.settings import BONUS_HELP, DELTA_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units, learner_stream, require_tables
 from budgetrl.learners.thesis import formulas
 from budgetrl.learners.thesis.formulas import step_size
-from budgetrl.model.choices import Choices
-from budgetrl.model.limits import cap_array
-from budgetrl.model.request import Decision, Outcome, Request
-from budgetrl.model.spec import shape_of
+from budgetrl.models.offers import Offers
 from budgetrl.planning.dynamics import layer
+from budgetrl.policies.choices import Choices
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,5 +122,5 @@ class ScqState(_Fields, Tabular):
     def playing(self) -> Playing:
         return [(1.0, greedy(self.f, self.offers.available, self.random_ties))]
 
-    def deploy(self, task: Task, foresight: Foresight) -> Choices:
+    def deploy(self, task: Task, forecasts: Forecasts) -> Choices:
         return greedy(self.f, self.offers.available)

@@ -10,17 +10,17 @@ import numpy as np
 from scipy.cluster.vq import vq
 
 from budgetrl.base.checks import Array
+from budgetrl.core.features import Features
+from budgetrl.core.steps import GOES_ON, TERMINATED
 from budgetrl.learners.features.fitting import with_step
-from budgetrl.model.features import Features
-from budgetrl.model.fitted_policy import RARE, Favour, FittedPolicy, Member, Prospects
-from budgetrl.model.policy import Policy
-from budgetrl.model.rule import Workspace
-from budgetrl.model.rule_batches import predicted_moves
-from budgetrl.model.steps import GOES_ON, TERMINATED
 from budgetrl.offline.evidence import FEW_VISITS, HURDLE, Entries, Evidence, Scores, Support
 from budgetrl.offline.featured.models import MOST_ROWS, CautiousOracle, FeatureModel, Points, spec_of
 from budgetrl.offline.featured.propensities import Propensities
 from budgetrl.planning.search import best_mixture, least_costs
+from budgetrl.policies.fitted_policy import RARE, Favour, FittedPolicy, Member, Predictions
+from budgetrl.policies.policy import Policy
+from budgetrl.policies.rule import Workspace
+from budgetrl.policies.rule_batches import predicted_moves
 
 _LEAST_ROWS = 0.1  # No logged chance counts as less than that of so many rows in the whole log.
 _MOST_CELLS = 100
@@ -36,14 +36,14 @@ class _Cautious(NamedTuple):
     member: Member
 
     def chances(self, step: int, points: Points) -> Array:
-        return self.member.chances(step * (not self.member.time_varying), points.prospects(self.member))
+        return self.member.chances(step * (not self.member.time_varying), points.predictions(self.member))
 
 
 class _Practice(NamedTuple):
     member: Member
 
     def chances(self, step: int, points: Points) -> Array:
-        return points.prospects(self.member).practice
+        return points.predictions(self.member).practice
 
 
 class _Blind(NamedTuple):
@@ -83,7 +83,7 @@ class FeatureFolds:
 
     def blind_totals(self, fold: int, chances: Array) -> Array:
         model = self._models[fold]
-        starts = model.starts.prospects(model.member)
+        starts = model.starts.predictions(model.member)
         if self._spec.horizon == 1:
             return chances @ (starts.payoffs @ model.start_shares).T
         tables = (model.tables(lambda step, totals, own=own: own[:, None])[0] for own in chances)  # type: ignore[misc]
@@ -94,7 +94,7 @@ class FeatureFolds:
         favour = Favour(self._propensities.least_support(support.min_visits) * (not support.is_lifted))
         if not support.reach:
             return favour
-        starts = self._models[fold].starts.prospects(self._models[fold].member)
+        starts = self._models[fold].starts.predictions(self._models[fold].member)
         is_beyond = starts.supported(favour._replace(least_lead=0)) & ~starts.supported(favour)
         return favour._replace(
             least_lead=np.quantile((starts.leads() * is_beyond).max(axis=0), 1 - support.reach)
@@ -127,19 +127,19 @@ class FeatureFolds:
 
         def values(step: int, points: Points) -> Array:
             return (
-                (points.prospects(model.member).totals(tables[step]) * policy.chances(step, points))
+                (points.predictions(model.member).totals(tables[step]) * policy.chances(step, points))
                 .sum(axis=1)
                 .T
             )
 
-        prospects, taken = here.prospects(model.member), (rows.action[held], np.arange(len(held)))
-        logged = prospects.practice[taken] if rows.probability is None else rows.probability[held]
-        least = np.minimum(self._usual_support[:, None], prospects.practice.max(axis=0) / 2)
-        usual_most = np.where(prospects.practice < least, 2 * prospects.practice + RARE, np.inf)
+        predictions, taken = here.predictions(model.member), (rows.action[held], np.arange(len(held)))
+        logged = predictions.practice[taken] if rows.probability is None else rows.probability[held]
+        least = np.minimum(self._usual_support[:, None], predictions.practice.max(axis=0) / 2)
+        usual_most = np.where(predictions.practice < least, 2 * predictions.practice + RARE, np.inf)
         cells = self._cells(fold, here, after, entering)
         walk = _Walk(cells, usual_most, taken, logged.clip(_LEAST_ROWS / model.size), evidence.weight[held])
         entering_weight = evidence.weight[entries.row]
-        errors, move_weight = rows.payoffs[held] - prospects.payoffs[:, *taken].T, self._move_weight[held]
+        errors, move_weight = rows.payoffs[held] - predictions.payoffs[:, *taken].T, self._move_weight[held]
         weights, corrections = np.zeros(len(held)), np.zeros(errors.shape)
         entry_values = np.zeros((len(entries.row), errors.shape[1]))
         for step in range(spec.horizon):
@@ -148,10 +148,10 @@ class FeatureFolds:
             weight = walk.weights(enters * entering_weight, policy.chances(step, here))
             weights, corrections = weights + weight, corrections + weight[:, None] * errors
             if isinstance(policy, _Practice):  # Each row's action corrects its estimated chances.
-                own = prospects.totals(tables[step])[:, *taken].T
+                own = predictions.totals(tables[step])[:, *taken].T
                 corrections += walk.share[:, None] * (own - values(step, here))
             if step + 1 < spec.horizon:
-                surprise = -(tables[step] @ prospects.products)[taken[0], :, taken[1]]
+                surprise = -(tables[step] @ predictions.products)[taken[0], :, taken[1]]
                 surprise[goes_on] += values(step + 1, after)
                 corrections += (weight * move_weight)[:, None] * surprise
                 flow = weight * evidence.weight[held]
@@ -166,7 +166,7 @@ class FeatureFolds:
             walk.actions / count,
             walk.rare_steps.sum() / count,
             walk.untried / count,
-            (prospects.payoffs * walk.rare_steps).sum(axis=(1, 2)) / count,
+            (predictions.payoffs * walk.rare_steps).sum(axis=(1, 2)) / count,
             0.0,
         )
 
@@ -175,13 +175,13 @@ class FeatureFolds:
         model, spec = self._models[fold], self._spec
         if spec.horizon == 1:
             return [np.zeros(len(points.features), int) for points in point_sets]
-        table = model.tables(lambda step, totals: model.backups.prospects(model.member).practice)[0]
+        table = model.tables(lambda step, totals: model.backups.predictions(model.member).practice)[0]
 
-        def outlook(prospects: Prospects) -> Array:
-            both = np.vstack([prospects.payoffs, prospects.totals(table) - prospects.payoffs])
-            return (both * prospects.practice).sum(axis=1).T
+        def remaining_run(predictions: Predictions) -> Array:
+            both = np.vstack([predictions.payoffs, predictions.totals(table) - predictions.payoffs])
+            return (both * predictions.practice).sum(axis=1).T
 
-        outlooks = [outlook(points.prospects(model.member)) for points in point_sets]
+        outlooks = [remaining_run(points.predictions(model.member)) for points in point_sets]
         scale = outlooks[0].std(axis=0) + 1e-3 * abs(outlooks[0]).mean(axis=0) + 1e-30
         placed = [
             np.column_stack([each / scale, 10 * points.steps_at(0)])

@@ -6,18 +6,18 @@ from collections.abc import Callable
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.features import Features
+from budgetrl.core.spec import Spec
+from budgetrl.core.steps import GOES_ON, Steps
 from budgetrl.learners.features.fitting import Fitter, basis_for, sorted_by_action, sorted_inputs, with_step
 from budgetrl.learners.features.moves import fit_moves
 from budgetrl.learners.features.oracles import PricedOracle, rule_without_values
 from budgetrl.learners.features.payoffs import fit_payoffs
 from budgetrl.learners.features.smoother import Smoother, afterstate_regression
-from budgetrl.model.features import Features
-from budgetrl.model.fitted_policy import Favour, Member, Prospects
-from budgetrl.model.practice import Practice
-from budgetrl.model.rule import ValueModel
-from budgetrl.model.spec import Spec
-from budgetrl.model.steps import GOES_ON, Steps
 from budgetrl.offline.evidence import Evidence
+from budgetrl.policies.fitted_policy import Favour, Member, Predictions
+from budgetrl.policies.practice import Practice
+from budgetrl.policies.rule import ValueModel
 from budgetrl.regression.predictor import Draws
 
 MOST_ROWS = 200_000  # that a regression is fitted to
@@ -32,7 +32,7 @@ class Points:
     def __init__(self, spec: Spec, features: Array, steps: Array) -> None:
         self.features, self._steps, self._spec = features, steps, spec
         self.cache: dict[int, object] = {}  # by the id of what it was worked out for
-        self._prospects: dict[int, Prospects] = {}
+        self._prospects: dict[int, Predictions] = {}
 
     def steps_at(self, step: int) -> Array:
         """Where outcomes depend on the step, a state keeps its own."""
@@ -41,9 +41,9 @@ class Points:
             self._steps.clip(max=horizon - 1) if self._spec.time_varying else np.full(len(self._steps), step)
         )
 
-    def prospects(self, member: Member) -> Prospects:
+    def predictions(self, member: Member) -> Predictions:
         if (key := id(member.rule.payoffs)) not in self._prospects:
-            self._prospects[key] = member.prospects(with_step(self._spec, self.features, self._steps))
+            self._prospects[key] = member.predictions(with_step(self._spec, self.features, self._steps))
         return self._prospects[key]
 
 
@@ -117,9 +117,9 @@ class FeatureModel:
         """The terms are those that explain the practice's value half way, as the last round knew it."""
         spec = self.spec
         for _ in range(_ROUNDS):
-            prospects, half = self.backups.prospects(self.member), spec.horizon // 2
-            later = self.tables(lambda step, totals, prospects=prospects: prospects.practice)[half - 1]  # type: ignore[misc]
-            values = (prospects.totals(later) * prospects.practice).sum(axis=1)
+            predictions, half = self.backups.predictions(self.member), spec.horizon // 2
+            later = self.tables(lambda step, totals, predictions=predictions: predictions.practice)[half - 1]  # type: ignore[misc]
+            values = (predictions.totals(later) * predictions.practice).sum(axis=1)
             spreads = values.std(axis=1)
             scales = np.divide(
                 spreads[0] or 1,
@@ -154,10 +154,10 @@ class FeatureModel:
         tables = [np.zeros((*rule.payoffs.floor.shape[::-1], len(rule.values.factors)), np.float32)] * horizon
         if self._smooth is None:
             return tables
-        prospects = self.backups.prospects(self.member)
-        low, high = (extreme(prospects.payoffs, axis=(1, 2))[:, None] for extreme in (np.min, np.max))
+        predictions = self.backups.predictions(self.member)
+        low, high = (extreme(predictions.payoffs, axis=(1, 2))[:, None] for extreme in (np.min, np.max))
         for step in range(horizon - 1, 0, -1):
-            totals, to_go = prospects.totals(tables[step]), horizon - step
+            totals, to_go = predictions.totals(tables[step]), horizon - step
             values = (totals * choose(step, totals).astype(np.float32)).sum(axis=1)
             tables[step - 1] = self._smooth(
                 values.clip(np.minimum(low, to_go * low), np.maximum(high, to_go * high))
@@ -181,10 +181,10 @@ class CautiousOracle(PricedOracle):
 
         def choose(points: Points, totals: Array) -> Array:
             scores = np.tensordot(objective, totals, 1)
-            return points.prospects(model.member).choice(scores, objective[0], self._favour)
+            return points.predictions(model.member).choice(scores, objective[0], self._favour)
 
         tables = model.tables(lambda step, totals: choose(model.backups, totals))
-        totals = model.starts.prospects(model.member).totals(tables[0])
+        totals = model.starts.predictions(model.member).totals(tables[0])
         weights = [
             objective @ table
             for table in (tables[:1] if model.spec.time_varying else tables[-2::-1] or tables)

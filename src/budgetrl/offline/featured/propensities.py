@@ -3,12 +3,12 @@
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.spec import Spec, features_of
 from budgetrl.learners.features.fitting import basis_for, sorted_inputs, with_step
-from budgetrl.model.practice import Gaps, Practice
-from budgetrl.model.spec import Spec, features_of
 from budgetrl.offline.evidence import Evidence
 from budgetrl.offline.featured.gaps import gaps_in
 from budgetrl.offline.randomization import check_randomization
+from budgetrl.policies.practice import Gaps, Practice
 from budgetrl.regression.outcome import Outcome
 from budgetrl.regression.predictor import Output, Predictor
 from budgetrl.regression.regressor import Regression

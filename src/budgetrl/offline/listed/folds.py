@@ -7,15 +7,15 @@ grows only slowly with the horizon.
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.model.choices import Choices
-from budgetrl.model.labels import Label, Labels
-from budgetrl.model.policy import Policy, with_state_titles
-from budgetrl.model.steps import GOES_ON
+from budgetrl.core.labels import Label, Labels
+from budgetrl.core.steps import GOES_ON
 from budgetrl.offline.evidence import FEW_VISITS, Entries, Evidence, Scores, Support
 from budgetrl.offline.listed.plans import CautiousPlanner
 from budgetrl.offline.listed.propensities import propensities
 from budgetrl.offline.listed.tables import Pairs, Tally
 from budgetrl.offline.randomization import check_randomization
+from budgetrl.policies.choices import Choices
+from budgetrl.policies.policy import Policy, with_state_titles
 
 _NEGLIGIBLE = 1e-6  # probability
 

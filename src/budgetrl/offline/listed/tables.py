@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from budgetrl.base.checks import Array, require_memory
-from budgetrl.model.steps import GOES_ON, TERMINATED
+from budgetrl.core.steps import GOES_ON, TERMINATED
 from budgetrl.offline.evidence import Evidence
 from budgetrl.offline.listed.shrinkage import shrunk
 

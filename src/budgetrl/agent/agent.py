@@ -1,0 +1,513 @@
+"""`Agent`: a learner for a live system, asked for one action at a time."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable, Hashable
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, NoReturn, Self, cast
+
+from numpy.typing import ArrayLike
+
+from budgetrl.accounting.calendars import seconds_of
+from budgetrl.accounting.ledger import Ledger
+from budgetrl.accounting.pace import STARTED
+from budgetrl.agent import arguments, corrections, events
+from budgetrl.agent.arguments import Costs, CostsByAction
+from budgetrl.agent.recorder import Keeper, Recorder
+from budgetrl.agent.refusals import ActionInDoubt, no_next_state
+from budgetrl.agent.replanning import deploying, plan_first
+from budgetrl.agent.restoring import loaded, restore
+from budgetrl.agent.setup import Setup
+from budgetrl.agent.starting import new_agent
+from budgetrl.agent.state import AgentState
+from budgetrl.agent.status import OpenEpisode, Status, money, open_episodes, status_of
+from budgetrl.base.checks import Array, real
+from budgetrl.base.errors import BudgetExhausted, CostAboveBound, EpisodeBudgetExhausted, InputError
+from budgetrl.core.features import Features
+from budgetrl.core.horizons import never_ends
+from budgetrl.core.keys import as_key
+from budgetrl.core.labels import Label
+from budgetrl.core.limits import Cap
+from budgetrl.core.spec import Spec
+from budgetrl.learners import registry
+from budgetrl.learners.protocol import Algorithm
+from budgetrl.learners.task import Task, run_length
+from budgetrl.policies.policy import Policy
+from budgetrl.storage.archive import save_archive
+from budgetrl.storage.atomic import PathLike, is_journal
+from budgetrl.storage.journal import require_new
+
+if TYPE_CHECKING:
+    from budgetrl.io.table_source import LogSource
+
+Clock = Callable[[], datetime]
+
+
+class Agent:
+    """A learner that a live system asks for one action at a time, and that never spends more than the budget.
+
+    Call `act`, carry the action out, and then call `observe`. Threads may share one agent. Processes share
+    one through `budgetrl serve` and `connect`.
+
+    Args:
+        spec: the states, the actions and the bounds on rewards and costs.
+        episodes, steps, budget, cost_limit, episode_budget, risk, algorithm, seed, warm_start, half_life: as
+            in `learn`.
+        journal: the path of a new file in which to record every call before it returns. `Agent.resume`
+            continues from it after a crash.
+        background: make plans on another thread, so that no call waits for one. The same seed then no
+            longer gives the same run.
+        until: the end of the run, as a datetime with a time zone. The agent then forecasts how many
+            requests will come, so `episodes` may be left out.
+        period, period_budget, timezone: a hard cap that renews each "hour", "day", "week" or "month", on
+            the wall clock of a time zone such as "Europe/Berlin". The default zone is UTC.
+        feedback_window: a timedelta: how long after `observe` a `credit` may come, and how long after
+            `act` its `observe` may come.
+        clock: a function that returns the present as a datetime with a time zone, for tests and simulations.
+
+    Examples:
+        >>> import budgetrl as brl
+        >>> spec = brl.Spec(["visitor"], ["skip", "buy"], 1, (0, 1), max_cost=1, action_max_costs=[0, 1])
+        >>> agent = brl.Agent(spec, episodes=1000, budget=250)
+        >>> for _ in range(1000):
+        ...     bought = agent.act("visitor") == "buy"
+        ...     agent.observe(reward=bought, cost=bought, next_state="visitor")
+        >>> float(agent.spent[0])
+        250.0
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        episodes: int | None = None,
+        *,
+        steps: int | None = None,
+        budget: Cap = None,
+        cost_limit: Cap = None,
+        episode_budget: Cap = None,
+        risk: float | None = None,
+        algorithm: str | Algorithm | None = None,
+        seed: int = 0,
+        journal: PathLike | None = None,
+        warm_start: "LogSource | None" = None,
+        half_life: float | None = None,
+        background: bool = False,
+        until: datetime | None = None,
+        period: str | None = None,
+        period_budget: Cap = None,
+        timezone: str | None = None,
+        feedback_window: timedelta | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        setup = Setup.of(
+            spec,
+            episodes=episodes,
+            steps=steps,
+            budget=budget,
+            cost_limit=cost_limit,
+            episode_budget=episode_budget,
+            risk=risk,
+            seed=seed,
+            half_life=half_life,
+            background=background,
+            until=until,
+            period=period,
+            period_budget=period_budget,
+            timezone=timezone,
+            feedback_window=feedback_window,
+        )
+        state = new_agent(spec, setup, registry.resolve_for(spec, algorithm), warm_start, _timer(clock)())
+        self._adopt(Keeper(state), journal, clock)
+
+    def _adopt(self, keeper: Keeper, journal: PathLike | None = None, clock: Clock | None = None) -> Self:
+        state, self._time = keeper.current(), _timer(clock)
+        plan_first(state)
+        self._keeper = keeper if journal is None else Recorder.create(journal, state)
+        self.spec, self._lock, self._process = state.spec, threading.RLock(), os.getpid()
+        self._actions, self._checked = tuple(self.spec.actions), state.states.checked
+        self._one_cost_up_to = float(self.spec.max_cost[0]) if len(self.spec.cost_names) == 1 else -1.0
+        return self
+
+    def act(
+        self,
+        state: object,
+        mask: ArrayLike | None = None,
+        episode: Hashable = None,
+        *,
+        max_costs: CostsByAction | None = None,
+    ) -> Label:
+        """Return the action to take, and reserve its worst-case cost until `observe` reports the real one.
+
+        Args:
+            state: a label, or a dictionary of features.
+            mask: true or false for each action, in the spec's order: whether it is available now.
+            episode: any key, such as a customer's id, that tells overlapping episodes apart. A key may be
+                used again once its episode has ended.
+            max_costs: the most that each action can cost this time, in the spec's order and within its
+                bounds. For several costs, `{name: list}`. Only this much is reserved.
+
+        Raises:
+            BudgetExhausted: no available action fits the budget, or the run has ended.
+            EpisodeBudgetExhausted: no action fits what is left of `episode_budget`. This episode has then
+                ended, and others can go on.
+        """
+        key, state = None if episode is None else as_key(episode), self._checked(state)
+        offered = None if mask is None else arguments.mask(self.spec, "mask", mask)
+        bounds = None if max_costs is None else arguments.max_costs(self.spec, max_costs)
+        with self._own_lock():
+            now, keeper = self._now(), self._keeper
+            event = events.Acted(now, key, state, offered, bounds)
+            try:
+                try:
+                    keeper.commit(event)
+                except ActionInDoubt:
+                    keeper.commit(events.GaveUp(now, key, "lapse"))
+                    keeper.commit(event)
+            except EpisodeBudgetExhausted:
+                keeper.commit(events.GaveUp(now, key, "exhaust"))
+                raise
+            except BudgetExhausted:
+                if not (account := keeper.current().account).has_ended():
+                    keeper.commit(events.Refused(now, key, *((state, offered) if account.calendar else ())))
+                raise
+        return self._actions[event.action]  # type: ignore[index]
+
+    def observe(
+        self,
+        reward: float | None,
+        cost: Costs,
+        next_state: object,
+        terminated: bool = False,
+        truncated: bool = False,
+        next_mask: ArrayLike | None = None,
+        episode: Hashable = None,
+    ) -> None:
+        """Report the outcome of the episode's last action.
+
+        After an error the action still awaits its outcome, and the call can be repeated. There is one
+        exception: a cost above its declared bound is charged, and its step counted, before the error.
+
+        Args:
+            reward: None if it is not known, which is not the same as 0. `credit` or `amend` may supply it.
+            cost: a number, or for several costs `{name: amount}` or a list.
+            next_state: may be None if the episode terminated, or if the horizon is 1.
+            terminated: the episode is over, as when a customer leaves.
+            truncated: you stop following the episode, although it could have gone on.
+            next_mask: which actions are available in the next state, if you know.
+            episode: the key that `act` was given.
+        """
+        key, (low, high) = None if episode is None else as_key(episode), self.spec.reward_range
+        if reward is not None and (type(reward) is not float or not low <= reward <= high):
+            reward = arguments.reward(self.spec, reward)
+        if terminated and never_ends(self.spec.horizon):
+            raise InputError(
+                "the horizon is infinite, so nothing terminates. Give the state in which the system starts "
+                "again as next_state, or truncated=True if you only stop following it"
+            )
+        is_plain = type(cost) is float and 0 <= cost <= self._one_cost_up_to
+        costs = [cast(float, cost)] if is_plain else arguments.costs(self.spec, cost)
+        reached = self._checked(next_state) if next_state is not None else self._left_out(terminated)
+        offered = None if next_mask is None else arguments.mask(self.spec, "next_mask", next_mask)
+        with self._own_lock():
+            event = events.Observed(
+                self._now(), key, reward, costs, reached, bool(terminated), bool(truncated), offered
+            )
+            if complaint := self._keeper.commit(event):
+                raise CostAboveBound(complaint)
+
+    def _left_out(self, terminated: bool) -> object:
+        """What stands for a `next_state` of None, which may also be a state's label."""
+        if terminated or self.spec.horizon == 1 or isinstance(self.spec.states, Features):
+            return None
+        with contextlib.suppress(InputError):
+            return self._checked(None)
+        raise no_next_state(never_ends(self.spec.horizon))
+
+    def credit(self, reward: float, episode: Hashable = None) -> None:
+        """Add a late reward to the episode's last observed step, within `feedback_window` of its `observe`.
+
+        A step may be credited several times, and a refund is a negative credit. Its total must stay within
+        `reward_range`.
+
+        Examples:
+            >>> import budgetrl as brl
+            >>> from datetime import timedelta
+            >>> spec = brl.Spec(["visitor"], ["advert"], 1, (0, 30), max_cost=1)
+            >>> agent = brl.Agent(spec, episodes=100, budget=100, feedback_window=timedelta(hours=1))
+            >>> action = agent.act("visitor", episode="visit 1")
+            >>> agent.observe(0, 1, None, episode="visit 1")
+            >>> agent.credit(12.5, episode="visit 1")
+            >>> agent.status()["reward"]
+            12.5
+        """
+        key, reward = as_key(episode), real("reward", reward)
+        with self._own_lock():
+            self._keeper.commit(events.Credited(self._now(), key, reward))
+
+    def amend(
+        self, episode: Hashable = None, *, cost: Costs | None = None, reward: float | None = None
+    ) -> None:
+        """Correct the episode's last observed step, which the journal or the feedback window must still hold.
+
+        The money, the learner and the exported log all follow. A cost that passes the budget is recorded, and
+        stops the spending.
+
+        Args:
+            cost, reward: the step's whole new amounts, credits included. What is not given stays as it is.
+
+        Examples:
+            >>> import budgetrl as brl
+            >>> spec = brl.Spec(["visitor"], ["advert"], 1, (0, 1), max_cost=8)
+            >>> with brl.Agent(spec, episodes=100, budget=50, journal="amended.sqlite") as agent:
+            ...     action = agent.act("visitor", episode="visit 1")
+            ...     agent.observe(reward=0, cost=2, next_state=None, episode="visit 1")
+            ...     agent.amend(episode="visit 1", cost=6, reward=1)
+            ...     print(agent.spent)
+            [6.]
+        """
+        if cost is None and reward is None:
+            raise InputError("amend needs the corrected cost, the corrected reward, or both")
+        key, costs = as_key(episode), None if cost is None else arguments.costs(self.spec, cost)
+        reward = None if reward is None else arguments.reward(self.spec, reward)
+        with self._own_lock():
+            self._keeper.commit(corrections.amendment(self._keeper, self._now(), key, reward, costs))
+
+    def erase(self, episode: Hashable) -> None:
+        """Take a key and its features out of the journal and out of all that the agent keeps.
+
+        Its money stays. If its episode is open, that is abandoned first. Backups and exported logs are not
+        changed.
+        """
+        if (key := as_key(episode)) is None:
+            raise InputError("erase needs the episode's key")
+        with self._own_lock():
+            corrections.erase(self._recorder("knows whose its rows are"), self._now(), key)
+
+    def _recorder(self, need: str) -> Recorder:
+        if not isinstance(self._keeper, Recorder):
+            raise InputError(f"only an agent with a journal {need}: create it with journal=PATH")
+        return self._keeper
+
+    def cancel(self, episode: Hashable = None) -> None:
+        """Report that the episode's last action was not carried out, which releases its reservation."""
+        with self._own_lock():
+            self._keeper.commit(events.GaveUp(self._now(), as_key(episode), "cancel"))
+
+    def abandon(self, episode: Hashable = None) -> None:
+        """Close an episode that will not go on. An action with no outcome is charged its worst-case cost."""
+        with self._own_lock():
+            self._keeper.commit(events.GaveUp(self._now(), as_key(episode), "abandon"))
+
+    def adjust(
+        self,
+        *,
+        budget: Cap = None,
+        episodes: int | None = None,
+        cost_limit: Cap = None,
+        period_budget: Cap = None,
+        until: datetime | None = None,
+        steps: int | None = None,
+    ) -> None:
+        """Set new totals for the caps or the length of the run. What is not given stays as it is."""
+        length = run_length(self.spec, episodes, steps)
+        with self._own_lock():
+            now, caps = (
+                self._now(),
+                {"budget": budget, "cost_limit": cost_limit, "period_budget": period_budget},
+            )
+            if event := arguments.adjustment(
+                self._keeper.current().account, self.spec, now, length, until, **caps
+            ):
+                self._keeper.commit(event)
+
+    def _now(self) -> float:
+        """The time of a call, once the work that it brings is done."""
+        keeper, now = self._keeper, self._time()
+        state = keeper.current()
+        if now < state.account.now or state.is_due(now):
+            with keeper.one_flush():
+                for event in state.time_passing(now):
+                    keeper.commit(event)
+            now = max(now, state.account.now)
+        return now
+
+    def _present(self) -> tuple[AgentState, float]:
+        """For a reader, which must write nothing."""
+        state, now = self._keeper.current(), self._time()
+        return state, now if state.account.is_ahead_of(now) else max(now, state.account.now)
+
+    def status(self) -> Status:
+        """Return the spending against plan, the reward, the prices and the forecast, as a dictionary.
+
+        docs/production.md lists its fields.
+        """
+        with self._reading_lock():
+            return status_of(*self._present())
+
+    def _own_lock(self) -> "threading.RLock":
+        if os.getpid() != self._process:
+            raise InputError(
+                f"this agent belongs to process {self._process}, and a forked copy would spend its "
+                "budget again. To share one agent between processes, run `budgetrl serve` and use brl.connect"
+            )
+        return self._lock
+
+    def _reading_lock(self) -> contextlib.AbstractContextManager[object]:
+        """A forked copy may still be read. Its lock may have been held by a thread that it does not have."""
+        return self._lock if os.getpid() == self._process else contextlib.nullcontext()
+
+    @property
+    def spent(self) -> Array:
+        """The total of each cost. After `resume`, an action with no outcome counts at its worst case."""
+        return self._money().spent
+
+    @property
+    def reserved(self) -> Array:
+        """The amount of each cost that is held for actions that await their outcome."""
+        return self._money().reserved
+
+    def _money(self) -> Ledger:
+        with self._reading_lock():
+            return money(*self._present())
+
+    @property
+    def budget(self) -> Array:
+        """The budget of each cost, which is infinite where a cost has none."""
+        return self._money().budget
+
+    @property
+    def episodes(self) -> int:
+        """The number of episodes in the whole run. With a calendar, it is a forecast."""
+        with self._reading_lock():
+            return self._keeper.current().account.planned_episodes
+
+    @property
+    def episodes_played(self) -> int:
+        """The number of episodes that have started, open ones included."""
+        with self._reading_lock():
+            return int(self._keeper.current().account.books.pace.clock[STARTED])
+
+    @property
+    def open_episodes(self) -> dict[Hashable, OpenEpisode]:
+        """The `step`, `state` and pending `action` of each episode that has not ended, by its key."""
+        with self._reading_lock():
+            return open_episodes(*self._present())
+
+    @property
+    def policy(self) -> Policy:
+        """A `Policy` from what has been learned so far. It aims at the cap, and does not explore."""
+        with self._reading_lock():
+            deploy = deploying(state := self._keeper.current())
+            deployed = None if state.background else deploy()
+        return deployed or deploy()
+
+    def save(self, path: PathLike) -> None:
+        """Write the agent to a file that `Agent.load` reads."""
+        with self._reading_lock():
+            save_archive(path, "agent", *self._keeper.saved())
+
+    @classmethod
+    def load(cls, path: PathLike, journal: PathLike | None = None, *, clock: Clock | None = None) -> Self:
+        """Continue exactly where `save` left off, in a new `journal` if one is given.
+
+        If the saved agent had a journal, this one takes over its budget, with its first `act` or its new
+        journal. That is refused if the old journal is in use, or has gone on since: see `restore`.
+        """
+        if is_journal(path):
+            raise InputError(f"{path} is a journal: continue it with Agent.resume")
+        state, origin = loaded(path)
+        if origin is not None and journal is not None:
+            require_new(journal)
+            origin.take_over(path)
+        return cls.__new__(cls)._adopt(
+            Keeper(state, origin and (origin, os.path.abspath(path))), journal, clock
+        )
+
+    @classmethod
+    def restore(
+        cls,
+        backup: PathLike,
+        journal: PathLike,
+        *,
+        spent: Cap,
+        period_spent: Cap = None,
+        clock: Clock | None = None,
+    ) -> Self:
+        """Continue from a backup, a copy of a journal or a saved agent, which is left as it is.
+
+        Args:
+            journal: where to continue. If the backup's own journal or a damaged one is there, it is kept
+                under another name.
+            spent: what was spent after the backup was made, from your own records.
+            period_spent: the part of that which was spent in the present period. By default, all of it.
+        """
+        restore(backup, journal, spent, period_spent, _timer(clock)())
+        return cls.resume(journal, clock=clock)
+
+    @classmethod
+    def resume(cls, journal: PathLike, *, clock: Clock | None = None) -> Self:
+        """Continue from a journal.
+
+        An action that awaited its outcome when the process ended is charged its worst-case cost, until
+        `observe` or `cancel` reports on it. Calling `act` with its key instead keeps that charge. It starts
+        a new episode, unless there is an `episode_budget`: then the episode goes on from the same step.
+
+        Examples:
+            >>> import budgetrl as brl
+            >>> spec = brl.Spec(["visitor"], ["advert"], 1, (0, 1), max_cost=2)
+            >>> with brl.Agent(spec, episodes=100, budget=50, journal="adverts.sqlite") as agent:
+            ...     action = agent.act("visitor")
+            ...     agent.observe(reward=1, cost=1.5, next_state=None)
+            >>> with brl.Agent.resume("adverts.sqlite") as agent:
+            ...     print(agent.spent)
+            [1.5]
+        """
+        return cls.__new__(cls)._adopt(Recorder.resume(journal), clock=clock)
+
+    def export_log(self, path: PathLike) -> None:
+        """Write the journal's steps as a CSV or Parquet log."""
+        from budgetrl.agent.export import export_log, warn_of_open_window
+
+        file = self._recorder("keeps its steps").journal.file
+        with self._own_lock():
+            creditable = self.status()["creditable"]
+        export_log(file, self.spec, path)
+        warn_of_open_window(path, creditable)
+
+    def close(self) -> None:
+        """Release the journal, so that another agent can resume it."""
+        if os.getpid() == self._process:
+            with self._lock:
+                self._keeper.close()
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a copy of an Agent would spend its budget again: share this one between threads")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def state_of(agent: Agent) -> AgentState:
+    return agent._keeper.current()
+
+
+def agent_for(task: Task, algorithm: Algorithm, warm_start: "LogSource | None") -> Agent:
+    return agent_of(Keeper(new_agent(task.spec, Setup.of_task(task), algorithm, warm_start, time.time())))
+
+
+def agent_of(keeper: Keeper) -> Agent:
+    return Agent.__new__(Agent)._adopt(keeper)
+
+
+def _timer(clock: Clock | None) -> Callable[[], float]:
+    if clock is not None and not callable(clock):
+        raise InputError(f"clock must be a function that gives the present time, not {clock!r}")
+    return time.time if clock is None else lambda: seconds_of("the clock's time", clock())

@@ -1,0 +1,297 @@
+"""`apply`: the one way in which an agent changes, for live calls and for a replay.
+
+An event that is refused, with an `InputError` or `BudgetExhausted`, has changed nothing. One that is accepted
+changes the account first, in one step, and then tells the learner.
+"""
+
+import math
+
+import numpy as np
+
+from budgetrl.accounting.calendars import HOUR
+from budgetrl.accounting.reservations import (
+    ABOVE_BOUND,
+    CANCEL,
+    CLOSED,
+    ENDED,
+    EXHAUST,
+    NO_ACTION,
+    OVER_FOR_NOW,
+    WAITING,
+    WAYS,
+)
+from budgetrl.accounting.traffic import local_hour
+from budgetrl.agent import events, refusals
+from budgetrl.agent.events import Event, Mask
+from budgetrl.agent.learning import MASKED, NOTED, UNMASKED
+from budgetrl.agent.replanning import replan
+from budgetrl.agent.state import AgentState, Situation
+from budgetrl.agent.states import State
+from budgetrl.base.checks import Array
+from budgetrl.base.errors import InputError
+from budgetrl.core.features import Features
+from budgetrl.core.request import Outcome
+from budgetrl.core.steps import GOES_ON, NOT_TOLD, TERMINATED
+from budgetrl.learners.protocol import NEEDS_PLAN
+from budgetrl.models.erasure import blank
+from budgetrl.models.offers import pooled_shape
+
+
+def apply(agent: AgentState, event: Event) -> str | None:
+    """Returns a complaint if a cost, which is charged all the same, is above its bound."""
+    account = agent.account
+    if event.time > account.now:
+        account.now = event.time
+    match event:
+        case events.Acted():
+            _act(agent, event)
+        case events.Observed():
+            return _observe(agent, event)
+        case events.Credited():
+            _credit(agent, event)
+        case events.GaveUp():
+            _give_up(agent, event)
+        case events.Refused():
+            _refuse(agent, event)
+        case events.Amended():
+            _amend(agent, event)
+        case events.Erased():
+            _erase(agent, event)
+        case events.Adjusted():
+            account.adjust(account.limits.updated(event.constraints), event.episodes, event.calendar)
+        case events.Ticked():
+            _tick(agent)
+        case events.Rewound():
+            account.rewind(event.time)
+            if agent.window:
+                agent.window.rewind(event.time)
+        case events.Restored():
+            account.catch_up(np.array(event.spent), np.array(event.period_spent), event.backed_up_at)
+            account.adjust(account.limits, account.planned_episodes, account.calendar)
+    return None
+
+
+def _act(agent: AgentState, event: events.Acted) -> None:
+    account, key, state, mask = agent.account, event.key, event.state, event.mask
+    slot = account.slot_for(key)
+    table = account.in_force.register.episodes
+    status = table.status.item(slot)
+    if status >= WAITING or account.has_ended():
+        raise refusals.out_of_turn(account, key, status)
+    step, draw, kept = 0, 0.0, None
+    if status != CLOSED:
+        step, last = table.step.item(slot), agent.situations[slot]
+        draw = last.draw
+        if last.mask is not None and agent.states.table_row(last.state) == agent.states.table_row(state):
+            kept = last.mask
+    offered, max_costs = _offered(agent, step, state, kept if mask is None else mask)
+    if event.max_costs is not None:
+        if agent.reserves_max_cost:
+            raise InputError(
+                "ucb-hcq reserves max_cost for every action, as published: for max_costs, use paced-model"
+            )
+        max_costs = refusals.within_declared(agent.spec, np.array(event.max_costs), max_costs, offered)
+    elif agent.reserves_max_cost:
+        max_costs = agent.highest
+    action = taken = NO_ACTION if event.action is None else range(len(offered)).index(event.action)
+    if refusal := account.allow(key, slot, offered, max_costs, taken):
+        raise refusals.exhausted(account, agent.spec, refusal, key, agent.states.named(state))
+
+    if (learning := agent.learning) is not None:
+        code, masking = agent.states.code(state), MASKED if mask is not None else NOTED if kept else UNMASKED
+        if learning.planning is not None:
+            learning.follow_if_planned()
+        may_plan = learning.planning is None and (taken == NO_ACTION or agent.plans_in_replay)
+        request = slot, code, offered, max_costs, draw, masking
+        choice, chance, draw = learning.seated().decide(*request, may_plan)
+        if choice == NEEDS_PLAN:
+            replan(agent, opening=status == CLOSED or agent.never_ends, wait=not agent.background)
+            choice, chance, draw = learning.seated().decide(*request, False)
+        if taken == NO_ACTION:
+            action = event.action = int(choice)
+            event.probability = float(chance) if chance == chance else None
+    agent.situations[slot] = Situation(state, action, event.probability, float(draw), kept)
+    account.reserve(key, max_costs, action)
+    if learning is not None:
+        learning.seated().send(slot, code, offered, max_costs, action)
+    agent.chosen[action] += 1
+    agent.insight = event.insight or agent.insight
+    if agent.arrivals is not None:
+        _note_request(agent, state, offered, step == 0)
+
+
+def _offered(agent: AgentState, step: int, state: State, mask: Mask, yet: str = "") -> tuple[Array, Array]:
+    offered, max_costs = agent.states.actions(step, state)
+    if mask is not None:
+        offered = offered & np.array(mask).reshape(offered.shape)
+    if (mask is not None or agent.states.has_dead_ends) and not offered.any():
+        raise InputError(f"{agent.states.named(state)} has no available action at step {step}{yet}")
+    return offered, max_costs
+
+
+def _note_request(agent: AgentState, state: State, offered: Array, is_first: bool) -> None:
+    account, offers_paid = agent.account, bool(offered @ agent.states.is_paid)
+    is_paying = account.requests.note(account.now, is_first, offers_paid, agent.spec.horizon)
+    if is_paying and is_first and agent.arrivals is not None and account.calendar:
+        hour = local_hour(int(account.now // HOUR), account.calendar.zone) % 24
+        agent.arrivals.add(hour, agent.states.row(state), offered)
+
+
+def _refuse(agent: AgentState, event: events.Refused) -> None:
+    agent.account.refuse()
+    if agent.arrivals is not None:
+        offered = agent.states.actions(0, event.state)[0] & np.array(event.mask or True)
+        _note_request(agent, event.state, offered, agent.status_of(event.key) == CLOSED)
+
+
+def _observe(agent: AgentState, event: events.Observed) -> str | None:
+    account, states, key, mask = agent.account, agent.states, event.key, event.mask
+    slot, table = account.slots.get(key, -1), account.in_force.register.episodes
+    if slot < 0 or table.status.item(slot) < WAITING:
+        raise refusals.nothing_pending(account, key, agent.window is not None)
+    situation, step, terminated = agent.situations[slot], table.step.item(slot), event.terminated
+    state, action, has_next_state = situation.state, situation.action, event.next_state is not None
+    reached, next_step = event.next_state if has_next_state else state, 0 if agent.never_ends else step + 1
+    goes_on = not terminated and next_step < agent.steps
+    if goes_on and not event.truncated:
+        if not has_next_state:
+            raise refusals.no_next_state(agent.never_ends)
+        if mask is not None or states.has_dead_ends:
+            _offered(agent, next_step, reached, mask, ", yet the episode goes on")
+
+    cost, acted_at = np.array(event.cost, float).reshape(table.reserved.shape[1]), table.heard_at.item(slot)
+    before = table.totals[slot, 1:].tolist() if agent.window is not None else []
+    reward = math.nan if event.reward is None else event.reward
+    answer = account.settle(key, event.reward or 0.0, cost, terminated or event.truncated)
+    situation.state, situation.mask, event.cost, complaint = reached, mask, cost.tolist(), None
+    if answer & ABOVE_BOUND:
+        complaint = refusals.above_bound(agent.spec, cost, table.reserved[slot])
+        cost = _lesson(agent, step, state, action, cost)
+
+    learning, ticket = agent.learning, table.ticket.item(slot)
+    if learning is not None and mask is not None and not terminated:
+        _note_next_offer(agent, next_step, reached, mask)
+    if agent.window is not None:
+        ending = TERMINATED if terminated else GOES_ON if has_next_state else NOT_TOLD
+        lesson = account.now, step, action, ending, ticket, False, reward, *cost.tolist()
+        charge = acted_at, table.number.item(slot), *event.cost, *before
+        agent.window.hold(key, [*lesson, *states.row(state), *states.row(reached), *charge])
+    elif learning is not None:
+        codes = states.code(state), states.code(reached)
+        learning.teach(
+            Outcome(step, codes[0], action, reward, cost, codes[1], terminated, has_next_state, ticket)
+        )
+    if answer & ENDED:
+        del agent.situations[slot]
+        if learning is not None:
+            learning.seated().end(slot, next_step if goes_on else 0)
+    return complaint
+
+
+def _lesson(agent: AgentState, step: int, state: State, action: int, cost: Array) -> Array:
+    """A cost as the learner takes it: within its declared bound, so that a mistyped one does not mislead."""
+    return np.minimum(
+        cost, agent.highest[0] if agent.reserves_max_cost else agent.states.actions(step, state)[1][action]
+    )
+
+
+def _note_next_offer(agent: AgentState, step: int, state: State, mask: list[bool]) -> None:
+    """A learner that pools its steps also learns from the state in which the horizon was reached."""
+    if step < agent.steps or pooled_shape(agent.spec)[0] == 1 < agent.steps:
+        offered = agent.states.actions(step % agent.steps, state)[0] & mask
+        if offered.any():
+            agent.learner.note_offer(step, agent.states.code(state), offered, True)
+
+
+def _credit(agent: AgentState, event: events.Credited) -> None:
+    if agent.window is None:
+        raise InputError("credit needs an agent that was created with a feedback_window")
+    agent.window.credit(event.key, event.reward, agent.account.now, agent.spec.reward_range)
+    agent.account.register.earned[0] += event.reward
+
+
+def _give_up(agent: AgentState, event: events.GaveUp) -> None:
+    account, key, how, status = agent.account, event.key, WAYS.index(event.how), agent.status_of(event.key)
+    if how == CANCEL and status < WAITING:
+        raise refusals.nothing_pending(account, key, agent.window is not None)
+    if how != EXHAUST and status == CLOSED:
+        raise refusals.nothing_open(key)
+    slot = account.slot_for(key)
+    step, answer = account.episodes.step.item(slot), account.give_up(key, how)
+    if agent.window and event.has_expired and status >= WAITING:
+        agent.window.expired += 1
+    if agent.learning and status >= WAITING:
+        situation = agent.situations[slot]
+        agent.learning.learner.count_pending(step, agent.states.code(situation.state), situation.action, -1)
+    if agent.learning and answer & OVER_FOR_NOW:
+        agent.learning.seated().end(slot, 0 if how == EXHAUST else step)
+    if answer & ENDED:
+        agent.situations.pop(slot, None)
+
+
+def _amend(agent: AgentState, event: events.Amended) -> None:
+    old, new = (
+        np.array([reward or 0.0, *cost])
+        for reward, cost in ((event.old_reward, event.old_cost), (event.reward, event.cost))
+    )
+    totals = old + np.array([0.0, *(event.spent or np.zeros(len(event.cost)))])
+    agent.account.correct(event.key, event.episode, event.acted_at, totals, old, new)
+    old_reward, reward = (math.nan if each is None else each for each in (event.old_reward, event.reward))
+    old_cost, cost = (_lesson(agent, event.step, event.state, event.action, each[1:]) for each in (old, new))
+    if agent.window and (row := agent.window.row_of(event.key)) is not None:
+        agent.window.held.amend(row, reward, cost, new[1:])
+    elif agent.learning:
+        has_next_state = event.next_state is not None
+        state, reached = (
+            agent.states.code(each)
+            for each in (event.state, event.next_state if has_next_state else event.state)
+        )
+        was = Outcome(
+            event.step,
+            state,
+            event.action,
+            old_reward,
+            old_cost,
+            reached,
+            event.terminated,
+            has_next_state,
+            -1,
+        )
+        agent.learning.revise(was, was._replace(reward=reward, cost=cost))
+
+
+def _erase(agent: AgentState, event: events.Erased) -> None:
+    """Features become missing values. A listed state is a label that many share, and its counts stay."""
+    rows = [agent.states.row(each) for each in event.states]
+    if agent.window:
+        row = agent.window.row_of(event.key)
+        rows += [] if row is None or rows else agent.window.held.states_of(row[None]).reshape(2, -1).tolist()
+        agent.window.newest.pop(event.key, None)
+    if not (rows and isinstance(agent.spec.states, Features)):
+        return
+    features = np.array(rows)
+    if agent.window:
+        agent.window.held.erase(features)
+    if agent.arrivals is not None:
+        blank(agent.arrivals.states, features)
+    if agent.learning:
+        agent.learning.planning = None
+        agent.learning.replace(agent.learning.learner.erased(features))
+
+
+def _tick(agent: AgentState) -> None:
+    account, window, now = agent.account, agent.window, agent.account.now
+    if window and now > window.due_time:
+        ripe = window.take_final(now)
+        if agent.learning:
+            states, reached = agent.states.codes(ripe.features), agent.states.codes(ripe.reached)
+            for i, (step, action, ending, ticket) in enumerate(
+                np.transpose([ripe.step, ripe.action, ripe.ending, ripe.ticket]).tolist()
+            ):
+                payoffs, flags = ripe.payoffs[i], (ending == TERMINATED, ending != NOT_TOLD)
+                agent.learning.teach(
+                    Outcome(step, states[i], action, payoffs.item(0), payoffs[1:], reached[i], *flags, ticket)
+                )
+        window.schedule(now, account.episodes.heard_at[account.episodes.is_under_way()])
+    if account.is_due(now):
+        account.adjust(account.limits, account.planned_episodes, account.calendar)

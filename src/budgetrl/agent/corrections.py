@@ -1,0 +1,124 @@
+"""The events of `amend` and `erase`, which must first find what the agent still holds of a key."""
+
+import contextlib
+import hashlib
+import math
+import uuid
+from collections.abc import Hashable, Iterator
+
+from budgetrl.accounting.reservations import CLOSED
+from budgetrl.agent import events
+from budgetrl.agent.events import STATE_FIELDS, Event
+from budgetrl.agent.history import History, Step
+from budgetrl.agent.recorder import Keeper, Recorder
+from budgetrl.agent.state import AgentState
+from budgetrl.base.errors import InputError
+from budgetrl.core.keys import ErasedKey, identity_of, key_from_json, key_to_json, naming
+from budgetrl.models.delayed import ACTION, REWARD, STEP
+from budgetrl.storage.archive import Document
+from budgetrl.storage.journal import Journal
+
+
+def amendment(
+    keeper: Keeper, now: float, key: Hashable, reward: float | None, cost: list[float] | None
+) -> Event:
+    agent = keeper.current()
+    step = _from_journal(keeper.journal, key, agent) if isinstance(keeper, Recorder) else None
+    step = step or _from_window(agent, key)
+    if step is None:
+        holder = (
+            "its journal" if isinstance(keeper, Recorder) else "its feedback window" if agent.window else None
+        )
+        cause = (
+            f"{holder} holds no observed step of this episode"
+            if holder
+            else "it has no journal and no feedback_window"
+        )
+        raise InputError(f"{naming(key)}the agent has no step to amend: {cause}")
+    same = "episode", "step", "state", "action", "probability", "spent", "next_state", "terminated"
+    new = step.reward if reward is None else reward, step.cost if cost is None else cost
+    return events.Amended(
+        now,
+        key,
+        *new,
+        step.reward,
+        step.cost,
+        step.time or now,
+        **{name: getattr(step, name) for name in same},
+    )
+
+
+def _from_journal(journal: Journal, key: Hashable, agent: AgentState) -> Step | None:
+    latest, has_outcome = [], False
+    for _, document in _documents_of(journal, key):
+        latest.append(document)
+        if has_outcome and document["kind"] == "act":
+            break
+        has_outcome |= document["kind"] == "observe"
+    with contextlib.closing(History(events.read(reversed(latest)))) as history:
+        step = history.last_observed(key)
+    for name in STATE_FIELDS:
+        if (state := getattr(step, name, None)) is not None:
+            setattr(step, name, agent.states.from_json(state))
+    return step
+
+
+def _from_window(agent: AgentState, key: Hashable) -> Step | None:
+    if agent.window is None or (row := agent.window.row_of(key)) is None:
+        return None
+    charge, reward = agent.window.held.charge_of(row), None if math.isnan(row[REWARD]) else row.item(REWARD)
+    state = agent.states.of_row(agent.window.held.states_of(row[None])[0, 0])
+    where = {"step": int(row[STEP]), "state": state, "action": int(row[ACTION])}
+    return Step(
+        charge.acted_at, key, reward, charge.cost, episode=charge.episode, spent=charge.spent, **where
+    )
+
+
+def erase(recorder: Recorder, now: float, key: Hashable) -> None:
+    """The key's events stay, under a random key and with no features, so the money and the log stay right."""
+    agent, journal = recorder.current(), recorder.journal
+    is_open = agent.status_of(key) != CLOSED
+    if not (is_open or (agent.window and key in agent.window.newest) or any(_documents_of(journal, key))):
+        raise InputError(
+            f"{naming(key)}the journal holds nothing of this episode: check the key and its type"
+        )
+    with recorder.one_flush():
+        states = [agent.situations[agent.account.slots[key]].state] if is_open else []
+        if is_open:
+            recorder.commit(events.GaveUp(now, key, "abandon"))
+        stand_in, found = key_to_json(ErasedKey(uuid.uuid4().hex[:12])), list(_documents_of(journal, key))
+        for event in events.read((document for _, document in found), agent.states):
+            state = event.next_state if isinstance(event, events.Observed) else getattr(event, "state", None)
+            if state is not None and isinstance(event, events.Acted | events.Refused | events.Observed):
+                states.append(state)
+        for number, document in found:
+            journal.rewrite(number, _without(document, key, stand_in))
+        journal.forget(naming(key).removeprefix("episode ").removesuffix(": "))
+        recorder.commit(events.Erased(now, key, states))
+
+
+def _without(document: Document, key: Hashable, stand_in: Document) -> Document:
+    def replaced(saved: object) -> object:
+        return stand_in if key_from_json(saved) == key else saved
+
+    blanked = {
+        name: [None] * len(row) for name in STATE_FIELDS if isinstance(row := document.get(name), list)
+    }
+    expired = {"expired": list(map(replaced, document["expired"]))} if "expired" in document else {}
+    return document | blanked | expired | {"key": replaced(document["key"])}
+
+
+def _documents_of(journal: Journal, key: Hashable) -> Iterator[tuple[int, Document]]:
+    """The newest first, with their numbers."""
+    found = journal.events_under(_digest(key), lambda document: map(_digest, _keys_in(document)))
+    return ((number, document) for number, document in found if key in _keys_in(document))
+
+
+def _keys_in(document: Document) -> list[Hashable]:
+    """A tick of format version 2 names the keys that expired."""
+    return list(map(key_from_json, [document["key"], *document.get("expired", ())]))
+
+
+def _digest(key: Hashable) -> int:
+    """Too short to tell whose key it was."""
+    return int.from_bytes(hashlib.blake2b(identity_of(key).encode(), digest_size=3).digest())

@@ -1,0 +1,141 @@
+"""All that can happen to an agent. Each call makes an event, `AgentState.apply` applies it, and a journal
+keeps it (docs/formats.md). Actions are positions, and a time is in seconds since 1970."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal, TypeAlias
+
+import msgspec
+
+from budgetrl.accounting.calendars import Calendar
+from budgetrl.agent.states import State, States
+from budgetrl.core.keys import Key, key_from_json, key_to_json
+from budgetrl.core.limits import Amount, Constraint
+from budgetrl.storage import version_2
+from budgetrl.storage.archive import Document
+from budgetrl.storage.schemas import Count, to_plain
+
+Mask = list[bool] | None
+STATE_FIELDS = ("state", "next_state")
+
+
+class Base(msgspec.Struct, tag_field="kind", omit_defaults=True, gc=False):
+    time: float
+    key: Key
+
+
+class Insight(msgspec.Struct, frozen=True):
+    """What the status shows of the learner. It is recorded, so that a reader need not build one."""
+
+    prices: list[float | None] | None = None
+    changes_noticed: Count = 0
+
+
+class Acted(Base, tag="act"):
+    """A request. Applying it fills in the decision, unless it already has one."""
+
+    state: State
+    mask: Mask = None
+    max_costs: list[list[Amount]] | None = None  # (A, M), if the request has its own
+    action: Count | None = None
+    probability: float | None = None
+    insight: Insight | None = None  # if it has changed
+
+
+class Refused(Base, tag="refusal"):
+    """A request that the budget turned away. Only a calendar's forecast needs its state."""
+
+    state: State = None
+    mask: Mask = None
+
+
+class OfStep(Base, kw_only=True):
+    """An event that also says which step it is about, so that a log can be made without a replay."""
+
+    episode: int = -1  # its number, or −1 if the event is about no step
+    step: Count = 0
+    state: State = None
+    action: Count = 0
+    probability: float | None = None
+    spent: list[Amount] | None = None  # by the episode before this step, if it has a cap
+
+
+class Observed(OfStep, tag="observe"):
+    reward: float | None
+    cost: list[Amount]
+    next_state: State = None
+    terminated: bool = False
+    truncated: bool = False
+    mask: Mask = None
+
+
+class GaveUp(OfStep, tag="give_up"):
+    how: Literal["cancel", "abandon", "exhaust", "lapse"]
+    has_expired: bool = False  # at the end of the feedback window
+    cost: list[Amount] | None = None  # what a pending action was charged
+
+
+class Credited(Base, tag="credit"):
+    reward: float
+
+
+class Amended(OfStep, tag="amend"):
+    """The key's last observed step, with what it should have been and what it was."""
+
+    reward: float | None
+    cost: list[Amount]
+    old_reward: float | None
+    old_cost: list[Amount]
+    acted_at: float
+    next_state: State = None
+    terminated: bool = False
+
+
+class Erased(Base, tag="erase"):
+    """It is journalled without its key and its states, and a snapshot follows, so it is never replayed."""
+
+    states: list[State] = []
+
+
+class Adjusted(Base, tag="adjust"):
+    constraints: tuple[Constraint, ...]  # those that are set anew
+    episodes: Count
+    calendar: Calendar | None
+
+
+class Ticked(Base, tag="tick"):
+    """Time has brought work: outcomes to teach at the end of their window, or a calendar's pace to set."""
+
+
+class Rewound(Base, tag="rewind"):
+    """The clock has gone back."""
+
+
+class Restored(Base, tag="restore"):
+    """What was spent after the backup was made."""
+
+    spent: list[Amount]
+    period_spent: list[Amount]
+    backed_up_at: float
+
+
+Event: TypeAlias = (
+    Acted | Refused | Observed | GaveUp | Credited | Amended | Erased | Adjusted | Ticked | Rewound | Restored
+)
+
+
+def to_json(event: Event, states: States) -> Document:
+    given = {name: state for name in STATE_FIELDS if (state := getattr(event, name, None)) is not None}
+    plain = {name: states.to_json(state) for name, state in given.items()}
+    return to_plain(msgspec.structs.replace(event, key=key_to_json(event.key), **plain))
+
+
+def read(documents: Iterable[Document], states: States | None = None) -> Iterator[Event]:
+    """Without `states`, each state is left as JSON."""
+    for document in documents:
+        for upgraded in version_2.upgraded_events(document):
+            event: Event = msgspec.convert(upgraded, Event)
+            event.key = key_from_json(event.key)
+            for name in STATE_FIELDS:
+                if states and (state := getattr(event, name, None)) is not None:
+                    setattr(event, name, states.from_json(state))
+            yield event

@@ -1,0 +1,115 @@
+"""A journal's steps as a log, written a part at a time."""
+
+import contextlib
+import datetime
+import itertools
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+import polars as pl
+
+from budgetrl.agent import events
+from budgetrl.agent.history import History, Step
+from budgetrl.base.errors import warn
+from budgetrl.core.bounds import snapped
+from budgetrl.core.horizons import never_ends
+from budgetrl.core.keys import ErasedKey
+from budgetrl.core.labels import Labels, as_label
+from budgetrl.core.spec import Spec
+from budgetrl.io.headers import cost_column
+from budgetrl.io.log_columns import feature_titles
+from budgetrl.io.writing import label_column, write_parts
+from budgetrl.storage.archive import Json, reading
+from budgetrl.storage.atomic import PathLike
+from budgetrl.storage.journal_reader import JournalReader
+
+Columns = dict[str, pl.Series]
+_ROWS_AT_ONCE = 10_000
+
+
+def warn_of_open_window(path: PathLike, creditable: int) -> None:
+    if creditable:
+        warn(
+            f"the last {creditable:,} steps of {path} can still be credited, so their rewards may be too low"
+        )
+
+
+def export_log(source: PathLike, spec: Spec, path: PathLike) -> None:
+    with JournalReader(source) as journal, reading(source, "journal"):
+        history = History(events.read(journal.events(0, journal.last_event())))
+    with contextlib.closing(history):
+        write_parts(path, _parts(history, spec))
+
+
+def _parts(history: History, spec: Spec) -> Iterator[pl.DataFrame]:
+    steps = iter(history)
+    needed = {
+        "outcome_unknown": history.has_unknown_rewards(),
+        "began_earlier": history.has_continued_episodes(),
+    }
+    unused = [name for name in needed if not needed[name]]
+    # A column `probability` with gaps would be refused as a log.
+    titles = {"probability": "recorded_chance"} if history.lacks_probabilities() else {}
+    parts = iter(lambda: list(itertools.islice(steps, _ROWS_AT_ONCE)), [])
+    for part in itertools.chain([next(parts, [])], parts):
+        yield _frame(part, spec).drop(unused).rename(titles)
+
+
+def _frame(steps: list[Step], spec: Spec) -> pl.DataFrame:
+    def column(name: str) -> list[Json]:
+        return [getattr(each, name) for each in steps]
+
+    states, next_states = _state_columns(spec, column("state"), column("next_state"))
+    reward = pl.Series(snapped(np.array(column("reward"), float), *spec.reward_range), nan_to_null=True)
+    costs = np.array(column("cost"), float).reshape(-1, len(spec.cost_names))
+    return pl.DataFrame(
+        {
+            "episode": pl.Series(column("episode"), dtype=pl.Int64),
+            "step": pl.Series(column("place" if never_ends(spec.horizon) else "step"), dtype=pl.Int64),
+            **states,
+            "action": label_column(spec.actions, np.array(column("action"), int)),
+            "reward": reward,
+            **next_states,
+            **{name: pl.Series(column(name), dtype=pl.Boolean) for name in ("terminated", "truncated")},
+            "probability": pl.Series(column("probability"), dtype=pl.Float64),
+            "time": pl.Series(map(_as_time, column("time")), dtype=pl.String),
+            "key": pl.Series(map(_as_text, column("key")), dtype=pl.String),
+            **{cost_column(name): costs[:, i] for i, name in enumerate(spec.cost_names)},
+            "began_earlier": pl.Series(column("began_earlier"), dtype=pl.Boolean),
+            "outcome_unknown": reward.is_null(),
+        }
+    )
+
+
+def _state_columns(spec: Spec, states: list[Json], reached: list[Json]) -> tuple[Columns, Columns]:
+    if isinstance(spec.states, Labels):
+        reached = [state if each is None else each for state, each in zip(states, reached, strict=True)]
+        return (
+            {"state": label_column(spec.states, np.array(states, int))},
+            {"next_state": label_column(spec.states, np.array(reached, int))},
+        )
+    kinds, titles = list(spec.states.kinds.values()), feature_titles(list(spec.states.kinds))
+
+    def column(rows: list[Json], j: int) -> pl.Series:
+        values = [None if row is None else row[j] for row in rows]
+        if kinds[j] is float:
+            return pl.Series(values, dtype=pl.Float64)
+        return pl.Series((_as_text(as_label(each)) for each in values), dtype=pl.String)
+
+    following = {f"next_{title}": column(reached, j) for j, title in enumerate(titles) if spec.horizon > 1}
+    return {title: column(states, j) for j, title in enumerate(titles)}, following
+
+
+def _as_text(label: Hashable) -> str | None:
+    """A journal of format version 2 may hold half of a surrogate pair, which no file can."""
+    return (
+        None
+        if label is None or isinstance(label, ErasedKey)
+        else str(label).encode(errors="backslashreplace").decode()
+    )
+
+
+def _as_time(seconds: float) -> str | None:
+    if not seconds:
+        return None
+    return datetime.datetime.fromtimestamp(seconds, datetime.UTC).isoformat(timespec="microseconds")

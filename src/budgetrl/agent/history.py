@@ -1,0 +1,111 @@
+"""The steps that a journal's events tell of, with their credits and corrections. It needs no learner."""
+
+import json
+import sqlite3
+from collections.abc import Hashable, Iterable, Iterator
+
+import msgspec
+
+from budgetrl.agent import events
+from budgetrl.agent.events import Event, OfStep
+from budgetrl.agent.states import State
+from budgetrl.core.keys import identity_of, key_from_json, key_to_json
+
+_LAST_OBSERVED = "SELECT id, body FROM steps WHERE key = ? ORDER BY id DESC LIMIT 1"
+_IN_ORDER = """
+    SELECT body, min(step) OVER (PARTITION BY episode) > 0,
+        row_number() OVER (PARTITION BY episode ORDER BY id) - 1
+    FROM steps ORDER BY id
+"""
+
+
+class Step(OfStep, tag="step"):
+    """Its states are as JSON, and its time is that of its action, or 0 if that is not known."""
+
+    reward: float | None
+    cost: list[float]
+    next_state: State = None
+    terminated: bool = False
+    truncated: bool = True
+    began_earlier: bool = False  # whether its episode's first steps are missing
+    place: int = 0  # among its episode's steps, which are not numbered where the problem never ends
+
+
+class History:
+    """A credit changes an earlier step, so steps are gathered in a temporary database, on disk if many."""
+
+    def __init__(self, happened: Iterable[Event]) -> None:
+        self._db, self._acted_at = sqlite3.connect(""), dict[Hashable, float]()
+        self._db.execute(
+            "CREATE TABLE steps (id INTEGER PRIMARY KEY, key, episode, step, probability, is_unknown, body)"
+        )
+        for column in ("key", "episode"):
+            self._db.execute(f"CREATE INDEX by_{column} ON steps ({column})")
+        for event in happened:
+            self._note(event)
+
+    def _note(self, event: Event) -> None:
+        match event:
+            case events.Acted():
+                self._acted_at[event.key] = event.time
+            case events.Observed():
+                self._add(event, identity_of(event.key))
+            case events.GaveUp(cost=None):
+                self._acted_at.pop(event.key, None)
+            case events.GaveUp():
+                self._add(event, None)  # No credit and no correction can reach it.
+            case events.Credited() | events.Amended() if last := self._last(event.key):
+                row, step = last
+                if isinstance(event, events.Amended):
+                    step.reward, step.cost = event.reward, event.cost
+                else:
+                    step.reward = (step.reward or 0.0) + event.reward
+                update = "UPDATE steps SET is_unknown = ?, body = ? WHERE id = ?"
+                self._db.execute(update, (step.reward is None, _encoded(step), row))
+
+    def _add(self, event: events.Observed | events.GaveUp, identity: str | None) -> None:
+        fields = {name: getattr(event, name) for name in Step.__struct_fields__ if hasattr(event, name)}
+        step = Step(
+            **{
+                "reward": None,
+                **fields,
+                "time": self._acted_at.pop(event.key, 0.0),
+                "key": key_to_json(event.key),
+            }
+        )
+        row = identity, step.episode, step.step, step.probability, step.reward is None, _encoded(step)
+        self._db.execute("INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
+
+    def _last(self, key: Hashable) -> tuple[int, Step] | None:
+        found = self._db.execute(_LAST_OBSERVED, (identity_of(key),)).fetchone()
+        return found and (found[0], _decoded(found[1]))
+
+    def last_observed(self, key: Hashable) -> Step | None:
+        return last[1] if (last := self._last(key)) else None
+
+    def has_unknown_rewards(self) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM steps WHERE is_unknown").fetchone())
+
+    def lacks_probabilities(self) -> bool:
+        """Format version 1 recorded none."""
+        return bool(self._db.execute("SELECT 1 FROM steps WHERE probability IS NULL").fetchone())
+
+    def has_continued_episodes(self) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM steps GROUP BY episode HAVING min(step) > 0").fetchone())
+
+    def __iter__(self) -> Iterator[Step]:
+        for body, began_earlier, place in self._db.execute(_IN_ORDER):
+            step = _decoded(body)
+            step.key, step.began_earlier, step.place = key_from_json(step.key), bool(began_earlier), place
+            yield step
+
+    def close(self) -> None:
+        self._db.close()
+
+
+def _encoded(step: Step) -> str:
+    return json.dumps(msgspec.to_builtins(step))
+
+
+def _decoded(body: str) -> Step:
+    return msgspec.convert(json.loads(body), Step)

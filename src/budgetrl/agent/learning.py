@@ -1,0 +1,151 @@
+"""A learner at work in an agent: its decisions, its lessons and its plans. It reads the account, and never
+changes it. The functions at the top are kernels, into which Numba compiles the learner's own methods."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from budgetrl.accounting.account import Account
+from budgetrl.accounting.reservations import Register
+from budgetrl.agent.background import BackgroundJob
+from budgetrl.base.checks import Array
+from budgetrl.base.jit import inlined, kernel_binder
+from budgetrl.base.streams import uniform
+from budgetrl.core.request import Outcome, Request, StateCode
+from budgetrl.learners.protocol import NEEDS_PLAN, NEEDS_ROOM, LearnerState, Planning
+
+# Whose mask a request has: none, its own, or the one that came with the last outcome and is already noted.
+UNMASKED, MASKED, NOTED = range(3)
+
+
+class Seat(NamedTuple):
+    learner: LearnerState
+    register: Register
+    draws: Array  # the stream of each episode's draw
+
+
+@inlined
+def _request(
+    seat: Seat, slot: int, state: StateCode, offered: Array, max_costs: Array, draw: float
+) -> Request:
+    episodes = seat.register.episodes
+    return Request(episodes.step[slot], state, offered, max_costs, episodes.totals[slot, 1:], draw)
+
+
+def _decide(
+    seat: Seat,
+    slot: int,
+    state: StateCode,
+    offered: Array,
+    max_costs: Array,
+    draw: float,
+    masking: int,
+    may_plan: bool,
+) -> tuple[int, float, float]:
+    """An action or `NEEDS_PLAN`, its chance, and the episode's draw."""
+    learner, books, step = seat.learner, seat.register.books, seat.register.episodes.step[slot]
+    if step == 0:
+        learner.begin(books.pace)
+    if may_plan and learner.needs_plan(books.pace, step == 0):
+        return NEEDS_PLAN, 0.0, draw
+    if masking != NOTED:
+        learner.note_offer(step, state, offered, masking == MASKED)
+    draw = uniform(seat.draws) if step == 0 else draw
+    action, chance = learner.act(_request(seat, slot, state, offered, max_costs, draw), books.allowed)
+    return action, chance, draw
+
+
+def _send(seat: Seat, slot: int, state: StateCode, offered: Array, max_costs: Array, action: int) -> None:
+    seat.learner.sent(seat.register.books.pace, _request(seat, slot, state, offered, max_costs, 0.0), action)
+
+
+def _teach(
+    seat: Seat,
+    step: int,
+    state: StateCode,
+    action: int,
+    reward: float,
+    cost: Array,
+    next_state: StateCode,
+    terminated: bool,
+    has_next_state: bool,
+    ticket: int,
+) -> int:
+    if seat.learner.needs_room():
+        return NEEDS_ROOM
+    outcome = Outcome(step, state, action, reward, cost, next_state, terminated, has_next_state, ticket)
+    seat.learner.arrived(seat.register.books.pace, outcome)
+    seat.learner.observe(outcome)
+    return 0
+
+
+def _end(seat: Seat, slot: int, cut_at: int) -> None:
+    seat.learner.end(seat.register.books.pace, seat.register.episodes.totals[slot], cut_at)
+
+
+class _Seated(NamedTuple):
+    """The seat with the kernels that work on it, so that one assignment replaces both."""
+
+    learner: LearnerState
+    register: Register
+    decide: Callable[..., tuple[int, float, float]]
+    send: Callable[..., None]
+    teach: Callable[..., int]
+    end: Callable[[int, int], None]
+
+
+class Learning:
+    def __init__(self, learner: LearnerState, account: Account, draws: Array, any_state: StateCode) -> None:
+        self._account, self.draws = account, draws
+        self.planning: BackgroundJob[object] | None = None
+        seat, offered = Seat(learner, account.register, draws), account.books.allowed
+        cost, max_costs = np.zeros(account.limits.costs), np.zeros((len(offered), account.limits.costs))
+        self._binders = (
+            kernel_binder(_decide, learner, seat, 0, any_state, offered, max_costs, 0.0, 0, False),
+            kernel_binder(_send, learner, seat, 0, any_state, offered, max_costs, 0),
+            kernel_binder(_teach, learner, seat, 0, any_state, 0, 0.0, cost, any_state, False, False, 0),
+            kernel_binder(_end, learner, seat, 0, 0),
+        )
+        self.replace(learner)
+
+    def replace(self, learner: LearnerState) -> _Seated:
+        seat = Seat(learner, self._account.register, self.draws)
+        decide, send, teach, end = self._binders
+        self._seated = _Seated(learner, seat.register, decide(seat), send(seat), teach(seat), end(seat))
+        return self._seated
+
+    def seated(self) -> _Seated:
+        """The account replaces its register when that grows, or when its terms change."""
+        seated = self._seated
+        return seated if seated.register is self._account.in_force.register else self.replace(seated.learner)
+
+    @property
+    def learner(self) -> LearnerState:
+        return self._seated.learner
+
+    def follow(self, plan: object) -> None:
+        self.replace(cast(Planning[object], self.learner).following(plan))
+
+    def follow_if_planned(self) -> None:
+        if self.planning is not None and self.planning.poll():
+            done, self.planning = self.planning, None
+            self.follow(done.result())
+
+    def teach(self, outcome: Outcome) -> None:
+        """Of a pending action. A learner that needs the reward learns nothing where that is unknown."""
+        if outcome.reward != outcome.reward and not self.learner.learns_without_reward:
+            self.learner.count_pending(*outcome[:3], -1)
+            return
+        while self.seated().teach(*outcome) == NEEDS_ROOM:
+            self.replace(cast(Planning[object], self.learner).with_room())
+
+    def revise(self, old: Outcome, new: Outcome) -> None:
+        """Correct an outcome that was taught, as far as the learner can."""
+        if math.isnan(old.reward) and not self.learner.learns_without_reward:
+            self.learner.count_pending(*new[:3], 1)
+            self.teach(new)
+        elif (revised := self.learner.revised(old, new)) is not None:
+            self.planning = None
+            self.replace(revised)

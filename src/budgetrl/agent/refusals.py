@@ -1,0 +1,95 @@
+"""The errors for the calls that an agent refuses. None shows another episode's key, or a row of features."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from budgetrl.accounting.account import Account
+from budgetrl.accounting.books import EPISODE_EXHAUSTED
+from budgetrl.accounting.ledger import Ledger
+from budgetrl.accounting.ledgers import ledger_at
+from budgetrl.accounting.reservations import IN_DOUBT
+from budgetrl.base.checks import Array
+from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted, InputError
+from budgetrl.core.bounds import snapped
+from budgetrl.core.keys import naming
+from budgetrl.core.limits import Scope
+from budgetrl.core.spec import Spec
+
+
+class ActionInDoubt(InputError):
+    """The key's last action has awaited its outcome since before a crash."""
+
+
+def out_of_turn(account: Account, key: Hashable, status: int) -> Exception:
+    if account.has_ended() and account.calendar:
+        return BudgetExhausted(f"the run ended at {account.calendar.text(account.calendar.end)}")
+    kind = ActionInDoubt if status == IN_DOUBT else InputError
+    return kind(f"{naming(key)}the last action awaits its outcome: call observe or cancel")
+
+
+def exhausted(account: Account, spec: Spec, why: int, key: Hashable, state: str) -> BudgetExhausted:
+    def shown(amounts: Array, cap: Array) -> str:
+        capped = [
+            (name, x) for name, x, bound in zip(spec.cost_names, amounts, cap, strict=True) if bound < np.inf
+        ]
+        return " and ".join(f"{x:.10g}" + f" {name}" * (len(cap) > 1) for name, x in capped)
+
+    def of(what: str, ledger: Ledger, renewal: str = "") -> str:
+        budget, spent, reserved = (shown(each, ledger.budget) for each in ledger[:3])
+        return budget and f"{what} of {budget}{renewal}: {spent} is spent and {reserved} is reserved"
+
+    slot = account.slot_for(key)
+    if why == EPISODE_EXHAUSTED:
+        cap = account.limits.episode_cap.budget
+        return EpisodeBudgetExhausted(
+            f"{naming(key)}no action in {state} fits the episode_budget of {shown(cap, cap)}, of which "
+            f"{shown(account.episodes.totals[slot, 1:], cap)} is spent. The episode has ended, and the next "
+            "call to act begins a new one"
+        )
+    limits = [of("the budget", account.books.ledger)]
+    for scope, row in zip(account.scopes, account.episodes.ledgers[slot], strict=True):
+        name, renewal = str(scope), ""
+        if scope == Scope.PERIOD and account.calendar and account.pacing:
+            name = str(account.calendar.period)
+            renewal = f", which renews at {account.calendar.text(account.pacing.period[1])}"
+        limits.append(of(f"this {name}'s budget", ledger_at(account.register.ledgers, row), renewal))
+    return BudgetExhausted(f"no action in {state} fits {'; and '.join(filter(None, limits))}")
+
+
+def within_declared(spec: Spec, given: Array, declared: Array, offered: Array) -> Array:
+    """A request's own (A, M) bounds, which may only be tighter than the spec's."""
+    given = snapped(given.reshape(declared.shape), 0.0, declared)
+    for action, i in np.argwhere((given > declared) & offered[:, None]):
+        raise InputError(
+            f"max_costs gives action {spec.actions[action]!r} a {spec.cost_names[i]} of "
+            f"{given[action, i]:g}, above the {declared[action, i]:g} that the spec declares: "
+            "raise max_cost there, or mask the action"
+        )
+    return given
+
+
+def above_bound(spec: Spec, cost: Array, bound: Array) -> str:
+    i = int((cost - bound).argmax())
+    return (
+        f"{spec.cost_names[i]} {cost[i]:.9g} is above its declared bound of {bound[i]:.9g} (max_cost). "
+        "It has been charged, but the budget is safe only within that bound. "
+        "If it is a slip, correct it with amend"
+    )
+
+
+def nothing_pending(account: Account, key: Hashable, has_window: bool) -> InputError:
+    hint = ". Other episodes are open, so check the key" * (len(account.slots) > (key in account.slots))
+    unless = "already reported" + " or its feedback window has passed" * has_window
+    return InputError(
+        f"{naming(key)}no action awaits its outcome: call act first, unless it was {unless}{hint}"
+    )
+
+
+def nothing_open(key: Hashable) -> InputError:
+    return InputError(f"{naming(key)}no episode is open")
+
+
+def no_next_state(never_ends: bool) -> InputError:
+    ending = "" if never_ends else ", or terminated=True"
+    return InputError(f"next_state is None, yet the episode may go on: give it{ending}")

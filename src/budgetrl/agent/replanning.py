@@ -1,0 +1,91 @@
+"""What an agent tells its learner of the rest of the run, for a new plan or for a policy to hand over."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import cast
+
+import numpy as np
+
+from budgetrl.accounting.reservations import WAITING
+from budgetrl.agent.background import BackgroundJob
+from budgetrl.agent.learning import Learning
+from budgetrl.agent.state import AgentState
+from budgetrl.base.checks import Array
+from budgetrl.learners.handover import policy_of
+from budgetrl.learners.protocol import Algorithm, Forecasts, OpenEpisodes
+from budgetrl.learners.replanning import PacingPeriod, planning_job
+from budgetrl.learners.task import Task
+from budgetrl.models.arrivals import Arrivals
+from budgetrl.models.delayed import DelayedFeedback
+from budgetrl.policies.policy import Policy
+
+_MOST_OPEN = 4096  # episodes that a plan looks at, so that its time does not grow with the pending actions
+_GOLDEN = 0.6180339887498949  # Its multiples spread evenly, and fall in with no pattern of the traffic.
+
+
+def present_task(agent: AgentState, cap: Array | None = None) -> Task:
+    """A learner knows no calendar, and is told the budget that gives this `cap` per episode."""
+    task = agent.setup.task(agent.spec, agent.account.limits, agent.account.planned_episodes)
+    return task if cap is None else dataclasses.replace(task, budget=cap * task.episodes)
+
+
+def replan(agent: AgentState, opening: bool, wait: bool) -> None:
+    learning, pacing, arrivals = (
+        cast(Learning, agent.learning),
+        agent.account.pacing,
+        cast(Arrivals, agent.arrivals),
+    )
+    job = planning_job(
+        learning.learner,
+        agent.account.books,
+        cast(Algorithm, agent.algorithm),
+        present_task(agent, pacing.cap if pacing else None),
+        opening,
+        _open_episodes(agent),
+        _delayed(agent),
+        [PacingPeriod(each.pace, arrivals.expected(each.by_hour_of_day)) for each in pacing.binding()]
+        if pacing
+        else (),
+    )
+    if wait:
+        learning.follow(job())
+    else:
+        learning.planning = BackgroundJob(job)
+
+
+def plan_first(agent: AgentState) -> None:
+    """So that the first calls of an agent that plans in the background are not served blindly."""
+    if agent.background and agent.learning and agent.learner.needs_plan(agent.account.books.pace, True):
+        replan(agent, opening=True, wait=True)
+
+
+def deploying(agent: AgentState) -> Callable[[], Policy]:
+    """Call the result on any thread."""
+    learner, task, first_states = agent.learner, present_task(agent), None
+    if (pacing := agent.account.pacing) and agent.arrivals is not None:
+        # Unless a period's cap binds, it aims at the whole run's average, as without a calendar.
+        task = present_task(
+            agent, np.where(pacing.run.pace <= pacing.cap, task.budget / task.episodes, pacing.cap)
+        )
+        first_states = agent.arrivals.expected(pacing.run.by_hour_of_day)
+    forecasts = Forecasts(_delayed(agent), first_states)
+    return lambda: policy_of(learner, task, forecasts)
+
+
+def _delayed(agent: AgentState) -> DelayedFeedback | None:
+    return agent.window.held.delayed(agent.account.now) if agent.window else None
+
+
+def _open_episodes(agent: AgentState) -> OpenEpisodes:
+    table, states = agent.account.episodes, agent.states
+    slots = every = np.flatnonzero(table.is_under_way())
+    if len(every) > _MOST_OPEN:
+        slots = every[table.number[every] * _GOLDEN % 1 < _MOST_OPEN / len(every)]
+    slots = slots[table.number[slots].argsort()]
+    situations = [agent.situations[slot] for slot in slots.tolist()]
+    rows = np.array([states.row(each.state) for each in situations], float).reshape(len(slots), states.width)
+    actions = np.where(
+        table.status[slots] >= WAITING, np.array([each.action for each in situations], int), -1
+    )
+    weight = len(every) / max(len(slots), 1)
+    return OpenEpisodes(table.step[slots], states.codes(rows), actions, table.totals[slots, 1:], weight)

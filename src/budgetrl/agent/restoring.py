@@ -1,0 +1,125 @@
+"""Putting a backup, a copy of a journal or a saved agent to work, once told what was spent after it."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from budgetrl.agent import events, snapshots
+from budgetrl.agent.apply import apply
+from budgetrl.agent.events import Event
+from budgetrl.agent.recorder import replayed
+from budgetrl.agent.state import AgentState
+from budgetrl.base.checks import Array
+from budgetrl.base.errors import InputError, warn
+from budgetrl.core.limits import Cap, cap_array, cap_value
+from budgetrl.storage.archive import Document, reading, unpack
+from budgetrl.storage.atomic import BACKUP_MARK, PathLike, is_journal, mark_of
+from budgetrl.storage.copies import Origin, locked
+from budgetrl.storage.journal import create, require_folder, require_no_original, set_aside
+from budgetrl.storage.journal_reader import JournalReader, size_of
+
+
+def loaded(path: PathLike) -> tuple[AgentState, Origin | None]:
+    """A saved agent, and the journal that it had."""
+    with reading(path, "agent"):
+        document, arrays = unpack(path, "agent")
+        origin = Origin.from_json(document["journal"]) if "journal" in document else None
+        return snapshots.restore(document, arrays), origin
+
+
+def restore(backup: PathLike, journal: PathLike, spent: Cap, period_spent: Cap, now: float) -> None:
+    require_folder(target := Path(os.path.realpath(journal)))
+    source, has_events = Path(os.path.realpath(backup)), is_journal(backup)
+    with locked(target), contextlib.ExitStack() as others:
+        agent, origin = _read(backup) if has_events else loaded(backup)
+        if origin is not None:
+            require_no_original(origin, target, source)
+            others.enter_context(origin.idle(source, target))
+        event = _restored(agent, spent, period_spent, now)
+        if size_of(target) and not (target == source and _may_replace_itself(source, origin)):
+            _require_replaceable(target, agent, origin, event)
+        happened = list(_applied(agent, event))
+        if (aside := set_aside(target)) is not None:
+            warn(f"the journal that was at {journal} is kept as {aside}")
+        successor = origin.successor(source, target) if origin else Origin.new(target)
+        earlier = JournalReader(aside if aside and target == source else source) if has_events else None
+        with earlier or contextlib.nullcontext():
+            if origin is not None:
+                origin.hand_over(source if origin.has_counter else target, successor)
+            create(successor, snapshots.packed(*snapshots.take(agent)), earlier, happened)
+
+
+def _read(path: PathLike) -> tuple[AgentState, Origin]:
+    with JournalReader(path) as reader:
+        return replayed(reader)[0], reader.origin()
+
+
+def _restored(agent: AgentState, spent: Cap, period_spent: Cap, now: float) -> events.Restored:
+    names, calendar = agent.spec.cost_names, agent.account.calendar
+    if period_spent is not None and not (calendar and calendar.period):
+        raise InputError("period_spent is for an agent that was created with a period")
+
+    def amounts(what: str, given: Cap) -> Array:
+        if np.isinf(result := cap_array(what, given, names)).any():
+            raise InputError(f"{what} needs an amount for each of {list(names)}, even if that is 0")
+        return result
+
+    total = amounts("spent", spent)
+    in_period = total if period_spent is None else amounts("period_spent", period_spent)
+    if (in_period > total).any():
+        raise InputError("period_spent is a part of spent, so it cannot be larger")
+    return events.Restored(now, None, total.tolist(), in_period.tolist(), agent.account.now)
+
+
+def _applied(agent: AgentState, restored: events.Restored) -> Iterator[Document]:
+    event: Event
+    for event in itertools.chain(agent.time_passing(restored.time), [restored]):
+        agent.describe(event)
+        apply(agent, event)
+        yield events.to_json(event, agent.states)
+
+
+def _may_replace_itself(source: Path, origin: Origin | None) -> bool:
+    """A backup only may if it was put in its journal's place."""
+    return is_journal(source) and (
+        mark_of(source) != BACKUP_MARK or (origin is not None and origin.home == source)
+    )
+
+
+def _require_replaceable(
+    target: Path, agent: AgentState, origin: Origin | None, event: events.Restored
+) -> None:
+    """It must be damaged, or else be the backup's own journal and show no more spending than we are told."""
+    if mark_of(target) == BACKUP_MARK:
+        raise InputError(f"{target} is a backup. Name the backup first, and then the journal to write")
+    try:
+        with JournalReader(target) as reader, reading(target, "journal"):
+            present, _, last = replayed(reader, learns=False)
+            identity = reader.origin().identity
+            # What an earlier restore was told may be the very slip that this one corrects.
+            restores = (each for each in reader.events(0, last) if each["kind"] == "restore")
+            told = np.sum(
+                [each["spent"] for each in restores if each["backed_up_at"] >= event.backed_up_at], axis=0
+            )
+    except (InputError, OSError):
+        if is_journal(target) or (origin is not None and origin.home == target):
+            return
+        raise InputError(f"{target} already exists, and is not a journal: choose a new path") from None
+    if origin is None or identity not in (origin.identity, origin.holder(target).identity):
+        raise InputError(f"{target} is another journal than the backup's: move it away, or choose a new path")
+    ledger = agent.account.books.ledger
+    missing = (
+        present.account.books.ledger.spent
+        - told
+        - (ledger.spent + ledger.reserved + event.spent) * (1 + 1e-9)
+    )
+    if (missing > 0).any():
+        amount = cap_value(np.maximum(missing, 0).round(6), agent.spec.cost_names)
+        raise InputError(
+            f"{target} can still be read, and shows {amount} more spent than you gave. "
+            "Continue it with Agent.resume or budgetrl serve, or give a larger amount"
+        )

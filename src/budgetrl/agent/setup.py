@@ -1,0 +1,114 @@
+"""What an agent is created with: its arguments, checked once for Python and for a config file."""
+
+import math
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Annotated, Self
+
+import msgspec
+import numpy as np
+
+from budgetrl.accounting.calendars import Calendar, require_fitting, seconds_of, zone_named
+from budgetrl.base.errors import InputError
+from budgetrl.core.limits import CAPS, Cap, Limits, caps_to_json, finite_or_none
+from budgetrl.core.spec import Spec
+from budgetrl.learners.task import Task, length_word, limits_of, run_length, task_within
+from budgetrl.storage.archive import Document
+from budgetrl.storage.schemas import Count
+
+_GUESSED_EPISODES = 10_000  # what a learner is told at its start, until there is a forecast
+
+Positive = Annotated[float, msgspec.Meta(gt=0)]
+
+
+class Setup(msgspec.Struct, frozen=True):
+    limits: Limits
+    episodes: Annotated[int, msgspec.Meta(ge=1)]
+    seed: Count
+    half_life: Positive | None = None  # in episodes
+    calendar: Calendar | None = None
+    feedback_window: Positive | None = None  # in seconds
+    background: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        spec: Spec,
+        *,
+        episodes: int | None,
+        steps: int | None,
+        risk: float | None,
+        seed: int,
+        half_life: float | None,
+        background: bool,
+        until: datetime | None,
+        period: str | None,
+        timezone: str | None,
+        feedback_window: timedelta | None,
+        **caps: Cap,
+    ) -> Self:
+        """From the arguments of `Agent`."""
+        length = run_length(spec, episodes, steps)
+        limits = Limits.of(spec.cost_names, spec.horizon, risk, **caps)
+        task = task_within(spec, length or _GUESSED_EPISODES, limits, seed, half_life)
+        calendar = None
+        if until is not None or period is not None or caps["period_budget"] is not None:
+            end, zone = (
+                None if until is None else seconds_of("until", until),
+                "UTC" if timezone is None else timezone,
+            )
+            calendar = Calendar(end, period, zone_named(zone).key, length)
+            require_fitting(calendar, limits)
+        elif length is None:
+            raise InputError(f"give {length_word(spec)}, or a calendar: until, or period with period_budget")
+        elif timezone is not None:
+            raise InputError("timezone has no effect without until or period")
+        window = _seconds(feedback_window)
+        return cls(
+            limits,
+            task.episodes,
+            task.seed,
+            finite_or_none(task.half_life),
+            calendar,
+            window,
+            bool(background),
+        )
+
+    @classmethod
+    def of_task(cls, task: Task) -> Self:
+        return cls(limits_of(task), task.episodes, task.seed, finite_or_none(task.half_life))
+
+    def terms(self) -> Document:
+        """Its caps and its length, by the names of their arguments."""
+        cap, calendar = self.limits.episode_cap, self.calendar
+        caps = {name: caps_to_json(self.limits.cap(name)) for name in CAPS}
+        times = dict.fromkeys(Calendar.__struct_fields__) | {"episodes": self.episodes}
+        times = msgspec.structs.asdict(calendar) if calendar else times
+        return times | caps | {"episode_budget": caps_to_json(cap.budget), "risk": cap.risk}
+
+    def task(self, spec: Spec, limits: Limits, episodes: int) -> Task:
+        return task_within(spec, episodes, limits, self.seed, self.half_life)
+
+    def first_task(self, spec: Spec) -> Task:
+        """Some learners refuse to start without a cap, so a period's budget stands in for a missing total."""
+        task = self.task(spec, self.limits, self.episodes)
+        return replace(
+            task, budget=np.where(task.budget < math.inf, task.budget, self.limits.cap("period_budget"))
+        )
+
+
+def require_time_left(calendar: Calendar | None, now: float) -> None:
+    if calendar and calendar.end <= now:
+        raise InputError(
+            f"until is {calendar.text(calendar.end)}, which has passed: it is now {calendar.text(now)}"
+        )
+
+
+def _seconds(window: timedelta | None) -> float | None:
+    if window is None:
+        return None
+    if not isinstance(window, timedelta) or not window > timedelta(0):
+        raise InputError(
+            f"feedback_window must be a timedelta above 0, such as timedelta(hours=24), not {window!r}"
+        )
+    return window.total_seconds()

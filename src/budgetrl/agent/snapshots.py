@@ -1,0 +1,122 @@
+"""An agent as a document and arrays (docs/formats.md)."""
+
+import io
+from collections.abc import Mapping
+from typing import cast
+
+import msgspec
+import numpy as np
+
+from budgetrl.accounting import saving
+from budgetrl.accounting.reservations import WAITING
+from budgetrl.accounting.saving import SavedAccount
+from budgetrl.agent.events import Insight
+from budgetrl.agent.learning import Learning
+from budgetrl.agent.setup import Setup
+from budgetrl.agent.starting import with_learner
+from budgetrl.agent.state import AgentState, Situation
+from budgetrl.agent.window import SavedWindow
+from budgetrl.base.checks import Array
+from budgetrl.core.spec_json import spec_of_parts, spec_parts
+from budgetrl.learners import registry
+from budgetrl.learners.protocol import Algorithm
+from budgetrl.learners.saving import experience_section, learner_section, restored_learner
+from budgetrl.models.arrivals import Arrivals
+from budgetrl.models.delayed import ACTION, REWARD
+from budgetrl.storage import version_2
+from budgetrl.storage.archive import Document, pack
+from budgetrl.storage.schemas import Count, checked_like, require_positions, to_plain
+
+
+class SavedAgent(msgspec.Struct):
+    spec: Document
+    setup: Setup
+    account: SavedAccount
+    situations: list[Situation]  # of the account's open episodes, in their order
+    chosen: list[Count]
+    window: SavedWindow | None
+    insight: Insight
+    reserves_max_cost: bool
+    draws: int
+    learner: Document
+
+
+def take(agent: AgentState) -> tuple[Document, dict[str, Array]]:
+    settings, learner = registry.to_json(cast(Algorithm, agent.algorithm)), agent.learner
+    (spec, bounds), (account, money) = spec_parts(agent.spec), saving.saved(agent.account)
+    window, held = agent.window.saved() if agent.window else (None, {})
+    scalars, arrays = learner_section(learner)
+    situations = [agent.situations[slot] for _, slot in agent.account.open_slots()]
+    saved = SavedAgent(
+        {},
+        agent.setup,
+        account,
+        [msgspec.structs.replace(each, state=agent.states.to_json(each.state)) for each in situations],
+        agent.chosen,
+        window,
+        agent.present_insight(),
+        agent.reserves_max_cost,
+        int(cast(Learning, agent.learning).draws[0]),
+        {},
+    )
+    document = to_plain(saved)
+    document |= {"spec": spec, "learner": {**settings, "revision": learner.revision, "state": scalars}}
+    if agent.arrivals is not None:
+        arrays |= {f"experience.arrivals.{name}": each for name, each in agent.arrivals._asdict().items()}
+    return document, arrays | experience_section(learner) | bounds | money | held
+
+
+def packed(document: Document, arrays: Mapping[str, Array]) -> bytes:
+    buffer = io.BytesIO()
+    pack(buffer, "agent", document, arrays)
+    return buffer.getvalue()
+
+
+def restore(document: Document, arrays: Mapping[str, Array], learns: bool = True) -> AgentState:
+    """Call it inside `reading`, which turns whatever fails into a message about the file."""
+    is_old = document["version"] < 3
+    if is_old:
+        document, arrays = version_2.upgraded_agent(document, arrays)
+    saved = msgspec.convert(document, SavedAgent, str_keys=True)
+    agent = AgentState(spec_of_parts(saved.spec, arrays), saved.setup, saved.reserves_max_cost, learns)
+    agent.insight, agent.chosen[:] = saved.insight, np.reshape(saved.chosen, len(agent.chosen)).tolist()
+    agent.plans_in_replay = not (is_old or agent.background)
+    saving.restore(agent.account, saved.account, arrays)
+    for (_, slot), situation in zip(agent.account.open_slots(), saved.situations, strict=True):
+        situation.state = agent.states.from_json(situation.state)
+        situation.action = range(len(agent.chosen)).index(situation.action)
+        agent.situations[slot] = situation
+    if agent.window and saved.window:
+        agent.window.restore(saved.window, arrays)
+    if agent.arrivals is not None:
+        names = (f"experience.arrivals.{name}" for name in Arrivals._fields)
+        agent.arrivals = Arrivals(
+            *(
+                checked_like(like, name, arrays[name], True)
+                for like, name in zip(agent.arrivals, names, strict=True)
+            )
+        )
+        agent.states.codes(agent.arrivals.states.reshape(-1, agent.states.width))  # checks positions
+    if learns:
+        algorithm = registry.from_json(saved.learner)
+        fresh = registry.start(algorithm, saved.setup.first_task(agent.spec))
+        with_learner(agent, algorithm, restored_learner(fresh, saved.learner, arrays)).draws[0] = saved.draws
+        _count_pending(agent)
+    return agent
+
+
+def _count_pending(agent: AgentState) -> None:
+    """The actions whose outcomes the learner has yet to see."""
+    table, learner, states = agent.account.episodes, agent.learner, agent.states
+    for slot, situation in agent.situations.items():
+        if table.status[slot] >= WAITING:
+            learner.count_pending(table.step[slot], states.code(situation.state), situation.action, 1)
+    if agent.window:
+        held = agent.window.held.as_steps(rows := agent.window.held.rows())
+        require_positions("its window", held.step, agent.steps)
+        require_positions("its window", rows[:, ACTION], len(agent.chosen))
+        if not (rows[:, REWARD + 1 : REWARD + held.payoffs.shape[1]] >= 0).all():
+            raise ValueError("its window holds costs that are out of range")
+        states.codes(held.reached)  # checks positions
+        for step, state, action in zip(held.step, states.codes(held.features), held.action, strict=True):
+            learner.count_pending(step, state, action, 1)

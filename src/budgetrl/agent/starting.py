@@ -1,0 +1,82 @@
+"""Starting a learner, from a log if there is one, and an agent around it."""
+
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+
+from budgetrl.agent.learning import Learning
+from budgetrl.agent.setup import Setup, require_time_left
+from budgetrl.agent.state import AgentState
+from budgetrl.base.checks import Array
+from budgetrl.base.jit import step_kernel
+from budgetrl.base.streams import Role, stream
+from budgetrl.core.request import Outcome
+from budgetrl.core.spec import Spec
+from budgetrl.learners import registry
+from budgetrl.learners.features.learner import PacedFeaturesState
+from budgetrl.learners.protocol import Algorithm, LearnerState, Planning
+from budgetrl.learners.task import Task
+from budgetrl.policies.origins import StepSample
+
+if TYPE_CHECKING:
+    from budgetrl.io.table_source import LogSource
+
+_BATCH = 2**16  # rows of a log between chances to notice Ctrl-C
+
+
+def new_agent(
+    spec: Spec, setup: Setup, algorithm: Algorithm, warm_start: "LogSource | None", now: float
+) -> AgentState:
+    require_time_left(setup.calendar, now)
+    learner = started(setup.first_task(spec), algorithm, warm_start)
+    agent = AgentState(spec, setup, learner.reserves_max_cost, is_compiled=True)
+    with_learner(agent, algorithm, learner)
+    agent.account.now = now
+    if setup.calendar:
+        agent.account.adjust(setup.limits, setup.episodes, setup.calendar)
+    return agent
+
+
+def with_learner(agent: AgentState, algorithm: Algorithm, learner: LearnerState) -> Learning:
+    any_state = agent.states.code(agent.states.of_row(np.zeros(agent.states.width)))
+    learning = Learning(learner, agent.account, stream(agent.setup.seed, Role.EPISODES), any_state)
+    agent.algorithm, agent.learning = algorithm, learning
+    return learning
+
+
+def started(task: Task, algorithm: Algorithm, warm_start: "LogSource | None" = None) -> LearnerState:
+    """A log's costs were paid before the run, so they are not charged to its budget."""
+    learner = registry.start(algorithm, task)
+    if warm_start is None:
+        return learner
+    from budgetrl.io.warm_starts import warm_columns, warm_steps
+
+    if isinstance(learner, PacedFeaturesState):
+        return learner.knowing(warm_steps(warm_start, task.spec))
+    columns = warm_columns(warm_start, task.spec)
+    row, rows = 0, len(columns[0])
+    recall = step_kernel(_recall, learner, learner, columns, row, rows)
+    while row < rows:
+        row = recall(learner, columns, row, min(row + _BATCH, rows))
+        learner = cast(Planning[object], learner).with_room() if learner.needs_room() else learner
+    return learner
+
+
+def _recall(learner: LearnerState, columns: tuple[Array, ...], row: int, until: int) -> int:
+    """Observe a log's rows while there is room. Returns the first row that is left."""
+    step, state, action, reward, cost, reached, ended = columns
+    while row < until and not learner.needs_room():
+        at = np.int64(step[row]), np.int64(state[row]), np.int64(action[row]), np.int64(reached[row])
+        learner.observe(
+            Outcome(
+                int(at[0]), int(at[1]), int(at[2]), reward[row], cost[row], int(at[3]), ended[row], True, -1
+            )
+        )
+        row += 1
+    return row
+
+
+def step_sample(learner: LearnerState) -> StepSample | None:
+    """Some of its steps, on which a report can show a policy over features."""
+    steps = learner.samples.since(0)[0] if isinstance(learner, PacedFeaturesState) else None
+    return StepSample.of_steps(steps) if steps and len(steps.step) else None

@@ -1,0 +1,129 @@
+"""An agent in memory: its account, where its episodes stand, its feedback window and its learner."""
+
+import math
+from collections.abc import Hashable, Iterator
+from typing import cast
+
+import msgspec
+import numpy as np
+
+from budgetrl.accounting.account import Account
+from budgetrl.accounting.reservations import (
+    CLOSED,
+    WAITING,
+)
+from budgetrl.agent import events
+from budgetrl.agent.events import Event, Insight, Mask
+from budgetrl.agent.learning import Learning
+from budgetrl.agent.setup import Setup
+from budgetrl.agent.states import State, states_of
+from budgetrl.agent.window import Window
+from budgetrl.base.checks import Array
+from budgetrl.core.horizons import distinct_steps, never_ends
+from budgetrl.core.limits import finite_or_none
+from budgetrl.core.spec import Spec
+from budgetrl.learners.protocol import Algorithm, LearnerState
+from budgetrl.models.arrivals import Arrivals
+from budgetrl.storage.schemas import Count, Fraction
+
+
+class Situation(msgspec.Struct, gc=False):
+    """Where an open episode stands. The account has its step and its money."""
+
+    state: State
+    action: Count  # its last, which may await its outcome
+    probability: float | None
+    draw: Fraction
+    mask: Mask  # that came with the last outcome
+
+
+class AgentState:
+    """Without `learning`, it keeps the account alone, which is all that a status needs."""
+
+    def __init__(self, spec: Spec, setup: Setup, reserves_max_cost: bool, is_compiled: bool) -> None:
+        self.spec, self.setup, self.states = spec, setup, states_of(spec)
+        actions, costs, width = len(spec.actions), len(spec.cost_names), self.states.width
+        self.account = Account(
+            setup.limits, setup.episodes, spec.horizon, actions, setup.calendar, is_compiled
+        )
+        self.situations: dict[int, Situation] = {}  # by slot
+        self.window = Window(setup.feedback_window, costs, width) if setup.feedback_window else None
+        self.arrivals = Arrivals.empty(width, actions) if setup.calendar else None
+        self.chosen, self.insight = [0] * actions, Insight()
+        self.algorithm: Algorithm | None = None
+        self.learning: Learning | None = None
+        self.background = setup.background  # A server sets it, whatever the setup says.
+        self.plans_in_replay = (
+            True  # Plans that were made in the background, or by other code, cannot be repeated.
+        )
+        self.reserves_max_cost, self.highest = reserves_max_cost, np.tile(spec.max_cost, (actions, 1))
+        self.steps, self.never_ends = distinct_steps(spec.horizon), never_ends(spec.horizon)
+
+    @property
+    def learner(self) -> LearnerState:
+        return cast(Learning, self.learning).learner
+
+    def present_setup(self) -> Setup:
+        """With the adjustments so far."""
+        limits, episodes, calendar = self.account.limits, self.account.planned_episodes, self.account.calendar
+        return msgspec.structs.replace(self.setup, limits=limits, episodes=episodes, calendar=calendar)
+
+    def present_insight(self) -> Insight:
+        if self.learning is None:
+            return self.insight
+        prices, changes = self.learner.present_prices(), self.learner.details().get("changes_noticed", 0)
+        return Insight(None if prices is None else list(map(finite_or_none, prices.tolist())), int(changes))
+
+    def status_of(self, key: Hashable) -> int:
+        slot = self.account.slots.get(key)
+        return CLOSED if slot is None else self.account.episodes.status.item(slot)
+
+    def is_due(self, now: float) -> bool:
+        """Whether a `Ticked` event must come before any other."""
+        return self.account.is_due(now) or (self.window is not None and now > self.window.due_time)
+
+    def silent(self, now: float) -> Array:
+        """For each slot, whether its episode is under way, with no call within the feedback window."""
+        table, now = self.account.episodes, max(now, self.account.now)
+        return table.is_under_way() & (
+            self.window is not None and self.window.has_elapsed(table.heard_at, now)
+        )
+
+    def time_passing(self, now: float) -> Iterator[Event]:
+        """The events that bring the agent to this time. Apply each before asking for the next."""
+        account = self.account
+        if account.is_ahead_of(now):
+            yield events.Rewound(now, None)
+        if self.is_due(now := max(now, account.now)):
+            if self.window and now > self.window.due_time and (is_silent := self.silent(now)).any():
+                tickets = {
+                    key: account.episodes.ticket[slot]
+                    for key, slot in account.slots.items()
+                    if is_silent[slot]
+                }
+                yield from (
+                    events.GaveUp(now, key, "lapse", True) for key in sorted(tickets, key=tickets.__getitem__)
+                )
+            yield events.Ticked(now, None)
+
+    def describe(self, event: Event) -> None:
+        """Before an event settles a pending action, add what a log needs to know of that."""
+        if not isinstance(event, events.Observed | events.GaveUp) or self.status_of(event.key) < WAITING:
+            return
+        if isinstance(event, events.GaveUp) and event.how == "cancel":
+            return
+        slot, table = self.account.slots[event.key], self.account.episodes
+        situation, event.episode, event.step = (
+            self.situations[slot],
+            table.number.item(slot),
+            table.step.item(slot),
+        )
+        event.state, event.action, event.probability = (
+            situation.state,
+            situation.action,
+            situation.probability,
+        )
+        if math.isfinite(self.account.books.episode_cap.min()):
+            event.spent = table.totals[slot, 1:].tolist()
+        if isinstance(event, events.GaveUp):
+            event.cost = table.reserved[slot].tolist()

@@ -1,0 +1,151 @@
+"""The two kinds of state that an agent is given, and the actions that the spec declares in each."""
+
+from abc import ABC, abstractmethod
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.core.feature_states import FeatureState, as_dict, checked_state, state_of_values
+from budgetrl.core.features import Features
+from budgetrl.core.labels import Label
+from budgetrl.core.request import StateCode
+from budgetrl.core.spec import Spec, declared_mask, features_of, listed_states, worst_costs
+from budgetrl.storage.archive import Json
+from budgetrl.storage.schemas import require_positions
+
+# A position or a `FeatureState`. Only the `States` that made it looks inside.
+State: TypeAlias = Any
+
+
+class States(ABC):
+    width: int  # of a state as a row of numbers
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec, self._offered, self._max_costs = spec, declared_mask(spec), worst_costs(spec)
+        self.has_dead_ends = not self._offered.any(axis=2).all()
+        self.is_paid = self._max_costs.any(axis=(0, 1, 3))  # (A,) whether it can cost anything, anywhere
+
+    def actions(self, step: int, state: State) -> tuple[Array, Array]:
+        """(A,) whether each is declared there, and (A, M) the most that it can cost."""
+        offered, max_costs, row = self._offered, self._max_costs, self.table_row(state)
+        return offered[step if len(offered) > 1 else 0, row], max_costs[
+            step if len(max_costs) > 1 else 0, row
+        ]
+
+    @abstractmethod
+    def table_row(self, state: State) -> int:
+        """Where the spec's tables by state have it."""
+
+    @abstractmethod
+    def checked(self, given: object) -> State:
+        """From the user's form."""
+
+    @abstractmethod
+    def label(self, state: State) -> Label:
+        """In the user's form."""
+
+    @abstractmethod
+    def named(self, state: State) -> str:
+        """For a message, which must not show a customer's features."""
+
+    @abstractmethod
+    def to_json(self, state: State) -> Json: ...
+
+    @abstractmethod
+    def from_json(self, saved: Json) -> State: ...
+
+    @abstractmethod
+    def row(self, state: State) -> list[float]: ...
+
+    @abstractmethod
+    def of_row(self, row: Array) -> State:
+        """As far as the numbers tell it."""
+
+    @abstractmethod
+    def code(self, state: State) -> StateCode:
+        """As the learner takes it."""
+
+    @abstractmethod
+    def codes(self, rows: Array) -> Array:
+        """As the learner takes many, from their (N, width) rows."""
+
+
+class ListedStates(States):
+    width = 1
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        self._labels = listed_states(spec)
+
+    def table_row(self, state: int) -> int:
+        return state
+
+    def checked(self, given: object) -> int:
+        return self._labels.index(given)
+
+    def label(self, state: int) -> Label:
+        return self._labels[state]
+
+    def named(self, state: int) -> str:
+        return f"state {self._labels[state]!r}"
+
+    def to_json(self, state: int) -> int:
+        return state
+
+    def from_json(self, saved: Json) -> int:
+        return range(len(self._labels)).index(saved)
+
+    def row(self, state: int) -> list[float]:
+        return [state]
+
+    def of_row(self, row: Array) -> int:
+        return int(row[0])
+
+    def code(self, state: int) -> int:
+        return state
+
+    def codes(self, rows: Array) -> Array:
+        require_positions("its experience", rows, len(self._labels))
+        return rows[:, 0].astype(np.int64)
+
+
+class FeatureStates(States):
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        self._features = features_of(spec)
+        self.width = len(self._features.kinds)
+
+    def table_row(self, state: FeatureState) -> int:
+        return 0  # The spec declares the same for every row of features.
+
+    def checked(self, given: object) -> FeatureState:
+        return checked_state(self._features, given)
+
+    def label(self, state: FeatureState) -> Label:
+        return as_dict(self._features, state.values)
+
+    def named(self, state: FeatureState) -> str:
+        return "this state"
+
+    def to_json(self, state: FeatureState) -> Json:
+        return state.values
+
+    def from_json(self, saved: Json) -> FeatureState:
+        return state_of_values(self._features, saved)
+
+    def row(self, state: FeatureState) -> list[float]:
+        return state.codes
+
+    def of_row(self, row: Array) -> FeatureState:
+        return FeatureState([None] * len(row), row.tolist())
+
+    def code(self, state: FeatureState) -> Array:
+        return np.array(state.codes, float)
+
+    def codes(self, rows: Array) -> Array:
+        return np.ascontiguousarray(rows, float)
+
+
+def states_of(spec: Spec) -> States:
+    return FeatureStates(spec) if isinstance(spec.states, Features) else ListedStates(spec)

@@ -1,0 +1,214 @@
+"""What an agent is doing, as plain data. The fields are described in docs/production.md."""
+
+import math
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+from typing_extensions import TypedDict
+
+from budgetrl.accounting.calendar_pacing import Pacing, episode_steps
+from budgetrl.accounting.calendars import as_text
+from budgetrl.accounting.ledger import Ledger
+from budgetrl.accounting.ledgers import Name
+from budgetrl.accounting.pace import EXHAUSTED, OVER, STARTED, progress, set_pace
+from budgetrl.accounting.reservations import ACTIONS, CLOSED, IN_DOUBT, REFUSED, WAITING
+from budgetrl.agent.state import AgentState
+from budgetrl.base.checks import Array
+from budgetrl.core.labels import Label
+from budgetrl.core.limits import Scope, finite_or_none
+
+
+class Spending(TypedDict):
+    budget: float | None
+    spent: float
+    reserved: float
+    planned: float | None
+
+
+class CostStatus(Spending):
+    pace: float | None
+    price: float | None
+    period: Spending | None
+    episode_budget: float | None
+
+
+class PeriodStatus(TypedDict):
+    name: str
+    start: str
+    end: str
+    requests: int
+    forecast: float
+
+
+class ActionCount(TypedDict):
+    action: Label
+    times: int
+
+
+class Status(TypedDict):
+    time: str
+    never_ends: bool
+    until: str | None
+    episodes: int
+    planned_episodes: int
+    forecast: float | None
+    reward: float | None
+    open: int
+    pending: int
+    creditable: int
+    expired: int
+    refused: int
+    exhausted: int
+    over: int
+    risk: float
+    changes_noticed: int
+    period: PeriodStatus | None
+    costs: dict[str, CostStatus]
+    chosen: list[ActionCount]
+
+
+class OpenEpisode(NamedTuple):
+    step: int
+    state: Label
+    action: Label  # the one that awaits its outcome, or None
+
+
+def status_of(agent: AgentState, now: float) -> Status:
+    """In the period that holds `now`, and with a fresh forecast."""
+    account, calendar = agent.account, agent.account.calendar
+    return _status(agent, account.pacing_at(now, account.limits, calendar) if calendar else None, now)
+
+
+def reading_of(agent: AgentState, now: float) -> Status:
+    """In the period and at the pace of the last call, so that a period's last figures are not lost."""
+    return _status(agent, agent.account.pacing, max(now, agent.account.now))
+
+
+def open_episodes(agent: AgentState, now: float) -> dict[Hashable, OpenEpisode]:
+    (is_open, is_pending), steps, found = _still_open(agent, now), agent.account.episodes.step, {}
+    for key, slot in agent.account.open_slots():
+        if is_open[slot]:
+            situation = agent.situations[slot]
+            action = agent.spec.actions[situation.action] if is_pending[slot] else None
+            found[key] = OpenEpisode(int(steps[slot]), agent.states.label(situation.state), action)
+    return found
+
+
+def money(agent: AgentState, now: float, name: Name | None = None) -> Ledger:
+    """The run's ledger or a named one, in which an action that is in doubt or overdue counts as spent."""
+    account, table = agent.account, agent.account.episodes
+    ledger, is_pending = account.books.ledger, table.status >= WAITING
+    if name is not None:
+        ledger = account.ledger(name)
+        is_pending = (
+            is_pending & (name in account.rows) & (table.ledgers == account.rows.get(name)).any(axis=1)
+        )
+    is_lost = is_pending & ((table.status == IN_DOUBT) | agent.silent(now))
+    lost = table.reserved[is_lost].sum(axis=0)
+    reserved = np.maximum(ledger.reserved - lost, 0) * (is_pending & ~is_lost).any()
+    return ledger._replace(budget=ledger.budget.copy(), spent=ledger.spent + lost, reserved=reserved)
+
+
+def _still_open(agent: AgentState, now: float) -> tuple[Array, Array]:
+    """For each slot, whether its episode is open and its action pending, once silent ones have lapsed."""
+    status, is_heard = agent.account.episodes.status, ~agent.silent(now)
+    is_kept = agent.account.limits.episode_cap.is_given
+    return (status != CLOSED) & (is_heard | is_kept), (status >= WAITING) & is_heard
+
+
+def _status(agent: AgentState, pacing: Pacing | None, now: float) -> Status:
+    account, window, calendar = agent.account, agent.window, agent.account.calendar
+    clock, register, (is_open, is_pending) = (
+        account.books.pace.clock,
+        account.register,
+        _still_open(agent, now),
+    )
+    to_come: float = max(account.planned_episodes - int(clock[STARTED]), 0)
+    if pacing:
+        steps, under_way = episode_steps(account.books.pace, register.tally.item(ACTIONS))
+        to_come = max(pacing.run.requests - under_way, 0) / steps
+    zone, period = calendar.zone if calendar else None, None
+    if calendar and pacing and calendar.period:
+        period = PeriodStatus(
+            name=calendar.period,
+            start=as_text(pacing.period[0], zone),
+            end=as_text(pacing.period[1], zone),
+            requests=max(account.requests.asked - pacing.asked_before, 0),
+            forecast=pacing.rest_of_period.requests,
+        )
+    overdue = int(np.count_nonzero((account.episodes.status >= WAITING) & ~is_pending))
+    return {
+        "time": as_text(now, zone),
+        "never_ends": agent.never_ends,
+        "until": as_text(calendar.end, zone) if calendar and calendar.until is not None else None,
+        "episodes": int(clock[STARTED]),
+        "planned_episodes": account.planned_episodes,
+        "forecast": finite_or_none(to_come),
+        "reward": finite_or_none(register.earned[0]),
+        "open": int(np.count_nonzero(is_open)),
+        "pending": int(np.count_nonzero(is_pending)),
+        "creditable": window.count_creditable(max(now, account.now)) if window else 0,
+        "expired": window.expired + overdue if window else 0,
+        "refused": int(register.tally[REFUSED]),
+        "exhausted": int(clock[EXHAUSTED]),
+        "over": int(clock[OVER]),
+        "risk": account.limits.episode_cap.risk,
+        "changes_noticed": agent.present_insight().changes_noticed,
+        "period": period,
+        "costs": dict(zip(agent.spec.cost_names, _costs(agent, pacing, period, now), strict=True)),
+        "chosen": [
+            {"action": each, "times": n} for each, n in zip(agent.spec.actions, agent.chosen, strict=True)
+        ],
+    }
+
+
+def _costs(
+    agent: AgentState, pacing: Pacing | None, period: PeriodStatus | None, now: float
+) -> list[CostStatus]:
+    account, pace, prices = agent.account, agent.account.books.pace, agent.present_insight().prices
+    pace = pace._replace(hard=pace.hard.copy(), soft=pace.soft.copy())
+    set_pace(account.books.ledger, pace, True)
+    paces = np.minimum(pacing.pace if pacing else pace.hard, pace.soft).tolist()
+    if account.calendar and now >= account.calendar.end:
+        paces = [0.0] * len(paces)
+    so_far = account.requests.asked if pacing else float(progress(pace))
+    in_all = so_far + pacing.run.requests if pacing else max(account.planned_episodes, so_far)
+    steps = episode_steps(pace, account.register.tally.item(ACTIONS))[0]
+    run, in_period = (
+        money(agent, now),
+        money(agent, now, Name(Scope.PERIOD, pacing.period) if pacing and period else None),
+    )
+
+    costs: list[CostStatus] = []
+    for i, episode_budget in enumerate(account.limits.episode_cap.budget):
+        of_period = None
+        if period:
+            cap, spent, reserved = (float(each[i]) for each in in_period[:3])
+            to_come = paces[i] / steps * period["forecast"] if period["forecast"] else 0
+            aim, requests = min(cap, spent + reserved + to_come), period["requests"]
+            of_period = _spending(cap, spent, reserved, aim, requests, requests + period["forecast"])
+        budget, spent, reserved = (float(each[i]) for each in run[:3])
+        costs.append(
+            {
+                **_spending(budget, spent, reserved, budget, so_far, in_all),
+                "pace": finite_or_none(paces[i]),
+                "price": prices[i] if prices and paces[i] else None,
+                "period": of_period,
+                "episode_budget": finite_or_none(episode_budget),
+            }
+        )
+    return costs
+
+
+def _spending(
+    budget: float, spent: float, reserved: float, aim: float, so_far: float, in_all: float
+) -> Spending:
+    """The plan is an equal part of the `aim` for each request."""
+    planned = aim * (so_far / in_all if in_all else 0) if in_all < math.inf else math.nan
+    return {
+        "budget": finite_or_none(budget),
+        "spent": spent,
+        "reserved": reserved,
+        "planned": finite_or_none(planned),
+    }

@@ -1,0 +1,173 @@
+"""What a run may spend. Every cap that a user can give becomes a `Constraint` here, at the door."""
+
+import enum
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Annotated, NamedTuple, Self
+
+import msgspec
+import numpy as np
+
+from budgetrl.base.checks import Array, amount, real, unknown
+from budgetrl.base.errors import InputError
+from budgetrl.core.horizons import never_ends
+
+Cap = float | Mapping[str, float] | Array | None  # as the user gives it
+Amount = Annotated[float, msgspec.Meta(ge=0)]
+
+
+class Scope(enum.StrEnum):
+    """What a constraint's total is taken over."""
+
+    RUN = "run"
+    PERIOD = "period"
+    EPISODE = "episode"
+
+
+class Kind(enum.StrEnum):
+    HARD = "hard"  # It is never passed. Accounting refuses any action that could pass it.
+    MEAN = "mean"  # It holds on average. The learner aims at it.
+    CHANCE = "chance"  # It may be passed with the probability `risk`. The learner aims at that.
+
+
+# The arguments that cap a cost. A `risk` turns `episode_budget` into a chance constraint.
+CAPS = {
+    "budget": (Scope.RUN, Kind.HARD),
+    "period_budget": (Scope.PERIOD, Kind.HARD),
+    "cost_limit": (Scope.EPISODE, Kind.MEAN),
+    "episode_budget": (Scope.EPISODE, Kind.HARD),
+}
+
+
+class Constraint(msgspec.Struct, frozen=True):
+    """weights · (reward, cost₁, …) ≤ bound, in total over the scope."""
+
+    weights: tuple[float, ...]
+    bound: Amount
+    scope: Scope
+    kind: Kind
+    risk: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
+
+    @property
+    def subject(self) -> Hashable:
+        """A later constraint on the same subject replaces an earlier one."""
+        return self.weights, self.scope, self.kind
+
+
+class Limits(msgspec.Struct, frozen=True):
+    """All the constraints of a run on so many costs."""
+
+    costs: Annotated[int, msgspec.Meta(ge=1)]
+    constraints: tuple[Constraint, ...] = ()
+
+    def __post_init__(self) -> None:
+        if any(len(each.weights) != 1 + self.costs for each in self.constraints):
+            raise ValueError("a constraint does not have a weight for the reward and for each cost")
+
+    @classmethod
+    def of(cls, names: Sequence[str], horizon: int, risk: float | None = None, **caps: Cap) -> Self:
+        """From the arguments in `CAPS`, for the costs of these names."""
+        risk = episode_caps(caps.get("episode_budget"), risk, names, horizon).risk
+        return cls(len(names), constraints_of(names, caps, risk))
+
+    def updated(self, constraints: Iterable[Constraint]) -> Self:
+        by_subject = {each.subject: each for each in (*self.constraints, *constraints)}
+        return type(self)(self.costs, tuple(by_subject.values()))
+
+    def bounds(self, scope: Scope, kind: Kind) -> Array:
+        """(M,) the cap on each cost by itself, which is infinite where there is none."""
+        found = {each.subject: each.bound for each in self.constraints}
+        return np.array([found.get((weights, scope, kind), math.inf) for weights in _each_cost(self.costs)])
+
+    def cap(self, argument: str) -> Array:
+        """(M,) the bounds that an argument in `CAPS` has set."""
+        return self.bounds(*CAPS[argument])
+
+    @property
+    def episode_cap(self) -> "EpisodeCap":
+        risk = max((each.risk for each in self.constraints), default=0.0)
+        return EpisodeCap(self.bounds(Scope.EPISODE, Kind.CHANCE if risk else Kind.HARD), risk)
+
+
+def constraints_of(
+    names: Sequence[str], caps: Mapping[str, Cap], risk: float = 0.0
+) -> tuple[Constraint, ...]:
+    found = []
+    for argument, cap in caps.items():
+        scope, kind = CAPS[argument]
+        how = (Kind.CHANCE, risk) if risk and argument == "episode_budget" else (kind, 0.0)
+        bounds = zip(_each_cost(len(names)), cap_array(argument, cap, names).tolist(), strict=True)
+        found += [Constraint(weights, bound, scope, *how) for weights, bound in bounds if bound < math.inf]
+    return tuple(found)
+
+
+def _each_cost(costs: int) -> list[tuple[float, ...]]:
+    return [tuple(float(j == 1 + i) for j in range(1 + costs)) for i in range(costs)]
+
+
+class EpisodeCap(NamedTuple):
+    """A cap on the cost of every single episode."""
+
+    budget: Array  # (M,) infinite where a cost has none
+    risk: float  # the fraction of episodes that may go over it
+
+    @property
+    def is_given(self) -> bool:
+        return bool(np.isfinite(self.budget).any())
+
+    @property
+    def hard(self) -> Array:
+        """(M,) what no episode may pass."""
+        return np.where(self.risk > 0, np.inf, self.budget)
+
+    def binding(self, most: Array) -> Array:
+        """(M,) infinite too where the `most` that an episode can cost is within the cap."""
+        return np.where(most > self.budget, self.budget, np.inf)
+
+
+def cap_array(what: str, cap: Cap, names: Sequence[str]) -> Array:
+    """(M,) caps, infinite where a cost is uncapped."""
+    result = np.full(len(names), math.inf)
+    if cap is None:
+        return result
+    if isinstance(cap, np.ndarray) and cap.shape == result.shape:  # as `Agent.budget` gives it
+        cap = {name: value for name, value in zip(names, cap.tolist(), strict=True) if value != math.inf}
+    if not isinstance(cap, Mapping):
+        if len(names) > 1:
+            raise InputError(f"there are several costs, so give {what} by name, from {list(names)}")
+        result[0] = amount(what, cap, 0)
+        return result
+    for name, value in cap.items():
+        if name not in names:
+            raise unknown(f"cost in {what}:", name, names)
+        result[names.index(name)] = amount(f"{what} of {name!r}", value, 0)
+    return result
+
+
+def episode_caps(episode_budget: Cap, risk: float | None, names: Sequence[str], horizon: int) -> EpisodeCap:
+    caps = cap_array("episode_budget", episode_budget, names)
+    if np.isinf(caps).all() and risk is not None:
+        raise InputError("risk is the fraction of episodes that may pass episode_budget, so give that too")
+    if np.isfinite(caps).any() and never_ends(horizon):
+        raise InputError("episode_budget needs a finite horizon. Without one, use cost_limit, per step")
+    return EpisodeCap(caps, 0.0 if risk is None else real("risk", risk, 0, 1))
+
+
+def cap_value(caps: Array, names: Sequence[str]) -> float | dict[str, float] | None:
+    """The inverse of `cap_array`."""
+    named = {name: float(cap) for name, cap in zip(names, caps, strict=True) if cap < math.inf}
+    if not named:
+        return None
+    return named if len(names) > 1 else float(caps[0])
+
+
+def finite_or_none(number: float) -> float | None:
+    return float(number) if math.isfinite(number) else None
+
+
+def caps_to_json(caps: Array) -> list[float | None]:
+    return [None if cap == np.inf else cap for cap in caps.tolist()]
+
+
+def caps_from_json(caps: list[float | None]) -> Array:
+    return np.array([np.inf if cap is None else cap for cap in caps], float)

@@ -1,0 +1,143 @@
+"""Logged episodes, once they have been read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.base.errors import InputError
+from budgetrl.core.features import Features
+from budgetrl.core.labels import Labels
+from budgetrl.core.steps import GOES_ON, NOT_TOLD, TERMINATED
+
+EARLY_STOPS = ("ended", "cut")
+_NEGLIGIBLE = 0.01  # the share of the steps that may hang on why episodes stop early
+
+
+class LoggedRows(NamedTuple):
+    """N rows, episode by episode and step by step."""
+
+    step: Array
+    state: Array  # (N,) positions, or (N, d) codes of features
+    action: Array
+    payoffs: Array  # (N, 1 + M)
+    reached: Array  # like `state`. It counts only where `ending` is GOES_ON.
+    ending: Array
+    is_last: Array  # of its episode
+    probability: Array | None
+
+    def take(self, rows: Array) -> "LoggedRows":
+        return self._replace(
+            **{name: each[rows] for name, each in self._asdict().items() if each is not None}
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Log:
+    """Past decisions with their outcomes, as `read_log` returns them. `len(log)` is the number of rows.
+
+    Attributes:
+        states: labels, or `Features`.
+        actions, cost_names: labels.
+        randomized: whether you said that the actions were drawn at random.
+        groups: each episode's group, numbered from 0 without gaps, or None.
+        weights: each episode's sample weight, which is above 0, or None. It also makes up for episodes whose
+            first outcome is unknown. Both arrays follow the episodes' first rows in the table, and include
+            any episode that began before the log did.
+    """
+
+    name: str
+    states: Labels | Features
+    actions: Labels
+    cost_names: list[str]
+    randomized: bool
+    groups: Array | None
+    weights: Array | None
+    _rows: LoggedRows
+    _stops_unexplained: Array  # (N,) the last rows of which no flag says why they are last
+    _early_stops: str | None  # the user's word on those
+    _state_titles: tuple[str, ...]  # of listed states' columns
+    _found_note: str  # on the columns that were used without being named, and on rows that were left out
+    _unknown_outcomes: int  # rows that were left out
+    _probability_title: str | None
+    _group_title: str | None
+    _weight_title: str | None  # None also where the weights only make up for unknown outcomes
+    _spellings: dict[str, dict[float, str]]  # the text of each code, for each open category
+    _has_costs: bool
+    _prices: Array | None  # (A, M), unless the costs were in columns
+    _place: Callable[[int], str]  # of a row in the source, for an error
+
+    @property
+    def episodes(self) -> int:
+        """How many episodes begin in the log."""
+        return int(np.count_nonzero(self._rows.step == 0))
+
+    @property
+    def horizon(self) -> int:
+        """The most steps that an episode has."""
+        return int(self._rows.step.max()) + 1
+
+    def __len__(self) -> int:
+        return len(self._rows.step)
+
+    def __repr__(self) -> str:
+        states = self.states if isinstance(self.states, Features) else f"{len(self.states):,} states"
+        return f"<Log: {len(self):,} rows, {self.episodes:,} episodes, {len(self.actions)} actions, {states}>"
+
+
+def by_row(log: Log, values: Array) -> Array:
+    """(N,) from a value for each episode."""
+    return values.repeat(np.diff(np.flatnonzero(log._rows.is_last), prepend=-1))
+
+
+def refuse(log: Log, bad: Array | np.bool_, message: Callable[[int], str]) -> None:
+    if bad.any():
+        raise InputError(log._place(row := int(bad.argmax())) + message(row))
+
+
+class RowsAtHorizon(NamedTuple):
+    """A log's rows, once the horizon shows which episodes stop early."""
+
+    rows: LoggedRows
+    is_ending_known: Array  # (N,) false at the horizon, where nothing says whether the episode would go on
+    note: str  # on the episodes that stop early, if there are any
+
+
+def at_horizon(log: Log, horizon: int) -> RowsAtHorizon:
+    rows, stops = log._rows, log._stops_unexplained
+    refuse(
+        log,
+        rows.step >= horizon,
+        lambda i: f"step {rows.step[i]} does not fit a horizon of {horizon}: the log needs {log.horizon}",
+    )
+    is_early = rows.is_last & (rows.step < horizon - 1)
+    ends = stops & is_early & (log._early_stops != "cut")
+    rows = rows._replace(ending=np.where(ends, np.int8(TERMINATED), rows.ending))
+    ended, cut = np.count_nonzero(ends), np.count_nonzero(is_early & (rows.ending != TERMINATED))
+    notes = [
+        f"Episodes that stop before the horizon of {horizon}, and are taken as ended: {ended:,}."
+        * bool(ended),
+        f"Episodes that are cut off before the horizon of {horizon}, and are taken to go on: {cut:,}."
+        * bool(cut),
+    ]
+    if ended and log._early_stops is None:
+        missing = (horizon - 1 - rows.step[ends]).sum(dtype=float)
+        refuse(
+            log,
+            ends & (missing > _NEGLIGIBLE * len(log)),
+            lambda _: (
+                f"the episode stops before the horizon of {horizon}, and nothing says why. Episodes like "
+                f"this: {ended:,}. If they ended, as when a customer left, give early_stops='ended' "
+                "(--early-stops ended). If the log only cut them off, give early_stops='cut'. "
+                "Or mark each one in a column `terminated` or `truncated`"
+            ),
+        )
+        notes[0] += f" Had they gone on, there would be at most {_NEGLIGIBLE:.0%} more steps."
+    is_unknown = stops & ~is_early & (rows.ending == NOT_TOLD)
+    return RowsAtHorizon(rows, ~is_unknown, " ".join(filter(None, notes)))
+
+
+def endings(terminated: Array, is_told: Array) -> Array:
+    return np.where(terminated, np.int8(TERMINATED), np.where(is_told, np.int8(GOES_ON), np.int8(NOT_TOLD)))

@@ -1,0 +1,162 @@
+"""All that a learner is told about a problem."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from budgetrl.base.checks import LARGEST, Array, amount, flags, floats, require_memory
+from budgetrl.base.errors import InputError
+from budgetrl.core.features import Features
+from budgetrl.core.horizons import checked_horizon, distinct_steps, never_ends
+from budgetrl.core.labels import Labels, LabelsLike
+
+
+def cost_labels(names: Iterable[str]) -> Labels:
+    labels = Labels("cost", names)
+    if not all(isinstance(name, str) and name for name in labels):
+        raise InputError(f"cost names must be non-empty strings, not {list(labels)}")
+    return labels
+
+
+def largest_bound(states: object) -> float:
+    """Of a reward or a cost. With features, values are held in single precision."""
+    return 1e30 if isinstance(states, Features) else LARGEST
+
+
+class Spec:
+    """The shape and bounds of a problem, without its dynamics.
+
+    A learner must discover what its actions do, but it needs to know what the actions are, and the most that
+    each can cost so that it never overspends. Write a `Spec` to run an `Agent` on a system of which you have
+    no model. A `Problem` has its own, as `spec`.
+
+    Args:
+        states: a count, a list of labels, or `Features`. With features, S is 1 in the shapes below.
+        actions: a count, or a list of labels.
+        horizon: the most steps in an episode, or `math.inf` for a system that never ends.
+        reward_range: the least and greatest reward of one step.
+        max_cost: the greatest cost of one step, or `{name: greatest}` for several costs.
+        mask: (S, A) or (H, S, A), true where an action is available.
+        time_varying: whether outcomes depend on the step. If not, learners may pool all steps' data.
+        action_max_costs: tighter worst cases, of shape (A,), (S, A) or (H, S, A); `{name: array}` for
+            several costs. The attribute has shape (S, A, M) or (H, S, A, M).
+        max_return: the greatest total reward that is ever still to come in an episode, if you know it.
+
+    Examples:
+        Skipping an auction is free, and bidding costs at most 2.
+
+        >>> import budgetrl as brl
+        >>> spec = brl.Spec(
+        ...     ["visitor"], ["skip", "bid"], 1, reward_range=(0, 1), max_cost=2, action_max_costs=[0, 2]
+        ... )
+        >>> spec.action_max_costs[0, :, 0].tolist()
+        [0.0, 2.0]
+    """
+
+    def __init__(
+        self,
+        states: LabelsLike | Features,
+        actions: LabelsLike,
+        horizon: float,
+        reward_range: tuple[float, float],
+        max_cost: float | Mapping[str, float],
+        *,
+        mask: ArrayLike | None = None,
+        time_varying: bool = False,
+        action_max_costs: ArrayLike | Mapping[str, ArrayLike] | None = None,
+        max_return: float | None = None,
+    ) -> None:
+        self.states = states if isinstance(states, Features) else Labels("state", states)
+        self.actions = Labels("action", actions)
+        self.horizon = checked_horizon(horizon)
+        self.time_varying = bool(time_varying)
+        if never_ends(self.horizon) and (time_varying or max_return is not None):
+            raise InputError("time_varying and max_return need a finite horizon")
+        bounds = floats("reward_range", reward_range)
+        if bounds.shape != (2,) or bounds[0] > bounds[1]:
+            raise InputError(f"reward_range must be (least, greatest), not {reward_range!r}")
+        checked = partial(amount, most=largest_bound(self.states))
+        self.reward_range = (checked("reward_range", bounds[0]), checked("reward_range", bounds[1]))
+        named = max_cost if isinstance(max_cost, Mapping) else {"cost": max_cost}
+        self.cost_names = cost_labels(named)
+        self.max_cost = np.array([checked("max_cost", value, 0) for value in named.values()])
+        self.max_return = None if max_return is None else checked("max_return", max_return)
+        pairs = shape_of(self)[1:]
+        require_memory(f"{pairs[0]:,} states and {pairs[1]:,} actions", 16 * pairs[0] * pairs[1])
+        self.mask = None if mask is None else flags("mask", mask, pairs, shape_of(self))
+        self.action_max_costs = (
+            None if action_max_costs is None else self._checked_action_max_costs(action_max_costs, pairs)
+        )
+
+    def _checked_action_max_costs(
+        self, given: ArrayLike | Mapping[str, ArrayLike], pairs: tuple[int, int]
+    ) -> Array:
+        shapes = [pairs[1:], pairs, shape_of(self)]
+        if isinstance(given, Mapping):
+            columns = list(self.max_cost)
+            for name, value in given.items():
+                columns[self.cost_names.index(name)] = floats("action_max_costs", value)
+        else:
+            array, count = floats("action_max_costs", given), len(self.cost_names)
+            has_cost_axis = array.shape[-1:] == (count,) and (count > 1 or array.shape not in shapes)
+            if count > 1 and not has_cost_axis:
+                raise InputError("there are several costs, so give action_max_costs as {name: array}")
+            columns = list(np.moveaxis(array, -1, 0)) if has_cost_axis else [array]
+        for column, max_cost in zip(columns, self.max_cost, strict=True):
+            if column.ndim and column.shape not in shapes:
+                raise InputError(f"action_max_costs must have one of the shapes {shapes}, not {column.shape}")
+            if column.min() < 0 or column.max() > max_cost:
+                raise InputError(f"action_max_costs must lie between 0 and max_cost, which is {max_cost:g}")
+        return np.stack(np.broadcast_arrays(np.empty(pairs), *columns)[1:], axis=-1)
+
+    def __repr__(self) -> str:
+        states = self.states
+        size = f"{len(states.kinds)} features" if isinstance(states, Features) else f"{len(states)} states"
+        return (
+            f"<Spec: {size}, {len(self.actions)} actions, horizon {self.horizon}, "
+            f"reward_range {self.reward_range}, max_cost {self.max_cost.tolist()}>"
+        )
+
+
+def shape_of(spec: Spec) -> tuple[int, int, int]:
+    """(H, S, A). To the account, all states that are features are one, and so are all steps without end."""
+    states = 1 if isinstance(spec.states, Features) else len(spec.states)
+    return distinct_steps(spec.horizon), states, len(spec.actions)
+
+
+def with_finite_horizon(spec: Spec, steps: int) -> Spec:
+    """A spec that never ends, as one whose episodes have so many steps. Any other stays as it is."""
+    if not never_ends(spec.horizon):
+        return spec
+    window = copy.copy(spec)
+    window.horizon = steps
+    return window
+
+
+def listed_states(spec: Spec) -> Labels:
+    if isinstance(spec.states, Features):
+        raise InputError("this needs listed states, and the spec has features")
+    return spec.states
+
+
+def features_of(spec: Spec) -> Features:
+    if not isinstance(spec.states, Features):
+        raise InputError("this needs features, and the spec has listed states")
+    return spec.states
+
+
+def declared_mask(spec: Spec) -> Array:
+    """A fresh (1 or H, S, A) mask."""
+    pairs = shape_of(spec)[1:]
+    return np.ones((1, *pairs), bool) if spec.mask is None else spec.mask.reshape(-1, *pairs).copy()
+
+
+def worst_costs(spec: Spec) -> Array:
+    """A fresh (1 or H, S, A, M) array of the most that each action can cost."""
+    shape = (*shape_of(spec)[1:], len(spec.cost_names))
+    if spec.action_max_costs is None:
+        return np.broadcast_to(spec.max_cost, (1, *shape)).copy()
+    return spec.action_max_costs.reshape(-1, *shape).copy()

@@ -1,0 +1,110 @@
+"""paced-model under a cap on every episode.
+
+What an action does is learned once, whatever has been spent. The plan then works out the arithmetic: it is
+made on states × levels of spending, from the costs that came with each next state.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.core.spec import worst_costs
+from budgetrl.learners.paced_model.estimate import Scale
+from budgetrl.learners.task import Task, episode_cap, spending_grid
+from budgetrl.models.summary import Spends, Summary
+from budgetrl.planning.dynamics import Dynamics
+from budgetrl.planning.induction import corner, follow, mix
+from budgetrl.planning.levels import Charges, by_level, within_cap
+from budgetrl.planning.search import best_mixture, policy_within
+from budgetrl.policies.choices import Choices, ChoicesByLevel
+from budgetrl.policies.spending_grid import Grid
+
+_FEWEST_LEVELS, _MOST_LEVELS, _MOST_WORK = 16, 64, 3e6  # where costs lie on no grid; cells in a pass
+_EXACT_FACTOR = 4  # A grid that needs no rounding may have this many times more.
+_DOUBTFUL = 20  # outcomes, below which a policy to deploy allows for one at the worst cost
+_RESAMPLES, _RISK_MARGIN = 12, 1.0  # The margin is in standard deviations.
+
+
+def cost_grain(task: Task) -> Array | None:
+    """Finer than any grid that a plan uses."""
+    if not (cap := episode_cap(task)).is_given:
+        return None
+    parts = 4 * (_EXACT_FACTOR * _MOST_LEVELS) ** (1 / np.isfinite(cap.budget).sum())
+    return np.where(cap.budget > 0, cap.budget, task.spec.max_cost) / parts
+
+
+def learning_grid(seen: Summary, task: Task) -> Grid:
+    cells = task.spec.horizon * (seen.visits.size + len(seen.moves.pair)) / len(seen.visits)
+    most = np.clip(_MOST_WORK / cells, _FEWEST_LEVELS, max(_MOST_LEVELS, 2 * task.spec.horizon))
+    return spending_grid(task, seen.spends.cost, most, _EXACT_FACTOR * most)
+
+
+def at_levels(model: Dynamics, spends: Spends, grid: Grid, scale: Scale, task: Task) -> Dynamics:
+    """Its last cost is the chance of going over the cap. Without a grid, that is 0."""
+    if not len(grid.cap):
+        return model._replace(cost=np.pad(model.cost, [(0, 0)] * 3 + [(0, 1)]))
+    idle = min(task.spec.reward_range[0], 0)
+    larger = by_level(model._replace(idle=float(scale.rewards(np.array(idle)))), grid, _charges(spends, grid))
+    return larger if task.risk else within_cap(larger, grid.fitting(worst_costs(task.spec)))[0]
+
+
+def _charges(spends: Spends, grid: Grid) -> Charges:
+    """A cost between two whole units is shared between them, which keeps its mean. Rounding it up would
+    overstate a long episode's cost by half a unit per step."""
+    pair, target, chance, units = spends.pair, spends.target, spends.chance, spends.cost / grid.unit
+    for i in np.flatnonzero(np.isfinite(grid.cap)):
+        units = np.minimum(units, grid.top + 1)
+        part = (units[:, i] + 1e-9) % 1 - 1e-9
+        units[:, i], is_split = np.rint(units[:, i] - part), part > 1e-9
+        higher = units[is_split] + (np.arange(len(grid.cap)) == i)
+        pair, target, units = (
+            np.append(pair, pair[is_split]),
+            np.append(target, target[is_split]),
+            np.vstack([units, higher]),
+        )
+        chance = np.append(chance * (1 - part * is_split), (chance * part)[is_split])
+    return Charges(pair, target, chance, units.astype(np.int64))
+
+
+def with_stand_ins(seen: Summary, model: Dynamics, scale: Scale) -> Spends:
+    """With the moves that the model gives to pairs that were never seen, at their estimated cost."""
+    pair = np.flatnonzero((seen.visits.ravel() == 0) & (np.diff(model.first) > 0))
+    cost = model.cost.reshape(-1, len(scale.cost))[pair] * scale.cost
+    return seen.spends.joined(Spends(pair, model.target[model.first[pair]], np.ones(len(pair)), cost))
+
+
+def capped_policy(seen: Summary, model: Dynamics, scale: Scale, task: Task, limits: Array) -> ChoicesByLevel:
+    """To deploy. `model` has the cautious rewards and costs, and `limits` (M,) are scaled."""
+    grid, spends = learning_grid(seen, task), _with_worst_case(seen, scale)
+    larger = at_levels(model, spends, grid, scale, task)
+    if not (task.risk and len(grid.cap)):
+        return ChoicesByLevel(policy_within(larger, np.append(limits, np.inf)), grid)
+
+    # A policy that is chosen for its estimated risk has a higher true one. The bootstrap shows by how much.
+    rng, excesses = np.random.default_rng(task.seed), []
+    for _ in range(_RESAMPLES):
+        weight = rng.gamma(spends.chance * seen.visits.ravel()[spends.pair]) + 1e-300
+        resampled = spends._replace(chance=weight / np.bincount(spends.pair, weight)[spends.pair])
+        claimed, choices = _within_risk(at_levels(model, resampled, grid, scale, task), limits, task.risk)
+        excesses.append(follow(larger, choices)[0][-1] - claimed)
+    margin = max(np.mean(excesses) + _RISK_MARGIN * np.std(excesses), 0)
+    aim = task.risk * task.risk / (task.risk + margin)
+    return ChoicesByLevel(_within_risk(larger, limits, aim)[1], grid)
+
+
+def _within_risk(larger: Dynamics, limits: Array, risk: float) -> tuple[float, Choices]:
+    best = best_mixture(partial(corner, larger), np.append(limits, risk), tolerance=1e-3)
+    return best.costs[-1], mix(larger, best.corners, best.shares)
+
+
+def _with_worst_case(seen: Summary, scale: Scale) -> Spends:
+    """Half a sample's worth of a seldom seen pair's outcomes cost the most that it is thought to."""
+    spends, visits = seen.spends, seen.visits.ravel()[seen.spends.pair]
+    part = np.where(visits < _DOUBTFUL, 0.5 / (0.5 + visits), 0)
+    # Scaled costs are rounded, so the bound must not come out a little above a whole unit.
+    worst = np.maximum(
+        (scale.worst.reshape(-1, len(scale.cost))[spends.pair] - 2.0**-28) * scale.cost, spends.cost
+    )
+    dearest = Spends(*(each[part > 0] for each in spends._replace(chance=spends.chance * part, cost=worst)))
+    return spends._replace(chance=spends.chance * (1 - part)).joined(dearest)

@@ -1,0 +1,169 @@
+"""paced-model where the problem never ends: its plan is one stationary policy.
+
+Policy iteration maximises the reward, with its bonuses, over the next 10,000 steps or so, which is the
+long-run average without its fragile cases. Nothing here depends on the length of the run.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from budgetrl.accounting.pace import episodes_left
+from budgetrl.base.checks import Array
+from budgetrl.core.outcomes import offsets
+from budgetrl.core.spec import with_finite_horizon
+from budgetrl.learners.greedy import in_proportion
+from budgetrl.learners.paced_model import shifts
+from budgetrl.learners.paced_model.endless_optimism import cautious_rewards, optimistic_rewards
+from budgetrl.learners.paced_model.estimate import Scale, estimated_model, scale_of
+from budgetrl.learners.paced_model.pricing import (
+    HIGHEST_PRICE,
+    NEW_FIRST,
+    TOLERANCE,
+    at_cautious_costs,
+    bounded_prices,
+    cost_bonuses,
+)
+from budgetrl.learners.paced_model.remaining import offers_to_come
+from budgetrl.learners.paced_model.schedule import STAND_IN_HORIZON
+from budgetrl.learners.plan import Plan
+from budgetrl.learners.prices import NEAR, cornered, meeting_limits, mixture_at_pace
+from budgetrl.learners.protocol import RemainingRun
+from budgetrl.learners.task import Task, rounded
+from budgetrl.models.offers import Offers
+from budgetrl.models.summary import Moves, Summary
+from budgetrl.planning.dynamics import Dynamics
+from budgetrl.planning.induction import local_shares
+from budgetrl.planning.rankings import shares_of
+from budgetrl.planning.search import best_mixture
+from budgetrl.planning.stationary import Stationary
+from budgetrl.policies.choices import Choices
+
+_LOOKAHEAD, _MIXED_OVER, _LONG_RUN = 1e4, 500, 1e8  # steps
+_NOISE = 0.002
+_MOSTLY_USED = 0.8  # of a limit
+_WELL_KNOWN = 10  # outcomes per action, in a state
+
+
+def plan_without_end(
+    seen: Summary,
+    offers: Offers,
+    last_prices: Array,
+    task: Task,
+    remaining_run: RemainingRun,
+    strength: float,
+) -> Plan:
+    seen, scale = _as_episodes(seen, task)
+    pace, (offered, masks) = remaining_run.pace, offers_to_come(offers, remaining_run)
+    hard, soft, left = scale.costs(pace.hard), scale.costs(pace.soft), episodes_left(pace, True)
+    target, prices = np.minimum(hard, soft), rounded(last_prices * scale.cost / scale.reward)
+    model = estimated_model(seen, scale, offered if masks is None else offers.declared, 0 * prices, False)
+    moves, precision = shifts.shared_moves(seen, model.available)
+    model = _with_moves(model, moves, int(seen.starts.argmax()))
+    optimistic = partial(
+        optimistic_rewards, seen, scale, model, precision, steps_left=left, strength=strength
+    )
+    reward, values = optimistic(prices)
+    criterion = _stationary(model._replace(reward=reward), _LOOKAHEAD, masks)
+
+    forfeit = float(scale.rewards(np.array(min(task.spec.reward_range[0], 0.0))))
+    mixture = mixture_at_pace(criterion.corner, prices, hard, soft, forfeit, TOLERANCE)
+    is_cornered = cornered(criterion.corner, mixture, pace, scale.cost)
+    if (saved := cost_bonuses(seen, model, lambda at: optimistic(at)[0], is_cornered)).any():
+        criterion = _stationary(model._replace(reward=reward, cost=model.cost - saved), _LOOKAHEAD, masks)
+        mixture = mixture_at_pace(criterion.corner, prices, hard, soft, forfeit, TOLERANCE)
+    lists = [each.actions.reshape(1, len(model.start), -1) for each in mixture.corners]
+    gains, chances = _local_chances(model, lists, mixture.shares, masks)
+    prices = bounded_prices(mixture, gains - forfeit, target) * scale.reward / scale.cost
+    fallback = values + NEW_FIRST * (seen.visits + seen.pending == 0)
+    return Plan.of(lists, chances, fallback, prices, seen, pace)
+
+
+def stationary_policy(seen: Summary, offers: Offers, task: Task) -> Choices:
+    """To deploy: at the cap, among tried actions, with the bonuses reversed."""
+    seen, scale = _as_episodes(seen, task)
+    limits = scale.costs(task.cap)
+    is_seen = seen.visits > 0
+    is_known = _is_known(seen.visits, offers.available)
+    model = at_cautious_costs(
+        seen, scale, np.where(is_known, seen.tried_or_all(offers.available), offers.available)
+    )
+    moves, precision = shifts.shared_moves(seen, model.available)
+    # What was never seen is taken to pay the least reward for a long while, so that it is no cheap way out.
+    unknown = np.setdiff1d(np.flatnonzero(model.available), moves.pair)
+    lingering = Moves(unknown, unknown // is_seen.shape[2], np.full(len(unknown), 1 - 1 / STAND_IN_HORIZON))
+    model = _with_moves(model, moves.joined(lingering), int(seen.starts.argmax()))
+    model = model._replace(
+        reward=np.where(is_seen, model.reward, scale.rewards(np.array(task.spec.reward_range[0])))
+    )
+    prices = best_mixture(_stationary(model, _LOOKAHEAD, None).corner, limits, tolerance=TOLERANCE).prices
+    reward = cautious_rewards(seen, scale, model, precision, np.minimum(prices, HIGHEST_PRICE))
+    criterion = _stationary(model._replace(reward=reward), _LOOKAHEAD, None)
+    long_run = _stationary(model, _LONG_RUN, None)
+
+    def aiming_at(aims: Array, noise: float) -> tuple[Choices, Array]:
+        best = best_mixture(criterion.corner, aims, tolerance=1e-6)
+        lists = [each.actions[..., None] for each in best.corners]
+        mixed = Choices(np.concatenate(lists, axis=2), _local_chances(model, lists, best.shares, None)[1])
+        chances = mixed.table(is_seen.shape[2])[0] + noise
+        chances = in_proportion((chances * model.available[0])[None]).weights[0]
+        choices = Choices.dense(_like_the_known(chances, is_known[0, :, 0], offers.available[0])[None])
+        return choices, long_run.costs_from_each_state(choices)[:, is_seen[0].any(axis=1)].max(
+            axis=1, initial=0
+        ) / _LONG_RUN
+
+    # A little noise connects the states, where the policy would otherwise stay for good in some of them.
+    for noise in (0.0, _NOISE):
+        use, choices = meeting_limits(partial(aiming_at, noise=noise), limits, binds=bool(prices.any()))
+        if use <= 1 + NEAR and (use > _MOSTLY_USED or not prices.any()):
+            break
+    return choices
+
+
+def _local_chances(
+    model: Dynamics, lists: list[Array], shares: Array, masks: Array | None
+) -> tuple[Array, Array]:
+    """Each policy's reward per step, and its (1, S, k) chances. Weighed by their visits in the long run,
+    policies that keep to different states would take turns too seldom, so the next few hundred steps
+    decide."""
+    soon = _stationary(model, _MIXED_OVER, masks)
+    rewards, occupancies = zip(*(soon.figures_of(shares_of(each, masks)) for each in lists), strict=True)
+    return np.array(rewards), local_shares(list(occupancies), shares)
+
+
+def _as_episodes(seen: Summary, task: Task) -> tuple[Summary, Scale]:
+    seen = seen._replace(continuing=np.ones(STAND_IN_HORIZON), length=STAND_IN_HORIZON)
+    return seen, scale_of(seen, with_finite_horizon(task.spec, STAND_IN_HORIZON))
+
+
+def _with_moves(model: Dynamics, moves: Moves, stand_in: int) -> Dynamics:
+    """What the moves leave unknown of a pair leads to the state `stand_in`."""
+    unknown = model.available.ravel() - np.bincount(moves.pair, moves.chance, model.available.size)
+    pairs = np.flatnonzero(unknown > 1e-9)
+    moves = moves.joined(Moves(pairs, np.full(len(pairs), stand_in), unknown[pairs]))
+    first = offsets(moves.pair, model.available.size)
+    return model._replace(first=first, target=moves.target.astype(np.uint32), chance=moves.chance)
+
+
+def _stationary(model: Dynamics, lookahead: float, masks: Array | None) -> Stationary:
+    """Its figures are per step."""
+    return Stationary(model._replace(start=model.start / lookahead), 1 - 1 / lookahead, masks)
+
+
+def _is_known(visits: Array, available: Array) -> Array:
+    """(1, S, 1)."""
+    return visits.sum(axis=2, keepdims=True) >= _WELL_KNOWN * np.maximum(
+        available.sum(axis=2, keepdims=True), 1
+    )
+
+
+def _like_the_known(chances: Array, is_known: Array, available: Array) -> Array:
+    """(S, A). A state that was hardly seen gets the mean choice of the well-known ones.
+
+    A run that never ends does get there at last. Left to chance or to the cheapest action, such states could
+    hold it for good, as a full queue holds a slow server.
+    """
+    if not is_known.any():
+        return chances
+    usual = (chances[is_known].mean(axis=0) + 1e-3) * available
+    return np.where(is_known[:, None], chances, usual / usual.sum(axis=1, keepdims=True).clip(1e-300))

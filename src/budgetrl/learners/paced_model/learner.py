@@ -1,0 +1,179 @@
+"""The default learner: plan optimistically on the counted model, at the price that keeps the pace.
+
+This file holds what happens at each step. `schedule` says when to plan, and `planner` how, with the model of
+`estimate` and the bonuses of `optimism`. `spending` adds a cap on every episode, and `endless` plans where
+the problem never ends. The constants were chosen by trial, and no guarantee is proved.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from budgetrl.accounting.pace import OVERTAKEN, Pace, progress
+from budgetrl.base.checks import Array
+from budgetrl.base.jit import compiled_methods, inlined, short_range
+from budgetrl.base.streams import uniform
+from budgetrl.core.horizons import never_ends
+from budgetrl.core.request import Decision, Outcome, Request
+from budgetrl.core.spec import shape_of
+from budgetrl.learners.paced_model.capped import cost_grain
+from budgetrl.learners.paced_model.episodic import plan_to_learn, policy_to_deploy
+from budgetrl.learners.paced_model.schedule import UNFORESEEN_GROWTH, is_due, work_of_a_plan
+from budgetrl.learners.plan import Plan, Playing, follow_plan
+from budgetrl.learners.protocol import Forecasts, ModelBased, RemainingRun
+from budgetrl.learners.settings import BONUS_HELP, check_settings, setting
+from budgetrl.learners.task import Task, learner_stream, require_cap, require_tables
+from budgetrl.models.changes import Watch, check
+from budgetrl.models.counts import Counts, add_pending, age, count, count_cut, tries
+from budgetrl.models.delayed import summary_with
+from budgetrl.models.offers import Offers
+from budgetrl.planning.dynamics import layer
+from budgetrl.policies.choices import Choices, ChoicesByLevel
+
+
+@dataclass(frozen=True, kw_only=True)
+class PacedModel:
+    """The default learner for listed states.
+
+    It learns a model of the problem, and adjusts its spending to the budget that is left.
+
+    Examples:
+        >>> import budgetrl as brl
+        >>> curious = brl.PacedModel(bonus_scale=2)
+        >>> run = brl.learn(brl.problems.load("inventory"), episodes=100, budget=350, algorithm=curious)
+        >>> bool(run.total_costs[0] <= 350)
+        True
+    """
+
+    name: ClassVar[str] = "paced-model"
+
+    bonus_scale: float = setting(1.0, BONUS_HELP)
+    replan_gap: float = setting(
+        0.07,
+        "Plan again after this fraction of the episodes so far, or sooner if rarely tried actions are taken.",
+    )
+
+    def __post_init__(self) -> None:
+        check_settings(self)
+
+    def start(self, task: Task) -> "PacedModelState":
+        require_cap(task, self.name)
+        require_tables(task.spec, 6)
+        offers, counts = Offers.of(task.spec), Counts.empty(task.spec, task.half_life, cost_grain(task))
+        return PacedModelState(
+            offers=offers,
+            counts=counts,
+            watch=Watch.over(counts),
+            plan=Plan.none_yet(offers, shape_of(task.spec)[0], len(task.cap)),
+            unforeseen=np.zeros(1),
+            rng=learner_stream(task),
+            gap=self.replan_gap,
+            candidates=np.zeros(len(task.spec.actions), bool),
+            never_ends=never_ends(task.spec.horizon),
+        )
+
+    def make_plan(self, learner: "PacedModelState", task: Task, remaining_run: RemainingRun) -> Plan:
+        changes = int(learner.watch.changes[0])
+        seen = summary_with(learner.counts, task.spec, remaining_run.forecasts.delayed)
+        if learner.never_ends:
+            from budgetrl.learners.paced_model.endless import plan_without_end
+
+            plan = plan_without_end(
+                seen, learner.offers, learner.plan.prices, task, remaining_run, self.bonus_scale
+            )
+        else:
+            plan = plan_to_learn(seen, learner.offers, learner.plan, task, remaining_run, self.bonus_scale)
+        return plan._replace(changes=changes)
+
+
+class _Fields(NamedTuple):
+    offers: Offers
+    counts: Counts
+    watch: Watch
+    plan: Plan
+    unforeseen: Array  # (1,) steps since the plan was made that it knew little about
+    rng: Array
+    gap: float
+    candidates: Array  # (A,) room for the answer of `take_turns`
+    never_ends: bool
+
+
+@compiled_methods
+class PacedModelState(_Fields, ModelBased):
+    revision = 2
+    forgets = True
+
+    def needs_plan(self, pace: Pace, opening: bool) -> bool:
+        pairs = self.counts.visits
+        work = work_of_a_plan(
+            pace.horizon, pairs.size, self.counts.moves_used[0], len(pairs), self.never_ends
+        )
+        unforeseen = self.unforeseen[0] if self.plan.changes == self.watch.changes[0] else np.inf
+        return is_due(self.plan, pace, unforeseen, self.gap, work, self.never_ends)
+
+    def act(self, request: Request, allowed: Array) -> Decision:
+        """It draws afresh at each step, so that the action's chance depends on the situation alone."""
+        take_turns(self, layer(self.counts.visits, request.step), request.state, allowed)
+        return follow_plan(self.plan, request, self.candidates, uniform(self.rng))
+
+    def sent(self, pace: Pace, request: Request, action: int) -> None:
+        age(self.counts, progress(pace))
+        add_pending(self.counts, request.step, request.state, action, 1)
+        at, state = layer(self.counts.visits, request.step), request.state
+        if tries(self.counts, at, state, action) > UNFORESEEN_GROWTH * self.plan.tries[at, state, action]:
+            self.unforeseen[0] += 1
+
+    def arrived(self, pace: Pace, outcome: Outcome) -> None:
+        check(self.watch, self.counts, outcome, pace.clock[OVERTAKEN])
+        add_pending(self.counts, outcome.step, outcome.state, outcome.action, -1)
+        if self.counts.visits[layer(self.counts.visits, outcome.step), outcome.state, outcome.action] == 0:
+            self.unforeseen[0] += 1
+
+    def observe(self, outcome: Outcome) -> None:
+        count(self.counts, outcome)
+
+    def end(self, pace: Pace, totals: Array, cut_at: int) -> None:
+        if cut_at:
+            count_cut(self.counts, cut_at)
+
+    def with_room(self) -> Self:
+        return self._replace(counts=self.counts.grown())
+
+    def following(self, plan: Plan) -> Self:
+        return self._replace(plan=plan, unforeseen=np.zeros(1))
+
+    def playing(self) -> Playing:
+        return [] if self.never_ends or len(self.plan.grid.cap) else self.plan.playing()
+
+    def deploy(self, task: Task, forecasts: Forecasts) -> Choices | ChoicesByLevel:
+        seen = summary_with(self.counts, task.spec, forecasts.delayed)
+        if self.never_ends:
+            from budgetrl.learners.paced_model.endless import stationary_policy
+
+            return stationary_policy(seen, self.offers, task)
+        return policy_to_deploy(seen, self.offers, task)
+
+    def present_prices(self) -> Array:
+        return self.plan.prices
+
+    def details(self) -> dict[str, float]:
+        return {"changes_noticed": int(self.watch.changes[0])}
+
+
+@inlined
+def take_turns(learner: PacedModelState, at: int, state: int, allowed: Array) -> None:
+    """Fill `candidates` with the allowed actions. Of those that the plan knew nothing of, keep the least
+    tried.
+
+    A plan that wants something new would otherwise repeat the first new action until the next plan.
+    """
+    fewest = np.inf
+    for action in short_range(len(allowed)):
+        if allowed[action] and learner.plan.tries[at, state, action] == 0:
+            fewest = min(fewest, tries(learner.counts, at, state, action))
+    for action in short_range(len(allowed)):
+        is_new = learner.plan.tries[at, state, action] == 0
+        learner.candidates[action] = allowed[action] and not (
+            is_new and tries(learner.counts, at, state, action) > fewest
+        )

@@ -1,1 +1,0 @@
-"""Problems, specs and policies, validated where they are made."""

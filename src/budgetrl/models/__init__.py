@@ -1,0 +1,1 @@
+"""What is kept of experience, and the models that are fitted to it. They know nothing of money."""

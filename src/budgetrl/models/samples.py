@@ -1,0 +1,120 @@
+"""Outcomes as rows, where states are features. Only the newest are kept, so memory is bounded."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.base.jit import inlined, short_range
+from budgetrl.core.request import Outcome
+from budgetrl.core.steps import GOES_ON, NOT_TOLD, TERMINATED, Steps
+
+ADDED, CUT_SHORT = range(2)  # of `Samples.tally`: rows so far, and episodes that were truncated or abandoned
+
+_FIRST_ROOM = 256
+_MOST_ROWS, _MOST_CELLS = 2**17, 2**22
+_RECENT = 2048
+
+
+class Recent(NamedTuple):
+    """The latest states that were acted in: first states in layer 0, and later ones in layer 1."""
+
+    features: Array  # (2, R, d)
+    step: Array  # (2, R)
+    offered: Array  # (2, R, A)
+    added: Array  # (2,)
+
+    def layer(self, at: int) -> tuple[Array, Array, Array]:
+        """Features, steps and masks, the newest first."""
+        rows = (self.added[at] - 1 - np.arange(min(self.added[at], _RECENT))) % _RECENT
+        return self.features[at, rows], self.step[at, rows], self.offered[at, rows]
+
+
+class Samples(NamedTuple):
+    table: Steps  # a ring: row i stands at i modulo `most`
+    recent: Recent
+    tally: Array
+    most: int
+
+    @classmethod
+    def empty(cls, features: int, actions: int, costs: int, horizon: int) -> "Samples":
+        step, action, ending, ticket = (np.zeros(_FIRST_ROOM, np.int64) for _ in range(4))
+        here, reached = np.zeros((_FIRST_ROOM, features)), np.zeros((_FIRST_ROOM, features * (horizon > 1)))
+        payoffs, progress = np.zeros((_FIRST_ROOM, 1 + costs)), np.zeros(_FIRST_ROOM)
+        recent = Recent(
+            np.zeros((2, _RECENT, features)),
+            np.zeros((2, _RECENT), np.int64),
+            np.zeros((2, _RECENT, actions), bool),
+            np.zeros(2, np.int64),
+        )
+        table = Steps(here, reached, step, action, payoffs, ending, ticket, progress)
+        return cls(table, recent, np.zeros(2, np.int64), min(_MOST_ROWS, _MOST_CELLS // features))
+
+    def cut_rate(self) -> float:
+        """The chance per step that an episode is truncated or abandoned."""
+        return self.tally[CUT_SHORT] / (self.tally.sum() + 1)
+
+    def grown(self) -> "Samples":
+        more = min(max(len(self.table.step), _FIRST_ROOM), self.most - len(self.table.step))
+        wider = (np.concatenate([each, np.zeros((more, *each.shape[1:]), each.dtype)]) for each in self.table)
+        # A planner on another thread may still hold the old table, and must not count rows beyond it.
+        return self._replace(table=Steps(*wider), tally=self.tally.copy())
+
+    def holding(self, table: Steps) -> "Samples":
+        """These empty samples, with a log's last rows. Unshuffled, a sorted log would seem to drift."""
+        table = table.take(slice(-self.most, None))
+        table = table.take(np.random.default_rng(0).permutation(len(table.step)))._replace(
+            ticket=table.ticket
+        )
+        for row in range(max(len(table.step) - 64 * _RECENT, 0), len(table.step)):
+            note_state(
+                self.recent, table.step[row], table.features[row], np.ones(self.recent.offered.shape[2], bool)
+            )
+        self.tally[ADDED] = len(table.step)
+        return self._replace(table=Steps(*(np.array(each, order="C") for each in table)))
+
+    def since(self, first: int) -> tuple[Steps, int]:
+        """A copy of the rows from that one on, as far as they are kept, and the number added so far.
+
+        Another thread may go on adding meanwhile, so the rows that it could have reached are left out.
+        """
+        added = int(self.tally[ADDED])
+        first = max(first, added - self.most)
+        table = self.table.take(np.arange(first, added) % self.most)
+        return table.take(slice(max(int(self.tally[ADDED]) - self.most - first, 0), None)), added
+
+
+@inlined
+def is_full(samples: Samples) -> bool:
+    return len(samples.table.step) <= samples.tally[ADDED] and len(samples.table.step) < samples.most
+
+
+@inlined
+def add_row(samples: Samples, outcome: Outcome, progress: float) -> None:
+    step, state, action, reward, cost, next_state, terminated, is_told, ticket = outcome
+    table, row = samples.table, samples.tally[ADDED] % samples.most
+    if row >= len(table.step):  # Callers make room first. If one does not, the row is lost and no more.
+        return
+    for j in range(table.features.shape[1]):
+        table.features[row, j] = state[j]
+    for j in range(table.reached.shape[1]):
+        table.reached[row, j] = next_state[j] if is_told else np.nan
+    table.payoffs[row, 0] = reward
+    for i in short_range(len(cost)):
+        table.payoffs[row, 1 + i] = cost[i]
+    table.step[row], table.action[row], table.ticket[row] = step, action, ticket
+    table.ending[row] = TERMINATED if terminated else GOES_ON if is_told else NOT_TOLD
+    table.progress[row] = progress
+    samples.tally[ADDED] += 1
+
+
+@inlined
+def note_state(recent: Recent, step: int, features: Array, offered: Array) -> None:
+    at = min(step, 1)
+    row = recent.added[at] % _RECENT
+    for j in range(len(features)):
+        recent.features[at, row, j] = features[j]
+    for action in range(len(offered)):
+        recent.offered[at, row, action] = offered[action]
+    recent.step[at, row] = step
+    recent.added[at] += 1

@@ -1,0 +1,130 @@
+"""Experience as the arrays of a saved agent (docs/formats.md). Their names are the format, and never
+change."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.core.outcomes import ENDS
+from budgetrl.core.steps import Steps
+from budgetrl.models import counts as layout
+from budgetrl.models.counts import Counts
+from budgetrl.models.offers import Offers
+from budgetrl.models.samples import ADDED, Recent, Samples
+from budgetrl.storage.schemas import checked_like
+
+
+def _tables(counts: Counts) -> dict[str, Array]:
+    """Views of those whose shape the spec fixes."""
+    return {
+        "experience.visits": counts.visits,
+        "experience.means": counts.payoffs[..., layout.MEAN],
+        "experience.squares": counts.payoffs[..., layout.SQUARES],
+        "experience.lowest": counts.payoffs[..., layout.LOWEST],
+        "experience.highest": counts.payoffs[..., layout.HIGHEST],
+        "experience.endings": counts.endings,
+        "experience.starts": counts.starts,
+        "experience.is_terminal": counts.is_terminal,
+        "experience.steps": counts.steps,
+        "experience.aging": counts.aging,
+    }
+
+
+def offers_arrays(offers: Offers) -> dict[str, Array]:
+    return {"experience.masks": offers.history}
+
+
+def counts_arrays(counts: Counts) -> dict[str, Array]:
+    used = counts.moves_used[0]
+    return _tables(counts) | {
+        "experience.moves": counts.moves[:used, [layout.PAIR, layout.TARGET]],
+        "experience.move_weights": counts.move_weights[:used],
+        **({"experience.move_costs": counts.move_costs[:used]} if len(counts.cost_grain) else {}),
+    }
+
+
+_ROWS = ("features", "next_features", "step", "action", "payoffs", "ending", "ticket", "progress")
+_RECENT = ("features", "step", "offered", "count")
+
+
+def samples_arrays(samples: Samples) -> dict[str, Array]:
+    return {
+        **{f"experience.rows.{name}": each for name, each in zip(_ROWS, samples.since(0)[0], strict=True)},
+        **{f"experience.recent.{name}": each for name, each in zip(_RECENT, samples.recent, strict=True)},
+        "experience.tally": samples.tally,
+    }
+
+
+def restored_offers(fresh: Offers, arrays: Mapping[str, Array]) -> Offers:
+    history = checked_like(fresh.history, "experience.masks", arrays["experience.masks"]) * fresh.declared
+    is_masked = history.max(axis=2) > 0
+    return Offers(
+        fresh.declared, history, is_masked, np.where(is_masked[..., None], history > 0, fresh.declared)
+    )
+
+
+def restored_counts(fresh: Counts, arrays: Mapping[str, Array]) -> Counts:
+    """Fills `fresh`. The pending actions are left to the open episodes."""
+    for name, table in _tables(fresh).items():
+        table[...] = checked_like(table, name, arrays[name])
+    saved, weights = arrays["experience.moves"], arrays["experience.move_weights"]
+    used = len(weights)
+    moves, move_weights = np.zeros((used + len(fresh.moves), 3), np.int64), np.zeros(used + len(fresh.moves))
+    pair, target = checked_like(moves[:used, :2], "experience.moves", saved).T
+    if (
+        (saved < [0, ENDS * bool(len(fresh.cost_grain))]) | (saved >= [fresh.visits.size, len(fresh.starts)])
+    ).any():
+        raise ValueError("experience.moves holds positions that are out of range")
+    move_weights[:used] = checked_like(move_weights[:used], "experience.move_weights", weights)
+    move_costs = np.zeros((len(moves), len(fresh.cost_grain)))
+    if len(fresh.cost_grain):
+        move_costs[:used] = checked_like(
+            move_costs[:used], "experience.move_costs", arrays["experience.move_costs"]
+        )
+    amounts = (
+        move_costs,
+        fresh.visits,
+        fresh.endings,
+        fresh.starts,
+        fresh.steps,
+        move_weights,
+        fresh.aging - [1, -np.inf],
+    )
+    if any((each < 0).any() for each in (*amounts, fresh.payoffs[..., layout.SQUARES])):
+        raise ValueError("its experience holds weights that are out of range")
+
+    order = np.argsort(pair, kind="stable")
+    earlier = np.full(used, -1)
+    earlier[order[1:]] = np.where(pair[order[1:]] == pair[order[:-1]], order[:-1], -1)
+    moves[:used, layout.PAIR], moves[:used, layout.TARGET], moves[:used, layout.EARLIER] = (
+        pair,
+        target,
+        earlier,
+    )
+    np.maximum.at(fresh.newest_move.ravel(), pair, np.arange(used))
+    return fresh._replace(
+        moves=moves, move_weights=move_weights, move_costs=move_costs, moves_used=np.array([used])
+    )
+
+
+def restored_samples(fresh: Samples, horizon: int, arrays: Mapping[str, Array]) -> Samples:
+    tally = checked_like(fresh.tally, "experience.tally", arrays["experience.tally"])
+    kept = min(int(tally[ADDED]), fresh.most)
+
+    def read(group: str, names: tuple[str, ...], like: Steps | Recent, rows: int | None) -> Iterator[Array]:
+        for name, model in zip(names, like, strict=True):
+            saved = arrays[f"experience.{group}.{name}"]
+            shape = model.shape if rows is None else (rows, *model.shape[1:])
+            is_finite = ~np.isinf(saved) if "features" in name else np.isfinite(saved)
+            if (saved.dtype, saved.shape) != (model.dtype, shape) or not is_finite.all():
+                raise ValueError(f"experience.{group}.{name} does not fit the agent's settings")
+            yield saved
+
+    table = Steps(*read("rows", _ROWS, fresh.table, kept))
+    recent = Recent(*read("recent", _RECENT, fresh.recent, None))
+    limits = (table.action, recent.offered.shape[2]), (table.step, horizon), (recent.step, horizon)
+    if min(*tally, *recent.added) < 0 or any(((each < 0) | (each >= end)).any() for each, end in limits):
+        raise ValueError("its experience holds positions that are out of range")
+    in_ring_order = table.take((np.arange(kept) - (tally[ADDED] - kept)) % max(kept, 1))
+    return Samples(in_ring_order, recent, tally, fresh.most)

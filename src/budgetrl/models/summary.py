@@ -1,0 +1,127 @@
+"""The counts at one moment, as the means and chances that a plan is made from."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.core.outcomes import ENDS, offsets
+from budgetrl.models import counts as layout
+from budgetrl.models.counts import Counts
+from budgetrl.planning.dynamics import Dynamics
+
+
+class Moves(NamedTuple):
+    """Sorted by pair. What a pair's chances leave of 1 ends the episode."""
+
+    pair: Array
+    target: Array
+    chance: Array
+
+    def joined(self, other: "Moves") -> "Moves":
+        """With the moves of other pairs."""
+        at = self.pair.searchsorted(other.pair)
+        return Moves(*(np.insert(ours, at, theirs) for ours, theirs in zip(self, other, strict=True)))
+
+    def staying(self, pairs: Array) -> "Moves":
+        """With a move to their own state for the pairs that are true in (L, S, A)."""
+        return self.joined(Moves(np.flatnonzero(pairs), np.nonzero(pairs)[1], np.ones(pairs.sum())))
+
+
+class Spends(NamedTuple):
+    """Outcomes with their costs, in any order. A pair's chances sum to 1."""
+
+    pair: Array
+    target: Array  # or ENDS
+    chance: Array
+    cost: Array  # (N, M)
+
+    def joined(self, other: "Spends") -> "Spends":
+        return Spends(*map(np.concatenate, zip(self, other, strict=True)))
+
+
+class Summary(NamedTuple):
+    """In the user's units. The payoffs of a pair that was never seen are all 0."""
+
+    visits: Array  # (L, S, A)
+    pending: Array  # (L, S, A)
+    means: Array  # (L, S, A, 1 + M): the reward, then the costs
+    variances: Array  # like means
+    lowest: Array  # like means
+    highest: Array  # like means
+    moves: Moves
+    spends: Spends  # of use only if the counts have costs for their moves
+    ending: Array  # (L, S, A) the chance that nothing follows
+    starts: Array  # (S,) episodes that began there
+    is_terminal: Array  # (S,)
+    length: float  # the mean steps in an episode that is not cut short
+    ends_early: bool  # whether any episode has terminated before the horizon
+    continuing: Array  # (H,) the chance that an episode is not cut short after each step
+
+    def dynamics(self, available: Array, payoffs: Array, moves: Moves) -> Dynamics:
+        """A model with (L, S, A, 1 + M) `payoffs`, in which no episode is cut short."""
+        starts = self.starts if self.starts.any() else np.ones(len(self.starts))
+        horizon = len(self.continuing)
+        return Dynamics(
+            horizon,
+            starts / starts.sum(),
+            available,
+            np.ascontiguousarray(payoffs[..., 0]),
+            np.ascontiguousarray(payoffs[..., 1:]),
+            offsets(moves.pair, available.size),
+            moves.target.astype(np.uint32),
+            moves.chance,
+            np.ones(horizon),
+        )
+
+    def tried_or_all(self, available: Array) -> Array:
+        """(L, S, A): the available actions that were seen, or all of them in a state where none was."""
+        tried = available & (self.visits > 0)
+        return tried | (available & ~tried.any(axis=2, keepdims=True))
+
+
+def summarise(counts: Counts) -> Summary:
+    """Another thread may go on counting meanwhile. Each array is read once, and a pair's chances are scaled
+    by their own sum, so the result is then a sound model that merely lacks a few of the newest samples."""
+    weight, used = counts.aging[layout.WEIGHT], counts.moves_used[0]
+    visits = counts.visits / weight
+    visits[visits < layout.FADED] = 0
+    payoffs = counts.payoffs * (visits > 0)[..., None, None]
+
+    move_weights, pair = counts.move_weights[:used].copy(), counts.moves[:used, layout.PAIR]
+    kept = np.flatnonzero((move_weights > 0) & (visits.ravel()[pair] > 0))
+    kept = kept[np.argsort(pair[kept], kind="stable")]
+    pair, move_weights, endings = (
+        pair[kept],
+        move_weights[kept],
+        counts.endings.ravel() * (visits.ravel() > 0),
+    )
+    target = counts.moves[kept, layout.TARGET]
+    total = np.maximum(np.bincount(pair, move_weights * (target != ENDS), visits.size) + endings, 1e-300)
+    spends = Spends(pair, target, move_weights / total[pair], counts.move_costs[kept])
+
+    went_on, cut_short, terminated = counts.steps[1:].T / weight
+    return Summary(
+        visits=visits,
+        pending=counts.pending.copy(),
+        means=payoffs[..., layout.MEAN],
+        variances=payoffs[..., layout.SQUARES] / (weight * np.maximum(visits, layout.FADED))[..., None],
+        lowest=payoffs[..., layout.LOWEST],
+        highest=payoffs[..., layout.HIGHEST],
+        moves=_without_costs(spends, len(counts.starts)),
+        spends=spends,
+        ending=(endings / total).reshape(visits.shape),
+        starts=counts.starts / weight,
+        is_terminal=counts.is_terminal.copy(),
+        length=1 + np.cumprod(1 - terminated / np.maximum(went_on + terminated, 1e-300))[:-1].sum(),
+        ends_early=bool(terminated[:-1].any()),
+        continuing=1 - cut_short / (np.maximum(went_on, cut_short) + 1),
+    )
+
+
+def _without_costs(spends: Spends, states: int) -> Moves:
+    if not spends.cost.shape[1]:
+        return Moves(*spends[:3])
+    goes_on = spends.target != ENDS
+    keys, move = np.unique((spends.pair * states + spends.target)[goes_on], return_inverse=True)
+    return Moves(*np.divmod(keys, states), np.bincount(move, spends.chance[goes_on]).astype(float))

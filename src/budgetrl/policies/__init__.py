@@ -1,0 +1,1 @@
+"""Policies: the chance of each action, for one request or for a table of them."""

@@ -1,0 +1,66 @@
+"""A policy as arrays, without labels."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from budgetrl.base.checks import Array, floats
+from budgetrl.base.errors import InputError
+from budgetrl.core.outcomes import SUM_TOLERANCE
+from budgetrl.policies.spending_grid import Grid
+
+
+class Choices(NamedTuple):
+    """A policy without labels: up to k actions at each step and state. Action −1 has no weight."""
+
+    actions: Array  # (H, S, k) int32
+    weights: Array  # (H, S, k)
+
+    @classmethod
+    def certain(cls, actions: Array) -> "Choices":
+        """From (H, S) actions, −1 where a state has none."""
+        actions = actions.astype(np.int32, copy=False)[..., None]
+        return cls(actions, (actions >= 0).astype(float))
+
+    @classmethod
+    def dense(cls, probabilities: Array) -> "Choices":
+        """From (H, S, A) probabilities."""
+        actions = np.where(probabilities > 0, np.arange(probabilities.shape[2], dtype=np.int32), np.int32(-1))
+        return cls(np.ascontiguousarray(actions), np.array(probabilities, float, order="C"))
+
+    @classmethod
+    def checked(cls, probabilities: ArrayLike, shape: tuple[int, int, int]) -> "Choices":
+        """From a user's (H, S, A) probabilities. A state may have none at all."""
+        array = floats("the policy", probabilities)
+        if array.shape != shape:
+            raise InputError(f"the policy must have shape (H, S, A) = {shape}, not {array.shape}")
+        check_weights(array)
+        total = array.sum(axis=2, keepdims=True)
+        return cls.dense(array / np.where(total > 0, total, 1))
+
+    def table(self, actions: int) -> Array:
+        """(H, S, A) probabilities."""
+        result = np.zeros((*self.actions.shape[:2], actions))
+        steps, states = np.ogrid[: len(result), : result.shape[1]]
+        for k in range(self.actions.shape[2]):
+            result[steps, states, self.actions[..., k]] += self.weights[..., k]
+        return result
+
+
+def check_weights(weights: Array) -> None:
+    total = weights.sum(axis=2)
+    is_valid = ((total == 0) | (abs(total - 1) <= SUM_TOLERANCE)) & (weights >= 0).all(axis=2)
+    if not is_valid.all():
+        step, state = np.argwhere(~is_valid)[0]
+        raise InputError(
+            f"the policy's probabilities at step {step}, state position {state} must be at least 0 and "
+            f"sum to 1: they are {weights[step, state].tolist()}"
+        )
+
+
+class ChoicesByLevel(NamedTuple):
+    """A policy that may depend on what the episode has spent."""
+
+    choices: Choices  # over states × levels
+    grid: Grid

@@ -1,0 +1,239 @@
+"""How to act on features: predict each action's payoffs and what it leads to, and take the best at a price.
+
+    score = reward + bonus − prices·costs + (chance of going on)·value(afterstate)
+
+An *afterstate* is the expected next state. Each pair of a price vector and a posterior draw picks an action.
+Under a cap on every episode, there is a value for each level of spending, and a price on going over.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.base.jit import inlined
+from budgetrl.policies.spend_model import NOT_FOLLOWED, SpendModel, find_next_levels
+from budgetrl.policies.spending_grid import fits, levels
+from budgetrl.regression.basis import Basis, expand
+from budgetrl.regression.predictor import Predictor, Scratch, predict, take_row
+
+# An action's bonus is these parts of the draws' spread, and of one draw's own deviation.
+OPTIMISM, _RANDOMNESS = 0.6, 0.15
+LONG_EPISODE = 1000  # steps. Where the problem never ends, a rule is always at the first of so many.
+
+
+class PayoffModel(NamedTuple):
+    """payoff = floor + (chance that anything happens)·(mean size if it does)."""
+
+    predictor: Predictor  # outputs: that chance, then the sizes of the reward and the M costs
+    floor: Array  # (1 + M, A)
+
+
+class MoveModel(NamedTuple):
+    """Each of an afterstate's E entries is one of the state's features, plus one of the outputs."""
+
+    predictor: Predictor  # outputs: the chance of going on, then the changes
+    source: Array  # (E,) feature, or −1 for none
+    output: Array  # (E,) or −1 for none
+
+
+class ValueModel(NamedTuple):
+    """The priced value of what follows an afterstate, for each of k price vectors."""
+
+    basis: Basis  # of afterstates
+    factors: Array  # (D, 3)
+    weights: Array  # (k, L·levels, A, D) with 1 to L steps to follow. With more, the last serves.
+    deviations: Array  # (1 + S, A, D) for each posterior draw
+
+
+class Rule(NamedTuple):
+    payoffs: PayoffModel
+    moves: MoveModel
+    values: ValueModel
+    objectives: Array  # (k, 1 + M): the weight on reward, then the prices
+    chances: Array  # (k,)
+    draw_prices: Array  # (M,) at which a draw's deviation in cost counts as one in reward
+    horizon: int
+    spending: SpendModel = NOT_FOLLOWED
+
+
+def fitting_actions(rule: Rule, steps: Array, spent: Array) -> Array | bool:
+    """(N, A) the actions whose worst case stays within the cap on every episode, given (N, M) spent."""
+    if not len((model := rule.spending).grid.cap):
+        return True
+    return fits(spent[:, None], model.worst[np.minimum(steps, len(model.worst) - 1)], model.grid.cap)
+
+
+class Workspace(NamedTuple):
+    """Scratch space for one caller at a time."""
+
+    inputs: Array  # the features, and then the step if outcomes depend on it
+    payoff_scratch: Scratch
+    sizes: Array  # the payoff predictor's outputs
+    payoffs: Array  # (1 + S, 1 + M, A)
+    move_scratch: Scratch
+    changes: Array  # the move predictor's outputs
+    afterstates: Array  # (A, E)
+    columns: Array  # of an afterstate
+    products: Array  # (D,)
+    bonuses: Array  # (1 + S, A) for each draw, and 0 for the mean
+    futures: Array  # (k, A)
+    next_levels: Array  # (A, branches)
+    level_chances: Array  # like those, with 0 for the unused
+    chances: Array  # (A,) the answer
+
+    @classmethod
+    def of(cls, rule: Rule) -> "Workspace":
+        (payoffs, floor), moves, values = rule.payoffs, rule.moves.predictor, rule.values
+        draws, actions = payoffs.weights.shape[1], floor.shape[1]
+        return cls(
+            inputs=np.zeros(len(payoffs.basis.knots)),
+            payoff_scratch=payoffs.scratch(),
+            sizes=np.zeros(len(payoffs.base)),
+            payoffs=np.zeros((draws, *floor.shape)),
+            move_scratch=moves.scratch(),
+            changes=np.zeros(len(moves.base)),
+            afterstates=np.zeros((actions, len(rule.moves.source))),
+            columns=np.zeros(1 + values.basis.values[:, 0].size, np.float32),
+            products=np.zeros(len(values.factors)),
+            bonuses=np.zeros((draws, actions)),
+            futures=np.zeros((len(rule.chances), actions)),
+            next_levels=np.zeros((actions, rule.spending.most_branches()), np.int32),
+            level_chances=np.zeros((actions, rule.spending.most_branches()), np.float32),
+            chances=np.zeros(actions),
+        )
+
+
+@inlined
+def find_payoffs(model: PayoffModel, draw: int, work: Workspace) -> None:
+    """Fill `work.payoffs[draw]`, for the row that `work.payoff_scratch` has taken."""
+    predict(model.predictor, draw, work.payoff_scratch, work.sizes)
+    payoffs, actions = model.floor.shape
+    for i in range(payoffs):
+        for action in range(actions):
+            amount = work.sizes[action] * work.sizes[(1 + i) * actions + action]
+            work.payoffs[draw, i, action] = model.floor[i, action] + (max(amount, 0.0) if i else amount)
+
+
+@inlined
+def find_afterstates(model: MoveModel, inputs: Array, work: Workspace) -> None:
+    """Fill `work.afterstates`. The first A entries of `work.changes` are then the chances of going on."""
+    take_row(model.predictor, inputs, work.move_scratch)
+    predict(model.predictor, 0, work.move_scratch, work.changes)
+    actions = len(work.afterstates)
+    for action in range(actions):
+        for j in range(len(model.source)):
+            value = inputs[model.source[j]] if model.source[j] >= 0 else 0.0
+            if model.output[j] >= 0:
+                value += work.changes[model.output[j] * actions + action]
+            work.afterstates[action, j] = value
+
+
+@inlined
+def _add_futures(rule: Rule, steps_to_follow: int, work: Workspace) -> None:
+    values, count = rule.values, levels(rule.spending.grid)
+    at = min(steps_to_follow * count, values.weights.shape[1]) - count
+    find_afterstates(rule.moves, work.inputs, work)
+    for action in range(len(work.chances)):
+        expand(values.basis, work.afterstates[action], work.columns)
+        for row in range(len(values.factors)):
+            first, second, third = values.factors[row, 0], values.factors[row, 1], values.factors[row, 2]
+            product = work.columns[first] * work.columns[second] * work.columns[third]
+            work.products[row] = work.changes[action] * product
+        for k in range(len(work.futures)):
+            for j in range(work.next_levels.shape[1]):
+                if work.level_chances[action, j] > 0:
+                    weights = values.weights[k, at + work.next_levels[action, j], action]
+                    work.futures[k, action] += work.level_chances[action, j] * _dot(weights, work.products)
+        for draw in range(1, len(work.bonuses)):
+            work.bonuses[draw, action] += _dot(values.deviations[draw, action], work.products)
+
+
+@inlined
+def _start_futures(rule: Rule, spent: Array, work: Workspace) -> None:
+    """Find each action's next levels from the mean's `work.sizes`, and charge for going over the cap."""
+    model, over = rule.spending, levels(rule.spending.grid) - 1
+    for action in range(len(work.chances)):
+        reached, chances, overrun = work.next_levels[action], work.level_chances[action], 0.0
+        found = find_next_levels(model, rule.payoffs.floor, work.sizes, action, spent, reached, chances)
+        for j in range(len(chances)):
+            chances[j] = chances[j] if j < found else 0.0
+            overrun += chances[j] * (reached[j] == over)
+        for k in range(len(rule.chances)):
+            work.futures[k, action] = -overrun * model.overrun_prices[k] if over else 0.0
+
+
+@inlined
+def _dot(left: Array, right: Array) -> float:
+    total = 0.0
+    for i in range(len(left)):
+        total += left[i] * right[i]
+    return total
+
+
+@inlined
+def _priced_deviation(rule: Rule, draw: int, action: int, work: Workspace) -> float:
+    deviation = work.payoffs[draw, 0, action] - work.payoffs[0, 0, action]
+    for i in range(1, work.payoffs.shape[1]):
+        deviation -= rule.draw_prices[i - 1] * (work.payoffs[draw, i, action] - work.payoffs[0, i, action])
+    return deviation
+
+
+@inlined
+def _deviations_to_bonuses(table: Array) -> None:
+    """In place. Uncertainty that all actions share is no reason to try any, so it is taken off first."""
+    draws, actions = table.shape
+    for draw in range(1, draws):
+        shared = 0.0
+        for action in range(actions):
+            shared += table[draw, action] / actions
+        for action in range(actions):
+            table[draw, action] -= shared
+    for action in range(actions):
+        variance = 0.0
+        for draw in range(1, draws):
+            variance += table[draw, action] ** 2 / (draws - 1)
+        for draw in range(1, draws):
+            table[draw, action] = OPTIMISM * math.sqrt(variance) + _RANDOMNESS * table[draw, action]
+
+
+@inlined
+def score_of(rule: Rule, k: int, draw: int, action: int, work: Workspace) -> float:
+    score = rule.objectives[k, 0] * (work.payoffs[0, 0, action] + work.bonuses[draw, action])
+    score += work.futures[k, action]
+    for i in range(1, rule.objectives.shape[1]):
+        score -= rule.objectives[k, i] * work.payoffs[0, i, action]
+    return score
+
+
+@inlined
+def find_chances(
+    rule: Rule, step: int, features: Array, spent: Array, allowed: Array, work: Workspace
+) -> None:
+    """Fill `work.chances` with the probability of each action. At least one of the (A,) must be `allowed`."""
+    for j in range(len(work.inputs)):
+        work.inputs[j] = features[j] if j < len(features) else step
+    take_row(rule.payoffs.predictor, work.inputs, work.payoff_scratch)
+    draws, actions = work.bonuses.shape
+    for draw in range(draws):
+        find_payoffs(rule.payoffs, draw, work)
+        if draw == 0:
+            _start_futures(rule, spent, work)
+        for action in range(actions):
+            work.bonuses[draw, action] = _priced_deviation(rule, draw, action, work)
+    for action in range(actions):
+        work.chances[action] = 0.0
+    if step + 1 < rule.horizon:
+        _add_futures(rule, rule.horizon - 1 - step, work)
+    _deviations_to_bonuses(work.bonuses)
+
+    first = min(draws - 1, 1)  # The mean itself acts only where there are no draws.
+    for k in range(len(rule.chances)):
+        for draw in range(first, draws):
+            best, chosen = -np.inf, -1
+            for action in range(actions):
+                score = score_of(rule, k, draw, action, work)
+                if allowed[action] and (chosen < 0 or score > best):
+                    best, chosen = score, action
+            work.chances[chosen] += rule.chances[k] / (draws - first)

@@ -1,1 +1,0 @@
-"""The steps of an episode, the compiled loop, and regret."""

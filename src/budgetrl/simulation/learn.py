@@ -1,0 +1,216 @@
+"""`learn`: a whole run in one call."""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from budgetrl.accounting.pace import EXHAUSTED, OVER
+from budgetrl.agent.agent import agent_for
+from budgetrl.agent.starting import step_sample
+from budgetrl.base.errors import InputError
+from budgetrl.base.results import made_from
+from budgetrl.core.limits import Cap
+from budgetrl.core.problem import Problem
+from budgetrl.core.spec import Spec
+from budgetrl.learners import registry
+from budgetrl.learners.features.learner import PacedFeatures
+from budgetrl.learners.protocol import Algorithm
+from budgetrl.learners.task import Task, episode_cap, length_word, make_task, required_length
+from budgetrl.simulation.run import Figures, Run, RunSettings, checkpoints, curve_of
+from budgetrl.simulation.runners import ProblemRunner, SimulatorRunner, runner_for
+
+if TYPE_CHECKING:
+    import gymnasium
+
+    from budgetrl.io.gym_models import CostFunction, RewardFunction
+    from budgetrl.io.spaces import Bins
+    from budgetrl.io.table_source import LogSource
+
+_CHUNK_SECONDS = 0.05  # Ctrl-C and the progress bar wait for a kernel to return.
+
+
+def learn(
+    problem: "Problem | gymnasium.Env",
+    episodes: int | None = None,
+    *,
+    steps: int | None = None,
+    budget: Cap = None,
+    cost_limit: Cap = None,
+    episode_budget: Cap = None,
+    risk: float | None = None,
+    algorithm: str | Algorithm | None = None,
+    seed: int = 0,
+    warm_start: "LogSource | None" = None,
+    progress: bool | None = None,
+    horizon: float | None = None,
+    reward_range: tuple[float, float] | None = None,
+    max_cost: float | Mapping[str, float] | None = None,
+    cost: "CostFunction | None" = None,
+    reward: "RewardFunction | None" = None,
+    bins: "Bins | None" = None,
+    time_varying: bool | None = None,
+    action_max_costs: ArrayLike | Mapping[str, ArrayLike] | None = None,
+    max_return: float | None = None,
+    half_life: float | None = None,
+) -> Run:
+    """Learn a policy by trial and error, on a `Problem` or a Gymnasium environment, and return a `Run`.
+
+    The learner sees only its own samples. Ctrl-C returns what has been learned so far. A cap is a number, or
+    `{name: cap}` for several costs. The arguments from `horizon` to `max_return` are only for an environment.
+
+    Args:
+        episodes: the length of the run.
+        steps: its length where the problem never ends. `cost_limit` and `half_life` are then per step.
+        budget: a hard cap on the total cost of the run.
+        cost_limit: a soft cap on the expected cost per episode.
+        episode_budget: a hard cap on the cost of every episode. An episode ends when no action fits what is
+            left of it.
+        risk: makes `episode_budget` a soft cap, which this fraction of the episodes may pass.
+        algorithm: a learner's name, or its settings. By default it is paced-model for listed states, and
+            paced-features for features.
+        seed: the same seed gives the same run.
+        warm_start: a log to learn from first, as a path or a data frame.
+        half_life: for a world that drifts. What was seen this many episodes ago counts half.
+        progress: whether to show a bar on standard error. By default it is shown on a terminal.
+        horizon: by default, the environment's time limit. With `math.inf`, it starts again whenever it ends.
+        reward_range, max_cost: the bounds of one step's reward and cost. An environment needs both.
+        cost, reward: functions of `(state, action, next_state, reward, terminated)`. By default the cost is
+            the third item of a 6-tuple or `info["cost"]`, and a vector reward's first entry is the reward.
+        bins: a list of edges for each continuous coordinate, to turn observations into listed states.
+            Without it, `Box` and `Dict` observations are features.
+        time_varying, action_max_costs, max_return: as in `Spec`.
+
+    Examples:
+        An action that earns 1 and costs 1, beside a free one, earns as much as the budget allows.
+
+        >>> import budgetrl as brl
+        >>> problem = brl.Problem.from_arrays([[[1.0], [1.0]]], rewards=[[0, 1]], costs=[[0, 1]], horizon=1)
+        >>> brl.learn(problem, episodes=1000, budget=250).total_reward
+        250.0
+    """
+    algorithm = None if algorithm is None else registry.resolve(algorithm)
+
+    def task_for(spec: Spec) -> Task:
+        length = required_length(spec, episodes, steps)
+        return make_task(
+            spec,
+            length,
+            budget=budget,
+            cost_limit=cost_limit,
+            seed=seed,
+            half_life=half_life,
+            episode_budget=episode_budget,
+            risk=risk,
+        )
+
+    log_name = (
+        None
+        if warm_start is None
+        else str(warm_start)
+        if isinstance(warm_start, str | os.PathLike)
+        else "a log"
+    )
+    bounds = {"reward_range": reward_range, "max_cost": max_cost}
+    declared = {"time_varying": time_varying, "action_max_costs": action_max_costs, "max_return": max_return}
+    if isinstance(problem, Problem):
+        given = {"horizon": horizon, "cost": cost, "reward": reward, "bins": bins, **bounds, **declared}
+        if misplaced := [name for name, value in given.items() if value is not None]:
+            raise InputError(f"{', '.join(misplaced)}: only for an environment; a Problem has its own")
+        task = task_for(problem.spec)
+        algorithm = registry.resolve_for(task.spec, algorithm)
+        runner = runner_for(problem, task, algorithm, warm_start)
+        return made_from(
+            RunSettings(problem, task, *registry.described(algorithm), runner.prices, log_name),
+            drive(runner, progress),
+        )
+
+    if not hasattr(problem, "observation_space"):
+        raise InputError(f"expected a Problem or a Gymnasium environment, not {problem!r}")
+    if reward_range is None or max_cost is None:
+        missing = [name for name, value in bounds.items() if value is None]
+        raise InputError(f"learning on an environment needs {' and '.join(missing)}, the bounds of one step")
+    from budgetrl.io.gym_models import horizon_of
+    from budgetrl.io.simulator import Simulator
+
+    simulator = Simulator(problem, cost, reward, bins, isinstance(algorithm, PacedFeatures))
+    spec = Spec(
+        simulator.states.labels,
+        simulator.actions.labels,
+        horizon_of(problem, horizon),
+        reward_range,
+        max_cost,
+        time_varying=bool(time_varying),
+        action_max_costs=action_max_costs,
+        max_return=max_return,
+    )
+    task, algorithm = task_for(spec), registry.resolve_for(spec, algorithm)
+    simulated = SimulatorRunner(simulator, agent_for(task, algorithm, warm_start))
+    run, sample = drive(simulated, progress), step_sample(simulated.learner)
+    sample = sample and sample._replace(spellings=simulated.spellings)
+    name = getattr(
+        getattr(problem, "spec", None), "id", type(getattr(problem, "unwrapped", problem)).__name__
+    )
+    return made_from(
+        RunSettings(name, task, *registry.described(algorithm), None, log_name, sample),
+        run,
+    )
+
+
+def drive(runner: ProblemRunner | SimulatorRunner, progress: bool | None) -> Run:
+    task, stopped, chunk = runner.task, None, 1
+    rows: list[Figures] = []
+    with progress_bar(task.episodes, length_word(task.spec), progress) as show:
+        try:
+            for checkpoint in checkpoints(task.episodes):
+                while runner.played < checkpoint and not stopped:
+                    began, until = time.perf_counter(), min(runner.played + chunk, checkpoint)
+                    stopped = None if runner.advance(until) else "budget"
+                    if time.perf_counter() - began > _CHUNK_SECONDS:
+                        chunk = max(chunk // 2, 1)
+                    elif until < checkpoint:
+                        chunk *= 2
+                    show(runner.played)
+                rows.append({"episode": checkpoint, **runner.measure(checkpoint)})
+        except KeyboardInterrupt:
+            stopped = "interrupted"
+            if not rows or runner.played > rows[-1]["episode"]:
+                rows.append({"episode": runner.played, **runner.measure(runner.played)})
+
+    last, share = rows[-1], None
+    has_hard_cap = np.isfinite([task.budget, episode_cap(task).hard]).any()
+    if runner.benchmark and has_hard_cap and task.spec.reward_range[0] >= 0:
+        share = last["total_reward"] / (max(last["episode"], 1) * runner.benchmark)
+    return Run(
+        total_reward=last["total_reward"],
+        total_costs=last["total_cost"],
+        episodes_played=runner.played,
+        episodes_exhausted=int(runner.clock[EXHAUSTED]),
+        episodes_over=int(runner.clock[OVER]),
+        steps=last["steps"],
+        benchmark=runner.benchmark,
+        share=share,
+        stopped=stopped,
+        details=runner.learner.details(),
+        policy=runner.policy(),
+        curve=curve_of(rows, task.spec.cost_names),
+    )
+
+
+@contextlib.contextmanager
+def progress_bar(total: int, unit: str, shown: bool | None) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with the number done."""
+    if not (sys.stderr.isatty() if shown is None else shown):
+        yield lambda done: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        line = bar.add_task(f"{total:,} {unit}", total=total)
+        yield lambda done: bar.update(line, completed=done)

@@ -1,1 +1,0 @@
-"""Whole runs on a problem or an environment."""
