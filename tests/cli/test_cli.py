@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -130,3 +131,37 @@ def test_help_does_not_import_numba():
         "--bonus-scale"
         in subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
     )
+
+
+def test_help_works_on_a_narrow_encoding():
+    env = {**os.environ, "PYTHONIOENCODING": "cp1252"}
+    assert (
+        b"--budget"
+        in subprocess.run(
+            [sys.executable, "-m", "budgetrl", "learn", "--help"], env=env, capture_output=True, check=True
+        ).stdout
+    )
+
+
+def test_a_folder_holds_only_its_last_results_files(tmp_path):
+    assert main(f"learn inventory --episodes 10 --budget 35 --out {tmp_path}".split()) == 0
+    (tmp_path / "mine.csv").touch()
+    assert main(f"solve inventory --out {tmp_path}".split()) == 0
+    assert {each.name for each in tmp_path.iterdir()} == {
+        "mine.csv",
+        "policy.csv",
+        "policy.zip",
+        "report.html",
+        "result.json",
+    }
+
+
+def test_built_in_problems_on_the_command_line(tmp_path):
+    small = "--option population=300 --episodes 200 --budget 20"
+    assert main(f"learn coupons {small} --out {tmp_path}".split()) == 0
+    assert "days_away" in (tmp_path / "report.html").read_text()
+    assert (
+        brl.Policy.load(tmp_path / "policy.zip").states
+        == brl.problems.load("coupons", population=5).spec.states
+    )
+    assert main(["solve", "dosing", "--option", "points=8", "--cost-limit", "10"]) == 0

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import subprocess
@@ -10,12 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import polars as pl
+import psutil
 import pytest
 from distributed import LocalCluster
 from helpers import arms
 
 import budgetrl as brl
+from budgetrl.cli import main
 from budgetrl.experiments.dispatch import dask_executor
+from budgetrl.experiments.trials import Trial
 
 pytestmark = pytest.mark.slow
 
@@ -139,3 +143,78 @@ def test_a_killed_driver_resumes(tmp_path):
     resumed = brl.compare(*job, pool, tmp_path)
     assert 0 < len(pool.trials) <= 13
     assert np.array_equal(resumed["regret"], brl.compare(*job, Counting())["regret"])
+
+
+def test_an_overspender_is_flagged_and_ranked_last(tmp_path, capsys):
+    options = "--algorithm paced-model triple-q --episodes 1000 --seeds 3 --soft --out"
+    assert main(["compare", "media-streaming", *options.split(), str(tmp_path)]) == 0
+    printed = capsys.readouterr().out
+    assert "paced-model came closest" in printed
+    assert printed.splitlines()[3].startswith("triple-q")
+    assert "% over the limit" in printed.splitlines()[3]
+
+
+def test_seconds_leave_out_the_compiling(tmp_path):
+    options = "inventory --algorithm eps-greedy --episodes 10 --seeds 1 --workers 1 --json --out"
+    env = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    done = subprocess.run(
+        [sys.executable, "-m", "budgetrl", "compare", *options.split(), tmp_path],
+        env=env,
+        capture_output=True,
+        check=True,
+    )
+    assert b"compiling" in done.stderr
+    assert json.loads(done.stdout)["seconds"][0] < 0.3
+
+
+def test_settings_that_differ_in_a_range_are_different_trials():
+    @dataclass(frozen=True)
+    class Mine:
+        arms: range
+
+        def start(self, task): ...
+
+    assert len({Trial(arms((1, 1)), Mine(range(n)), 1, 1, None, 0).key() for n in (1, 2)}) == 2
+
+
+def test_a_file_does_not_get_the_limit_of_a_built_in_with_its_name(tmp_path):
+    brl.write_problem(arms((1, 1)), tmp_path / "inventory.csv")
+    with ThreadPoolExecutor(1) as executor, pytest.raises(brl.InputError, match="no cost limit of its own"):
+        brl.compare([brl.read_problem(tmp_path / "inventory.csv")], ["paced-model"], 10, 1, executor)
+
+
+def comparing(tmp_path, *options):
+    """A long comparison, once its first run has been saved."""
+    arguments = "compare river-swim --algorithm paced-q --episodes 3e5 --seeds 500 --out"
+    command = [sys.executable, "-m", "budgetrl", *arguments.split(), tmp_path, *options]
+    process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    while not any(tmp_path.glob("runs/*.json")) and process.poll() is None:
+        time.sleep(0.1)
+    return process
+
+
+def test_ctrl_c_stops_a_comparison_and_its_workers(tmp_path):
+    with comparing(tmp_path, "--workers", "1") as process:
+        children = psutil.Process(process.pid).children()
+        os.killpg(process.pid, signal.SIGINT)
+        said = process.communicate(timeout=30)[1]
+    assert (process.returncode, "interrupted" in said, "Traceback" in said) == (130, True, False)
+    assert all(child.status() == "zombie" for child in psutil.wait_procs(children, 3)[1])
+
+
+def test_a_lost_scheduler_stops_a_comparison_with_a_message(tmp_path):
+    quiet = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
+    options = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": None, "scheduler_kwargs": quiet}
+    with LocalCluster(host="127.0.0.1", **options) as cluster:
+        process = comparing(tmp_path, "--scheduler", cluster.scheduler_address)
+    with process:
+        said = process.communicate(timeout=90)[1]
+    assert (process.returncode, "scheduler is lost" in said, "Traceback" in said) == (2, True, False), said
+
+
+def test_compare_runs_features_and_refuses_a_baseline_at_once():
+    problem = brl.problems.load("auction", population=200)
+    with pytest.raises(brl.InputError, match="conrl needs listed states"):
+        brl.compare([problem], ["conrl"], 100, budget=20)
+    results = brl.compare([problem], ["paced-features"], 100, seeds=1, budget=20)
+    assert results["total_reward"] == [brl.learn(problem, 100, budget=20).total_reward]

@@ -205,3 +205,56 @@ def test_an_empty_mask_at_truncation_does_not_stop_the_run():
     run = brl.learn(Timed(), 100, budget=50, action_max_costs=[0, 1], **BOUNDS)
     assert (run.episodes_played, run.steps) == (100, 100)
     assert 45 <= run.total_reward <= 50
+
+
+def test_a_last_observation_outside_the_space_is_accepted_and_a_vector_is_not():
+    class Once(gym.Env):
+        observation_space = action_space = gym.spaces.Discrete(2)
+
+        def reset(self, seed=None):
+            return 0, {}
+
+        def step(self, action):
+            return -1, float(action), True, False, {"cost": 0.0}
+
+    options = {"budget": 1, "horizon": 3, "reward_range": (0, 1), "max_cost": 1}
+    assert brl.learn(Once(), 50, **options).total_reward > 40
+    with pytest.raises(brl.InputError, match="not a vector"):
+        brl.learn(gym.make_vec("FrozenLake-v1", 2), 50, **options)
+
+
+class Guess(gym.Env):
+    """Earns 1 for saying whether the first number is above 0."""
+
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, space, first):
+        self.observation_space, self.first = space, first
+        space.seed(0)
+
+    def reset(self, *, seed=None, options=None):
+        self.shown = self.observation_space.sample()
+        return self.shown, {}
+
+    def step(self, action):
+        return self.shown, float(action == (self.first(self.shown) > 0)), True, False, {"cost": 0}
+
+
+BOX = gym.spaces.Box(-1, 1, (2, 2))
+
+
+@pytest.mark.parametrize(
+    ("space", "first"),
+    [
+        (BOX, lambda shown: shown[0, 0]),
+        (
+            gym.spaces.Dict({"car": gym.spaces.Dict({"at": BOX}), "gear": gym.spaces.Discrete(3)}),
+            lambda shown: shown["car"]["at"][0, 0],
+        ),
+    ],
+)
+def test_an_environment_needs_no_bins(space, first):
+    run = brl.learn(Guess(space, first), 150, budget=1, horizon=1, reward_range=(0, 1), max_cost=1)
+    assert (
+        np.mean([run.policy.act(0, shown := space.sample()) == (first(shown) > 0) for _ in range(100)]) > 0.85
+    )

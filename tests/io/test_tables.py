@@ -355,3 +355,22 @@ def test_labels_that_look_the_same_are_one(saved):
         saved("state,action,reward\nnew,café,1\nnew\0,cafe\u0301,1\nold\u200b,tea,1\nold,tea,1\n")
     )
     assert (log.actions, len(log.states)) == (["café", "tea"], 2)
+
+
+def test_values_that_would_overflow_are_refused_with_their_line(tmp_path):
+    (tmp_path / "machine.csv").write_text(MODEL + "worn,forbidden,worn,1,1e308,1e308\n")
+    with pytest.raises(brl.InputError, match=r"line 16: .* beyond 1e\+100"):
+        brl.read_problem(tmp_path / "machine.csv", 12, "new")
+
+
+def test_a_models_columns_that_are_not_read_are_named(tmp_path, caplog):
+    def read_with(titles, cells):
+        header, *rows = MODEL.splitlines()
+        lines = [f"{header},{titles}", *(f"{row},{cells}" for row in rows)]
+        (tmp_path / "machine.csv").write_text("\n".join(lines))
+        brl.read_problem(tmp_path / "machine.csv", 12, "new")
+
+    read_with("Notes", "fine")
+    assert not caplog.text
+    read_with("terminal_reward,discount", "5,0.9")
+    assert "['terminal_reward', 'discount']. Give the discount to solve" in caplog.text

@@ -1,17 +1,13 @@
-"""States that are features: what is learned, and how that meets the rest of an agent."""
+"""What paced-features learns, and how that meets the rest of an agent."""
 
 import time
 
-import gymnasium as gym
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from helpers import learner_of
 
 import budgetrl as brl
-from budgetrl.cli import main
-from budgetrl.core.feature_states import checked_state
 from budgetrl.learners.features import changes
 from budgetrl.models import samples
 from budgetrl.storage.archive import save_archive, unpack
@@ -218,62 +214,12 @@ def test_background_planning_learns_too():
 
 
 @pytest.mark.parametrize(
-    ("state", "message"),
-    [
-        ({"basket": 1, "device": "phone"}, "lacks the feature 'site'"),
-        ({**VISITOR, "colour": "red"}, "feature 'colour'"),
-        ({**VISITOR, "basket": "12"}, "feature 'basket' must be a finite number"),
-        ({**VISITOR, "basket": np.inf}, "feature 'basket' must be a finite number"),
-        ({**VISITOR, "device": "watch"}, "'device' value 'watch'"),
-        ({**VISITOR, "site": 1.5}, "feature 'site' must be text"),
-        ("phone", "a state must be a dictionary"),
-    ],
-)
-def test_a_bad_state_is_named_and_changes_nothing(state, message, policy):
-    agent = brl.Agent(brl.Spec(FEATURES, [0, 2], 2, (0, 1), 2), 10, budget=100)
-    for call in (agent.act, lambda each: policy.act(0, each)):
-        with pytest.raises(brl.InputError, match=message):
-            call(state)
-    assert (agent.episodes_played, agent.reserved[0]) == (0, 0)
-    action = agent.act(VISITOR)
-    with pytest.raises(brl.InputError, match=message):
-        agent.observe(1, 2, state)
-    assert (agent.spent[0], agent.open_episodes) == (0, {None: (0, VISITOR, action)})
-
-
-@pytest.mark.parametrize(
     ("spec", "name", "instead"),
     [(SPEC, "paced-q", "paced-features"), (brl.Spec(2, 2, 1, (0, 1), 1), "paced-features", "paced-model")],
 )
 def test_a_learner_of_the_wrong_kind_is_refused(spec, name, instead):
     with pytest.raises(brl.InputError, match=f"use {instead}"):
         brl.Agent(spec, 10, budget=1, algorithm=name)
-
-
-@pytest.mark.parametrize(
-    "alike", [(7, 7.0, " 7.0"), (True, "TRUE"), ("Köln", "Ko\u0308ln"), (None, pd.NA, "")]
-)
-def test_an_open_category_survives_respelling(alike):
-    assert len({checked_state(FEATURES, {**VISITOR, "site": each}).values[2] for each in alike}) == 1
-
-
-def test_a_saved_policy_acts_alike_and_takes_a_mask(policy, tmp_path):
-    policy.save(tmp_path / "policy.zip")
-    loaded, frame = brl.Policy.load(tmp_path / "policy.zip"), pl.DataFrame(visitors(200, seed=2))
-    assert loaded.assign(frame, rng=0) == policy.assign(frame, rng=0)
-    rich = {"basket": 50.0, "device": "phone", "site": "never seen"}
-    assert (loaded.act(0, rich), loaded.act(0, rich, mask=[True, False])) == (2, 0)
-
-
-def test_assign_copies_a_table_as_users_save_it(policy, tmp_path, capsys):
-    policy.save(tmp_path / "policy.zip")
-    (tmp_path / "in.csv").write_text("Our list\nId;Device;Basket;Site\n007;Phone;50,5;a\n\n008;desktop;;\n")
-    command = f"assign {tmp_path}/policy.zip {tmp_path}/in.csv --out {tmp_path}/out.csv --budget 2".split()
-    assert main(command) == 0
-    assert (tmp_path / "out.csv").read_text().splitlines()[1:] == ["007;Phone;50,5;a;2", "008;desktop;;;0"]
-    (tmp_path / "in.csv").write_text("device,basket,site\nphone,1,a\nphone,many,a\n")
-    assert main(command) == 2
-    assert "line 3: basket is 'many'" in capsys.readouterr().err
 
 
 TANK = brl.Spec(
@@ -322,150 +268,3 @@ def test_it_plans_ahead_and_its_journal_resumes_and_warm_starts(tmp_path):
     warm = learner_of(brl.Agent(TANK, 10, budget=10, warm_start=tmp_path / "tank.csv")).samples.since(0)[0]
     tables = [np.column_stack(each[:5]) for each in (warm, rows)]
     np.testing.assert_array_equal(*(each[np.lexsort(each.T)] for each in tables))
-
-
-class Guess(gym.Env):
-    """Earns 1 for saying whether the first number is above 0."""
-
-    action_space = gym.spaces.Discrete(2)
-
-    def __init__(self, space, first):
-        self.observation_space, self.first = space, first
-        space.seed(0)
-
-    def reset(self, *, seed=None, options=None):
-        self.shown = self.observation_space.sample()
-        return self.shown, {}
-
-    def step(self, action):
-        return self.shown, float(action == (self.first(self.shown) > 0)), True, False, {"cost": 0}
-
-
-BOX = gym.spaces.Box(-1, 1, (2, 2))
-
-
-@pytest.mark.parametrize(
-    ("space", "first"),
-    [
-        (BOX, lambda shown: shown[0, 0]),
-        (
-            gym.spaces.Dict({"car": gym.spaces.Dict({"at": BOX}), "gear": gym.spaces.Discrete(3)}),
-            lambda shown: shown["car"]["at"][0, 0],
-        ),
-    ],
-)
-def test_an_environment_needs_no_bins(space, first):
-    run = brl.learn(Guess(space, first), 150, budget=1, horizon=1, reward_range=(0, 1), max_cost=1)
-    assert (
-        np.mean([run.policy.act(0, shown := space.sample()) == (first(shown) > 0) for _ in range(100)]) > 0.85
-    )
-
-
-def test_a_built_in_problem_is_scored_against_its_exact_optimum():
-    problem = brl.problems.load("maintenance", horizon=8, points=12)
-    run = brl.learn(problem, 40, budget=40)
-    best, learned = brl.solve(problem, 1), brl.evaluate(problem, run.policy)
-    assert run.benchmark == pytest.approx(best.reward, rel=1e-3)
-    assert run.total_costs[0] <= 40
-    assert learned.reward - best.prices @ (learned.costs - 1) == pytest.approx(best.reward, rel=0.03)
-
-
-def test_built_in_problems_on_the_command_line(tmp_path):
-    small = "--option population=300 --episodes 200 --budget 20"
-    assert main(f"learn coupons {small} --out {tmp_path}".split()) == 0
-    assert "days_away" in (tmp_path / "report.html").read_text()
-    assert (
-        brl.Policy.load(tmp_path / "policy.zip").states
-        == brl.problems.load("coupons", population=5).spec.states
-    )
-    assert main(["solve", "dosing", "--option", "points=8", "--cost-limit", "10"]) == 0
-
-
-@pytest.mark.slow
-def test_compare_runs_features_and_refuses_a_baseline_at_once():
-    problem = brl.problems.load("auction", population=200)
-    with pytest.raises(brl.InputError, match="conrl needs listed states"):
-        brl.compare([problem], ["conrl"], 100, budget=20)
-    results = brl.compare([problem], ["paced-features"], 100, seeds=1, budget=20)
-    assert results["total_reward"] == [brl.learn(problem, 100, budget=20).total_reward]
-
-
-class Puck(gym.Env):
-    """Speed earns, and each step that is too fast or too far out costs. Pushes add up slowly."""
-
-    observation_space, action_space = gym.spaces.Box(-np.inf, np.inf, (2,), float), gym.spaces.Discrete(3)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.state = self.np_random.normal(0, 0.01, 2)
-        return self.state, {}
-
-    def step(self, action):
-        speed = 0.99 * self.state[1] + 0.1 * (action - 1)
-        self.state = np.array([self.state[0] + 0.1 * speed, speed])
-        return self.state, speed, False, False, {"cost": float(abs(speed) > 1 or abs(self.state[0]) > 2)}
-
-
-def played(env, policy, episodes):
-    """The mean reward and cost."""
-    rng, totals = np.random.default_rng(0), np.zeros(2)
-    for _ in range(episodes):
-        state = env.reset()[0]
-        for step in range(policy.horizon):
-            state, reward, *_, info = env.step(policy.act(step, state, rng))
-            totals += reward, info["cost"]
-    return totals / episodes
-
-
-@pytest.mark.slow
-def test_a_policy_that_value_iteration_misjudges_is_not_handed_over():
-    """With this seed, the lookahead's own policy costs 13."""
-    run = brl.learn(env := Puck(), 30, cost_limit=3, horizon=40, reward_range=(-4, 4), max_cost=1, seed=2)
-    reward, cost = played(env, run.policy, 40)
-    assert cost <= 1.2 * 3
-    assert reward > 12
-
-
-class Mill(gym.Env):
-    """Grinding earns, and costs more as the stones wear. No observation shows the wear."""
-
-    observation_space, action_space, wear = gym.spaces.Box(0, 1, (1,), float), gym.spaces.Discrete(2), 1.0
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.grain = self.np_random.random(1)
-        return self.grain, {}
-
-    def step(self, action):
-        reward, self.grain = action * self.grain.item(), self.np_random.random(1)
-        return (
-            self.grain,
-            reward,
-            False,
-            False,
-            {"cost": action * self.wear * self.np_random.uniform(0.9, 1.1)},
-        )
-
-
-@pytest.mark.slow
-def test_an_agent_whose_model_is_wrong_hands_over_a_policy_that_it_has_tried(monkeypatch, tmp_path, caplog):
-    monkeypatch.setattr(changes, "_THRESHOLD", np.inf)
-    spec, env = brl.Spec(brl.Features({"x[0]": float}), 2, 20, (0, 1), 4, action_max_costs=[0, 4]), Mill()
-    agent = brl.Agent(spec, 60, cost_limit=8)
-    for episode in range(60):
-        state, env.wear = env.reset(seed=episode)[0], 1 + 2 * (episode >= 25)
-        for _ in range(20):
-            state_after, reward, *_, info = env.step(agent.act(state))
-            agent.observe(reward, info["cost"], state := state_after)
-        if episode == 38:
-            assert played(env, agent.policy, 50)[1] <= 1.2 * 8
-            assert "no fixed policy has yet kept the cap" in caplog.text
-            caplog.clear()
-        if episode == 50:
-            agent.save(tmp_path / "agent.zip")
-            agent = brl.Agent.load(tmp_path / "agent.zip")
-    agent.policy.save(tmp_path / "policy.zip")
-    reward, cost = played(env, brl.Policy.load(tmp_path / "policy.zip"), 100)
-    assert not caplog.text
-    assert cost <= 1.2 * 8
-    assert reward > 1  # The best earns 2.5.

@@ -1,5 +1,8 @@
 """What every learner must do, and what sets each one apart."""
 
+import contextlib
+import dataclasses
+
 import numpy as np
 import pytest
 from helpers import NAMES, SEVERAL_COSTS, arms, learner_of, play, sample_log, settings_for, uniform
@@ -323,3 +326,24 @@ def test_check_learner_names_the_broken_rule(learner, message):
 def test_bad_settings_are_refused_at_once(make):
     with pytest.raises(brl.InputError, match="must be"):
         make()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ucb-hcq", "eps-greedy", "triple-q", "conrl", "opt-cmdp", "dope", "psrl"])
+def test_a_paced_baseline_makes_up_for_early_spending(name):
+    """The cap is 0.4 per episode. After 250 forced purchases, the pace is 0.22."""
+    problem, spent = arms((0, 0), (0.6, 0.3), (1, 1)), []
+    settings = brl.learners.registry.resolve(settings_for(name, problem))
+    settings = {"triple-q": brl.TripleQ(eta=0.3, bonus=0.01), "ucb-hcq": brl.UcbHcq(bonus_scale=1e-6)}.get(
+        name, settings
+    )
+    for paced in (False, True):
+        agent = brl.Agent(
+            problem.spec, 1100, budget=440, algorithm=dataclasses.replace(settings, paced=paced)
+        )
+        with contextlib.suppress(() if paced else brl.BudgetExhausted):
+            for episode in range(900):
+                action = agent.act(0, [False, False, True] if episode < 250 else None)
+                agent.observe((0, 0.6, 1)[action], (0, 0.3, 1)[action], 0)
+        spent.append(agent.spent[0])
+    assert np.diff(spent) < -5

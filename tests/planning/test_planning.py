@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import arms, occupancy_lp, random_arrays
+from helpers import ROOT, arms, occupancy_lp, random_arrays
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -207,3 +207,28 @@ def test_a_price_at_a_limit_of_zero_is_what_that_cost_alone_would_buy():
     costs = {"money": [[0, 10, 0]], "labour": [[0, 1, 4]]}
     problem = brl.Problem.from_arrays(np.ones((1, 3, 1)), [[0, 9, 8]], costs, horizon=3)
     assert brl.solve(problem, {"money": 0, "labour": 0}).prices == pytest.approx([0, 2], abs=1e-6)
+
+
+def machine(tmp_path, more=""):
+    """The example, with more rows."""
+    (tmp_path / "machine.csv").write_text((ROOT / "examples" / "machine.csv").read_text() + more)
+    return brl.read_problem(tmp_path / "machine.csv", 12, "new")
+
+
+@pytest.mark.parametrize("limit", [0, 15.2, 40, 90])
+@pytest.mark.parametrize("payoffs", ["1000,1e14", "1e9,1e30", "-1e18,0", "-1e18,1e18"])
+def test_an_enormous_value_that_forbids_an_action_changes_nothing(tmp_path, payoffs, limit):
+    best = brl.solve(machine(tmp_path), limit)
+    plan = brl.solve(machine(tmp_path, f"worn,forbidden,worn,1,{payoffs}\n"), limit)
+    assert (plan.reward, *plan.costs) == pytest.approx((best.reward, *best.costs))
+    assert limit != 40 or round(plan.reward, 2) == 1026.70
+
+
+def test_at_a_corner_the_price_is_that_of_the_next_unit(tmp_path):
+    problem = machine(tmp_path)
+    corners = brl.frontier(problem)
+    for here, following in zip(corners, [*corners[1:], None], strict=True):
+        plan = brl.solve(problem, here.costs[0])
+        assert plan.prices == pytest.approx(here.prices)
+        assert plan.price_holds_to == (following and pytest.approx(following.costs[0]))
+    assert round(brl.solve(problem, 15.2).prices[0], 3) == 8.573

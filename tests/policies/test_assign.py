@@ -229,3 +229,25 @@ def test_a_slip_in_the_table_is_named_and_can_be_overruled(kind, slip, message, 
 def test_an_unusual_table_is_not_taken_for_a_slip(learned, change):
     table = change(customers(40, seed=4))
     assert len(learned.assign(table)) == len(table)
+
+
+def test_a_saved_policy_acts_alike_and_takes_a_mask(learned, tmp_path):
+    learned.save(tmp_path / "policy.zip")
+    loaded, table = brl.Policy.load(tmp_path / "policy.zip"), customers(200, seed=2)
+    assert loaded.assign(table, rng=0) == learned.assign(table, rng=0)
+    rich = {"basket": 90.0, "device": "phone"}
+    assert (loaded.act(0, rich), loaded.act(0, rich, mask=[True, False])) == (True, False)
+
+
+def test_the_command_copies_a_table_as_users_save_it(learned, tmp_path, capsys):
+    learned.save(tmp_path / "policy.zip")
+    (tmp_path / "in.csv").write_text("Our list\nId;Device;Basket\n007;Phone;90,5\n\n008;desktop;\n")
+    command = f"assign {tmp_path}/policy.zip {tmp_path}/in.csv --out {tmp_path}/out.csv --budget 2".split()
+    assert main(command) == 0
+    assert (tmp_path / "out.csv").read_text().splitlines()[1:] == [
+        "007;Phone;90,5;true",
+        "008;desktop;;false",
+    ]
+    (tmp_path / "in.csv").write_text("device,basket\nphone,1\nphone,many\n")
+    assert main(command) == 2
+    assert "line 3: basket is 'many'" in capsys.readouterr().err

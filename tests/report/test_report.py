@@ -18,6 +18,7 @@ from playwright.sync_api import sync_playwright
 
 import budgetrl as brl
 from budgetrl.cli import main
+from budgetrl.report import figures
 
 pytestmark = pytest.mark.slow
 
@@ -586,3 +587,8 @@ def opened(browser, path):
     )
     assert not trouble
     return page
+
+
+def test_a_band_stays_within_a_hard_budget():
+    spent = figures.Series("spent", [1, 2], [4000, 7900], [100, 4104])
+    assert max(figures.lines([spent], "cost", ceiling=8000)["data"][0]["y"]) == 8000

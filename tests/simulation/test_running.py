@@ -248,3 +248,19 @@ def test_storage_grows_so_that_no_outcome_is_lost():
     for key in range(300):
         agent.observe(0, 0, key, episode=key)
     assert summarise(learner_of(agent).counts).moves.target.tolist() == list(range(300))
+
+
+@pytest.mark.slow
+def test_violations_count_only_what_the_budget_allowed():
+    run = brl.learn(brl.problems.load("obstacle-grid"), 2000, budget=4000, algorithm="opt-cmdp")
+    assert 0 < run.curve["strict_violation"][-1] < run.total_costs[0]
+    assert run.curve["policy_cost"][-1] == pytest.approx(0, abs=0.1)
+
+
+def test_a_built_in_problem_is_scored_against_its_exact_optimum():
+    problem = brl.problems.load("maintenance", horizon=8, points=12)
+    run = brl.learn(problem, 40, budget=40)
+    best, learned = brl.solve(problem, 1), brl.evaluate(problem, run.policy)
+    assert run.benchmark == pytest.approx(best.reward, rel=1e-3)
+    assert run.total_costs[0] <= 40
+    assert learned.reward - best.prices @ (learned.costs - 1) == pytest.approx(best.reward, rel=0.03)
