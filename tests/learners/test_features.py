@@ -268,3 +268,17 @@ def test_it_plans_ahead_and_its_journal_resumes_and_warm_starts(tmp_path):
     warm = learner_of(brl.Agent(TANK, 10, budget=10, warm_start=tmp_path / "tank.csv")).samples.since(0)[0]
     tables = [np.column_stack(each[:5]) for each in (warm, rows)]
     np.testing.assert_array_equal(*(each[np.lexsort(each.T)] for each in tables))
+
+
+@pytest.mark.slow
+def test_a_limit_that_the_safe_action_uses_up_does_not_stop_exploring():
+    """The other action costs 0.3 on average, and earns five times as much."""
+    spec = brl.Spec(brl.Features({"noise": float}), 2, 1, (0, 1), 1, action_max_costs=[0.5, 1])
+    for seed in range(100, 104):
+        agent, rng, risks = brl.Agent(spec, 1000, cost_limit=0.5, seed=seed), np.random.default_rng(seed), 0
+        for _ in range(1000):
+            risks += (action := agent.act({"noise": rng.random()}))
+            is_dear = risks == 1 or rng.random() < 0.3  # The first try is unlucky.
+            agent.observe(*((1, float(is_dear)) if action else (0.2, 0.5)), None, terminated=True)
+        assert risks > 500
+        assert agent.spent[0] <= 0.5 * 1000

@@ -34,7 +34,7 @@ from budgetrl.learners.features.rollouts import Rollouts
 from budgetrl.learners.features.spend_fitting import spend_model
 from budgetrl.learners.features.spending_lookahead import SpendingLookahead
 from budgetrl.learners.features.states import ExpectedStates, States
-from budgetrl.learners.prices import meeting_limits, mixture_at_pace
+from budgetrl.learners.prices import cornered, meeting_limits, mixture_at_pace
 from budgetrl.learners.protocol import Forecasts, RemainingRun
 from budgetrl.learners.task import Task, episode_cap
 from budgetrl.models.delayed import DelayedFeedback
@@ -51,6 +51,7 @@ _WATCH_GAP = 0.01  # of the run, rounded up to a power of two so that a moving f
 _LEAST_PRICED = 400  # states
 _MOST_CHECKED = 2000  # states, on which a stationary rule's cost is checked
 _TOLERANCE = 1e-3  # of the price search
+_ROOM = 0.04  # of a limit: how far above the cheapest rule the learner aims while its loan lasts
 _DEPLOYED_RISK = 0.8  # of the allowed one, for the error of its estimate
 _BASIS_ROWS = 2048  # Below this many outcomes, the states that await theirs help to place the knots.
 
@@ -152,7 +153,7 @@ class FeaturePlanner:
         entering = self._expected.first_states(unstarted(pace, remaining_run.opening) / left, priced_states)
         entering = entering.joined(self._expected.open_states(remaining_run, 1 / left))
         risk = risk_pace(pace, self._task.risk, remaining_run.opening)
-        rule, prices = self._pricing(rule, last, rows, entering, risk)(pace.hard, pace.soft)
+        rule, prices = self._pricing(rule, last, rows, entering, risk, pace)(pace.hard, pace.soft)
         plan = plan._replace(rule=rule, prices=prices, memories=PackedMemories.of(self._fit.memories))
         return plan._replace(made_at=float(progress(pace)), adjustments=int(pace.clock[ADJUSTMENTS]))
 
@@ -215,9 +216,16 @@ class FeaturePlanner:
         return rule_without_values(payoffs, moves, self._prices, spec.horizon)
 
     def _pricing(
-        self, rule: Rule, last: FeaturePlan, rows: _Rows, entering: States, risk: float
+        self,
+        rule: Rule,
+        last: FeaturePlan,
+        rows: _Rows,
+        entering: States,
+        risk: float,
+        pace: Pace | None = None,
     ) -> Callable[[Array, Array], tuple[Rule, Array]]:
-        """What gives the best rule at a hard and a soft pace, with its prices."""
+        """What gives the best rule at a hard and a soft pace, with its prices. With the run's `pace`, it
+        borrows to explore where the cheapest rule uses up a limit."""
         spec, expected, prices = self._spec, self._expected, self._prices
         entering = entering._replace(weight=entering.weight * self._entry_weight)
         rule = rule_without_values(rule.payoffs, rule.moves, prices, spec.horizon)
@@ -240,6 +248,11 @@ class FeaturePlanner:
             if is_capped:
                 hard, soft = np.append(hard, np.inf), np.append(soft, risk or np.inf)
             mixture = mixture_at_pace(oracle, prices, hard, soft, forfeit, _TOLERANCE)
+            if pace is not None and (flags := np.flatnonzero(cornered(oracle, mixture, pace))).size:
+                raised = soft.copy()
+                least = np.min([each.costs[flags] for each in mixture.corners], axis=0)
+                raised[flags] = np.maximum(soft[flags], least + _ROOM * pace.cost_limit[flags])
+                mixture = mixture_at_pace(oracle, prices, hard, raised, forfeit, _TOLERANCE)
             return oracle.following(rule, mixture), mixture.prices[: len(self._prices)] * mixture.feasible
 
         return priced
