@@ -9,11 +9,11 @@ import sys
 from unittest import mock
 
 import numpy as np
-import traffic
 from common import publish
-from families import FAMILIES
 
 import budgetrl as brl
+from benchmarks.problems import traffic
+from benchmarks.problems.listed import FAMILIES
 from budgetrl.experiments.dispatch import local_executor
 from budgetrl.learners.paced_model import episodic, estimate, optimism, priors
 from budgetrl.learners.paced_model import learner as model_based

@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import campaigns
 import numpy as np
-import systems
 from helpers import sample_log, uniform
 from scipy.special import softmax
 
 import budgetrl as brl
+from benchmarks.problems import campaigns, systems
 
 
 class Case(NamedTuple):

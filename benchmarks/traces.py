@@ -158,6 +158,10 @@ TRACES = {
 }
 
 
+def named(words):
+    return [name for name in TRACES if any(word in name for word in words)]
+
+
 def digest(trace):
     text = json.dumps(trace, sort_keys=True, default=lambda each: np.asarray(each).tolist())
     return hashlib.sha256(text.encode()).hexdigest()[:16]
@@ -167,10 +171,9 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     file, words = Path(sys.argv[1]), sys.argv[2:] or [""]
     recorded, differing = json.loads(file.read_text()) if file.exists() else {}, []
-    for name, trace in TRACES.items():
-        if any(word in name for word in words):
-            if recorded.setdefault(name, found := digest(trace())) != found:
-                differing.append(name)
-                print(f"differs: {name}", flush=True)
-            file.write_text(json.dumps(recorded, indent=1))
+    for name in named(words):
+        if recorded.setdefault(name, found := digest(TRACES[name]())) != found:
+            differing.append(name)
+            print(f"differs: {name}", flush=True)
+        file.write_text(json.dumps(recorded, indent=1))
     sys.exit(bool(differing))

@@ -6,10 +6,10 @@ from collections import deque
 
 import numpy as np
 import pytest
-import traffic
 from helpers import arms, learner_of, play, settings_for
 
 import budgetrl as brl
+from benchmarks.problems import traffic
 from budgetrl.learners.paced_model import learner as model_based
 
 pytestmark = pytest.mark.slow

@@ -5,7 +5,6 @@ import math
 from datetime import UTC, datetime, timedelta
 
 import gymnasium
-import limit_families
 import numpy as np
 import pytest
 from helpers import NAMES, Clock, arms, play, settings_for
@@ -13,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import budgetrl as brl
+from benchmarks.problems import limits as limit_families
 
 
 def spec_with(bounds, states=3, horizon=6):

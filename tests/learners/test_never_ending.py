@@ -4,12 +4,12 @@ import math
 from datetime import UTC, datetime, timedelta
 
 import gymnasium
-import limit_families
 import numpy as np
 import pytest
 from helpers import ROOT, Clock, arms, learner_of
 
 import budgetrl as brl
+from benchmarks.problems import limits as limit_families
 from budgetrl.learners.paced_model.shifts import shared_moves
 from budgetrl.models.summary import summarise
 

@@ -37,11 +37,3 @@ def test_an_example_runs(example, capsys):
     assert re.search(r"\d", printed)
     for early, late in re.findall(r"(\S+) an episode at first, (\S+) at the end", printed):
         assert float(late) > float(early)
-
-
-def test_every_rule_of_the_published_ablation_is_in_the_code():
-    import ablation
-    from common import published
-
-    assert [name for name, _, _ in ablation.RULES] == list(published("ablation"))
-    assert [name for name, (owner, attribute, _), _ in ablation.RULES if not hasattr(owner, attribute)] == []

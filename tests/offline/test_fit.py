@@ -1,6 +1,5 @@
 import re
 
-import campaigns
 import log_families
 import log_ridge
 import numpy as np
@@ -9,6 +8,7 @@ import pytest
 from helpers import arms, sample_log, uniform
 
 import budgetrl as brl
+from benchmarks.problems import campaigns
 from budgetrl.offline.listed.shrinkage import shrunk
 
 

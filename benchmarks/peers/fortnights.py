@@ -9,10 +9,11 @@ import json
 import sys
 
 import numpy as np
-from fortnights import DAYS, HOUR, figures, fortnight
 from scipy.special import ndtri
 from scipy.stats import rankdata
 from sklearn.linear_model import LogisticRegression
+
+from benchmarks.problems.fortnights import DAYS, HOUR, figures, fortnight
 
 _PACING_ROWS = 2000
 

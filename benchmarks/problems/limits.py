@@ -7,9 +7,9 @@ per step. Defaults were tuned on seeds below 1,000; reported figures use seeds f
 import math
 
 import numpy as np
-from families import COLUMNS, limit_between
 
 import budgetrl as brl
+from benchmarks.problems.listed import COLUMNS, limit_between
 
 
 def _problem(rows, horizon, start=0):

@@ -8,8 +8,9 @@ from hour to hour. What visitors are worth depends on the hour, and a new segmen
 from typing import NamedTuple
 
 import numpy as np
-from campaigns import Campaign, _auction, _category, _curved, _line, _raw
 from scipy.special import expit
+
+from benchmarks.problems.campaigns import Campaign, _auction, _category, _curved, _line, _raw
 
 DAYS, HOUR, DAY = 14, 3600, 86400
 RATES = {"logistic": _line, "curved": _curved}

@@ -38,6 +38,30 @@ class World:
         ]
 
 
+def sample_log(problem, probabilities, episodes, seed):
+    """`{column: array}` of episodes under (S, A) probabilities, for a stationary problem with one cost."""
+    rng, table, steps = np.random.default_rng(seed), problem._outcomes, []
+    cumulative = np.append(0, table.probability.cumsum())
+    episode, state = np.arange(episodes), rng.choice(len(problem.start), episodes, p=problem.start)
+    for step in range(problem.horizon):
+        draws = rng.random((len(state), 1)) * (1 - 1e-12)
+        action = (probabilities[state].cumsum(axis=1) > draws).argmax(axis=1)
+        low, high = (table.first[state * len(problem.actions) + action + i].astype(int) for i in (0, 1))
+        row = np.clip(cumulative.searchsorted(cumulative[low] + rng.random(len(state))) - 1, low, high - 1)
+        reached, ended = table.next_state[row].astype(int), table.terminated[row]
+        payoffs = table.reward[row], table.cost[row, 0]
+        steps.append((episode, 0 * episode + step, state, action, *payoffs, reached, ended))
+        episode, state = episode[~ended], reached[~ended]
+    names = "episode", "step", "state", "action", "reward", "cost", "next_state", "terminated"
+    return dict(zip(names, map(np.concatenate, zip(*steps, strict=True)), strict=True))
+
+
+def uniform(problem):
+    """The (S, A) probabilities of random actions."""
+    mask = problem.spec.mask
+    return mask / np.maximum(mask.sum(axis=1, keepdims=True), 1)
+
+
 def spec_of(problem, looseness=1, **changes):
     """The problem's spec with positions for labels, and its bounds multiplied by `looseness`."""
     spec = problem.spec

@@ -9,10 +9,11 @@ import sys
 import time
 
 import numpy as np
-from campaigns import CAMPAIGNS, dataset, share
 from scipy.special import ndtri
 from scipy.stats import rankdata
-from systems import EPISODES, SYSTEMS
+
+from benchmarks.problems.campaigns import CAMPAIGNS, dataset, share
+from benchmarks.problems.systems import EPISODES, SYSTEMS
 
 _MOST_LEVELS = 100  # that get a column of their own in LinUCB
 _PACING_ROWS = 2000
