@@ -99,7 +99,7 @@ class Member(NamedTuple):
         return Predictions(draws[0], hurdles, practice, products)
 
     def chances(self, step: int, predictions: Predictions, allowed: Array | bool = True) -> Array:
-        """(A, N). Where outcomes depend on the step, the predictions know each state's own, and `step` is 0."""
+        """(A, N). Where outcomes depend on the step, the predictions allow for it, and `step` is 0."""
         rule, chances = self.rule, np.zeros(predictions.practice.shape)
         at = min(rule.horizon - 1 - step, rule.values.weights.shape[1]) - 1
         for objective, weights, chance in zip(
