@@ -24,7 +24,7 @@ from budgetrl.agent.starting import new_agent
 from budgetrl.agent.state import AgentState
 from budgetrl.agent.status import OpenEpisode, Status, money, open_episodes, status_of
 from budgetrl.base.checks import Array, real
-from budgetrl.base.errors import BudgetExhausted, CostAboveBound, EpisodeBudgetExhausted, InputError
+from budgetrl.base.errors import BudgetExhausted, CostAboveBound, EpisodeBudgetExhausted, InputError, warn
 from budgetrl.core.features import Features
 from budgetrl.core.horizons import never_ends
 from budgetrl.core.keys import as_key
@@ -272,7 +272,9 @@ class Agent:
         key, costs = as_key(episode), None if cost is None else arguments.costs(self.spec, cost)
         reward = None if reward is None else arguments.reward(self.spec, reward)
         with self._own_lock():
-            self._keeper.commit(corrections.amendment(self._keeper, self._now(), key, reward, costs))
+            event = corrections.amendment(self._keeper, self._now(), key, reward, costs)
+            if complaint := self._keeper.commit(event):
+                warn(complaint)
 
     def erase(self, episode: Hashable) -> None:
         """Take a key and its features out of the journal and out of all that the agent keeps.

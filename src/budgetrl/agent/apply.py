@@ -24,7 +24,7 @@ from budgetrl.accounting.traffic import local_hour
 from budgetrl.agent import events, refusals
 from budgetrl.agent.events import Event, Mask
 from budgetrl.agent.learning import MASKED, NOTED, UNMASKED
-from budgetrl.agent.replanning import replan
+from budgetrl.agent.replanning import plan_first, present_task, replan
 from budgetrl.agent.state import AgentState, Situation
 from budgetrl.agent.states import State
 from budgetrl.base.checks import Array
@@ -33,12 +33,12 @@ from budgetrl.core.features import Features
 from budgetrl.core.request import Outcome
 from budgetrl.core.steps import GOES_ON, NOT_TOLD, TERMINATED
 from budgetrl.learners.protocol import NEEDS_PLAN
-from budgetrl.models.erasure import blank
 from budgetrl.models.offers import pooled_shape
+from budgetrl.models.samples import blank
 
 
 def apply(agent: AgentState, event: Event) -> str | None:
-    """Returns a complaint if a cost, which is charged all the same, is above its bound."""
+    """Returns a complaint about an event that is accepted all the same, such as a cost above its bound."""
     account = agent.account
     if event.time > account.now:
         account.now = event.time
@@ -54,7 +54,7 @@ def apply(agent: AgentState, event: Event) -> str | None:
         case events.Refused():
             _refuse(agent, event)
         case events.Amended():
-            _amend(agent, event)
+            return _amend(agent, event)
         case events.Erased():
             _erase(agent, event)
         case events.Adjusted():
@@ -229,35 +229,27 @@ def _give_up(agent: AgentState, event: events.GaveUp) -> None:
         agent.situations.pop(slot, None)
 
 
-def _amend(agent: AgentState, event: events.Amended) -> None:
-    old, new = (
-        np.array([reward or 0.0, *cost])
-        for reward, cost in ((event.old_reward, event.old_cost), (event.reward, event.cost))
+def _amend(agent: AgentState, event: events.Amended) -> str | None:
+    old, new = np.array([[event.old_reward, *event.old_cost], [event.reward, *event.cost]], float)
+    charged, corrected = np.nan_to_num([old, new])
+    totals = charged + np.append(0.0, event.spent or np.zeros(len(event.cost)))
+    agent.account.correct(event.key, event.episode, event.acted_at, totals, charged, corrected)
+
+    has_next_state, code = event.next_state is not None, agent.states.code
+    where = event.step, code(event.state), event.action
+    then = code(event.next_state if has_next_state else event.state), event.terminated, has_next_state, -1
+    was, outcome = (
+        Outcome(*where, each.item(0), _lesson(agent, event.step, event.state, event.action, each[1:]), *then)
+        for each in (old, new)
     )
-    totals = old + np.array([0.0, *(event.spent or np.zeros(len(event.cost)))])
-    agent.account.correct(event.key, event.episode, event.acted_at, totals, old, new)
-    old_reward, reward = (math.nan if each is None else each for each in (event.old_reward, event.reward))
-    old_cost, cost = (_lesson(agent, event.step, event.state, event.action, each[1:]) for each in (old, new))
     if agent.window and (row := agent.window.row_of(event.key)) is not None:
-        agent.window.held.amend(row, reward, cost, new[1:])
-    elif agent.learning:
-        has_next_state = event.next_state is not None
-        state, reached = (
-            agent.states.code(each)
-            for each in (event.state, event.next_state if has_next_state else event.state)
+        agent.window.held.amend(row, outcome.reward, outcome.cost, new[1:])
+    elif agent.learning and not agent.learning.revise(was, outcome, event.progress):
+        return (
+            "the money and the log are corrected, but this learner cannot take back a step that it has "
+            "learned from. paced-model can, and with a feedback_window any learner waits for corrections"
         )
-        was = Outcome(
-            event.step,
-            state,
-            event.action,
-            old_reward,
-            old_cost,
-            reached,
-            event.terminated,
-            has_next_state,
-            -1,
-        )
-        agent.learning.revise(was, was._replace(reward=reward, cost=cost))
+    return None
 
 
 def _erase(agent: AgentState, event: events.Erased) -> None:
@@ -276,19 +268,19 @@ def _erase(agent: AgentState, event: events.Erased) -> None:
         blank(agent.arrivals.states, features)
     if agent.learning:
         agent.learning.planning = None
-        agent.learning.replace(agent.learning.learner.erased(features))
+        agent.learning.replace(agent.learning.learner.erased(features, present_task(agent)))
+        plan_first(agent)
 
 
 def _tick(agent: AgentState) -> None:
     account, window, now = agent.account, agent.window, agent.account.now
     if window and now > window.due_time:
-        ripe = window.take_final(now)
+        final = window.take_final(now)
         if agent.learning:
-            states, reached = agent.states.codes(ripe.features), agent.states.codes(ripe.reached)
-            for i, (step, action, ending, ticket) in enumerate(
-                np.transpose([ripe.step, ripe.action, ripe.ending, ripe.ticket]).tolist()
-            ):
-                payoffs, flags = ripe.payoffs[i], (ending == TERMINATED, ending != NOT_TOLD)
+            states, reached = agent.states.codes(final.features), agent.states.codes(final.reached)
+            rows = np.transpose([final.step, final.action, final.ending, final.ticket]).tolist()
+            for i, (step, action, ending, ticket) in enumerate(rows):
+                payoffs, flags = final.payoffs[i], (ending == TERMINATED, ending != NOT_TOLD)
                 agent.learning.teach(
                     Outcome(step, states[i], action, payoffs.item(0), payoffs[1:], reached[i], *flags, ticket)
                 )

@@ -35,7 +35,17 @@ def amendment(
             else "it has no journal and no feedback_window"
         )
         raise InputError(f"{naming(key)}the agent has no step to amend: {cause}")
-    same = "episode", "step", "state", "action", "probability", "spent", "next_state", "terminated"
+    same = (
+        "episode",
+        "step",
+        "state",
+        "action",
+        "probability",
+        "spent",
+        "progress",
+        "next_state",
+        "terminated",
+    )
     new = step.reward if reward is None else reward, step.cost if cost is None else cost
     return events.Amended(
         now,

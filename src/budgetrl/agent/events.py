@@ -57,6 +57,7 @@ class OfStep(Base, kw_only=True):
     action: Count = 0
     probability: float | None = None
     spent: list[Amount] | None = None  # by the episode before this step, if it has a cap
+    progress: Amount = 0.0  # of the run, if the learner has a half-life
 
 
 class Observed(OfStep, tag="observe"):

@@ -141,11 +141,13 @@ class Learning:
         while self.seated().teach(*outcome) == NEEDS_ROOM:
             self.replace(cast(Planning[object], self.learner).with_room())
 
-    def revise(self, old: Outcome, new: Outcome) -> None:
-        """Correct an outcome that was taught, as far as the learner can."""
+    def revise(self, old: Outcome, new: Outcome, progress: float) -> bool:
+        """Correct an outcome that was taught. False if the learner cannot take it back."""
         if math.isnan(old.reward) and not self.learner.learns_without_reward:
             self.learner.count_pending(*new[:3], 1)
             self.teach(new)
-        elif (revised := self.learner.revised(old, new)) is not None:
-            self.planning = None
+        elif (revised := self.learner.revised(old, new, progress)) is not None:
             self.replace(revised)
+        else:
+            return False
+        return True

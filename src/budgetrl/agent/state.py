@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from budgetrl.accounting.account import Account
+from budgetrl.accounting.pace import progress
 from budgetrl.accounting.reservations import (
     CLOSED,
     WAITING,
@@ -125,5 +126,7 @@ class AgentState:
         )
         if math.isfinite(self.account.books.episode_cap.min()):
             event.spent = table.totals[slot, 1:].tolist()
+        if self.setup.half_life:
+            event.progress = float(progress(self.account.books.pace))
         if isinstance(event, events.GaveUp):
             event.cost = table.reserved[slot].tolist()

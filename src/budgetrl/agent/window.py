@@ -16,7 +16,7 @@ from budgetrl.models.delayed import REWARD, TIME, HeldOutcomes
 from budgetrl.storage.archive import Json
 from budgetrl.storage.schemas import Count, checked_like, require_positions
 
-_BATCHES = 48  # per window, in which ripe outcomes are handed to the learner
+_BATCHES = 48  # per window, in which final outcomes are handed to the learner
 
 
 class SavedWindow(msgspec.Struct):

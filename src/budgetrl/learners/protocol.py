@@ -47,7 +47,6 @@ class LearnerState(Protocol):
     reserves_max_cost: ClassVar[bool] = False
     # Whether it follows the task's `half_life`.
     forgets: ClassVar[bool] = False
-
     # Whether it takes an outcome whose reward is NaN, for unknown. If not, it is not shown such a step.
     learns_without_reward: ClassVar[bool] = False
 
@@ -92,11 +91,12 @@ class LearnerState(Protocol):
         or abandoned, or 0 if it ran its course."""
         return
 
-    def revised(self, old: Outcome, new: Outcome) -> Self | None:
-        """As if it had observed the new outcome in place of the old. None if it cannot unlearn one."""
+    def revised(self, old: Outcome, new: Outcome, progress: float) -> Self | None:
+        """As if it had observed the new outcome in place of the old, which came when the run had this
+        progress. None if it cannot take an outcome back."""
         return None
 
-    def erased(self, states: Array) -> Self:
+    def erased(self, features: Array, task: Task) -> Self:
         """With nothing left of these (N, d) rows of features."""
         return self
 
@@ -156,6 +156,8 @@ class RemainingRun(NamedTuple):
 @runtime_checkable
 class Planning(LearnerState, Protocol[AnyPlan]):
     """A learner that stores what it has seen, and follows a plan that its `Planner` makes from that."""
+
+    learns_without_reward = True
 
     @abstractmethod
     def with_room(self) -> Self: ...

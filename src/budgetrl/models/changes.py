@@ -29,6 +29,7 @@ from budgetrl.models.counts import (
     discount_all,
     discount_state,
 )
+from budgetrl.models.missing_rewards import UNKNOWN
 from budgetrl.planning.dynamics import layer
 
 _THRESHOLD = 14.0  # A fair bet gains e¹⁴ about once in a million tries.
@@ -80,8 +81,14 @@ def check(watch: Watch, counts: Counts, outcome: Outcome, overtaken: int) -> Non
     if visits < _LEAST_VISITS:
         return
 
+    # Rewards that are known may differ from the mean of all, with no change in the world.
+    lacks_rewards = (
+        reward != reward or counts.responses[action, 0, UNKNOWN] + counts.responses[action, 1, UNKNOWN] > 0
+    )
     own, together, per_visit = 0.0, 0.0, 1 / visits
     for i in short_range(2 + len(cost)):
+        if i == 0 and lacks_rewards:
+            continue
         if i <= len(cost):
             value, payoff = cost[i - 1] if i else reward, counts.payoffs[at, state, action, i]
             extent = max(payoff[HIGHEST], value) - min(payoff[LOWEST], value)

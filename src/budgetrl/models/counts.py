@@ -17,6 +17,7 @@ from budgetrl.core.horizons import distinct_steps
 from budgetrl.core.outcomes import ENDS
 from budgetrl.core.request import Outcome
 from budgetrl.core.spec import Spec
+from budgetrl.models.missing_rewards import KNOWN, UNKNOWN, empty_tally, is_paid, response_weight
 from budgetrl.models.offers import pooled_shape
 from budgetrl.planning.dynamics import layer
 
@@ -43,6 +44,7 @@ class Counts(NamedTuple):
     starts: Array  # (S,) weight of first states
     is_terminal: Array  # (S,) whether an episode has terminated on entering it
     steps: Array  # (H + 1, 3) weight of episodes that WENT_ON to, were CUT_SHORT at or ENDED_AT each step
+    responses: Array  # (A, 2, 2) as in `missing_rewards`
     aging: Array  # the WEIGHT of a new sample, and the progress at which that was 1
     half_life: float  # in episodes
     has_one_step: bool  # whether nothing can follow any outcome
@@ -64,6 +66,7 @@ class Counts(NamedTuple):
             starts=np.zeros(shape[1]),
             is_terminal=np.zeros(shape[1], bool),
             steps=np.zeros((distinct_steps(spec.horizon) + 1, 3)),
+            responses=empty_tally(shape[2]),
             aging=np.array([1.0, 0.0]),
             half_life=float(half_life),
             has_one_step=spec.horizon == 1,
@@ -95,10 +98,20 @@ def tries(counts: Counts, at: int, state: int, action: int) -> float:
 
 
 @inlined
-def count(counts: Counts, outcome: Outcome) -> None:
+def observe(counts: Counts, outcome: Outcome) -> None:
+    """Count an outcome, or only note it if its reward is unknown."""
+    tally, paid = counts.responses[outcome.action], is_paid(outcome.cost)
+    is_known = outcome.reward == outcome.reward
+    tally[paid, KNOWN if is_known else UNKNOWN] += 1
+    if is_known:
+        count(counts, outcome, counts.aging[WEIGHT] * response_weight(tally, paid))
+
+
+@inlined
+def count(counts: Counts, outcome: Outcome, weight: float) -> None:
     """Add one outcome. Means are updated in place of sums, so large rewards lose no precision."""
     step, state, action, reward, cost, reached, ended, _, _ = outcome
-    at, weight = layer(counts.visits, step), counts.aging[WEIGHT]
+    at = layer(counts.visits, step)
     is_first = counts.visits[at, state, action] < FADED * weight
     counts.visits[at, state, action] += weight
     share = weight / counts.visits[at, state, action]
@@ -119,7 +132,7 @@ def count(counts: Counts, outcome: Outcome) -> None:
     if is_last:
         counts.endings[at, state, action] += weight
     if not is_last or len(counts.cost_grain):
-        _count_move(counts, at, state, action, ENDS if is_last else reached, cost)
+        _count_move(counts, at, state, action, ENDS if is_last else reached, cost, weight)
 
 
 @inlined
@@ -131,10 +144,18 @@ def _is_same_move(counts: Counts, move: int, reached: int, cost: Array) -> bool:
 
 
 @inlined
-def _count_move(counts: Counts, at: int, state: int, action: int, reached: int, cost: Array) -> None:
+def _find_move(counts: Counts, at: int, state: int, action: int, reached: int, cost: Array) -> int:
     move = counts.newest_move[at, state, action]
     while move >= 0 and not _is_same_move(counts, move, reached, cost):
         move = counts.moves[move, EARLIER]
+    return move
+
+
+@inlined
+def _count_move(
+    counts: Counts, at: int, state: int, action: int, reached: int, cost: Array, weight: float
+) -> None:
+    move = _find_move(counts, at, state, action, reached, cost)
     if move < 0:
         if is_full(counts):  # Callers make room first. If one does not, the move is lost and no more.
             return
@@ -144,10 +165,46 @@ def _count_move(counts: Counts, at: int, state: int, action: int, reached: int, 
         counts.moves[move, EARLIER] = counts.newest_move[at, state, action]
         counts.newest_move[at, state, action] = move
         counts.moves_used[0] += 1
-    counts.move_weights[move] += counts.aging[WEIGHT]
+    counts.move_weights[move] += weight
     for i in short_range(len(counts.cost_grain)):
-        share = counts.aging[WEIGHT] / counts.move_weights[move]
+        share = weight / counts.move_weights[move]
         counts.move_costs[move, i] += share * (cost[i] - counts.move_costs[move, i])
+
+
+def recount(counts: Counts, old: Outcome, new: Outcome, progress: float) -> Counts:
+    """With a new reward and costs for an outcome that was observed when the run had this progress."""
+    counts = counts.grown() if is_full(counts) else counts
+    tally, was_known = counts.responses[old.action], not np.isnan(old.reward)
+    aged = 2.0 ** min((progress - counts.aging[WEIGHT_ORIGIN]) / counts.half_life, _HEAVIEST)
+    weight = min(aged, counts.aging[WEIGHT]) * response_weight(tally, is_paid(old.cost))
+    entry = is_paid(old.cost), KNOWN if was_known else UNKNOWN
+    tally[entry] = max(tally[entry] - 1, 0)
+    if not was_known:
+        observe(counts, new)
+        return counts
+    tally[is_paid(new.cost), KNOWN] += 1
+
+    pair = layer(counts.visits, old.step), old.state, old.action
+    visits, before, after = counts.visits[pair], *(np.append(each.reward, each.cost) for each in (old, new))
+    means, squares, lowest, highest = counts.payoffs[pair].T
+    slack = 1e-9 * abs(before)
+    if visits < FADED * weight or (before < lowest - slack).any() or (before > highest + slack).any():
+        return counts  # It has been forgotten.
+    weight = min(weight, visits)
+    shift = weight / visits * (after - before)
+    squares[:] = np.maximum(squares + weight * (after - before) * (after + before - 2 * means - shift), 0)
+    lowest[:], highest[:] = np.minimum(lowest, after), np.maximum(highest, after)
+    means[:] = np.clip(means + shift, lowest, highest)
+    # The wrong value may have been an extreme. No sample lies further from the mean than this (Samuelson).
+    reach = np.sqrt(squares / weight * (1 - weight / visits))
+    lowest[:], highest[:] = np.maximum(lowest, means - reach), np.minimum(highest, means + reach)
+
+    reached = ENDS if old.terminated or counts.has_one_step else old.next_state
+    if len(counts.cost_grain) and (move := _find_move(counts, *pair, reached, old.cost)) >= 0:
+        counts.move_weights[move] -= (moved := min(weight, counts.move_weights[move]))
+        if moved:
+            _count_move(counts, *pair, reached, new.cost, moved)
+    return counts
 
 
 @inlined

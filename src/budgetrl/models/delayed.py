@@ -18,7 +18,8 @@ from budgetrl.core.request import Outcome
 from budgetrl.core.spec import Spec
 from budgetrl.core.steps import TERMINATED, Steps
 from budgetrl.models.counts import WEIGHT, Counts, count, is_full
-from budgetrl.models.erasure import blank
+from budgetrl.models.missing_rewards import with_known_rewards
+from budgetrl.models.samples import blank
 from budgetrl.models.saving import counts_arrays, restored_counts
 from budgetrl.models.summary import Summary, summarise
 
@@ -27,7 +28,7 @@ from budgetrl.models.summary import Summary, summarise
 TIME, STEP, ACTION, ENDING, TICKET, CREDITED, REWARD = range(7)
 
 _EDGES = np.linspace(0, 1, 25) ** 2  # of the bins of delays, as parts of the window
-_LEAST_RIPENESS = 0.01
+_LEAST_ARRIVED = 0.01
 _MOST_ROWS = 2**16  # that a plan uses
 
 
@@ -117,12 +118,14 @@ class HeldOutcomes:
         """A copy of the rows whose reward is known. Of very many, it takes every so many."""
         stride = len(self) // _MOST_ROWS + 1
         rows = self.rows(np.arange(self.first, self.end, stride))
-        if not len(rows := rows[~np.isnan(rows[:, REWARD])]):
+        if np.isnan(rows[:, REWARD]).all():
             return None
         table, age = self.as_steps(rows), np.minimum((now - self.since(rows[:, TIME], now)) / self.window, 1)
         waited = self.first * np.diff(_EDGES) + stride * np.diff([np.minimum(age, e).sum() for e in _EDGES])
-        ripeness = np.maximum(np.interp(age, _EDGES, delay_curve(self.delays, waited)), _LEAST_RIPENESS)
-        return DelayedFeedback(table, weights(ripeness, rows[:, CREDITED] > 0, table.action))
+        arrived = np.maximum(np.interp(age, _EDGES, delay_curve(self.delays, waited)), _LEAST_ARRIVED)
+        return DelayedFeedback(
+            *with_known_rewards(table, weights(arrived, rows[:, CREDITED] > 0, table.action))
+        )
 
 
 def delay_curve(credits: Array, waited: Array) -> Array:
@@ -134,12 +137,12 @@ def delay_curve(credits: Array, waited: Array) -> Array:
     return curve / curve[-1]
 
 
-def weights(ripeness: Array, is_credited: Array, action: Array) -> Array:
+def weights(arrived: Array, is_credited: Array, action: Array) -> Array:
     total, credited, waiting = (
-        np.bincount(action, each)[action] for each in (ripeness, is_credited, ripeness * ~is_credited)
+        np.bincount(action, each)[action] for each in (arrived, is_credited, arrived * ~is_credited)
     )
-    rest = np.maximum(total - credited, _LEAST_RIPENESS * waiting)
-    return np.where(is_credited, 1.0, ripeness * rest / np.maximum(waiting, 1e-300))
+    rest = np.maximum(total - credited, _LEAST_ARRIVED * waiting)
+    return np.where(is_credited, 1.0, arrived * rest / np.maximum(waiting, 1e-300))
 
 
 def summary_with(counts: Counts, spec: Spec, delayed: DelayedFeedback | None) -> Summary:
@@ -161,11 +164,9 @@ def summary_with(counts: Counts, spec: Spec, delayed: DelayedFeedback | None) ->
 def _count_rows(counts: Counts, columns: tuple[Array, ...], weight: Array, row: int) -> int:
     """While there is room. Returns the first row that is left."""
     step, state, action, payoffs, reached, ended = columns
-    whole = counts.aging[WEIGHT]
     while row < len(weight) and not is_full(counts):
-        counts.aging[WEIGHT] = whole * weight[row]
         at, reward, cost = (step[row], state[row], action[row]), payoffs[row, 0], payoffs[row, 1:]
-        count(counts, Outcome(at[0], at[1], at[2], reward, cost, reached[row], ended[row], True, -1))
+        outcome = Outcome(at[0], at[1], at[2], reward, cost, reached[row], ended[row], True, -1)
+        count(counts, outcome, counts.aging[WEIGHT] * weight[row])
         row += 1
-    counts.aging[WEIGHT] = whole
     return row

@@ -73,6 +73,18 @@ class Samples(NamedTuple):
         self.tally[ADDED] = len(table.step)
         return self._replace(table=Steps(*(np.array(each, order="C") for each in table)))
 
+    def correct(self, old: Outcome, new: Outcome) -> None:
+        """Give the old outcome's row, if it is still kept, the new reward and costs."""
+        table, payoffs = self.table.take(slice(self.tally[ADDED])), np.append(old.reward, old.cost)
+        rows = np.flatnonzero((table.action == old.action) & (table.step == old.step))
+        rows = rows[_equals(table.features[rows], old.state)]
+        rows = rows[np.isclose(table.payoffs[rows], payoffs, 1e-6, 0, equal_nan=True).all(axis=1)]
+        table.payoffs[rows[-1:]] = new.reward, *new.cost
+
+    def erase(self, features: Array) -> None:
+        for kept in (self.table.features, self.table.reached, self.recent.features):
+            blank(kept, features)
+
     def since(self, first: int) -> tuple[Steps, int]:
         """A copy of the rows from that one on, as far as they are kept, and the number added so far.
 
@@ -82,6 +94,19 @@ class Samples(NamedTuple):
         first = max(first, added - self.most)
         table = self.table.take(np.arange(first, added) % self.most)
         return table.take(slice(max(int(self.tally[ADDED]) - self.most - first, 0), None)), added
+
+
+def blank(kept: Array, features: Array) -> None:
+    """In (…, d) `kept`, make one row all missing for each of the (N, d) `features` that it equals.
+
+    Rows hold no keys. Where two customers' rows are equal, it does not matter whose is blanked.
+    """
+    for row in features if kept.shape[-1] else ():
+        kept[tuple(axis[-1:] for axis in np.nonzero(_equals(kept, row)))] = np.nan
+
+
+def _equals(rows: Array, row: Array) -> Array:
+    return ((rows == row) | (np.isnan(rows) & np.isnan(row))).all(axis=-1)
 
 
 @inlined

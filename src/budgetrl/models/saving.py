@@ -38,6 +38,7 @@ def offers_arrays(offers: Offers) -> dict[str, Array]:
 def counts_arrays(counts: Counts) -> dict[str, Array]:
     used = counts.moves_used[0]
     return _tables(counts) | {
+        "experience.responses": counts.responses,
         "experience.moves": counts.moves[:used, [layout.PAIR, layout.TARGET]],
         "experience.move_weights": counts.move_weights[:used],
         **({"experience.move_costs": counts.move_costs[:used]} if len(counts.cost_grain) else {}),
@@ -68,6 +69,8 @@ def restored_counts(fresh: Counts, arrays: Mapping[str, Array]) -> Counts:
     """Fills `fresh`. The pending actions are left to the open episodes."""
     for name, table in _tables(fresh).items():
         table[...] = checked_like(table, name, arrays[name])
+    name = "experience.responses"
+    fresh.responses[...] = checked_like(fresh.responses, name, arrays.get(name, fresh.responses))
     saved, weights = arrays["experience.moves"], arrays["experience.move_weights"]
     used = len(weights)
     moves, move_weights = np.zeros((used + len(fresh.moves), 3), np.int64), np.zeros(used + len(fresh.moves))
@@ -84,6 +87,7 @@ def restored_counts(fresh: Counts, arrays: Mapping[str, Array]) -> Counts:
         )
     amounts = (
         move_costs,
+        fresh.responses,
         fresh.visits,
         fresh.endings,
         fresh.starts,
@@ -116,7 +120,7 @@ def restored_samples(fresh: Samples, horizon: int, arrays: Mapping[str, Array]) 
         for name, model in zip(names, like, strict=True):
             saved = arrays[f"experience.{group}.{name}"]
             shape = model.shape if rows is None else (rows, *model.shape[1:])
-            is_finite = ~np.isinf(saved) if "features" in name else np.isfinite(saved)
+            is_finite = ~np.isinf(saved) if name.endswith(("features", "payoffs")) else np.isfinite(saved)
             if (saved.dtype, saved.shape) != (model.dtype, shape) or not is_finite.all():
                 raise ValueError(f"experience.{group}.{name} does not fit the agent's settings")
             yield saved

@@ -12,7 +12,7 @@ from budgetrl.core.request import Decision, Outcome, Request
 from budgetrl.learners.plan import Plan, Playing, follow_plan, is_for_other_caps
 from budgetrl.learners.protocol import Forecasts, ModelBased, RemainingRun
 from budgetrl.learners.task import Task, Units, learner_stream, require_cap, require_tables, rounded
-from budgetrl.models.counts import Counts, count
+from budgetrl.models.counts import Counts, observe, recount
 from budgetrl.models.offers import Offers
 from budgetrl.models.summary import Summary, summarise
 from budgetrl.planning.dynamics import layer
@@ -69,13 +69,16 @@ class PlannedState(_Fields, ModelBased):
         return follow_plan(self.plan, request, allowed, request.draw)
 
     def observe(self, outcome: Outcome) -> None:
-        count(self.counts, outcome)
+        observe(self.counts, outcome)
         at, state, action = layer(self.counts.visits, outcome.step), outcome.state, outcome.action
         if (
             not self.on_doubling
             or self.counts.visits[at, state, action] >= 2 * self.plan.tries[at, state, action]
         ):
             self.is_stale[0] = True
+
+    def revised(self, old: Outcome, new: Outcome, progress: float) -> Self:
+        return self._replace(counts=recount(self.counts, old, new, progress), is_stale=np.ones(1, bool))
 
     def with_room(self) -> Self:
         return self._replace(counts=self.counts.grown())

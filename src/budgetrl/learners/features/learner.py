@@ -43,10 +43,7 @@ class PacedFeatures:
         check_settings(self)
 
     def start(self, task: Task) -> "PacedFeaturesState":
-        spec = task.spec
-        features, actions = len(features_of(spec).kinds), len(spec.actions)
-        samples = Samples.empty(features, actions, len(task.cap), spec.horizon)
-        plan = stand_in_plan(samples, task)
+        plan = stand_in_plan(samples := _no_samples(task), task)
         return PacedFeaturesState(
             samples=samples,
             plan=plan,
@@ -72,6 +69,11 @@ class PacedFeatures:
             learner.samples, task, last.memories, last.prices, now, strength, remaining_run.forecasts
         )
         return planner.plan(last, remaining_run, self.refit_gap)
+
+
+def _no_samples(task: Task) -> Samples:
+    spec = task.spec
+    return Samples.empty(len(features_of(spec).kinds), len(spec.actions), len(task.cap), spec.horizon)
 
 
 def _steady_planner(learner: "PacedFeaturesState", task: Task, forecasts: Forecasts) -> FeaturePlanner:
@@ -129,6 +131,17 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
     def end(self, pace: Pace, totals: Array, cut_at: int) -> None:
         self.samples.tally[CUT_SHORT] += cut_at > 0
         note_episode(self.episodes, pace, totals)
+
+    def revised(self, old: Outcome, new: Outcome, progress: float) -> Self:
+        """A correction brings the next fit nearer, as a new row does."""
+        self.samples.correct(old, new)
+        return self._replace(plan=self.plan._replace(fitted_rows=max(self.plan.fitted_rows - 1, 0)))
+
+    def erased(self, features: Array, task: Task) -> Self:
+        """A plan holds values of features, such as the knots of its curves, so it is made anew."""
+        self.samples.erase(features)
+        kept = {name: getattr(self.plan, name) for name in ("memories", "prices", "first_row", "changes")}
+        return self.following(stand_in_plan(_no_samples(task), task)._replace(**kept))
 
     def with_room(self) -> Self:
         return self._replace(samples=self.samples.grown())

@@ -38,6 +38,7 @@ from budgetrl.learners.prices import cornered, meeting_limits, mixture_at_pace
 from budgetrl.learners.protocol import Forecasts, RemainingRun
 from budgetrl.learners.task import Task, episode_cap
 from budgetrl.models.delayed import DelayedFeedback
+from budgetrl.models.missing_rewards import with_known_rewards
 from budgetrl.models.samples import ADDED, Samples
 from budgetrl.policies.rule import LONG_EPISODE, Rule
 from budgetrl.policies.rule_batches import appraised
@@ -200,7 +201,7 @@ class FeaturePlanner:
         table, added = self._samples.since(first)
         weight = 0.5 ** (np.maximum(self._now - table.progress, 0) / self._task.half_life)
         counted = slice(np.count_nonzero(weight < _FADED), None)
-        return _Rows(table.take(counted), weight[counted], added)
+        return _Rows(*with_known_rewards(table.take(counted), weight[counted]), added)
 
     def fitted(self, rows: _Rows) -> Rule:
         """With payoffs and moves, at the last prices, and without the value of the future."""

@@ -25,7 +25,7 @@ from budgetrl.learners.protocol import Forecasts, ModelBased, RemainingRun
 from budgetrl.learners.settings import BONUS_HELP, check_settings, setting
 from budgetrl.learners.task import Task, learner_stream, require_cap, require_tables
 from budgetrl.models.changes import Watch, check
-from budgetrl.models.counts import Counts, add_pending, age, count, count_cut, tries
+from budgetrl.models.counts import Counts, add_pending, age, count_cut, observe, recount, tries
 from budgetrl.models.delayed import summary_with
 from budgetrl.models.offers import Offers
 from budgetrl.planning.dynamics import layer
@@ -131,11 +131,14 @@ class PacedModelState(_Fields, ModelBased):
             self.unforeseen[0] += 1
 
     def observe(self, outcome: Outcome) -> None:
-        count(self.counts, outcome)
+        observe(self.counts, outcome)
 
     def end(self, pace: Pace, totals: Array, cut_at: int) -> None:
         if cut_at:
             count_cut(self.counts, cut_at)
+
+    def revised(self, old: Outcome, new: Outcome, progress: float) -> Self:
+        return self._replace(counts=recount(self.counts, old, new, progress), unforeseen=self.unforeseen + 1)
 
     def with_room(self) -> Self:
         return self._replace(counts=self.counts.grown())
