@@ -4,12 +4,12 @@ import itertools
 import threading
 from collections import deque
 
+import generators as traffic
 import numpy as np
 import pytest
 from helpers import arms, learner_of, play, settings_for
 
 import budgetrl as brl
-from benchmarks.problems import traffic
 from budgetrl.learners.paced_model import learner as model_based
 
 pytestmark = pytest.mark.slow
