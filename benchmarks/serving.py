@@ -19,7 +19,7 @@ from common import RUNS, publish, seconds_each
 
 import budgetrl as brl
 from budgetrl.agent.agent import agent_of
-from budgetrl.agent.recorder import Recorder
+from budgetrl.agent.stores import JournalStore
 
 CONNECTIONS, SECONDS, ROUNDS = 64, 5, 3
 TOKEN = secrets.token_urlsafe()
@@ -155,7 +155,7 @@ def write_journal(path, events):
     """As a crash would leave it, with nearly the most events to replay. Calls share flushes."""
     spec = brl.Spec(100, 4, 1, (0, 1), 1.0, action_max_costs=[0, 0.25, 0.5, 1])
     brl.Agent(spec, 5 * 10**6, budget=10**6, journal=path).close()
-    agent, rng = agent_of(recorder := Recorder.resume(path)), np.random.default_rng(0)
+    agent, rng = agent_of(recorder := JournalStore.resume(path)), np.random.default_rng(0)
     for _ in range(events // 1000 - 1):
         with recorder.one_flush():
             for state, luck in zip(

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy.optimize import brentq
 
 import budgetrl as brl
-from budgetrl.accounting.allowances import even_pace
+from budgetrl.accounting.calendar_pacing import even_pace
 from budgetrl.accounting.traffic import Traffic
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -309,7 +309,7 @@ def test_an_agent_with_a_calendar_resumes_bit_for_bit(tmp_path, monkeypatch):
     agent, bought = capped(clock := Clock(MONDAY), **options, journal=tmp_path / "journal"), []
     for part in np.array_split(seconds, 7):
         bought.extend(play(agent, clock, part))
-        agent._keeper.journal.close()  # as in a crash, with no last snapshot
+        agent._store.journal.close()  # as in a crash, with no last snapshot
         agent = brl.Agent.resume(tmp_path / "journal", clock=clock)
     assert bought == expected.tolist()
     assert agent.status() == whole.status()

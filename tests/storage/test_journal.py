@@ -123,14 +123,14 @@ def test_a_second_process_is_refused(tmp_path):
 
 def test_a_full_disk_is_a_clear_error_and_the_call_can_be_retried(tmp_path):
     with new_agent(tmp_path / "j", budget=10**4) as agent:
-        agent._keeper.journal._db.execute("PRAGMA max_page_count = 1")
+        agent._store.journal._db.execute("PRAGMA max_page_count = 1")
         steps = 0
         with pytest.raises(OSError, match="cannot write the journal.*full"):  # noqa: PT012, RUF043
             while True:
                 agent.act("a")
                 agent.observe(1, 1, "a")
                 steps += 1
-        agent._keeper.journal._db.execute("PRAGMA max_page_count = 100000")
+        agent._store.journal._db.execute("PRAGMA max_page_count = 100000")
         if not agent.reserved.any():
             agent.act("a")
         agent.observe(1, 1, "a")

@@ -14,11 +14,12 @@ from budgetrl.accounting import reservations
 from budgetrl.accounting.books import Books
 from budgetrl.accounting.calendar_pacing import Pacing, Requests, paced, period_at
 from budgetrl.accounting.calendars import Calendar, Period
-from budgetrl.accounting.ledger import Ledger, charge
-from budgetrl.accounting.ledgers import (
+from budgetrl.accounting.ledger import (
     KEPT_PERIODS,
+    Ledger,
     Name,
     Span,
+    charge,
     empty_table,
     ledger_at,
     spent_before,
@@ -36,7 +37,7 @@ from budgetrl.accounting.reservations import (
     REFUSED,
     SUSPENDED,
     WAITING,
-    Episodes,
+    EpisodeTable,
     Register,
 )
 from budgetrl.base.checks import Array
@@ -122,7 +123,7 @@ class Account:
         return self.in_force.register.books
 
     @property
-    def episodes(self) -> Episodes:
+    def episodes(self) -> EpisodeTable:
         return self.in_force.register.episodes
 
     @property

@@ -9,8 +9,7 @@ import numpy as np
 
 from budgetrl.accounting import books as shared
 from budgetrl.accounting.books import UNAFFORDABLE, Books
-from budgetrl.accounting.ledger import charge, permit, recharge, release, reserve
-from budgetrl.accounting.ledgers import empty_table, ledger_at
+from budgetrl.accounting.ledger import charge, empty_table, ledger_at, permit, recharge, release, reserve
 from budgetrl.accounting.pace import OPEN, OPEN_STEPS, OVER, OVERTAKEN, STARTED, set_pace
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, inlined, short_range
@@ -31,7 +30,7 @@ ENDED, OVER_FOR_NOW, ABOVE_BOUND = 1, 2, 4
 NO_ACTION = NO_LEDGER = -1
 
 
-class Episodes(NamedTuple):
+class EpisodeTable(NamedTuple):
     """Each array has a row for each of N slots."""
 
     status: Array
@@ -49,8 +48,8 @@ class Episodes(NamedTuple):
         money = np.zeros((1, 1 + costs)), np.zeros((1, costs))
         return cls(status, number, step, ticket, np.zeros(1), *money, np.zeros((1, ledgers), np.int64))
 
-    def grown(self) -> "Episodes":
-        return Episodes(*(np.concatenate([each, np.zeros_like(each)]) for each in self))
+    def grown(self) -> "EpisodeTable":
+        return EpisodeTable(*(np.concatenate([each, np.zeros_like(each)]) for each in self))
 
     def is_under_way(self) -> Array:
         """Those that the pace counts as open. A stream that never ends is so only while an action is out."""
@@ -60,8 +59,8 @@ class Episodes(NamedTuple):
 @compiled_methods
 class Register(NamedTuple):
     books: Books
-    ledgers: Array  # (K, 4, M), as in `accounting.ledgers`
-    episodes: Episodes
+    ledgers: Array  # (K, 4, M), as in `accounting.ledger`
+    episodes: EpisodeTable
     tally: Array
     calendar_pace: Array  # (M,) takes the place of `pace.hard`; empty without a calendar
     earned: Array  # (1,) NaN if a saved agent did not record it
@@ -69,7 +68,7 @@ class Register(NamedTuple):
     @classmethod
     def opening(cls, books: Books, ledgers_per_action: int) -> Self:
         costs, tally = len(books.episode_cap), np.zeros(len(TALLY), np.int64)
-        episodes = Episodes.empty(costs, ledgers_per_action)
+        episodes = EpisodeTable.empty(costs, ledgers_per_action)
         return cls(books, empty_table(0, costs), episodes, tally, np.zeros(0), np.zeros(1))
 
 

@@ -9,8 +9,7 @@ import numpy as np
 from budgetrl.accounting.account import Account
 from budgetrl.accounting.calendar_pacing import Pacing, Requests
 from budgetrl.accounting.calendars import Calendar
-from budgetrl.accounting.ledger import Ledger
-from budgetrl.accounting.ledgers import Name, Span, ledger_at
+from budgetrl.accounting.ledger import Ledger, Name, Span, ledger_at
 from budgetrl.accounting.pace import CLOCK, OPEN, OPEN_STEPS
 from budgetrl.accounting.reservations import NO_LEDGER, STATUSES, TALLY, WAITING
 from budgetrl.base.checks import Array

@@ -15,7 +15,6 @@ from budgetrl.accounting.ledger import Ledger
 from budgetrl.accounting.pace import STARTED
 from budgetrl.agent import arguments, corrections, events
 from budgetrl.agent.arguments import Costs, CostsByAction
-from budgetrl.agent.recorder import Keeper, Recorder
 from budgetrl.agent.refusals import ActionInDoubt, no_next_state
 from budgetrl.agent.replanning import deploying, plan_first
 from budgetrl.agent.restoring import loaded, restore
@@ -23,6 +22,7 @@ from budgetrl.agent.setup import Setup
 from budgetrl.agent.starting import new_agent
 from budgetrl.agent.state import AgentState
 from budgetrl.agent.status import OpenEpisode, Status, money, open_episodes, status_of
+from budgetrl.agent.stores import JournalStore, Store
 from budgetrl.base.checks import Array, real
 from budgetrl.base.errors import BudgetExhausted, CostAboveBound, EpisodeBudgetExhausted, InputError, warn
 from budgetrl.core.features import Features
@@ -119,12 +119,12 @@ class Agent:
             feedback_window=feedback_window,
         )
         state = new_agent(spec, setup, registry.resolve_for(spec, algorithm), warm_start, _timer(clock)())
-        self._adopt(Keeper(state), journal, clock)
+        self._adopt(Store(state), journal, clock)
 
-    def _adopt(self, keeper: Keeper, journal: PathLike | None = None, clock: Clock | None = None) -> Self:
-        state, self._time = keeper.current(), _timer(clock)
+    def _adopt(self, store: Store, journal: PathLike | None = None, clock: Clock | None = None) -> Self:
+        state, self._time = store.current(), _timer(clock)
         plan_first(state)
-        self._keeper = keeper if journal is None else Recorder.create(journal, state)
+        self._store = store if journal is None else JournalStore.create(journal, state)
         self.spec, self._lock, self._process = state.spec, threading.RLock(), os.getpid()
         self._actions, self._checked = tuple(self.spec.actions), state.states.checked
         self._one_cost_up_to = float(self.spec.max_cost[0]) if len(self.spec.cost_names) == 1 else -1.0
@@ -157,20 +157,20 @@ class Agent:
         offered = None if mask is None else arguments.mask(self.spec, "mask", mask)
         bounds = None if max_costs is None else arguments.max_costs(self.spec, max_costs)
         with self._own_lock():
-            now, keeper = self._now(), self._keeper
+            now, store = self._now(), self._store
             event = events.Acted(now, key, state, offered, bounds)
             try:
                 try:
-                    keeper.commit(event)
+                    store.commit(event)
                 except ActionInDoubt:
-                    keeper.commit(events.GaveUp(now, key, "lapse"))
-                    keeper.commit(event)
+                    store.commit(events.GaveUp(now, key, "lapse"))
+                    store.commit(event)
             except EpisodeBudgetExhausted:
-                keeper.commit(events.GaveUp(now, key, "exhaust"))
+                store.commit(events.GaveUp(now, key, "exhaust"))
                 raise
             except BudgetExhausted:
-                if not (account := keeper.current().account).has_ended():
-                    keeper.commit(events.Refused(now, key, *((state, offered) if account.calendar else ())))
+                if not (account := store.current().account).has_ended():
+                    store.commit(events.Refused(now, key, *((state, offered) if account.calendar else ())))
                 raise
         return self._actions[event.action]  # type: ignore[index]
 
@@ -214,7 +214,7 @@ class Agent:
             event = events.Observed(
                 self._now(), key, reward, costs, reached, bool(terminated), bool(truncated), offered
             )
-            if complaint := self._keeper.commit(event):
+            if complaint := self._store.commit(event):
                 raise CostAboveBound(complaint)
 
     def _left_out(self, terminated: bool) -> object:
@@ -244,7 +244,7 @@ class Agent:
         """
         key, reward = as_key(episode), real("reward", reward)
         with self._own_lock():
-            self._keeper.commit(events.Credited(self._now(), key, reward))
+            self._store.commit(events.Credited(self._now(), key, reward))
 
     def amend(
         self, episode: Hashable = None, *, cost: Costs | None = None, reward: float | None = None
@@ -272,8 +272,8 @@ class Agent:
         key, costs = as_key(episode), None if cost is None else arguments.costs(self.spec, cost)
         reward = None if reward is None else arguments.reward(self.spec, reward)
         with self._own_lock():
-            event = corrections.amendment(self._keeper, self._now(), key, reward, costs)
-            if complaint := self._keeper.commit(event):
+            event = corrections.amendment(self._store, self._now(), key, reward, costs)
+            if complaint := self._store.commit(event):
                 warn(complaint)
 
     def erase(self, episode: Hashable) -> None:
@@ -285,22 +285,22 @@ class Agent:
         if (key := as_key(episode)) is None:
             raise InputError("erase needs the episode's key")
         with self._own_lock():
-            corrections.erase(self._recorder("knows whose its rows are"), self._now(), key)
+            corrections.erase(self._journal_store("knows whose its rows are"), self._now(), key)
 
-    def _recorder(self, need: str) -> Recorder:
-        if not isinstance(self._keeper, Recorder):
+    def _journal_store(self, need: str) -> JournalStore:
+        if not isinstance(self._store, JournalStore):
             raise InputError(f"only an agent with a journal {need}: create it with journal=PATH")
-        return self._keeper
+        return self._store
 
     def cancel(self, episode: Hashable = None) -> None:
         """Report that the episode's last action was not carried out, which releases its reservation."""
         with self._own_lock():
-            self._keeper.commit(events.GaveUp(self._now(), as_key(episode), "cancel"))
+            self._store.commit(events.GaveUp(self._now(), as_key(episode), "cancel"))
 
     def abandon(self, episode: Hashable = None) -> None:
         """Close an episode that will not go on. An action with no outcome is charged its worst-case cost."""
         with self._own_lock():
-            self._keeper.commit(events.GaveUp(self._now(), as_key(episode), "abandon"))
+            self._store.commit(events.GaveUp(self._now(), as_key(episode), "abandon"))
 
     def adjust(
         self,
@@ -320,24 +320,24 @@ class Agent:
                 {"budget": budget, "cost_limit": cost_limit, "period_budget": period_budget},
             )
             if event := arguments.adjustment(
-                self._keeper.current().account, self.spec, now, length, until, **caps
+                self._store.current().account, self.spec, now, length, until, **caps
             ):
-                self._keeper.commit(event)
+                self._store.commit(event)
 
     def _now(self) -> float:
         """The time of a call, once the work that it brings is done."""
-        keeper, now = self._keeper, self._time()
-        state = keeper.current()
+        store, now = self._store, self._time()
+        state = store.current()
         if now < state.account.now or state.is_due(now):
-            with keeper.one_flush():
+            with store.one_flush():
                 for event in state.time_passing(now):
-                    keeper.commit(event)
+                    store.commit(event)
             now = max(now, state.account.now)
         return now
 
     def _present(self) -> tuple[AgentState, float]:
         """For a reader, which must write nothing."""
-        state, now = self._keeper.current(), self._time()
+        state, now = self._store.current(), self._time()
         return state, now if state.account.is_ahead_of(now) else max(now, state.account.now)
 
     def status(self) -> Status:
@@ -383,13 +383,13 @@ class Agent:
     def episodes(self) -> int:
         """The number of episodes in the whole run. With a calendar, it is a forecast."""
         with self._reading_lock():
-            return self._keeper.current().account.planned_episodes
+            return self._store.current().account.planned_episodes
 
     @property
     def episodes_played(self) -> int:
         """The number of episodes that have started, open ones included."""
         with self._reading_lock():
-            return int(self._keeper.current().account.books.pace.clock[STARTED])
+            return int(self._store.current().account.books.pace.clock[STARTED])
 
     @property
     def open_episodes(self) -> dict[Hashable, OpenEpisode]:
@@ -401,14 +401,14 @@ class Agent:
     def policy(self) -> Policy:
         """A `Policy` from what has been learned so far. It aims at the cap, and does not explore."""
         with self._reading_lock():
-            deploy = deploying(state := self._keeper.current())
+            deploy = deploying(state := self._store.current())
             deployed = None if state.background else deploy()
         return deployed or deploy()
 
     def save(self, path: PathLike) -> None:
         """Write the agent to a file that `Agent.load` reads."""
         with self._reading_lock():
-            save_archive(path, "agent", *self._keeper.saved())
+            save_archive(path, "agent", *self._store.saved())
 
     @classmethod
     def load(cls, path: PathLike, journal: PathLike | None = None, *, clock: Clock | None = None) -> Self:
@@ -424,7 +424,7 @@ class Agent:
             require_new(journal)
             origin.take_over(path)
         return cls.__new__(cls)._adopt(
-            Keeper(state, origin and (origin, os.path.abspath(path))), journal, clock
+            Store(state, origin and (origin, os.path.abspath(path))), journal, clock
         )
 
     @classmethod
@@ -466,13 +466,13 @@ class Agent:
             ...     print(agent.spent)
             [1.5]
         """
-        return cls.__new__(cls)._adopt(Recorder.resume(journal), clock=clock)
+        return cls.__new__(cls)._adopt(JournalStore.resume(journal), clock=clock)
 
     def export_log(self, path: PathLike) -> None:
         """Write the journal's steps as a CSV or Parquet log."""
         from budgetrl.agent.export import export_log, warn_of_open_window
 
-        file = self._recorder("keeps its steps").journal.file
+        file = self._journal_store("keeps its steps").journal.file
         with self._own_lock():
             creditable = self.status()["creditable"]
         export_log(file, self.spec, path)
@@ -482,7 +482,7 @@ class Agent:
         """Release the journal, so that another agent can resume it."""
         if os.getpid() == self._process:
             with self._lock:
-                self._keeper.close()
+                self._store.close()
 
     def __copy__(self) -> Self:
         return self
@@ -498,15 +498,15 @@ class Agent:
 
 
 def state_of(agent: Agent) -> AgentState:
-    return agent._keeper.current()
+    return agent._store.current()
 
 
 def agent_for(task: Task, algorithm: Algorithm, warm_start: "LogSource | None") -> Agent:
-    return agent_of(Keeper(new_agent(task.spec, Setup.of_task(task), algorithm, warm_start, time.time())))
+    return agent_of(Store(new_agent(task.spec, Setup.of_task(task), algorithm, warm_start, time.time())))
 
 
-def agent_of(keeper: Keeper) -> Agent:
-    return Agent.__new__(Agent)._adopt(keeper)
+def agent_of(store: Store) -> Agent:
+    return Agent.__new__(Agent)._adopt(store)
 
 
 def _timer(clock: Clock | None) -> Callable[[], float]:

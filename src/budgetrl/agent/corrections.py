@@ -10,8 +10,8 @@ from budgetrl.accounting.reservations import CLOSED
 from budgetrl.agent import events
 from budgetrl.agent.events import STATE_FIELDS, Event
 from budgetrl.agent.history import History, Step
-from budgetrl.agent.recorder import Keeper, Recorder
 from budgetrl.agent.state import AgentState
+from budgetrl.agent.stores import JournalStore, Store
 from budgetrl.base.errors import InputError
 from budgetrl.core.keys import ErasedKey, identity_of, key_from_json, key_to_json, naming
 from budgetrl.models.delayed import ACTION, REWARD, STEP
@@ -20,14 +20,18 @@ from budgetrl.storage.journal import Journal
 
 
 def amendment(
-    keeper: Keeper, now: float, key: Hashable, reward: float | None, cost: list[float] | None
+    store: Store, now: float, key: Hashable, reward: float | None, cost: list[float] | None
 ) -> Event:
-    agent = keeper.current()
-    step = _from_journal(keeper.journal, key, agent) if isinstance(keeper, Recorder) else None
+    agent = store.current()
+    step = _from_journal(store.journal, key, agent) if isinstance(store, JournalStore) else None
     step = step or _from_window(agent, key)
     if step is None:
         holder = (
-            "its journal" if isinstance(keeper, Recorder) else "its feedback window" if agent.window else None
+            "its journal"
+            if isinstance(store, JournalStore)
+            else "its feedback window"
+            if agent.window
+            else None
         )
         cause = (
             f"{holder} holds no observed step of this episode"
@@ -84,18 +88,18 @@ def _from_window(agent: AgentState, key: Hashable) -> Step | None:
     )
 
 
-def erase(recorder: Recorder, now: float, key: Hashable) -> None:
+def erase(store: JournalStore, now: float, key: Hashable) -> None:
     """The key's events stay, under a random key and with no features, so the money and the log stay right."""
-    agent, journal = recorder.current(), recorder.journal
+    agent, journal = store.current(), store.journal
     is_open = agent.status_of(key) != CLOSED
     if not (is_open or (agent.window and key in agent.window.newest) or any(_documents_of(journal, key))):
         raise InputError(
             f"{naming(key)}the journal holds nothing of this episode: check the key and its type"
         )
-    with recorder.one_flush():
+    with store.one_flush():
         states = [agent.situations[agent.account.slots[key]].state] if is_open else []
         if is_open:
-            recorder.commit(events.GaveUp(now, key, "abandon"))
+            store.commit(events.GaveUp(now, key, "abandon"))
         stand_in, found = key_to_json(ErasedKey(uuid.uuid4().hex[:12])), list(_documents_of(journal, key))
         for event in events.read((document for _, document in found), agent.states):
             state = event.next_state if isinstance(event, events.Observed) else getattr(event, "state", None)
@@ -104,7 +108,7 @@ def erase(recorder: Recorder, now: float, key: Hashable) -> None:
         for number, document in found:
             journal.rewrite(number, _without(document, key, stand_in))
         journal.forget(naming(key).removeprefix("episode ").removesuffix(": "))
-        recorder.commit(events.Erased(now, key, states))
+        store.commit(events.Erased(now, key, states))
 
 
 def _without(document: Document, key: Hashable, stand_in: Document) -> Document:

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 import msgspec
 
 from budgetrl.accounting.calendars import Calendar
-from budgetrl.agent.states import State, States
+from budgetrl.agent.states import State, StateSpace
 from budgetrl.core.keys import Key, key_from_json, key_to_json
 from budgetrl.core.limits import Amount, Constraint
 from budgetrl.storage import version_2
@@ -124,13 +124,13 @@ Event: TypeAlias = (
 )
 
 
-def to_json(event: Event, states: States) -> Document:
+def to_json(event: Event, states: StateSpace) -> Document:
     given = {name: state for name in STATE_FIELDS if (state := getattr(event, name, None)) is not None}
     plain = {name: states.to_json(state) for name, state in given.items()}
     return to_plain(msgspec.structs.replace(event, key=key_to_json(event.key), **plain))
 
 
-def read(documents: Iterable[Document], states: States | None = None) -> Iterator[Event]:
+def read(documents: Iterable[Document], states: StateSpace | None = None) -> Iterator[Event]:
     """Without `states`, each state is left as JSON."""
     for document in documents:
         for upgraded in version_2.upgraded_events(document):

@@ -6,8 +6,7 @@ import numpy as np
 
 from budgetrl.accounting.account import Account
 from budgetrl.accounting.books import EPISODE_EXHAUSTED
-from budgetrl.accounting.ledger import Ledger
-from budgetrl.accounting.ledgers import ledger_at
+from budgetrl.accounting.ledger import Ledger, ledger_at
 from budgetrl.accounting.reservations import IN_DOUBT
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted, InputError

@@ -11,8 +11,8 @@ import numpy as np
 from budgetrl.agent import events, snapshots
 from budgetrl.agent.apply import apply
 from budgetrl.agent.events import Event
-from budgetrl.agent.recorder import replayed
 from budgetrl.agent.state import AgentState
+from budgetrl.agent.stores import replayed
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, warn
 from budgetrl.core.limits import Cap, cap_array, cap_value

@@ -14,11 +14,11 @@ from budgetrl.core.spec import Spec, declared_mask, features_of, listed_states, 
 from budgetrl.storage.archive import Json
 from budgetrl.storage.schemas import require_positions
 
-# A position or a `FeatureState`. Only the `States` that made it looks inside.
+# A position or a `FeatureState`. Only the `StateSpace` that made it looks inside.
 State: TypeAlias = Any
 
 
-class States(ABC):
+class StateSpace(ABC):
     width: int  # of a state as a row of numbers
 
     def __init__(self, spec: Spec) -> None:
@@ -71,7 +71,7 @@ class States(ABC):
         """As the learner takes many, from their (N, width) rows."""
 
 
-class ListedStates(States):
+class ListedStates(StateSpace):
     width = 1
 
     def __init__(self, spec: Spec) -> None:
@@ -110,7 +110,7 @@ class ListedStates(States):
         return rows[:, 0].astype(np.int64)
 
 
-class FeatureStates(States):
+class FeatureStates(StateSpace):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self._features = features_of(spec)
@@ -147,5 +147,5 @@ class FeatureStates(States):
         return np.ascontiguousarray(rows, float)
 
 
-def states_of(spec: Spec) -> States:
+def states_of(spec: Spec) -> StateSpace:
     return FeatureStates(spec) if isinstance(spec.states, Features) else ListedStates(spec)

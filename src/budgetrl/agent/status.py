@@ -9,8 +9,7 @@ from typing_extensions import TypedDict
 
 from budgetrl.accounting.calendar_pacing import Pacing, episode_steps
 from budgetrl.accounting.calendars import as_text
-from budgetrl.accounting.ledger import Ledger
-from budgetrl.accounting.ledgers import Name
+from budgetrl.accounting.ledger import Ledger, Name
 from budgetrl.accounting.pace import EXHAUSTED, OVER, STARTED, progress, set_pace
 from budgetrl.accounting.reservations import ACTIONS, CLOSED, IN_DOUBT, REFUSED, WAITING
 from budgetrl.agent.state import AgentState

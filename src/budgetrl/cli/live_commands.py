@@ -110,8 +110,8 @@ def status(
     if "://" in journal_or_url:
         present = brl.connect(journal_or_url, token, timeout=10).status()
     else:
-        from budgetrl.agent.recorder import replayed
         from budgetrl.agent.status import status_of
+        from budgetrl.agent.stores import replayed
 
         with JournalReader(journal_or_url) as journal:
             state = replayed(journal, learns=False)[0]

@@ -1,9 +1,11 @@
-"""Values that pass a declared bound only because one of the two was rounded to single precision."""
+"""Values that pass a bound only by rounding."""
 
 import numpy as np
 
 from budgetrl.base.checks import Array
 
+# Amounts are compared to twelve digits, so that three costs of 0.1 fit a cap of 0.3.
+ROUNDING = 1e-12
 SINGLE_PRECISION = 2.0**-23  # np.float32(0.1) is above 0.1 by less than this part of it
 
 

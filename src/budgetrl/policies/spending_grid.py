@@ -13,9 +13,8 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, short_range
+from budgetrl.core.bounds import ROUNDING
 
-# Amounts are compared to twelve digits, so that three costs of 0.1 fit a cap of 0.3.
-ROUNDING = 1e-12
 _FINEST = 10_000  # parts of the largest cost
 
 

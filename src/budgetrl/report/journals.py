@@ -10,10 +10,10 @@ from typing import cast
 import numpy as np
 
 from budgetrl.agent.events import read
-from budgetrl.agent.recorder import replayed
 from budgetrl.agent.replanning import deploying
 from budgetrl.agent.starting import step_sample
 from budgetrl.agent.status import Status, status_of
+from budgetrl.agent.stores import replayed
 from budgetrl.report import figures
 from budgetrl.report.caps_held import Check, check, said
 from budgetrl.report.figures import Series

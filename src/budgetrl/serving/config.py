@@ -13,11 +13,11 @@ from typing import NamedTuple, Self, cast
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, field_validator
 
 from budgetrl.accounting.calendars import zone_named
-from budgetrl.agent.recorder import Recorder
 from budgetrl.agent.setup import Setup
 from budgetrl.agent.starting import new_agent
 from budgetrl.agent.state import AgentState
 from budgetrl.agent.status import Status, status_of
+from budgetrl.agent.stores import JournalStore
 from budgetrl.base.checks import unknown
 from budgetrl.base.errors import InputError, warn
 from budgetrl.core.features import Features, Kind
@@ -148,7 +148,7 @@ class Config(NamedTuple):
     def create(self, journal: Path) -> Status:
         with _naming(self.path):
             agent = new_agent(self.spec, self.setup, self.algorithm, self.warm_start, time.time())
-        Recorder.create(journal, agent).close()
+        JournalStore.create(journal, agent).close()
         return status_of(agent, agent.account.now)
 
     def require_same(self, agent: AgentState, journal: Path) -> None:

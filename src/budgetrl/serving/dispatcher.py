@@ -18,7 +18,7 @@ from typing import TypeVar
 from pydantic_core import to_json
 
 from budgetrl.agent.agent import agent_of
-from budgetrl.agent.recorder import Recorder
+from budgetrl.agent.stores import JournalStore
 from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted, InputError
 from budgetrl.serving.failures import Answer, failure
 from budgetrl.serving.messages import Call
@@ -41,7 +41,7 @@ def _digest(call: Call) -> bytes:
 
 
 class Dispatcher:
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: JournalStore) -> None:
         self.recorder, self.agent = recorder, agent_of(recorder)
         self.answered: collections.Counter[tuple[type[Call], int]] = collections.Counter()  # by status
         self.retries = self.flushes = 0

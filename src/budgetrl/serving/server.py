@@ -10,7 +10,7 @@ from pathlib import Path
 import uvicorn
 from starlette.types import ASGIApp
 
-from budgetrl.agent.recorder import Recorder
+from budgetrl.agent.stores import JournalStore
 from budgetrl.base.errors import InputError
 from budgetrl.serving.app import make_app
 from budgetrl.serving.config import Config
@@ -57,9 +57,9 @@ def serve(
         run(make_app(dispatcher, token), listener, lambda: ready(url, file), dispatcher.finish)
 
 
-def _opened(journal: Path, config: Config | None) -> Recorder:
+def _opened(journal: Path, config: Config | None) -> JournalStore:
     with contextlib.ExitStack() as on_failure:
-        recorder = on_failure.enter_context(contextlib.closing(Recorder.resume(journal, background=True)))
+        recorder = on_failure.enter_context(contextlib.closing(JournalStore.resume(journal, background=True)))
         if config is not None:
             config.require_same(recorder.current(), journal)
         recorder.journal.claim()

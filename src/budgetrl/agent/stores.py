@@ -36,7 +36,7 @@ _TO_READ = 15e-6  # seconds for an event, beside applying it
 _READING_EVERY, _READING_GAP = 20, 0.02
 
 
-class Keeper:
+class Store:
     """Of an agent with no journal."""
 
     def __init__(self, agent: AgentState, source: tuple[Origin, PathLike] | None = None) -> None:
@@ -67,7 +67,7 @@ class Keeper:
         return
 
 
-class Recorder(Keeper):
+class JournalStore(Store):
     def __init__(self, journal: Journal, agent: AgentState | None, background: bool = False) -> None:
         self.journal, self._agent = journal, agent  # None while memory cannot be trusted
         self._events = self._reading_due = 0
@@ -83,10 +83,10 @@ class Recorder(Keeper):
     def resume(cls, path: PathLike, background: bool = False) -> Self:
         """With `background`, plans are made there whatever the agent was created with."""
         with contextlib.ExitStack() as on_failure:
-            recorder = cls(on_failure.enter_context(Journal(path)), None, background)
-            recorder.current()
+            store = cls(on_failure.enter_context(Journal(path)), None, background)
+            store.current()
             on_failure.pop_all()
-        return recorder
+        return store
 
     def current(self) -> AgentState:
         if self._agent is None:
