@@ -10,9 +10,9 @@ import pytest
 from helpers import NAMES, Clock, arms, play, settings_for
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from limit_problems import road, scattered
 
 import budgetrl as brl
-from benchmarks.problems import limits as limit_families
 
 
 def spec_with(bounds, states=3, horizon=6):
@@ -136,7 +136,7 @@ def test_a_policy_is_exhausted_in_a_state_that_is_too_dear_for_any_amount():
 
 
 def test_a_robot_learns_to_get_home():
-    problem, cap = limit_families.round_trip(1)
+    problem, cap = road(), 22
     run = brl.learn(problem, 400, episode_budget=cap)
     deployed = brl.evaluate(problem, run.policy)
     assert run.benchmark == pytest.approx(brl.solve(problem, episode_budget=cap).reward)
@@ -149,7 +149,7 @@ def test_a_robot_learns_to_get_home():
 
 
 def test_a_risk_is_kept_in_the_run_and_by_the_policy():
-    problem, cap = limit_families.random_costs(0)
+    problem, cap = scattered(12), 9
     run = brl.learn(problem, 1000, episode_budget=cap, risk=0.1)
     deployed = brl.evaluate(problem, run.policy)
     assert (run.episodes_exhausted, 70 < run.episodes_over < 125, 0.06 < deployed.risk < 0.11) == (

@@ -7,9 +7,9 @@ import gymnasium
 import numpy as np
 import pytest
 from helpers import ROOT, Clock, arms, learner_of
+from limit_problems import ENDLESS, endless
 
 import budgetrl as brl
-from benchmarks.problems import limits as limit_families
 from budgetrl.learners.paced_model.shifts import shared_moves
 from budgetrl.models.summary import summarise
 
@@ -37,17 +37,17 @@ def test_a_queue_is_kept_short_within_its_budget():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", limit_families.ENDLESS)
+@pytest.mark.parametrize("family", ENDLESS)
 def test_a_floor_under_each_family(family):
-    problem, limit = limit_families.ENDLESS[family](5)
+    problem, limit = endless(family)
     run = brl.learn(problem, steps=100_000, budget=100_000 * limit)
     assert run.curve["regret"][-1] < 0.04 * 100_000 * run.benchmark
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", limit_families.ENDLESS)
+@pytest.mark.parametrize("family", ENDLESS)
 def test_a_floor_under_each_family_with_a_soft_limit(family):
-    problem, limit = limit_families.ENDLESS[family](5)
+    problem, limit = endless(family)
     run = brl.learn(problem, steps=50_000, cost_limit=limit)
     assert run.curve["regret"][-1] < 0.04 * 50_000 * run.benchmark
     assert run.total_costs[0] < 1.02 * 50_000 * limit
