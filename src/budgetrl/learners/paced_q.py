@@ -26,8 +26,8 @@ from budgetrl.learners.protocol import Forecasts, Tabular
 from budgetrl.learners.settings import BONUS_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units, best_returns, require_cap, require_tables, rounded
 from budgetrl.learners.thesis.formulas import step_size
+from budgetrl.models.dynamics import layer
 from budgetrl.models.offers import Offers
-from budgetrl.planning.dynamics import layer
 from budgetrl.policies.choices import Choices
 
 _VISITS, _NOISE, _B, _Q, _P = range(5)  # A cell of the table; P has an entry for each cost.

@@ -9,9 +9,9 @@ from budgetrl.base.checks import Array
 from budgetrl.base.jit import index, inlined
 from budgetrl.core.request import Decision, Request
 from budgetrl.learners.greedy import best
+from budgetrl.models.dynamics import layer
 from budgetrl.models.offers import Offers
 from budgetrl.models.summary import Summary
-from budgetrl.planning.dynamics import layer
 from budgetrl.policies.choices import Choices
 from budgetrl.policies.spending_grid import Grid, level_of, levels
 

@@ -15,8 +15,8 @@ from budgetrl.learners.task import Task
 from budgetrl.models.arrivals import FirstStates
 from budgetrl.models.counts import Counts, add_pending, is_full
 from budgetrl.models.delayed import DelayedFeedback
+from budgetrl.models.dynamics import layer
 from budgetrl.models.offers import Offers, note_offer
-from budgetrl.planning.dynamics import layer
 from budgetrl.policies.deployed import Deployed
 
 NEEDS_PLAN, NEEDS_ROOM = -3, -4  # Kernels cannot allocate, so they stop with one of these and change nothing.

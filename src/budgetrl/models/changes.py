@@ -29,8 +29,8 @@ from budgetrl.models.counts import (
     discount_all,
     discount_state,
 )
+from budgetrl.models.dynamics import layer
 from budgetrl.models.missing_rewards import UNKNOWN
-from budgetrl.planning.dynamics import layer
 
 _THRESHOLD = 14.0  # A fair bet gains e¹⁴ about once in a million tries.
 _STAKE = 0.5

@@ -17,9 +17,9 @@ from budgetrl.core.horizons import distinct_steps
 from budgetrl.core.outcomes import ENDS
 from budgetrl.core.request import Outcome
 from budgetrl.core.spec import Spec
+from budgetrl.models.dynamics import layer
 from budgetrl.models.missing_rewards import KNOWN, UNKNOWN, empty_tally, is_paid, response_weight
 from budgetrl.models.offers import pooled_shape
-from budgetrl.planning.dynamics import layer
 
 MEAN, SQUARES, LOWEST, HIGHEST = range(4)  # of a payoff. SQUARES is the sum of squared deviations.
 PAIR, TARGET, EARLIER = range(3)  # of a move. EARLIER is the row of the pair's move before this one, or −1.

@@ -8,7 +8,7 @@ from budgetrl.base.checks import Array
 from budgetrl.core.outcomes import ENDS, offsets
 from budgetrl.models import counts as layout
 from budgetrl.models.counts import Counts
-from budgetrl.planning.dynamics import Dynamics
+from budgetrl.models.dynamics import Dynamics
 
 
 class Moves(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from budgetrl.base.checks import Array
-from budgetrl.planning.dynamics import Dynamics, move_matrix
+from budgetrl.models.dynamics import Dynamics, move_matrix
 from budgetrl.planning.search import Mixture, Oracle, best_mixture
 from budgetrl.planning.stationary import NoStationaryOptimum, Stationary
 from budgetrl.policies.choices import Choices

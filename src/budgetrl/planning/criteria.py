@@ -8,7 +8,8 @@ from budgetrl.base.checks import Array, real
 from budgetrl.base.errors import InputError
 from budgetrl.core.horizons import never_ends
 from budgetrl.core.problem import Problem, outcomes_of
-from budgetrl.planning.dynamics import Dynamics, dynamics_of
+from budgetrl.models.dynamics import Dynamics
+from budgetrl.planning.dynamics import dynamics_of
 from budgetrl.planning.induction import Corner, Episodic
 from budgetrl.planning.search import Oracle
 from budgetrl.policies.choices import Choices

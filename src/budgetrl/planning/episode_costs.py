@@ -12,7 +12,8 @@ from scipy import sparse
 from budgetrl.base.checks import Array
 from budgetrl.core.outcomes import offsets, spans
 from budgetrl.core.problem import Problem, available_in, outcomes_of
-from budgetrl.planning.dynamics import dynamics_of, layer
+from budgetrl.models.dynamics import layer
+from budgetrl.planning.dynamics import dynamics_of
 from budgetrl.policies.choices import ChoicesByLevel
 from budgetrl.policies.spending_grid import ROUNDING, Grid, levels
 

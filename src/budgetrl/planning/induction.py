@@ -6,7 +6,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import kernel, short_range
-from budgetrl.planning.dynamics import Dynamics, layer, move_matrix
+from budgetrl.models.dynamics import Dynamics, layer, move_matrix
 from budgetrl.policies.choices import Choices
 
 

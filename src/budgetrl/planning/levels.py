@@ -11,7 +11,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import allocating_kernel, kernel
 from budgetrl.core.outcomes import ENDS, offsets
-from budgetrl.planning.dynamics import Dynamics, layer
+from budgetrl.models.dynamics import Dynamics, layer
 from budgetrl.policies.spending_grid import Grid, levels
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import allocating_kernel, inlined, kernel
-from budgetrl.planning.dynamics import Dynamics, expected, layer
+from budgetrl.models.dynamics import Dynamics, expected, layer
 from budgetrl.policies.choices import Choices
 
 

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.planning.dynamics import Dynamics
+from budgetrl.models.dynamics import Dynamics
 from budgetrl.planning.induction import Corner, corner, mix
 from budgetrl.policies.choices import Choices
 

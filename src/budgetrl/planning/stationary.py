@@ -11,8 +11,8 @@ from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
 from budgetrl.base.jit import kernel
 from budgetrl.core.outcomes import spans
+from budgetrl.models.dynamics import Dynamics, expected, move_matrix
 from budgetrl.planning.chains import DiscountedChain, LongRunChain, Occupancy, Transitions, Worth, reachable
-from budgetrl.planning.dynamics import Dynamics, expected, move_matrix
 from budgetrl.planning.equations import Method
 from budgetrl.planning.induction import Corner, local_shares
 from budgetrl.planning.rankings import shares_of

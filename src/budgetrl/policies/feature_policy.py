@@ -15,9 +15,9 @@ from budgetrl.core.limits import Cap
 from budgetrl.core.problem import FeatureProblem, Problem
 from budgetrl.policies.choices import Choices
 from budgetrl.policies.policy import Policy
-from budgetrl.policies.rule import Rule, Workspace, fitting_actions
+from budgetrl.policies.rule import Rule, fitting_actions
 from budgetrl.policies.rule_arrays import rule_arrays
-from budgetrl.policies.rule_batches import appraised, predicted_payoffs
+from budgetrl.policies.rule_batches import appraised
 from budgetrl.policies.spending_grid import levels
 from budgetrl.policies.table_terms import Options
 from budgetrl.storage.archive import Document
@@ -105,6 +105,5 @@ def chances_of(policy: FeaturePolicy, steps: Array, states: Array) -> Array:
 
 def predicted_step(policy: FeaturePolicy, steps: Array, states: Array) -> Array:
     """(1 + M, A, N) the reward and costs that its model expects of one step."""
-    model = policy._rule.payoffs
     inputs = np.column_stack([states, steps]) if policy._time_varying else states
-    return predicted_payoffs(model, np.array(inputs, float, order="C"), 1, Workspace.of(policy._rule))[0]
+    return policy._rule.payoffs.means(inputs)

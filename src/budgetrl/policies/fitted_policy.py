@@ -8,11 +8,11 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.core.features import Features
 from budgetrl.core.labels import LabelsLike
+from budgetrl.models.smoother import afterstate_products
 from budgetrl.policies.feature_policy import FeaturePolicy
 from budgetrl.policies.practice import Practice, practice_arrays, saved_practice
-from budgetrl.policies.rule import Rule, Workspace
+from budgetrl.policies.rule import Rule
 from budgetrl.policies.rule_arrays import rule_arrays, saved_rule
-from budgetrl.policies.rule_batches import afterstate_products, predicted_moves, predicted_payoffs
 from budgetrl.policies.table_terms import Options
 
 RARE = 0.003  # A smaller chance of an action is what the regression leaves of none at all.
@@ -80,16 +80,14 @@ class Member(NamedTuple):
 
     def _prospects(self, inputs: Array) -> Predictions:
         rule, inputs = self.rule, np.array(inputs, float, order="C")
-        draws = predicted_payoffs(
-            rule.payoffs, inputs, rule.payoffs.predictor.weights.shape[1], Workspace.of(rule)
-        )
+        draws = rule.payoffs.draws(inputs)
         practice = self.practice.chances(inputs)
         deviations = draws[1:, 0] - draws[0, 0]
         advantages = deviations - (deviations * practice).sum(axis=1, keepdims=True)
         hurdles = np.sqrt((advantages**2).mean(axis=0)) + 1e-6 * abs(draws[0, 0]).max(axis=0)
         products = np.zeros((len(practice), 1, len(inputs)))
         if rule.horizon > 1:
-            going_on, afterstates = predicted_moves(rule.moves, inputs, Workspace.of(rule))
+            going_on, afterstates = rule.moves.means(inputs)
             products = afterstate_products(going_on, afterstates, rule.values.basis, rule.values.factors)
         if self.time_varying:
             draws, products = (
@@ -99,7 +97,7 @@ class Member(NamedTuple):
         return Predictions(draws[0], hurdles, practice, products)
 
     def chances(self, step: int, predictions: Predictions, allowed: Array | bool = True) -> Array:
-        """(A, N). Where outcomes depend on the step, the predictions allow for it, and `step` is 0."""
+        """(A, N). Where outcomes depend on the step, the predictions know each state's, and `step` is 0."""
         rule, chances = self.rule, np.zeros(predictions.practice.shape)
         at = min(rule.horizon - 1 - step, rule.values.weights.shape[1]) - 1
         for objective, weights, chance in zip(

@@ -13,29 +13,16 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined
+from budgetrl.models.moves import MoveModel, find_afterstates
+from budgetrl.models.payoffs import PayoffModel, find_payoffs
 from budgetrl.policies.spend_model import NOT_FOLLOWED, SpendModel, find_next_levels
 from budgetrl.policies.spending_grid import fits, levels
 from budgetrl.regression.basis import Basis, expand
-from budgetrl.regression.predictor import Predictor, Scratch, predict, take_row
+from budgetrl.regression.predictor import Scratch, take_row
 
 # An action's bonus is these parts of the draws' spread, and of one draw's own deviation.
 OPTIMISM, _RANDOMNESS = 0.6, 0.15
 LONG_EPISODE = 1000  # steps. Where the problem never ends, a rule is always at the first of so many.
-
-
-class PayoffModel(NamedTuple):
-    """payoff = floor + (chance that anything happens)·(mean size if it does)."""
-
-    predictor: Predictor  # outputs: that chance, then the sizes of the reward and the M costs
-    floor: Array  # (1 + M, A)
-
-
-class MoveModel(NamedTuple):
-    """Each of an afterstate's E entries is one of the state's features, plus one of the outputs."""
-
-    predictor: Predictor  # outputs: the chance of going on, then the changes
-    source: Array  # (E,) feature, or −1 for none
-    output: Array  # (E,) or −1 for none
 
 
 class ValueModel(NamedTuple):
@@ -106,35 +93,10 @@ class Workspace(NamedTuple):
 
 
 @inlined
-def find_payoffs(model: PayoffModel, draw: int, work: Workspace) -> None:
-    """Fill `work.payoffs[draw]`, for the row that `work.payoff_scratch` has taken."""
-    predict(model.predictor, draw, work.payoff_scratch, work.sizes)
-    payoffs, actions = model.floor.shape
-    for i in range(payoffs):
-        for action in range(actions):
-            amount = work.sizes[action] * work.sizes[(1 + i) * actions + action]
-            work.payoffs[draw, i, action] = model.floor[i, action] + (max(amount, 0.0) if i else amount)
-
-
-@inlined
-def find_afterstates(model: MoveModel, inputs: Array, work: Workspace) -> None:
-    """Fill `work.afterstates`. The first A entries of `work.changes` are then the chances of going on."""
-    take_row(model.predictor, inputs, work.move_scratch)
-    predict(model.predictor, 0, work.move_scratch, work.changes)
-    actions = len(work.afterstates)
-    for action in range(actions):
-        for j in range(len(model.source)):
-            value = inputs[model.source[j]] if model.source[j] >= 0 else 0.0
-            if model.output[j] >= 0:
-                value += work.changes[model.output[j] * actions + action]
-            work.afterstates[action, j] = value
-
-
-@inlined
 def _add_futures(rule: Rule, steps_to_follow: int, work: Workspace) -> None:
     values, count = rule.values, levels(rule.spending.grid)
     at = min(steps_to_follow * count, values.weights.shape[1]) - count
-    find_afterstates(rule.moves, work.inputs, work)
+    find_afterstates(rule.moves, work.inputs, work.move_scratch, work.changes, work.afterstates)
     for action in range(len(work.chances)):
         expand(values.basis, work.afterstates[action], work.columns)
         for row in range(len(values.factors)):
@@ -217,7 +179,7 @@ def find_chances(
     take_row(rule.payoffs.predictor, work.inputs, work.payoff_scratch)
     draws, actions = work.bonuses.shape
     for draw in range(draws):
-        find_payoffs(rule.payoffs, draw, work)
+        find_payoffs(rule.payoffs, draw, work.payoff_scratch, work.sizes, work.payoffs[draw])
         if draw == 0:
             _start_futures(rule, spent, work)
         for action in range(actions):

@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from budgetrl.base.checks import Array
+from budgetrl.models.moves import MoveModel
+from budgetrl.models.payoffs import PayoffModel
 from budgetrl.policies.policy_files import grid_arrays, saved_grid
-from budgetrl.policies.rule import MoveModel, PayoffModel, Rule, ValueModel
+from budgetrl.policies.rule import Rule, ValueModel
 from budgetrl.policies.spend_model import NOT_FOLLOWED, SpendModel
 from budgetrl.policies.spending_grid import levels
 from budgetrl.regression.basis import WIDTH, Basis

@@ -5,20 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import allocating_kernel, kernel
-from budgetrl.policies.rule import (
-    MoveModel,
-    PayoffModel,
-    Rule,
-    Workspace,
-    find_afterstates,
-    find_chances,
-    find_payoffs,
-    score_of,
-)
-from budgetrl.regression.basis import Basis
-from budgetrl.regression.design import multiplied
-from budgetrl.regression.predictor import take_row
+from budgetrl.base.jit import kernel
+from budgetrl.policies.rule import Rule, Workspace, find_chances, score_of
 
 
 class Appraisal(NamedTuple):
@@ -54,38 +42,3 @@ def _appraise(
             for i in range(len(result.payoffs)):
                 result.payoffs[i, action, row] = work.payoffs[0, i, action]
             result.payoffs[0, action, row] += work.bonuses[draws - 1 - row % max(draws - 1, 1), action]
-
-
-@allocating_kernel
-def predicted_payoffs(model: PayoffModel, inputs: Array, draws: int, work: Workspace) -> Array:
-    """(draws, 1 + M, A, N), where the first is the mean."""
-    payoffs, actions = model.floor.shape
-    result = np.empty((draws, payoffs, actions, len(inputs)))
-    for row in range(len(inputs)):
-        take_row(model.predictor, inputs[row], work.payoff_scratch)
-        for draw in range(draws):
-            find_payoffs(model, draw, work)
-            for i in range(payoffs):
-                for action in range(actions):
-                    result[draw, i, action, row] = work.payoffs[draw, i, action]
-    return result
-
-
-@allocating_kernel
-def predicted_moves(model: MoveModel, inputs: Array, work: Workspace) -> tuple[Array, Array]:
-    """The (A, N) chances of going on, and the (A, N, E) afterstates."""
-    actions, entries = work.afterstates.shape
-    going_on, afterstates = np.empty((actions, len(inputs))), np.empty((actions, len(inputs), entries))
-    for row in range(len(inputs)):
-        find_afterstates(model, inputs[row], work)
-        for action in range(actions):
-            going_on[action, row] = work.changes[action]
-            for j in range(entries):
-                afterstates[action, row, j] = work.afterstates[action, j]
-    return going_on, afterstates
-
-
-def afterstate_products(going_on: Array, afterstates: Array, basis: Basis, factors: Array) -> Array:
-    """(A, D, N) the products that values are linear in, times the chance of going on."""
-    products = np.array([multiplied(basis.columns(each), factors) for each in afterstates])
-    return products * going_on[:, None].astype(np.float32)

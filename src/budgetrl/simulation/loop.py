@@ -25,7 +25,7 @@ from budgetrl.core.request import Outcome, Request
 from budgetrl.core.spec import worst_costs
 from budgetrl.learners.protocol import NEEDS_PLAN, NEEDS_ROOM, Tabular
 from budgetrl.learners.task import Task, limits_of
-from budgetrl.planning.dynamics import layer
+from budgetrl.models.dynamics import layer
 
 REACHED = 0
 STEPS, AT_STEP, AT_STATE, SKIPPED = range(4)

@@ -18,7 +18,8 @@ from budgetrl.core.horizons import never_ends
 from budgetrl.core.problem import Problem
 from budgetrl.learners.plan import Playing
 from budgetrl.learners.task import Task, episode_cap
-from budgetrl.planning.dynamics import Dynamics, dynamics_of, layer
+from budgetrl.models.dynamics import Dynamics, layer
+from budgetrl.planning.dynamics import dynamics_of
 from budgetrl.planning.induction import best_response, follow, mix, policy_values
 from budgetrl.simulation.loop import SKIPPED, World
 from budgetrl.simulation.optima import best_at_caps

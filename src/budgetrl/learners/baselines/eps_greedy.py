@@ -22,8 +22,8 @@ from budgetrl.learners.plan import Playing
 from budgetrl.learners.protocol import Forecasts, Tabular
 from budgetrl.learners.settings import PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units, learner_stream, require_cap, require_tables
+from budgetrl.models.dynamics import layer
 from budgetrl.models.offers import Offers
-from budgetrl.planning.dynamics import layer
 from budgetrl.policies.choices import Choices
 
 

@@ -20,9 +20,9 @@ from budgetrl.learners.plan import Plan
 from budgetrl.learners.protocol import RemainingRun
 from budgetrl.learners.settings import DELTA_HELP, PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units
+from budgetrl.models.dynamics import Dynamics, layer
 from budgetrl.models.offers import Offers
 from budgetrl.models.summary import Summary, summarise
-from budgetrl.planning.dynamics import Dynamics, layer
 from budgetrl.planning.induction import Corner
 from budgetrl.planning.search import Mixture, best_mixture
 

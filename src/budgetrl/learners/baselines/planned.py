@@ -13,9 +13,9 @@ from budgetrl.learners.plan import Plan, Playing, follow_plan, is_for_other_caps
 from budgetrl.learners.protocol import Forecasts, ModelBased, RemainingRun
 from budgetrl.learners.task import Task, Units, learner_stream, require_cap, require_tables, rounded
 from budgetrl.models.counts import Counts, observe, recount
+from budgetrl.models.dynamics import layer
 from budgetrl.models.offers import Offers
 from budgetrl.models.summary import Summary, summarise
-from budgetrl.planning.dynamics import layer
 from budgetrl.planning.search import policy_within
 from budgetrl.policies.choices import Choices
 

@@ -5,9 +5,8 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.core.spec import Spec
 from budgetrl.core.steps import Steps
-from budgetrl.learners.features.fitting import with_step
-from budgetrl.policies.rule import Rule, Workspace
-from budgetrl.policies.rule_batches import predicted_payoffs
+from budgetrl.models.fitting import with_step
+from budgetrl.policies.rule import Rule
 
 _THRESHOLD = 6.0  # standard errors
 _LEAST_OF_SPREAD, _LEAST_OF_MEAN = 0.25, 0.25  # A smaller shift is more likely the model's own error.
@@ -20,7 +19,7 @@ def rows_after_change(spec: Spec, rule: Rule, table: Steps, overtaken: int) -> i
     table = table.take(slice(-_MOST_ROWS, None))
     table = table.take(np.argsort(table.ticket, kind="stable"))
     inputs, rows = with_step(spec, table.features, table.step), np.arange(len(table.step))
-    payoffs = predicted_payoffs(rule.payoffs, inputs, 1, Workspace.of(rule))[0]
+    payoffs = rule.payoffs.means(inputs)
     split = change_point(table.payoffs, payoffs[:, table.action, rows].T, table.action, overtaken)
     return 0 if split is None else len(rows) - split
 

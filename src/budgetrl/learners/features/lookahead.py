@@ -15,12 +15,12 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.core.spec import Spec
 from budgetrl.core.steps import GOES_ON, Steps
-from budgetrl.learners.features.fitting import Fitter, with_step
 from budgetrl.learners.features.oracles import PricedOracle, of_best_action
-from budgetrl.learners.features.smoother import Smoother, afterstate_regression
 from budgetrl.learners.features.states import ExpectedStates, States
-from budgetrl.policies.rule import OPTIMISM, Rule, ValueModel, Workspace
-from budgetrl.policies.rule_batches import afterstate_products, appraised, predicted_moves, predicted_payoffs
+from budgetrl.models.fitting import Fitter, with_step
+from budgetrl.models.smoother import Smoother, afterstate_products, afterstate_regression
+from budgetrl.policies.rule import OPTIMISM, Rule, ValueModel
+from budgetrl.policies.rule_batches import appraised
 from budgetrl.regression.predictor import Draws
 from budgetrl.regression.regressor import Regression
 
@@ -57,7 +57,7 @@ class Lookahead(PricedOracle):
         features = np.vstack([table.reached, entering.features])
         steps = np.append(table.step + 1, entering.step)
         points = with_step(spec, features, steps)
-        going_on, afterstates = predicted_moves(rule.moves, points, Workspace.of(rule))
+        going_on, afterstates = rule.moves.means(points)
         self._products = afterstate_products(going_on, afterstates, basis, factors)
         self._payoffs = _optimistic_payoffs(rule, points)
         self._steps, self._knows_step = steps, spec.time_varying
@@ -109,7 +109,7 @@ def _value_regression(
     caps = last.spending.grid.cap
     spent = np.where(np.isfinite(caps), caps, 0) * step[:, None] / spec.horizon
     targets = appraised(last, step, reached, spent, offered).values * (step < spec.horizon)
-    return afterstate_regression(spec, rule, table, weight, targets, fit)
+    return afterstate_regression(spec, rule.moves, table, weight, targets, fit)
 
 
 def _value_deviations(regression: Regression, draws: Draws) -> Array:
@@ -123,8 +123,7 @@ def _value_deviations(regression: Regression, draws: Draws) -> Array:
 
 def _optimistic_payoffs(rule: Rule, points: Array) -> Array:
     """(1 + M, A, N) means. The draws' spread raises the reward, so that uncertainty attracts from afar."""
-    draws = rule.payoffs.predictor.weights.shape[1]
-    mean, *drawn = predicted_payoffs(rule.payoffs, points, draws, Workspace.of(rule))
+    mean, *drawn = rule.payoffs.draws(points)
     if drawn:
         priced = np.tensordot(np.append(1, -rule.draw_prices), drawn - mean, (0, 1))
         mean[0] += OPTIMISM * np.sqrt((priced**2).mean(axis=0))

@@ -6,12 +6,14 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.core.spec import Spec
-from budgetrl.learners.features.fitting import with_step
 from budgetrl.learners.features.spend_fitting import first_step_risks
 from budgetrl.learners.features.states import ExpectedStates, States
+from budgetrl.models.fitting import with_step
+from budgetrl.models.moves import MoveModel
+from budgetrl.models.payoffs import PayoffModel
 from budgetrl.planning.induction import Corner
 from budgetrl.planning.search import Mixture
-from budgetrl.policies.rule import MoveModel, PayoffModel, Rule, ValueModel
+from budgetrl.policies.rule import Rule, ValueModel
 from budgetrl.policies.rule_batches import appraised
 from budgetrl.policies.spending_grid import levels
 from budgetrl.regression.basis import Basis

@@ -5,14 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.models.fitting import Memories
 from budgetrl.policies.rule import Rule
-from budgetrl.regression.regressor import Estimate, Memory
+from budgetrl.regression.regressor import Estimate
 from budgetrl.regression.terms import MOST_FEATURES, PARTS, Term
-
-# What a regression is of: its kind, its place among those of that kind, and whether its link is logistic.
-Subject = tuple[int, int, bool]
-EVENT, SIZE, GOING_ON, CHANGE, VALUE = range(5)
-Memories = dict[Subject, Memory]
 
 
 class PackedMemories(NamedTuple):

@@ -24,11 +24,8 @@ from budgetrl.core.horizons import never_ends
 from budgetrl.core.spec import Spec, with_finite_horizon
 from budgetrl.core.steps import GOES_ON, Steps
 from budgetrl.learners.features.changes import rows_after_change
-from budgetrl.learners.features.fitting import Fitter, basis_for, sorted_by_action, sorted_inputs, with_step
 from budgetrl.learners.features.lookahead import Lookahead
-from budgetrl.learners.features.moves import fit_moves
 from budgetrl.learners.features.oracles import Myopic, PricedOracle, rule_without_values
-from budgetrl.learners.features.payoffs import fit_payoffs
 from budgetrl.learners.features.plan import FeaturePlan, PackedMemories
 from budgetrl.learners.features.rollouts import Rollouts
 from budgetrl.learners.features.spend_fitting import spend_model
@@ -38,7 +35,10 @@ from budgetrl.learners.prices import cornered, meeting_limits, mixture_at_pace
 from budgetrl.learners.protocol import Forecasts, RemainingRun
 from budgetrl.learners.task import Task, episode_cap
 from budgetrl.models.delayed import DelayedFeedback
+from budgetrl.models.fitting import Fitter, basis_for, sorted_by_action, sorted_inputs, with_step
 from budgetrl.models.missing_rewards import with_known_rewards
+from budgetrl.models.moves import fit_moves
+from budgetrl.models.payoffs import fit_payoffs
 from budgetrl.models.samples import ADDED, Samples
 from budgetrl.policies.rule import LONG_EPISODE, Rule
 from budgetrl.policies.rule_batches import appraised

@@ -10,10 +10,10 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.core.spec import Spec
 from budgetrl.core.steps import GOES_ON, Steps
-from budgetrl.learners.features.fitting import with_step
 from budgetrl.learners.features.states import ExpectedStates, States
-from budgetrl.policies.rule import Rule, Workspace, fitting_actions
-from budgetrl.policies.rule_batches import appraised, predicted_moves, predicted_payoffs
+from budgetrl.models.fitting import with_step
+from budgetrl.policies.rule import Rule, fitting_actions
+from budgetrl.policies.rule_batches import appraised
 
 _MOST_ROWS, _MOST_CELLS = 8000, 2**22  # that lend their residuals; and those rows × actions × features
 _NEIGHBOURS = 1024  # rows that are drawn at each step, of which the nearest is taken
@@ -25,14 +25,14 @@ class Rollouts:
     ) -> None:
         """`rule` has the payoffs and moves. Some row of `table` must have gone on."""
         self._spec, self._entering, self._expected, self._seed = spec, entering, expected, seed
-        self._moves, self._work = rule.moves, Workspace.of(rule)
-        most = min(_MOST_ROWS, _MOST_CELLS // self._work.afterstates.size + _NEIGHBOURS)
+        self._moves = rule.moves
+        most = min(_MOST_ROWS, _MOST_CELLS // (len(spec.actions) * len(rule.moves.source)) + _NEIGHBOURS)
         self._table = table = table.take(np.random.default_rng(seed).permutation(len(table.step))[:most])
         inputs, rows = with_step(spec, table.features, table.step), np.arange(len(table.step))
         self._places = self._placed(inputs)
-        means = predicted_payoffs(rule.payoffs, inputs, 1, self._work)[0]
+        means = rule.payoffs.means(inputs)
         self._payoff_residuals = table.payoffs - means[:, table.action, rows].T
-        afterstates = predicted_moves(rule.moves, inputs, self._work)[1][table.action, rows]
+        afterstates = rule.moves.means(inputs)[1][table.action, rows]
         residuals = table.reached - afterstates[:, : table.reached.shape[1]]
         self._move_residuals = np.nan_to_num(residuals) * (table.ending == GOES_ON)[:, None]
         seen = np.vstack([table.features, table.reached, entering.features])
@@ -55,9 +55,7 @@ class Rollouts:
             action = _drawn(found.chances, rng)
             like = self._neighbours(inputs, action, rng)
             totals[alive] += found.payoffs[:, action, rows].T + self._payoff_residuals[like]
-            going_on, afterstates = (
-                each[action, rows] for each in predicted_moves(self._moves, inputs, self._work)
-            )
+            going_on, afterstates = (each[action, rows] for each in self._moves.means(inputs))
             goes_on = rng.random(len(alive)) < going_on
             features, alive = self._reached(afterstates, like, rng)[goes_on], alive[goes_on]
             offered = expected.nearest(features)

@@ -10,8 +10,8 @@ from budgetrl.base.checks import Array
 from budgetrl.base.jit import kernel
 from budgetrl.core.spec import worst_costs
 from budgetrl.core.steps import Steps
-from budgetrl.learners.features.fitting import with_step
 from budgetrl.learners.task import Task, spending_grid
+from budgetrl.models.fitting import with_step
 from budgetrl.policies.rule import Rule
 from budgetrl.policies.spend_model import NOT_FOLLOWED, SpendModel, find_next_levels
 from budgetrl.policies.spending_grid import levels

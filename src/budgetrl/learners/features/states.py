@@ -7,9 +7,9 @@ import scipy
 
 from budgetrl.base.checks import Array
 from budgetrl.core.spec import Spec, declared_mask
-from budgetrl.learners.features.fitting import basis_for, with_step
 from budgetrl.learners.protocol import RemainingRun
 from budgetrl.models.arrivals import FirstStates
+from budgetrl.models.fitting import basis_for, with_step
 from budgetrl.models.samples import Recent
 
 _MOST_STATES = 256  # of each kind, where episodes have several steps

@@ -8,8 +8,8 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import kernel, short_range
 from budgetrl.learners.paced_model.estimate import Scale, on_grid
+from budgetrl.models.dynamics import Dynamics, layer
 from budgetrl.models.summary import Summary
-from budgetrl.planning.dynamics import Dynamics, layer
 
 
 class Bonuses(NamedTuple):

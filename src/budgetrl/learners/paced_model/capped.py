@@ -12,8 +12,8 @@ from budgetrl.base.checks import Array
 from budgetrl.core.spec import worst_costs
 from budgetrl.learners.paced_model.estimate import Scale
 from budgetrl.learners.task import Task, episode_cap, spending_grid
+from budgetrl.models.dynamics import Dynamics
 from budgetrl.models.summary import Spends, Summary
-from budgetrl.planning.dynamics import Dynamics
 from budgetrl.planning.induction import corner, follow, mix
 from budgetrl.planning.levels import Charges, by_level, within_cap
 from budgetrl.planning.search import best_mixture, policy_within

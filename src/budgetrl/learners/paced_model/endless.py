@@ -30,9 +30,9 @@ from budgetrl.learners.plan import Plan
 from budgetrl.learners.prices import NEAR, cornered, meeting_limits, mixture_at_pace
 from budgetrl.learners.protocol import RemainingRun
 from budgetrl.learners.task import Task, rounded
+from budgetrl.models.dynamics import Dynamics
 from budgetrl.models.offers import Offers
 from budgetrl.models.summary import Moves, Summary
-from budgetrl.planning.dynamics import Dynamics
 from budgetrl.planning.induction import local_shares
 from budgetrl.planning.rankings import shares_of
 from budgetrl.planning.search import best_mixture

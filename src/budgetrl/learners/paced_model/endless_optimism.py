@@ -10,8 +10,8 @@ from budgetrl.base.checks import Array
 from budgetrl.learners.paced_model import optimism
 from budgetrl.learners.paced_model.estimate import Scale
 from budgetrl.learners.paced_model.schedule import STAND_IN_HORIZON
+from budgetrl.models.dynamics import Dynamics
 from budgetrl.models.summary import Summary
-from budgetrl.planning.dynamics import Dynamics
 from budgetrl.planning.induction import best_response
 
 _STATES_FOR_A_LINE, _ON_A_LINE = 4, 0.95  # the latter is the part of the rewards' variance that it explains

@@ -22,9 +22,9 @@ from budgetrl.learners.plan import Plan
 from budgetrl.learners.prices import cornered, mixture_at_pace
 from budgetrl.learners.protocol import RemainingRun
 from budgetrl.learners.task import Task, episode_cap, rounded
+from budgetrl.models.dynamics import Dynamics
 from budgetrl.models.offers import Offers
 from budgetrl.models.summary import Summary
-from budgetrl.planning.dynamics import Dynamics
 from budgetrl.planning.induction import Corner, best_response, corner, follow, local_shares
 from budgetrl.planning.rankings import best_rankings, shares_of
 from budgetrl.planning.search import best_mixture, policy_within

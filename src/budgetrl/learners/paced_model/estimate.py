@@ -8,8 +8,8 @@ from budgetrl.base.checks import LARGEST, Array
 from budgetrl.core.spec import Spec, worst_costs
 from budgetrl.learners.paced_model.priors import cost_fractions
 from budgetrl.learners.task import best_returns
+from budgetrl.models.dynamics import Dynamics
 from budgetrl.models.summary import Summary
-from budgetrl.planning.dynamics import Dynamics
 
 _LEAST_UNIT = 1 / LARGEST  # so that no amount overflows when it is scaled, and no square underflows
 

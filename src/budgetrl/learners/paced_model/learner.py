@@ -27,8 +27,8 @@ from budgetrl.learners.task import Task, learner_stream, require_cap, require_ta
 from budgetrl.models.changes import Watch, check
 from budgetrl.models.counts import Counts, add_pending, age, count_cut, observe, recount, tries
 from budgetrl.models.delayed import summary_with
+from budgetrl.models.dynamics import layer
 from budgetrl.models.offers import Offers
-from budgetrl.planning.dynamics import layer
 from budgetrl.policies.choices import Choices, ChoicesByLevel
 
 

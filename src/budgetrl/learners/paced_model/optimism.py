@@ -14,8 +14,8 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.learners.paced_model.bonuses import Bonuses, with_bonuses
 from budgetrl.learners.paced_model.estimate import Scale
+from budgetrl.models.dynamics import Dynamics
 from budgetrl.models.summary import Summary
-from budgetrl.planning.dynamics import Dynamics
 from budgetrl.planning.induction import best_response
 
 WIDTH = 0.65  # Less loses arms of noisy bandits for good, and more burns small budgets.

@@ -7,9 +7,9 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.learners.paced_model import optimism
 from budgetrl.learners.paced_model.estimate import Scale, estimated_model
+from budgetrl.models.dynamics import Dynamics
 from budgetrl.models.offers import Offers
 from budgetrl.models.summary import Summary
-from budgetrl.planning.dynamics import Dynamics
 from budgetrl.planning.search import Mixture
 
 TOLERANCE = 2e-3  # of the price search: far below the estimate's own error

@@ -7,8 +7,8 @@ from budgetrl.base.checks import Array
 from budgetrl.core.outcomes import spans
 from budgetrl.learners.paced_model.pricing import recent_masks
 from budgetrl.learners.protocol import RemainingRun
+from budgetrl.models.dynamics import Dynamics
 from budgetrl.models.offers import Offers
-from budgetrl.planning.dynamics import Dynamics
 
 _OF_ALL_HOURS = 0.05  # the weight of all first states so far, so that a rare one has a place in the plan
 

@@ -26,8 +26,8 @@ from budgetrl.learners.settings import BONUS_HELP, DELTA_HELP, PACED_HELP, check
 from budgetrl.learners.task import Task, Units, learner_stream, require_cap, require_tables
 from budgetrl.learners.thesis import formulas
 from budgetrl.learners.thesis.formulas import step_size
+from budgetrl.models.dynamics import layer
 from budgetrl.models.offers import Offers
-from budgetrl.planning.dynamics import layer
 from budgetrl.policies.choices import Choices
 
 _EPISODE, _STABLE_TIME, _EMPTY_SETS = range(3)

@@ -25,8 +25,8 @@ from budgetrl.learners.settings import BONUS_HELP, DELTA_HELP, check_settings, s
 from budgetrl.learners.task import Task, Units, learner_stream, require_tables
 from budgetrl.learners.thesis import formulas
 from budgetrl.learners.thesis.formulas import step_size
+from budgetrl.models.dynamics import layer
 from budgetrl.models.offers import Offers
-from budgetrl.planning.dynamics import layer
 from budgetrl.policies.choices import Choices
 
 

@@ -12,15 +12,13 @@ from scipy.cluster.vq import vq
 from budgetrl.base.checks import Array
 from budgetrl.core.features import Features
 from budgetrl.core.steps import GOES_ON, TERMINATED
-from budgetrl.learners.features.fitting import with_step
+from budgetrl.models.fitting import with_step
 from budgetrl.offline.evidence import FEW_VISITS, HURDLE, Entries, Evidence, Scores, Support
 from budgetrl.offline.featured.models import MOST_ROWS, CautiousOracle, FeatureModel, Points, spec_of
 from budgetrl.offline.featured.propensities import Propensities
 from budgetrl.planning.search import best_mixture, least_costs
 from budgetrl.policies.fitted_policy import RARE, Favour, FittedPolicy, Member, Predictions
 from budgetrl.policies.policy import Policy
-from budgetrl.policies.rule import Workspace
-from budgetrl.policies.rule_batches import predicted_moves
 
 _LEAST_ROWS = 0.1  # No logged chance counts as less than that of so many rows in the whole log.
 _MOST_CELLS = 100
@@ -198,9 +196,7 @@ class FeatureFolds:
         """The mean next state. Categories stay as they are."""
         logged, rule = self._evidence.rows, self._models[0].member.rule
         inputs = with_step(self._spec, logged.state[rows], logged.step[rows])
-        afterstates = predicted_moves(rule.moves, inputs, Workspace.of(rule))[1][
-            logged.action[rows], np.arange(len(rows))
-        ]
+        afterstates = rule.moves.means(inputs)[1][logged.action[rows], np.arange(len(rows))]
         size = len(self._features.kinds)
         return np.where(rule.moves.source[:size] >= 0, afterstates[:, :size], inputs[:, :size])
 

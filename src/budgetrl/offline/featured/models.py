@@ -9,11 +9,11 @@ from budgetrl.base.checks import Array
 from budgetrl.core.features import Features
 from budgetrl.core.spec import Spec
 from budgetrl.core.steps import GOES_ON, Steps
-from budgetrl.learners.features.fitting import Fitter, basis_for, sorted_by_action, sorted_inputs, with_step
-from budgetrl.learners.features.moves import fit_moves
 from budgetrl.learners.features.oracles import PricedOracle, rule_without_values
-from budgetrl.learners.features.payoffs import fit_payoffs
-from budgetrl.learners.features.smoother import Smoother, afterstate_regression
+from budgetrl.models.fitting import Fitter, basis_for, sorted_by_action, sorted_inputs, with_step
+from budgetrl.models.moves import fit_moves
+from budgetrl.models.payoffs import fit_payoffs
+from budgetrl.models.smoother import Smoother, afterstate_regression
 from budgetrl.offline.evidence import Evidence
 from budgetrl.policies.fitted_policy import Favour, Member, Predictions
 from budgetrl.policies.practice import Practice
@@ -129,7 +129,7 @@ class FeatureModel:
             )
             targets = values[0] - scales[1:] @ values[1:] / 2
             regression = afterstate_regression(
-                spec, self.member.rule, table, weight, targets.astype(float), fit
+                spec, self.member.rule.moves, table, weight, targets.astype(float), fit
             )
             self._smooth, shape = Smoother(regression), (len(spec.actions), len(regression.design.factors))
             unpriced = ValueModel(

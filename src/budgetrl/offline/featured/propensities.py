@@ -4,7 +4,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.core.spec import Spec, features_of
-from budgetrl.learners.features.fitting import basis_for, sorted_inputs, with_step
+from budgetrl.models.fitting import basis_for, sorted_inputs, with_step
 from budgetrl.offline.evidence import Evidence
 from budgetrl.offline.featured.gaps import gaps_in
 from budgetrl.offline.randomization import check_randomization

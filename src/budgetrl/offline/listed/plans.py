@@ -4,10 +4,10 @@ import numpy as np
 from scipy import sparse
 
 from budgetrl.base.checks import Array
+from budgetrl.models.dynamics import Dynamics
 from budgetrl.offline.evidence import HURDLE, Support
 from budgetrl.offline.listed.tables import TableModel
 from budgetrl.planning.criteria import thrifty_oracle
-from budgetrl.planning.dynamics import Dynamics
 from budgetrl.planning.induction import Episodic, mix
 from budgetrl.planning.search import Mixture, best_mixture, least_costs
 

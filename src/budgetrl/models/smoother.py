@@ -5,30 +5,30 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.core.spec import Spec
 from budgetrl.core.steps import Steps
-from budgetrl.learners.features.fitting import Fitter, sorted_inputs, with_step
-from budgetrl.learners.features.moves import afterstate_categories
-from budgetrl.learners.features.plan import VALUE
-from budgetrl.policies.rule import Rule, Workspace
-from budgetrl.policies.rule_batches import predicted_moves
+from budgetrl.models.fitting import VALUE, Fitter, sorted_inputs, with_step
+from budgetrl.models.moves import MoveModel
 from budgetrl.regression.basis import Basis
+from budgetrl.regression.design import multiplied
 from budgetrl.regression.outcome import Outcome
 from budgetrl.regression.regressor import Regression
 
 
 def afterstate_regression(
-    spec: Spec, rule: Rule, table: Steps, weight: Array, targets: Array, fit: Fitter
+    spec: Spec, moves: MoveModel, table: Steps, weight: Array, targets: Array, fit: Fitter
 ) -> Regression:
     """Of (N,) `targets` on the afterstates of rows that are sorted by action."""
-    afterstates = predicted_moves(
-        rule.moves, with_step(spec, table.features, table.step), Workspace.of(rule)
-    )[1]
+    afterstates = moves.means(with_step(spec, table.features, table.step))[1]
     afterstates = afterstates[table.action, np.arange(len(weight))]
-    inputs = sorted_inputs(
-        spec, Basis.of(afterstates, afterstate_categories(rule.moves)), afterstates, table.action, weight
-    )
+    inputs = sorted_inputs(spec, Basis.of(afterstates, moves.categories()), afterstates, table.action, weight)
     # Without features, the rare levels of a category get no effects of their own, which the map would lack.
     inputs = inputs._replace(features=np.zeros_like(afterstates))
     return fit(VALUE, 0, inputs, Outcome.additive(targets), by_action=False)
+
+
+def afterstate_products(going_on: Array, afterstates: Array, basis: Basis, factors: Array) -> Array:
+    """(A, D, N) the products that values are linear in, times the chance of going on."""
+    products = np.array([multiplied(basis.columns(each), factors) for each in afterstates])
+    return products * going_on[:, None].astype(np.float32)
 
 
 class Smoother:

@@ -5,18 +5,57 @@ from every row, and from costs as well as rewards. What is left, such as the cli
 hardly depends on the action. Where something always happens, this is a plain regression of each payoff.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.base.jit import allocating_kernel, inlined
 from budgetrl.core.spec import Spec, worst_costs
-from budgetrl.learners.features.fitting import Fitter
-from budgetrl.learners.features.plan import EVENT, SIZE
-from budgetrl.policies.rule import PayoffModel
+from budgetrl.models.fitting import EVENT, SIZE, Fitter
 from budgetrl.regression.design import Inputs
 from budgetrl.regression.outcome import Outcome
-from budgetrl.regression.predictor import Draws, Output, Predictor
+from budgetrl.regression.predictor import Draws, Output, Predictor, Scratch, predict, take_row
 
 _LEAST_NOTHING = 0.2  # of the rows: with fewer that hold nothing, telling them apart gains too little
+
+
+class PayoffModel(NamedTuple):
+    """payoff = floor + (chance that anything happens)·(mean size if it does)."""
+
+    predictor: Predictor  # outputs: that chance, then the sizes of the reward and the M costs
+    floor: Array  # (1 + M, A)
+
+    def means(self, inputs: Array) -> Array:
+        """(1 + M, A, N) for (N, d) inputs."""
+        return _predicted_payoffs(self, np.array(inputs, float, order="C"), 1, self.predictor.scratch())[0]
+
+    def draws(self, inputs: Array) -> Array:
+        """(1 + S, 1 + M, A, N): the means, and then S draws from their posterior."""
+        draws, scratch = self.predictor.weights.shape[1], self.predictor.scratch()
+        return _predicted_payoffs(self, np.array(inputs, float, order="C"), draws, scratch)
+
+
+@inlined
+def find_payoffs(model: PayoffModel, draw: int, scratch: Scratch, sizes: Array, payoffs: Array) -> None:
+    """Fill the predictor's outputs `sizes` and the (1 + M, A) `payoffs`, for the row that `scratch` took."""
+    predict(model.predictor, draw, scratch, sizes)
+    count, actions = model.floor.shape
+    for i in range(count):
+        for action in range(actions):
+            amount = sizes[action] * sizes[(1 + i) * actions + action]
+            payoffs[i, action] = model.floor[i, action] + (max(amount, 0.0) if i else amount)
+
+
+@allocating_kernel
+def _predicted_payoffs(model: PayoffModel, inputs: Array, draws: int, scratch: Scratch) -> Array:
+    (count, actions), sizes = model.floor.shape, np.empty(len(model.predictor.base))
+    result = np.empty((draws, count, actions, len(inputs)))
+    for row in range(len(inputs)):
+        take_row(model.predictor, inputs[row], scratch)
+        for draw in range(draws):
+            find_payoffs(model, draw, scratch, sizes, result[draw, :, :, row])
+    return result
 
 
 def fit_payoffs(spec: Spec, inputs: Inputs, payoffs: Array, fit: Fitter, draws: Draws) -> PayoffModel:

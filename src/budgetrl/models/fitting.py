@@ -6,14 +6,18 @@ from budgetrl.base.checks import Array
 from budgetrl.core.features import is_category
 from budgetrl.core.spec import Spec, features_of
 from budgetrl.core.steps import Steps
-from budgetrl.learners.features.plan import Memories
 from budgetrl.regression.basis import Basis
 from budgetrl.regression.design import Inputs
 from budgetrl.regression.outcome import Outcome
-from budgetrl.regression.regressor import Regression
+from budgetrl.regression.regressor import Memory, Regression
 from budgetrl.regression.terms import action_parts
 
 _FIRST_ROUNDS = 4  # of screening, for a fit that has no earlier one to start from
+
+# What a regression is of: its kind, its place among those of that kind, and whether its link is logistic.
+Subject = tuple[int, int, bool]
+EVENT, SIZE, GOING_ON, CHANGE, VALUE = range(5)
+Memories = dict[Subject, Memory]
 
 
 def with_step(spec: Spec, features: Array, step: Array | int) -> Array:
