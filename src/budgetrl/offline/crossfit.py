@@ -199,8 +199,8 @@ class CrossFit(Generic[Fitted]):
         totals, weights, untried = [], [], 0.0
         for fold, mixture in enumerate(mixtures):
             scored = [(share, self.folds.scores(fold, policy, self._starts)) for share, policy in mixture]
-            scores = Scores(
-                *(sum(share * each[k] for share, each in scored) for k in range(len(Scores._fields)))
+            scores = Scores._make(
+                sum(share * each[k] for share, each in scored) for k in range(len(Scores._fields))
             )
             totals.append(self._by_episode(fold, scores, self._starts))
             weights.append(scores.weights)
@@ -302,7 +302,7 @@ class CrossFit(Generic[Fitted]):
 
         departures = scores.departures * mass
         return totals, _Summary(
-            weights @ mass,
+            float(weights @ mass),
             (weights * mass) @ rows.payoffs[held],
             powers(weights[:, None] * self._is_unknown[rows.action[held]]),
             powers((weights - baseline.weights[fold])[:, None]),

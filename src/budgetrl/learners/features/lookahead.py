@@ -15,10 +15,11 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.core.spec import Spec
 from budgetrl.core.steps import GOES_ON, Steps
-from budgetrl.learners.features.oracles import PricedOracle, of_best_action
+from budgetrl.learners.features.oracles import of_best_action
 from budgetrl.learners.features.states import ExpectedStates, States
 from budgetrl.models.fitting import Fitter, with_step
 from budgetrl.models.smoother import Smoother, afterstate_products, afterstate_regression
+from budgetrl.planning.feature_oracle import PricedOracle
 from budgetrl.policies.rule import OPTIMISM, Rule, ValueModel
 from budgetrl.policies.rule_batches import appraised
 from budgetrl.regression.predictor import Draws

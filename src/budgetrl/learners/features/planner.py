@@ -25,7 +25,7 @@ from budgetrl.core.spec import Spec, with_finite_horizon
 from budgetrl.core.steps import GOES_ON, Steps
 from budgetrl.learners.features.changes import rows_after_change
 from budgetrl.learners.features.lookahead import Lookahead
-from budgetrl.learners.features.oracles import Myopic, PricedOracle, rule_without_values
+from budgetrl.learners.features.oracles import Myopic
 from budgetrl.learners.features.plan import FeaturePlan, PackedMemories
 from budgetrl.learners.features.rollouts import Rollouts
 from budgetrl.learners.features.spend_fitting import spend_model
@@ -40,6 +40,7 @@ from budgetrl.models.missing_rewards import with_known_rewards
 from budgetrl.models.moves import fit_moves
 from budgetrl.models.payoffs import fit_payoffs
 from budgetrl.models.samples import ADDED, Samples
+from budgetrl.planning.feature_oracle import PricedOracle, rule_without_values
 from budgetrl.policies.rule import LONG_EPISODE, Rule
 from budgetrl.policies.rule_batches import appraised
 from budgetrl.regression.predictor import Draws

@@ -57,7 +57,7 @@ def _best_split(rows: Array, is_category: Array, action: Array) -> _Condition | 
     counts = np.bincount(action)
     if np.count_nonzero(counts) < 2:
         return None
-    best, most = None, _log_likelihood(counts) + _SURE + np.count_nonzero(counts)
+    best, most = None, _log_likelihood(counts) + _SURE + int(np.count_nonzero(counts))
     for j, column in enumerate(rows.T):
         for bounds, fit in (_levels if is_category[j] else _thresholds)(column, action, counts):
             if fit > most:

@@ -9,12 +9,12 @@ from budgetrl.base.checks import Array
 from budgetrl.core.features import Features
 from budgetrl.core.spec import Spec
 from budgetrl.core.steps import GOES_ON, Steps
-from budgetrl.learners.features.oracles import PricedOracle, rule_without_values
 from budgetrl.models.fitting import Fitter, basis_for, sorted_by_action, sorted_inputs, with_step
 from budgetrl.models.moves import fit_moves
 from budgetrl.models.payoffs import fit_payoffs
 from budgetrl.models.smoother import Smoother, afterstate_regression
 from budgetrl.offline.evidence import Evidence
+from budgetrl.planning.feature_oracle import PricedOracle, rule_without_values
 from budgetrl.policies.fitted_policy import Favour, Member, Predictions
 from budgetrl.policies.practice import Practice
 from budgetrl.policies.rule import ValueModel
