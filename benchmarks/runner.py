@@ -82,11 +82,16 @@ def measurement(*traces, paths=()):
 
     Its figures are stale once a trace differs whose name holds one of the words in `traces`, or a file
     differs under one of `paths`. A timing has `paths=["src"]`. A peer, which owes nothing to budgetrl, has
-    neither.
+    neither. In `traces`, `{0}` stands for the first argument.
     """
 
     def mark(work):
-        return functools.wraps(work)(lambda *arguments: _answer(Case(work, arguments, traces, tuple(paths))))
+        @functools.wraps(work)
+        def call(*arguments):
+            words = tuple(each.format(*arguments) for each in traces)
+            return _answer(Case(work, arguments, words, tuple(paths)))
+
+        return call
 
     return mark
 
@@ -185,10 +190,12 @@ def summary(values):
 
 
 def pooled(summaries):
-    """The mean of summaries that have equal counts, and the lowest of all their values."""
+    """The mean of summaries that have equal counts, and whichever extremes they all hold."""
+    ways = {"mean": np.mean, "lowest": min, "highest": max}
     return {
-        "mean": np.mean([each["mean"] for each in summaries]),
-        "lowest": min(each["lowest"] for each in summaries),
+        name: way([each[name] for each in summaries])
+        for name, way in ways.items()
+        if all(name in each for each in summaries)
     }
 
 

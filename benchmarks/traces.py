@@ -22,7 +22,8 @@ import numpy as np
 
 import budgetrl as brl
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+ROOT = Path(__file__).parent.parent
+EXAMPLES = ROOT / "examples"
 LEARNERS = {
     "paced-model": brl.PacedModel(),
     "paced-q": brl.PacedQ(),
@@ -113,6 +114,40 @@ def lived(has_features, horizon, costs=1, calls=900, **settings):
         return trace, sorted(agent.open_episodes.items()), [row.partition(",")[2] for row in rows]
 
 
+def warm_started():
+    from benchmarks.problems.traffic import sample_log, uniform
+
+    problem = brl.problems.load("frozen-lake")
+    return learned("frozen-lake", 300, budget=15, warm_start=sample_log(problem, uniform(problem), 300, 0))
+
+
+def under_conditions(family):
+    from benchmarks.problems.listed import FAMILIES
+    from benchmarks.problems.traffic import CONDITIONS
+
+    chosen = [name for name in CONDITIONS if name != "one_long_episode" or family != "hazards"]
+    return [CONDITIONS[name](*FAMILIES[family](0), 400, 0) for name in chosen]
+
+
+def on_campaign(family, delay):
+    from benchmarks.problems import campaigns, playing
+
+    campaign = campaigns.CAMPAIGNS[family](0, 2500)
+    return playing.play_campaign(campaign, playing.agent_for(campaign), delay=delay)
+
+
+def on_system(family):
+    from benchmarks.problems import playing, systems
+
+    return playing.play_system(systems.SYSTEMS[family](0), 25, 0)
+
+
+def on_fortnight():
+    from benchmarks.problems import fortnights, playing
+
+    return playing.play_fortnight(fortnights.fortnight("curved", 0, 400), 0)
+
+
 WINDOW = {"feedback_window": timedelta(hours=2)}
 DAYS = {"period": "day", "period_budget": 40, "budget": 110, "until": datetime(2030, 1, 10, tzinfo=UTC)}
 LIVE = {
@@ -133,11 +168,28 @@ TRACES = {
         for cap, amount in (("budget", 700), ("cost_limit", 3.5))
     },
     "learn, paced-model, termination": partial(learned, "frozen-lake", 500, budget=30, half_life=300),
+    "learn, paced-model, warm start": warm_started,
     "learn, paced-model, episode_budget": partial(learned, "battery", 60, episode_budget=24),
     "learn, paced-model, risk": partial(learned, "battery", 60, episode_budget=24, risk=0.1),
     "learn, paced-model, no end": partial(learned, "queue", 3000, budget=900),
     "learn, paced-features, one step": partial(learned, "coupons", 1500, budget=500),
     "learn, paced-features, several steps": partial(learned, "dosing", 40, cost_limit=5),
+    "learn, paced-features, risk": partial(
+        learned, "dosing", 30, {"points": 25}, episode_budget=12, risk=0.05
+    ),
+    "learn, paced-features, no end": partial(
+        learned, "dosing", 1000, {"points": 25, "horizon": math.inf}, budget=500
+    ),
+    **{
+        f"traffic, listed, {family}": partial(under_conditions, family)
+        for family in ("random", "bandit", "hazards")
+    },
+    **{
+        f"traffic, features, one step, {family}": partial(on_campaign, family, delay)
+        for family, delay in (("linear", 0), ("doses", 250), ("many_sites", 25))
+    },
+    **{f"traffic, features, several steps, {each}": partial(on_system, each) for each in ("drug", "machine")},
+    "traffic, calendar": on_fortnight,
     **{
         f"agent, {kind}, {name}": partial(lived, kind == "paced-features", **settings)
         for kind in ("paced-model", "paced-features")
@@ -168,6 +220,7 @@ def digest(trace):
 
 
 if __name__ == "__main__":
+    sys.path[0] = str(ROOT)  # The traces import their problems from it when they run.
     logging.disable(logging.WARNING)
     file, words = Path(sys.argv[1]), sys.argv[2:] or [""]
     recorded, differing = json.loads(file.read_text()) if file.exists() else {}, []

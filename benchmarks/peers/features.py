@@ -1,20 +1,37 @@
-"""Other libraries on the problems of `campaigns.py` and `systems.py`. It runs in an environment of its own.
+"""Other libraries on the problems of `campaigns.py` and `systems.py`.
 
-Each line of standard input is a JSON job, and gets a line with its result. The peers are favoured twice:
-they are told the true expected cost of every action, and their inputs are standardised over the whole run.
+The peers are favoured twice: they are told the true expected cost of every action, and their inputs are
+standardised over the whole run.
 """
 
-import json
-import sys
 import time
 
 import numpy as np
 from scipy.special import ndtri
 from scipy.stats import rankdata
 
+from benchmarks.peers import isolated, remembered
 from benchmarks.problems.campaigns import CAMPAIGNS, dataset, share
 from benchmarks.problems.systems import EPISODES, SYSTEMS
 
+# The first value of each is where the search starts.
+SETTINGS = {
+    "LinUCB": {
+        "scaling": ["standard", "ranks", "range"],
+        "width": [1, 0, 0.3, 0.6, 2, 4],
+        "ridge": [10, 1, 30, 100, 1000],
+    },
+    "Vowpal Wabbit": {
+        "rate": [0.1, 0.02, 0.5],
+        "epsilon": [0.05, 0.15],
+        "pairs": [False, True],
+        "scaling": ["ranks", "standard"],
+        "estimate": ["mtr", "dr"],
+    },
+    "LightGBM": {"leaves": [6, 3, 16, 31], "trees": [60, 25, 150], "epsilon": [0.05, 0.02, 0.12, 0.005]},
+    "PPO": {"rate": [0.003, 0.001, 0.01], "rollout": [256, 1024], "price_rate": [0.003, 0.001, 0.01]},
+}
+_BANDIT_PACKAGES = "lightgbm==4.7.0", "scikit-learn==1.9.1", "vowpalwabbit==9.11.9"
 _MOST_LEVELS = 100  # that get a column of their own in LinUCB
 _PACING_ROWS = 2000
 
@@ -179,11 +196,14 @@ def play_campaign(campaign, peer, seed, scaling="standard", growth=0.03, **setti
     return share(campaign, taken)
 
 
-def play_system(system, peer, seed, discount, **settings):
+@remembered
+@isolated(*_BANDIT_PACKAGES)
+def reward_on_system(peer, family, seed, discount, **settings):
     """A bandit learner is taught each step's reward, plus the discounted and priced steps after it.
 
     It sees the step as a feature. With `fading`, each batch makes the earlier ones count less.
     """
+    system = SYSTEMS[family](seed)
     rng, worst = np.random.default_rng(seed), np.array(system.worst)
     model = PEERS[peer](system.actions, np.zeros(len(system.names) + 1, bool), **settings)
     left, done, earned, price, length = system.limit * EPISODES, 0, 0.0, 0.0, system.horizon
@@ -213,10 +233,12 @@ def play_system(system, peer, seed, discount, **settings):
     return earned / EPISODES
 
 
-def play_ppo(system, seed, episodes, rate, rollout, price_rate):
+@remembered
+@isolated("stable-baselines3==2.9.2")
+def play_ppo(family, seed, episodes, rate, rollout, price_rate):
     """PPO on reward − price·cost, with dual ascent on the price. Returns each episode's reward and cost.
 
-    It has no hard budget: the caller cuts the run off where the money ends.
+    It has no hard budget: the caller charges it for what it overspends.
     """
     import gymnasium
     import torch
@@ -253,7 +275,7 @@ def play_ppo(system, seed, episodes, rate, rollout, price_rate):
             return self.observed(), priced / 5, ended, [{} for _ in ended]
 
     torch.set_num_threads(1)
-    rng, played = np.random.default_rng(seed), []
+    system, rng, played = SYSTEMS[family](seed), np.random.default_rng(seed), []
     box = gymnasium.spaces.Box(-np.inf, np.inf, (len(system.names) + 1,))
     lanes = Lanes(8, box, gymnasium.spaces.Discrete(len(system.actions)))
     lanes.price = 0.0
@@ -264,6 +286,7 @@ def play_ppo(system, seed, episodes, rate, rollout, price_rate):
     return played[:episodes]
 
 
+@isolated(*_BANDIT_PACKAGES)
 def vowpal_seconds(size):
     """Of one predict and learn, with 10 numbers and 10 actions. The lines of text are made beforehand."""
     rng, model = (
@@ -277,25 +300,17 @@ def vowpal_seconds(size):
     return (time.perf_counter() - began) / size
 
 
+@remembered
+@isolated(*_BANDIT_PACKAGES)
 def bundled(name):
     from sklearn import datasets
 
     return [each.tolist() for each in getattr(datasets, f"load_{name}")(return_X_y=True)]
 
 
-def result(peer, family, seed, **settings):
-    if peer == "scikit-learn":
-        return bundled(family)
-    if family == "speed":
-        return vowpal_seconds(**settings)
-    if peer == "PPO":
-        return play_ppo(SYSTEMS[family](seed), seed, **settings)
-    if family in SYSTEMS:
-        return play_system(SYSTEMS[family](seed), peer, seed, **settings)
-    campaign = CAMPAIGNS[family](seed) if family in CAMPAIGNS else dataset(*bundled(family), seed)
+@remembered
+@isolated(*_BANDIT_PACKAGES)
+def share_of_campaign(peer, family, seed, size, **settings):
+    """`size` holds the arguments that shorten a family. Any other name is that of a bundled data set."""
+    campaign = CAMPAIGNS[family](seed, **size) if family in CAMPAIGNS else dataset(*bundled(family), seed)
     return play_campaign(campaign, peer, seed, **settings)
-
-
-if __name__ == "__main__":
-    for line in sys.stdin:
-        print(json.dumps(result(**json.loads(line))), flush=True)

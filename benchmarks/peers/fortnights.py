@@ -1,20 +1,25 @@
 """What an engineer would write for `fortnights.py`: a logistic regression and an hourly pacer.
 
-It runs in an environment of its own. Each line of standard input is a JSON job, and gets a line with its
-result. The peer is favoured twice: it knows each bid's true expected cost and chance of winning, and its
-inputs are scaled over the whole run.
+It is favoured twice: it knows each bid's true expected cost and chance of winning, and its inputs are scaled
+over the whole run.
 """
-
-import json
-import sys
 
 import numpy as np
 from scipy.special import ndtri
 from scipy.stats import rankdata
-from sklearn.linear_model import LogisticRegression
 
+from benchmarks.peers import isolated, remembered
 from benchmarks.problems.fortnights import DAYS, HOUR, figures, fortnight
 
+# The first value of each is where the search starts.
+SETTINGS = {
+    "pacer": ["one price for the day", "even by traffic", "even by the clock"],
+    "scaling": ["ranks", "standard"],
+    "min_age": [0, 2, 6],
+    "c": [1, 0.1, 10],
+    "epsilon": [0.005, 0, 0.02],
+    "ahead": [1, 1.05],
+}
 _PACING_ROWS = 2000
 
 
@@ -40,6 +45,8 @@ def play(world, seed, scaling, c, min_age, epsilon, pacer, ahead):
 
     It refits each hour at first, and every seventh hour at the end.
     """
+    from sklearn.linear_model import LogisticRegression
+
     campaign, rng = world.campaign, np.random.default_rng(seed)
     inputs, bids = inputs_of(campaign.columns, scaling), campaign.worst
     winning = campaign.mean_reward / campaign.mean_reward[:, -1:]
@@ -91,8 +98,9 @@ def _pace(starts, hour, left, pacer):
     return np.arange(starts[same_hours.start], starts[same_hours.stop]), per_request
 
 
-if __name__ == "__main__":
-    for line in sys.stdin:
-        job = json.loads(line)
-        world = fortnight(job.pop("rates"), job["seed"])
-        print(json.dumps(figures(world, play(world, **job))), flush=True)
+@remembered
+@isolated("scikit-learn==1.9.1")
+def regression_and_pacer(rates, seed, per_day, **settings):
+    """Its share."""
+    world = fortnight(rates, seed, per_day)
+    return figures(world, play(world, seed, **settings))[0]

@@ -1,21 +1,19 @@
 """Every learner for listed states on the suite at 10⁴ episodes: by default, tuned, and tuned with pacing.
 
-It takes about five hours of one core. `--problems` and `--learners` choose the cells to measure, and the
-others stay as they are.
+It takes about five hours of one core. `--only` chooses problems and learners.
 """
 
-import argparse
-import sys
 from dataclasses import replace
 
 import numpy as np
-from common import RUNS, publish
-from scipy.stats import sem, t
+from scipy.stats import t
 
 import budgetrl as brl
-from budgetrl.core.spec import shape_of
-from budgetrl.models.offers import Offers
+from benchmarks.runner import compared, measurement, summary, table
 
+SUITE = brl.problems.SUITE
+OURS = ["paced-model", "paced-q"]
+LEARNERS = [*OURS, "ucb-scq", "ucb-hcq", "eps-greedy", "triple-q", "conrl", "opt-cmdp", "dope", "psrl"]
 EPISODES, SEEDS, SEEDS_IF_SLOW, TUNING_SEEDS = 10_000, 20, 4, 1
 # Runs that take half a minute or more.
 SLOW = {"icu-sepsis": {"opt-cmdp", "dope", "psrl"}}
@@ -53,7 +51,7 @@ def baselines(name):
         [brl.TripleQ(bonus=bonus, eta=eta) for bonus in (0.2, 0.002) for eta in (None, 0.5, 0.05)],
         [brl.ConRl(bonus=bonus) for bonus in (1e-4, 1e-3, 0.003, 0.01, 0.03, 0.1)],
         [brl.OptCmdp(radius_scale=radius) for radius in (1e-2, 1e-3, 1e-4, 1e-5, 1e-7, 1e-9)],
-        dope_settings(brl.problems.load(name), brl.problems.SUITE[name]),
+        dope_settings(brl.problems.load(name), SUITE[name]),
         [brl.Psrl(prior=prior, eta=eta) for prior in (0.1, 0.003) for eta in (0.1, 0.01, 0.001)],
     ]
     return [*thesis, *(([type(grid[0])()], grid) for grid in grids)]
@@ -61,7 +59,7 @@ def baselines(name):
 
 def entries(name):
     """`{learner: {variant: settings to choose from}}` on one problem."""
-    listed = {each: {"default": [each]} for each in ("paced-model", "paced-q")}
+    listed = {each: {"default": [each]} for each in OURS}
     for defaults, grid in baselines(name):
         learner = grid[0].name
         variants = {"default": defaults, "tuned": grid}
@@ -73,29 +71,30 @@ def entries(name):
     return listed
 
 
-def runs_on(name, learners):
-    """`{row's name: {column: a value for each seed}}`."""
-    found = {}
-    for learner, variants in entries(name).items():
-        if learners and learner not in learners:
-            continue
-        seeds = SEEDS_IF_SLOW if learner in SLOW.get(name, ()) else SEEDS
-        folder = RUNS / "baselines" / name / learner
-        results = brl.compare([name], variants, EPISODES, seeds, out=folder, tuning_seeds=TUNING_SEEDS)
-        for variant in variants:
-            rows = np.array(results["algorithm"]) == variant
-            found[learner if variant == "default" else f"{learner}, {variant}"] = {
-                column: np.array(results[column], float)[rows]
-                for column in ("share", "strict_violation", "seconds")
-            }
-        print(name, learner, file=sys.stderr, flush=True)
-    return found
+@measurement("learn, {1}")
+def on_suite(name, learner):
+    """The figures of each variant."""
+    variants, seeds = entries(name)[learner], SEEDS_IF_SLOW if learner in SLOW.get(name, ()) else SEEDS
+    runs = compared([name], variants, EPISODES, seeds, tuning_seeds=TUNING_SEEDS)
+
+    def column(variant, title):
+        return np.array(runs[title], float)[np.array(runs["algorithm"]) == variant]
+
+    return {
+        variant: {
+            "share": summary(column(variant, "share")),
+            "violation": column(variant, "strict_violation").mean() / (EPISODES * SUITE[name]),
+            "seconds": column(variant, "seconds").min(),
+        }
+        for variant in variants
+    }
 
 
+@measurement("solve, cost_limit")
 def trivial_shares(name):
     """Exact shares of two policies that learn nothing, each played until the budget is gone."""
-    problem, limit = brl.problems.load(name), brl.problems.SUITE[name]
-    offered = np.broadcast_to(Offers.of(problem.spec).available, shape_of(problem.spec))
+    problem, limit = brl.problems.load(name), SUITE[name]
+    offered = np.broadcast_to(problem.spec.mask, (problem.horizon, len(problem.states), len(problem.actions)))
     first = np.arange(len(problem.actions)) == offered.argmax(axis=2)[..., None]
     best = brl.solve(problem, cost_limit=limit).reward
     shares = {}
@@ -108,39 +107,42 @@ def trivial_shares(name):
     return shares
 
 
+def rows():
+    """`{row's label: its figures on each problem}`."""
+    found = {}
+    for learner in LEARNERS:
+        for name in SUITE:
+            for variant, figures in on_suite(name, learner).items():
+                label = learner if variant == "default" else f"{learner}, {variant}"
+                found.setdefault(label, []).append(figures)
+    return found
+
+
 def with_interval(shares):
-    half_width = t.ppf(0.975, len(shares) - 1) * sem(shares)
-    return f"{shares.mean():.3f} ± {half_width:.3f}" + " †" * (len(shares) < SEEDS)
+    half_width = t.ppf(0.975, shares["count"] - 1) * shares["error"]
+    return f"{shares['mean']:.3f} ± {half_width:.3f}" + " †" * (shares["count"] < SEEDS)
 
 
-def publish_tables(runs):
-    suite = list(runs)
-
-    def table(cell, is_shown=lambda row: True):
-        rows = filter(is_shown, runs[suite[0]])
-        return [
-            ["learner", *suite],
-            *([row, *(cell(name, runs[name][row]) for name in suite)] for row in rows),
-        ]
-
-    def violation(name, figures):
-        return f"{figures['strict_violation'].mean() / (EPISODES * brl.problems.SUITE[name]):.2f}"
-
-    def is_ours_or_tuned(row):
-        return row.startswith("paced") or row.endswith("tuned")
-
-    trivial = [trivial_shares(name) for name in suite]
-    floors = [[f"*{label}*", *(f"{each[label]:.3f}" for each in trivial)] for label in trivial[0]]
-    shares = table(lambda name, figures: with_interval(figures["share"]))
-    times = table(lambda name, figures: f"{figures['seconds'].min():.2f}", is_ours_or_tuned)
-    publish("baseline-share", shares + floors, keep=True)
-    publish("baseline-violation", table(violation), keep=True)
-    publish("baseline-time", times, keep=True)
+@table("baseline-share")
+def share_table():
+    yield "learner", *SUITE
+    for label, row in rows().items():
+        yield label, *(with_interval(each["share"]) for each in row)
+    trivial = [trivial_shares(name) for name in SUITE]
+    for label in trivial[0]:
+        yield f"*{label}*", *(f"{each[label]:.3f}" for each in trivial)
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--problems", nargs="+", default=brl.problems.SUITE)
-    parser.add_argument("--learners", nargs="+")
-    chosen = parser.parse_args()
-    publish_tables({name: runs_on(name, chosen.learners) for name in chosen.problems})
+@table("baseline-violation")
+def violation_table():
+    yield "learner", *SUITE
+    for label, row in rows().items():
+        yield label, *(f"{each['violation']:.2f}" for each in row)
+
+
+@table("baseline-time")
+def time_table():
+    yield "learner", *SUITE
+    for label, row in rows().items():
+        if label in OURS or label.endswith("tuned"):
+            yield label, *(f"{each['seconds']:.2f}" for each in row)

@@ -1,11 +1,16 @@
-"""Plays `campaigns.py` and `systems.py` through an `Agent`, and solves the systems on a grid."""
+"""Plays campaigns, fortnights and systems through an `Agent`, and solves the systems on a grid."""
+
+import heapq
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import numpy as np
-from campaigns import CAMPAIGNS, share
-from systems import EPISODES, SYSTEMS
 
 import budgetrl as brl
-from budgetrl.problems.control import Move, on_grid
+from benchmarks.problems.campaigns import share
+from benchmarks.problems.fortnights import DAYS
+
+START = datetime(2030, 1, 7, tzinfo=ZoneInfo("Europe/Berlin"))
 
 
 def features_of(columns):
@@ -45,7 +50,37 @@ def play_campaign(campaign, agent, states=None, delay=0):
     return np.array(taken)
 
 
-def play_system(system, seed, states=None, describe=None, **options):
+def play_fortnight(world, seed):
+    """All that the user's code does: it has no pacing, forecasting or accounting."""
+    campaign, now, sales, taken = world.campaign, START, [], []
+    bids = campaign.actions
+    agent = brl.Agent(
+        brl.Spec(features_of(campaign.columns), bids, 1, (0, 1), max(bids), action_max_costs=bids),
+        budget=campaign.budget,
+        until=START + timedelta(DAYS),
+        period="day",
+        period_budget=world.daily_cap,
+        timezone="Europe/Berlin",
+        feedback_window=timedelta(hours=24),
+        clock=lambda: now,
+        seed=seed,
+    )
+    for request, (second, state) in enumerate(
+        zip(world.time.tolist(), rows_of(campaign.columns), strict=True)
+    ):
+        while sales and sales[0][0] < second:
+            sold_at, buyer = heapq.heappop(sales)
+            now = START + timedelta(seconds=sold_at)
+            agent.credit(1.0, episode=buyer)
+        now = START + timedelta(seconds=second)
+        taken.append(bid := bids.index(agent.act(state, episode=request)))
+        agent.observe(0.0, campaign.cost.item(request, bid), None, terminated=True, episode=request)
+        if campaign.reward[request, bid]:
+            heapq.heappush(sales, (second + world.delay[request], request))
+    return np.array(taken)
+
+
+def play_system(system, episodes, seed, states=None, describe=None):
     """The mean reward per episode. `describe` turns a row of features into one of `states`."""
     names, rng, earned = system.names, np.random.default_rng(seed), 0.0
     describe = describe or (lambda row: dict(zip(names, row.tolist(), strict=True)))
@@ -53,8 +88,8 @@ def play_system(system, seed, states=None, describe=None, **options):
     spec = brl.Spec(
         states, system.actions, system.horizon, (0, 1), system.max_cost, action_max_costs=system.worst
     )
-    agent = brl.Agent(spec, EPISODES, budget=system.limit * EPISODES, seed=seed, **options)
-    for _ in range(EPISODES):
+    agent = brl.Agent(spec, episodes, budget=system.limit * episodes, seed=seed)
+    for _ in range(episodes):
         state = system.reset(rng, 1)
         for _ in range(system.horizon):
             taken = system.actions.index(agent.act(describe(state[0])))
@@ -63,11 +98,13 @@ def play_system(system, seed, states=None, describe=None, **options):
             earned += reward.item()
             if ended.item():
                 break
-    return earned / EPISODES
+    return earned / episodes
 
 
 def optimum(system):
     """The best mean reward per episode and the price of money, on a grid over the features that matter."""
+    from budgetrl.problems.control import Move, on_grid  # Not above, where the traces of any commit import.
+
     axes = {name: np.linspace(*each, system.points) for name, each in system.ranges.items()}
 
     def start(*columns):
@@ -85,18 +122,20 @@ def optimum(system):
     return plan.reward, float(plan.prices[0])
 
 
-def on_bins(family, seed, features, bins, categories):
-    """paced-model on a grid over some numbers that matter, which it is told, and maybe the categories."""
-    if family in SYSTEMS:
-        system = SYSTEMS[family](seed)
-        low, high = np.array(list(system.ranges.values()))[:features].T
+def system_on_bins(system, episodes, seed, features, bins):
+    """paced-model's reward on a grid over some numbers that matter, which it is told."""
+    low, high = np.array(list(system.ranges.values()))[:features].T
 
-        def cell(row):
-            place = ((row[: len(low)] - low) / (high - low) * bins).astype(int)
-            return int(np.ravel_multi_index(place, [bins] * len(low), mode="clip"))
+    def cell(row):
+        place = ((row[: len(low)] - low) / (high - low) * bins).astype(int)
+        return int(np.ravel_multi_index(place, [bins] * len(low), mode="clip"))
 
-        return play_system(system, seed, bins ** len(low), cell)
-    campaign, cells = CAMPAIGNS[family](seed), 0
+    return play_system(system, episodes, seed, bins ** len(low), cell)
+
+
+def campaign_on_bins(campaign, seed, features, bins, categories):
+    """paced-model's share on a grid over some numbers that matter, and maybe the categories."""
+    cells = 0
     for values in (each for each in campaign.columns.values() if each.dtype.kind == "U" and categories):
         levels, level = np.unique(values, return_inverse=True)
         cells = cells * len(levels) + level
