@@ -19,7 +19,7 @@ from budgetrl.policies.spending_grid import Grid, level_of, levels
 Playing = list[tuple[float, Choices]]
 
 
-class Plan(NamedTuple):
+class TablePlan(NamedTuple):
     """A mixture of k policies, each of which takes the first allowed action of a list."""
 
     lists: Array  # (k, H, S·levels, depth) int32 actions, or −1
@@ -34,7 +34,7 @@ class Plan(NamedTuple):
     risk_price: float = 0.0
 
     @classmethod
-    def none_yet(cls, offers: Offers, horizon: int, costs: int) -> "Plan":
+    def none_yet(cls, offers: Offers, horizon: int, costs: int) -> "TablePlan":
         _, states, actions = offers.declared.shape
         first = np.broadcast_to(offers.declared.argmax(axis=2), (1, horizon, states))
         lists, fallback = first[..., None].astype(np.int32, order="C"), np.zeros((1, states, actions))
@@ -45,7 +45,7 @@ class Plan(NamedTuple):
     @classmethod
     def of(
         cls, lists: list[Array], chances: Array, fallback: Array, prices: Array, seen: Summary, pace: Pace
-    ) -> "Plan":
+    ) -> "TablePlan":
         """`lists` has (H, S) or (H, S, depth) for each policy, and `chances` may be (k,)."""
         return cls(
             np.array(lists, np.int32).reshape(len(lists), *lists[0].shape[:2], -1),
@@ -64,7 +64,7 @@ class Plan(NamedTuple):
         actions = np.ascontiguousarray(np.moveaxis(firsts, 0, 2))
         return [(1.0, Choices(actions, self.chances * (actions >= 0)))]
 
-    def fits(self, other: "Plan") -> bool:
+    def fits(self, other: "TablePlan") -> bool:
         """Whether it is for the same problem, and every position in it is in range."""
         (policies, horizon, rows, depth), (_, states, actions) = self.lists.shape, other.fallback.shape
         return bool(
@@ -79,12 +79,12 @@ class Plan(NamedTuple):
 
 
 @inlined
-def is_for_other_caps(plan: Plan, pace: Pace) -> bool:
+def is_for_other_caps(plan: TablePlan, pace: Pace) -> bool:
     return plan.adjustments != pace.clock[ADJUSTMENTS]
 
 
 @inlined
-def follow_plan(plan: Plan, request: Request, allowed: Array, draw: float) -> Decision:
+def follow_plan(plan: TablePlan, request: Request, allowed: Array, draw: float) -> Decision:
     """The action of the policy that `draw` picks, and the chance of all the policies that agree with it."""
     step, state = request.step, request.state
     at, row = layer(plan.chances, step), state * levels(plan.grid) + level_of(plan.grid, request.spent)
@@ -100,7 +100,7 @@ def follow_plan(plan: Plan, request: Request, allowed: Array, draw: float) -> De
 
 
 @inlined
-def _first_allowed(plan: Plan, policy: int, step: int, state: int, row: int, allowed: Array) -> int:
+def _first_allowed(plan: TablePlan, policy: int, step: int, state: int, row: int, allowed: Array) -> int:
     for place in range(plan.lists.shape[3]):
         action = plan.lists[policy, step, row, place]
         if action >= 0 and allowed[action]:

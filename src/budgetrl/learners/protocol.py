@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar, runtime_checka
 from budgetrl.accounting.pace import Pace
 from budgetrl.base.checks import Array
 from budgetrl.core.request import Decision, Outcome, Request, StateCode
-from budgetrl.learners.plan import Plan, Playing
+from budgetrl.learners.plan import Playing, TablePlan
 from budgetrl.learners.task import Task
 from budgetrl.models.arrivals import FirstStates
 from budgetrl.models.counts import Counts, add_pending, is_full
@@ -168,14 +168,14 @@ class Planning(LearnerState, Protocol[AnyPlan]):
 
 
 @runtime_checkable
-class ModelBased(Planning[Plan], Tabular, Protocol):
+class ModelBased(Planning[TablePlan], Tabular, Protocol):
     """A learner that counts outcomes in listed states."""
 
     @property
     def counts(self) -> Counts: ...
 
     @property
-    def plan(self) -> Plan: ...
+    def plan(self) -> TablePlan: ...
 
     def sent(self, pace: Pace, request: Request, action: int) -> None:
         add_pending(self.counts, request.step, request.state, action, 1)

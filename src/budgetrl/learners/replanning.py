@@ -46,25 +46,22 @@ def planning_job(
     """Call the result on any thread."""
     pace = deepcopy(books.pace)
     set_pace(books.ledger, pace, opening)
-    outlooks = [
+    runs = [
         RemainingRun(pace._replace(hard=hard), opening, open_episodes, Forecasts(delayed, first_states))
         for hard, first_states in periods or [PacingPeriod(pace.hard, None)]
     ]
-    return partial(_plan_for_all, cast(Planner, algorithm), cast(Planning[object], learner), task, outlooks)
+    return partial(_plan_for_all, cast(Planner, algorithm), cast(Planning[object], learner), task, runs)
 
 
 def _plan_for_all(
-    planner: Planner, learner: Planning[object], task: Task, outlooks: list[RemainingRun]
+    planner: Planner, learner: Planning[object], task: Task, runs: list[RemainingRun]
 ) -> object:
     """Use the highest price, which also meets the looser caps. At equal prices, use the lowest pace."""
-    plans, worth, least = [], [], np.min([each.pace.hard for each in outlooks], axis=0)
-    for remaining_run in outlooks:
+    plans, worth, least = [], [], np.min([each.pace.hard for each in runs], axis=0)
+    for remaining_run in runs:
         plans.append(planner.make_plan(learner, task, remaining_run))
-        if (
-            len(outlooks) == 1
-            or (prices := (learner := learner.following(plans[-1])).present_prices()) is None
-        ):
+        if len(runs) == 1 or (prices := (learner := learner.following(plans[-1])).present_prices()) is None:
             return plans[0]
         worth.append(prices @ np.where(np.isfinite(least), least, 0))
     dearest = [k for k in range(len(plans)) if _SAME_PRICE * worth[k] >= max(worth)]
-    return plans[max(dearest, key=lambda k: np.count_nonzero(outlooks[k].pace.hard == least))]
+    return plans[max(dearest, key=lambda k: np.count_nonzero(runs[k].pace.hard == least))]

@@ -9,8 +9,8 @@ from budgetrl.base.checks import Array, real
 from budgetrl.base.errors import InputError
 from budgetrl.learners.features.learner import PacedFeaturesState
 from budgetrl.learners.features.plan import FeaturePlan, PackedMemories
-from budgetrl.learners.features.trials import EpisodeCosts
-from budgetrl.learners.plan import Plan
+from budgetrl.learners.features.trials import RecentEpisodes
+from budgetrl.learners.plan import TablePlan
 from budgetrl.learners.protocol import LearnerState, ModelBased, Planning, Tabular
 from budgetrl.models.counts import Counts
 from budgetrl.models.offers import Offers
@@ -23,7 +23,7 @@ from budgetrl.models.saving import (
     restored_samples,
     samples_arrays,
 )
-from budgetrl.policies.rule import Rule, Workspace
+from budgetrl.policies.rule import PricedRule, Workspace
 from budgetrl.policies.rule_arrays import rule_arrays, saved_rule
 from budgetrl.policies.spending_grid import Grid
 from budgetrl.storage.archive import Document
@@ -45,7 +45,7 @@ def _own_parts(whole: object) -> dict[str, object]:
 
 def _leaves(whole: object, prefix: str) -> Iterator[tuple[str, object]]:
     for name, part in _own_parts(whole).items():
-        if isinstance(part, Rule):
+        if isinstance(part, PricedRule):
             yield from rule_arrays(part, f"{prefix}{name}.").items()
         elif isinstance(part, tuple):
             yield from _leaves(part, f"{prefix}{name}.")
@@ -96,10 +96,10 @@ def restored_learner(fresh: LearnerState, section: Document, arrays: Mapping[str
 def _restored(fresh: Part, prefix: str, scalars: Document, arrays: Mapping[str, Array]) -> Part:
     """Checked so that no kernel can index out of bounds. A scalar that was not saved stays as it is."""
     parts: dict[str, object] = {}
-    is_plan = isinstance(fresh, Plan | FeaturePlan | PackedMemories | Grid)
+    is_plan = isinstance(fresh, TablePlan | FeaturePlan | PackedMemories | Grid)
     for field, part in _own_parts(fresh).items():
         name = prefix + field
-        if isinstance(part, Rule):
+        if isinstance(part, PricedRule):
             inputs, actions = len(part.payoffs.predictor.basis.knots), part.payoffs.floor.shape[1]
             parts[field] = saved_rule(arrays, f"learner.{name}.", inputs, actions, part.horizon)
         elif isinstance(part, tuple):
@@ -107,7 +107,7 @@ def _restored(fresh: Part, prefix: str, scalars: Document, arrays: Mapping[str, 
         elif isinstance(part, np.ndarray):
             saved = (
                 arrays.get(f"learner.{name}", part)
-                if isinstance(fresh, Grid | EpisodeCosts)
+                if isinstance(fresh, Grid | RecentEpisodes)
                 else arrays[f"learner.{name}"]
             )
             # A plan's shapes vary, so it checks them itself.
@@ -118,6 +118,6 @@ def _restored(fresh: Part, prefix: str, scalars: Document, arrays: Mapping[str, 
         elif scalars.get(name, part) != part:  # Whole numbers follow from the task, and may be positions.
             raise ValueError(f"{name} does not fit the agent's settings")
     restored = _with_parts(fresh, parts)
-    if isinstance(restored, Plan | FeaturePlan) and not restored.fits(fresh):  # type: ignore[arg-type]
+    if isinstance(restored, TablePlan | FeaturePlan) and not restored.fits(fresh):  # type: ignore[arg-type]
         raise ValueError("its plan holds positions that are out of range")
     return restored

@@ -5,11 +5,16 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.spec import Spec
+from budgetrl.models.fitting import with_step
 from budgetrl.models.moves import MoveModel
 from budgetrl.models.payoffs import PayoffModel
+from budgetrl.planning.expected_states import ExpectedStates, States
 from budgetrl.planning.induction import Corner
 from budgetrl.planning.search import Mixture
-from budgetrl.policies.rule import Rule, ValueModel
+from budgetrl.policies.rule import PricedRule, ValueModel, appraised
+from budgetrl.policies.spend_model import next_levels
+from budgetrl.policies.spending_grid import levels
 from budgetrl.regression.basis import Basis
 
 
@@ -38,7 +43,7 @@ class PricedOracle(ABC):
         self._value_weights.append(value_weights)
         return Corner(totals[0], totals[1:], np.array(len(self._objectives) - 1))
 
-    def following(self, rule: Rule, mixture: Mixture) -> Rule:
+    def following(self, rule: PricedRule, mixture: Mixture) -> PricedRule:
         """The rule that plays the mixture, with its likeliest policy first."""
         order = np.argsort(-mixture.shares)
         numbers = [int(mixture.corners[k].actions) for k in order]
@@ -53,12 +58,45 @@ class PricedOracle(ABC):
         )
 
 
-def rule_without_values(payoffs: PayoffModel, moves: MoveModel, prices: Array, horizon: int) -> Rule:
+def rule_without_values(payoffs: PayoffModel, moves: MoveModel, prices: Array, horizon: int) -> PricedRule:
     objectives = np.append(1.0, prices)[None]
-    return Rule(payoffs, moves, no_values(payoffs, moves), objectives, np.ones(1), prices, horizon)
+    return PricedRule(payoffs, moves, no_values(payoffs, moves), objectives, np.ones(1), prices, horizon)
 
 
 def no_values(payoffs: PayoffModel, moves: MoveModel) -> ValueModel:
     entries, draws, actions = len(moves.source), payoffs.predictor.weights.shape[1], payoffs.floor.shape[1]
     basis, constant = Basis.of(np.zeros((0, entries)), np.zeros(entries, bool)), np.zeros((1, 3), np.int64)
     return ValueModel(basis, constant, np.zeros((1, 1, actions, 1)), np.zeros((draws, actions, 1)))
+
+
+class Myopic(PricedOracle):
+    """For episodes of one step, and for longer ones until a move has been seen."""
+
+    def __init__(self, spec: Spec, rule: PricedRule, entering: States, expected: ExpectedStates) -> None:
+        inputs = with_step(spec, entering.features, entering.step)
+        last_step = 0 * entering.step + spec.horizon - 1
+        self._payoffs = appraised(rule, last_step, inputs, entering.spent, entering.offered).payoffs
+        self._offered = expected.declared(entering.step) & entering.offered.T
+        self._steps = entering.weight * (spec.horizon - entering.step)
+        least_reward = float(self._payoffs[0].min(axis=0) @ self._steps)
+        values = no_values(rule.payoffs, rule.moves)
+        if len((spending := rule.spending).grid.cap):
+            reached, chances = next_levels(
+                spending, rule.payoffs, inputs, np.zeros((1, len(spending.grid.cap)))
+            )
+            risks = (chances * (reached == levels(spending.grid) - 1)).sum(axis=3)[:, 0].T
+            fitting = spending.grid.fitting(spending.worst)[
+                entering.step.clip(max=len(spending.worst) - 1), 0
+            ].T
+            self._payoffs, self._offered = np.vstack([self._payoffs, risks[None]]), self._offered & fitting
+            values = values._replace(weights=values.weights.repeat(levels(spending.grid), axis=1))
+        super().__init__(values, least_reward)
+
+    def _solve(self, objective: Array) -> tuple[Array, Array]:
+        return of_best_action(objective, self._payoffs, self._offered) @ self._steps, self._values.weights[0]
+
+
+def of_best_action(objective: Array, totals: Array, offered: Array) -> Array:
+    """(1 + M, N) from (1 + M, A, N) `totals`, for the best of the (A, N) offered actions."""
+    scores = (objective @ totals.reshape(len(totals), -1)).reshape(offered.shape)
+    return totals[:, np.where(offered, scores, -np.inf).argmax(axis=0), np.arange(offered.shape[1])]

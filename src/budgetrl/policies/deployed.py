@@ -8,15 +8,15 @@ from budgetrl.core.spec import Spec, declared_mask, features_of, listed_states, 
 from budgetrl.policies.choices import Choices, ChoicesByLevel
 from budgetrl.policies.feature_policy import FeaturePolicy
 from budgetrl.policies.policy import Policy
-from budgetrl.policies.rule import Rule
+from budgetrl.policies.rule import PricedRule
 from budgetrl.policies.spending_grid import Grid, grid_within, levels
 
-Deployed = Choices | ChoicesByLevel | Rule
+Deployed = Choices | ChoicesByLevel | PricedRule
 _FEWEST_LEVELS, _MOST_LEVELS, _MOST_CELLS = 16, 256, 1e7
 
 
 def policy_for(spec: Spec, cap: EpisodeCap, deployed: Deployed) -> Policy:
-    if isinstance(deployed, Rule):
+    if isinstance(deployed, PricedRule):
         axes = features_of(spec), spec.actions, spec.horizon
         return FeaturePolicy(deployed, *axes, declared_mask(spec)[:, 0], spec.time_varying, spec.cost_names)
     choices, grid = _at_every_level(deployed, spec, cap) if isinstance(deployed, Choices) else deployed

@@ -1,4 +1,4 @@
-"""A policy over features. It holds a `Rule` in place of a table, so it acts in states never seen."""
+"""A policy over features. It holds a `PricedRule` in place of a table, so it acts in states never seen."""
 
 from collections.abc import Sequence
 from typing import NoReturn
@@ -15,9 +15,8 @@ from budgetrl.core.limits import Cap
 from budgetrl.core.problem import FeatureProblem, Problem
 from budgetrl.policies.choices import Choices
 from budgetrl.policies.policy import Policy
-from budgetrl.policies.rule import Rule, fitting_actions
+from budgetrl.policies.rule import PricedRule, appraised, fitting_actions
 from budgetrl.policies.rule_arrays import rule_arrays
-from budgetrl.policies.rule_batches import appraised
 from budgetrl.policies.spending_grid import levels
 from budgetrl.policies.table_terms import Options
 from budgetrl.storage.archive import Document
@@ -29,7 +28,7 @@ class FeaturePolicy(Policy):
 
     def __init__(
         self,
-        rule: Rule,
+        rule: PricedRule,
         states: Features,
         actions: LabelsLike,
         horizon: int,

@@ -11,7 +11,7 @@ from budgetrl.core.labels import LabelsLike
 from budgetrl.models.smoother import afterstate_products
 from budgetrl.policies.feature_policy import FeaturePolicy
 from budgetrl.policies.practice import Practice, practice_arrays, saved_practice
-from budgetrl.policies.rule import Rule
+from budgetrl.policies.rule import PricedRule
 from budgetrl.policies.rule_arrays import rule_arrays, saved_rule
 from budgetrl.policies.table_terms import Options
 
@@ -66,19 +66,19 @@ class Predictions(NamedTuple):
 class Member(NamedTuple):
     """The policy of one fold."""
 
-    rule: Rule  # whose draws are scaled to give the hurdle
+    rule: PricedRule  # whose draws are scaled to give the hurdle
     practice: Practice
     favour: Favour
     time_varying: bool
 
     def predictions(self, inputs: Array) -> Predictions:
         size = max(_CHUNK // (self.rule.payoffs.floor.size * self.rule.payoffs.predictor.weights.shape[1]), 1)
-        parts = [self._prospects(inputs[first : first + size]) for first in range(0, len(inputs) or 1, size)]
+        parts = [self._predicted(inputs[first : first + size]) for first in range(0, len(inputs) or 1, size)]
         return Predictions(
             *(np.concatenate(each, axis=-1, dtype=np.float32) for each in zip(*parts, strict=True))
         )
 
-    def _prospects(self, inputs: Array) -> Predictions:
+    def _predicted(self, inputs: Array) -> Predictions:
         rule, inputs = self.rule, np.array(inputs, float, order="C")
         draws = rule.payoffs.draws(inputs)
         practice = self.practice.chances(inputs)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import inlined
+from budgetrl.base.jit import inlined, kernel
 from budgetrl.models.moves import MoveModel, find_afterstates
 from budgetrl.models.payoffs import PayoffModel, find_payoffs
 from budgetrl.policies.spend_model import NOT_FOLLOWED, SpendModel, find_next_levels
@@ -34,7 +34,7 @@ class ValueModel(NamedTuple):
     deviations: Array  # (1 + S, A, D) for each posterior draw
 
 
-class Rule(NamedTuple):
+class PricedRule(NamedTuple):
     payoffs: PayoffModel
     moves: MoveModel
     values: ValueModel
@@ -45,7 +45,7 @@ class Rule(NamedTuple):
     spending: SpendModel = NOT_FOLLOWED
 
 
-def fitting_actions(rule: Rule, steps: Array, spent: Array) -> Array | bool:
+def fitting_actions(rule: PricedRule, steps: Array, spent: Array) -> Array | bool:
     """(N, A) the actions whose worst case stays within the cap on every episode, given (N, M) spent."""
     if not len((model := rule.spending).grid.cap):
         return True
@@ -71,7 +71,7 @@ class Workspace(NamedTuple):
     chances: Array  # (A,) the answer
 
     @classmethod
-    def of(cls, rule: Rule) -> "Workspace":
+    def of(cls, rule: PricedRule) -> "Workspace":
         (payoffs, floor), moves, values = rule.payoffs, rule.moves.predictor, rule.values
         draws, actions = payoffs.weights.shape[1], floor.shape[1]
         return cls(
@@ -93,7 +93,7 @@ class Workspace(NamedTuple):
 
 
 @inlined
-def _add_futures(rule: Rule, steps_to_follow: int, work: Workspace) -> None:
+def _add_futures(rule: PricedRule, steps_to_follow: int, work: Workspace) -> None:
     values, count = rule.values, levels(rule.spending.grid)
     at = min(steps_to_follow * count, values.weights.shape[1]) - count
     find_afterstates(rule.moves, work.inputs, work.move_scratch, work.changes, work.afterstates)
@@ -113,7 +113,7 @@ def _add_futures(rule: Rule, steps_to_follow: int, work: Workspace) -> None:
 
 
 @inlined
-def _start_futures(rule: Rule, spent: Array, work: Workspace) -> None:
+def _start_futures(rule: PricedRule, spent: Array, work: Workspace) -> None:
     """Find each action's next levels from the mean's `work.sizes`, and charge for going over the cap."""
     model, over = rule.spending, levels(rule.spending.grid) - 1
     for action in range(len(work.chances)):
@@ -135,7 +135,7 @@ def _dot(left: Array, right: Array) -> float:
 
 
 @inlined
-def _priced_deviation(rule: Rule, draw: int, action: int, work: Workspace) -> float:
+def _priced_deviation(rule: PricedRule, draw: int, action: int, work: Workspace) -> float:
     deviation = work.payoffs[draw, 0, action] - work.payoffs[0, 0, action]
     for i in range(1, work.payoffs.shape[1]):
         deviation -= rule.draw_prices[i - 1] * (work.payoffs[draw, i, action] - work.payoffs[0, i, action])
@@ -161,7 +161,7 @@ def _deviations_to_bonuses(table: Array) -> None:
 
 
 @inlined
-def score_of(rule: Rule, k: int, draw: int, action: int, work: Workspace) -> float:
+def score_of(rule: PricedRule, k: int, draw: int, action: int, work: Workspace) -> float:
     score = rule.objectives[k, 0] * (work.payoffs[0, 0, action] + work.bonuses[draw, action])
     score += work.futures[k, action]
     for i in range(1, rule.objectives.shape[1]):
@@ -171,7 +171,7 @@ def score_of(rule: Rule, k: int, draw: int, action: int, work: Workspace) -> flo
 
 @inlined
 def find_chances(
-    rule: Rule, step: int, features: Array, spent: Array, allowed: Array, work: Workspace
+    rule: PricedRule, step: int, features: Array, spent: Array, allowed: Array, work: Workspace
 ) -> None:
     """Fill `work.chances` with the probability of each action. At least one of the (A,) must be `allowed`."""
     for j in range(len(work.inputs)):
@@ -199,3 +199,44 @@ def find_chances(
                 if allowed[action] and (chosen < 0 or score > best):
                     best, chosen = score, action
             work.chances[chosen] += rule.chances[k] / (draws - first)
+
+
+class Appraisal(NamedTuple):
+    """Of N states."""
+
+    chances: Array  # (N, A)
+    values: Array  # (N,) the best score without a bonus, at the first prices
+    payoffs: Array  # (1 + M, A, N) means. The reward includes a bonus, for which the draws take turns.
+
+
+def appraised(rule: PricedRule, steps: Array, rows: Array, spent: Array, allowed: Array) -> Appraisal:
+    """For (N, d) features. With a further column, that is the step on which the outcomes depend."""
+    payoffs = np.zeros((*rule.payoffs.floor.shape, len(rows)))
+    result = Appraisal(np.zeros(allowed.shape), np.full(len(rows), -np.inf), payoffs)
+    rows, spent = (np.array(each, float, order="C") for each in (rows, spent))
+    _appraise(
+        rule, np.array(steps, np.int64), rows, spent, np.array(allowed, order="C"), Workspace.of(rule), result
+    )
+    return result
+
+
+@kernel
+def _appraise(
+    rule: PricedRule,
+    steps: Array,
+    rows: Array,
+    spent: Array,
+    allowed: Array,
+    work: Workspace,
+    result: Appraisal,
+) -> None:
+    draws, actions = work.bonuses.shape
+    for row in range(len(rows)):
+        find_chances(rule, steps[row], rows[row], spent[row], allowed[row], work)
+        for action in range(actions):
+            result.chances[row, action] = work.chances[action]
+            if allowed[row, action]:
+                result.values[row] = max(result.values[row], score_of(rule, 0, 0, action, work))
+            for i in range(len(result.payoffs)):
+                result.payoffs[i, action, row] = work.payoffs[0, i, action]
+            result.payoffs[0, action, row] += work.bonuses[draws - 1 - row % max(draws - 1, 1), action]

@@ -1,4 +1,4 @@
-"""A `Rule` as the named arrays of a saved file (docs/formats.md). The names are the format, and never change.
+"""A `PricedRule` as the named arrays of a saved file (docs/formats.md). The names never change.
 
 Kernels trust their input, so every shape and position is checked on the way back.
 """
@@ -12,14 +12,14 @@ from budgetrl.base.checks import Array
 from budgetrl.models.moves import MoveModel
 from budgetrl.models.payoffs import PayoffModel
 from budgetrl.policies.policy_files import grid_arrays, saved_grid
-from budgetrl.policies.rule import Rule, ValueModel
+from budgetrl.policies.rule import PricedRule, ValueModel
 from budgetrl.policies.spend_model import NOT_FOLLOWED, SpendModel
 from budgetrl.policies.spending_grid import levels
 from budgetrl.regression.basis import WIDTH, Basis
 from budgetrl.regression.predictor import Predictor
 
 
-def rule_arrays(rule: Rule, prefix: str) -> dict[str, Array]:
+def rule_arrays(rule: PricedRule, prefix: str) -> dict[str, Array]:
     arrays = {
         **predictor_arrays(rule.payoffs.predictor, "payoffs"),
         "payoffs.floor": rule.payoffs.floor,
@@ -106,7 +106,9 @@ def saved_predictor(arrays: Mapping[str, Array], name: str, inputs: int, outputs
     return _Reader(arrays, "").predictor(name, inputs, outputs)
 
 
-def saved_rule(arrays: Mapping[str, Array], prefix: str, inputs: int, actions: int, horizon: int) -> Rule:
+def saved_rule(
+    arrays: Mapping[str, Array], prefix: str, inputs: int, actions: int, horizon: int
+) -> PricedRule:
     """`inputs` counts the features, and the step if outcomes depend on it."""
     read = _Reader(arrays, prefix)
     floor = read.array("payoffs.floor", float, None, actions)
@@ -142,4 +144,4 @@ def saved_rule(arrays: Mapping[str, Array], prefix: str, inputs: int, actions: i
         if values.weights.shape[1] % levels(grid) or min(spending.ratios.min(), floor[1:].min()) < 0:
             raise ValueError("its values do not fit its levels of spending")
     moves = MoveModel(changes, source, output)
-    return Rule(payoffs, moves, values, objectives, chances, prices, horizon, spending)
+    return PricedRule(payoffs, moves, values, objectives, chances, prices, horizon, spending)

@@ -1,4 +1,4 @@
-"""How a `Rule` follows an episode's spending: the levels that an action may lead to, and their chances.
+"""How a `PricedRule` follows an episode's spending: the levels that an action may lead to, and their chances.
 
 An action costs its floor, and with the chance of an event, also its predicted size times one of a few ratios.
 A total between two levels is shared between them, which keeps its mean.
@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import inlined
+from budgetrl.base.jit import inlined, kernel
+from budgetrl.models.payoffs import PayoffModel
 from budgetrl.policies.spending_grid import Grid, levels
+from budgetrl.regression.predictor import predicted
 
 _PREDICTION_SLACK = 1e-6  # of the predictions
 
@@ -68,3 +70,33 @@ def find_next_levels(
             reached[first], chances[first], count = levels(grid) - 1, chance, 1
         found += count
     return found
+
+
+def size_outputs(payoffs: PayoffModel, inputs: Array) -> Array:
+    """(N, (2 + M)·A): each action's chance of an event, and then the sizes of its reward and costs."""
+    return np.ascontiguousarray(predicted(payoffs.predictor, inputs, payoffs.predictor.scratch()).T)
+
+
+def next_levels(model: SpendModel, payoffs: PayoffModel, inputs: Array, spent: Array) -> tuple[Array, Array]:
+    """(N, K, A, branches) levels and chances, for N states at each of the (K, M) amounts."""
+    shape = len(inputs), len(spent), payoffs.floor.shape[1], model.most_branches()
+    reached, chances = np.zeros(shape, np.int32), np.zeros(shape, np.float32)
+    used = _fill_levels(model, payoffs.floor, size_outputs(payoffs, inputs), spent, reached, chances)
+    return np.ascontiguousarray(reached[..., :used]), np.ascontiguousarray(chances[..., :used])
+
+
+@kernel
+def _fill_levels(
+    model: SpendModel, floor: Array, sizes: Array, spent: Array, reached: Array, chances: Array
+) -> int:
+    used = 1
+    for point in range(len(sizes)):
+        for level in range(len(spent)):
+            for action in range(floor.shape[1]):
+                at = point, level, action
+                found = find_next_levels(
+                    model, floor, sizes[point], action, spent[level], reached[at], chances[at]
+                )
+                chances[at][found:] = 0
+                used = max(used, found)
+    return used

@@ -10,7 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, aims, scaled_means, start_planned
-from budgetrl.learners.plan import Plan
+from budgetrl.learners.plan import TablePlan
 from budgetrl.learners.protocol import RemainingRun
 from budgetrl.learners.settings import PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units
@@ -35,7 +35,7 @@ class ConRl:
     def start(self, task: Task) -> PlannedState:
         return start_planned(self.name, task, self.replan_gap)
 
-    def make_plan(self, learner: PlannedState, task: Task, remaining_run: RemainingRun) -> Plan:
+    def make_plan(self, learner: PlannedState, task: Task, remaining_run: RemainingRun) -> TablePlan:
         seen = summarise(learner.counts)
         units = Units.of(task.spec)
         available = learner.offers.available.copy()
@@ -47,4 +47,4 @@ class ConRl:
         known = [oracle(1.0, learner.plan.prices)]
         mixture = best_mixture(oracle, aims(task, remaining_run, self.paced), known=known, tolerance=1e-4)
         lists = [each.actions for each in mixture.corners]
-        return Plan.of(lists, mixture.shares, model.reward, mixture.prices, seen, remaining_run.pace)
+        return TablePlan.of(lists, mixture.shares, model.reward, mixture.prices, seen, remaining_run.pace)

@@ -23,7 +23,7 @@ from budgetrl.learners.baselines.opt_cmdp import (
     radius,
 )
 from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, aims, scaled_means, start_planned
-from budgetrl.learners.plan import Plan
+from budgetrl.learners.plan import TablePlan
 from budgetrl.learners.protocol import RemainingRun
 from budgetrl.learners.settings import DELTA_HELP, PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units, require_one_cap
@@ -64,7 +64,7 @@ class Dope:
         on_axes(self.safe_policy, task.spec.horizon, listed_states(task.spec), task.spec.actions)
         return start_planned(self.name, task, self.replan_gap, on_doubling=True)
 
-    def make_plan(self, learner: PlannedState, task: Task, remaining_run: RemainingRun) -> Plan:
+    def make_plan(self, learner: PlannedState, task: Task, remaining_run: RemainingRun) -> TablePlan:
         assert self.safe_policy is not None
         assert self.safe_cost is not None
         seen, units, last = summarise(learner.counts), Units.of(task.spec), learner.plan
@@ -86,7 +86,9 @@ class Dope:
             if mixture.feasible:
                 return plan_from(mixture, model, seen, remaining_run)
         safe = on_axes(self.safe_policy, horizon, listed_states(task.spec), task.spec.actions)
-        return Plan.of(*_samples(safe, learner.generator()), last.fallback, prices, seen, remaining_run.pace)
+        return TablePlan.of(
+            *_samples(safe, learner.generator()), last.fallback, prices, seen, remaining_run.pace
+        )
 
 
 def _samples(policy: Choices, rng: np.random.Generator) -> tuple[list[Array], Array]:

@@ -16,7 +16,7 @@ from budgetrl.base.checks import Array
 from budgetrl.base.jit import allocating_kernel, inlined
 from budgetrl.core.spec import shape_of
 from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, aims, scaled_means, start_planned
-from budgetrl.learners.plan import Plan
+from budgetrl.learners.plan import TablePlan
 from budgetrl.learners.protocol import RemainingRun
 from budgetrl.learners.settings import DELTA_HELP, PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units
@@ -46,7 +46,7 @@ class OptCmdp:
     def start(self, task: Task) -> PlannedState:
         return start_planned(self.name, task, self.replan_gap, on_doubling=True)
 
-    def make_plan(self, learner: PlannedState, task: Task, remaining_run: RemainingRun) -> Plan:
+    def make_plan(self, learner: PlannedState, task: Task, remaining_run: RemainingRun) -> TablePlan:
         seen = summarise(learner.counts)
         log = log_term(task, self.radius_scale, self.delta)
         model = optimistic_estimate(seen, learner.offers, task, log)
@@ -70,9 +70,9 @@ def optimistic_estimate(seen: Summary, offers: Offers, task: Task, log: float) -
     return seen.dynamics(offers.available.copy(), payoffs, seen.moves)
 
 
-def plan_from(mixture: Mixture, model: Dynamics, seen: Summary, remaining_run: RemainingRun) -> Plan:
+def plan_from(mixture: Mixture, model: Dynamics, seen: Summary, remaining_run: RemainingRun) -> TablePlan:
     lists, prices = [each.actions for each in mixture.corners], mixture.prices * mixture.feasible
-    return Plan.of(lists, mixture.shares, model.reward, prices, seen, remaining_run.pace)
+    return TablePlan.of(lists, mixture.shares, model.reward, prices, seen, remaining_run.pace)
 
 
 @inlined

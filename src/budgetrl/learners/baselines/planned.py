@@ -9,7 +9,7 @@ from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods
 from budgetrl.base.streams import draw, generator
 from budgetrl.core.request import Decision, Outcome, Request
-from budgetrl.learners.plan import Plan, Playing, follow_plan, is_for_other_caps
+from budgetrl.learners.plan import Playing, TablePlan, follow_plan, is_for_other_caps
 from budgetrl.learners.protocol import Forecasts, ModelBased, RemainingRun
 from budgetrl.learners.task import Task, Units, learner_stream, require_cap, require_tables, rounded
 from budgetrl.models.counts import Counts, observe, recount
@@ -29,7 +29,7 @@ def start_planned(name: str, task: Task, gap: float, on_doubling: bool = False) 
     return PlannedState(
         offers=offers,
         counts=Counts.empty(task.spec, np.inf),
-        plan=Plan.none_yet(offers, task.spec.horizon, len(task.cap)),
+        plan=TablePlan.none_yet(offers, task.spec.horizon, len(task.cap)),
         is_stale=np.ones(1, bool),
         rng=learner_stream(task),
         gap=gap,
@@ -52,7 +52,7 @@ def scaled_means(seen: Summary, units: Units) -> Array:
 class _Fields(NamedTuple):
     offers: Offers
     counts: Counts
-    plan: Plan
+    plan: TablePlan
     is_stale: Array  # (1,)
     rng: Array
     gap: float
@@ -83,7 +83,7 @@ class PlannedState(_Fields, ModelBased):
     def with_room(self) -> Self:
         return self._replace(counts=self.counts.grown())
 
-    def following(self, plan: Plan) -> Self:
+    def following(self, plan: TablePlan) -> Self:
         draw(rng := self.rng.copy())
         return self._replace(plan=plan, is_stale=np.zeros(1, bool), rng=rng)
 

@@ -16,7 +16,7 @@ from budgetrl.accounting.pace import STARTED
 from budgetrl.base.checks import require_memory
 from budgetrl.core.spec import listed_states, shape_of
 from budgetrl.learners.baselines.planned import GAP_HELP, PlannedState, aims, scaled_means, start_planned
-from budgetrl.learners.plan import Plan
+from budgetrl.learners.plan import TablePlan
 from budgetrl.learners.protocol import RemainingRun
 from budgetrl.learners.settings import PACED_HELP, check_settings, setting
 from budgetrl.learners.task import Task, Units
@@ -45,7 +45,7 @@ class Psrl:
         require_memory(f"psrl's dense draw of {pairs:,} pairs by {states:,} states", 64.0 * pairs * states)
         return start_planned(self.name, task, self.replan_gap)
 
-    def make_plan(self, learner: PlannedState, task: Task, remaining_run: RemainingRun) -> Plan:
+    def make_plan(self, learner: PlannedState, task: Task, remaining_run: RemainingRun) -> TablePlan:
         seen = summarise(learner.counts)
         units = Units.of(task.spec)
         available = learner.offers.available.copy()
@@ -66,4 +66,4 @@ class Psrl:
         found = corner(model, 1.0, queues / (self.eta * horizon * math.sqrt(k)))
         excess = found.costs + self.slack / math.sqrt(k) - aims(task, remaining_run, self.paced)
         queues = np.maximum(0, queues + max(1, k - 1 - learner.plan.made_at) * excess)
-        return Plan.of([found.actions], np.ones(1), model.reward, queues, seen, remaining_run.pace)
+        return TablePlan.of([found.actions], np.ones(1), model.reward, queues, seen, remaining_run.pace)

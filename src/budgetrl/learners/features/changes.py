@@ -6,7 +6,7 @@ from budgetrl.base.checks import Array
 from budgetrl.core.spec import Spec
 from budgetrl.core.steps import Steps
 from budgetrl.models.fitting import with_step
-from budgetrl.policies.rule import Rule
+from budgetrl.policies.rule import PricedRule
 
 _THRESHOLD = 6.0  # standard errors
 _LEAST_OF_SPREAD, _LEAST_OF_MEAN = 0.25, 0.25  # A smaller shift is more likely the model's own error.
@@ -14,7 +14,7 @@ _LEAST_ROWS = 20  # on each side
 _MOST_ROWS = 2**15
 
 
-def rows_after_change(spec: Spec, rule: Rule, table: Steps, overtaken: int) -> int:
+def rows_after_change(spec: Spec, rule: PricedRule, table: Steps, overtaken: int) -> int:
     """How many of the newest rows came after a change, or 0."""
     table = table.take(slice(-_MOST_ROWS, None))
     table = table.take(np.argsort(table.ticket, kind="stable"))

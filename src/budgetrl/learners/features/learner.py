@@ -15,13 +15,13 @@ from budgetrl.core.spec import features_of
 from budgetrl.core.steps import Steps
 from budgetrl.learners.features.plan import FeaturePlan
 from budgetrl.learners.features.planner import FeaturePlanner, needs_refit, stand_in_plan
-from budgetrl.learners.features.trials import EpisodeCosts, Trials, needs_witnesses, note_episode
+from budgetrl.learners.features.trials import RecentEpisodes, Trials, needs_witnesses, note_episode
 from budgetrl.learners.plan import Playing
 from budgetrl.learners.protocol import Forecasts, Planning, RemainingRun
 from budgetrl.learners.settings import BONUS_HELP, check_settings, setting
 from budgetrl.learners.task import Task, learner_stream
 from budgetrl.models.samples import ADDED, CUT_SHORT, Samples, add_row, is_full, note_state
-from budgetrl.policies.rule import Rule, Workspace, find_chances
+from budgetrl.policies.rule import PricedRule, Workspace, find_chances
 
 _PRICE_GAP = 0.15  # of the distance from the nearer end of the run
 _LONGEST_WAIT, _SHORTEST_WAIT = 0.02, 0.002  # of the run; the shortest is at most one episode
@@ -51,7 +51,7 @@ class PacedFeatures:
             rng=learner_stream(task),
             clock=np.zeros(1),
             gap=self.refit_gap,
-            episodes=EpisodeCosts.empty(len(task.cap)),
+            episodes=RecentEpisodes.empty(len(task.cap)),
         )
 
     def make_plan(
@@ -64,7 +64,7 @@ class PacedFeatures:
             )
             if (last := trials.plan(remaining_run.pace, int(learner.samples.tally[ADDED]))).trial_from >= 0:
                 return last
-        strength = self.bonus_scale * late_fading(now, remaining_run.pace.clock[EPISODES])
+        strength = self.bonus_scale * _exploration_left(now, remaining_run.pace.clock[EPISODES])
         planner = FeaturePlanner(
             learner.samples, task, last.memories, last.prices, now, strength, remaining_run.forecasts
         )
@@ -82,7 +82,7 @@ def _steady_planner(learner: "PacedFeaturesState", task: Task, forecasts: Foreca
     return FeaturePlanner(learner.samples, task, last.memories, last.prices, learner.clock[0], 0.0, forecasts)
 
 
-def late_fading(played: float, planned: int) -> float:
+def _exploration_left(played: float, planned: int) -> float:
     """√(episodes left ÷ played), within [0.3, 1]: a late find has little time to pay."""
     return min(1, max((planned - played) / (played + 1), 0.1)) ** 0.5
 
@@ -94,7 +94,7 @@ class _Fields(NamedTuple):
     rng: Array
     clock: Array  # (1,) the run's progress at the last action
     gap: float
-    episodes: EpisodeCosts
+    episodes: RecentEpisodes
 
 
 @compiled_methods
@@ -155,7 +155,7 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
     def playing(self) -> Playing:
         return []
 
-    def deploy(self, task: Task, forecasts: Forecasts) -> Rule:
+    def deploy(self, task: Task, forecasts: Forecasts) -> PricedRule:
         planner = partial(_steady_planner, self, task, forecasts)
         if needs_witnesses(task):
             return Trials(planner, task, self.plan, self.episodes).deployed()

@@ -6,7 +6,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.models.fitting import Memories
-from budgetrl.policies.rule import Rule
+from budgetrl.policies.rule import PricedRule
 from budgetrl.regression.regressor import Estimate
 from budgetrl.regression.terms import MOST_FEATURES, PARTS, Term
 
@@ -43,7 +43,7 @@ class PackedMemories(NamedTuple):
 
 
 class FeaturePlan(NamedTuple):
-    rule: Rule
+    rule: PricedRule
     memories: PackedMemories
     prices: Array  # (M,) where the next plan's search begins
     made_at: float  # the run's progress then

@@ -24,13 +24,8 @@ from budgetrl.core.horizons import never_ends
 from budgetrl.core.spec import Spec, with_finite_horizon
 from budgetrl.core.steps import GOES_ON, Steps
 from budgetrl.learners.features.changes import rows_after_change
-from budgetrl.learners.features.lookahead import Lookahead
-from budgetrl.learners.features.oracles import Myopic
 from budgetrl.learners.features.plan import FeaturePlan, PackedMemories
-from budgetrl.learners.features.rollouts import Rollouts
 from budgetrl.learners.features.spend_fitting import spend_model
-from budgetrl.learners.features.spending_lookahead import SpendingLookahead
-from budgetrl.learners.features.states import ExpectedStates, States
 from budgetrl.learners.prices import cornered, meeting_limits, mixture_at_pace
 from budgetrl.learners.protocol import Forecasts, RemainingRun
 from budgetrl.learners.task import Task, episode_cap
@@ -40,9 +35,11 @@ from budgetrl.models.missing_rewards import with_known_rewards
 from budgetrl.models.moves import fit_moves
 from budgetrl.models.payoffs import fit_payoffs
 from budgetrl.models.samples import ADDED, Samples
-from budgetrl.planning.feature_oracle import PricedOracle, rule_without_values
-from budgetrl.policies.rule import LONG_EPISODE, Rule
-from budgetrl.policies.rule_batches import appraised
+from budgetrl.planning.expected_states import ExpectedStates, States
+from budgetrl.planning.feature_oracle import Myopic, PricedOracle, rule_without_values
+from budgetrl.planning.lookahead import Lookahead, SpendingLookahead
+from budgetrl.planning.rollouts import Rollouts
+from budgetrl.policies.rule import LONG_EPISODE, PricedRule, appraised
 from budgetrl.regression.predictor import Draws
 
 _DRAWS = 16
@@ -94,7 +91,7 @@ class _Rows(NamedTuple):
 class Deployment(NamedTuple):
     """A fit to all that is known, for whole episodes."""
 
-    aimed: Callable[[Array], Rule]  # the best rule at (M,) costs per episode
+    aimed: Callable[[Array], PricedRule]  # the best rule at (M,) costs per episode
     rollouts: Rollouts | None  # once the rule looks ahead
     cheapest_actions: Array  # all, in the order of their mean cost so far
 
@@ -153,7 +150,10 @@ class FeaturePlanner:
         # Later plans make up for an error in this price, so a short run needs only few states to set it.
         left, priced_states = episodes_left(pace, remaining_run.opening), _LEAST_PRICED + rows.added // 64
         entering = self._expected.first_states(unstarted(pace, remaining_run.opening) / left, priced_states)
-        entering = entering.joined(self._expected.open_states(remaining_run, 1 / left))
+        steps, states, actions, spent, weight = remaining_run.episodes
+        # An episode whose action is pending is taken to stay where it is.
+        under_way = self._expected.open_states(states, steps + (actions >= 0), spent, 1 / left * weight)
+        entering = entering.joined(under_way)
         risk = risk_pace(pace, self._task.risk, remaining_run.opening)
         rule, prices = self._pricing(rule, last, rows, entering, risk, pace)(pace.hard, pace.soft)
         plan = plan._replace(rule=rule, prices=prices, memories=PackedMemories.of(self._fit.memories))
@@ -161,7 +161,7 @@ class FeaturePlanner:
 
     def _whole_episodes(
         self, last: FeaturePlan, rows: _Rows
-    ) -> tuple[Rule, Callable[[Array], tuple[Rule, Array]]]:
+    ) -> tuple[PricedRule, Callable[[Array], tuple[PricedRule, Array]]]:
         rule, entering = self.fitted(rows), self._expected.first_states(1.0)
         priced = self._pricing(rule, last, rows, entering, _DEPLOYED_RISK * self._task.risk)
         return rule, partial(priced, np.full(len(self._prices), np.inf))
@@ -179,7 +179,7 @@ class FeaturePlanner:
         return Deployment(lambda aims: priced(aims)[0], rollouts, np.argsort(means, kind="stable"))
 
     @one_blas_thread()
-    def deployed(self, last: FeaturePlan) -> Rule:
+    def deployed(self, last: FeaturePlan) -> PricedRule:
         """For whole episodes at the cap, where they have one step, no end or no cap."""
         priced, cap = self._whole_episodes(last, rows := self.rows(last.first_row))[1], self._task.cap
         rule, prices = priced(cap)
@@ -191,7 +191,7 @@ class FeaturePlanner:
         ]
         step, offered = np.zeros(len(seen), int), self._expected.nearest(seen)
 
-        def aiming_at(aims: Array) -> tuple[Rule, Array]:
+        def aiming_at(aims: Array) -> tuple[PricedRule, Array]:
             rule = priced(aims)[0]
             found = appraised(rule, step, seen, np.zeros((len(seen), len(cap))), offered)
             return rule, np.einsum("ian,na->i", found.payoffs[1:], found.chances) / len(seen)
@@ -204,7 +204,7 @@ class FeaturePlanner:
         counted = slice(np.count_nonzero(weight < _FADED), None)
         return _Rows(*with_known_rewards(table.take(counted), weight[counted]), added)
 
-    def fitted(self, rows: _Rows) -> Rule:
+    def fitted(self, rows: _Rows) -> PricedRule:
         """With payoffs and moves, at the last prices, and without the value of the future."""
         spec, (table, weight) = self._spec, sorted_by_action(*rows.joined(self._delayed)[:2])
         features = with_step(spec, table.features, table.step)
@@ -219,13 +219,13 @@ class FeaturePlanner:
 
     def _pricing(
         self,
-        rule: Rule,
+        rule: PricedRule,
         last: FeaturePlan,
         rows: _Rows,
         entering: States,
         risk: float,
         pace: Pace | None = None,
-    ) -> Callable[[Array, Array], tuple[Rule, Array]]:
+    ) -> Callable[[Array, Array], tuple[PricedRule, Array]]:
         """What gives the best rule at a hard and a soft pace, with its prices. With the run's `pace`, it
         borrows to explore where the cheapest rule uses up a limit."""
         spec, expected, prices = self._spec, self._expected, self._prices
@@ -246,7 +246,7 @@ class FeaturePlanner:
             oracle = Myopic(spec, rule, entering, expected)
         forfeit = min(oracle.least_reward, 0) if spec.reward_range[0] < 0 else 0.0
 
-        def priced(hard: Array, soft: Array) -> tuple[Rule, Array]:
+        def priced(hard: Array, soft: Array) -> tuple[PricedRule, Array]:
             if is_capped:
                 hard, soft = np.append(hard, np.inf), np.append(soft, risk or np.inf)
             mixture = mixture_at_pace(oracle, prices, hard, soft, forfeit, _TOLERANCE)

@@ -21,7 +21,7 @@ from budgetrl.core.horizons import never_ends
 from budgetrl.learners.features.plan import FeaturePlan
 from budgetrl.learners.features.planner import Deployment, FeaturePlanner
 from budgetrl.learners.task import Task
-from budgetrl.policies.rule import Rule
+from budgetrl.policies.rule import PricedRule
 
 _KEPT = 512  # episodes
 # Times the cap: rollouts that cost more have the aim moved; real episodes may cost this; rollouts object.
@@ -34,7 +34,7 @@ _MOST_STEADY = 12  # actions
 _HALVINGS = 4
 
 
-class EpisodeCosts(NamedTuple):
+class RecentEpisodes(NamedTuple):
     """A ring of the latest episodes."""
 
     costs: Array  # (K, M)
@@ -42,7 +42,7 @@ class EpisodeCosts(NamedTuple):
     ended: Array  # (1,)
 
     @classmethod
-    def empty(cls, costs: int) -> "EpisodeCosts":
+    def empty(cls, costs: int) -> "RecentEpisodes":
         return cls(np.zeros((_KEPT, costs)), np.zeros((_KEPT, costs)), np.zeros(1, np.int64))
 
     def since(self, first: int) -> tuple[Array, Array]:
@@ -52,7 +52,7 @@ class EpisodeCosts(NamedTuple):
 
 
 @inlined
-def note_episode(record: EpisodeCosts, pace: Pace, totals: Array) -> None:
+def note_episode(record: RecentEpisodes, pace: Pace, totals: Array) -> None:
     """With the money nearly gone, it is the account that decides what an episode costs."""
     row, counts = record.ended[0] % _KEPT, True
     for i in short_range(len(pace.cap)):
@@ -82,14 +82,14 @@ def _upper(amounts: Array, errors: float) -> Array:
 class _Candidate(NamedTuple):
     excess: float  # of its rollouts' costs over the aim, in caps
     totals: Array  # (1 + M,) their means
-    rule: Rule
+    rule: PricedRule
 
 
 class Trials:
     """One decision's work. `planner` makes one that does not explore."""
 
     def __init__(
-        self, planner: Callable[[], FeaturePlanner], task: Task, last: FeaturePlan, record: EpisodeCosts
+        self, planner: Callable[[], FeaturePlanner], task: Task, last: FeaturePlan, record: RecentEpisodes
     ) -> None:
         self._planner, self._cap, self._last, self._record = planner, task.cap, last, record
         self._episodes = int(
@@ -131,7 +131,7 @@ class Trials:
         return last._replace(trial_from=-1)
 
     @one_blas_thread()
-    def deployed(self) -> Rule:
+    def deployed(self) -> PricedRule:
         last, caution = self._last, self._last.trials
         if last.trial_from >= 0:
             costs = self._record.since(last.trial_from)[0]
@@ -151,7 +151,7 @@ class Trials:
             )
         return self._chosen(min(caution, len(_STEADY_SHARES) - 1), self._cap)[0]
 
-    def _simulated(self, rule: Rule, episodes: int | None = None) -> Array:
+    def _simulated(self, rule: PricedRule, episodes: int | None = None) -> Array:
         assert self._model.rollouts
         return self._model.rollouts.totals(rule, episodes or self._episodes)
 
@@ -168,7 +168,7 @@ class Trials:
         is_erratic = (real.std(axis=0) > 2 * spread + most / 2) & (_upper(real, 2) > most)
         return bool((is_dearer | is_erratic).any())
 
-    def _chosen(self, caution: int, cap: Array) -> tuple[Rule, Array]:
+    def _chosen(self, caution: int, cap: Array) -> tuple[PricedRule, Array]:
         """The candidate whose rollouts earn most within the aim, or else come nearest; and their costs.
 
         The lookahead's aim is lowered by halves. Its rules at the cap and at no cost, and the action that
@@ -176,7 +176,7 @@ class Trials:
         """
         aim, scale = cap / 2**caution, np.maximum(self._cap, 1e-12)
 
-        def aimed(cut: float) -> Rule:
+        def aimed(cut: float) -> PricedRule:
             return self._model.aimed(cap * np.where(np.isfinite(cap), 1 - cut, 1))
 
         rules = [aimed(0), aimed(1)]
@@ -188,7 +188,7 @@ class Trials:
         rules.append(_with_steady(rules[0], max(alone, key=lambda action: alone[action][:, 0].mean()), 1))
         found: list[_Candidate] = []
 
-        def fits(rule: Rule, share: float) -> bool:
+        def fits(rule: PricedRule, share: float) -> bool:
             totals = self._simulated(rule := _with_steady(rule, cheapest, share))
             excess = float(((_upper(totals[:, 1:], 2) - aim).clip(0) / scale).sum())
             found.append(_Candidate(excess, totals.mean(axis=0), rule))
@@ -211,7 +211,7 @@ def _search(fits: Callable[[float], bool], low: float) -> None:
         low, high = (low, middle) if fits(middle := (low + high) / 2) else (middle, high)
 
 
-def _with_steady(rule: Rule, action: int, share: float) -> Rule:
+def _with_steady(rule: PricedRule, action: int, share: float) -> PricedRule:
     """On that share of the steps it takes one action, or the cheapest where that is not allowed."""
     if not share:
         return rule

@@ -26,7 +26,7 @@ from budgetrl.learners.paced_model.pricing import (
 )
 from budgetrl.learners.paced_model.remaining import offers_to_come
 from budgetrl.learners.paced_model.schedule import STAND_IN_HORIZON
-from budgetrl.learners.plan import Plan
+from budgetrl.learners.plan import TablePlan
 from budgetrl.learners.prices import NEAR, cornered, meeting_limits, mixture_at_pace
 from budgetrl.learners.protocol import RemainingRun
 from budgetrl.learners.task import Task, rounded
@@ -52,7 +52,7 @@ def plan_without_end(
     task: Task,
     remaining_run: RemainingRun,
     strength: float,
-) -> Plan:
+) -> TablePlan:
     seen, scale = _as_episodes(seen, task)
     pace, (offered, masks) = remaining_run.pace, offers_to_come(offers, remaining_run)
     hard, soft, left = scale.costs(pace.hard), scale.costs(pace.soft), episodes_left(pace, True)
@@ -76,7 +76,7 @@ def plan_without_end(
     gains, chances = _local_chances(model, lists, mixture.shares, masks)
     prices = bounded_prices(mixture, gains - forfeit, target) * scale.reward / scale.cost
     fallback = values + NEW_FIRST * (seen.visits + seen.pending == 0)
-    return Plan.of(lists, chances, fallback, prices, seen, pace)
+    return TablePlan.of(lists, chances, fallback, prices, seen, pace)
 
 
 def stationary_policy(seen: Summary, offers: Offers, task: Task) -> Choices:

@@ -18,7 +18,7 @@ from budgetrl.learners.paced_model.pricing import (
     cost_bonuses,
 )
 from budgetrl.learners.paced_model.remaining import offers_to_come, starts_to_come, steps_to_go, work_left
-from budgetrl.learners.plan import Plan
+from budgetrl.learners.plan import TablePlan
 from budgetrl.learners.prices import cornered, mixture_at_pace
 from budgetrl.learners.protocol import RemainingRun
 from budgetrl.learners.task import Task, episode_cap, rounded
@@ -33,8 +33,8 @@ from budgetrl.policies.spending_grid import Grid, levels
 
 
 def plan_to_learn(
-    seen: Summary, offers: Offers, last: Plan, task: Task, remaining_run: RemainingRun, strength: float
-) -> Plan:
+    seen: Summary, offers: Offers, last: TablePlan, task: Task, remaining_run: RemainingRun, strength: float
+) -> TablePlan:
     """For all that is left of the run, per episode of it. Prices are kept in the user's units."""
     pace, scale = remaining_run.pace, scale_of(seen, task.spec)
     offered, masks = offers_to_come(offers, remaining_run)
@@ -102,7 +102,7 @@ def plan_to_learn(
     prices = bounded_prices(mixture, np.array(totals)[:, 0] - forfeit, np.minimum(hard, soft))
     prices, risk_price = prices[: len(target)] * scale.reward / scale.cost, prices[len(target) :].sum()
     chances = local_shares([each[:-1] for each in occupancies], mixture.shares)
-    plan = Plan.of(lists, chances, values + NEW_FIRST * (bonuses.tries == 0), prices, seen, pace)
+    plan = TablePlan.of(lists, chances, values + NEW_FIRST * (bonuses.tries == 0), prices, seen, pace)
     return plan._replace(grid=grid, risk_price=float(risk_price))
 
 

@@ -20,7 +20,7 @@ from budgetrl.core.spec import shape_of
 from budgetrl.learners.paced_model.capped import cost_grain
 from budgetrl.learners.paced_model.episodic import plan_to_learn, policy_to_deploy
 from budgetrl.learners.paced_model.schedule import UNFORESEEN_GROWTH, is_due, work_of_a_plan
-from budgetrl.learners.plan import Plan, Playing, follow_plan
+from budgetrl.learners.plan import Playing, TablePlan, follow_plan
 from budgetrl.learners.protocol import Forecasts, ModelBased, RemainingRun
 from budgetrl.learners.settings import BONUS_HELP, check_settings, setting
 from budgetrl.learners.task import Task, learner_stream, require_cap, require_tables
@@ -65,7 +65,7 @@ class PacedModel:
             offers=offers,
             counts=counts,
             watch=Watch.over(counts),
-            plan=Plan.none_yet(offers, shape_of(task.spec)[0], len(task.cap)),
+            plan=TablePlan.none_yet(offers, shape_of(task.spec)[0], len(task.cap)),
             unforeseen=np.zeros(1),
             rng=learner_stream(task),
             gap=self.replan_gap,
@@ -73,7 +73,7 @@ class PacedModel:
             never_ends=never_ends(task.spec.horizon),
         )
 
-    def make_plan(self, learner: "PacedModelState", task: Task, remaining_run: RemainingRun) -> Plan:
+    def make_plan(self, learner: "PacedModelState", task: Task, remaining_run: RemainingRun) -> TablePlan:
         changes = int(learner.watch.changes[0])
         seen = summary_with(learner.counts, task.spec, remaining_run.forecasts.delayed)
         if learner.never_ends:
@@ -91,7 +91,7 @@ class _Fields(NamedTuple):
     offers: Offers
     counts: Counts
     watch: Watch
-    plan: Plan
+    plan: TablePlan
     unforeseen: Array  # (1,) steps since the plan was made that it knew little about
     rng: Array
     gap: float
@@ -143,7 +143,7 @@ class PacedModelState(_Fields, ModelBased):
     def with_room(self) -> Self:
         return self._replace(counts=self.counts.grown())
 
-    def following(self, plan: Plan) -> Self:
+    def following(self, plan: TablePlan) -> Self:
         return self._replace(plan=plan, unforeseen=np.zeros(1))
 
     def playing(self) -> Playing:

@@ -3,7 +3,7 @@ run."""
 
 from budgetrl.accounting.pace import EPISODES, Pace, progress
 from budgetrl.base.jit import inlined
-from budgetrl.learners.plan import Plan, is_for_other_caps
+from budgetrl.learners.plan import TablePlan, is_for_other_caps
 
 STAND_IN_HORIZON = 100  # steps that stand for an episode, where the problem never ends
 
@@ -20,7 +20,7 @@ _POLICY_ITERATION = 3e5  # the least work of a stationary plan
 
 
 @inlined
-def is_due(plan: Plan, pace: Pace, unforeseen: float, gap: float, work: float, never_ends: bool) -> bool:
+def is_due(plan: TablePlan, pace: Pace, unforeseen: float, gap: float, work: float, never_ends: bool) -> bool:
     if is_for_other_caps(plan, pace):
         return True
     waited, planned = progress(pace) - plan.made_at, pace.clock[EPISODES]

@@ -10,10 +10,9 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.core.spec import Spec
 from budgetrl.core.steps import GOES_ON, Steps
-from budgetrl.learners.features.states import ExpectedStates, States
 from budgetrl.models.fitting import with_step
-from budgetrl.policies.rule import Rule, fitting_actions
-from budgetrl.policies.rule_batches import appraised
+from budgetrl.planning.expected_states import ExpectedStates, States
+from budgetrl.policies.rule import PricedRule, appraised, fitting_actions
 
 _MOST_ROWS, _MOST_CELLS = 8000, 2**22  # that lend their residuals; and those rows × actions × features
 _NEIGHBOURS = 1024  # rows that are drawn at each step, of which the nearest is taken
@@ -21,7 +20,13 @@ _NEIGHBOURS = 1024  # rows that are drawn at each step, of which the nearest is 
 
 class Rollouts:
     def __init__(
-        self, spec: Spec, rule: Rule, table: Steps, entering: States, expected: ExpectedStates, seed: int
+        self,
+        spec: Spec,
+        rule: PricedRule,
+        table: Steps,
+        entering: States,
+        expected: ExpectedStates,
+        seed: int,
     ) -> None:
         """`rule` has the payoffs and moves. Some row of `table` must have gone on."""
         self._spec, self._entering, self._expected, self._seed = spec, entering, expected, seed
@@ -38,7 +43,7 @@ class Rollouts:
         seen = np.vstack([table.features, table.reached, entering.features])
         self._range = np.fmin.reduce(seen), np.fmax.reduce(seen)
 
-    def totals(self, rule: Rule, episodes: int) -> Array:
+    def totals(self, rule: PricedRule, episodes: int) -> Array:
         """(episodes, 1 + M) reward and costs. Every rule meets the same first states."""
         rng, expected, weight = np.random.default_rng(self._seed), self._expected, self._entering.weight
         first = rng.choice(len(weight), episodes, p=weight / weight.sum())

@@ -13,15 +13,15 @@ then serves every step.
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.base.jit import allocating_kernel
 from budgetrl.core.spec import Spec
 from budgetrl.core.steps import GOES_ON, Steps
-from budgetrl.learners.features.oracles import of_best_action
-from budgetrl.learners.features.states import ExpectedStates, States
 from budgetrl.models.fitting import Fitter, with_step
 from budgetrl.models.smoother import Smoother, afterstate_products, afterstate_regression
-from budgetrl.planning.feature_oracle import PricedOracle
-from budgetrl.policies.rule import OPTIMISM, Rule, ValueModel
-from budgetrl.policies.rule_batches import appraised
+from budgetrl.planning.expected_states import ExpectedStates, States
+from budgetrl.planning.feature_oracle import PricedOracle, of_best_action
+from budgetrl.policies.rule import OPTIMISM, PricedRule, ValueModel, appraised
+from budgetrl.policies.spend_model import next_levels
 from budgetrl.regression.predictor import Draws
 from budgetrl.regression.regressor import Regression
 
@@ -37,8 +37,8 @@ class Lookahead(PricedOracle):
     def __init__(
         self,
         spec: Spec,
-        rule: Rule,
-        last: Rule,
+        rule: PricedRule,
+        last: PricedRule,
         table: Steps,
         weight: Array,
         entering: States,
@@ -75,7 +75,7 @@ class Lookahead(PricedOracle):
         )
         self._prepare(rule, points)
 
-    def _prepare(self, rule: Rule, points: Array) -> None:
+    def _prepare(self, rule: PricedRule, points: Array) -> None:
         """For what a subclass needs to know of the points."""
 
     def _solve(self, objective: Array) -> tuple[Array, Array]:
@@ -101,7 +101,7 @@ class Lookahead(PricedOracle):
 
 
 def _value_regression(
-    spec: Spec, rule: Rule, last: Rule, table: Steps, weight: Array, offered: Array, fit: Fitter
+    spec: Spec, rule: PricedRule, last: PricedRule, table: Steps, weight: Array, offered: Array, fit: Fitter
 ) -> Regression:
     """Of the last plan's values, with two thirds of the lookahead to go, on the rows' afterstates."""
     step = np.full(len(weight), spec.horizon - (2 * min(spec.horizon, _MOST_STEPS) + 2) // 3)
@@ -122,7 +122,7 @@ def _value_deviations(regression: Regression, draws: Draws) -> Array:
     return np.ascontiguousarray(regression.design.table(deviations).transpose(1, 2, 0))
 
 
-def _optimistic_payoffs(rule: Rule, points: Array) -> Array:
+def _optimistic_payoffs(rule: PricedRule, points: Array) -> Array:
     """(1 + M, A, N) means. The draws' spread raises the reward, so that uncertainty attracts from afar."""
     mean, *drawn = rule.payoffs.draws(points)
     if drawn:
@@ -136,7 +136,7 @@ def _geometric_sum(ratio: float, terms: Array) -> Array:
 
 
 def _spread_rows(
-    table: Steps, weight: Array, rule: Rule, spec: Spec, most: int, rng: np.random.Generator
+    table: Steps, weight: Array, rule: PricedRule, spec: Spec, most: int, rng: np.random.Generator
 ) -> Array:
     """Rows that went on, and at most `most` of them. Rare states are the likelier to be kept."""
     rows = np.flatnonzero(table.ending == GOES_ON)
@@ -146,3 +146,104 @@ def _spread_rows(
     columns = basis.columns(with_step(spec, table.reached[rows], table.step[rows] + 1))
     rarity = 1 + (columns[1:][basis.is_straight.ravel()] ** 2).sum(axis=0)
     return np.sort(rows[np.argsort(rng.exponential(size=len(rows)) / (rarity * weight[rows]))[:most]])
+
+
+class SpendingLookahead(Lookahead):
+    """Under a cap on every episode, it keeps a value for each level of spending. Its last cost is the chance
+    of going over the cap, or under a hard cap, of coming to a state in which nothing fits."""
+
+    most_rows = 800
+
+    def _prepare(self, rule: PricedRule, points: Array) -> None:
+        model, rewards = rule.spending, self._payoffs[0]
+        self._next_levels = next_levels(model, rule.payoffs, points, model.grid.amounts())
+        self._fitting = model.grid.fitting(model.worst)
+        self._level = model.grid.levels_of(self._entering.spent)
+        self._idle = min(float(rewards.min()), 0.0)
+        # To be ended for lack of money counts as losing the reward of a good episode.
+        self.stranding_price = float(model.worst.any() * self._horizon * abs(rewards).max(axis=0).mean())
+
+    def _solve(self, objective: Array) -> tuple[Array, Array]:
+        n, count, horizon = self._rows, self._fitting.shape[1], self._horizon
+        payoffs = np.ascontiguousarray(self._payoffs.transpose(2, 1, 0))
+        low = np.append(payoffs.min(axis=(0, 1)).clip(max=0), 0)
+        high = np.append(payoffs.max(axis=(0, 1)).clip(min=0), 1)
+        totals, weights, points = np.zeros(len(objective)), [], np.arange(n, len(payoffs))
+        futures = np.zeros((payoffs.shape[1], len(payoffs), count, len(objective)), np.float32)
+        best, products = np.zeros(futures.shape[1:], np.float32), self._products.transpose(0, 2, 1)
+        read_at = horizon if self._knows_step else horizon - self._entering.step
+        for steps in range(1, horizon + 1):
+            at = self._steps if self._knows_step else np.full(len(payoffs), horizon - steps)
+            offered = np.ascontiguousarray((self._offered & self._expected.declared(at)).T)
+            fitting_at, left = np.minimum(at, len(self._fitting) - 1), np.maximum(horizon - at, 0)
+            allowed, bounds = (
+                (offered, self._fitting, fitting_at),
+                (steps * low, np.append(steps * high[:-1], 1)),
+            )
+            _back_up(
+                objective, payoffs, futures, *self._next_levels, *allowed, left, self._idle, *bounds, best
+            )
+            totals += (self._entering.weight * (read_at == steps)) @ best[points, self._level]
+            if steps < horizon:
+                table = self._smooth(best[:n].reshape(n, -1).T)
+                weights.append(
+                    objective @ table.reshape(len(table), count, len(objective), -1).transpose(1, 0, 2, 3)
+                )
+                futures = (products @ table.transpose(0, 2, 1)).reshape(futures.shape)
+        return totals, np.concatenate(weights[-1:] if self._knows_step else weights)
+
+
+@allocating_kernel
+def _back_up(
+    objective: Array,
+    payoffs: Array,
+    futures: Array,
+    reached: Array,
+    chances: Array,
+    offered: Array,
+    fitting: Array,
+    fitting_at: Array,
+    steps_left: Array,
+    idle: float,
+    low: Array,
+    high: Array,
+    best: Array,
+) -> None:
+    """Fill the (N, levels, 2 + M) totals of the best action that fits, from (A, N, levels, 2 + M)
+    `futures`."""
+    (points, count, outputs), actions, over = best.shape, payoffs.shape[1], best.shape[1] - 1
+    now, later = np.zeros(actions), np.zeros((actions, count))
+    for point in range(points):
+        for action in range(actions):
+            now[action] = 0.0
+            for i in range(outputs - 1):
+                now[action] += objective[i] * payoffs[point, action, i]
+            for level in range(count):
+                later[action, level] = objective[-1] * (level == over)
+                for i in range(outputs):
+                    later[action, level] += objective[i] * futures[action, point, level, i]
+        for level in range(count):
+            highest, chosen = -np.inf, -1
+            for action in range(actions):
+                if offered[point, action] and fitting[fitting_at[point], level, action]:
+                    score = now[action]
+                    for j in range(reached.shape[3]):
+                        score += (
+                            chances[point, level, action, j] * later[action, reached[point, level, action, j]]
+                        )
+                    if score > highest:
+                        highest, chosen = score, action
+            for i in range(outputs):
+                best[point, level, i] = payoffs[point, chosen, i] if chosen >= 0 and i < outputs - 1 else 0.0
+            if steps_left[point] == 0:
+                continue
+            if chosen < 0:
+                best[point, level, 0], best[point, level, -1] = idle * steps_left[point], level != over
+                continue
+            for j in range(reached.shape[3]):
+                chance, to = chances[point, level, chosen, j], reached[point, level, chosen, j]
+                best[point, level, -1] += chance * (to == over and level != over)
+                for i in range(outputs):
+                    best[point, level, i] += chance * futures[chosen, point, to, i]
+            for i in range(outputs):
+                best[point, level, i] = min(max(best[point, level, i], low[i]), high[i])

@@ -7,7 +7,6 @@ import scipy
 
 from budgetrl.base.checks import Array
 from budgetrl.core.spec import Spec, declared_mask
-from budgetrl.learners.protocol import RemainingRun
 from budgetrl.models.arrivals import FirstStates
 from budgetrl.models.fitting import basis_for, with_step
 from budgetrl.models.samples import Recent
@@ -47,34 +46,21 @@ class ExpectedStates:
         most = _MOST_STATES if self._spec.horizon > 1 else most
         if self._coming is not None:
             features, offered, weight = self._coming.sample(min(most or _MOST_COMING, _MOST_COMING))
-            return States(
-                features,
-                np.zeros(len(weight), np.int64),
-                offered,
-                episodes * weight,
-                self._nothing_spent(weight),
-            )
-        features, step, offered = (each[:most] for each in self._first)
-        if not len(step):
-            features, step = np.full((1, features.shape[1]), np.nan), np.zeros(1, np.int64)
-            offered = self.declared(step).T
-        return States(
-            features, step, offered, np.full(len(step), episodes / len(step)), self._nothing_spent(step)
-        )
+            step, weight = np.zeros(len(weight), np.int64), episodes * weight
+        else:
+            features, step, offered = (each[:most] for each in self._first)
+            if not len(step):
+                features, step = np.full((1, features.shape[1]), np.nan), np.zeros(1, np.int64)
+                offered = self.declared(step).T
+            weight = np.full(len(step), episodes / len(step))
+        return States(features, step, offered, weight, np.zeros((len(step), len(self._spec.cost_names))))
 
-    def _nothing_spent(self, rows: Array) -> Array:
-        return np.zeros((len(rows), len(self._spec.cost_names)))
-
-    def open_states(self, remaining_run: RemainingRun, weight: float) -> States:
-        """Open episodes with a decision to come. One whose action is pending is taken to stay where it is."""
-        episodes = remaining_run.episodes
-        step = episodes.steps + (episodes.actions >= 0)
+    def open_states(self, features: Array, step: Array, spent: Array, weight: float) -> States:
+        """The open episodes that have a decision to come, at that step. Each stands for `weight` episodes."""
         rows = np.flatnonzero(step < self._spec.horizon)
         kept = rows[:: len(rows) // _MOST_STATES + 1]
-        features, weight = episodes.states[kept], weight * episodes.weight * len(rows) / max(len(kept), 1)
-        return States(
-            features, step[kept], self.nearest(features), np.full(len(kept), weight), episodes.spent[kept]
-        )
+        weights = np.full(len(kept), weight * len(rows) / max(len(kept), 1))
+        return States(features[kept], step[kept], self.nearest(features[kept]), weights, spent[kept])
 
     def nearest(self, features: Array) -> Array:
         """(N, A) for (N, d) features."""
