@@ -19,7 +19,7 @@ import pytest
 from helpers import interrupted_at, play
 
 import budgetrl as brl
-from budgetrl.agent import recorder
+from budgetrl.agent import stores
 
 BUYING = brl.Spec(1, ["buy"], 1, (0, 1), 1.0)
 SPEC = brl.Spec(["a", "b"], ["x", "y"], 3, (0, 1), 1.0)
@@ -145,7 +145,7 @@ CALLS = {
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.slow
 def test_memory_and_journal_agree_after_an_interrupt_at_any_line(tmp_path, monkeypatch, call):
-    monkeypatch.setattr(recorder, "_REPLAY", 0)
+    monkeypatch.setattr(stores, "_REPLAY", 0)
     outcomes = set()
     for line in range(0, 10**4, 3):
         agent = brl.Agent(SPEC, 10, budget=5, algorithm="paced-q", journal=tmp_path / str(line))

@@ -14,7 +14,7 @@ import pytest
 from helpers import play
 
 import budgetrl as brl
-from budgetrl.agent import recorder
+from budgetrl.agent import stores
 from budgetrl.cli import main
 from budgetrl.storage import journal, journal_reader
 
@@ -27,7 +27,7 @@ def new_agent(path, budget=10):
 
 def work_until_killed(path, diary, ready, seed):
     """Writes down each cost as it is really paid, and each observation once it is acknowledged."""
-    recorder._REPLAY = 2e-4
+    stores._REPLAY = 2e-4
     rng, file = np.random.default_rng(seed), os.open(diary, os.O_WRONLY | os.O_APPEND)
     agent = brl.Agent.resume(path)
     os.write(ready, b"!")
@@ -98,7 +98,7 @@ def test_an_unsettled_action_costs_the_most_unless_its_outcome_is_reported(tmp_p
 
 
 def test_a_resumed_agent_equals_one_that_never_stopped_and_exports_its_log(tmp_path, monkeypatch):
-    monkeypatch.setattr(recorder, "_REPLAY", 0.01)
+    monkeypatch.setattr(stores, "_REPLAY", 0.01)
     problem = brl.problems.load("media-streaming")
     plain = brl.Agent(problem.spec, 40, budget=150)
     with brl.Agent(problem.spec, 40, budget=150, journal=tmp_path / "j") as agent:
@@ -240,7 +240,7 @@ def test_an_old_or_frugal_sqlite_is_enough(tmp_path, monkeypatch):
     real = sqlite3.connect
     monkeypatch.setattr(sqlite3, "connect", connect)
     monkeypatch.setattr(journal, "_PIECE", 1000)
-    monkeypatch.setattr(recorder, "_REPLAY", 0)
+    monkeypatch.setattr(stores, "_REPLAY", 0)
     with new_agent(tmp_path / "j", budget=100) as agent:
         step(agent, 12)
     with journal.Journal(tmp_path / "j") as opened, opened.one_flush():

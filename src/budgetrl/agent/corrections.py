@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 
 from budgetrl.accounting.reservations import CLOSED
 from budgetrl.agent import events
-from budgetrl.agent.events import STATE_FIELDS, Event
+from budgetrl.agent.events import STATE_FIELDS, Event, OfStep
 from budgetrl.agent.history import History, Step
 from budgetrl.agent.state import AgentState
 from budgetrl.agent.stores import JournalStore, Store
@@ -22,44 +22,17 @@ from budgetrl.storage.journal import Journal
 def amendment(
     store: Store, now: float, key: Hashable, reward: float | None, cost: list[float] | None
 ) -> Event:
-    agent = store.current()
+    agent, has_journal = store.current(), isinstance(store, JournalStore)
     step = _from_journal(store.journal, key, agent) if isinstance(store, JournalStore) else None
-    step = step or _from_window(agent, key)
-    if step is None:
-        holder = (
-            "its journal"
-            if isinstance(store, JournalStore)
-            else "its feedback window"
-            if agent.window
-            else None
-        )
-        cause = (
-            f"{holder} holds no observed step of this episode"
-            if holder
-            else "it has no journal and no feedback_window"
-        )
+    if (step := step or _from_window(agent, key)) is None:
+        cause = "it has no journal and no feedback_window"
+        if has_journal or agent.window:
+            holder = "journal" if has_journal else "feedback window"
+            cause = f"its {holder} holds no observed step of this episode"
         raise InputError(f"{naming(key)}the agent has no step to amend: {cause}")
-    same = (
-        "episode",
-        "step",
-        "state",
-        "action",
-        "probability",
-        "spent",
-        "progress",
-        "next_state",
-        "terminated",
-    )
+    same = {name: getattr(step, name) for name in (*OfStep.__struct_fields__[2:], "next_state", "terminated")}
     new = step.reward if reward is None else reward, step.cost if cost is None else cost
-    return events.Amended(
-        now,
-        key,
-        *new,
-        step.reward,
-        step.cost,
-        step.time or now,
-        **{name: getattr(step, name) for name in same},
-    )
+    return events.Amended(now, key, *new, step.reward, step.cost, step.time or now, **same)
 
 
 def _from_journal(journal: Journal, key: Hashable, agent: AgentState) -> Step | None:
