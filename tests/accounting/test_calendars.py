@@ -301,7 +301,7 @@ def test_other_learners_follow_a_calendar_too(algorithm):
 
 
 def test_an_agent_with_a_calendar_resumes_bit_for_bit(tmp_path, monkeypatch):
-    monkeypatch.setattr("budgetrl.agent.recorder._REPLAY", 0.05)
+    monkeypatch.setattr("budgetrl.agent.stores._REPLAY", 0.05)
     seconds, clock = arrivals(np.full(60, 12)), Clock(MONDAY)
     options = {"period_budget": 80, "budget": 190, "until": MONDAY + timedelta(hours=60)}
     options["feedback_window"] = timedelta(hours=3)
