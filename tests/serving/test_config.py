@@ -1,14 +1,16 @@
 """The TOML file that describes a server's agent."""
 
+import json
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
+from helpers import Clock
+from servers import serving
 
 import budgetrl as brl
-from budgetrl.agent.agent import state_of
 from budgetrl.cli import main
-from budgetrl.serving.config import Config
+from budgetrl.storage.archive import unpack
 
 BOUNDS = 'actions = ["skip", "buy"]\nreward_range = [0, 1]\nmax_cost = 1\n'
 PLAIN = BOUNDS + 'states = ["a", "b"]\nepisodes = 100\nbudget = 10\n'
@@ -25,22 +27,28 @@ feedback_window = "1.5 Hours"
 )
 
 
-def read(tmp_path, text):
-    (tmp_path / "agent.toml").write_text(text, "utf-8")
-    return Config.read(tmp_path / "agent.toml")
+def init(folder, text):
+    """The exit status of `budgetrl init`."""
+    (folder / "agent.toml").write_text(text, "utf-8")
+    return main(["init", str(folder / "journal"), "--config", str(folder / "agent.toml")])
+
+
+def agent_from(folder, text, clock=None):
+    assert init(folder, text) == 0
+    return brl.Agent.resume(folder / "journal", clock=clock)
 
 
 def test_a_config_makes_the_agent_that_it_describes(tmp_path):
-    read(tmp_path, "\ufeff" + CAMPAIGN + "[settings]\nbonus_scale = 0.5").create(tmp_path / "journal")
-    with brl.Agent.resume(tmp_path / "journal") as agent:
-        status, session = agent.status(), state_of(agent)
+    with agent_from(tmp_path, "\ufeff" + CAMPAIGN + "[settings]\nbonus_scale = 0.4375") as agent:
+        status = agent.status()
+        agent.save(tmp_path / "saved")
     assert datetime.fromisoformat(status["until"]) == datetime(2200, 3, 14, 15, tzinfo=UTC)
     assert (status["costs"]["cost"]["budget"], status["costs"]["cost"]["period"]["budget"]) == (10, 4)
-    assert (session.window.seconds, session.algorithm) == (5400, brl.PacedModel(bonus_scale=0.5))
+    assert '"bonus_scale": 0.4375' in json.dumps(unpack(tmp_path / "saved", "agent")[0]["learner"])
 
 
 def test_only_init_creates_a_budget_and_only_once(tmp_path, capsys, monkeypatch):
-    read(tmp_path, PLAIN)
+    (tmp_path / "agent.toml").write_text(PLAIN)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("socket.create_server", None)  # Even if this test fails, no server runs.
     assert main(["serve", "journal", "--config", "agent.toml"]) == main(["serve", "journal"]) == 2
@@ -60,37 +68,51 @@ def test_only_init_creates_a_budget_and_only_once(tmp_path, capsys, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    ("text", "seconds"), [("30s", 30), ("30 secs", 30), ("5 m", 300), ("2 mins", 120), ("1 Week", 604800)]
+    ("text", "seconds"),
+    [("30s", 30), ("30 secs", 30), ("5 m", 300), ("2 mins", 120), ("1.5 Hours", 5400), ("1 Week", 604800)],
 )
 def test_a_window_may_have_a_short_unit(tmp_path, text, seconds):
-    assert read(tmp_path, PLAIN + f"feedback_window = '{text}'").options.window == seconds
+    with agent_from(
+        tmp_path, PLAIN + f"feedback_window = '{text}'", clock := Clock(datetime.now(UTC))
+    ) as agent:
+        start = clock.advance(minutes=10)
+        agent.act("a")
+        for part, pending in (0.99, 1), (1.01, 0):
+            clock.now = start + timedelta(seconds=part * seconds)
+            assert agent.status()["pending"] == pending
 
 
 def test_a_feature_or_a_cost_may_have_the_name_of_a_setting(tmp_path):
     text = BOUNDS.replace("max_cost = 1", "max_cost = { risk = 1, steps = 2 }") + "episodes = 9\n"
-    spec = read(tmp_path, text + "[features]\nstates = ['CA', 'NY']\ntimezone = 'text'").task.spec
+    with agent_from(tmp_path, text + "[features]\nstates = ['CA', 'NY']\ntimezone = 'text'") as agent:
+        spec = agent.spec
     assert (list(spec.cost_names), list(spec.states.kinds)) == (["risk", "steps"], ["states", "timezone"])
 
 
-def test_a_config_may_have_no_end_or_a_cap_on_every_episode(tmp_path):
-    endless = read(tmp_path, PLAIN.replace("episodes", "horizon = inf\nsteps")).task
-    capped = read(tmp_path, PLAIN + "horizon = 5\nepisode_budget = 2\nrisk = 0.1").task
-    assert (endless.spec.horizon, endless.episodes) == (float("inf"), 100)
-    assert (capped.episode_budget.tolist(), capped.risk) == ([2], 0.1)
+def test_a_config_may_have_no_end(tmp_path):
+    with agent_from(tmp_path, PLAIN.replace("episodes", "horizon = inf\nsteps")) as agent:
+        assert (agent.spec.horizon, agent.episodes) == (float("inf"), 100)
 
 
+def test_a_config_may_have_a_cap_on_every_episode(tmp_path):
+    with agent_from(tmp_path, PLAIN + "horizon = 5\nepisode_budget = 2\nrisk = 0.1") as agent:
+        assert (agent.status()["costs"]["cost"]["episode_budget"], agent.status()["risk"]) == (2, 0.1)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("text", [PLAIN, CAMPAIGN], ids=["episodes", "calendar"])
-def test_a_restart_takes_the_first_caps_or_the_adjusted_ones_and_no_other_edit(tmp_path, text):
-    read(tmp_path, text).create(journal := tmp_path / "journal")
-    with brl.Agent.resume(journal) as agent:
+def test_a_restart_takes_the_first_caps_or_the_adjusted_ones_and_no_other_edit(tmp_path, capsys, text):
+    with agent_from(tmp_path, text) as agent:
         agent.adjust(budget=20)
-        agent.save(tmp_path / "saved")
-    session = state_of(brl.Agent.load(tmp_path / "saved"))
+    journal, config = tmp_path / "journal", tmp_path / "agent.toml"
     for budget in ("10", "20"):
-        read(tmp_path, text.replace("budget = 10", f"budget = {budget}")).require_same(session, journal)
+        config.write_text(text.replace("budget = 10", f"budget = {budget}"))
+        with serving(journal, "--config", config) as (url, _):
+            assert brl.connect(url).budget[0] == 20
     for old, new, name in ("budget = 10", "budget = 5", "budget"), ("skip", "pass", "actions"):
-        with pytest.raises(brl.InputError, match=f"in its {name}\\."):
-            read(tmp_path, text.replace(old, new)).require_same(session, journal)
+        config.write_text(text.replace(old, new))
+        assert main(["serve", str(journal), "--config", str(config), "--port", "0"]) == 2
+        assert f"in its {name}." in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -116,7 +138,7 @@ def test_a_restart_takes_the_first_caps_or_the_adjusted_ones_and_no_other_edit(t
     ],
     ids=lambda value: "" if "\n" in value else value,
 )
-def test_a_wrong_config_names_the_file_and_the_cause_and_makes_no_journal(tmp_path, text, cause):
-    with pytest.raises(brl.InputError, match=f"agent.toml.*({cause})"):
-        read(tmp_path, text).create(tmp_path / "journal")
+def test_a_wrong_config_names_the_file_and_the_cause_and_makes_no_journal(tmp_path, capsys, text, cause):
+    assert init(tmp_path, text) == 2
+    assert re.search(f"agent.toml.*({cause})", capsys.readouterr().err)
     assert not (tmp_path / "journal").exists()

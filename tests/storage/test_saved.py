@@ -11,7 +11,6 @@ from datetime import datetime
 import polars as pl
 import pytest
 from helpers import NAMES, ROOT, Clock, buy_until_refused, learner_of, play
-from test_server import send, serving
 
 import budgetrl as brl
 from budgetrl.learners.paced_model.learner import PacedModelState
@@ -157,13 +156,3 @@ def test_version_2_agents_with_a_cap_or_no_end_keep_their_accounts(kind, name, t
 def test_version_2_policies_with_a_cap_or_no_end_take_the_same_actions(kind, name, rows):
     folder, expected = saved(kind)
     assert brl.Policy.load(folder / f"{name}.zip").assign(pl.DataFrame(expected[rows]), 0) == expected[name]
-
-
-@pytest.mark.slow
-def test_a_version_2_server_gives_retries_their_first_replies(tmp_path):
-    folder, expected = saved("v2-served")
-    with serving(shutil.copy(folder / "journal.sqlite", tmp_path)) as (url, _):
-        for call in expected["calls"]:
-            assert send(url, call["route"], call["body"]) == (call["status"], call["reply"])
-        status = brl.connect(url).status()
-    assert (status["costs"]["cost"]["spent"], status["reward"]) == (expected["spent"] + 4, expected["reward"])

@@ -93,7 +93,9 @@ def alerts(status: "Status", gone_at: Mapping[str, "Status"] = {}) -> Iterator[s
     for name, budget in budgets.items():
         subject = "budget" + f" of {name}" * (len(costs) > 1)
         lost = left_of(costs[name]) - _allowed_by_periods(status, name)
-        if then := gone_at.get(name, status if is_nearly_gone(costs[name], status) else None):
+        if (spent := costs[name]["spent"]) > budget * (1 + 1e-6):
+            yield f"The {subject} has been passed: {number(spent)} of {number(budget)} is spent."
+        elif then := gone_at.get(name, status if is_nearly_gone(costs[name], status) else None):
             yield f"The {subject} was {_gone(then, name)}."
         elif period and status["forecast"] and lost > _WORTH_SAYING * budget:
             yield (

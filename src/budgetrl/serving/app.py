@@ -1,16 +1,18 @@
-"""The server's routes."""
+"""The server's routes. The calls are the busy ones, so FastAPI only describes them: `_Calls` answers."""
 
 import inspect
-from collections.abc import Callable
 from functools import partial
-from typing import Literal
+from typing import Literal, cast
 
 import jinja2
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, HTMLResponse
 from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic import ValidationError
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
 from budgetrl import __version__
 from budgetrl.agent.export import export_log
@@ -25,7 +27,6 @@ from budgetrl.serving.downloads import Downloads
 from budgetrl.serving.examples import examples_for, made_up_examples
 from budgetrl.serving.failures import FAILURES, Answer, failure, faults
 from budgetrl.serving.guard import SIGN_IN, Guard, respond
-from budgetrl.serving.json_routes import JsonRoute, Shortcut
 from budgetrl.serving.link import FILE_TYPE
 from budgetrl.serving.metrics import Metrics
 
@@ -52,13 +53,13 @@ def make_app(dispatcher: Dispatcher, token: str | None) -> Guard:
             for code, _ in FAILURES.values()
         },
     )
-    _add_calls(app.router, dispatcher)
+    _describe_calls(app.router)
     _add_views(app.router, dispatcher)
     _add_downloads(app.router, dispatcher)
     _add_page(app, dispatcher, has_token=bool(token))
     for kind in (Unavailable, InputError, OSError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
-    return Guard(Shortcut(app), token)
+    return Guard(_Calls(app, dispatcher), token)
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
@@ -72,29 +73,47 @@ async def _refuse(request: Request, error: Exception) -> Response:
     return respond(failure("unavailable" if isinstance(error, Unavailable | OSError) else "invalid", error))
 
 
-def _add_calls(router: APIRouter, dispatcher: Dispatcher) -> None:
-    def add(model: type[messages.Request], answer: Callable[..., object], reply: object) -> None:
-        def endpoint(body: messages.Request) -> object:
-            return answer(body)
+def _describe_calls(router: APIRouter) -> None:
+    for name, model in messages.BODIES.items():
 
-        endpoint.__annotations__["body"], name = model, model.__name__.lower()
-        router.add_api_route(
-            f"/{name}",
-            endpoint,
-            methods=["POST"],
-            name=name,
-            description=inspect.getdoc(model),
-            response_model=reply,
-            route_class_override=JsonRoute,
-        )
+        def described(body: messages.Body) -> None: ...
 
-    async def batch(body: messages.Batch) -> Answer:
-        answers = await dispatcher.run(partial(dispatcher.answer_all, body.calls))
-        return Answer(200, b'{"replies":[%b]}' % b",".join(each.body for each in answers))
+        described.__annotations__["body"] = model
+        reply = messages.Replies if model is messages.Batch else messages.Reply
+        router.post(f"/{name}", name=name, description=inspect.getdoc(model), response_model=reply)(described)
 
-    for call in messages.CALLS:
-        add(call, dispatcher.submit, messages.Reply)
-    add(messages.Batch, batch, messages.Replies)
+
+class _Calls:
+    """Answers a call, and hands any other request to the app."""
+
+    def __init__(self, app: FastAPI, dispatcher: Dispatcher) -> None:
+        self._app, self._dispatcher = app, dispatcher
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_call = scope.get("method") == "POST" and scope["path"][1:] in messages.BODIES
+        app = respond(await self._answer(Request(scope, receive))) if is_call else self._app
+        await app(scope, receive, send)
+
+    async def _answer(self, request: Request) -> Answer:
+        kind, text = request.headers.get("content-type", "").partition(";")[0], bytearray()
+        if kind.strip().lower() != "application/json":
+            return failure("not_json", "send the header `Content-Type: application/json`")
+        try:
+            async for chunk in request.stream():
+                text += chunk
+                if len(text) > messages.MOST_BYTES:
+                    return failure("too_large", f"a body may have at most {messages.MOST_BYTES:,} bytes")
+            body = messages.BODIES[request.scope["path"][1:]].model_validate_json(text)
+            if isinstance(body, messages.Batch):
+                replies = (each.body for each in await self._dispatcher.answers(body.calls))
+                return Answer(200, b'{"replies":[%b]}' % b",".join(replies))
+            return (await self._dispatcher.answers([cast(messages.Request, body)]))[0]
+        except ValidationError as error:
+            return failure("invalid", faults(error.errors()))
+        except ClientDisconnect:
+            return failure("invalid", "the body was cut short")
+        except Unavailable as error:
+            return failure("unavailable", error)
 
 
 def _add_views(router: APIRouter, dispatcher: Dispatcher) -> None:
@@ -123,7 +142,7 @@ def _add_views(router: APIRouter, dispatcher: Dispatcher) -> None:
     async def health(request: Request) -> dict[str, str]:
         """Status 200 if the journal can be written, and else 503. It needs no token, and takes `HEAD` too."""
         try:
-            await dispatcher.run(dispatcher.recorder.journal.touch)
+            await dispatcher.run(dispatcher.store.journal.touch)
         except Unavailable:
             if request.scope["is_authorized"]:
                 raise
@@ -138,26 +157,26 @@ def _add_views(router: APIRouter, dispatcher: Dispatcher) -> None:
 
 
 def _add_downloads(router: APIRouter, dispatcher: Dispatcher) -> None:
-    agent, recorder = dispatcher.agent, dispatcher.recorder
-    download = Downloads(recorder.journal.file).response
+    agent, store = dispatcher.agent, dispatcher.store
+    download = Downloads(store.journal.file).response
     get = partial(router.get, response_class=FileResponse, responses={200: {"content": {FILE_TYPE: {}}}})
 
     @get("/policy")
     async def policy() -> Response:
         """What has been learned so far, as a file for `Policy.load` and `budgetrl assign`."""
-        deploy = await dispatcher.run(lambda: deploying(recorder.current()))
+        deploy = await dispatcher.run(lambda: deploying(store.current()))
         return download("policy.zip", lambda path: deploy().save(path))
 
     @get("/agent")
     async def saved_agent() -> Response:
         """The agent, as a file for `Agent.load`."""
-        archive = await dispatcher.run(recorder.packing)
+        archive = await dispatcher.run(store.packing)
         return download("agent.zip", lambda path: path.write_bytes(archive()))
 
     @get("/log")
     async def log(format: Literal["csv", "parquet"] = "csv") -> Response:
         """Every observed step, as a log for `fit` and `evaluate`. `?format=parquet` gives Parquet."""
-        return download(f"log.{format}", partial(export_log, recorder.journal.file, agent.spec))
+        return download(f"log.{format}", partial(export_log, store.journal.file, agent.spec))
 
 
 def _add_page(app: FastAPI, dispatcher: Dispatcher, has_token: bool) -> None:
@@ -168,7 +187,7 @@ def _add_page(app: FastAPI, dispatcher: Dispatcher, has_token: bool) -> None:
     async def page(request: Request) -> HTMLResponse:
         (host, port), is_authorized = request.scope["server"], request.scope["is_authorized"]
         if is_authorized:
-            examples = await dispatcher.run(lambda: examples_for(dispatcher.recorder.current()))
+            examples = await dispatcher.run(lambda: examples_for(dispatcher.store.current()))
         else:
             examples, host = made_up_examples(), "127.0.0.1"
         text = templates.get_template("routes.html").render(

@@ -6,31 +6,24 @@ import os
 import tempfile
 import time
 import uuid
-from collections.abc import Hashable, Mapping
-from datetime import UTC, datetime
+from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
-from numpy.typing import ArrayLike
-
-from budgetrl.accounting.calendars import seconds_of
-from budgetrl.agent.status import OpenEpisode
-from budgetrl.base.checks import Array, real, whole_number
-from budgetrl.base.errors import CostAboveBound, InputError
+from budgetrl.agent.status import OpenEpisode, Status
+from budgetrl.base.checks import Array, real
+from budgetrl.base.errors import CostAboveBound, InputError, warn
 from budgetrl.core.features import is_missing
-from budgetrl.core.keys import as_key, key_from_json, key_to_json
-from budgetrl.core.labels import Label, as_label
-from budgetrl.core.limits import Cap, cap_array, cap_value, caps_from_json
+from budgetrl.core.keys import key_from_json
+from budgetrl.core.labels import as_label
+from budgetrl.core.limits import caps_from_json
 from budgetrl.core.spec import Spec
 from budgetrl.core.spec_json import spec_from_json
 from budgetrl.policies.policy import Policy
+from budgetrl.serving.calls import FIELDS, Call, Calls
 from budgetrl.serving.link import Link
 from budgetrl.storage.archive import Json
 from budgetrl.storage.atomic import PathLike
-
-if TYPE_CHECKING:
-    from budgetrl.agent.arguments import Costs, CostsByAction
-    from budgetrl.agent.status import Status
 
 
 def connect(url: str, token: str | None = None, *, timeout: float = 60.0) -> "RemoteAgent":
@@ -55,96 +48,31 @@ def _default_key(process: int) -> str:
     return f"process-{uuid.uuid4().hex}"
 
 
-class RemoteAgent:
+class RemoteAgent(Calls):
     """See `Agent` for each call."""
 
     def __init__(self, link: Link) -> None:
         self._link = link
 
-    def _call(self, name: str, **fields: object) -> Json:
+    def _make(self, call: Call, arguments: dict[str, object]) -> Json:
+        fields = {k: None if v is None else FIELDS[k].to_json(k, v) for k, v in arguments.items()}
+        if (key := call.parameters.get("episode")) and key.default is fields.get("episode") is None:
+            fields["episode"] = _default_key(os.getpid())
         # Ids that grow with time keep the journal's index of them quick to write.
-        call_id = f"{time.time_ns() // 10**6:x}-{os.urandom(10).hex()}"
+        fields["id"] = f"{time.time_ns() // 10**6:x}-{os.urandom(10).hex()}"
         try:
-            body = json.dumps({"id": call_id, **fields}, default=_plain).encode()
+            body = json.dumps(fields, default=_plain).encode()
         except (TypeError, ValueError) as error:
-            raise InputError(f"{name}: {error}") from None
-        return self._link.request(name, body)
+            raise InputError(f"{call.name}: {error}") from None
+        reply = self._link.request(call.name, _having(call.result), body)
+        for warning in reply.get("warnings", ()):
+            warn(warning)
+        if "complaint" in reply:
+            raise CostAboveBound(reply["complaint"])
+        return call.result and FIELDS[call.result].from_json(reply[call.result])
 
-    def _about(self, episode: Hashable, name: str, **fields: object) -> Json:
-        key = _default_key(os.getpid()) if episode is None else key_to_json(as_key(episode))
-        return self._call(name, episode=key, **fields)
-
-    def act(
-        self,
-        state: object,
-        mask: ArrayLike | None = None,
-        episode: Hashable = None,
-        *,
-        max_costs: "CostsByAction | None" = None,
-    ) -> Label:
-        bounds = {} if max_costs is None else {"max_costs": max_costs}
-        return as_label(self._about(episode, "act", state=state, mask=mask, **bounds)["action"])
-
-    def observe(
-        self,
-        reward: float | None,
-        cost: "Costs",
-        next_state: object,
-        terminated: bool = False,
-        truncated: bool = False,
-        next_mask: ArrayLike | None = None,
-        episode: Hashable = None,
-    ) -> None:
-        outcome = {
-            "reward": _amounts("reward", reward),
-            "cost": _amounts("cost", cost),
-            "next_state": next_state,
-        }
-        ending = {"terminated": bool(terminated), "truncated": bool(truncated), "next_mask": next_mask}
-        if complaint := self._about(episode, "observe", **outcome, **ending).get("complaint"):
-            raise CostAboveBound(complaint)
-
-    def credit(self, reward: float, episode: Hashable = None) -> None:
-        self._about(episode, "credit", reward=real("reward", reward))
-
-    def amend(
-        self, episode: Hashable = None, *, cost: "Costs | None" = None, reward: float | None = None
-    ) -> None:
-        self._about(episode, "amend", cost=_amounts("cost", cost), reward=_amounts("reward", reward))
-
-    def erase(self, episode: Hashable) -> None:
-        self._call("erase", episode=key_to_json(as_key(episode)))
-
-    def cancel(self, episode: Hashable = None) -> None:
-        self._about(episode, "cancel")
-
-    def abandon(self, episode: Hashable = None) -> None:
-        self._about(episode, "abandon")
-
-    def adjust(
-        self,
-        *,
-        budget: Cap = None,
-        episodes: int | None = None,
-        cost_limit: Cap = None,
-        period_budget: Cap = None,
-        until: datetime | None = None,
-        steps: int | None = None,
-    ) -> None:
-        names = self.spec.cost_names
-        given = {"budget": budget, "cost_limit": cost_limit, "period_budget": period_budget}
-        self._call(
-            "adjust",
-            **{what: cap_value(cap_array(what, cap, names), names) for what, cap in given.items()},
-            episodes=None if episodes is None else whole_number("episodes", episodes),
-            steps=None if steps is None else whole_number("steps", steps),
-            until=None
-            if until is None
-            else datetime.fromtimestamp(seconds_of("until", until), UTC).isoformat(),
-        )
-
-    def status(self) -> "Status":
-        status = self._link.request("status")
+    def status(self) -> Status:
+        status = self._link.request("status", _having("costs"))
         for each in status["chosen"]:
             each["action"] = as_label(each["action"])
         return status
@@ -154,7 +82,7 @@ class RemoteAgent:
 
     @functools.cached_property
     def spec(self) -> Spec:
-        return spec_from_json(self._link.request("spec"))
+        return spec_from_json(self._link.request("spec", _having("actions")))
 
     @property
     def spent(self) -> Array:
@@ -179,7 +107,7 @@ class RemoteAgent:
     @property
     def open_episodes(self) -> dict[Hashable, OpenEpisode]:
         episodes, own = {}, _default_key(os.getpid())
-        for each in self._link.request("episodes"):
+        for each in self._link.request("episodes", lambda reply: isinstance(reply, list)):
             state = each["state"] if isinstance(each["state"], dict) else as_label(each["state"])
             key = None if each["episode"] == own else key_from_json(each["episode"])
             episodes[key] = OpenEpisode(each["step"], state, as_label(each["action"]))
@@ -212,13 +140,11 @@ class RemoteAgent:
         self.close()
 
 
-def _amounts(name: str, given: Json) -> Json:
-    if given is None:
-        return None
-    if isinstance(given, Mapping):
-        return {key: real(name, each) for key, each in given.items()}
-    is_several = isinstance(given, list | tuple) or getattr(given, "ndim", 0) > 0
-    return [real(name, each) for each in given] if is_several else real(name, given)
+def _having(field: str | None) -> Callable[[Json], bool]:
+    """Whether a reply has the field that its route always gives, or with none, only what any call may."""
+    return lambda reply: (
+        isinstance(reply, dict) and (field in reply if field else reply.keys() <= {"complaint", "warnings"})
+    )
 
 
 def _plain(value: Json) -> Json:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from starlette.responses import FileResponse, Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from budgetrl.serving.link import FILE_TYPE
 
@@ -25,21 +25,13 @@ class Downloads:
             shutil.rmtree(folder, ignore_errors=True)
 
     def response(self, name: str, write: Callable[[Path], object]) -> Response:
-        async def reply(scope: Scope, receive: Receive, send: Send) -> None:
-            with tempfile.TemporaryDirectory(prefix=self._prefix) as folder:
-                async with self._turns:
-                    await asyncio.to_thread(write, path := Path(folder, name))
-                await FileResponse(path, media_type=FILE_TYPE, filename=name)(scope, receive, send)
+        prefix, turns = self._prefix, self._turns
 
-        return _Deferred(reply)
+        class Download(Response):
+            async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+                with tempfile.TemporaryDirectory(prefix=prefix) as folder:
+                    async with turns:
+                        await asyncio.to_thread(write, path := Path(folder, name))
+                    await FileResponse(path, media_type=FILE_TYPE, filename=name)(scope, receive, send)
 
-
-class _Deferred(Response):
-    """A response that is made while it is sent."""
-
-    def __init__(self, reply: ASGIApp) -> None:
-        super().__init__()
-        self._reply = reply
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._reply(scope, receive, send)
+        return Download()

@@ -11,7 +11,7 @@ from budgetrl.core.features import Features
 from budgetrl.core.horizons import never_ends
 from budgetrl.core.labels import Labels
 from budgetrl.core.limits import cap_value
-from budgetrl.core.spec import Spec, declared_mask
+from budgetrl.core.spec import Spec, declared_mask, worst_costs
 from budgetrl.storage.archive import Document, Json
 
 Examples = dict[str, list[str]]  # for each path, lines for a shell that has the page's function `post`
@@ -20,36 +20,47 @@ Examples = dict[str, list[str]]  # for each path, lines for a shell that has the
 def examples_for(agent: AgentState) -> Examples:
     spec, adjustable = agent.spec, ("budget", "cost_limit", "period_budget")
     present = {name: cap_value(agent.account.limits.cap(name), spec.cost_names) for name in adjustable}
-    return _examples(spec, agent.window is not None, {k: v for k, v in present.items() if v is not None})
+    caps = {name: cap for name, cap in present.items() if cap is not None}
+    return _examples(spec, caps, agent.window is not None, not agent.reserves_max_cost)
 
 
 def made_up_examples() -> Examples:
     """For a reader who has no token, and may learn nothing about the agent."""
     states = Features({"basket": float, "device": ["phone", "desktop"], "site": str})
-    return _examples(Spec(states, [0, 2, 4], 1, (0, 30), 4), True, {"period_budget": 3000})
+    return _examples(Spec(states, [0, 2, 4], 1, (0, 30), 4), {"period_budget": 3000}, True, True)
 
 
-def _examples(spec: Spec, takes_credit: bool, caps: Document) -> Examples:
+def _examples(spec: Spec, caps: Document, takes_credit: bool, takes_bounds: bool) -> Examples:
     tag, state, (low, high) = secrets.token_hex(3), _state(spec), spec.reward_range
     reward = min(max(0, low), high)
     outcome = {"reward": reward, "cost": cap_value(0 * spec.max_cost, spec.cost_names)}
+    halves = (worst_costs(spec).min(axis=(0, 1)).T / 2).tolist()
+    max_costs = dict(zip(spec.cost_names, halves, strict=True)) if len(halves) > 1 else halves[0]
     if spec.horizon > 1:
         outcome |= {"next_state": state, "truncated" if never_ends(spec.horizon) else "terminated": True}
 
     def call(name: str, visit: int, **fields: Json) -> Document:
         return {"call": name, "id": f"{tag}-{name}-{visit}", "episode": f"{tag}-visit-{visit}", **fields}
 
-    def act(visit: int) -> Document:
-        return call("act", visit, state=state)
+    def act(visit: int, **fields: Json) -> Document:
+        return call("act", visit, state=state, **fields)
 
+    bounded = act(4, max_costs=max_costs) if takes_bounds else act(4)
     calls = {
         "/act": [act(1)],
         "/observe": [call("observe", 1, **outcome)],
         "/credit": [call("credit", 1, reward=min(1, high - reward))] * takes_credit,
+        "/amend": [call("amend", 1, cost=outcome["cost"], reward=high)],
+        "/erase": [call("erase", 1)],
         "/cancel": [act(2), call("cancel", 2)],
         "/abandon": [act(3), call("abandon", 3)],
         "/adjust": [{"call": "adjust", "id": f"{tag}-adjust", **caps}],
-        "/batch": [{"call": "batch", "calls": [act(4), call("observe", 4, **outcome)]}],
+        "/batch": [
+            {
+                "call": "batch",
+                "calls": [bounded, call("observe", 4, **outcome | {"reward": None})],
+            }
+        ],
     }
     return {path: [_line(**each) for each in bodies] for path, bodies in calls.items()}
 

@@ -4,6 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted, InputError
+
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
 
@@ -20,6 +22,12 @@ FAILURES = {
     "invalid": (422, "The request is wrong, and has changed nothing."),
     "unavailable": (503, "The journal could not be written. Retry with the same id."),
 }
+# The agent's refusals, a subclass before its parent.
+EXCEPTIONS = {
+    "episode_budget_exhausted": EpisodeBudgetExhausted,
+    "budget_exhausted": BudgetExhausted,
+    "invalid": InputError,
+}
 
 
 class Answer(NamedTuple):
@@ -29,6 +37,10 @@ class Answer(NamedTuple):
 
 def failure(name: str, message: object) -> Answer:
     return Answer(FAILURES[name][0], json.dumps({"error": name, "message": str(message)[:2000]}).encode())
+
+
+def refusal(error: InputError | BudgetExhausted) -> Answer:
+    return failure(next(name for name, kind in EXCEPTIONS.items() if isinstance(error, kind)), error)
 
 
 def faults(errors: Sequence["ErrorDetails"]) -> str:

@@ -18,8 +18,8 @@ from typing import TypeVar
 import urllib3
 from urllib3 import BaseHTTPResponse
 
-from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted, InputError
-from budgetrl.serving.failures import FAILURES
+from budgetrl.base.errors import InputError
+from budgetrl.serving.failures import EXCEPTIONS, FAILURES
 from budgetrl.serving.tokens import LocalToken, checked_token, local_token
 from budgetrl.storage.archive import Json
 from budgetrl.storage.atomic import PathLike, replacing
@@ -29,8 +29,6 @@ Result = TypeVar("Result")
 FILE_TYPE = "application/octet-stream"
 _CONNECTIONS = 64  # kept for each process and server
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0  # seconds between tries
-_EXCEPTIONS = {"budget_exhausted": BudgetExhausted, "episode_budget_exhausted": EpisodeBudgetExhausted}
-_TELLING_FIELDS = {"act": "action", "status": "costs", "spec": "actions"}  # which a route's reply always has
 _jitter = random.SystemRandom().uniform  # which neither uses nor disturbs the user's seed
 
 
@@ -72,11 +70,11 @@ class Link:
             return None
         return local_token(str(self._parts.host), self._parts.port or 80)
 
-    def request(self, route: str, body: bytes | None = None) -> Json:
-        """POST the body, or with none, GET."""
+    def request(self, route: str, is_reply: Callable[[Json], bool], body: bytes | None = None) -> Json:
+        """POST the body, or with none, GET. `is_reply` tells the route's own reply from a proxy's."""
 
         def read(response: BaseHTTPResponse) -> Json:
-            if not _is_reply(route, reply := _parsed(response)):
+            if not is_reply(reply := _parsed(response)):
                 raise _foreign(response)
             return reply
 
@@ -138,7 +136,7 @@ class Link:
                 not rest and name in FAILURES and FAILURES[name][0] == response.status
             ):
                 is_passing = name == "unavailable" or (name == "unauthorized" and local != self.local_token())
-                return (_NotFinal if is_passing else _EXCEPTIONS.get(name, InputError))(message)
+                return (_NotFinal if is_passing else EXCEPTIONS.get(name, InputError))(message)
         return _foreign(response)
 
     def close(self) -> None:
@@ -150,14 +148,6 @@ def _parsed(response: BaseHTTPResponse) -> Json:
         return json.loads(response.data)
     except ValueError:
         return None
-
-
-def _is_reply(route: str, reply: Json) -> bool:
-    if route == "episodes":
-        return isinstance(reply, list)
-    if not isinstance(reply, dict):
-        return False
-    return _TELLING_FIELDS[route] in reply if route in _TELLING_FIELDS else reply.keys() <= {"complaint"}
 
 
 def _foreign(response: BaseHTTPResponse) -> _NotFinal:

@@ -1,209 +1,101 @@
-"""The JSON of the server's requests and replies. The docstrings appear on its OpenAPI page.
+"""The server's side of the calls: a model for each request, and its reply."""
 
-These models check only the form. The agent checks the meaning, so its errors are the same as in Python.
-"""
+import contextvars
+import logging
+from typing import TYPE_CHECKING, Annotated, Literal, NotRequired, Union
 
-from collections.abc import Hashable
-from typing import Annotated, Literal, NotRequired
-
-from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, JsonValue
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, create_model
+from pydantic_core import to_json
 from typing_extensions import TypedDict
 
 from budgetrl.agent.agent import Agent
-from budgetrl.base.errors import CostAboveBound, InputError, shown
-from budgetrl.core.keys import key_from_json
+from budgetrl.base.errors import BudgetExhausted, CostAboveBound, InputError
 from budgetrl.core.labels import Label
-from budgetrl.storage.archive import Json
+from budgetrl.serving.calls import CALLS, FIELDS, Call
+from budgetrl.serving.failures import Answer, refusal
+from budgetrl.storage.archive import Document
+from budgetrl.storage.copies import JournalError
 
 MOST_BYTES, MOST_CALLS = 2**20, 1000  # in one request
 
-
-def _canonical(value: Json) -> Json:
-    """Lists become the tuples that labels are. Fields are sorted, so a retry is known in any order."""
-    if isinstance(value, dict):
-        return {
-            name: _canonical(each) if type(each) is list else each for name, each in sorted(value.items())
-        }
-    return tuple(map(_canonical, value)) if isinstance(value, list) else value
+_warnings = contextvars.ContextVar[list[str]]("warnings")  # of the call that is being made
 
 
-Amounts = Annotated[
-    float | dict[str, float],
-    AfterValidator(_canonical),
-    Field(description="A number, or for several costs an object with a number for each name."),
-]
-State = Annotated[
-    JsonValue,
-    AfterValidator(_canonical),
-    Field(description="A state's label, or an object with a value or null for each feature."),
-]
-Mask = Annotated[
-    list[bool | float] | None, Field(description="True for each action that is available, in their order.")
-]
-Key = Annotated[
-    JsonValue,
-    Field(description="Your name for the episode: a string of at most 1,000 characters, a number or a list."),
-]
+def _note_warning(record: logging.LogRecord) -> bool:
+    if record.levelno == logging.WARNING:
+        _warnings.get([]).append(record.getMessage().removeprefix("budgetrl: warning: "))
+    return True
 
 
-class Reply(TypedDict):
-    action: NotRequired[JsonValue]
-    complaint: NotRequired[str]
+logging.getLogger("budgetrl").addFilter(_note_warning)
 
 
-class Failure(TypedDict):
-    error: str
-    message: str
-
-
-class Request(BaseModel):
+class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class Call(Request):
+class Request(Body):
     id: str = Field(
         min_length=1,
         max_length=200,
         description="A new name for each call, such as a UUID. A retry repeats it, and gets the first reply.",
     )
+    call: str
 
-    def make(self, agent: Agent) -> Reply:
-        raise NotImplementedError
-
-
-class EpisodeCall(Call):
-    episode: Key = None
-
-    @property
-    def key(self) -> Hashable:
+    def make(self, agent: Agent) -> Answer:
+        call, reply, before = CALLS[self.call], Document(), _warnings.set(warnings := list[str]())
+        given = {name: getattr(self, name) for name in call.parameters}
         try:
-            return key_from_json(self.episode)
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise InputError(
-                f"episode must be a string, a number or a list of those, not {shown(self.episode)}"
-            ) from None
-
-
-class Act(EpisodeCall):
-    """Get the `action` to take. Its worst-case cost is reserved. If no action fits, the status is 409."""
-
-    call: Literal["act"] = "act"
-    state: State
-    mask: Mask = None
-    max_costs: Annotated[
-        list[float] | dict[str, list[float]] | None,
-        Field(
-            description="The most that each action can cost this time, or such a list for each cost's name."
-        ),
-    ] = None
-
-    def make(self, agent: Agent) -> Reply:
-        return {"action": agent.act(self.state, self.mask, self.key, max_costs=self.max_costs)}
-
-
-class Observe(EpisodeCall):
-    """Report the outcome of the episode's last action, which settles its money.
-
-    A cost above its declared bound is charged too, and the reply then has a `complaint`.
-    """
-
-    call: Literal["observe"] = "observe"
-    reward: float | None = Field(description="Null if it is not known, which is not the same as 0.")
-    cost: Amounts | list[float]
-    next_state: State = None
-    terminated: bool = False
-    truncated: bool = False
-    next_mask: Mask = None
-
-    def make(self, agent: Agent) -> Reply:
-        ending = self.terminated, self.truncated
-        try:
-            agent.observe(self.reward, self.cost, self.next_state, *ending, self.next_mask, self.key)
+            arguments = {k: None if v is None else FIELDS[k].from_json(v) for k, v in given.items()}
+            result = getattr(agent, call.name)(**arguments)
+            if call.result:
+                reply[call.result] = FIELDS[call.result].to_json(call.result, result)
         except CostAboveBound as complaint:
-            return {"complaint": str(complaint)}
-        return {}
+            reply["complaint"] = str(complaint)
+        except JournalError:
+            raise
+        except (InputError, BudgetExhausted) as error:
+            return refusal(error)
+        finally:
+            _warnings.reset(before)
+        return Answer(200, to_json(reply | {"warnings": warnings} if warnings else reply))
 
 
-class Credit(EpisodeCall):
-    """Add a late reward to the episode's last observed step, within the feedback window."""
-
-    call: Literal["credit"] = "credit"
-    reward: float
-
-    def make(self, agent: Agent) -> Reply:
-        agent.credit(self.reward, self.key)
-        return {}
-
-
-class Amend(EpisodeCall):
-    """Correct the cost or the reward of the episode's last observed step."""
-
-    call: Literal["amend"] = "amend"
-    cost: Amounts | list[float] | None = None
-    reward: float | None = None
-
-    def make(self, agent: Agent) -> Reply:
-        agent.amend(self.key, cost=self.cost, reward=self.reward)
-        return {}
+def _model_of(call: Call) -> type[Request]:
+    fields: Document = {"call": (Literal[call.name], call.name)}
+    for name, parameter in call.parameters.items():
+        field, default = FIELDS[name], ... if parameter.default is parameter.empty else parameter.default
+        default = None if field.is_optional else default
+        kind = field.kind | None if default is None else field.kind
+        fields[name] = kind, Field(default, description=field.about or None)
+    return create_model(call.name.title(), __base__=Request, __doc__=call.about, **fields)
 
 
-class Erase(EpisodeCall):
-    """Take the key and its features out of the journal and the agent. Its money stays."""
-
-    call: Literal["erase"] = "erase"
-
-    def make(self, agent: Agent) -> Reply:
-        agent.erase(self.key)
-        return {}
+REQUESTS = {name: _model_of(call) for name, call in CALLS.items()}
+if TYPE_CHECKING:
+    _AnyRequest = Request
+else:
+    _AnyRequest = Annotated[Union[*REQUESTS.values()], Field(discriminator="call")]
 
 
-class Cancel(EpisodeCall):
-    """The episode's last action was not carried out: release its reservation."""
-
-    call: Literal["cancel"] = "cancel"
-
-    def make(self, agent: Agent) -> Reply:
-        agent.cancel(self.key)
-        return {}
-
-
-class Abandon(EpisodeCall):
-    """Close an episode that will not go on. An action with no outcome costs its worst case."""
-
-    call: Literal["abandon"] = "abandon"
-
-    def make(self, agent: Agent) -> Reply:
-        agent.abandon(self.key)
-        return {}
-
-
-class Adjust(Call):
-    """Raise or lower the caps, or move the end. What is left out stays as it is."""
-
-    call: Literal["adjust"] = "adjust"
-    budget: Amounts | None = None
-    episodes: int | None = None
-    cost_limit: Amounts | None = None
-    period_budget: Amounts | None = None
-    until: AwareDatetime | None = None
-    steps: int | None = None
-
-    def make(self, agent: Agent) -> Reply:
-        agent.adjust(**self.model_dump(exclude={"id", "call"}))
-        return {}
-
-
-CALLS = (Act, Observe, Credit, Amend, Erase, Cancel, Abandon, Adjust)
-
-
-class Batch(Request):
+class Batch(Body):
     """Make several calls, in order. Each names its `call`, and succeeds or fails alone."""
 
-    calls: list[
-        Annotated[
-            Act | Observe | Credit | Amend | Erase | Cancel | Abandon | Adjust, Field(discriminator="call")
-        ]
-    ] = Field(max_length=MOST_CALLS)
+    calls: list[_AnyRequest] = Field(max_length=MOST_CALLS)
+
+
+BODIES: dict[str, type[Body]] = {**REQUESTS, "batch": Batch}  # by route
+
+
+class Reply(TypedDict):
+    action: NotRequired[JsonValue]
+    complaint: NotRequired[str]
+    warnings: NotRequired[list[str]]
+
+
+class Failure(TypedDict):
+    error: str
+    message: str
 
 
 class Replies(TypedDict):

@@ -48,7 +48,7 @@ class Metrics(Collector):
 
         chosen = (([str(each["action"])], each["times"]) for each in self._status["chosen"])
         yield _counter("actions", "Times that each action was chosen.", ["action"], chosen)
-        calls = (([kind.__name__.lower(), str(code)], n) for (kind, code), n in dispatcher.answered.items())
+        calls = (([call, str(code)], n) for (call, code), n in dispatcher.answered.items())
         yield _counter("calls", "Calls that reached the agent, by HTTP status.", ["call", "status"], calls)
         yield _counter("retries", "Calls that got an earlier reply again.", [], [([], dispatcher.retries)])
         yield _counter("flushes", "Groups of calls.", [], [([], dispatcher.flushes)])

@@ -59,12 +59,12 @@ def serve(
 
 def _opened(journal: Path, config: Config | None) -> JournalStore:
     with contextlib.ExitStack() as on_failure:
-        recorder = on_failure.enter_context(contextlib.closing(JournalStore.resume(journal, background=True)))
+        store = on_failure.enter_context(contextlib.closing(JournalStore.resume(journal, background=True)))
         if config is not None:
-            config.require_same(recorder.current(), journal)
-        recorder.journal.claim()
+            config.require_same(store.current(), journal)
+        store.journal.claim()
         on_failure.pop_all()
-    return recorder
+    return store
 
 
 def listening(host: str, port: int) -> socket.socket:
