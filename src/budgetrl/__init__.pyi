@@ -10,8 +10,8 @@ from .core.problem import Problem as Problem
 from .core.spec import Spec as Spec
 from .experiments.compare import compare as compare
 from .experiments.results import Comparison as Comparison
-from .io.gym_models import from_gymnasium as from_gymnasium
-from .io.gym_models import to_gymnasium as to_gymnasium
+from .io.gym.models import from_gymnasium as from_gymnasium
+from .io.gym.models import to_gymnasium as to_gymnasium
 from .io.logs import read_log as read_log
 from .io.models import read_problem as read_problem
 from .io.models import write_problem as write_problem

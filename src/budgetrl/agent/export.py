@@ -16,8 +16,8 @@ from budgetrl.core.horizons import never_ends
 from budgetrl.core.keys import ErasedKey
 from budgetrl.core.labels import Labels, as_label
 from budgetrl.core.spec import Spec
-from budgetrl.io.headers import cost_column
-from budgetrl.io.log_columns import feature_titles
+from budgetrl.io.logs.columns import feature_titles
+from budgetrl.io.tables.source import cost_column
 from budgetrl.io.writing import label_column, write_parts
 from budgetrl.storage.archive import Json, reading
 from budgetrl.storage.atomic import PathLike

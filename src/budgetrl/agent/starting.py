@@ -49,11 +49,11 @@ def started(task: Task, algorithm: Algorithm, warm_start: "LogSource | None" = N
     learner = registry.start(algorithm, task)
     if warm_start is None:
         return learner
-    from budgetrl.io.warm_starts import warm_columns, warm_steps
+    from budgetrl.io.logs.warm_starts import warm_columns, warm_steps
 
     if isinstance(learner, PacedFeaturesState):
         return learner.knowing(warm_steps(warm_start, task.spec))
-    columns = warm_columns(warm_start, task.spec)
+    columns = warm_columns(warm_start, task.spec, learner.learns_without_reward)
     row, rows = 0, len(columns[0])
     recall = step_kernel(_recall, learner, learner, columns, row, rows)
     while row < rows:

@@ -235,11 +235,13 @@ def assign(
 
     For example: `budgetrl assign out/fit/policy.zip customers.csv --out offers.csv`
     """
-    from budgetrl.io.states import assigned, write_with_actions
+    from budgetrl.io.assignment import assigned, write_with_actions
 
     loaded, seed = brl.Policy.load(policy), whole_number("seed", seed, 0)
-    actions, allowed, costs = assigned(loaded, table, seed, None, options.numbers("--budget", budget), check)
-    write_with_actions(table, loaded, column, actions, out)
+    rows, actions, allowed, costs = assigned(
+        loaded, table, seed, None, options.numbers("--budget", budget), check
+    )
+    write_with_actions(rows, column, actions, out)
     counts = collections.Counter(actions)
     say_table([["action", "rows"], *([str(each), f"{counts[each]:,}"] for each in loaded.actions)])
     for name, total in costs().items():

@@ -14,9 +14,9 @@ from budgetrl.cli.output import deliver
 from budgetrl.core.horizons import checked_horizon
 
 if TYPE_CHECKING:
-    from budgetrl.io.log_columns import FeatureColumns
-    from budgetrl.io.log_costs import CostPerAction
-    from budgetrl.io.log_probabilities import ColumnPerAction
+    from budgetrl.io.logs import CostPerAction
+    from budgetrl.io.logs.columns import FeatureColumns
+    from budgetrl.io.logs.probabilities import ColumnPerAction
 
 _SEVERAL = Parameter(consume_multiple=True)
 TimeVarying = Annotated[

@@ -11,16 +11,15 @@ from budgetrl.base.errors import InputError, warn
 from budgetrl.core.horizons import checked_horizon
 from budgetrl.core.outcomes import Rows
 from budgetrl.core.problem import Problem, Start, rows_of
-from budgetrl.io.headers import Layout, cost_column, standard
-from budgetrl.io.sources import Source, open_source
 from budgetrl.io.table_source import TableSource
-from budgetrl.io.tables import Table
+from budgetrl.io.tables.column import Column, labels_in
+from budgetrl.io.tables.source import Header, cost_column, standard
+from budgetrl.io.tables.table import Table, open_table
 from budgetrl.io.writing import label_column, write_table
 from budgetrl.storage.atomic import PathLike
 
-_LAYOUT = Layout(
-    ("state", "action", "next_state", "probability", "reward"), ("step", "terminated", "horizon", "start")
-)
+_REQUIRED = ("state", "action", "next_state", "probability", "reward")
+_OPTIONAL = ("step", "terminated", "horizon", "start")
 _REMARK = re.compile("^$|note|comment|remark|description|name|source")  # in the title of a column for readers
 
 
@@ -48,77 +47,74 @@ def read_problem(path: TableSource, horizon: float | None = None, start: Start |
         >>> plan.reward, plan.costs.tolist()
         (6.0, [1.5])
     """
-    table = Table(source := open_source(path, _LAYOUT), _LAYOUT)
-    _warn_of_unread(source)
-    states, (state, next_state) = table.labels("state", "next_state")
-    actions, (action,) = table.labels("action")
-    names, cost = table.costs()
-    step = table.whole_numbers("step") if "step" in table else None
-    last_step = checked_horizon(_horizon(table, step) if horizon is None else horizon) - 1
-    if step is not None:
-        table.refuse(
-            step > last_step,
-            lambda i: f"step {step[i]} is past the last step, {last_step}; steps count from 0",
-        )
-        if step.min() > 0:
-            raise InputError(f"{table.name}: its first step is {step.min()}, but steps count from 0")
-    if start is None and "start" in table:
-        start = _value_per_owner(table, "start", table.numbers("start", blank=0), state, len(states))
-    probability, reward = table.numbers("probability"), table.numbers("reward")
+    with open_table(path, Header(_REQUIRED)) as table:
+        table.find(_REQUIRED, _OPTIONAL)
+        table.find_costs()
+        table.refuse_misspelt(*_OPTIONAL)
+        table.start()
+        _warn_of_unread(table)
+        states, (state, next_state) = labels_in("state", table["state"], table["next_state"])
+        table["next_state"].refuse(next_state < 0, "a label")
+        actions, (action,) = labels_in("action", table["action"])
+        names, cost = table.costs()
+        step = table["step"].steps() if "step" in table else None
+        horizon = checked_horizon(_horizon(table, step) if horizon is None else horizon)
+        if step is not None:
+            table.refuse(
+                step >= horizon,
+                lambda i: f"step {step[i]} is past the last step, {horizon - 1}; steps count from 0",
+            )
+            if step.min() > 0:
+                raise InputError(f"{table.name}: its first step is {step.min()}, but steps count from 0")
+        if start is None and "start" in table:
+            start = _value_per_owner(table["start"], table["start"].numbers(True), state, len(states))
+        probability, reward = table["probability"].numbers(), table["reward"].numbers()
+        rows = Rows(state, action, next_state, probability, reward, cost, table.flags("terminated"), step)
     return Problem(
-        Rows(state, action, next_state, probability, reward, cost, table.flags("terminated"), step),
+        rows,
         states,
         actions,
-        horizon=last_step + 1,
+        horizon=horizon,
         start=start,
         cost_names=names or ["cost"],
         name=Path(table.name).stem,
-        place=table.place,
+        place=table.places(),
     )
 
 
-def _warn_of_unread(source: Source) -> None:
+def _warn_of_unread(table: Table) -> None:
     """Other tools' models have columns such as terminal_reward or discount, which change the answer."""
-    read = source.locate(_LAYOUT).values()
-    unread = [
-        title
-        for i, title in enumerate(source.titles)
-        if i not in read and not _REMARK.search(standard(title))
-    ]
-    if unread:
-        hint = ". Give the discount to solve instead" * any(
-            standard(title) in ("discount", "gamma") for title in unread
-        )
+    if unread := [column.title for column in table.unused() if not _REMARK.search(standard(column.title))]:
+        has_discount = not {"discount", "gamma"}.isdisjoint(map(standard, unread))
         warn(
-            f"{source.name}: these columns are not part of a model, and are ignored: "
-            f"{reprlib.repr(unread)}{hint}"
+            f"{table.name}: these columns are not part of a model, and are ignored: {reprlib.repr(unread)}"
+            + ". Give the discount to solve instead" * has_discount
         )
 
 
 def is_outcome_table(path: PathLike) -> bool:
     """As opposed to a log, which may have the same columns only if it also has episodes."""
-    names = {standard(title) for title in open_source(path, _LAYOUT).titles}
-    return names.issuperset(_LAYOUT.required) and "episode" not in names
+    with open_table(path, Header(_REQUIRED)) as table:
+        return all(map(table.called, _REQUIRED)) and not table.called("episode")
 
 
 def _horizon(table: Table, step: Array | None) -> float:
     if "horizon" in table:
-        given = table.numbers("horizon", blank=0, largest=np.inf)
-        table.refuse_cells((np.floor(given) != given) | (given < 0), "horizon", "a whole number, or inf")
-        return float(_value_per_owner(table, "horizon", given, np.zeros(len(table), int), 1)[0])
+        given = table["horizon"].numbers(True, largest=np.inf)
+        table["horizon"].refuse((np.floor(given) < given) | (given < 0), "a whole number, or inf")
+        return float(_value_per_owner(table["horizon"], given, np.zeros(len(table), int), 1)[0])
     if step is None:
         raise InputError(f"{table.name} has no horizon column, so give horizon: the most steps in an episode")
     return int(step.max()) + 1
 
 
-def _value_per_owner(table: Table, column: str, values: Array, owner: Array, count: int) -> Array:
-    """The value of each of `count` owners, which its rows may repeat or leave blank."""
-    result = np.zeros(count)
-    given = values != 0
-    result[owner[given][::-1]] = values[given][::-1]
-    table.refuse(
-        given & (values != result[owner]),
-        lambda i: f"{column} is {values[i]:g} here, but {result[owner[i]]:g} in an earlier row",
+def _value_per_owner(column: Column, values: Array, owner: Array, count: int) -> Array:
+    """The value of each of `count` owners, which its rows may repeat, or leave blank or 0."""
+    result, is_given = np.zeros(count), abs(values) > 0
+    result[owner[is_given][::-1]] = values[is_given][::-1]
+    column.table.refuse(
+        is_given & (values != result[owner]),
+        lambda i: f"{column.title} is {values[i]:g} here, but {result[owner[i]]:g} in an earlier row",
     )
     return result
 

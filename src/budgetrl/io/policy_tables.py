@@ -10,17 +10,15 @@ import numpy as np
 from budgetrl.core.labels import Label
 from budgetrl.core.matching import Matcher
 from budgetrl.core.outcomes import SUM_TOLERANCE
-from budgetrl.io.headers import LABEL, Layout, standard
-from budgetrl.io.sources import open_source
-from budgetrl.io.states import joined
 from budgetrl.io.table_source import TableSource
-from budgetrl.io.tables import Table
-from budgetrl.io.text_rows import WORKBOOKS
+from budgetrl.io.tables.column import labels_in
+from budgetrl.io.tables.source import Header, standard
+from budgetrl.io.tables.states import states_in
+from budgetrl.io.tables.table import open_table
+from budgetrl.io.tables.workbooks import WORKBOOKS
 from budgetrl.policies.choices import Choices
 from budgetrl.policies.policy import Policy
 from budgetrl.policies.policy_functions import PolicyFunction
-
-_LAYOUT = Layout(("state", "action"), ("step", "probability"), has_costs=False)
 
 
 def read_policy(source: TableSource, state_titles: Sequence[str] = ()) -> Policy | PolicyFunction:
@@ -32,14 +30,16 @@ def read_policy(source: TableSource, state_titles: Sequence[str] = ()) -> Policy
         and zipfile.is_zipfile(source)
     ):
         return Policy.load(source)
-    own = tuple(LABEL + title for title in state_titles)
-    opened = open_source(source, _LAYOUT._replace(required=tuple(dict.fromkeys(("state", "action", *own)))))
-    columns = own if own and {*map(standard, state_titles)} <= {*map(standard, opened.titles)} else ("state",)
-    table = Table(opened, _LAYOUT._replace(required=(*columns, "action")))
-    (states, (state,)), (actions, (action,)) = joined([*map(table.labels, columns)]), table.labels("action")
-    step = table.whole_numbers("step") if "step" in table else 0 * state
-    chance = table.numbers("probability") if "probability" in table else np.ones(len(table))
-    table.refuse_cells(chance < 0, "probability", "0 or more")
+    with open_table(source, Header([*dict.fromkeys(["state", "action", *state_titles])])) as table:
+        has_own = {*map(standard, state_titles)} <= {*map(standard, table.titles)}
+        own = [*table.named(state_titles).values()] if has_own else []
+        table.find(["action"] if own else ["state", "action"], ["step", "probability"])
+        table.refuse_misspelt("step", "probability")
+        table.start()
+        states, (state,) = states_in(own or [table["state"]])
+        actions, (action,) = labels_in("action", table["action"])
+        step = table["step"].steps() if "step" in table else 0 * state
+        chance = table["probability"].amounts() if "probability" in table else np.ones(len(table))
     table.refuse(
         ~np.isin(step - 1, [-1, *np.unique(step)]),
         lambda i: f"no row has step {step[i] - 1}; steps count from 0",
@@ -47,7 +47,7 @@ def read_policy(source: TableSource, state_titles: Sequence[str] = ()) -> Policy
     chances = np.zeros((step.max() + 1, len(states), len(actions)))
     np.add.at(chances, (step, state, action), chance)
     totals = chances.sum(axis=2)[step, state]
-    has_amounts = any(standard(title).partition("_")[0] == "spent" for title in opened.titles)
+    has_amounts = any(standard(title).partition("_")[0] == "spent" for title in table.titles)
     hint = ". For a policy that goes by what is spent, give its saved policy.zip" * has_amounts
     table.refuse(
         abs(totals - 1) > SUM_TOLERANCE,

@@ -6,8 +6,7 @@ import polars as pl
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
 from budgetrl.core.features import Features
-from budgetrl.io.sources import Source
-from budgetrl.io.tables import Table
+from budgetrl.io.tables.table import Table
 from budgetrl.regression.predictor import Predictor
 
 _ANYWAY = "If the table is right as it is, give check=False, or --no-check"
@@ -18,7 +17,7 @@ _SEVERAL = 5  # values, with which a column or a sum is no accident
 _MANY_KNOTS = 10
 
 
-def refuse_slips(source: Source, table: Table, features: Features, rows: Array, seen: Predictor) -> None:
+def refuse_slips(table: Table, features: Features, rows: Array, seen: Predictor) -> None:
     """`rows` are the table's (N, d) codes."""
     is_beyond = np.zeros(rows.shape, bool)
     for j, (name, kind) in enumerate(features.kinds.items()):
@@ -28,15 +27,14 @@ def refuse_slips(source: Source, table: Table, features: Features, rows: Array, 
                 f"{table.name}: column {name!r} is empty in all {len(rows):,} rows, but the policy learned "
                 f"from its values. {_ANYWAY}"
             )
-        if kind is float and len(
-            known := knots[np.isfinite(knots)][1:-1]
-        ):  # The outer knots lie beyond the data.
+        known = knots[np.isfinite(knots)][1:-1]  # The outer knots lie beyond the data.
+        if kind is float and len(known):
             _refuse_other_units(table, name, values, known)
             is_beyond[:, j] = abs(rows[:, j]) > abs(known).max()
     is_number = ~seen.basis.is_category[: rows.shape[1]]
     table.refuse(
-        _totals(source, rows, is_number, is_beyond),
-        lambda _: f"this row looks like a total or a footnote: remove it. {_ANYWAY}",
+        _totals(table, rows, is_number, is_beyond),
+        f"this row looks like a total or a footnote: remove it. {_ANYWAY}",
     )
 
 
@@ -63,7 +61,7 @@ def _refuse_other_units(table: Table, name: str, values: Array, known: Array) ->
         )
 
 
-def _totals(source: Source, rows: Array, is_number: Array, is_beyond: Array) -> Array:
+def _totals(table: Table, rows: Array, is_number: Array, is_beyond: Array) -> Array:
     """(N,) rows that hold the sum of the others, or are called a total and look odd; or a footnote."""
     numbers = np.nan_to_num(rows[:, is_number])
     is_sum = (numbers != 0) & np.isclose(2 * numbers, numbers.sum(axis=0), rtol=1e-4, atol=0)
@@ -74,10 +72,8 @@ def _totals(source: Source, rows: Array, is_number: Array, is_beyond: Array) -> 
     found[-1] |= is_blank[-1] and is_blank.sum() == 1 and rows.shape[1] > 1 and len(rows) > _SEVERAL
     is_odd = np.isnan(rows).any(axis=1) | is_beyond.any(axis=1) | is_sum.any(axis=1)
     is_odd[-1] = True
-    is_called_so = pl.col(pl.String, pl.Categorical).cast(pl.String).str.contains(_TOTAL).fill_null(False)
-    for is_called in source.collect(
-        source.columns(list(range(len(source.titles)))).filter(~source._is_blank()).select(is_called_so)
-    ).iter_columns():
-        if is_odd[called := is_called.to_numpy()].all():  # Otherwise the word is a name or a category.
-            found |= called
+    for cells in map(table.source.cells, range(len(table.titles))):
+        if cells.dtype in (pl.String, pl.Categorical):
+            is_called = cells.cast(pl.String).str.contains(_TOTAL).fill_null(False).to_numpy()
+            found |= is_called & is_odd[is_called].all()  # Otherwise the word is a name or a category.
     return found

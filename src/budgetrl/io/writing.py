@@ -8,8 +8,8 @@ import polars as pl
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
-from budgetrl.io.sources import PARQUET
-from budgetrl.io.text_rows import WORKBOOKS
+from budgetrl.io.tables.frames import PARQUET
+from budgetrl.io.tables.workbooks import WORKBOOKS
 from budgetrl.storage.atomic import PathLike, replacing
 from budgetrl.storage.cells import to_cell
 

@@ -163,7 +163,7 @@ class Policy:
         >>> policy.assign({"name": ["a", "b", "c"], "state": ["loyal", "new", "new"]})
         ['none', 'coupon', 'coupon']
         """
-        from budgetrl.io.states import assigned
+        from budgetrl.io.assignment import assigned
 
         return assigned(self, table, rng, mask, budget, check).actions
 

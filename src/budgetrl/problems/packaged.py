@@ -22,7 +22,7 @@ def frozen_lake_8x8(horizon: int = 100) -> Problem:
 def _lake(size: str, horizon: int) -> Problem:
     from gymnasium.envs.toy_text import FrozenLakeEnv
 
-    from budgetrl.io.gym_models import from_gymnasium
+    from budgetrl.io.gym.models import from_gymnasium
 
     env = FrozenLakeEnv(map_name=size)
     hole = np.ravel(env.desc) == b"H"

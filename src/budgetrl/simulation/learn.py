@@ -28,8 +28,8 @@ from budgetrl.simulation.runners import ProblemRunner, SimulatorRunner, runner_f
 if TYPE_CHECKING:
     import gymnasium
 
-    from budgetrl.io.gym_models import CostFunction, RewardFunction
-    from budgetrl.io.spaces import Bins
+    from budgetrl.io.gym.models import CostFunction, RewardFunction
+    from budgetrl.io.gym.spaces import Bins
     from budgetrl.io.table_source import LogSource
 
 _CHUNK_SECONDS = 0.05  # Ctrl-C and the progress bar wait for a kernel to return.
@@ -135,8 +135,8 @@ def learn(
     if reward_range is None or max_cost is None:
         missing = [name for name, value in bounds.items() if value is None]
         raise InputError(f"learning on an environment needs {' and '.join(missing)}, the bounds of one step")
-    from budgetrl.io.gym_models import horizon_of
-    from budgetrl.io.simulator import Simulator
+    from budgetrl.io.gym.models import horizon_of
+    from budgetrl.io.gym.simulator import Simulator
 
     simulator = Simulator(problem, cost, reward, bins, isinstance(algorithm, PacedFeatures))
     spec = Spec(

@@ -10,8 +10,8 @@ from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
 from budgetrl.core.problem import FeatureProblem, Problem, Start
 from budgetrl.core.tabulate import Outcome, tabulate
-from budgetrl.io.observations import space_of
-from budgetrl.io.spaces import Element, Tabular
+from budgetrl.io.gym.observations import space_of
+from budgetrl.io.gym.spaces import Element, Tabular
 
 # Called with state, action, next_state, reward and terminated.
 CostFunction = Callable[[Element, Element, Element, float, bool], float | Mapping[str, float]]

@@ -1,4 +1,4 @@
-"""The rows of a worksheet, as text."""
+"""Excel and OpenDocument workbooks."""
 
 import re
 import zipfile
@@ -10,45 +10,38 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from budgetrl.base.checks import unknown
 from budgetrl.base.errors import InputError
-from budgetrl.io.frames import cell_text
-from budgetrl.io.headers import Layout
-from budgetrl.io.text_rows import HEADER_WITHIN, TextRows, likeliest_header
+from budgetrl.io.tables.frames import cell_text
+from budgetrl.io.tables.source import HEADER_WITHIN, Header, Source
+from budgetrl.io.tables.text import text_source
 
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 NO_VALUE = "#FORMULA!"  # stands for a formula whose value the file does not hold
 _MAY_HAVE_FAULTS = re.compile(rb"""t=["']e["']|<(\w+:)?f[\s/>]""")
 
 
-def sheet_rows(path: Path, layout: Layout, sheet: str | None) -> TextRows:
-    """Unless one is named, the only sheet that has the header."""
+def sheet_source(path: Path, header: Header, sheet: str | None) -> Source:
+    """Unless a sheet is named, it is the only one that has the header."""
     try:
         with CalamineWorkbook.from_path(path) as book:
             if sheet is not None and sheet not in book.sheet_names:
                 raise unknown(f"sheet of {path}:", sheet, book.sheet_names)
             names = book.sheet_names if sheet is None else [sheet]
             sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
-        tops = {
-            name: [[*map(cell_text, row)] for row in rows[:HEADER_WITHIN]] for name, rows in sheets.items()
-        }
-        name, *others = [name for name, rows in tops.items() if any(map(layout.likeness, rows))] or names[:1]
+        tops = {name: [[*map(cell_text, row)] for row in sheets[name][:HEADER_WITHIN]] for name in names}
+        name, *others = [name for name in names if any(map(header.fits, tops[name]))] or names[:1]
         faults = [*_faults(path, name)] if path.suffix.lower() in (".xlsx", ".xlsm") else []
     except (CalamineError, ElementTree.ParseError, zipfile.BadZipFile, KeyError) as error:
         raise InputError(f"cannot read {path}: {error}") from None
     if others:
         raise InputError(f"{path} has the table on several sheets, {[name, *others]}: name one, or join them")
-    where, rows = f"{path}, sheet {name!r}", sheets[name]
-    header = 1 + likeliest_header(where, tops[name], layout)
-    titles = tops[name][header - 1]
+    place, rows = f"{path}, sheet {name!r}", sheets[name]
+    titles = tops[name][(first := header.among(tops[name], place) + 1) - 1]
     for row, column, text in faults:
-        if row >= header and column < len(titles):
+        if row >= first and column < len(titles):
             rows += [[""] * len(titles) for _ in range(len(rows), row + 1)]
             rows[row][column] = text
-    return TextRows(
-        f"{where}, row {header}",
-        titles,
-        ",",
-        lambda: ([*map(cell_text, row)] for row in rows[header:]),
-        lambda row: f"{where}, row {header + row + 1}",
-    )
+    texts = enumerate(([*map(cell_text, row)] for row in rows[first:]), first + 1)
+    return text_source(str(path), f"{place}, row", first, titles, texts, ",")
 
 
 def _faults(path: Path, sheet: str) -> Iterator[tuple[int, int, str]]:

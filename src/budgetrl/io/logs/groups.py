@@ -5,49 +5,46 @@ both: rows of a group share their action, and their rewards are alike beyond wha
 """
 
 import re
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
+import polars as pl
 
 from budgetrl.base.checks import Array
-from budgetrl.io.headers import UNKNOWN
-from budgetrl.io.log_episodes import Episodes
-from budgetrl.io.log_states import LoggedStates
-from budgetrl.io.tables import Table
+from budgetrl.io.logs.episodes import Episodes
+from budgetrl.io.tables.table import Table
 
+_FRACTION, _SCREENED = r"^-?\d*[.,]\d*[1-9]\d*$", 1000  # No id is a fraction, which the first rows show.
 _ID = re.compile(r"(?i:(^|[\W_])(id|key|uuid))$|[a-z]I[dD]$")
 # For a column that is titled as an id, and for any other: the least correlation of a group's actions, and the
 # fewest effective groups in each of two actions. A column with fewer may just describe the action.
 _LEAST_FOR_ID, _LEAST = (0.1, 1.5), (0.5, 2.5)
 
 
-class Found(NamedTuple):
-    title: str
-    groups: Array  # (N,) from 0, in the table's order
-
-    @property
-    def note(self) -> str:
-        return (
-            f"Rows with the same {self.title!r} tended to have the same action, so it is the `group`. "
-            f"If each action was drawn on its own, give ignore={self.title!r}."
-        )
-
-
 def assigned_groups(
-    table: Table, episodes: Episodes, states: LoggedStates, action: Array, reward: Array
-) -> Found | None:
-    """The unused column that would widen the intervals most."""
-    best, found, rows, order = 0.0, None, None, episodes.order
-    known = np.flatnonzero(~table.flags(UNKNOWN)[order])
-    state = states.here if states.here.ndim == 1 else np.zeros(len(table), int)
-    for title, codes in table.unused_codes() if len(known) else ():
-        group = codes[order]
-        if (group == np.roll(group, 1))[~np.roll(episodes.is_last, 1)].all():
-            columns = episodes.numbers()[order], state, action[order], reward[order]
-            rows = rows or _Rows(*(each[known] for each in columns))
-            if (effect := rows.design_effect(group[known], bool(_ID.search(title.strip())))) > best:
-                best, found = effect, Found(title, codes)
+    table: Table, episodes: Episodes, state: Array, action: Array, reward: Array
+) -> tuple[str, Array] | None:
+    """The title and the codes of the unused column that would widen the intervals most."""
+    best, found, rows, is_known = 0.0, None, None, ~np.isnan(reward)
+    for title, group in _possible_ids(table):
+        if not episodes.vary_in(group).any():
+            columns = episodes.numbers(), state if state.ndim == 1 else 0 * action, action, reward
+            rows = rows or _Rows(*(each[is_known] for each in columns))
+            if (effect := rows.design_effect(group[is_known], bool(_ID.search(title)))) > best:
+                best, found = effect, (title, group)
     return found
+
+
+def _possible_ids(table: Table) -> Iterator[tuple[str, Array]]:
+    """Each unused column's title, and a number from 0 for each cell. An empty cell is a group of its own."""
+    for column in (each for each in table.unused() if each.title):
+        cells = table.source.cells(column.position)
+        if cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Binary, pl.Duration, pl.Boolean, pl.Null):
+            continue
+        if not cells.head(_SCREENED).cast(pl.String).str.contains(_FRACTION).any():
+            hashes = np.where(column.is_empty(), table.rows, column.array(cells.hash()))
+            if 2 < pl.Series(hashes).n_unique() < len(table):
+                yield column.title, np.unique(hashes, return_inverse=True)[1]
 
 
 class _Rows:
@@ -55,7 +52,7 @@ class _Rows:
 
     def __init__(self, episode: Array, state: Array, action: Array, reward: Array) -> None:
         self.episode, self.action, self.reward, self.ones = episode, action, reward, np.ones(len(action))
-        self.episode_action, cell = _crossed(self.episode, action), _crossed(state, action)
+        self.episode_action, cell = crossed(self.episode, action), crossed(state, action)
         sizes = np.bincount(cell)[cell]
         self.chance_agreement = float(np.mean(sizes / np.bincount(state)[state]))
         residuals = reward - np.bincount(cell, reward)[cell] / sizes
@@ -67,7 +64,7 @@ class _Rows:
         least_alike, fewest_groups = _LEAST_FOR_ID if is_id else _LEAST
         if group.max() < 2 * fewest_groups or not pairs or expected == 1 or not self.residuals.any():
             return 0
-        cell = _crossed(group, self.action)
+        cell = crossed(group, self.action)
         actions_alike = (_over_pairs(cell, self.episode_action, self.ones) / pairs - expected) / (
             1 - expected
         )
@@ -78,7 +75,7 @@ class _Rows:
             or rewards_alike < 2 * error
             or np.count_nonzero(self._effective_groups(cell) >= fewest_groups) < 2
             # Such a column is another measure of the outcome, as profit is of revenue.
-            or (not is_id and _crossed(cell, self.reward).max() == cell.max())
+            or (not is_id and crossed(cell, self.reward).max() == cell.max())
         ):
             return 0
         return float(actions_alike * rewards_alike * pairs / len(group))
@@ -88,7 +85,7 @@ class _Rows:
         return np.bincount(self.action) ** 2 / np.bincount(self.action, np.bincount(cell)[cell]).clip(1)
 
 
-def _crossed(first: Array, second: Array) -> Array:
+def crossed(first: Array, second: Array) -> Array:
     """A number from 0 for each pair of values that occurs."""
     second = np.unique(second, return_inverse=True)[1] if second.dtype.kind == "f" else second
     return np.unique(first * (np.int64(second.max()) + 1) + second, return_inverse=True)[1]

@@ -13,8 +13,10 @@ from budgetrl.core.log_features import recoded
 from budgetrl.core.matching import matched
 from budgetrl.core.spec import Spec, worst_costs
 from budgetrl.core.steps import GOES_ON, NOT_TOLD, TERMINATED, Steps
-from budgetrl.io.logs import as_log
-from budgetrl.io.table_source import LogSource
+from budgetrl.io.logs import read_log
+from budgetrl.io.logs.columns import PROBABILITIES
+from budgetrl.io.table_source import LogSource, TableSource
+from budgetrl.io.tables.source import standard
 
 _MOST_STRAY = 0.25  # the share of the costs that may be above their bounds, of those that are not 0
 
@@ -35,12 +37,15 @@ def warm_steps(source: LogSource, spec: Spec) -> Steps:
     ).take(_unweighted(log))
 
 
-def warm_columns(source: LogSource, spec: Spec) -> tuple[Array, ...]:
+def warm_columns(source: LogSource, spec: Spec, learns_without_reward: bool) -> tuple[Array, ...]:
     """Step, state, action, reward, cost, next state and terminated, for listed states."""
     log, rows = _for_spec(source, spec)
     is_kept = (rows.ending != NOT_TOLD) | (spec.horizon == 1)
     if not is_kept.all():
         warn(f"{log.name}: the warm start leaves out {(~is_kept).sum():,} rows that have no next state")
+    if not learns_without_reward and (is_unknown := np.isnan(rows.payoffs[:, 0])).any():
+        warn(f"{log.name}: this learner leaves out {is_unknown.sum():,} rows whose reward is unknown")
+        is_kept &= ~is_unknown
     is_kept &= _unweighted(log)
     ended = rows.ending == TERMINATED
     columns = rows.step, rows.state, rows.action, rows.payoffs[:, 0], rows.payoffs[:, 1:], rows.reached, ended
@@ -73,7 +78,7 @@ def _unweighted(log: Log) -> Array:
 
 def _for_spec(source: LogSource, spec: Spec) -> tuple[Log, LoggedRows]:
     """With the spec's listed states, actions and costs, and within its bounds."""
-    log = as_log(source, spec)
+    log = source if isinstance(source, Log) else _read(source, spec)
     rows = (
         log._rows._replace(step=0 * log._rows.step)
         if never_ends(spec.horizon)
@@ -100,7 +105,10 @@ def _for_spec(source: LogSource, spec: Spec) -> tuple[Log, LoggedRows]:
         lambda i: f"reward {rewards[i]:g} is outside reward_range, {spec.reward_range}",
     )
     if log._unknown_outcomes:
-        warn(f"{log.name}: the warm start leaves out {log._unknown_outcomes:,} rows whose outcome is unknown")
+        warn(
+            f"{log.name}: the warm start leaves out {log._unknown_outcomes:,} rows whose outcome is unknown, "
+            "or that were erased"
+        )
     rows = rows._replace(action=_positions(log, log.actions, rows.action, spec.actions))
     if isinstance(spec.states, Labels):
         if not isinstance(log.states, Labels):
@@ -110,6 +118,15 @@ def _for_spec(source: LogSource, spec: Spec) -> tuple[Log, LoggedRows]:
         )
         rows = rows._replace(state=state, reached=reached)
     return log, rows._replace(payoffs=np.column_stack([rewards, _bounded(log, rows, costs, spec)]))
+
+
+def _read(source: TableSource, spec: Spec) -> Log:
+    """A warm start has no use for probabilities, so faulty ones do not stop it."""
+    features = spec.states if isinstance(spec.states, Features) else None
+    own = features.kinds if features else {}
+    return read_log(
+        source, features=features, ignore=lambda title: standard(title) in PROBABILITIES and title not in own
+    )
 
 
 def _bounded(log: Log, rows: LoggedRows, costs: Array, spec: Spec) -> Array:

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from budgetrl.base.errors import InputError
 from budgetrl.core.feature_states import flattened
 from budgetrl.core.features import MOST_FEATURES, Features, Kind
-from budgetrl.io.spaces import Element, ranges_of
+from budgetrl.io.gym.spaces import Element, ranges_of
 
 _MOST_LISTED = 10**8  # combinations of an integer `Box`
 

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from budgetrl.base.errors import InputError
 from budgetrl.core.feedback import Feedback
 from budgetrl.core.labels import Label
-from budgetrl.io.gym_models import CostFunction, RewardFunction
-from budgetrl.io.observations import Described, needs_features
-from budgetrl.io.spaces import Bins, Element, Tabular
+from budgetrl.io.gym.models import CostFunction, RewardFunction
+from budgetrl.io.gym.observations import Described, needs_features
+from budgetrl.io.gym.spaces import Bins, Element, Tabular
 
 
 class Simulator:
@@ -43,9 +43,8 @@ class Simulator:
 
     def step(self, label: Hashable) -> Feedback:
         action, before = self.actions.element(label), self._observation
-        before = (
-            copy.deepcopy(before) if isinstance(before, np.ndarray | dict) else before
-        )  # Some environments reuse it.
+        if isinstance(before, np.ndarray | dict):  # Some environments reuse it.
+            before = copy.deepcopy(before)
         # Wider than Gymnasium's own type: a cost may come third, and the reward may be a vector.
         returned: tuple[Any, ...] = self._env.step(action)
         self._observation, reward, *cost, terminated, truncated, info = returned
@@ -66,7 +65,4 @@ class Simulator:
         # Many environments end on an observation that is outside their space, and nothing follows from it.
         is_outside = terminated and not self._env.observation_space.contains(self._observation)
         state = None if is_outside else self.states.label(self._observation)
-        mask = info.get("action_mask")
-        if truncated and not np.any(mask):  # Many offer nothing once the time is up, whatever the state.
-            mask = None
-        return Feedback(reward, cost[0], state, bool(terminated), bool(truncated), mask)
+        return Feedback(reward, cost[0], state, bool(terminated), bool(truncated), info.get("action_mask"))

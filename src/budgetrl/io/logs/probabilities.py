@@ -10,31 +10,21 @@ from budgetrl.base.errors import InputError, shown
 from budgetrl.core.labels import Labels
 from budgetrl.core.matching import matched
 from budgetrl.core.outcomes import SUM_TOLERANCE
-from budgetrl.io.headers import NUMBER, PROBABILITY, standard
-from budgetrl.io.log_episodes import Episodes
-from budgetrl.io.tables import Table
+from budgetrl.io.logs.columns import UNCLEAR_PROBABILITIES
+from budgetrl.io.tables.source import standard
+from budgetrl.io.tables.table import Table
 
 ColumnPerAction = Mapping[Hashable, str]
 
 _MISFIT = 4  # standard errors
 _LEEWAY = 0.1  # for chances that were rounded, or found by simulation
-_UNCLEAR_TITLES = ("propensity", "propensity_score", "pscore")
 
 
 class Choices(NamedTuple):
-    """The arrays are in the table's order."""
-
     actions: Labels
     taken: Array
     unit: Array  # rows of different units are independent
-    weight: Array
-
-    @classmethod
-    def of(
-        cls, actions: Labels, taken: Array, episodes: Episodes, groups: Array | None, weights: Array | None
-    ) -> "Choices":
-        weight = np.ones(len(taken)) if weights is None else weights / weights.max()
-        return cls(actions, taken, episodes.numbers() if groups is None else groups, weight)
+    weight: Array  # at most 1
 
     def misfit(self, errors: Array) -> float:
         """How many standard errors their sum is from 0."""
@@ -42,20 +32,22 @@ class Choices(NamedTuple):
         return float(abs(sums.sum()) / (np.linalg.norm(sums) or 1))
 
 
-def probabilities_in(table: Table, given: str | ColumnPerAction | None, choices: Choices) -> Array | None:
-    """(N,) `given` is `read_log`'s `probability`."""
+def probabilities_in(
+    table: Table, given: str | ColumnPerAction | None, choices: Choices
+) -> tuple[str | None, Array | None]:
+    """Their title, and the (N,) chances. `given` is `read_log`'s `probability`."""
     if isinstance(given, Mapping):
-        chances, title = _from_columns(table, given, choices), "probability"
-    elif PROBABILITY not in table or (given is None and table.is_empty(PROBABILITY)):
-        return None
+        chances, title = _from_columns(table, given, choices), ", ".join(given.values())
+    elif "probability" not in table or (given is None and table["probability"].is_missing().all()):
+        return None, None
     else:
-        chances, title = table.numbers(PROBABILITY, blank=0), table.heading(PROBABILITY)
+        chances, title = table["probability"].numbers(may_be_missing=True), table["probability"].heading
         wanted = "above 0 and at most 1" + f", unless you give ignore={title!r}" * (given is None)
-        table.refuse_cells((chances <= 0) | (chances > 1 + 1e-9), PROBABILITY, wanted)
-        is_unclear = given is None and standard(title) in _UNCLEAR_TITLES
+        table["probability"].refuse(~((chances > 0) & (chances <= 1 + 1e-9)), wanted)
+        is_unclear = given is None and standard(title) in UNCLEAR_PROBABILITIES
         _refuse_chance_of_treatment(table, chances, choices, is_unclear)
     # An action that was not always on offer falls short, so only a column that we found is refused for that.
-    must_match = given is None and standard(title, aliases={}) != "probability"
+    must_match = given is None and standard(title) != "probability"
     for action, excess in enumerate(_excesses(chances, choices).tolist()):
         if excess > 1 or (must_match and excess < -1):
             raise InputError(
@@ -66,14 +58,15 @@ def probabilities_in(table: Table, given: str | ColumnPerAction | None, choices:
                 + f". If the action was not always on offer, give probability={title!r}"
                 * (excess < 0)
             )
-    return chances
+    return title, chances
 
 
 def _from_columns(table: Table, given: ColumnPerAction, choices: Choices) -> Array:
     """One action may lack a column, and has the chance that is left."""
-    columns = np.array([table.numbers(NUMBER + title) for title in given.values()])
-    for title, values in zip(given.values(), columns, strict=True):
-        table.refuse_cells((values < 0) | (values > 1 + 1e-9), NUMBER + title, "between 0 and 1")
+    named = table.named([*given.values()]).values()
+    columns = np.array([column.numbers() for column in named])
+    for column, values in zip(named, columns, strict=True):
+        column.refuse((values < 0) | (values > 1 + 1e-9), "between 0 and 1")
     position, rest = matched(choices.actions, given), 1 - columns.sum(axis=0)
     if len(lacking := np.flatnonzero(position < 0)) > 1:
         raise InputError(
@@ -82,7 +75,7 @@ def _from_columns(table: Table, given: ColumnPerAction, choices: Choices) -> Arr
         )
     table.refuse(rest < -SUM_TOLERANCE, lambda i: f"the probabilities sum to {1 - rest[i]:.6g}")
     chances = np.vstack([columns, rest])[position[choices.taken], np.arange(len(table))]
-    table.refuse(chances <= 0, lambda _: "the logged action has a probability of 0")
+    table.refuse(chances <= 0, "the logged action has a probability of 0")
     return chances
 
 
@@ -113,7 +106,7 @@ def _refuse_chance_of_treatment(table: Table, chances: Array, choices: Choices, 
     ]
     as_logged = choices.misfit(((chances > 0.5) - np.maximum(chances, 1 - chances)) * (chances != 0.5))
     if min(misfits) < _MISFIT and (is_unclear or as_logged > min(misfits) + 2.5):
-        title, treatment = table.heading(PROBABILITY), shown(choices.actions[int(np.argmin(misfits))])
+        title, treatment = table["probability"].heading, shown(choices.actions[int(np.argmin(misfits))])
         raise InputError(
             f"{table.name}: {title!r} looks like the chance of the action {treatment} on every row, and not "
             f"of the action that was taken. If it is, give probability={{{treatment}: {title!r}}}. "

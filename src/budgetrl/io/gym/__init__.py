@@ -1,0 +1,1 @@
+"""Gymnasium environments: those with a model as problems and back, and any other as a simulator."""
