@@ -7,15 +7,15 @@ import numpy as np
 
 from budgetrl.accounting.pace import EPISODES, Pace, episodes_left
 from budgetrl.base.checks import Array
+from budgetrl.planning.aims import Attempt, corrected_aim
 from budgetrl.planning.search import Mixture, Oracle, Stopping, best_mixture, unmet_limits
 
 _BRACKET = (0.9, 1.11)  # The new price is seldom far from the last, so corners around it shorten the search.
-_AIMINGS = 12
 NEAR = 0.003  # of a limit
 _ROOM = 0.1  # of a limit. With less above the cheapest policy, the pace cannot pay for exploring.
 _LOAN = 0.01  # of the whole run's limit
 
-Aimed = TypeVar("Aimed")
+Deployed = TypeVar("Deployed")
 
 
 def mixture_at_pace(
@@ -54,17 +54,14 @@ def cornered(oracle: Oracle, mixture: Mixture, pace: Pace, unit: Array | float =
     return may_borrow & unmet_limits(oracle, roomy, mixture.corners)[:costs]
 
 
-def meeting_limits(
-    aiming_at: Callable[[Array], tuple[Aimed, Array]], limits: Array, binds: bool
-) -> tuple[float, Aimed]:
-    """A stationary policy is not quite the mixture that it is made from, so the aim is moved by halves until
-    its own costs meet the limits. Returns the highest part of a limit that it uses, and the policy."""
-    low, high, aims, tried = np.zeros_like(limits), 2 * limits, limits, []
-    for _ in range(_AIMINGS):
-        policy, costs = aiming_at(aims)
-        tried.append((use := float(np.max(costs / np.maximum(limits, 1e-12))), policy))
-        if use <= 1 + NEAR and (use >= 1 - NEAR or not binds):
-            break
-        low, high = np.where(costs <= limits, aims, low), np.where(costs <= limits, high, aims)
-        aims = (low + high) / 2
-    return min(tried, key=lambda each: (max(each[0], 1 + NEAR), -each[0]))
+def stationary_within(
+    planned_at: Callable[[Array], tuple[Deployed, Array]], limits: Array, prices: Array
+) -> tuple[Deployed, float]:
+    """A stationary policy is not quite the mixture that it is made from, so the aim is corrected by its own
+    costs, which `planned_at` gives with it. Also returns the highest part of a limit that it uses."""
+
+    def attempt_at(aims: Array) -> Attempt[tuple[Deployed, float]]:
+        policy, costs = planned_at(aims)
+        return Attempt((policy, float(np.max(costs / limits.clip(1e-12)))), costs - limits)
+
+    return corrected_aim(attempt_at, limits, NEAR, NEAR, highest=limits * (1 + (prices > 0)))[0].result

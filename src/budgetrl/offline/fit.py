@@ -24,6 +24,7 @@ from budgetrl.offline.handover import with_limit
 from budgetrl.offline.intervals import Z
 from budgetrl.offline.listed.folds import ListedFolds
 from budgetrl.offline.simple_rules import SimpleRules
+from budgetrl.planning.aims import Attempt, corrected_aim
 from budgetrl.policies.origins import AtAnotherLimit, FromALog, ScoredRules, StepSample
 from budgetrl.policies.policy import Policy
 
@@ -179,25 +180,16 @@ class _OtherLimits(Generic[Fitted]):
 def _aimed(
     crossfit: CrossFit[Fitted], limits: Array, support: Support, caution: float
 ) -> tuple[list[Fitted], Judgement, Array]:
-    """A model errs on the side of the policy that it chose, so the aim moves until the held-out cost fits."""
-    capped, found = np.isfinite(limits), None
-    aims, slopes, last = limits.copy(), np.ones(capped.sum()), None
-    for _ in range(_ROUNDS):
+    """The folds' policies whose held-out costs keep the limits, their judgement, and their (M,) aims."""
+
+    def attempt_at(aims: Array) -> Attempt[tuple[list[Fitted], Judgement]]:
         plans = [crossfit.folds.best(fold, aims, support) for fold in range(crossfit.evidence.folds)]
         policies, planned = [policy for policy, _ in plans], np.mean([costs for _, costs in plans], axis=0)
         judged = crossfit.judge(policies)
-        excess, room = _excess(judged, limits, caution)[capped], _NEAR * limits[capped]
-        overshoot = ((excess - room / 2).clip(0) / room.clip(1e-12)).sum()
-        if found is None or overshoot <= found[0]:
-            found = overshoot, policies, judged, aims.copy()
-        if not overshoot and ((excess > -room) | (aims == limits)[capped]).all():
-            break
-        here = np.where(excess > 0, planned[capped], aims[capped])
-        if last is not None and (moved := abs(here - last[0]) > room / 10).any():  # the secant method
-            slopes[moved] = ((excess - last[1])[moved] / (here - last[0])[moved]).clip(0.5, 10)
-        aims[capped], last = (here - excess / slopes).clip(0, limits[capped]), (here, excess)
-    assert found is not None
-    return found[1:]
+        return Attempt((policies, judged), _excess(judged, limits, caution), planned)
+
+    best, aims = corrected_aim(attempt_at, limits, _NEAR, _NEAR / 2, _ROUNDS)
+    return *best.result, aims
 
 
 def _excess(judged: Judgement, limits: Array, caution: float) -> Array:

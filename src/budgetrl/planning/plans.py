@@ -13,6 +13,7 @@ from budgetrl.core.horizons import never_ends
 from budgetrl.core.limits import Cap, EpisodeCap, cap_array, cap_value, episode_caps
 from budgetrl.core.problem import Problem
 from budgetrl.planning import capped
+from budgetrl.planning.aims import Attempt, corrected_aim
 from budgetrl.planning.criteria import (
     Criterion,
     checked_discount,
@@ -26,7 +27,7 @@ from budgetrl.planning.search import Mixture, best_mixture, least_costs, margina
 from budgetrl.policies.policy import Policy, made_for, policy_on
 from budgetrl.policies.spending_grid import Grid
 
-_TIGHTENINGS = 12
+_MARGIN = 1e-3  # of a limit that a plan on rounded costs has passed
 _WITHIN = 1e-7  # of a limit, by which rounding may pass it
 _COARSEST = 1e-6  # the precision of a search whose answer still counts as the optimum
 
@@ -157,15 +158,20 @@ def _solve_capped(problem: Problem, limits: Array, cap: EpisodeCap, grid: Grid, 
 def _rounded_plan(problem: Problem, criterion: Criterion, limits: Array, grid: Grid, discount: float) -> Plan:
     """The policy is told what was really spent, which is less than the rounded sum. That never breaks a hard
     cap, but it may spend what it saves, and pass a limit. Then it is planned again for a tighter one."""
-    aims = limits
-    for attempt in range(_TIGHTENINGS):
+
+    def attempt_at(aims: Array) -> Attempt[Plan]:
+        if (aims < limits).any():
+            aims = np.maximum(aims, least_costs(criterion.corner, len(limits)))
         plan = _plan(problem, criterion, aims, grid)
         real = exact_evaluation(problem, plan.policy, discount=discount)
-        excess = np.append(real.costs, real.risk or 0) - limits
-        if (excess <= 1e-9 * limits).all():
-            return replace(plan, reward=real.reward, costs=real.costs, risk=real.risk, price_holds_to=None)
-        aims = np.maximum(aims - excess.clip(0) * 1.1 * 2**attempt, 0)
-    raise Infeasible("no policy was found that meets the limits", real.costs)
+        figures = replace(plan, reward=real.reward, costs=real.costs, risk=real.risk, price_holds_to=None)
+        costs, planned = (np.append(each.costs, each.risk or 0) for each in (real, plan))
+        return Attempt(figures, costs - limits, planned)
+
+    (plan, excess, _), _ = corrected_aim(attempt_at, limits, under=np.inf, over=1e-9, margin=_MARGIN)
+    if (excess > 1e-9 * limits).any():
+        raise Infeasible("no policy was found that meets the limits", plan.costs)
+    return plan
 
 
 def best_within(problem: Problem, criterion: Criterion, limits: Array) -> Mixture:

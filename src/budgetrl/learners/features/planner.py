@@ -26,7 +26,7 @@ from budgetrl.core.steps import GOES_ON, Steps
 from budgetrl.learners.features.changes import rows_after_change
 from budgetrl.learners.features.plan import FeaturePlan, PackedMemories
 from budgetrl.learners.features.spend_fitting import spend_model
-from budgetrl.learners.prices import cornered, meeting_limits, mixture_at_pace
+from budgetrl.learners.prices import cornered, mixture_at_pace, stationary_within
 from budgetrl.learners.protocol import Forecasts, RemainingRun
 from budgetrl.learners.task import Task, episode_cap
 from budgetrl.models.delayed import DelayedFeedback
@@ -196,7 +196,7 @@ class FeaturePlanner:
             found = appraised(rule, step, seen, np.zeros((len(seen), len(cap))), offered)
             return rule, np.einsum("ian,na->i", found.payoffs[1:], found.chances) / len(seen)
 
-        return meeting_limits(aiming_at, cap, binds=bool(prices.any()))[1]
+        return stationary_within(aiming_at, cap, prices)[0]
 
     def rows(self, first: int) -> _Rows:
         table, added = self._samples.since(first)

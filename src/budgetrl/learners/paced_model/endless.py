@@ -27,7 +27,7 @@ from budgetrl.learners.paced_model.pricing import (
 from budgetrl.learners.paced_model.remaining import offers_to_come
 from budgetrl.learners.paced_model.schedule import STAND_IN_HORIZON
 from budgetrl.learners.plan import TablePlan
-from budgetrl.learners.prices import NEAR, cornered, meeting_limits, mixture_at_pace
+from budgetrl.learners.prices import NEAR, cornered, mixture_at_pace, stationary_within
 from budgetrl.learners.protocol import RemainingRun
 from budgetrl.learners.task import Task, rounded
 from budgetrl.models.dynamics import Dynamics
@@ -114,7 +114,7 @@ def stationary_policy(seen: Summary, offers: Offers, task: Task) -> Choices:
 
     # A little noise connects the states, where the policy would otherwise stay for good in some of them.
     for noise in (0.0, _NOISE):
-        use, choices = meeting_limits(partial(aiming_at, noise=noise), limits, binds=bool(prices.any()))
+        choices, use = stationary_within(partial(aiming_at, noise=noise), limits, prices)
         if use <= 1 + NEAR and (use > _MOSTLY_USED or not prices.any()):
             break
     return choices
