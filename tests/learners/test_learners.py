@@ -12,7 +12,7 @@ import budgetrl as brl
 from budgetrl.agent.agent import state_of
 from budgetrl.agent.replanning import present_task
 from budgetrl.learners.baselines.opt_cmdp import best_in_bounds, log_term, optimistic_estimate
-from budgetrl.learners.paced_model.priors import cost_fractions
+from budgetrl.learners.paced_model.estimate import cost_fractions
 from budgetrl.learners.task import Units
 from budgetrl.models.summary import summarise
 

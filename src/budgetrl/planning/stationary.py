@@ -12,8 +12,15 @@ from budgetrl.base.errors import InputError
 from budgetrl.base.jit import kernel
 from budgetrl.core.outcomes import spans
 from budgetrl.models.dynamics import Dynamics, expected, move_matrix
-from budgetrl.planning.chains import DiscountedChain, LongRunChain, Occupancy, Transitions, Worth, reachable
-from budgetrl.planning.equations import Method
+from budgetrl.planning.chains import (
+    DiscountedChain,
+    LongRunChain,
+    Method,
+    Occupancy,
+    Transitions,
+    Worth,
+    reachable,
+)
 from budgetrl.planning.induction import Corner, local_shares
 from budgetrl.planning.rankings import shares_of
 from budgetrl.policies.choices import Choices

@@ -1,1 +1,1 @@
-"""Our learners, which need only a cap."""
+"""paced-model, the default learner for listed states. `learner` is the way in."""

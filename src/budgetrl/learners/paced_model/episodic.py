@@ -7,15 +7,15 @@ import numpy as np
 from budgetrl.accounting.pace import OPEN, episodes_left, risk_pace
 from budgetrl.base.checks import Array
 from budgetrl.learners.paced_model import capped, optimism
-from budgetrl.learners.paced_model.bonuses import with_bonuses
 from budgetrl.learners.paced_model.estimate import Scale, estimated_model, scale_of
-from budgetrl.learners.paced_model.pricing import (
+from budgetrl.learners.paced_model.optimism import (
     HIGHEST_PRICE,
     NEW_FIRST,
     TOLERANCE,
     at_cautious_costs,
     bounded_prices,
     cost_bonuses,
+    with_bonuses,
 )
 from budgetrl.learners.paced_model.remaining import offers_to_come, starts_to_come, steps_to_go, work_left
 from budgetrl.learners.plan import TablePlan

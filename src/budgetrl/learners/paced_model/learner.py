@@ -1,8 +1,8 @@
 """The default learner: plan optimistically on the counted model, at the price that keeps the pace.
 
-This file holds what happens at each step. `schedule` says when to plan, and `planner` how, with the model of
-`estimate` and the bonuses of `optimism`. `spending` adds a cap on every episode, and `endless` plans where
-the problem never ends. The constants were chosen by trial, and no guarantee is proved.
+This file holds what happens at each step, and when to plan. `episodic` plans, with the model of `estimate`
+and the bonuses of `optimism`. `capped` adds a cap on every episode, and `endless` plans where the problem
+never ends. The constants were chosen by trial, and no guarantee is proved.
 """
 
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from budgetrl.accounting.pace import OVERTAKEN, Pace, progress
+from budgetrl.accounting.pace import EPISODES, OVERTAKEN, Pace, progress
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, inlined, short_range
 from budgetrl.base.streams import uniform
@@ -19,8 +19,8 @@ from budgetrl.core.request import Decision, Outcome, Request
 from budgetrl.core.spec import shape_of
 from budgetrl.learners.paced_model.capped import cost_grain
 from budgetrl.learners.paced_model.episodic import plan_to_learn, policy_to_deploy
-from budgetrl.learners.paced_model.schedule import UNFORESEEN_GROWTH, is_due, work_of_a_plan
-from budgetrl.learners.plan import Playing, TablePlan, follow_plan
+from budgetrl.learners.paced_model.estimate import STAND_IN_HORIZON
+from budgetrl.learners.plan import Playing, TablePlan, follow_plan, is_for_other_caps
 from budgetrl.learners.protocol import Forecasts, ModelBased, RemainingRun
 from budgetrl.learners.settings import BONUS_HELP, check_settings, setting
 from budgetrl.learners.task import Task, learner_stream, require_cap, require_tables
@@ -30,6 +30,17 @@ from budgetrl.models.delayed import summary_with
 from budgetrl.models.dynamics import layer
 from budgetrl.models.offers import Offers
 from budgetrl.policies.choices import Choices, ChoicesByLevel
+
+# A step is unforeseen if it takes its pair's tries past this many times what the plan knew of.
+UNFORESEEN_GROWTH = 3.0
+_UNFORESEEN_PER_EPISODE = 0.2  # A plan that aims at untried pairs brings more than 1.
+_SHORTEST_WAIT = 0.002  # of the run, or one episode if that is less
+
+# A plan's work is the cells that one backward pass visits. A cell stands for about 20 ns of a whole plan.
+_SETUP_PASSES = 10  # Estimating and the bonuses take about this many passes over the pairs.
+_WORK_PER_STEP = 500
+_EARLY_WORK = 2e7
+_POLICY_ITERATION = 3e5  # the least work of a stationary plan
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,3 +191,31 @@ def take_turns(learner: PacedModelState, at: int, state: int, allowed: Array) ->
         learner.candidates[action] = allowed[action] and not (
             is_new and tries(learner.counts, at, state, action) > fewest
         )
+
+
+@inlined
+def is_due(plan: TablePlan, pace: Pace, unforeseen: float, gap: float, work: float, never_ends: bool) -> bool:
+    """All is counted in steps and table cells, not seconds, so a seed fixes the run."""
+    if is_for_other_caps(plan, pace):
+        return True
+    waited, planned = progress(pace) - plan.made_at, pace.clock[EPISODES]
+    if waited < min(1.0, _SHORTEST_WAIT * planned):
+        return False
+    # Plans crowd at the start, where there is most to learn, and at the end, so that the budget just lasts.
+    distance = min(plan.made_at, 3 * abs(planned - plan.made_at))
+    tolerated = 0.5 + _UNFORESEEN_PER_EPISODE * (waited / STAND_IN_HORIZON if never_ends else waited)
+    is_stale = waited >= gap * distance or unforeseen > tolerated
+    return is_stale and is_affordable(work, waited * pace.horizon, distance * pace.horizon)
+
+
+@inlined
+def is_affordable(work: float, steps_waited: float, steps_from_either_end: float) -> bool:
+    """work ≤ waited·(R + E/t), so that T steps bring at most R·T + O(E·ln T) work in all."""
+    return work <= steps_waited * (_WORK_PER_STEP + _EARLY_WORK / max(steps_from_either_end, steps_waited))
+
+
+@inlined
+def work_of_a_plan(horizon: int, pairs: int, moves: int, layers: int, never_ends: bool) -> float:
+    if never_ends:
+        return STAND_IN_HORIZON * (pairs + moves) + _POLICY_ITERATION
+    return horizon * (pairs + moves) / layers + _SETUP_PASSES * pairs

@@ -8,15 +8,18 @@ rule below has a row in the ablation table of docs/learners/paced-model.md.
 """
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.learners.paced_model.bonuses import Bonuses, with_bonuses
-from budgetrl.learners.paced_model.estimate import Scale
-from budgetrl.models.dynamics import Dynamics
+from budgetrl.base.jit import kernel, short_range
+from budgetrl.learners.paced_model.estimate import Scale, estimated_model, on_grid
+from budgetrl.models.dynamics import Dynamics, layer
 from budgetrl.models.summary import Summary
 from budgetrl.planning.induction import best_response
+from budgetrl.planning.search import Mixture
 
 WIDTH = 0.65  # Less loses arms of noisy bandits for good, and more burns small budgets.
 _LONGEST_CANCELLING = 100  # steps
@@ -26,6 +29,23 @@ _JACKPOT_TRIES = 2.0  # in units of the tries that a jackpot takes on average, i
 _PREMIUM = 0.1  # of the run's reward
 _HINT = 0.1
 CAUTION = 0.5  # samples of the worst outcome, and the part of the width, in a policy to deploy
+TOLERANCE = 2e-3  # of the price search: far below the estimate's own error
+HIGHEST_PRICE = 1e3  # scaled, for the penalties of a policy that cannot meet its limits
+_DOUBT = 1.5  # times the usual bonus, since an action that is written off may be the only way out
+_WELL_KNOWN = 0.25  # the most that those bonuses may be of the costs so far
+NEW_FIRST = 1e6  # scaled: where a plan's own action is ruled out, an untried one takes its place
+
+
+class Bonuses(NamedTuple):
+    """With negative widths and weights they are penalties, and the targets are floors."""
+
+    tries: Array  # (L, S, A)
+    width: Array  # (L, S, A)
+    unseen_weight: Array  # (L, S, A)
+    insurance: Array  # (L, S, A)
+    target: Array  # (H,) for a tried pair
+    untried_target: Array  # (H,)
+    ceiling: Array  # (H,)
 
 
 def optimism(
@@ -182,3 +202,102 @@ def pessimism(seen: Summary, scale: Scale, model: Dynamics) -> Bonuses:
 def worst_case_weight(seen: Summary) -> Array:
     """(L, S, A): half a sample of the worst outcome."""
     return CAUTION / (CAUTION + seen.visits)
+
+
+def with_bonuses(
+    seen: Summary, scale: Scale, model: Dynamics, offered: Array, prices: Array, bonuses: Bonuses
+) -> tuple[Array, Array]:
+    """(H, S, A) rewards with their bonuses, and the priced values that they lead to, in one backward pass."""
+    weights = np.append(1, prices**2)
+    noise = on_grid(seen.variances / np.append(scale.reward, scale.cost) ** 2) @ weights
+    reward, values = np.zeros((2, model.horizon, *offered.shape[1:]))
+    scratch = np.zeros(offered.shape[1]), np.zeros(offered.shape[1:])
+    _add_bonuses(
+        model, offered, model.cost @ prices, noise, weights.sum() / 4, bonuses, reward, values, *scratch
+    )
+    return reward, values
+
+
+@kernel
+def _add_bonuses(
+    model: Dynamics,
+    offered: Array,
+    charge: Array,
+    noise: Array,
+    widest: float,
+    bonuses: Bonuses,
+    reward: Array,
+    values: Array,
+    later: Array,
+    variance: Array,
+) -> None:
+    """`noise` is the variance of a pair's priced payoff, and `widest` that of a fair coin over its range."""
+    tries, width, unseen_weight, insurance, target, untried_target, ceiling = bonuses
+    _, n_states, n_actions = offered.shape
+    for step in range(model.horizon - 1, -1, -1):
+        at, q = layer(offered, step), values[step]
+        # A few equal samples show no variance, so each pair borrows one sample's worth from all the others.
+        pooled, pairs = widest, 1.0
+        for state in range(n_states):
+            for action in short_range(n_actions):
+                if model.available[at, state, action]:
+                    pair, mean, square = (at * n_states + state) * n_actions + action, 0.0, 0.0
+                    for move in range(model.first[pair], model.first[pair + 1]):
+                        value = model.continuing[step] * later[model.target[move]]
+                        mean += model.chance[move] * value
+                        square += model.chance[move] * value * value
+                    q[state, action] = model.reward[at, state, action] + mean
+                    variance[state, action] = max(square - mean * mean, 0.0) + noise[at, state, action]
+                    pooled += variance[state, action]
+                    pairs += 1 - 1 / max(tries[at, state, action], 1.0)
+        pooled /= pairs
+        for state in range(n_states):
+            best = -np.inf
+            for action in short_range(n_actions):
+                if model.available[at, state, action]:
+                    n, price = tries[at, state, action], charge[at, state, action]
+                    weight, value = unseen_weight[at, state, action], q[state, action]
+                    bonus = untried_target[step] - value
+                    if n > 0:
+                        bonus = width[at, state, action] * math.sqrt(variance[state, action] + pooled / n)
+                        bonus += max(weight * (target[step] - value), 0.0) * np.sign(weight)
+                        bonus = min(
+                            bonus + insurance[at, state, action] / n, max(ceiling[step] - value + price, 0.0)
+                        )
+                    reward[step, state, action] = model.reward[at, state, action] + bonus
+                    q[state, action] += bonus - price
+                    if offered[at, state, action]:
+                        best = max(best, q[state, action])
+            later[state] = best if best > -np.inf else 0.0
+
+
+def bounded_prices(mixture: Mixture, gains: Array, target: Array) -> Array:
+    """min(price, reward without bonuses ÷ cost), for the next bonuses.
+
+    Bonuses grow with the price and the price with the bonuses, so without this they could chase each other.
+    """
+    return np.minimum(mixture.prices, max(mixture.shares @ gains, 0) / np.maximum(target, 1e-6))
+
+
+def cost_bonuses(
+    seen: Summary, model: Dynamics, rewards_at: Callable[[Array], Array], is_cornered: Array
+) -> Array:
+    """(L, S, A, M) to take off the costs that are `cornered`: each pair's bonus at a very high price, over
+    that price. `rewards_at` gives the (1 or H, S, A) rewards with their bonuses at (M,) prices.
+
+    There are none while the costs of most steps so far are in doubt, for then the corner is in doubt too.
+    """
+    found = np.zeros(model.cost.shape)
+    for i in np.flatnonzero(is_cornered):
+        bonus = rewards_at(HIGHEST_PRICE * np.eye(len(is_cornered))[i]) - model.reward
+        bonus = _DOUBT * (bonus if len(bonus) == len(found) else bonus.mean(axis=0)) / HIGHEST_PRICE
+        if np.vdot(seen.visits, bonus) <= _WELL_KNOWN * np.vdot(seen.visits, model.cost[..., i]):
+            found[..., i] = bonus
+    return found
+
+
+def at_cautious_costs(seen: Summary, scale: Scale, usable: Array) -> Dynamics:
+    """With half a sample of the worst case in each cost."""
+    model = estimated_model(seen, scale, usable, np.zeros(len(scale.cost)), overlapping=False)
+    caution = worst_case_weight(seen)[..., None] * (model.cost > 0)
+    return model._replace(cost=model.cost + caution * (scale.worst - model.cost))

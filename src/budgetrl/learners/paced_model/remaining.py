@@ -5,7 +5,6 @@ import numpy as np
 from budgetrl.accounting.pace import unstarted
 from budgetrl.base.checks import Array
 from budgetrl.core.outcomes import spans
-from budgetrl.learners.paced_model.pricing import recent_masks
 from budgetrl.learners.protocol import RemainingRun
 from budgetrl.models.dynamics import Dynamics
 from budgetrl.models.offers import Offers
@@ -20,6 +19,11 @@ def starts_to_come(model: Dynamics, remaining_run: RemainingRun) -> Array:
     states, _, weight = coming.sample(np.inf)
     in_those_hours = np.bincount(states[:, 0].astype(int), weight, len(model.start))
     return _OF_ALL_HOURS * weight.sum() * model.start + (1 - _OF_ALL_HOURS) * in_those_hours
+
+
+def recent_masks(offers: Offers) -> Array | None:
+    """(L, S, A) bits, if any state has had a mask. The plan then ranks actions, and expects those masks."""
+    return offers.history.copy() if offers.is_masked.any() else None
 
 
 def offers_to_come(offers: Offers, remaining_run: RemainingRun) -> tuple[Array, Array | None]:
