@@ -156,3 +156,19 @@ def test_version_2_agents_with_a_cap_or_no_end_keep_their_accounts(kind, name, t
 def test_version_2_policies_with_a_cap_or_no_end_take_the_same_actions(kind, name, rows):
     folder, expected = saved(kind)
     assert brl.Policy.load(folder / f"{name}.zip").assign(pl.DataFrame(expected[rows]), 0) == expected[name]
+
+
+@pytest.mark.parametrize(("name", "state"), [("agent", 0), ("agent-features", {"x": 0.5})])
+def test_a_version_2_agent_that_learned_a_mistyped_cost_spends_again(name, state):
+    agent = brl.Agent.load(ROOT / "tests" / "saved" / "v2-slip" / f"{name}.zip")
+    slipped = agent.spent[0]
+    assert slipped > 20_000
+    agent.adjust(budget=slipped + 900)
+    for _ in range(200):
+        agent.observe(0.7 * (action := agent.act(state)), 2 * action, None)
+    assert agent.spent[0] - slipped == pytest.approx(200, rel=0.25)
+
+
+def test_a_version_2_journal_with_an_absurd_cost_opens_and_gives_free_actions(tmp_path):
+    with brl.Agent.resume(shutil.copy(ROOT / "tests/saved/v2-slip/journal.sqlite", tmp_path)) as agent:
+        assert (agent.act(0), agent.spent[0]) == (0, pytest.approx(1e300))

@@ -45,6 +45,7 @@ class Counts(NamedTuple):
     is_terminal: Array  # (S,) whether an episode has terminated on entering it
     steps: Array  # (H + 1, 3) weight of episodes that WENT_ON to, were CUT_SHORT at or ENDED_AT each step
     responses: Array  # (A, 2, 2) as in `missing_rewards`
+    unknown_costs: Array  # (A, M) the totals of the outcomes that had no reward
     aging: Array  # the WEIGHT of a new sample, and the progress at which that was 1
     half_life: float  # in episodes
     has_one_step: bool  # whether nothing can follow any outcome
@@ -67,6 +68,7 @@ class Counts(NamedTuple):
             is_terminal=np.zeros(shape[1], bool),
             steps=np.zeros((distinct_steps(spec.horizon) + 1, 3)),
             responses=empty_tally(shape[2]),
+            unknown_costs=np.zeros((shape[2], len(spec.cost_names))),
             aging=np.array([1.0, 0.0]),
             half_life=float(half_life),
             has_one_step=spec.horizon == 1,
@@ -105,6 +107,9 @@ def observe(counts: Counts, outcome: Outcome) -> None:
     tally[paid, KNOWN if is_known else UNKNOWN] += 1
     if is_known:
         count(counts, outcome, counts.aging[WEIGHT] * response_weight(tally, paid))
+    else:
+        for i in short_range(len(outcome.cost)):
+            counts.unknown_costs[outcome.action, i] += outcome.cost[i]
 
 
 @inlined
@@ -180,6 +185,7 @@ def recount(counts: Counts, old: Outcome, new: Outcome, progress: float) -> Coun
     entry = is_paid(old.cost), KNOWN if was_known else UNKNOWN
     tally[entry] = max(tally[entry] - 1, 0)
     if not was_known:
+        counts.unknown_costs[old.action] = np.maximum(counts.unknown_costs[old.action] - old.cost, 0)
         observe(counts, new)
         return counts
     tally[is_paid(new.cost), KNOWN] += 1

@@ -6,7 +6,8 @@ of the others weighs
 
     P(reward is known | action) / P(reward is known | action, whether it cost anything),
 
-and an action's outcomes together weigh as much as those of them that are known.
+and an action's outcomes together weigh as much as those of them that are known. While none of an action's
+paid outcomes has a known reward, there is nothing to weigh, so their costs are put back in another way.
 """
 
 import numpy as np
@@ -47,5 +48,15 @@ def with_known_rewards(table: Steps, weight: Array) -> tuple[Steps, Array]:
         return table, weight
     paid, tally = (table.payoffs[:, 1:] > 0).any(axis=1).astype(int), empty_tally(table.action.max() + 1)
     np.add.at(tally, (table.action, paid, is_unknown.astype(int)), 1)
+    # Rows that no other can stand for stay, with the mean of the known rewards.
+    is_alone, payoffs = (paid == 1) & (tally[table.action, 1, KNOWN] == 0), table.payoffs.copy()
+    payoffs[is_alone, 0] = payoffs[~is_unknown, 0].sum() / max(np.count_nonzero(~is_unknown), 1)
+    tally[tally[:, 1, KNOWN] == 0, 1] = tally[tally[:, 1, KNOWN] == 0, 1, ::-1]
     factors = np.array([[response_weight(each, paid) for paid in range(2)] for each in tally])
-    return table.take(~is_unknown), (weight * factors[table.action, paid])[~is_unknown]
+    is_kept = is_alone | ~is_unknown
+    return table._replace(payoffs=payoffs).take(is_kept), (weight * factors[table.action, paid])[is_kept]
+
+
+def overlooked_costs(tally: Array, unknown_costs: Array) -> Array:
+    """(A, M) what each action costs on average in the outcomes that no other can stand for."""
+    return unknown_costs * ((tally[:, 1, KNOWN] == 0) / np.maximum(tally.sum(axis=(1, 2)), 1))[:, None]

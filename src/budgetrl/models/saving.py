@@ -28,6 +28,8 @@ def _tables(counts: Counts) -> dict[str, Array]:
         "experience.is_terminal": counts.is_terminal,
         "experience.steps": counts.steps,
         "experience.aging": counts.aging,
+        "experience.responses": counts.responses,
+        "experience.unknown_costs": counts.unknown_costs,
     }
 
 
@@ -38,7 +40,6 @@ def offers_arrays(offers: Offers) -> dict[str, Array]:
 def counts_arrays(counts: Counts) -> dict[str, Array]:
     used = counts.moves_used[0]
     return _tables(counts) | {
-        "experience.responses": counts.responses,
         "experience.moves": counts.moves[:used, [layout.PAIR, layout.TARGET]],
         "experience.move_weights": counts.move_weights[:used],
         **({"experience.move_costs": counts.move_costs[:used]} if len(counts.cost_grain) else {}),
@@ -69,8 +70,6 @@ def restored_counts(fresh: Counts, arrays: Mapping[str, Array]) -> Counts:
     """Fills `fresh`. The pending actions are left to the open episodes."""
     for name, table in _tables(fresh).items():
         table[...] = checked_like(table, name, arrays[name])
-    name = "experience.responses"
-    fresh.responses[...] = checked_like(fresh.responses, name, arrays.get(name, fresh.responses))
     saved, weights = arrays["experience.moves"], arrays["experience.move_weights"]
     used = len(weights)
     moves, move_weights = np.zeros((used + len(fresh.moves), 3), np.int64), np.zeros(used + len(fresh.moves))
@@ -88,6 +87,7 @@ def restored_counts(fresh: Counts, arrays: Mapping[str, Array]) -> Counts:
     amounts = (
         move_costs,
         fresh.responses,
+        fresh.unknown_costs,
         fresh.visits,
         fresh.endings,
         fresh.starts,

@@ -9,6 +9,7 @@ from budgetrl.core.outcomes import ENDS, offsets
 from budgetrl.models import counts as layout
 from budgetrl.models.counts import Counts
 from budgetrl.models.dynamics import Dynamics
+from budgetrl.models.missing_rewards import overlooked_costs
 
 
 class Moves(NamedTuple):
@@ -86,7 +87,10 @@ def summarise(counts: Counts) -> Summary:
     weight, used = counts.aging[layout.WEIGHT], counts.moves_used[0]
     visits = counts.visits / weight
     visits[visits < layout.FADED] = 0
-    payoffs = counts.payoffs * (visits > 0)[..., None, None]
+    payoffs = counts.payoffs.copy()
+    if (overlooked := overlooked_costs(counts.responses, counts.unknown_costs)).any():
+        payoffs[..., 1:, [layout.MEAN, layout.LOWEST, layout.HIGHEST]] += overlooked[..., None]
+    payoffs *= (visits > 0)[..., None, None]
 
     move_weights, pair = counts.move_weights[:used].copy(), counts.moves[:used, layout.PAIR]
     kept = np.flatnonzero((move_weights > 0) & (visits.ravel()[pair] > 0))

@@ -59,6 +59,9 @@ def upgraded_agent(old: Document, old_arrays: Mapping[str, Array]) -> tuple[Docu
         )
         arrays |= {f"window.{name}": arrays[f"experience.held.{name}"] for name in ("delays", "row_of_key")}
         arrays["window.rows"] = np.hstack([rows, *charge])
+    arrays["experience.responses"] = np.zeros((actions, 2, 2), np.int64)
+    arrays["experience.unknown_costs"] = np.zeros((actions, costs))
+    _bound_costs(arrays, np.array(list(old["spec"]["max_cost"].values())))
     upgraded = {
         "limits": limits(account),
         "calendar": account.get("calendar"),
@@ -88,6 +91,22 @@ def upgraded_agent(old: Document, old_arrays: Mapping[str, Array]) -> tuple[Docu
         "draws": int(account["draws"]),
         "learner": old["learner"],
     }, arrays
+
+
+def _bound_costs(arrays: dict[str, Array], most: Array) -> None:
+    """A cost above its bound was learned in full, so that one slip could stop the spending for good."""
+    for name, first in (("experience.rows.payoffs", 1), ("experience.move_costs", 0), ("window.rows", 7)):
+        if name in arrays:
+            costs = arrays[name][:, first : first + len(most)]
+            np.minimum(costs, most, out=costs)
+    if "experience.highest" in arrays:
+        names = "means", "squares", "lowest", "highest"
+        means, squares, lowest, highest = (arrays[f"experience.{name}"][..., 1:] for name in names)
+        visits, excess = arrays["experience.visits"][..., None], np.maximum(highest - most, 0)
+        lowest[:], highest[:] = np.minimum(lowest, most), np.minimum(highest, most)
+        one_slip = excess / np.maximum(visits, 1)
+        means[:] = np.where(excess > 0, np.clip(means - one_slip, lowest, highest), means)
+        squares[:] = np.where(excess > 0, visits * (highest - means) * (means - lowest), squares)
 
 
 def _list(numbers: Json) -> list[float]:
