@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import uuid
 
 import polars as pl
 import pytest
@@ -165,3 +166,20 @@ def test_built_in_problems_on_the_command_line(tmp_path):
         == brl.problems.load("coupons", population=5).spec.states
     )
     assert main(["solve", "dosing", "--option", "points=8", "--cost-limit", "10"]) == 0
+
+
+def test_erase_takes_keys_that_are_numbers_or_text(tmp_path, capsys):
+    keys = [7, "7", 8, "007", 2.5, "visit 1", "-x", uuid.UUID(int=5), ("shop", 3), "stays"]
+    spec, journal = brl.Spec(1, 1, 1, (0, 1), 1), tmp_path / "journal"
+    with brl.Agent(spec, 100, budget=100, journal=journal) as agent:
+        for key in keys:
+            agent.act(0, episode=key), agent.observe(1, 1, None, episode=key)
+    typed = ["7", "8", "007", "2.5", "visit 1", str(uuid.UUID(int=5)), "('shop', 3)"]
+    assert main(["erase", str(journal), "--episode", *typed, "--episode=-x"]) == 0
+    assert "Erased 8 of 8 keys" in capsys.readouterr().out
+    assert main(["erase", str(journal), "--episode", "8", "unheard-of"]) == 1
+    assert "'unheard-of': the journal holds nothing" in capsys.readouterr().err
+    with brl.Agent.resume(journal) as agent:
+        agent.export_log(tmp_path / "log.csv")
+        assert agent.spent[0] == 10
+    assert pl.read_csv(tmp_path / "log.csv")["key"].to_list() == [None] * 9 + ["stays"]

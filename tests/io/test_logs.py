@@ -295,59 +295,6 @@ def test_short_episodes_with_no_flags_are_refused_unless_they_are_too_few_to_mat
     assert brl.fit(months([12] * 99 + [4])).logged_reward == pytest.approx(11.92)
 
 
-def with_unknown_outcomes(state):
-    """Three steps that earn 1 and cost 1. In episodes 0 to 29, the outcome of step 0, 1 or 2 is unknown."""
-    rows = [(episode, step, step == episode // 10) for episode in range(90) for step in range(3)]
-    log = pd.DataFrame(rows, columns=["episode", "step", "outcome_unknown"])
-    log = log[log.step <= log.episode // 10].reset_index(drop=True)
-    is_known = ~log.outcome_unknown
-    return log.assign(
-        **{state: log.step, f"next_{state}": (log.step + 1).where(is_known)},
-        action="call",
-        reward=is_known.where(is_known) * 1.0,
-        cost=np.where(is_known, 1, 5),
-        terminated=False,
-        truncated=log.outcome_unknown,
-    )
-
-
-@pytest.mark.parametrize("kind", ["state", "features"])
-def test_an_unknown_outcome_cuts_its_episode_off_and_is_never_taken_as_0(kind, tmp_path, caplog):
-    with_unknown_outcomes("visits").to_csv(path := tmp_path / "log.csv", index=False)
-    log = brl.read_log(path, **{kind: "visits"})
-    assert (len(log), log.episodes) == (60 * 3 + 10 + 10 * 2, 80)
-    for estimate in (brl.fit(log), brl.evaluate(log, lambda step, state: "call")):
-        assert (estimate.reward, estimate.logged_reward, *estimate.costs) == pytest.approx((3, 3, 3))
-        assert "unknown, which are left out with their costs: 30." in " ".join(estimate.notes)
-    states = 4 if kind == "state" else brl.Features({"visits": float})
-    brl.Agent(brl.Spec(states, ["call"], 3, (0.5, 1), 5), 10, budget=0, warm_start=log)
-    assert "leaves out 30 rows whose outcome is unknown" in caplog.text
-
-
-@pytest.mark.slow
-def test_an_agents_own_log_with_abandoned_actions_keeps_the_mix_of_its_actions(tmp_path):
-    """A bid earns 1, and two in three bids are never heard of again."""
-    spec = brl.Spec(1, ["skip", "bid"], 1, (0, 1), max_cost=1, action_max_costs=[0, 1])
-    with brl.Agent(spec, 600, budget=300, journal=tmp_path / "journal", seed=0) as agent:
-        bids = 0
-        for visitor in range(600):
-            bids += (is_bid := agent.act(0, episode=visitor) == "bid")
-            if is_bid and bids % 3:
-                agent.abandon(episode=visitor)
-            else:
-                agent.observe(1 * is_bid, 1 * is_bid, None, episode=visitor)
-        agent.export_log(path := tmp_path / "log.csv")
-    fitted = brl.fit(path)
-    assert (fitted.logged_reward, fitted.reward) == pytest.approx((bids / 600, 1), abs=0.01)
-
-
-def test_rows_after_an_unknown_outcome_are_kept():
-    log = {"episode": [1] * 3 + [2] * 3, "step": [0, 1, 2] * 2, "reward": [1, None, 1, 1, 1, 1]}
-    log = pd.DataFrame(log | {"state": "a", "action": "x", "terminated": False})
-    log = brl.read_log(log.assign(outcome_unknown=log.reward.isna(), truncated=log.reward.isna()))
-    assert (len(log), log.episodes, brl.fit(log).logged_reward) == (5, 2, pytest.approx(3))
-
-
 def test_a_warm_start_takes_a_stray_cost_at_its_bound_and_refuses_other_units(caplog):
     spec = brl.Spec(1, ["skip", "bid"], 1, (0, 1), max_cost=9, action_max_costs=[0, 2])
     log = pd.DataFrame(

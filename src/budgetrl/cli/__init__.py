@@ -17,7 +17,10 @@ _BAD_INPUT, _INTERRUPTED = 2, 130
 
 
 def application() -> cyclopts.App:
-    from budgetrl.cli import commands  # here, so that `main` can first spare the imports their collections
+    # Here, so that `main` can first spare the imports their garbage collections.
+    from budgetrl.cli.commands import compare, learn, problems, report, solve
+    from budgetrl.cli.live_commands import backup, erase, init, restore, serve, status, token
+    from budgetrl.cli.log_commands import assign, evaluate, fit
 
     app = cyclopts.App(
         name="budgetrl",
@@ -27,7 +30,8 @@ def application() -> cyclopts.App:
         version=__version__,
         default_parameter=cyclopts.Parameter(negative=()),
     )
-    for order, command in enumerate(commands.ALL):
+    live = init, serve, token, status, backup, restore, erase
+    for order, command in enumerate((problems, solve, learn, fit, evaluate, assign, compare, *live, report)):
         app.command(command, sort_key=order)
     return app
 

@@ -1,92 +1,84 @@
-"""The commands that read a log, and the options that name its columns. Docstrings are help."""
+"""The commands for a user's tables: logs, and the rows to decide for. Their docstrings are their help."""
 
+import collections
 import dataclasses
+import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
 import budgetrl as brl
+from budgetrl.base.checks import whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.cli import options
-from budgetrl.cli.options import AsJson, CostLimit, Discount, EpisodeBudget, Out, ProblemOptions
-from budgetrl.cli.output import deliver
+from budgetrl.cli.options import (
+    NO_CHANGES,
+    Amounts,
+    AsJson,
+    CostLimit,
+    Discount,
+    EpisodeBudget,
+    Flag,
+    Out,
+    ProblemOptions,
+)
+from budgetrl.cli.output import deliver, say, say_table
 from budgetrl.core.horizons import checked_horizon
 
-if TYPE_CHECKING:
-    from budgetrl.io.logs import CostPerAction
-    from budgetrl.io.logs.columns import FeatureColumns
-    from budgetrl.io.logs.probabilities import ColumnPerAction
-
-_SEVERAL = Parameter(consume_multiple=True)
-TimeVarying = Annotated[
-    bool, Parameter(help="Let outcomes depend on the step. This needs far more data.", show_default=False)
-]
+Titles = Annotated[list[str] | None, Parameter(consume_multiple=True)]
+TimeVarying = Annotated[Flag, Parameter(help="Let outcomes depend on the step. This needs far more data.")]
 Seed = Annotated[int, Parameter(help="The seed for splitting the episodes into parts that check each other.")]
 
 
 @Parameter(name="*", group="Columns of the log (by default, the column named like the option)")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LogOptions:
-    action: Annotated[str | None, Parameter(help="The action that was taken.")] = None
-    reward: Annotated[str | None, Parameter(help="The reward that it earned.")] = None
-    cost: Annotated[
-        list[str] | None,
-        _SEVERAL,
-        Parameter(help="One column for each cost, or a fixed ACTION=COST for each action."),
-    ] = None
-    state: Annotated[
-        list[str] | None,
-        _SEVERAL,
-        Parameter(help="One or more columns whose values together name the state."),
-    ] = None
-    features: Annotated[
-        list[str] | None,
-        _SEVERAL,
-        Parameter(help="Columns of numbers and categories that describe the state. Not with --state."),
-    ] = None
-    categories: Annotated[
-        list[str] | None,
-        _SEVERAL,
-        Parameter(help="Features that are categories, even if they look like numbers."),
-    ] = None
-    probability: Annotated[
-        list[str] | None,
-        _SEVERAL,
-        Parameter(help="The logged action's chance, or ACTION=COLUMN for one action's on every row."),
-    ] = None
-    randomized: Annotated[
-        bool, Parameter(help="The actions were drawn at random, as in a trial.", show_default=False)
-    ] = False
-    group: Annotated[
-        str | None,
-        Parameter(help="An id, such as a customer's, for episodes that belong together. By default, none."),
-    ] = None
-    weight: Annotated[
-        str | None,
-        Parameter(help="How many episodes each one stands for. By default, the column sample_weight."),
-    ] = None
-    episode: Annotated[
-        str | None, Parameter(help="An id that one episode's rows share. Without it, each row is an episode.")
-    ] = None
-    time: Annotated[str | None, Parameter(help="A number or ISO date that orders an episode's rows.")] = None
-    step: Annotated[str | None, Parameter(help="The row's place in its episode, from 0.")] = None
-    next_state: Annotated[
-        list[str] | None,
-        _SEVERAL,
-        Parameter(help="The state that followed. By default, that of the episode's next row."),
-    ] = None
-    terminated: Annotated[str | None, Parameter(help="True where the episode ended.")] = None
-    truncated: Annotated[
-        str | None, Parameter(help="True where the log stops although the episode went on.")
-    ] = None
-    early_stops: Annotated[
-        Literal["ended", "cut"] | None,
-        Parameter(help="Whether short episodes ended or were cut off, if no column says."),
-    ] = None
-    ignore: Annotated[list[str] | None, _SEVERAL, Parameter(help="Columns that must not be used.")] = None
-    encoding: Annotated[str | None, Parameter(help="The encoding of a CSV file, if it is not UTF-8.")] = None
-    sheet: Annotated[str | None, Parameter(help="The sheet to read in an Excel workbook.")] = None
+    """The arguments of `read_log`.
+
+    Attributes:
+        action: The action that was taken.
+        reward: The reward that it earned.
+        cost: One column for each cost, or a fixed ACTION=COST for each action.
+        state: One or more columns whose values together name the state.
+        features: Columns of numbers and categories that describe the state. Not with --state.
+        categories: Features that are categories, even if they look like numbers.
+        probability: The logged action's chance, or ACTION=COLUMN for one action's on every row.
+        randomized: The actions were drawn at random, as in a trial.
+        group: An id, such as a customer's, for episodes that belong together. By default, none.
+        weight: How many episodes each one stands for. By default, the column sample_weight.
+        episode: An id that one episode's rows share. Without it, each row is an episode.
+        time: A number or ISO date that orders an episode's rows.
+        step: The row's place in its episode, from 0.
+        next_state: The state that followed. By default, that of the episode's next row.
+        terminated: True where the episode ended.
+        truncated: True where the log stops although the episode went on.
+        early_stops: Whether short episodes ended or were cut off, if no column says.
+        ignore: Columns that must not be used.
+        encoding: The encoding of a CSV file, if it is not UTF-8.
+        sheet: The sheet to read in an Excel workbook.
+    """
+
+    action: str | None = None
+    reward: str | None = None
+    cost: Titles = None
+    state: Titles = None
+    features: Titles = None
+    categories: Titles = None
+    probability: Titles = None
+    randomized: Flag = False
+    group: str | None = None
+    weight: str | None = None
+    episode: str | None = None
+    time: str | None = None
+    step: str | None = None
+    next_state: Titles = None
+    terminated: str | None = None
+    truncated: str | None = None
+    early_stops: Literal["ended", "cut"] | None = None
+    ignore: Titles = None
+    encoding: str | None = None
+    sheet: str | None = None
 
     def given(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if value not in (None, False)}
@@ -95,47 +87,35 @@ class LogOptions:
         """A policy's own state columns serve unless others are named."""
         from budgetrl.io.logs import state_columns_of
 
-        features: FeatureColumns | None = None
-        if self.features or self.categories:
-            features = dict.fromkeys(self.features or ()) | dict.fromkeys(self.categories or (), str)
-        arguments = {**self.given(), "features": features, "cost": self._cost()}
-        arguments["probability"] = self._probability()
-        arguments.pop("categories", None)
-        if features is None and self.state is None and isinstance(policy, brl.Policy):
+        arguments = self.given()
+        if arguments.pop("categories", None) or self.features:
+            arguments["features"] = dict.fromkeys(self.features or ()) | dict.fromkeys(
+                self.categories or (), str
+            )
+        elif self.state is None and isinstance(policy, brl.Policy):
             arguments |= state_columns_of(policy)
+        if self.cost and any("=" in each for each in self.cost):
+            arguments["cost"] = options.numbers("cost", self.cost)
+        if self.probability and all("=" in each for each in self.probability):
+            arguments["probability"] = dict(each.rsplit("=", 1) for each in self.probability)
+        elif self.probability:
+            arguments["probability"], *others = self.probability
+            if others:
+                raise InputError("--probability takes one column, or ACTION=COLUMN for each of several")
         return brl.read_log(path, **arguments)  # type: ignore[arg-type]
 
-    def _probability(self) -> "str | ColumnPerAction | None":
-        given = self.probability or []
-        if given and all("=" in each for each in given):
-            return {action: title for action, _, title in (each.rpartition("=") for each in given)}
-        if len(given) > 1:
-            raise InputError("--probability takes one column, or ACTION=COLUMN for each of several")
-        return given[0] if given else None
 
-    def _cost(self) -> "list[str] | CostPerAction | None":
-        if not any("=" in each for each in self.cost or ()):
-            return self.cost
-        return options.numbers("cost", self.cost)  # type: ignore[return-value]
-
-
-_NO_COLUMNS, _NO_OPTIONS = LogOptions(), ProblemOptions()
+_NO_COLUMNS = LogOptions()
 
 
 def fit(
-    log: Annotated[Path, Parameter(help="Past decisions, as a CSV, Parquet or Excel file.")],
+    log: Path,
     /,
     *,
-    horizon: Annotated[
-        int | None, Parameter(help="The most steps in an episode. By default, that of the log's longest.")
-    ] = None,
+    horizon: int | None = None,
     cost_limit: CostLimit = None,
-    min_visits: Annotated[
-        int, Parameter(help="Prefer an action only in states where it was logged this often.")
-    ] = 10,
-    caution: Annotated[
-        float, Parameter(help="Keep the cost at least this many standard errors below its limit.")
-    ] = 1.0,
+    min_visits: int = 10,
+    caution: float = 1.0,
     time_varying: TimeVarying = False,
     seed: Seed = 0,
     out: Out = None,
@@ -145,12 +125,17 @@ def fit(
     """Find the best policy that a log of past decisions supports, and estimate its gain.
 
     For example: `budgetrl fit log.csv --features age region --action offer --reward margin --cost-limit 0.5`
+
+    Args:
+        log: Past decisions, as a CSV, Parquet or Excel file.
+        horizon: The most steps in an episode. By default, that of the log's longest.
+        min_visits: Prefer an action only in states where it was logged this often.
+        caution: Keep the cost at least this many standard errors below its limit.
     """
-    limit = options.numbers("cost_limit", cost_limit)
     fitted = brl.fit(
         columns.read(log),
         horizon,
-        limit,
+        cost_limit,
         min_visits=min_visits,
         caution=caution,
         time_varying=time_varying,
@@ -160,22 +145,27 @@ def fit(
 
 
 def evaluate(
-    source: Annotated[str, Parameter(help="A log, a built-in problem's name, or a table of outcomes.")],
+    source: str,
     /,
     *,
-    policy: Annotated[Path, Parameter(help="A saved policy, or a table with the columns state and action.")],
+    policy: Path,
     episode_budget: EpisodeBudget = None,
     discount: Discount = None,
     time_varying: TimeVarying = False,
     seed: Seed = 0,
-    out: Annotated[Path | None, Parameter(help="A folder for the results and an HTML report.")] = None,
+    out: Path | None = None,
     json: AsJson = False,
     columns: LogOptions = _NO_COLUMNS,
-    problem_options: ProblemOptions = _NO_OPTIONS,
+    problem_options: ProblemOptions = NO_CHANGES,
 ) -> None:
     """Score a policy: on a log, with 95% intervals, or exactly on a known problem.
 
     For example: `budgetrl evaluate log.csv --policy rule.csv`
+
+    Args:
+        source: A log, a built-in problem's name, or a table of outcomes.
+        policy: A saved policy, or a table with the columns state and action.
+        out: A folder for the results and an HTML report.
     """
     from budgetrl.io.models import is_outcome_table
     from budgetrl.io.policy_tables import read_policy
@@ -186,11 +176,12 @@ def evaluate(
             raise InputError(
                 f"--time-varying, --seed and the columns are for a log, and {source} is a problem"
             )
-        problem = problem_options.load(source)
-        cap = options.numbers("episode_budget", episode_budget)
-        deliver(brl.evaluate(problem, loaded, episode_budget=cap, discount=discount), out, json, settings)
+        scored = brl.evaluate(
+            problem_options.load(source), loaded, episode_budget=episode_budget, discount=discount
+        )
+        deliver(scored, out, json, settings)
     else:
-        if problem_options.start or problem_options.option or episode_budget or discount is not None:
+        if problem_options.start or problem_options.option or (episode_budget, discount) != (None, None):
             raise InputError(
                 f"--start, --option, --episode-budget and --discount are for a problem, and {source} is a log"
             )
@@ -198,3 +189,42 @@ def evaluate(
         horizon = None if horizon is None else checked_horizon(horizon)
         estimate = brl.evaluate(log, loaded, horizon=horizon, time_varying=time_varying, seed=seed)
         deliver(estimate, out, json, settings | columns.given())
+
+
+def assign(
+    policy: Path,
+    table: Path,
+    /,
+    *,
+    out: Path,
+    column: str = "action",
+    seed: int = 0,
+    budget: Amounts = None,
+    check: Annotated[bool, Parameter(negative="--no-check")] = True,
+) -> None:
+    """Copy a table, and add a column with the action that a policy takes in each row.
+
+    A one-step policy keeps a budget for the whole table, and its expected totals are printed.
+
+    For example: `budgetrl assign out/fit/policy.zip customers.csv --out offers.csv`
+
+    Args:
+        policy: A saved policy, such as the policy.zip that --out writes.
+        table: A CSV, Parquet or Excel file with a column for each feature, or `state`.
+        out: The CSV or Parquet file to write.
+        column: The title of the new column.
+        seed: The seed for rows in which the policy chooses at random.
+        budget: What the whole table may cost, or NAME=VALUE for each of several costs. By default it is the
+            policy's limit times the rows. With inf, each row is decided by itself.
+        check: Refuse an empty feature, one in other units, and a row of totals.
+    """
+    from budgetrl.io.assignment import assigned, write_with_actions
+
+    loaded, seed = brl.Policy.load(policy), whole_number("seed", seed, 0)
+    rows, actions, allowed, costs = assigned(loaded, table, seed, None, budget, check)
+    write_with_actions(rows, column, actions, out)
+    counts = collections.Counter(actions)
+    say_table([["action", "rows"], *([str(each), f"{counts[each]:,}"] for each in loaded.actions)])
+    for name, total in costs().items():
+        cap = f"a budget of {allowed[name]:,.8g}" if allowed[name] < math.inf else "no budget"
+        say(f"Expected {name}: {total:,.6g} in all, or {total / len(actions):.4g} per row, with {cap}.")

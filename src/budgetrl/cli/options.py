@@ -2,10 +2,11 @@
 
 import dataclasses
 import itertools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from cyclopts import Parameter
+from cyclopts import Parameter, Token
 
 from budgetrl import problems
 from budgetrl.base.errors import InputError
@@ -16,23 +17,32 @@ from budgetrl.learners import registry
 from budgetrl.learners.protocol import Algorithm
 from budgetrl.policies.policy import Policy
 
+
+def _amounts(_: type, tokens: Sequence[Token]) -> Cap:
+    return numbers("it", [token.value for token in tokens])
+
+
+# One number, or NAME=VALUE for each of several costs. The parser collects texts, and a command gets numbers.
+if TYPE_CHECKING:
+    Amounts = Cap
+else:
+    Amounts = Annotated[list[str] | None, Parameter(converter=_amounts)]
+
 _SEVERAL = "For several costs, give the option once for each, with NAME=VALUE."
-Budget = Annotated[list[str] | None, Parameter(help=f"A hard cap on the total cost of a run. {_SEVERAL}")]
+Budget = Annotated[Amounts, Parameter(help=f"A hard cap on the total cost of a run. {_SEVERAL}")]
 CostLimit = Annotated[
-    list[str] | None,
+    Amounts,
     Parameter(help=f"A cap on the average cost per episode, or per step if there is no end. {_SEVERAL}"),
 ]
-EpisodeBudget = Annotated[
-    list[str] | None, Parameter(help=f"A hard cap on the cost of each episode. {_SEVERAL}")
-]
+EpisodeBudget = Annotated[Amounts, Parameter(help=f"A hard cap on the cost of each episode. {_SEVERAL}")]
 Risk = Annotated[
     float | None, Parameter(help="The fraction of episodes that may cost more than --episode-budget.")
 ]
 Discount = Annotated[
     float | None, Parameter(help="The weight of each step relative to the one before, such as 0.95.")
 ]
-Episodes = Annotated[float, Parameter(help="The number of episodes in a run.")]
-AsJson = Annotated[bool, Parameter(help="Print the result as one JSON object.", show_default=False)]
+Flag = Annotated[bool, Parameter(show_default=False)]
+AsJson = Annotated[Flag, Parameter(help="Print the result as one JSON object.")]
 Out = Annotated[Path | None, Parameter(help="A folder for the results, the policy and an HTML report.")]
 ProblemName = Annotated[
     str, Parameter(help="A built-in problem's name, or a CSV, Parquet or Excel table of outcomes.")
@@ -47,16 +57,20 @@ def is_file(name: str) -> bool:
 @Parameter(name="*", group="Problem")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ProblemOptions:
-    horizon: Annotated[float | None, Parameter(help="The most steps in an episode, or inf for no end.")] = (
-        None
-    )
-    start: Annotated[str | None, Parameter(help="The first state.")] = None
-    option: Annotated[
-        list[str] | None, Parameter(help="A setting of a built-in problem, as NAME=VALUE, such as states=50.")
-    ] = None
+    """Changes to a problem.
+
+    Attributes:
+        horizon: The most steps in an episode, or inf for no end.
+        start: The first state.
+        option: A setting of a built-in problem, as NAME=VALUE, such as states=50.
+    """
+
+    horizon: float | None = None
+    start: str | None = None
+    option: list[str] | None = None
 
     def load(self, name: str) -> Problem:
-        options = {key: _parse_value(key, text) for key, text in map(_assignment, self.option or [])}
+        options = {key: _parse_value(key, text) for key, text in map(_setting, self.option or [])}
         if not is_file(name):
             options.update({} if self.horizon is None else {"horizon": checked_horizon(self.horizon)})
             return problems.load(name, **{"start": self.start, **options})
@@ -65,6 +79,9 @@ class ProblemOptions:
         from budgetrl.io.models import read_problem
 
         return read_problem(name, self.horizon, self.start)
+
+
+NO_CHANGES = ProblemOptions()
 
 
 def _learner_options() -> type:
@@ -113,8 +130,7 @@ def grid(text: str) -> list[Algorithm]:
     """`ucb-hcq:bonus_scale=1,0.01:omega=0.8` is every combination of those settings."""
     name, *parts = text.split(":")
     choices = {
-        key: [_parse_value(key, each) for each in values.split(",")]
-        for key, values in map(_assignment, parts)
+        key: [_parse_value(key, each) for each in values.split(",")] for key, values in map(_setting, parts)
     }
     return [
         registry.by_name(name, dict(zip(choices, each, strict=True)))
@@ -122,25 +138,18 @@ def grid(text: str) -> list[Algorithm]:
     ]
 
 
-def numbers(option: str, texts: list[str] | None) -> Cap:
-    """One number, or NAME=VALUE for each of several costs."""
-    if texts is None:
-        return None
+def numbers(option: str, texts: list[str]) -> Cap:
+    """One number, or NAME=VALUE for each of several."""
     if len(texts) == 1 and "=" not in texts[0]:
         return _parse_value(option, texts[0])
+    if plain := [text for text in texts if "=" not in text]:
+        raise InputError(f"{option} is given several times, so each must be NAME=VALUE, not {plain[0]!r}")
     return {
-        name.strip(): _parse_value(option, value)
-        for name, _, value in (_split_cost_name(option, text) for text in texts)
+        name.strip(): _parse_value(option, value) for name, value in (text.rsplit("=", 1) for text in texts)
     }
 
 
-def _split_cost_name(option: str, text: str) -> tuple[str, str, str]:
-    if "=" not in text:
-        raise InputError(f"{option} is given several times, so each must be NAME=VALUE, not {text!r}")
-    return text.rpartition("=")
-
-
-def _assignment(text: str) -> tuple[str, str]:
+def _setting(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals:
         raise InputError(f"expected NAME=VALUE, not {text!r}")

@@ -10,7 +10,6 @@ from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
 from budgetrl.core.problem import FeatureProblem, Problem, Start
 from budgetrl.core.tabulate import Outcome, tabulate
-from budgetrl.io.gym.observations import space_of
 from budgetrl.io.gym.spaces import Element, Tabular
 
 # Called with state, action, next_state, reward and terminated.
@@ -163,10 +162,23 @@ def to_gymnasium(problem: Problem) -> gymnasium.Env[Element, Position]:
     return _DescribedEnv(problem) if isinstance(problem, FeatureProblem) else _ProblemEnv(problem)
 
 
+class _Number(gymnasium.spaces.Box):
+    """Any number, or NaN for a missing one."""
+
+    def __init__(self) -> None:
+        super().__init__(-np.inf, np.inf, (), np.float64)
+
+    def contains(self, x: object) -> bool:
+        return np.ndim(value := np.asarray(x)) == 0 and np.can_cast(value.dtype, np.float64)
+
+
 class _DescribedEnv(gymnasium.ObservationWrapper[Element, Position, Position]):
     def __init__(self, problem: FeatureProblem) -> None:
         super().__init__(_ProblemEnv(problem))
-        self._problem, self.observation_space = problem, space_of(problem.features)
+        self._problem, kinds = problem, problem.features.kinds.items()
+        self.observation_space = gymnasium.spaces.Dict(
+            [(name, _Number() if kind is float else gymnasium.spaces.Text(100)) for name, kind in kinds]
+        )
 
     def observation(self, observation: Position) -> Element:
         return self._problem.described(int(observation))

@@ -12,8 +12,7 @@ from budgetrl.base.errors import InputError
 from budgetrl.core.feedback import Feedback
 from budgetrl.core.labels import Label
 from budgetrl.io.gym.models import CostFunction, RewardFunction
-from budgetrl.io.gym.observations import Described, needs_features
-from budgetrl.io.gym.spaces import Bins, Element, Tabular
+from budgetrl.io.gym.spaces import Bins, Described, Element, Tabular, needs_features
 
 
 class Simulator:

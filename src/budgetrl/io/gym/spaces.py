@@ -1,8 +1,8 @@
-"""Gymnasium spaces as lists of labels."""
+"""Gymnasium spaces as lists of labels, or as features. Both go by a space's single coordinates."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,12 +11,58 @@ from numpy.typing import ArrayLike
 
 from budgetrl.base.checks import Array, floats, require_memory
 from budgetrl.base.errors import InputError
+from budgetrl.core.feature_states import flattened
+from budgetrl.core.features import MOST_FEATURES, Features
 from budgetrl.core.labels import Label, Labels
 
 # An observation or an action in the form that the user's environment has for it, which its space decides.
 Element: TypeAlias = Any
 # The edges of the bins, for each continuous coordinate of a space.
 Bins = Iterable[ArrayLike]
+
+_MOST_LISTED = 10**8  # combinations of an integer `Box`
+
+
+def _coordinates(space: spaces.Space[Element], box_has_numbers: bool = False) -> Iterator[range | type]:
+    """The values that each can take: a range, `float` or `str`."""
+    match space:
+        case spaces.Dict() | spaces.Tuple():
+            for part in space.values() if isinstance(space, spaces.Dict) else space:
+                yield from _coordinates(part, box_has_numbers)
+        case spaces.Discrete():
+            yield range(int(space.start), int(space.start + space.n))
+        case spaces.MultiDiscrete():
+            start = getattr(space, "start", 0 * space.nvec)  # Gymnasium 0.28 has none.
+            yield from map(range, start.ravel(), (start + space.nvec).ravel())
+        case spaces.MultiBinary():
+            yield from [float if box_has_numbers else range(2)] * math.prod(space.shape)
+        case spaces.Box() if box_has_numbers or np.dtype(space.dtype).kind not in "iub":
+            yield from [float] * math.prod(space.shape)
+        case spaces.Box():
+            yield from (range(int(low), int(high) + 1) for low, high in np.broadcast(space.low, space.high))
+        case spaces.Text():
+            yield str
+        case _:
+            raise InputError(f"{space} is not supported: use Box, Dict, Tuple, Text or a discrete space")
+
+
+def _element(space: spaces.Space[Element], coordinates: Iterator[int]) -> Element:
+    if isinstance(space, spaces.Dict):
+        return {key: _element(part, coordinates) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_element(part, coordinates) for part in space)
+    if space.shape is None or isinstance(space, spaces.Discrete):
+        return next(coordinates)
+    return np.fromiter(coordinates, space.dtype, math.prod(space.shape)).reshape(space.shape)
+
+
+def needs_features(space: spaces.Space[Element]) -> bool:
+    """Whether its elements cannot be listed."""
+    if isinstance(space, spaces.Tuple):
+        return any(map(needs_features, space))
+    if isinstance(space, spaces.Box) and np.dtype(space.dtype).kind in "iub":
+        return bool(np.log1p(space.high.astype(float) - space.low).sum() > np.log(_MOST_LISTED))
+    return isinstance(space, spaces.Box | spaces.Dict | spaces.Text)
 
 
 class Tabular:
@@ -26,11 +72,20 @@ class Tabular:
     """
 
     def __init__(self, kind: str, space: spaces.Space[Element], bins: Bins | None = None) -> None:
-        self._space = space
-        edges = iter([] if bins is None else [_edges(each) for each in bins])
-        self._axes = list(_axes(space, edges))
-        if next(edges, None) is not None:
+        self._space, coordinates = space, [*_coordinates(space)]
+        if _has_names(space):
+            raise InputError(
+                f"{space} is not supported: use Discrete, MultiDiscrete, MultiBinary, Box or Tuple"
+            )
+        edges, continuous = [] if bins is None else [*map(_edges, bins)], coordinates.count(float)
+        if len(edges) > continuous:
             raise InputError(f"bins has more lists of edges than {space} has continuous coordinates")
+        if len(edges) < continuous:
+            raise InputError(
+                f"{space} is continuous. Actions must be discrete, and bins for observations need a list "
+                f"of edges for each of the {continuous} coordinates"
+            )
+        self._axes = [each if isinstance(each, range) else edges.pop(0) for each in coordinates]
         ranges = [axis if isinstance(axis, range) else range(len(axis) + 1) for axis in self._axes]
         count = math.prod(axis.stop - axis.start for axis in ranges)
         require_memory(f"the {count:,} {kind}s of {space}", 250 * count)
@@ -48,7 +103,15 @@ class Tabular:
         )
 
     def element(self, label: Label) -> Element:
-        return _build(self._space, iter(label if isinstance(label, tuple) else [label]).__next__)
+        return _element(self._space, iter(label if isinstance(label, tuple) else [label]))
+
+
+def _has_names(space: spaces.Space[Element]) -> bool:
+    return (
+        any(map(_has_names, space))
+        if isinstance(space, spaces.Tuple)
+        else isinstance(space, spaces.Dict | spaces.Text)
+    )
 
 
 def _edges(given: ArrayLike) -> Array:
@@ -58,47 +121,25 @@ def _edges(given: ArrayLike) -> Array:
     return edges
 
 
-def ranges_of(space: spaces.MultiDiscrete) -> Iterator[range]:
-    start = getattr(space, "start", 0 * space.nvec)  # Gymnasium 0.28 has none.
-    return map(range, start.ravel(), (start + space.nvec).ravel())
-
-
-def _axes(space: spaces.Space[Element], edges: Iterator[Array]) -> Iterator[range | Array]:
-    if isinstance(space, spaces.Tuple):
-        for part in space:
-            yield from _axes(part, edges)
-    elif isinstance(space, spaces.Discrete):
-        yield range(int(space.start), int(space.start + space.n))
-    elif isinstance(space, spaces.MultiDiscrete):
-        yield from ranges_of(space)
-    elif isinstance(space, spaces.MultiBinary):
-        yield from [range(2)] * math.prod(space.shape)
-    elif isinstance(space, spaces.Box) and np.dtype(space.dtype).kind in "iub":
-        yield from (
-            range(int(low), int(high) + 1) for low, high in zip(space.low.flat, space.high.flat, strict=True)
-        )
-    elif isinstance(space, spaces.Box):
-        for _ in space.low.flat:
-            if (given := next(edges, None)) is None:
-                raise InputError(
-                    f"{space} is continuous. Actions must be discrete, and bins for observations need a list "
-                    f"of edges for each of the {space.low.size} coordinates"
-                )
-            yield given
-    else:
-        raise InputError(f"{space} is not supported: use Discrete, MultiDiscrete, MultiBinary, Box or Tuple")
-
-
 def _flat(element: Element) -> list[float]:
     if isinstance(element, tuple):
         return [value for part in element for value in _flat(part)]
     return np.ravel(element).tolist()
 
 
-def _build(space: spaces.Space[Element], next_coordinate: Callable[[], int]) -> Element:
-    if isinstance(space, spaces.Tuple):
-        return tuple(_build(part, next_coordinate) for part in space)
-    if isinstance(space, spaces.Discrete):
-        return next_coordinate()
-    shape = space.shape or ()
-    return np.array([next_coordinate() for _ in range(math.prod(shape))], space.dtype).reshape(shape)
+class Described:
+    """Has the interface of `Tabular`. An observation is a state as it stands, since `Features` flatten it."""
+
+    def __init__(self, space: spaces.Space[Element]) -> None:
+        kinds = [*_coordinates(space, box_has_numbers=True)]
+        if len(kinds) > MOST_FEATURES:
+            raise InputError(
+                f"{space} has {len(kinds):,} coordinates, and at most {MOST_FEATURES:,} can be features"
+            )
+        self._names = [name or "x" for name, _ in flattened(_element(space, itertools.repeat(0)))]
+        self.labels = Features(dict(zip(self._names, kinds, strict=True)))
+
+    def label(self, element: Element) -> object:
+        if isinstance(element, np.ndarray) and element.size == len(self._names):
+            return dict(zip(self._names, element.ravel().tolist(), strict=True))
+        return {name or "x": value for name, value in flattened(element)}
