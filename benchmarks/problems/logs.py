@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from helpers import sample_log, uniform
 from scipy.special import softmax
 
 import budgetrl as brl
 from benchmarks.problems import campaigns, systems
+from benchmarks.problems.traffic import sample_log, uniform
 
 
 class Case(NamedTuple):
