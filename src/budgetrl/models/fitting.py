@@ -1,4 +1,6 @@
-"""The rows that a plan's regressions share, and the memory that carries each from one plan to the next."""
+"""The rows that a model's regressions share, and the memory that carries each from one fit to the next."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,8 +45,27 @@ def sorted_by_action(table: Steps, weight: Array) -> tuple[Steps, Array]:
     return table.take(order), weight[order]
 
 
+class Experience(NamedTuple):
+    """N steps, of a live run or of a log, that are ready to be fitted to. They are sorted by action."""
+
+    spec: Spec
+    steps: Steps
+    inputs: Inputs  # with the steps' weights
+    shows_move: Array  # (N,) whether it is known if the episode went on, where that matters
+    cut_rate: float = 0.0  # the chance per step that an episode is truncated or abandoned
+
+    @classmethod
+    def of(cls, spec: Spec, steps: Steps, weight: Array, waiting: Array | None = None) -> "Experience":
+        """The (n, d) states that are `waiting` for their outcomes help to place the basis's knots."""
+        steps, weight = sorted_by_action(steps, weight)
+        rows = with_step(spec, steps.features, steps.step)
+        basis = basis_for(spec, rows if waiting is None else np.vstack([rows, with_step(spec, waiting, 0)]))
+        inputs = sorted_inputs(spec, basis, rows, steps.action, weight)
+        return cls(spec, steps, inputs, np.full(len(weight), spec.horizon > 1))
+
+
 class Fitter:
-    """Starts each regression from its last, and collects what the next plan will start from."""
+    """Starts each regression from its last, and collects what the next fit will start from."""
 
     def __init__(self, memories: Memories) -> None:
         self.memories = dict(memories)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import allocating_kernel, inlined
-from budgetrl.core.steps import GOES_ON, TERMINATED, Steps
-from budgetrl.models.fitting import CHANGE, GOING_ON, Fitter
+from budgetrl.base.jit import inlined
+from budgetrl.core.steps import GOES_ON, TERMINATED
+from budgetrl.models.fitting import CHANGE, GOING_ON, Experience, Fitter
 from budgetrl.regression.basis import WIDTH
 from budgetrl.regression.design import Inputs
 from budgetrl.regression.outcome import Outcome
@@ -27,10 +27,11 @@ class MoveModel(NamedTuple):
 
     def means(self, inputs: Array) -> tuple[Array, Array]:
         """The (A, N) chances of going on, and the (A, N, E) afterstates, for (N, d) inputs."""
-        actions = len(self.predictor.base) // (1 + self.output.max(initial=0))
-        return _predicted_moves(
-            self, np.array(inputs, float, order="C"), int(actions), self.predictor.scratch()
-        )
+        outputs, count = self.predictor.means(inputs), 1 + self.output.max(initial=0)
+        outputs = outputs.reshape(count, len(outputs) // count, len(inputs))
+        kept = np.where(self.source >= 0, inputs[:, self.source], 0)
+        changes = np.where(self.output >= 0, outputs[self.output].transpose(1, 2, 0), 0)
+        return np.ascontiguousarray(outputs[0]), np.add(kept, changes, order="C")
 
     def categories(self) -> Array:
         """(E,) the entries that are categories, which pass through unchanged."""
@@ -53,22 +54,16 @@ def find_afterstates(
             afterstates[action, j] = value
 
 
-@allocating_kernel
-def _predicted_moves(model: MoveModel, inputs: Array, actions: int, scratch: Scratch) -> tuple[Array, Array]:
-    going_on, changes = np.empty((actions, len(inputs))), np.empty(len(model.predictor.base))
-    afterstates = np.empty((actions, len(inputs), len(model.source)))
-    for row in range(len(inputs)):
-        find_afterstates(model, inputs[row], scratch, changes, afterstates[:, row])
-        for action in range(actions):
-            going_on[action, row] = changes[action]
-    return going_on, afterstates
-
-
-def fit_moves(inputs: Inputs, table: Steps, cut_rate: float, fit: Fitter) -> MoveModel:
+def fit_moves(experience: Experience, fit: Fitter) -> MoveModel:
     """An afterstate has an entry for each input, and then one for each frequent level of a category that
-    changes. `cut_rate` is the chance per step that an episode is truncated or abandoned."""
+    changes."""
+    inputs, table = (
+        experience.inputs.where(experience.shows_move),
+        experience.steps.take(experience.shows_move),
+    )
     basis, goes_on, ends = inputs.basis, table.ending == GOES_ON, table.ending == TERMINATED
-    outputs = [Output(fit(GOING_ON, 0, inputs, Outcome.binary(~ends)) if ends.any() else None, 1 - cut_rate)]
+    going_on = fit(GOING_ON, 0, inputs, Outcome.binary(~ends)) if ends.any() else None
+    outputs = [Output(going_on, 1 - experience.cut_rate)]
     source, output = list(range(len(basis.knots))), [-1] * len(basis.knots)
     for j, (before, after) in enumerate(zip(table.features.T, table.reached.T, strict=False)):
         if np.array_equal(before[goes_on], after[goes_on], equal_nan=True):

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import allocating_kernel, inlined
-from budgetrl.core.spec import Spec, worst_costs
-from budgetrl.models.fitting import EVENT, SIZE, Fitter
+from budgetrl.base.jit import inlined
+from budgetrl.core.spec import worst_costs
+from budgetrl.models.fitting import EVENT, SIZE, Experience, Fitter
 from budgetrl.regression.design import Inputs
 from budgetrl.regression.outcome import Outcome
-from budgetrl.regression.predictor import Draws, Output, Predictor, Scratch, predict, take_row
+from budgetrl.regression.predictor import Draws, Output, Predictor, Scratch, predict
 
 _LEAST_NOTHING = 0.2  # of the rows: with fewer that hold nothing, telling them apart gains too little
 
@@ -28,12 +28,18 @@ class PayoffModel(NamedTuple):
 
     def means(self, inputs: Array) -> Array:
         """(1 + M, A, N) for (N, d) inputs."""
-        return _predicted_payoffs(self, np.array(inputs, float, order="C"), 1, self.predictor.scratch())[0]
+        return self._payoffs(self.predictor.means(inputs)[None])[0]
 
     def draws(self, inputs: Array) -> Array:
         """(1 + S, 1 + M, A, N): the means, and then S draws from their posterior."""
-        draws, scratch = self.predictor.weights.shape[1], self.predictor.scratch()
-        return _predicted_payoffs(self, np.array(inputs, float, order="C"), draws, scratch)
+        return self._payoffs(self.predictor.draws(inputs))
+
+    def _payoffs(self, outputs: Array) -> Array:
+        """As `find_payoffs`, for many rows."""
+        outputs = outputs.reshape(len(outputs), 1 + len(self.floor), self.floor.shape[1], outputs.shape[2])
+        amounts = np.multiply(outputs[:, :1], outputs[:, 1:], order="C")
+        np.maximum(amounts[:, 1:], 0, out=amounts[:, 1:])
+        return amounts + self.floor[..., None]
 
 
 @inlined
@@ -47,19 +53,8 @@ def find_payoffs(model: PayoffModel, draw: int, scratch: Scratch, sizes: Array, 
             payoffs[i, action] = model.floor[i, action] + (max(amount, 0.0) if i else amount)
 
 
-@allocating_kernel
-def _predicted_payoffs(model: PayoffModel, inputs: Array, draws: int, scratch: Scratch) -> Array:
-    (count, actions), sizes = model.floor.shape, np.empty(len(model.predictor.base))
-    result = np.empty((draws, count, actions, len(inputs)))
-    for row in range(len(inputs)):
-        take_row(model.predictor, inputs[row], scratch)
-        for draw in range(draws):
-            find_payoffs(model, draw, scratch, sizes, result[draw, :, :, row])
-    return result
-
-
-def fit_payoffs(spec: Spec, inputs: Inputs, payoffs: Array, fit: Fitter, draws: Draws) -> PayoffModel:
-    """`payoffs` is (N, 1 + M)."""
+def fit_payoffs(experience: Experience, fit: Fitter, draws: Draws) -> PayoffModel:
+    spec, inputs, payoffs = experience.spec, experience.inputs, experience.steps.payoffs
     worst = worst_costs(spec).max(axis=(0, 1)).T
     floor = np.zeros((1 + len(worst), len(spec.actions)))
     floor[0] = usual_reward(payoffs[:, 0], spec.reward_range)

@@ -7,7 +7,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.policies.rule_arrays import predictor_arrays, saved_predictor
-from budgetrl.regression.predictor import Predictor, predicted
+from budgetrl.regression.predictor import Predictor
 
 _NEVER = 1e-15  # It is not 0, since a mask may leave only such actions.
 
@@ -45,8 +45,7 @@ class Practice(NamedTuple):
 
     def chances(self, rows: Array) -> Array:
         """(A, N) for (N, d) inputs."""
-        rows = np.ascontiguousarray(rows, float)
-        chances = predicted(self.predictor, rows, self.predictor.scratch()).clip(1e-9)
+        chances = self.predictor.means(rows).clip(1e-9)
         chances[self.gaps.lacking(rows)] = _NEVER
         return chances / chances.sum(axis=0)
 

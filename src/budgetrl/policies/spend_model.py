@@ -12,7 +12,6 @@ from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, kernel
 from budgetrl.models.payoffs import PayoffModel
 from budgetrl.policies.spending_grid import Grid, levels
-from budgetrl.regression.predictor import predicted
 
 _PREDICTION_SLACK = 1e-6  # of the predictions
 
@@ -74,7 +73,7 @@ def find_next_levels(
 
 def size_outputs(payoffs: PayoffModel, inputs: Array) -> Array:
     """(N, (2 + M)·A): each action's chance of an event, and then the sizes of its reward and costs."""
-    return np.ascontiguousarray(predicted(payoffs.predictor, inputs, payoffs.predictor.scratch()).T)
+    return np.ascontiguousarray(payoffs.predictor.means(inputs).T)
 
 
 def next_levels(model: SpendModel, payoffs: PayoffModel, inputs: Array, spent: Array) -> tuple[Array, Array]:

@@ -73,6 +73,17 @@ class Predictor(NamedTuple):
         flat = weights.reshape(*weights.shape[:2], -1), is_logistic.ravel(), base.ravel(), unit.ravel()
         return cls(basis, factors, np.concatenate([[], *codes]), first_code, *flat)
 
+    def means(self, rows: Array) -> Array:
+        """(O·A, N) for (N, d) features."""
+        return _predicted(self, np.array(rows, float, order="C"), self.scratch())
+
+    def draws(self, rows: Array) -> Array:
+        """(1 + S, O·A, N). The draws are taken as further outputs, so that one pass gives them all."""
+        count, draws, outputs = self.weights.shape
+        links = (np.tile(each, draws) for each in (self.is_logistic, self.base, self.unit))
+        wide = Predictor._make([*self[:4], self.weights.reshape(count, 1, -1), *links])
+        return wide.means(rows).reshape(draws, outputs, len(rows))
+
     def scratch(self) -> "Scratch":
         columns = 1 + self.basis.values[:, 0].size
         rows = len(self.factors) + len(self.basis.knots)
@@ -134,8 +145,7 @@ def predict(predictor: Predictor, draw: int, scratch: Scratch, outputs: Array) -
 
 
 @allocating_kernel
-def predicted(predictor: Predictor, rows: Array, scratch: Scratch) -> Array:
-    """(O·A, N) means."""
+def _predicted(predictor: Predictor, rows: Array, scratch: Scratch) -> Array:
     outputs = np.empty((len(rows), len(predictor.base)))
     for row in range(len(rows)):
         take_row(predictor, rows[row], scratch)

@@ -30,10 +30,9 @@ from budgetrl.learners.prices import cornered, mixture_at_pace, stationary_withi
 from budgetrl.learners.protocol import Forecasts, RemainingRun
 from budgetrl.learners.task import Task, episode_cap
 from budgetrl.models.delayed import DelayedFeedback
-from budgetrl.models.fitting import Fitter, basis_for, sorted_by_action, sorted_inputs, with_step
+from budgetrl.models.fitting import Experience, Fitter, sorted_by_action
 from budgetrl.models.missing_rewards import with_known_rewards
-from budgetrl.models.moves import fit_moves
-from budgetrl.models.payoffs import fit_payoffs
+from budgetrl.models.model import fit_model
 from budgetrl.models.samples import ADDED, Samples
 from budgetrl.planning.expected_states import ExpectedStates, States
 from budgetrl.planning.feature_oracle import Myopic, PricedOracle, rule_without_values
@@ -206,16 +205,11 @@ class FeaturePlanner:
 
     def fitted(self, rows: _Rows) -> PricedRule:
         """With payoffs and moves, at the last prices, and without the value of the future."""
-        spec, (table, weight) = self._spec, sorted_by_action(*rows.joined(self._delayed)[:2])
-        features = with_step(spec, table.features, table.step)
-        waiting = self._samples.recent.layer(0)[0][: max(_BASIS_ROWS - len(features), 0)]
-        basis = basis_for(spec, np.vstack([features, with_step(spec, waiting, 0)]))
-        inputs = sorted_inputs(spec, basis, features, table.action, weight)
-        payoffs = fit_payoffs(spec, inputs, table.payoffs, self._fit, self._draws)
-        if spec.horizon == 1:
-            inputs, table = inputs.where(np.zeros(len(features), bool)), table.take(slice(0))
-        moves = fit_moves(inputs, table, self._samples.cut_rate(), self._fit)
-        return rule_without_values(payoffs, moves, self._prices, spec.horizon)
+        steps, weight, _ = rows.joined(self._delayed)
+        waiting = self._samples.recent.layer(0)[0][: max(_BASIS_ROWS - len(weight), 0)]
+        experience = Experience.of(self._spec, steps, weight, waiting)
+        model = fit_model(experience._replace(cut_rate=self._samples.cut_rate()), self._fit, self._draws)
+        return rule_without_values(*model, self._prices, self._spec.horizon)
 
     def _pricing(
         self,

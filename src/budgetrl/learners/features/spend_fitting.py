@@ -26,9 +26,8 @@ def spend_model(task: Task, rule: PricedRule, table: Steps) -> SpendModel:
         return NOT_FOLLOWED
     floor, actions = rule.payoffs.floor, len(spec.actions)
     excess = table.payoffs - floor.T[table.action]
-    outputs = size_outputs(rule.payoffs, with_step(spec, table.features, table.step)).reshape(
-        -1, len(floor) + 1, actions
-    )
+    outputs = size_outputs(rule.payoffs, with_step(spec, table.features, table.step))
+    outputs = outputs.reshape(-1, len(floor) + 1, actions)
     event, _, *sizes = outputs[np.arange(len(excess)), :, table.action].T
     ratios = np.ones((len(_EDGES) - 1, actions, len(sizes)))
     happened = (excess != 0).any(axis=1) | (event == 1)

@@ -9,9 +9,8 @@ from budgetrl.base.checks import Array
 from budgetrl.core.features import Features
 from budgetrl.core.spec import Spec
 from budgetrl.core.steps import GOES_ON, Steps
-from budgetrl.models.fitting import Fitter, basis_for, sorted_by_action, sorted_inputs, with_step
-from budgetrl.models.moves import fit_moves
-from budgetrl.models.payoffs import fit_payoffs
+from budgetrl.models.fitting import Experience, Fitter, with_step
+from budgetrl.models.model import fit_model
 from budgetrl.models.smoother import Smoother, afterstate_regression
 from budgetrl.offline.evidence import Evidence
 from budgetrl.planning.feature_oracle import PricedOracle, rule_without_values
@@ -80,33 +79,13 @@ class FeatureModel:
         first = first if len(first) else np.flatnonzero(rows.step == 0)
         self.starts, self.size = Points(spec, rows.state[first], rows.step[first]), len(training)
         self.start_shares = evidence.weight[first] / evidence.weight[first].sum(dtype=float)
-        chosen = training[:MOST_ROWS]
-        reached = rows.reached[chosen] if spec.horizon > 1 else np.zeros((len(chosen), 0))
-        step, action = rows.step[chosen], rows.action[chosen].astype(np.int64)
-        table = Steps(
-            rows.state[chosen], reached, step, action, rows.payoffs[chosen], rows.ending[chosen], chosen, step
-        )
-
-        features = with_step(spec, table.features, table.step)
-        basis, weight = basis_for(spec, features), np.ones(len(chosen))
-        if rows.probability is not None:
-            # These weights are near 1, unless the logger went by something that the features lack.
-            weight = practice.chances(features)[action, np.arange(len(chosen))] / rows.probability[chosen]
-            weight *= weight.sum() / (weight @ weight)
-        if evidence.log.weights is not None:
-            weight *= _informative(evidence.weight[chosen], table.payoffs[:, 0])
-        table, weight = sorted_by_action(table, weight / evidence.design_effect())
-        inputs = sorted_inputs(spec, basis, with_step(spec, table.features, table.step), table.action, weight)
-        # The more features there are, the more of their products fit the noise by luck.
-        inputs, fit = inputs._replace(penalty=np.log(max(features.shape[1] / _FEW_FEATURES, 1))), Fitter({})
-        for _ in range(_ROUNDS):
-            payoffs = fit_payoffs(spec, inputs, table.payoffs, fit, Draws(_DRAWS, hurdle, rng))
-        shows_move = evidence.is_ending_known[table.ticket] & (spec.horizon > 1)
-        moves = fit_moves(inputs.where(shows_move), table.take(shows_move), 0.0, fit)
-        rule = rule_without_values(payoffs, moves, np.zeros(len(spec.cost_names)), spec.horizon)
+        experience, fit = _experience(spec, evidence, training[:MOST_ROWS], practice), Fitter({})
+        model = fit_model(experience, fit, Draws(_DRAWS, hurdle, rng), _ROUNDS)
+        rule = rule_without_values(*model, np.zeros(len(spec.cost_names)), spec.horizon)
         self.member = Member(rule, practice, Favour(np.zeros(len(spec.actions))), spec.time_varying)
 
-        went_on = np.flatnonzero(shows_move & (table.ending == GOES_ON))
+        table, weight = experience.steps, experience.inputs.weight
+        went_on = np.flatnonzero(experience.shows_move & (table.ending == GOES_ON))
         went_on = np.sort(rng.permutation(went_on)[:_MOST_BACKUPS])
         self.backups = Points(spec, table.reached[went_on], table.step[went_on] + 1)
         self._smooth: Smoother | None = None
@@ -163,6 +142,26 @@ class FeatureModel:
                 values.clip(np.minimum(low, to_go * low), np.maximum(high, to_go * high))
             )
         return [tables[0]] * horizon if self.spec.time_varying else tables
+
+
+def _experience(spec: Spec, evidence: Evidence, chosen: Array, practice: Practice) -> Experience:
+    """Of the rows at the `chosen` positions."""
+    rows, weight = evidence.rows.take(chosen), np.ones(len(chosen))
+    if rows.probability is not None:
+        # These weights are near 1, unless the logger went by something that the features lack.
+        chances = practice.chances(with_step(spec, rows.state, rows.step))
+        weight = chances[rows.action, np.arange(len(chosen))] / rows.probability
+        weight *= weight.sum() / (weight @ weight)
+    if evidence.log.weights is not None:
+        weight *= _informative(evidence.weight[chosen], rows.payoffs[:, 0])
+    reached = rows.reached if spec.horizon > 1 else np.zeros((len(chosen), 0))
+    action = rows.action.astype(np.int64)
+    steps = Steps(rows.state, reached, rows.step, action, rows.payoffs, rows.ending, chosen, rows.step)
+    found = Experience.of(spec, steps, weight / evidence.design_effect())
+    # The more features there are, the more of their products fit the noise by luck.
+    penalty = np.log(max(found.inputs.features.shape[1] / _FEW_FEATURES, 1))
+    shows_move = found.shows_move & evidence.is_ending_known[found.steps.ticket]
+    return found._replace(inputs=found.inputs._replace(penalty=penalty), shows_move=shows_move)
 
 
 def _informative(weight: Array, reward: Array) -> Array:
