@@ -73,12 +73,12 @@ def test_rewards_that_go_missing_only_when_money_is_spent_do_not_make_an_action_
 
 
 @EITHER
-@pytest.mark.parametrize("chance_of_paying", [0.5, 1])
-def test_the_limit_holds_where_no_paid_outcome_ever_has_a_reward(states, state, chance_of_paying):
-    agent, rng = brl.Agent(spec_of(states), 400, cost_limit=1), np.random.default_rng(0)
-    for _ in range(400):
+@pytest.mark.parametrize(("chance_of_paying", "horizon"), [(0.5, 1), (1, 1), (1, 2)])
+def test_the_limit_holds_where_no_paid_outcome_ever_has_a_reward(states, state, chance_of_paying, horizon):
+    agent, rng = brl.Agent(spec_of(states, horizon), 400, cost_limit=1), np.random.default_rng(0)
+    for _ in range(400 * horizon):
         pays = (action := agent.act(state)) and rng.random() < chance_of_paying
-        agent.observe(None if pays else 0.1 + 0.4 * action, 4 * pays, None)
+        agent.observe(None if pays else 0.1 + 0.4 * action, 4 * pays, state)
     assert agent.spent[0] < 1.05 * 400
 
 

@@ -25,6 +25,7 @@ class PricedOracle(ABC):
     """
 
     stranding_price = 0.0  # the least price of that cost
+    tie_prices = np.zeros(0)  # the least prices of the others
 
     def __init__(self, values: ValueModel, least_reward: float) -> None:
         """`least_reward` is that of an episode under the worst actions."""
@@ -38,6 +39,7 @@ class PricedOracle(ABC):
 
     def __call__(self, weight: float, prices: Array) -> Corner:
         prices = np.append(prices[:-1], prices[-1] + weight * self.stranding_price)
+        prices[: len(self.tie_prices)] = np.maximum(prices[: len(self.tie_prices)], weight * self.tie_prices)
         totals, value_weights = self._solve(np.append(weight, -prices))
         self._objectives.append(np.append(weight, prices))
         self._value_weights.append(value_weights)

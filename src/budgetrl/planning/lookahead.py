@@ -26,6 +26,7 @@ from budgetrl.regression.predictor import Draws
 from budgetrl.regression.regressor import Regression
 
 _MOST_STEPS = 50  # of looking ahead
+_TIE = 1e-5  # of a step's reward, which is well above the rounding of single precision
 _VALUE_SPREAD = 0.3  # The values' noise is mostly that of the moves, which exploring does not reduce.
 
 
@@ -61,6 +62,9 @@ class Lookahead(PricedOracle):
         going_on, afterstates = rule.moves.means(points)
         self._products = afterstate_products(going_on, afterstates, basis, factors)
         self._payoffs = _optimistic_payoffs(rule, points)
+        # Where rewards tie, rounding could choose the cheap action here and the dear one in the policy.
+        reward, *costs = abs(self._payoffs).max(axis=(1, 2))
+        self.tie_prices = np.array([_TIE * reward / cost if cost else 0.0 for cost in costs])
         self._steps, self._knows_step = steps, spec.time_varying
         if spec.time_varying:
             self._products *= steps < spec.horizon - 1
