@@ -19,7 +19,7 @@ from budgetrl.learners.saving import experience_section, learner_section
 from budgetrl.learners.task import make_task
 from budgetrl.models.counts import Counts, count
 from budgetrl.models.summary import summarise
-from budgetrl.simulation.loop import STEPS
+from budgetrl.simulation.environment import STEPS
 from budgetrl.simulation.runners import ProblemRunner
 
 
@@ -83,6 +83,34 @@ def test_the_loop_and_an_agent_agree_on_the_same_samples(name, problem, budget, 
     assert (agent.spent, agent.episodes_played) == (runner.measure(80)["total_cost"], runner.played)
     assert np.array_equal(agent.policy.probabilities(), runner.policy().probabilities())
     assert same_state(runner.learner, learner_of(agent))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", [brl.UcbScq(price=0.1, bonus_scale=1e-4), brl.UcbHcq(bonus_scale=1e-4)])
+def test_a_loop_that_is_compiled_for_its_problem_plays_as_the_general_one(algorithm, monkeypatch):
+    for name, options in (
+        ("river-swim", {}),
+        ("frozen-lake", {}),
+        ("random", {"states": 12, "branching": 11}),
+    ):
+        problem, runs = brl.problems.load(name, **options), []
+        for long_run in (10**9, 0):
+            monkeypatch.setattr("budgetrl.simulation.runners._LONG_RUN", long_run)
+            runs.append(brl.learn(problem, 2000, budget=300, algorithm=algorithm))
+        general, specialised = runs
+        np.testing.assert_equal(specialised.curve, general.curve)
+        assert np.array_equal(specialised.policy.probabilities(), general.policy.probabilities())
+
+
+@pytest.mark.parametrize("outcomes", [1, 2, 6, 7, 30])
+def test_outcomes_come_with_their_probabilities_however_many_there_are(outcomes):
+    chances, rewards = np.arange(1, outcomes + 1) / sum(range(outcomes + 1)), np.arange(outcomes) / 30
+    moves = np.tile(chances, (outcomes, 1, 1))
+    problem = brl.Problem.from_arrays(
+        moves, np.tile(rewards, (outcomes, 1, 1)), np.ones((outcomes, 1)), 10, 0
+    )
+    run = brl.learn(problem, 2000, budget=20_000)
+    assert run.total_reward / run.steps == pytest.approx(chances @ rewards, rel=0.015)
 
 
 @given(st.floats(0, 1e12), st.floats(0, 1e12))
@@ -183,12 +211,12 @@ def test_counters_survive_ten_billion_steps():
     runner = runner_for(arms((1, 1)), brl.UcbScq(price=0), 2 * 10**10, budget=10**10 + 5)
     for counter in (
         runner.learner.visits,
-        runner._world.visits,
-        runner._world.earned,
-        runner._player.books.ledger.spent,
+        runner._env.visits,
+        runner._env.earned,
+        runner._actor.books.ledger.spent,
     ):
         counter[...] = 10**10
-    runner._player.books.pace.clock[0] = runner._world.tally[STEPS] = 10**10
+    runner._actor.books.pace.clock[0] = runner._env.tally[STEPS] = 10**10
     assert not runner.advance(10**10 + 100)
     last = runner.measure(runner.played)
     assert (

@@ -8,7 +8,7 @@ from budgetrl.agent.learning import Learning
 from budgetrl.agent.setup import Setup, require_time_left
 from budgetrl.agent.state import AgentState
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import step_kernel
+from budgetrl.base.jit import kernel_binder
 from budgetrl.base.streams import Role, stream
 from budgetrl.core.request import Outcome
 from budgetrl.core.spec import Spec
@@ -55,9 +55,9 @@ def started(task: Task, algorithm: Algorithm, warm_start: "LogSource | None" = N
         return learner.knowing(warm_steps(warm_start, task.spec))
     columns = warm_columns(warm_start, task.spec, learner.learns_without_reward)
     row, rows = 0, len(columns[0])
-    recall = step_kernel(_recall, learner, learner, columns, row, rows)
+    recall = kernel_binder(_recall, learner, learner, columns, row, rows, keeps_gil=False)
     while row < rows:
-        row = recall(learner, columns, row, min(row + _BATCH, rows))
+        row = recall(learner, columns)(row, min(row + _BATCH, rows))
         learner = cast(Planning[object], learner).with_room() if learner.needs_room() else learner
     return learner
 

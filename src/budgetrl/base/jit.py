@@ -22,7 +22,7 @@ import threading
 import types
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
-First = TypeVar("First")
 Class = TypeVar("Class", bound=type)
 
 _NEWEST_TESTED_NUMBA = (0, 68)  # Raise it once the tests pass with the extensions on a later release.
@@ -84,45 +83,33 @@ def allocating_kernel(function: Callable[P, R]) -> Callable[P, R]:
     return kernel(function, allocates=True)
 
 
-def step_kernel(function: Callable[..., R], learner: object, *example: object) -> Callable[..., R]:
+def kernel_binder(
+    function: Callable[..., R],
+    learner: object,
+    *example: object,
+    keeps_gil: bool = True,
+    is_specialised: bool = False,
+) -> Callable[..., Callable[..., R]]:
     """`function` compiled for a kind of learner, and for arguments of exactly the example's types.
 
-    The result skips Numba's type dispatch, which on a learner's state takes longer than a step does.
+    Call the result with the leading arguments, the NamedTuples, for a function of the others. That skips
+    Numba's type dispatch and its reading of the tuples, each of which takes longer than a step does.
+
+    Args:
+        keeps_gil: it runs to its end with the interpreter held, so no signal or thread comes in between.
+        is_specialised: the tuples' shapes and flags are compiled in, so bind only the example's own.
     """
     if not (is_compiled(learner) and _is_on()):
-        return _in_python(function)
-    compiled, passing = _compiled_step(function, learner, example, keeps_gil=False)
-    return lambda *args: compiled(*map(operator.call, passing, args))
-
-
-def kernel_binder(
-    function: Callable[Concatenate[First, P], R], learner: object, *example: object
-) -> Callable[[First], Callable[P, R]]:
-    """Gives `step_kernel`s whose first argument, a NamedTuple of arrays, is fixed and so costs no time.
-
-    Compiled, they run to their end with the interpreter held, so no signal or thread comes in between.
-    """
-    if not (is_compiled(learner) and _is_on()):
-        return lambda first: functools.partial(_in_python(function), first)
-    compiled, passing = _compiled_step(function, learner, example, keeps_gil=True)
-    return lambda first: functools.partial(compiled, passing[0](first))
-
-
-def _compiled_step(
-    function: Callable[..., R], learner: object, example: tuple[object, ...], keeps_gil: bool
-) -> tuple[Callable[..., R], list[Callable[[object], object]]]:
-    """The compiled function, and for each argument what turns it into the form that the function takes."""
-    kinds, extensions = [_numba().typeof(each) for each in example], _extensions()
-    if extensions:
-        kinds = [extensions.pinned(kind) for kind in kinds]
-    variant = type(learner).__name__ + ("" if extensions else "_unpinned")
-    dispatcher = _dispatcher(function, variant, allocates=False, keeps_gil=keeps_gil)
-    return dispatcher.compile(tuple(kinds)), [getattr(kind, "argument", lambda each: each) for kind in kinds]
-
-
-def _in_python(function: Callable[P, R]) -> Callable[P, R]:
-    """The random streams wrap around on purpose, which NumPy would warn of."""
-    return np.errstate(over="ignore")(function)
+        # The random streams wrap around on purpose, which NumPy would warn of.
+        return functools.partial(functools.partial, np.errstate(over="ignore")(function))
+    kinds, variant = [_numba().typeof(each) for each in example], type(learner).__name__
+    if extensions := _extensions():
+        kinds = list(map(extensions.pinned, kinds, example if is_specialised else [None] * len(kinds)))
+    if is_specialised or not extensions:
+        variant += hashlib.sha256(repr(kinds).encode()).hexdigest()[:12]
+    compiled = _dispatcher(function, variant, allocates=False, keeps_gil=keeps_gil).compile(tuple(kinds))
+    passing = [getattr(kind, "argument", lambda each: each) for kind in kinds]
+    return lambda *fixed: functools.partial(compiled, *map(operator.call, passing, fixed))
 
 
 @functools.cache
@@ -207,8 +194,7 @@ def _options(**others: object) -> dict[str, object]:
 
 
 def _expose_methods() -> None:
-    """Let kernels call the methods of every `compiled_methods` class. One is compiled only if it is
-    called."""
+    """Let kernels call the methods of every `compiled_methods` class. Only those called are compiled."""
     for cls in _compiled_types.values():
         for name, method in inspect.getmembers(cls, inspect.isfunction):
             if name not in _exposed and not name.startswith("_"):
@@ -217,16 +203,13 @@ def _expose_methods() -> None:
 
 
 def _expose(name: str, model: Callable[..., object]) -> None:
+    @functools.wraps(model)  # Numba binds a call's arguments by this signature.
     def find(self: types.SimpleNamespace, *args: object) -> object:
         cls = self.instance_class
         return getattr(cls, name, None) if cls in _compiled_types.values() else None
 
-    # Numba binds a call's arguments by the signature of `find`, so it must be the method's own.
-    functools.update_wrapper(find, model)
-    numba = _numba()
-    numba.extending.overload_method(
-        numba.types.BaseNamedTuple, name, jit_options=_options(forceinline=True), strict=False
-    )(find)
+    numba, options = _numba(), _options(forceinline=True)
+    numba.extending.overload_method(numba.types.BaseNamedTuple, name, jit_options=options, strict=False)(find)
 
 
 @functools.cache

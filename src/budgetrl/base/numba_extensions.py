@@ -10,7 +10,8 @@ even an empty one.
 
 `Pinned`: Numba passes a NamedTuple as all of its fields, and a learner's state has about a hundred arrays.
 That is slow to compile, and reading them from Python takes ten times as long as a step. A pinned tuple is
-read once into a buffer, and passed as the buffer's address.
+read once into a buffer, and passed as the buffer's address. Its type may also carry one value's shapes and
+flags as constants. Loops over actions and costs then unroll, and a simple learner's step takes half as long.
 """
 
 import functools
@@ -150,10 +151,17 @@ def _advance(
 class Pinned(types.NamedTuple):
     """To a kernel, a NamedTuple whose fields it can read. To the machine, the address of those fields."""
 
-    def __init__(self, kind: types.NamedTuple | types.NamedUniTuple) -> None:
-        super().__init__([pinned(field) for field in kind.types], kind.instance_class)
+    def __init__(self, kind: types.NamedTuple | types.NamedUniTuple, value: object) -> None:
+        values = value if isinstance(value, tuple) else (None,) * len(kind)
+        super().__init__(list(map(pinned, kind.types, values)), kind.instance_class)
+        self.constants = tuple(map(_constant, values))
         # Numba would spell out every field in the name of each function that takes the tuple.
-        self.name = kind.instance_class.__name__ + hashlib.sha256(kind.name.encode()).hexdigest()[:12]
+        digest = hashlib.sha256(repr((self.name, self.constants)).encode()).hexdigest()
+        self.name = kind.instance_class.__name__ + digest[:12]
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return *super().key, self.constants
 
     def argument(self, value: object) -> tuple[int, object, object]:
         """What Python passes: a buffer's address, the tuple, and the buffer for a flag and the fields."""
@@ -166,8 +174,16 @@ class Pinned(types.NamedTuple):
         return 2 + context.get_abi_sizeof(_layout(context, self)) // 8
 
 
-def pinned(kind: types.Type) -> types.Type:
-    return Pinned(kind) if isinstance(kind, types.NamedTuple | types.NamedUniTuple) else kind
+def pinned(kind: types.Type, value: object) -> types.Type:
+    """With a value other than None, the type is only for tuples that have the same constants."""
+    return Pinned(kind, value) if isinstance(kind, types.NamedTuple | types.NamedUniTuple) else kind
+
+
+def _constant(value: object) -> object:
+    """An array's shape and strides, a flag, a whole number, or a setting that is 0 or 1. Else None."""
+    if isinstance(value, np.ndarray):
+        return value.shape, value.strides
+    return value if isinstance(value, int) or (isinstance(value, float) and value in (0, 1)) else None
 
 
 register_model(Pinned)(models.OpaqueModel)
@@ -208,8 +224,14 @@ def _read_field(
     field, address = kind.types[position], _field_address(context, builder, kind, address, position)
     if isinstance(field, Pinned):
         return address
+    model, constant = context.data_model_manager[field], kind.constants[position]
+    if constant is not None and not isinstance(field, types.Array):
+        return context.get_constant(field, constant)
     stored = _load_unchanging(builder, builder.bitcast(address, _layout(context, field).as_pointer()))
-    return context.data_model_manager[field].from_data(builder, stored)
+    for part, numbers in zip(("shape", "strides"), constant or (), strict=False):
+        for axis, number in enumerate(map(cgutils.intp_t, numbers)):
+            stored = builder.insert_value(stored, number, [model.get_field_position(part), axis])
+    return model.from_data(builder, stored)
 
 
 def _fill(kind: types.Type, value: ir.Value, address: ir.Value, call: _UnboxContext) -> ir.Value:

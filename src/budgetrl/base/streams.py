@@ -5,7 +5,7 @@ from enum import IntEnum
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import index, inlined
+from budgetrl.base.jit import inlined
 
 
 class Role(IntEnum):
@@ -39,18 +39,3 @@ def draw(state: Array) -> float:
 def generator(state: Array) -> np.random.Generator:
     """A NumPy generator seeded by the stream's next draw."""
     return np.random.default_rng(int(draw(state) * 2**53))
-
-
-@inlined
-def pick(cumulative: Array, low: int, high: int, u: float) -> int:
-    """The first index in [low, high) whose cumulative probability is above `u`, or else the last."""
-    high -= 1
-    while high - low > 8:
-        middle = (low + high) // 2
-        if cumulative[middle] > u:
-            high = middle
-        else:
-            low = middle + 1
-    while low < high and cumulative[index(low)] <= u:
-        low += 1
-    return low

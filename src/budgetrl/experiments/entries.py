@@ -19,7 +19,7 @@ from budgetrl.planning.dynamics import dynamics_of
 from budgetrl.planning.induction import corner
 from budgetrl.policies.choices import Choices
 from budgetrl.policies.policy import Policy
-from budgetrl.simulation.optima import best_at_caps
+from budgetrl.simulation.evaluator import best_at_caps
 
 _Item = TypeVar("_Item")
 

@@ -23,7 +23,8 @@ def highest(scores: Array, allowed: Array) -> float:
     """The highest allowed score, or 0 if no action is allowed."""
     top = -np.inf
     for action in short_range(len(allowed)):
-        top = scores[action] if allowed[action] & (scores[action] > top) else top
+        if allowed[action]:
+            top = max(top, scores[action])
     return top if top > -np.inf else 0.0
 
 

@@ -21,9 +21,9 @@ from budgetrl.core.spec import Spec
 from budgetrl.learners import registry
 from budgetrl.learners.features.learner import PacedFeatures
 from budgetrl.learners.protocol import Algorithm
-from budgetrl.learners.task import Task, episode_cap, length_word, make_task, required_length
+from budgetrl.learners.task import episode_cap, length_word, make_task, required_length
 from budgetrl.simulation.run import Figures, Run, RunSettings, checkpoints, curve_of
-from budgetrl.simulation.runners import ProblemRunner, SimulatorRunner, runner_for
+from budgetrl.simulation.runners import Runner, SimulatorRunner, runner_for
 
 if TYPE_CHECKING:
     import gymnasium
@@ -95,74 +95,46 @@ def learn(
         250.0
     """
     algorithm = None if algorithm is None else registry.resolve(algorithm)
-
-    def task_for(spec: Spec) -> Task:
-        length = required_length(spec, episodes, steps)
-        return make_task(
-            spec,
-            length,
-            budget=budget,
-            cost_limit=cost_limit,
-            seed=seed,
-            half_life=half_life,
-            episode_budget=episode_budget,
-            risk=risk,
-        )
-
-    log_name = (
-        None
-        if warm_start is None
-        else str(warm_start)
-        if isinstance(warm_start, str | os.PathLike)
-        else "a log"
-    )
     bounds = {"reward_range": reward_range, "max_cost": max_cost}
     declared = {"time_varying": time_varying, "action_max_costs": action_max_costs, "max_return": max_return}
     if isinstance(problem, Problem):
         given = {"horizon": horizon, "cost": cost, "reward": reward, "bins": bins, **bounds, **declared}
         if misplaced := [name for name, value in given.items() if value is not None]:
             raise InputError(f"{', '.join(misplaced)}: only for an environment; a Problem has its own")
-        task = task_for(problem.spec)
-        algorithm = registry.resolve_for(task.spec, algorithm)
-        runner = runner_for(problem, task, algorithm, warm_start)
-        return made_from(
-            RunSettings(problem, task, *registry.described(algorithm), runner.prices, log_name),
-            drive(runner, progress),
-        )
-
-    if not hasattr(problem, "observation_space"):
+        spec = problem.spec
+    elif not hasattr(problem, "observation_space"):
         raise InputError(f"expected a Problem or a Gymnasium environment, not {problem!r}")
-    if reward_range is None or max_cost is None:
+    elif reward_range is None or max_cost is None:
         missing = [name for name, value in bounds.items() if value is None]
         raise InputError(f"learning on an environment needs {' and '.join(missing)}, the bounds of one step")
-    from budgetrl.io.gym.models import horizon_of
-    from budgetrl.io.gym.simulator import Simulator
+    else:
+        from budgetrl.io.gym.models import horizon_of
+        from budgetrl.io.gym.simulator import Simulator
 
-    simulator = Simulator(problem, cost, reward, bins, isinstance(algorithm, PacedFeatures))
-    spec = Spec(
-        simulator.states.labels,
-        simulator.actions.labels,
-        horizon_of(problem, horizon),
-        reward_range,
-        max_cost,
-        time_varying=bool(time_varying),
-        action_max_costs=action_max_costs,
-        max_return=max_return,
-    )
-    task, algorithm = task_for(spec), registry.resolve_for(spec, algorithm)
-    simulated = SimulatorRunner(simulator, agent_for(task, algorithm, warm_start))
-    run, sample = drive(simulated, progress), step_sample(simulated.learner)
-    sample = sample and sample._replace(spellings=simulated.spellings)
-    name = getattr(
-        getattr(problem, "spec", None), "id", type(getattr(problem, "unwrapped", problem)).__name__
-    )
-    return made_from(
-        RunSettings(name, task, *registry.described(algorithm), None, log_name, sample),
-        run,
-    )
+        simulator = Simulator(problem, cost, reward, bins, isinstance(algorithm, PacedFeatures))
+        labels = simulator.states.labels, simulator.actions.labels
+        declared["time_varying"] = bool(time_varying)
+        spec = Spec(*labels, horizon_of(problem, horizon), reward_range, max_cost, **declared)  # type: ignore[arg-type]
+
+    caps = {"budget": budget, "cost_limit": cost_limit, "episode_budget": episode_budget}
+    length = required_length(spec, episodes, steps)
+    task = make_task(spec, length, **caps, risk=risk, seed=seed, half_life=half_life)
+    algorithm = registry.resolve_for(spec, algorithm)
+    log = str(warm_start) if isinstance(warm_start, str | os.PathLike) else "a log"
+    settings = task, *registry.described(algorithm), None if warm_start is None else log
+    if isinstance(problem, Problem):
+        runner = runner_for(problem, task, algorithm, warm_start)
+        prices = runner.evaluator.prices if runner.evaluator else None
+        return made_from(RunSettings(problem, *settings, prices=prices), drive(runner, progress))
+    runner = SimulatorRunner(simulator, agent_for(task, algorithm, warm_start))
+    run, sample = drive(runner, progress), step_sample(runner.learner)
+    sample = sample and sample._replace(spellings=runner.spellings)
+    unnamed = type(getattr(problem, "unwrapped", problem)).__name__
+    name = getattr(getattr(problem, "spec", None), "id", unnamed)
+    return made_from(RunSettings(name, *settings, sample=sample), run)
 
 
-def drive(runner: ProblemRunner | SimulatorRunner, progress: bool | None) -> Run:
+def drive(runner: Runner, progress: bool | None) -> Run:
     task, stopped, chunk = runner.task, None, 1
     rows: list[Figures] = []
     with progress_bar(task.episodes, length_word(task.spec), progress) as show:
@@ -182,10 +154,10 @@ def drive(runner: ProblemRunner | SimulatorRunner, progress: bool | None) -> Run
             if not rows or runner.played > rows[-1]["episode"]:
                 rows.append({"episode": runner.played, **runner.measure(runner.played)})
 
-    last, share = rows[-1], None
+    last, share, benchmark = rows[-1], None, runner.evaluator.benchmark if runner.evaluator else None
     has_hard_cap = np.isfinite([task.budget, episode_cap(task).hard]).any()
-    if runner.benchmark and has_hard_cap and task.spec.reward_range[0] >= 0:
-        share = last["total_reward"] / (max(last["episode"], 1) * runner.benchmark)
+    if benchmark and has_hard_cap and task.spec.reward_range[0] >= 0:
+        share = last["total_reward"] / (max(last["episode"], 1) * benchmark)
     return Run(
         total_reward=last["total_reward"],
         total_costs=last["total_cost"],
@@ -193,7 +165,7 @@ def drive(runner: ProblemRunner | SimulatorRunner, progress: bool | None) -> Run
         episodes_exhausted=int(runner.clock[EXHAUSTED]),
         episodes_over=int(runner.clock[OVER]),
         steps=last["steps"],
-        benchmark=runner.benchmark,
+        benchmark=benchmark,
         share=share,
         stopped=stopped,
         details=runner.learner.details(),

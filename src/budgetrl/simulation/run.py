@@ -22,8 +22,8 @@ class RunSettings(NamedTuple):
     task: Task
     algorithm: str
     settings: dict[str, object]
-    prices: Array | None  # of the optimum
     warm_start: str | None
+    prices: Array | None = None  # of the optimum
     sample: StepSample | None = None  # of an environment's states, if they are features
 
 

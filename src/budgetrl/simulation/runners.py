@@ -13,7 +13,7 @@ from budgetrl.agent.replanning import present_task
 from budgetrl.agent.starting import started
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted
-from budgetrl.base.jit import step_kernel
+from budgetrl.base.jit import kernel_binder
 from budgetrl.core.feature_states import checked_state
 from budgetrl.core.features import Features
 from budgetrl.core.feedback import Feedback, Simulation
@@ -36,14 +36,15 @@ from budgetrl.learners.replanning import planning_job
 from budgetrl.learners.task import Task
 from budgetrl.policies.policy import Policy
 from budgetrl.simulation import loop
-from budgetrl.simulation.feature_world import FeatureWorld
-from budgetrl.simulation.regret import evaluator_for
+from budgetrl.simulation.environment import STEPS, Environment, FeatureSimulator
+from budgetrl.simulation.evaluator import Evaluator, evaluator_for
 from budgetrl.simulation.run import Figures
 
 if TYPE_CHECKING:
     from budgetrl.io.table_source import LogSource
 
 _MOST_NAMES = 10_000  # of one feature's categories
+_LONG_RUN = 10**7  # steps, from which a learner that makes no plans is worth compiling for its problem
 
 
 class ProblemRunner:
@@ -51,20 +52,13 @@ class ProblemRunner:
         self, problem: Problem, task: Task, algorithm: Algorithm, warm_start: "LogSource | None" = None
     ) -> None:
         self.task, self._algorithm = task, algorithm
-        self._player = loop.Player.opening(task, cast(Tabular, started(task, algorithm, warm_start)))
-        self._world = loop.World.of(problem, task.seed)
-        self._evaluator = evaluator_for(problem, task, self.learner.fixed_prices(task))
-        self.benchmark: float | None = float(self._evaluator.benchmark)
-        self.prices = self._evaluator.prices
-        self._play = step_kernel(loop.play, self.learner, self._player, self._world, 0)
-
-    @property
-    def learner(self) -> LearnerState:
-        return self._player.learner
-
-    @property
-    def clock(self) -> Array:
-        return self._player.books.pace.clock
+        self.learner = learner = started(task, algorithm, warm_start)
+        self._actor = actor = loop.Actor.opening(task, cast(Tabular, learner))
+        self._env = env = Environment.of(problem, task.seed)
+        self.clock = actor.books.pace.clock
+        self.evaluator = evaluator_for(problem, task, env, learner.fixed_prices(task))
+        is_long = task.episodes * len(env.visits) >= _LONG_RUN and not isinstance(learner, Planning)
+        self._bind = kernel_binder(loop.play, learner, actor, env, 0, keeps_gil=False, is_specialised=is_long)
 
     @property
     def played(self) -> int:
@@ -72,30 +66,27 @@ class ProblemRunner:
 
     def advance(self, until: int) -> bool:
         """Play up to that episode. False if the budget ran out first."""
-        while (status := self._play(self._player, self._world, until)) in (NEEDS_PLAN, NEEDS_ROOM):
+        while (status := self._bind(self._actor, self._env)(until)) in (NEEDS_PLAN, NEEDS_ROOM):
             learner = cast(Planning[object], self.learner)
-            learner = learner.following(self._plan()) if status == NEEDS_PLAN else learner.with_room()
-            self._player = self._player._replace(learner=cast(Tabular, learner))
+            self.learner = learner.following(self._plan()) if status == NEEDS_PLAN else learner.with_room()
+            self._actor = self._actor._replace(learner=cast(Tabular, self.learner))
         return status == loop.REACHED
 
     def _plan(self) -> object:
-        place = self._world.under_way()
+        actor, place = self._actor, self._env.under_way()
         steps, states, actions = np.array([(*place, -1)] if place else [], np.int64).reshape(-1, 3).T
-        under_way = OpenEpisodes(steps, states, actions, self._world.totals[None, 1:][: len(steps)].copy())
-        return planning_job(
-            self.learner, self._player.books, self._algorithm, self.task, place is None, under_way
-        )()
+        under_way = OpenEpisodes(steps, states, actions, actor.totals[None, 1:][: len(steps)].copy())
+        return planning_job(self.learner, actor.books, self._algorithm, self.task, place is None, under_way)()
 
     def measure(self, episode: int) -> Figures:
-        world, player = self._world, self._player
-        playing = self.learner.playing() if surely_fit(player.books.ledger, 1, player.highest) else []
-        steps, earned = (place[0], world.totals[0]) if (place := world.under_way()) else (0, 0.0)
+        env, actor, forfeit = self._env, self._actor, self.evaluator.forfeit(episode - self.played)
+        playing = self.learner.playing() if surely_fit(actor.books.ledger, 1, actor.highest) else []
+        steps, earned = (place[0], actor.totals[0]) if (place := env.under_way()) else (0, 0.0)
         return {
-            "steps": int(world.tally[loop.STEPS]) + steps,
-            "total_reward": float(world.earned[0] + earned)
-            + self._evaluator.forfeit(world, episode - self.played),
-            "total_cost": self._player.books.ledger.spent.copy(),
-            **self._evaluator.measure(world, episode, self.played, playing),
+            "steps": int(env.tally[STEPS]) + steps,
+            "total_reward": float(env.earned[0] + earned) + forfeit,
+            "total_cost": actor.books.ledger.spent.copy(),
+            **self.evaluator.measure(episode, self.played, playing),
         }
 
     def policy(self) -> Policy:
@@ -103,14 +94,13 @@ class ProblemRunner:
 
 
 class SimulatorRunner:
-    def __init__(self, simulator: Simulation, agent: Agent) -> None:
+    def __init__(self, simulator: Simulation, agent: Agent, evaluator: Evaluator | None = None) -> None:
         self._simulator, self._agent, self.task = simulator, agent, present_task(state_of(agent))
-        self.benchmark: float | None = None
-        self._steps, self._earned = 0, 0.0
+        self.evaluator, self._steps, self._earned = evaluator, 0, 0.0
         self._standing: tuple[Label, ArrayLike | None] | None = None  # where a problem that never ends stands
         states = self.task.spec.states
-        kinds = states.kinds if isinstance(states, Features) else {}
-        # The learner keeps only the codes of open categories, and a report needs their text.
+        kinds = states.kinds if isinstance(states, Features) and not evaluator else {}
+        # The learner keeps only the codes of open categories. A report needs their text, which a problem has.
         self.spellings: dict[str, dict[float, str]] = {name: {} for name in kinds if kinds[name] is str}
 
     @property
@@ -168,35 +158,24 @@ class SimulatorRunner:
         self._steps, self._earned = self._steps + 1, self._earned + float(feedback.reward)
 
     def measure(self, episode: int) -> Figures:
-        return {"steps": self._steps, "total_reward": self._earned, "total_cost": self._agent.spent}
+        figures: Figures = {"steps": self._steps, "total_reward": self._earned}
+        figures["total_cost"] = self._agent.spent
+        if self.evaluator:
+            figures["total_reward"] += self.evaluator.forfeit(episode - self.played)
+            figures |= self.evaluator.measure(episode, self.played, self.learner.playing())
+        return figures
 
     def policy(self) -> Policy:
         return self._agent.policy
 
 
-class FeatureProblemRunner(SimulatorRunner):
-    def __init__(
-        self,
-        problem: FeatureProblem,
-        task: Task,
-        algorithm: Algorithm,
-        warm_start: "LogSource | None" = None,
-    ) -> None:
-        simulator = FeatureWorld(problem, task.seed)
-        super().__init__(simulator, agent_for(task, algorithm, warm_start))
-        self.spellings = {}  # The problem has its own.
-        self._world, self._evaluator = simulator.world, evaluator_for(problem, task, None)
-        self.benchmark, self.prices = float(self._evaluator.benchmark), self._evaluator.prices
-
-    def measure(self, episode: int) -> Figures:
-        figures = super().measure(episode)
-        figures["total_reward"] += self._evaluator.forfeit(self._world, episode - self.played)
-        return figures | self._evaluator.measure(self._world, episode, self.played, self.learner.playing())
+Runner = ProblemRunner | SimulatorRunner
 
 
 def runner_for(
     problem: Problem, task: Task, algorithm: Algorithm, warm_start: "LogSource | None" = None
-) -> ProblemRunner | FeatureProblemRunner:
-    if isinstance(problem, FeatureProblem):
-        return FeatureProblemRunner(problem, task, algorithm, warm_start)
-    return ProblemRunner(problem, task, algorithm, warm_start)
+) -> Runner:
+    if not isinstance(problem, FeatureProblem):
+        return ProblemRunner(problem, task, algorithm, warm_start)
+    simulator, agent = FeatureSimulator(problem, task.seed), agent_for(task, algorithm, warm_start)
+    return SimulatorRunner(simulator, agent, evaluator_for(problem, task, simulator.env))
