@@ -1,16 +1,18 @@
-"""Times other libraries. `speed.py` runs it in an environment of their own; it prints JSON last."""
+"""Q-learning in rlberry-scool, and planning in stormpy. A model is a problem's columns of outcomes."""
 
-import json
-import sys
 import time
 
 import numpy as np
 
+from benchmarks.peers import isolated
 
-def rlberry_steps_a_second(model, steps=50_000):
+
+@isolated("rlberry-scool")
+def rlberry_seconds_a_step(model, steps):
     from rlberry.envs import FiniteMDP
     from rlberry_scool.agents.tabular_rl import QLAgent
 
+    model = {name: np.array(column) for name, column in model.items()}
     states, actions = model["state"].max() + 1, model["action"].max() + 1
     moves, rewards = np.zeros((states, actions, states)), np.zeros((states, actions))
     np.add.at(moves, (model["state"], model["action"], model["next_state"]), model["probability"])
@@ -18,7 +20,7 @@ def rlberry_steps_a_second(model, steps=50_000):
     agent = QLAgent(FiniteMDP(rewards, moves), exploration_type="epsilon", exploration_rate=0.1)
     began = time.perf_counter()
     agent.fit(steps)
-    return steps / (time.perf_counter() - began)
+    return (time.perf_counter() - began) / steps
 
 
 def storm_model(model):
@@ -55,17 +57,14 @@ def storm_model(model):
     return models.SparseMdp(models.SparseModelComponents(matrix, labels, rewards))
 
 
+@isolated("stormpy>=2,<3")
 def storm_seconds_and_value(model, query):
     import stormpy
 
+    model = {name: np.array(column) for name, column in model.items()}
     mdp, formula, times = storm_model(model), stormpy.parse_properties(query)[0], []
     for _ in range(3):
         began = time.perf_counter()
         value = stormpy.model_checking(mdp, formula, only_initial_states=True)[len(model["start"])]
         times.append(time.perf_counter() - began)
     return min(times), getattr(value, "value", value)
-
-
-if __name__ == "__main__":
-    measure = {"rlberry": rlberry_steps_a_second, "storm": storm_seconds_and_value}[sys.argv[1]]
-    print("\n" + json.dumps(measure(dict(np.load(sys.argv[2])), *sys.argv[3:])))

@@ -1,6 +1,6 @@
 """The server's requests per second beside an empty route's, and the time to resume a long journal.
 
-The parts are `load`, which needs `wrk`, and `resume`. Both need an otherwise idle machine.
+The first needs `wrk`. Both need an otherwise idle machine.
 """
 
 import contextlib
@@ -15,9 +15,11 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
-from common import RUNS, publish, seconds_each
 
 import budgetrl as brl
+from benchmarks import ROOT, SCRATCH
+from benchmarks.runner import measurement, sized, table
+from benchmarks.timing import seconds
 from budgetrl.agent.agent import agent_of
 from budgetrl.agent.stores import JournalStore
 
@@ -59,7 +61,7 @@ function done(summary, latency)
 end
 """
 ROW = "{" + "".join(f'"x{j}":%.3f,' for j in range(7)) + '"segment":"s%d"}'
-STATES = ["r(0, 99)", f"string.format('{ROW}', r(), r(), r(), r(), r(), r(), r(), r(5))"]
+STATES = dict(zip(AGENTS, ["r(0, 99)", f"string.format('{ROW}', {'r(), ' * 7}r(5))"], strict=True))
 
 
 def new_agent(states, actions, journal):
@@ -94,7 +96,9 @@ def serve_an_empty_route():
 @contextlib.contextmanager
 def running(*command):
     env = {**os.environ, "BUDGETRL_TOKEN": TOKEN}
-    with subprocess.Popen([sys.executable, *command], stdout=subprocess.PIPE, text=True, env=env) as server:
+    with subprocess.Popen(
+        [sys.executable, *command], stdout=subprocess.PIPE, text=True, env=env, cwd=ROOT
+    ) as server:
         try:
             yield server.stdout.readline().split()[-1].removesuffix("/docs")
         finally:
@@ -106,81 +110,64 @@ def wrk(url, folder, state, route="route", batch=1):
     script = Path(folder, "requests.lua")
     tag = f"{time.time_ns() // 10**6:x}"
     script.write_text(SCRIPT % {"tag": tag, "state": state, "route": route, "batch": batch, "token": TOKEN})
-    options = [
-        "-t1",
-        f"-c{CONNECTIONS if batch == 1 else 4}",
-        f"-d{SECONDS}s",
-        "--timeout",
-        "10s",
-        "-s",
-        script,
-    ]
+    load = f"-c{CONNECTIONS if batch == 1 else 4}", f"-d{sized(SECONDS, 1)}s"
+    options = "-t1", *load, "--timeout", "10s", "-s", script
     *figures, errors = json.loads(subprocess.check_output(["wrk", *options, url]).splitlines()[-1])
     assert not errors
     return figures
 
 
-def load():
-    header = [
-        "agent",
-        "requests per second",
-        "empty route",
-        "ratio",
-        "median",
-        "p99",
-        "calls per second in batches of 100",
-    ]
-    rows = [header]
-    for (name, shape), state in zip(AGENTS.items(), STATES, strict=True):
-        with tempfile.TemporaryDirectory(dir=RUNS) as folder:
-            new_agent(*shape, journal := Path(folder, "agent.sqlite")).close()
-            with (
-                running("-m", "budgetrl", "serve", journal, "--port", "0") as url,
-                running(__file__, "empty") as empty,
-            ):
-                wrk(url, folder, state)  # Plans are frequent at first.
-                rounds = [
-                    (wrk(url, folder, state), wrk(empty, folder, state, '"empty"')) for _ in range(ROUNDS)
-                ]
-                in_batches = 100 * wrk(url, folder, state, batch=100)[0]
-        (rate, median, p99), (bare, _, _) = np.median(rounds, axis=0)
+@measurement(paths=["src"])
+def under_load(name):
+    SCRATCH.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=SCRATCH) as folder:  # The system's own may be in memory.
+        new_agent(*AGENTS[name], journal := Path(folder, "agent.sqlite")).close()
+        with (
+            running("-m", "budgetrl", "serve", journal, "--port", "0") as url,
+            running("-c", f"from {__name__} import serve_an_empty_route as serve; serve()") as empty,
+        ):
+            wrk(url, folder, state := STATES[name])  # Plans are frequent at first.
+            rounds = [(wrk(url, folder, state), wrk(empty, folder, state, '"empty"')) for _ in range(ROUNDS)]
+            in_batches = 100 * wrk(url, folder, state, batch=100)[0]
+    (rate, median, p99), (bare, _, _) = np.median(rounds, axis=0)
+    return {"rate": rate, "empty": bare, "median": median, "p99": p99, "in_batches": in_batches}
+
+
+@table("serving")
+def serving_table():
+    in_batches = "calls per second in batches of 100"
+    yield "agent", "requests per second", "empty route", "ratio", "median", "p99", in_batches
+    for name in AGENTS:
+        rate, bare, median, p99, in_batches = under_load(name).values()
         times = f"{median:.0f} ms", f"{p99:.0f} ms"
-        rows.append(
-            [name, f"{rate:,.0f}", f"{bare:,.0f}", f"{rate / bare:.2f}", *times, f"{in_batches:,.0f}"]
-        )
-    publish("serving", rows)
+        yield name, f"{rate:,.0f}", f"{bare:,.0f}", f"{rate / bare:.2f}", *times, f"{in_batches:,.0f}"
 
 
 def write_journal(path, events):
-    """As a crash would leave it, with nearly the most events to replay. Calls share flushes."""
+    """As a crash would leave it. Calls share flushes."""
     spec = brl.Spec(100, 4, 1, (0, 1), 1.0, action_max_costs=[0, 0.25, 0.5, 1])
     brl.Agent(spec, 5 * 10**6, budget=10**6, journal=path).close()
-    agent, rng = agent_of(recorder := JournalStore.resume(path)), np.random.default_rng(0)
+    agent, rng = agent_of(store := JournalStore.resume(path)), np.random.default_rng(0)
     for _ in range(events // 1000 - 1):
-        with recorder.one_flush():
-            for state, luck in zip(
-                rng.integers(100, size=500).tolist(), rng.random(500).tolist(), strict=True
-            ):
+        states, lucks = rng.integers(100, size=500).tolist(), rng.random(500).tolist()
+        with store.one_flush():
+            for state, luck in zip(states, lucks, strict=True):
                 action = agent.act(state)
-                agent.observe(
-                    float(luck < 0.1 + action * state / 400), (0.0, 0.25, 0.5, 1.0)[action], None, True
-                )
-    recorder.journal.close()
+                agent.observe(float(luck < 0.1 + action * state / 400), (0.0, 0.25, 0.5, 1.0)[action], None)
+    store.journal.close()
 
 
-def resume():
-    paths = [RUNS / f"journal-{events}.sqlite" for events in (10**5, 10**7)]
-    for path in paths:
-        if not path.exists():
-            write_journal(path, int(path.stem.split("-")[1]))
-    times = seconds_each(*(lambda path=path: brl.Agent.resume(path).close() for path in paths))
-    sizes = (f"{path.stat().st_size / 1e6:,.0f} MB" for path in paths)
-    rows = zip(["10⁵", "10⁷"], sizes, (f"{each:.2f} s" for each in times), strict=True)
-    publish("resume", [["events", "file", "`Agent.resume`"], *rows])
+@measurement(paths=["src"])
+def resumed(events):
+    SCRATCH.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=SCRATCH) as folder:
+        write_journal(path := Path(folder, "agent.sqlite"), sized(events, 2000))
+        return {"bytes": path.stat().st_size, "seconds": seconds(lambda: brl.Agent.resume(path).close(), 5)}
 
 
-if __name__ == "__main__":
-    RUNS.mkdir(exist_ok=True)
-    parts = {"load": load, "resume": resume, "empty": serve_an_empty_route}
-    for part in sys.argv[1:] or ["load", "resume"]:
-        parts[part]()
+@table("resume")
+def resume_table():
+    yield "events", "file", "`Agent.resume`"
+    for label, events in (("10⁵", 10**5), ("10⁷", 10**7)):
+        size, taken = resumed(events).values()
+        yield label, f"{size / 1e6:,.0f} MB", f"{taken:.2f} s"
