@@ -1,6 +1,5 @@
 import gc
 import os
-import re
 import sys
 
 import pytest
@@ -16,14 +15,6 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Each learner compiles kernels of its own, so a test of one that is no default counts as slow."""
-    for item in items:
-        if re.search("paced.q|ucb.[sh]cq|eps.greedy|triple.q|conrl|opt.cmdp|dope|psrl", item.name):
-            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session", autouse=True)

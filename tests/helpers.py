@@ -8,25 +8,23 @@ from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
+import pytest
 from scipy.optimize import linprog
 
 import budgetrl as brl
 from budgetrl.agent.agent import state_of
 
 ROOT = Path(__file__).parent.parent
-NAMES = [
-    "paced-model",
-    "paced-q",
-    "ucb-scq",
-    "ucb-hcq",
-    "eps-greedy",
-    "triple-q",
-    "conrl",
-    "opt-cmdp",
-    "dope",
-    "psrl",
-]
-SEVERAL_COSTS = [name for name in NAMES if name not in ("triple-q", "dope")]
+
+
+def learners(*names):
+    """As parameters of a test. Each compiles kernels of its own, so all but the default are slow."""
+    return [name if name == "paced-model" else pytest.param(name, marks=pytest.mark.slow) for name in names]
+
+
+SEVERAL_COSTS = ["paced-model", "paced-q", "ucb-scq", "ucb-hcq", "eps-greedy", "conrl", "opt-cmdp", "psrl"]
+ONE_COST = ["triple-q", "dope"]
+NAMES = learners(*SEVERAL_COSTS, *ONE_COST)
 
 
 def arms(*payoffs, horizon=1):

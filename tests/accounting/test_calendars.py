@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
-from helpers import Clock, buy_until_refused, interrupted_at
+from helpers import Clock, buy_until_refused, interrupted_at, learners
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import brentq
@@ -290,7 +290,7 @@ def test_the_rest_of_the_run_gets_the_money_of_an_outage():
     assert by_day[6:] == pytest.approx(by_day[6:].mean(), rel=0.2)
 
 
-@pytest.mark.parametrize("algorithm", ["paced-q", "eps-greedy"])
+@pytest.mark.parametrize("algorithm", learners("paced-q", "eps-greedy"))
 @pytest.mark.slow
 def test_other_learners_follow_a_calendar_too(algorithm):
     seconds, clock = arrivals(np.full(96, 50)), Clock(MONDAY)

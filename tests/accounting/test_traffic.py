@@ -7,7 +7,7 @@ from collections import deque
 import generators as traffic
 import numpy as np
 import pytest
-from helpers import arms, learner_of, play, settings_for
+from helpers import arms, learner_of, learners, play, settings_for
 
 import budgetrl as brl
 from budgetrl.learners.paced_model import learner as model_based
@@ -23,7 +23,7 @@ def bandit(*rows):
     return brl.read_problem({"state": [0] * len(rows), "next_state": [0] * len(rows), **columns}, horizon=1)
 
 
-@pytest.mark.parametrize("name", ["paced-model", "paced-q"])
+@pytest.mark.parametrize("name", learners("paced-model", "paced-q"))
 def test_late_outcomes_leave_the_spending_even(name):
     agent, pending, bought = brl.Agent(SKIP_OR_BUY, 20_000, budget=5000, algorithm=name), deque(), []
     for request in range(22_000):
@@ -195,7 +195,7 @@ def test_plans_stay_few_when_states_are_many(monkeypatch):
     assert agent.spent[0] == pytest.approx(1500, rel=0.15)
 
 
-@pytest.mark.parametrize("name", ["paced-q", "paced-model"])
+@pytest.mark.parametrize("name", learners("paced-q", "paced-model"))
 def test_abandoned_episodes_keep_to_the_limit(name):
     spec = brl.Spec(1, 2, 10, (0, 1), 1.0, action_max_costs=[0, 1])
     agent = brl.Agent(spec, 4000, cost_limit=0.5, algorithm=name)
@@ -207,7 +207,7 @@ def test_abandoned_episodes_keep_to_the_limit(name):
     assert agent.spent[0] / 4000 == pytest.approx(0.5, rel=0.06)
 
 
-@pytest.mark.parametrize("name", ["opt-cmdp", "dope", "conrl", "paced-model"])
+@pytest.mark.parametrize("name", learners("opt-cmdp", "dope", "conrl", "paced-model"))
 def test_a_new_limit_is_followed_at_once(name):
     problem = arms((1, 1), (0, 0))
     agent = brl.Agent(problem.spec, 10_000, cost_limit=0.8, algorithm=settings_for(name, problem))

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
-from helpers import NAMES, Clock, arms, learner_of, play, settings_for
+from helpers import NAMES, Clock, arms, learner_of, learners, play, settings_for
 
 import budgetrl as brl
 
@@ -151,7 +151,7 @@ def test_several_costs_are_given_by_name():
         agent.act(0)
 
 
-@pytest.mark.parametrize("name", ["paced-model", "paced-q"])
+@pytest.mark.parametrize("name", learners("paced-model", "paced-q"))
 def test_threads_share_one_budget(name):
     agent = brl.Agent(brl.Spec(3, 2, 2, (0, 1), 1.0), 4000, budget=1500, algorithm=name)
 

@@ -60,6 +60,7 @@ def test_a_learner_plans_with_the_largest_and_the_smallest_amounts(horizon, decl
     assert np.isfinite(agent.policy.probabilities()).all()
 
 
+@pytest.mark.slow
 def test_paced_q_learns_under_the_largest_budget():
     assert brl.learn(arms((0, 0), (1, 1)), 500, budget=1e100, algorithm="paced-q").total_reward > 450
 

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from helpers import interrupted_at, play
+from helpers import interrupted_at, learners, play
 
 import budgetrl as brl
 from budgetrl.agent import stores
@@ -174,7 +174,7 @@ def test_a_signal_handler_may_read_and_save_in_the_middle_of_a_call(tmp_path):
     assert summary(brl.Agent.resume(tmp_path / "j")) == summary(agent)
 
 
-@pytest.mark.parametrize("name", ["paced-model", "paced-q"])
+@pytest.mark.parametrize("name", learners("paced-model", "paced-q"))
 def test_a_refused_act_with_a_mask_changes_nothing(tmp_path, name):
     spec = brl.Spec(1, ["skip", "buy"], 1, (0, 1), 1.0, action_max_costs=[0, 1])
     with brl.Agent(spec, 10, budget=0.5, algorithm=name, journal=tmp_path / "j") as agent:

@@ -5,7 +5,18 @@ import dataclasses
 
 import numpy as np
 import pytest
-from helpers import NAMES, SEVERAL_COSTS, arms, learner_of, play, sample_log, settings_for, uniform
+from helpers import (
+    NAMES,
+    ONE_COST,
+    SEVERAL_COSTS,
+    arms,
+    learner_of,
+    learners,
+    play,
+    sample_log,
+    settings_for,
+    uniform,
+)
 from scipy.optimize import linprog
 
 import budgetrl as brl
@@ -16,7 +27,7 @@ from budgetrl.learners.paced_model.estimate import cost_fractions
 from budgetrl.learners.task import Units
 from budgetrl.models.summary import summarise
 
-PACED = ["paced-model", "paced-q"]
+PACED = learners("paced-model", "paced-q")
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -42,13 +53,13 @@ def test_an_unavailable_action_is_never_played_planned_or_bootstrapped_from(name
     assert brl.evaluate(problem, run.policy).reward == pytest.approx(-1.5, abs=0.02)
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name != "ucb-scq"])
+@pytest.mark.parametrize("name", learners(*(name for name in SEVERAL_COSTS if name != "ucb-scq"), *ONE_COST))
 def test_a_learner_that_needs_a_cap_refuses_to_start_without_one(name):
     with pytest.raises(brl.InputError, match="needs a budget or a cost_limit"):
         brl.learn(arms((1, 1), (0, 0)), 10, algorithm=name)
 
 
-@pytest.mark.parametrize("name", sorted(set(NAMES) - set(SEVERAL_COSTS)))
+@pytest.mark.parametrize("name", learners(*ONE_COST))
 def test_a_learner_for_one_cost_refuses_several(name):
     with pytest.raises(brl.InputError, match="one capped cost"):
         brl.learn(arms((1, 1, 0), (0, 0, 1)), 10, budget={"c0": 5, "c1": 5}, algorithm=name)
@@ -66,7 +77,7 @@ def test_two_binding_costs(name, hard):
     assert brl.evaluate(problem, run.policy).costs == pytest.approx([0.3, 0.4], abs=0.04)
 
 
-@pytest.mark.parametrize("name", [*PACED, "ucb-hcq"])
+@pytest.mark.parametrize("name", [*PACED, *learners("ucb-hcq")])
 def test_nothing_is_held_back_when_nothing_costs(name):
     problem = arms((1, 0), (1, 0), horizon=4)
     run = brl.learn(problem, 100, budget=0, algorithm=settings_for(name, problem))
@@ -176,6 +187,7 @@ def test_the_cost_prior_learns_that_a_step_is_nearly_safe_or_nearly_fatal():
     assert cost_fractions(visits, rate, np.ones(43), 0)[-3:] == pytest.approx([0.03, 0.03, 0.9], abs=0.03)
 
 
+@pytest.mark.slow
 def test_eps_greedy_explores_at_its_rate_and_its_price_meets_the_cap():
     run = brl.learn(arms((1, 0), (0, 0)), 20_000, cost_limit=1, algorithm=brl.EpsGreedy(epsilon=0.4))
     assert run.total_reward / 20_000 == pytest.approx(1 - 0.2 / 2, abs=0.01)
@@ -183,6 +195,7 @@ def test_eps_greedy_explores_at_its_rate_and_its_price_meets_the_cap():
     assert run.total_costs[0] / 20_000 == pytest.approx(0.3, abs=0.02)
 
 
+@pytest.mark.slow
 def test_triple_q_moves_its_queue_and_resets_its_counts_only_between_frames():
     problem = arms((1, 1))
     agent = brl.Agent(problem.spec, 10**5, cost_limit=0.25, algorithm=brl.TripleQ(bonus=0))
@@ -193,6 +206,7 @@ def test_triple_q_moves_its_queue_and_resets_its_counts_only_between_frames():
     assert (learner_of(agent).frame[0], learner_of(agent).visits.sum()) == (pytest.approx(0.749), 1)
 
 
+@pytest.mark.slow
 def test_conrl_plans_with_the_bonus_added_to_reward_and_taken_off_cost():
     problem = arms((1, 1), (0, 0))
     agent = brl.Agent(problem.spec, 200, cost_limit=0.3, algorithm=brl.ConRl(bonus=0.5))
@@ -203,6 +217,7 @@ def test_conrl_plans_with_the_bonus_added_to_reward_and_taken_off_cost():
     assert chance * dear + (1 - chance) * free == pytest.approx(0.3)
 
 
+@pytest.mark.slow
 def test_opt_cmdp_solves_the_extended_linear_program():
     problem = brl.problems.load("random", states=3, actions=2, horizon=3, seed=4)
     algorithm = brl.OptCmdp(radius_scale=0.01)
@@ -236,6 +251,7 @@ def test_opt_cmdp_solves_the_extended_linear_program():
     assert mixture.reward == pytest.approx(-best.fun, rel=2e-4)
 
 
+@pytest.mark.slow
 def test_dope_is_safe_in_every_episode_and_still_improves():
     problem = arms((1, 1), (0.2, 0), horizon=2)
     safe = brl.solve(problem, 0.2)
@@ -245,6 +261,7 @@ def test_dope_is_safe_in_every_episode_and_still_improves():
     assert run.curve["policy_reward"][-1] > safe.reward + 0.3
 
 
+@pytest.mark.slow
 def test_psrl_plans_on_random_draws_and_its_queue_meets_the_cap():
     problem = brl.problems.load("media-streaming")
     log = sample_log(problem, uniform(problem), 5, 0)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from helpers import arms, learner_of, play
+from helpers import arms, learner_of, learners, play
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from transcriptions import Hcq, Scq
@@ -26,7 +26,7 @@ def unit_problem(seed, states=3, actions=3, horizon=4):
 
 @pytest.mark.parametrize("steps", [{}, {"beta": 0.5}, {"beta": 0.2, "omega": 0.7}])
 @pytest.mark.parametrize("scale", [1, 1e-3])
-@pytest.mark.parametrize("name", ["ucb-scq", "ucb-hcq"])
+@pytest.mark.parametrize("name", learners("ucb-scq", "ucb-hcq"))
 @pytest.mark.parametrize(
     "problem", [unit_problem(0)[0], brl.problems.load("frozen-lake", horizon=8)], ids=["random", "lake"]
 )

@@ -10,7 +10,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from helpers import ROOT, play
+from helpers import NAMES, ROOT, play
 
 import budgetrl as brl
 from budgetrl.report.folder import write_page
@@ -27,9 +27,9 @@ def test_version_1_problem_and_policy():
     assert brl.evaluate(machine(), brl.Policy.load(SAVED / "policy.zip")).costs == pytest.approx([40])
 
 
-@pytest.mark.parametrize("path", sorted(SAVED.glob("agent-*.zip")), ids=lambda path: path.stem)
-def test_version_1_agents(path):
-    agent = brl.Agent.load(path)
+@pytest.mark.parametrize("name", NAMES)
+def test_version_1_agents(name):
+    agent = brl.Agent.load(SAVED / f"agent-{name}.zip")
     assert (agent.episodes_played, list(agent.open_episodes), agent.budget[0]) == (6, ["open"], 100)
     agent.observe(0, 0, 0, episode="open")
     assert len(play(agent, brl.problems.load("media-streaming", horizon=3), 10)) == 30

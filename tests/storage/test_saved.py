@@ -10,7 +10,7 @@ from datetime import datetime
 
 import polars as pl
 import pytest
-from helpers import NAMES, ROOT, Clock, buy_until_refused, learner_of, play
+from helpers import NAMES, ROOT, Clock, buy_until_refused, learner_of, learners, play
 
 import budgetrl as brl
 from budgetrl.learners.paced_model.learner import PacedModelState
@@ -58,7 +58,7 @@ def test_a_version_1_journal_keeps_what_it_learned_and_goes_on(tmp_path):
 VERSION_2 = ROOT / "tests" / "saved" / "v2"
 
 
-@pytest.mark.parametrize("name", ["paced-model", "paced-q", "conrl", "journal"])
+@pytest.mark.parametrize("name", [*learners("paced-model", "paced-q", "conrl"), "journal"])
 def test_version_2_files_keep_what_was_learned(name, tmp_path):
     if name == "journal":
         agent = brl.Agent.resume(shutil.copy(VERSION_2 / "journal.sqlite", tmp_path))
