@@ -24,13 +24,11 @@ _OF_THE_PAST, _OF_THE_REST, _LEAST_OF_ALL = 0.3, 0.12, 0.003
 
 
 class Allowance(NamedTuple):
-    """One stretch of time: the rest of the run, or of the period."""
+    """For the rest of the run, or of the period."""
 
     requests: float  # that are expected in it; infinite for a run with no end
-    pace: Array  # (M,) cost per episode, infinite where the stretch sets no cap
-    by_hour_of_day: (
-        Array  # (24,) the parts of the episodes in which money can be spent; they sum to at most 1
-    )
+    pace: Array  # (M,) cost per episode, infinite where there is no cap
+    by_hour_of_day: Array  # (24,) the parts of the episodes that can spend; they sum to at most 1
 
 
 def allowances(

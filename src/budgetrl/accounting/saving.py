@@ -106,10 +106,8 @@ def restore(account: Account, saved: SavedAccount, arrays: Mapping[str, Array]) 
         _reopen(account, episode, rows)
     register, table, pace = account.register, account.episodes, account.books.pace
     pace.hard[:], pace.soft[:] = caps_from_json(saved.pace["hard"]), caps_from_json(saved.pace["soft"])
-    pace.clock[:], register.tally[:] = (
-        [saved.clock[name] for name in CLOCK],
-        [saved.tally[name] for name in TALLY],
-    )
+    pace.clock[:] = [saved.clock[name] for name in CLOCK]
+    register.tally[:] = [saved.tally[name] for name in TALLY]
     register.earned[0] = np.nan if saved.reward is None else saved.reward
 
     steps, pending = table.step[table.is_under_way()], np.count_nonzero(table.status >= WAITING)

@@ -315,13 +315,10 @@ class Agent:
         """Set new totals for the caps or the length of the run. What is not given stays as it is."""
         length = run_length(self.spec, episodes, steps)
         with self._own_lock():
-            now, caps = (
-                self._now(),
-                {"budget": budget, "cost_limit": cost_limit, "period_budget": period_budget},
-            )
-            if event := arguments.adjustment(
-                self._store.current().account, self.spec, now, length, until, **caps
-            ):
+            now = self._now()
+            caps = {"budget": budget, "cost_limit": cost_limit, "period_budget": period_budget}
+            account = self._store.current().account
+            if event := arguments.adjustment(account, self.spec, now, length, until, **caps):
                 self._store.commit(event)
 
     def _now(self) -> float:

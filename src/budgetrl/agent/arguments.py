@@ -29,11 +29,9 @@ def adjustment(
     account: Account, spec: Spec, now: float, episodes: int | None, until: datetime | None, **caps: Cap
 ) -> Adjusted | None:
     """None if nothing would change."""
-    constraints, calendar, ledger = (
-        constraints_of(spec.cost_names, caps),
-        account.calendar,
-        account.books.ledger,
-    )
+    constraints = constraints_of(spec.cost_names, caps)
+    calendar = account.calendar
+    ledger = account.books.ledger
     limits, committed = account.limits.updated(constraints), ledger.spent + ledger.reserved
     if (limits.cap("budget") < np.minimum(committed, ledger.budget)).any():
         amount = cap_value(committed, spec.cost_names)

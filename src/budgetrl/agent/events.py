@@ -1,4 +1,4 @@
-"""All that can happen to an agent. Each call makes an event, `AgentState.apply` applies it, and a journal
+"""All that can happen to an agent. Each call makes an event, `apply.apply` applies it, and a journal
 keeps it (docs/formats.md). Actions are positions, and a time is in seconds since 1970."""
 
 from collections.abc import Iterable, Iterator

@@ -102,11 +102,9 @@ def _state_columns(spec: Spec, states: list[Json], reached: list[Json]) -> tuple
 
 def _as_text(label: Hashable) -> str | None:
     """A journal of format version 2 may hold half of a surrogate pair, which no file can."""
-    return (
-        None
-        if label is None or isinstance(label, ErasedKey)
-        else str(label).encode(errors="backslashreplace").decode()
-    )
+    if label is None or isinstance(label, ErasedKey):
+        return None
+    return str(label).encode(errors="backslashreplace").decode()
 
 
 def _as_time(seconds: float) -> str | None:

@@ -65,14 +65,8 @@ class History:
 
     def _add(self, event: events.Observed | events.GaveUp, identity: str | None) -> None:
         fields = {name: getattr(event, name) for name in Step.__struct_fields__ if hasattr(event, name)}
-        step = Step(
-            **{
-                "reward": None,
-                **fields,
-                "time": self._acted_at.pop(event.key, 0.0),
-                "key": key_to_json(event.key),
-            }
-        )
+        fields |= {"time": self._acted_at.pop(event.key, 0.0), "key": key_to_json(event.key)}
+        step = Step(**{"reward": None} | fields)
         row = identity, step.episode, step.step, step.probability, step.reward is None, _encoded(step)
         self._db.execute("INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
 

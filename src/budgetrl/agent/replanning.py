@@ -30,11 +30,9 @@ def present_task(agent: AgentState, cap: Array | None = None) -> Task:
 
 
 def replan(agent: AgentState, opening: bool, wait: bool) -> None:
-    learning, pacing, arrivals = (
-        cast(Learning, agent.learning),
-        agent.account.pacing,
-        cast(Arrivals, agent.arrivals),
-    )
+    learning = cast(Learning, agent.learning)
+    pacing = agent.account.pacing
+    arrivals = cast(Arrivals, agent.arrivals)
     job = planning_job(
         learning.learner,
         agent.account.books,

@@ -53,26 +53,16 @@ class Setup(msgspec.Struct, frozen=True):
         task = task_within(spec, length or _GUESSED_EPISODES, limits, seed, half_life)
         calendar = None
         if until is not None or period is not None or caps["period_budget"] is not None:
-            end, zone = (
-                None if until is None else seconds_of("until", until),
-                "UTC" if timezone is None else timezone,
-            )
+            end = None if until is None else seconds_of("until", until)
+            zone = "UTC" if timezone is None else timezone
             calendar = Calendar(end, period, zone_named(zone).key, length)
             require_fitting(calendar, limits)
         elif length is None:
             raise InputError(f"give {length_word(spec)}, or a calendar: until, or period with period_budget")
         elif timezone is not None:
             raise InputError("timezone has no effect without until or period")
-        window = _seconds(feedback_window)
-        return cls(
-            limits,
-            task.episodes,
-            task.seed,
-            finite_or_none(task.half_life),
-            calendar,
-            window,
-            bool(background),
-        )
+        half_life, window = finite_or_none(task.half_life), _seconds(feedback_window)
+        return cls(limits, task.episodes, task.seed, half_life, calendar, window, bool(background))
 
     @classmethod
     def of_task(cls, task: Task) -> Self:

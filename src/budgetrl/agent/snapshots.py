@@ -21,7 +21,6 @@ from budgetrl.core.spec_json import spec_of_parts, spec_parts
 from budgetrl.learners import registry
 from budgetrl.learners.protocol import Algorithm
 from budgetrl.learners.saving import experience_section, learner_section, restored_learner
-from budgetrl.models.arrivals import Arrivals
 from budgetrl.models.delayed import ACTION, REWARD
 from budgetrl.storage import version_2
 from budgetrl.storage.archive import Document, pack
@@ -89,13 +88,8 @@ def restore(document: Document, arrays: Mapping[str, Array], learns: bool = True
     if agent.window and saved.window:
         agent.window.restore(saved.window, arrays)
     if agent.arrivals is not None:
-        names = (f"experience.arrivals.{name}" for name in Arrivals._fields)
-        agent.arrivals = Arrivals(
-            *(
-                checked_like(like, name, arrays[name], True)
-                for like, name in zip(agent.arrivals, names, strict=True)
-            )
-        )
+        for name, fresh in agent.arrivals._asdict().items():
+            fresh[...] = checked_like(fresh, name, arrays[f"experience.arrivals.{name}"], True)
         agent.states.codes(agent.arrivals.states.reshape(-1, agent.states.width))  # checks positions
     if learns:
         algorithm = registry.from_json(saved.learner)

@@ -9,10 +9,7 @@ import numpy as np
 
 from budgetrl.accounting.account import Account
 from budgetrl.accounting.pace import progress
-from budgetrl.accounting.reservations import (
-    CLOSED,
-    WAITING,
-)
+from budgetrl.accounting.reservations import CLOSED, WAITING
 from budgetrl.agent import events
 from budgetrl.agent.events import Event, Insight, Mask
 from budgetrl.agent.learning import Learning
@@ -54,9 +51,8 @@ class AgentState:
         self.algorithm: Algorithm | None = None
         self.learning: Learning | None = None
         self.background = setup.background  # A server sets it, whatever the setup says.
-        self.plans_in_replay = (
-            True  # Plans that were made in the background, or by other code, cannot be repeated.
-        )
+        # Plans that were made in the background, or by other code, cannot be repeated.
+        self.plans_in_replay = True
         self.reserves_max_cost, self.highest = reserves_max_cost, np.tile(spec.max_cost, (actions, 1))
         self.steps, self.never_ends = distinct_steps(spec.horizon), never_ends(spec.horizon)
 
@@ -97,14 +93,9 @@ class AgentState:
             yield events.Rewound(now, None)
         if self.is_due(now := max(now, account.now)):
             if self.window and now > self.window.due_time and (is_silent := self.silent(now)).any():
-                tickets = {
-                    key: account.episodes.ticket[slot]
-                    for key, slot in account.slots.items()
-                    if is_silent[slot]
-                }
-                yield from (
-                    events.GaveUp(now, key, "lapse", True) for key in sorted(tickets, key=tickets.__getitem__)
-                )
+                keys = [key for key, slot in account.slots.items() if is_silent[slot]]
+                for key in sorted(keys, key=lambda key: account.episodes.ticket[account.slots[key]]):
+                    yield events.GaveUp(now, key, "lapse", True)
             yield events.Ticked(now, None)
 
     def describe(self, event: Event) -> None:
@@ -114,16 +105,9 @@ class AgentState:
         if isinstance(event, events.GaveUp) and event.how == "cancel":
             return
         slot, table = self.account.slots[event.key], self.account.episodes
-        situation, event.episode, event.step = (
-            self.situations[slot],
-            table.number.item(slot),
-            table.step.item(slot),
-        )
-        event.state, event.action, event.probability = (
-            situation.state,
-            situation.action,
-            situation.probability,
-        )
+        event.episode, event.step = table.number.item(slot), table.step.item(slot)
+        taken = self.situations[slot]
+        event.state, event.action, event.probability = taken.state, taken.action, taken.probability
         if math.isfinite(self.account.books.episode_cap.min()):
             event.spent = table.totals[slot, 1:].tolist()
         if self.setup.half_life:

@@ -28,10 +28,8 @@ class StateSpace(ABC):
 
     def actions(self, step: int, state: State) -> tuple[Array, Array]:
         """(A,) whether each is declared there, and (A, M) the most that it can cost."""
-        offered, max_costs, row = self._offered, self._max_costs, self.table_row(state)
-        return offered[step if len(offered) > 1 else 0, row], max_costs[
-            step if len(max_costs) > 1 else 0, row
-        ]
+        offered, bounds, row = self._offered, self._max_costs, self.table_row(state)
+        return offered[step if len(offered) > 1 else 0, row], bounds[step if len(bounds) > 1 else 0, row]
 
     @abstractmethod
     def table_row(self, state: State) -> int:

@@ -118,11 +118,9 @@ def _still_open(agent: AgentState, now: float) -> tuple[Array, Array]:
 
 def _status(agent: AgentState, pacing: Pacing | None, now: float) -> Status:
     account, window, calendar = agent.account, agent.window, agent.account.calendar
-    clock, register, (is_open, is_pending) = (
-        account.books.pace.clock,
-        account.register,
-        _still_open(agent, now),
-    )
+    clock = account.books.pace.clock
+    register = account.register
+    is_open, is_pending = _still_open(agent, now)
     to_come: float = max(account.planned_episodes - int(clock[STARTED]), 0)
     if pacing:
         steps, under_way = episode_steps(account.books.pace, register.tally.item(ACTIONS))
@@ -174,10 +172,8 @@ def _costs(
     so_far = account.requests.asked if pacing else float(progress(pace))
     in_all = so_far + pacing.run.requests if pacing else max(account.planned_episodes, so_far)
     steps = episode_steps(pace, account.register.tally.item(ACTIONS))[0]
-    run, in_period = (
-        money(agent, now),
-        money(agent, now, Name(Scope.PERIOD, pacing.period) if pacing and period else None),
-    )
+    run = money(agent, now)
+    in_period = money(agent, now, Name(Scope.PERIOD, pacing.period) if pacing and period else None)
 
     costs: list[CostStatus] = []
     for i, episode_budget in enumerate(account.limits.episode_cap.budget):

@@ -37,7 +37,7 @@ _READING_EVERY, _READING_GAP = 20, 0.02
 
 
 class Store:
-    """Of an agent with no journal."""
+    """Holds an agent in memory, and applies its events."""
 
     def __init__(self, agent: AgentState, source: tuple[Origin, PathLike] | None = None) -> None:
         self._agent: AgentState | None = agent
@@ -68,6 +68,8 @@ class Store:
 
 
 class JournalStore(Store):
+    """Also writes each event to a journal, with a snapshot now and then."""
+
     def __init__(self, journal: Journal, agent: AgentState | None, background: bool = False) -> None:
         self.journal, self._agent = journal, agent  # None while memory cannot be trusted
         self._events = self._reading_due = 0

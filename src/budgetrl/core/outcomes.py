@@ -96,8 +96,7 @@ def group(rows: Rows, states: Labels, actions: Labels, horizon: int, place: Call
     pair = (step * len(states) + rows.state.astype(np.int64)) * len(actions) + rows.action
     total = np.bincount(pair, probability, count)[pair]
     refuse(
-        abs(total - 1) > SUM_TOLERANCE,
-        lambda i: f"probabilities of {name(i)} sum to {total[i]:.6g}, not 1",
+        abs(total - 1) > SUM_TOLERANCE, lambda i: f"probabilities of {name(i)} sum to {total[i]:.6g}, not 1"
     )
 
     has_rows = np.zeros((layers, len(states)), bool)

@@ -31,6 +31,7 @@ _TABLES = {
     "requests": "id TEXT NOT NULL UNIQUE, digest BLOB NOT NULL, status INTEGER NOT NULL, reply BLOB NOT NULL",
     "keys": "digest INTEGER, event INTEGER, PRIMARY KEY (digest, event)",
 }
+_SETTINGS = "synchronous = FULL", "fullfsync = ON", "secure_delete = ON", f"journal_size_limit = {2**24}"
 _Row = tuple[Json, ...]
 _MOST_VALUES = 999  # in one statement, which is SQLite's limit before 3.32
 _PIECE = 2**26  # bytes of a snapshot in one row, since SQLite refuses a value over 1 GB
@@ -47,10 +48,8 @@ class Journal(JournalReader):
         file = Path(os.path.realpath(path))
         self._counter: Counters | None = None  # once it is claimed
         self._held: dict[str, dict[object, _Row]] | None = None  # by table and first column
-        self._newest, self._has_erased = (
-            0,
-            False,
-        )  # the last event written, and whether the log may hold old rows
+        self._newest = 0  # the last event written
+        self._has_erased = False  # whether the write-ahead log may hold erased rows
         if snapshot is None and not file.is_file():
             raise InputError(f"there is no journal at {path}")
         if snapshot is None and not is_journal(file) and zipfile.is_zipfile(file):
@@ -64,12 +63,7 @@ class Journal(JournalReader):
                 create(Origin.new(file), snapshot)
             super().__init__(path)
             resources.callback(self._db.close)
-            for setting in (
-                "synchronous = FULL",
-                "fullfsync = ON",
-                "secure_delete = ON",
-                f"journal_size_limit = {2**24}",
-            ):
+            for setting in _SETTINGS:
                 self._rows(f"PRAGMA {setting}")
             if self._one("PRAGMA journal_mode") == "wal":
                 _pin_locks(file, resources)
@@ -95,18 +89,14 @@ class Journal(JournalReader):
             _pin_locks(self.file, self._resources)
         new = old
         if old.home != self.file or not old.has_counter:
-            if not old.has_counter:
-                self._rows(
-                    "VACUUM"
-                )  # Earlier versions left old snapshots in free pages, out of `erase`'s reach.
+            if not old.has_counter:  # Its free pages hold old snapshots, out of `erase`'s reach.
+                self._rows("VACUUM")
             new = old.successor(self.file, self.file)._replace(event=old.event)
             with self.one_flush(), self._explaining():
                 _record_home(self._db, new)
                 old.hand_over(self.file, new)
-        self._counter, self.known_origin = (
-            self._resources.enter_context(contextlib.closing(Counters(new))),
-            new,
-        )
+        self._counter = self._resources.enter_context(contextlib.closing(Counters(new)))
+        self.known_origin = new
 
     @contextlib.contextmanager
     def one_flush(self) -> Iterator[None]:
@@ -176,10 +166,8 @@ class Journal(JournalReader):
         self.claim()
         with self.one_flush():
             self._write_held()
-            done, last = (
-                self._one("SELECT coalesce(max(event), 0) FROM keys WHERE digest = -1"),
-                self.last_event(),
-            )
+            done = self._one("SELECT coalesce(max(event), 0) FROM keys WHERE digest = -1")
+            last = self.last_event()
             for number, document in enumerate(self.events(done, last), done + 1):
                 for each in set(digests_of(document)):
                     self._rows("INSERT INTO keys VALUES (?, ?)", each, number)
