@@ -165,8 +165,8 @@ def test_a_budget_that_cannot_be_kept_or_priced_is_refused():
 def test_a_policy_of_version_2_decides_row_by_row_until_it_is_given_a_budget(learned, tmp_path, caplog):
     learned.save(tmp_path / "policy.zip")
     document, arrays = unpack(tmp_path / "policy.zip", "policy")
-    older = {name: array for name, array in arrays.items() if not name.startswith("terms.")}
-    save_archive(tmp_path / "policy.zip", "policy", document, older)
+    older = {name: document[name] for name in ("actions", "horizon")} | document["states"]
+    save_archive(tmp_path / "policy.zip", "policy", older | {"version": 2, "time_varying": False}, arrays)
     policy, table = brl.Policy.load(tmp_path / "policy.zip"), customers(400, scale=1.3)
     assert policy.assign(table, 0) == learned.assign(table, 0, budget=math.inf)
     assert "saved without its limit" in caplog.text

@@ -18,7 +18,7 @@ from budgetrl.learners.thesis.ucb_scq import UcbScq
 from budgetrl.planning.dynamics import dynamics_of
 from budgetrl.planning.induction import corner
 from budgetrl.policies.choices import Choices
-from budgetrl.policies.policy import Policy
+from budgetrl.policies.policy import policy_on
 from budgetrl.simulation.evaluator import best_at_caps
 
 _Item = TypeVar("_Item")
@@ -123,7 +123,7 @@ def with_model_knowledge(algorithm: Algorithm, capped: CappedProblem, episodes: 
     if isinstance(algorithm, Dope) and algorithm.safe_policy is None:
         capped_cost = np.eye(len(names))[task.cap.argmin()]
         cheapest = corner(dynamics_of(problem), 0, capped_cost)
-        policy = Policy(Choices.certain(cheapest.actions), problem.states, problem.actions)
+        policy = policy_on(problem, Choices.certain(cheapest.actions))
         given = dataclasses.replace(algorithm, safe_policy=policy, safe_cost=cheapest.costs @ capped_cost)
         return given, "given the cheapest policy"
     return algorithm, ""

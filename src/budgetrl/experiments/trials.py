@@ -18,7 +18,7 @@ from budgetrl.learners import registry
 from budgetrl.learners.protocol import Algorithm
 from budgetrl.learners.task import make_task
 from budgetrl.planning.evaluations import exact_evaluation
-from budgetrl.policies.policy import Policy, choices_of
+from budgetrl.policies.policy import Policy, choices_of, states_of
 from budgetrl.simulation.learn import drive
 from budgetrl.simulation.runners import runner_for
 
@@ -79,7 +79,7 @@ def _digest(value: object) -> str:
     elif isinstance(value, Problem):
         return _problem_digest(value)
     elif isinstance(value, Policy):
-        parts = [_digest(choices_of(value)), list(value.states), list(value.actions)]
+        parts = [_digest(choices_of(value)), list(states_of(value)), list(value.actions)]
     elif isinstance(value, Mapping):
         parts = sorted((repr(key), _digest(each)) for key, each in value.items())
     elif isinstance(value, list | tuple):

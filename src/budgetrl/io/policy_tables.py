@@ -16,7 +16,6 @@ from budgetrl.io.tables.source import Header, standard
 from budgetrl.io.tables.states import states_in
 from budgetrl.io.tables.table import open_table
 from budgetrl.io.tables.workbooks import WORKBOOKS
-from budgetrl.policies.choices import Choices
 from budgetrl.policies.policy import Policy
 from budgetrl.policies.policy_functions import PolicyFunction
 
@@ -54,7 +53,7 @@ def read_policy(source: TableSource, state_titles: Sequence[str] = ()) -> Policy
         lambda i: f"the probabilities of state {states[state[i]]!r} sum to {totals[i]:.6g}, not 1{hint}",
     )
     if "step" in table:
-        return Policy(Choices.checked(chances, chances.shape), states, actions)
+        return Policy.from_probabilities(chances, states, actions)
     find = Matcher(states)
 
     def policy(step: int, state: Label) -> Mapping[Label, float]:

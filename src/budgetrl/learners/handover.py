@@ -1,4 +1,4 @@
-"""A learner's policy, with what it needs to keep the cap on a table of one-step episodes."""
+"""What a learner hands over, as a `Policy` that keeps the cap on every episode, and its limit on a table."""
 
 from typing import cast
 
@@ -6,23 +6,30 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.core.features import Features
-from budgetrl.core.spec import worst_costs
+from budgetrl.core.limits import EpisodeCap
+from budgetrl.core.spec import Spec, declared_mask, worst_costs
 from budgetrl.learners.paced_q import PacedQState
+from budgetrl.learners.plan import Deployed
 from budgetrl.learners.protocol import Forecasts, LearnerState, ModelBased, Tabular
 from budgetrl.learners.task import Task, episode_cap
 from budgetrl.models.delayed import summary_with
-from budgetrl.policies.deployed import policy_for
-from budgetrl.policies.policy import Policy, with_terms
-from budgetrl.policies.table_terms import Options, TableTerms
+from budgetrl.policies.choices import Choices, ChoicesByLevel
+from budgetrl.policies.policy import Policy, TableLimit, for_tables
+from budgetrl.policies.rule import Greedy, PricedRule
+from budgetrl.policies.spending_grid import Grid, grid_within, levels
+from budgetrl.policies.strategy import ExpectedPayoffs, Lookup, Strategy
+
+_FEWEST_LEVELS, _MOST_LEVELS, _MOST_CELLS = 16, 256, 1e7
 
 
 def policy_of(learner: LearnerState, task: Task, forecasts: Forecasts) -> Policy:
-    policy = policy_for(task.spec, episode_cap(task), learner.deploy(task, forecasts))
-    if task.spec.horizon != 1:
+    spec, strategy = task.spec, _strategy(learner.deploy(task, forecasts), task.spec, episode_cap(task))
+    policy = Policy(strategy, spec.states, spec.actions, spec.horizon, spec.cost_names)
+    if spec.horizon != 1:
         return policy
-    terms = TableTerms(task.cap, np.ones(len(task.cap)))
-    if isinstance(task.spec.states, Features):
-        return with_terms(policy, terms)
+    limit = TableLimit(task.cap, np.ones(len(task.cap)))
+    if isinstance(spec.states, Features):
+        return for_tables(policy, limit)
     learner = cast(Tabular, learner)
     if isinstance(learner, ModelBased):
         seen = summary_with(learner.counts, task.spec, forecasts.delayed)
@@ -33,10 +40,10 @@ def policy_of(learner: LearnerState, task: Task, forecasts: Forecasts) -> Policy
     else:  # It keeps no estimate of an action's reward and costs, so they are taken at their worst.
         shape = learner.offers.available.shape[1:]
         known = np.zeros(shape), np.zeros((*shape, 1 + len(task.cap))), np.zeros(shape)
-    return with_terms(policy, terms._replace(listed=_options(*known, learner.offers.available[0], task)))
+    return for_tables(policy, limit, _expected(*known, learner.offers.available[0], task))
 
 
-def _options(visits: Array, means: Array, variances: Array, available: Array, task: Task) -> Options:
+def _expected(visits: Array, means: Array, variances: Array, available: Array, task: Task) -> ExpectedPayoffs:
     """From (S, A) outcomes, their (S, A, 1 + M) means and the (S, A) variances of their rewards.
 
     Each pair gets one more outcome: the lowest mean reward anywhere, and its action's highest mean costs.
@@ -48,4 +55,43 @@ def _options(visits: Array, means: Array, variances: Array, available: Array, ta
     bad[..., 1:] = np.where(is_tried.any(axis=0), np.minimum(highest, worst), worst)
     payoffs = means + (bad - means) / (1 + visits[..., None])
     is_open = available & (worst <= episode_cap(task).budget).all(axis=2)
-    return Options(payoffs.T, np.where(is_open, np.sqrt(variances.clip(0) / np.maximum(visits, 1)), np.inf).T)
+    return ExpectedPayoffs.among(is_open.T, payoffs.T, np.sqrt(variances.clip(0) / np.maximum(visits, 1)).T)
+
+
+def _strategy(deployed: Deployed, spec: Spec, cap: EpisodeCap) -> Strategy:
+    if isinstance(deployed, PricedRule):
+        return Greedy(deployed, declared_mask(spec)[:, 0], spec.time_varying)
+    choices, grid = _at_every_level(deployed, spec, cap) if isinstance(deployed, Choices) else deployed
+    return Lookup(
+        _with_fitting_actions(choices, grid, spec, not cap.risk) if len(grid.cap) else choices, grid
+    )
+
+
+def _at_every_level(choices: Choices, spec: Spec, cap: EpisodeCap) -> ChoicesByLevel:
+    """For a learner that did not plan with the cap, and was held to it by the account."""
+    if not cap.is_given:
+        return ChoicesByLevel(choices, Grid.none())
+    most = np.clip(_MOST_CELLS / choices.actions.size, _FEWEST_LEVELS, _MOST_LEVELS)
+    worst = worst_costs(spec).reshape(-1, len(cap.budget))
+    grid = grid_within(cap.binding(spec.horizon * spec.max_cost), [worst], most, most)
+    if len(grid.cap):
+        # Real costs may be far below their bounds, so each unit is divided as far as there is room.
+        parts = max(int((most / levels(grid)) ** (1 / np.isfinite(grid.cap).sum())), 1)
+        grid = Grid.of(grid.cap, grid.unit / parts)
+    return ChoicesByLevel(Choices(*(each.repeat(levels(grid), axis=1) for each in choices)), grid)
+
+
+def _with_fitting_actions(choices: Choices, grid: Grid, spec: Spec, is_hard: bool) -> Choices:
+    """Where none of the policy's own actions fits, it takes the cheapest that does, if any."""
+    worst, count = worst_costs(spec), levels(grid)
+    fitting: Array = declared_mask(spec)[:, :, None] & (grid.fitting(worst) | (not is_hard))
+    dearness = np.where(fitting, (worst / grid.unit).sum(axis=-1)[:, :, None], np.inf)
+    fitting, dearness = (each.reshape(len(each), each.shape[1] * count, -1) for each in (fitting, dearness))
+    actions = choices.actions.copy()
+    weights = choices.weights * np.take_along_axis(fitting, choices.actions, 2)
+    total = weights.sum(axis=2)
+    falls_back = (total == 0) & fitting.any(axis=2)
+    weights /= np.where(total > 0, total, 1)[..., None]
+    actions[..., 0] = np.where(falls_back, dearness.argmin(axis=2), actions[..., 0])
+    weights[..., 0] += falls_back
+    return Choices(actions, weights)

@@ -15,7 +15,7 @@ NEAR = 0.003  # of a limit
 _ROOM = 0.1  # of a limit. With less above the cheapest policy, the pace cannot pay for exploring.
 _LOAN = 0.01  # of the whole run's limit
 
-Deployed = TypeVar("Deployed")
+Stationary = TypeVar("Stationary")
 
 
 def mixture_at_pace(
@@ -55,12 +55,12 @@ def cornered(oracle: Oracle, mixture: Mixture, pace: Pace, unit: Array | float =
 
 
 def stationary_within(
-    planned_at: Callable[[Array], tuple[Deployed, Array]], limits: Array, prices: Array
-) -> tuple[Deployed, float]:
+    planned_at: Callable[[Array], tuple[Stationary, Array]], limits: Array, prices: Array
+) -> tuple[Stationary, float]:
     """A stationary policy is not quite the mixture that it is made from, so the aim is corrected by its own
     costs, which `planned_at` gives with it. Also returns the highest part of a limit that it uses."""
 
-    def attempt_at(aims: Array) -> Attempt[tuple[Deployed, float]]:
+    def attempt_at(aims: Array) -> Attempt[tuple[Stationary, float]]:
         policy, costs = planned_at(aims)
         return Attempt((policy, float(np.max(costs / limits.clip(1e-12)))), costs - limits)
 

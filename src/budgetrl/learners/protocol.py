@@ -10,14 +10,13 @@ from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar, runtime_checka
 from budgetrl.accounting.pace import Pace
 from budgetrl.base.checks import Array
 from budgetrl.core.request import Decision, Outcome, Request, StateCode
-from budgetrl.learners.plan import Playing, TablePlan
+from budgetrl.learners.plan import Deployed, Playing, TablePlan
 from budgetrl.learners.task import Task
 from budgetrl.models.arrivals import FirstStates
 from budgetrl.models.counts import Counts, add_pending, is_full
 from budgetrl.models.delayed import DelayedFeedback
 from budgetrl.models.dynamics import layer
 from budgetrl.models.offers import Offers, note_offer
-from budgetrl.policies.deployed import Deployed
 
 NEEDS_PLAN, NEEDS_ROOM = -3, -4  # Kernels cannot allocate, so they stop with one of these and change nothing.
 AnyPlan = TypeVar("AnyPlan", contravariant=True)

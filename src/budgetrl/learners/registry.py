@@ -27,7 +27,7 @@ from budgetrl.learners.settings import Settings
 from budgetrl.learners.task import Task
 from budgetrl.learners.thesis.ucb_hcq import UcbHcq
 from budgetrl.learners.thesis.ucb_scq import UcbScq
-from budgetrl.policies.policy import Policy
+from budgetrl.policies.policy import Policy, states_of
 from budgetrl.storage.archive import Document, Json
 
 _BUILT_IN: list[type[Settings]] = [
@@ -133,7 +133,7 @@ def to_json(algorithm: Algorithm) -> Document:
         )
     settings = settings_of(algorithm)
     policies = {
-        name: [value.states.to_json(), value.actions.to_json(), value.probabilities()]
+        name: [states_of(value).to_json(), value.actions.to_json(), value.probabilities()]
         for name, value in settings.items()
         if isinstance(value, Policy)
     }

@@ -24,7 +24,7 @@ from budgetrl.models.saving import (
     samples_arrays,
 )
 from budgetrl.policies.rule import PricedRule, Workspace
-from budgetrl.policies.rule_arrays import rule_arrays, saved_rule
+from budgetrl.policies.saving import named_arrays, saved_rule
 from budgetrl.policies.spending_grid import Grid
 from budgetrl.storage.archive import Document
 from budgetrl.storage.schemas import checked_like
@@ -46,7 +46,7 @@ def _own_parts(whole: object) -> dict[str, object]:
 def _leaves(whole: object, prefix: str) -> Iterator[tuple[str, object]]:
     for name, part in _own_parts(whole).items():
         if isinstance(part, PricedRule):
-            yield from rule_arrays(part, f"{prefix}{name}.").items()
+            yield from named_arrays(part, f"{prefix}{name}.").items()
         elif isinstance(part, tuple):
             yield from _leaves(part, f"{prefix}{name}.")
         else:

@@ -6,8 +6,8 @@ from budgetrl.base.checks import Array
 from budgetrl.core.features import Features
 from budgetrl.offline.evidence import HURDLE, Evidence
 from budgetrl.offline.listed.tables import Pairs, Tally
-from budgetrl.policies.policy import Policy, with_terms
-from budgetrl.policies.table_terms import Options, TableTerms
+from budgetrl.policies.policy import Policy, TableLimit, for_tables
+from budgetrl.policies.strategy import ExpectedPayoffs
 
 
 def with_limit(policy: Policy, evidence: Evidence, limits: Array, aims: Array, min_visits: int) -> Policy:
@@ -23,7 +23,7 @@ def with_limit(policy: Policy, evidence: Evidence, limits: Array, aims: Array, m
         payoffs, counts, variances = (
             each[0, :-1].T for each in (model.payoffs, model.counts, model.variances)
         )
-        listed = Options(payoffs, HURDLE * np.sqrt(variances.clip(0))).sparing(counts < min_visits)
         has_costs = (counts > 0) | np.isfinite(evidence.known_costs).all(axis=1, keepdims=True)
-        listed = listed._replace(hurdles=np.where(has_costs, listed.hurdles, np.inf))
-    return with_terms(policy, TableTerms(limits, usable, listed), evidence.log.cost_names)
+        hurdles = np.where(has_costs, HURDLE * np.sqrt(variances.clip(0)), np.inf)
+        listed = ExpectedPayoffs(payoffs, hurdles, counts < min_visits)
+    return for_tables(policy, TableLimit(limits, usable), listed)

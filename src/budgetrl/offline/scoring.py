@@ -25,9 +25,8 @@ from budgetrl.offline.evidence import Evidence, Fitted, Folds
 from budgetrl.offline.featured.folds import FeatureFolds
 from budgetrl.offline.featured.models import Points
 from budgetrl.offline.listed.folds import ListedFolds
-from budgetrl.policies.feature_policy import FeaturePolicy, chances_of
 from budgetrl.policies.origins import FromALog
-from budgetrl.policies.policy import Policy
+from budgetrl.policies.policy import Policy, chances_of, features_in, states_of
 from budgetrl.policies.policy_functions import PolicyFunction, chances_from, tabulated
 
 _OTHER = "(never logged)"  # the one action that stands for all that the log lacks
@@ -98,7 +97,7 @@ def _on_logged_actions(chances: Array, actions: Labels, log: Log) -> tuple[Array
 
 def _table(policy: Policy, log: Log, states: Labels) -> tuple[Array, list[Label]]:
     """(H, S, A + 1), with nothing in the states that the policy does not know."""
-    positions = matched(states, policy.states)
+    positions = matched(states, states_of(policy))
     return _on_logged_actions(
         policy.probabilities()[:, positions] * (positions >= 0)[:, None], policy.actions, log
     )
@@ -116,11 +115,11 @@ class _OnFeatures:
         if id(self) not in points.cache:
             points.cache[id(self)] = self._states(points.features)
         states = points.cache[id(self)]
-        if isinstance(policy, FeaturePolicy):
+        if isinstance(policy, Policy):
             own = chances_of(policy, steps, cast(Array, states))
             chances, absent_actions = _on_logged_actions(own, policy.actions, self._log)
         else:
-            function, dictionaries = cast(PolicyFunction, policy), cast(list[Label], states)
+            function, dictionaries = policy, cast(list[Label], states)
             chances, absent_actions = chances_from(function, steps.tolist(), dictionaries, self._log.actions)
         if not chances.any(axis=1).all():
             raise InputError(
@@ -130,7 +129,7 @@ class _OnFeatures:
         return chances.T
 
     def _states(self, rows: Array) -> Iterable[object]:
-        if isinstance(self._policy, FeaturePolicy):
-            return recoded(self._log, rows, self._policy.states)
+        if isinstance(self._policy, Policy):
+            return recoded(self._log, rows, features_in(self._policy))
         columns = (feature_values(self._log, name, rows[:, j]) for j, name in enumerate(self._names))
         return [dict(zip(self._names, values, strict=True)) for values in zip(*columns, strict=True)]

@@ -6,7 +6,7 @@ each fold's policy, and scored on the rows that the policy never saw.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from budgetrl.offline.crossfit import CrossFit
 from budgetrl.offline.featured.folds import Chooser
 from budgetrl.offline.featured.models import Points
 from budgetrl.policies.decision_tree import Leaf, actions_by, imitation_of
-from budgetrl.policies.feature_policy import FeaturePolicy
 from budgetrl.policies.origins import ScoredRules, StepSample
 
 _ROUNDS, _MARGIN = 3, 0.98  # of aiming below the limit
@@ -50,7 +49,7 @@ class SimpleRules:
         return tuple, (list(self),)
 
     def _imitation(self, policies: Sequence[Chooser], thrift: float) -> _Ruled:
-        policy = cast(FeaturePolicy, self.crossfit.folds.averaged(list(policies)))
+        policy = self.crossfit.folds.averaged(list(policies))
         return _Ruled(imitation_of(policy, self.sample, thrift), len(policy.actions))
 
     def _scored(self) -> ScoredRules:

@@ -4,13 +4,20 @@ In each row the choice is between what the policy does by itself, and any single
 more than its hurdle at the table's prices. The price search finds the prices.
 """
 
+import functools
+import math
+from collections.abc import Callable, Mapping
+
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.errors import Infeasible
+from budgetrl.base.errors import Infeasible, InputError, warn
+from budgetrl.core.limits import Cap, cap_array
 from budgetrl.planning.induction import Corner
 from budgetrl.planning.search import best_mixture
-from budgetrl.policies.table_terms import Options
+from budgetrl.policies.choices import Choices
+from budgetrl.policies.policy import Policy
+from budgetrl.policies.strategy import Requests
 
 _TOLERANCE = 1e-9
 _SLACK = 1e-6  # of a budget, for predictions in single precision
@@ -18,13 +25,80 @@ _FREE = 1e-5  # of a row's dearest action: what a regression leaves of no cost a
 _GOLDEN = (5**0.5 - 1) / 2
 
 
-def assigned_within(budget: Array, own: Array, options: Options, rng: np.random.Generator) -> Array:
-    """(N,) actions whose expected costs keep the (M,) budget. `own` is the policy's (A, N) chances."""
-    rows, is_open = np.arange(own.shape[1]), np.isfinite(options.hurdles)
-    cautious = options.payoffs[0] - np.where(is_open, options.hurdles, 0)
+def allocated(
+    policy: Policy, requests: Requests, choices: Choices, budget: Cap, rng: np.random.Generator
+) -> tuple[Array, dict[str, float], Callable[[], dict[str, float]]]:
+    """From the policy's own `choices`: (N,) actions, the table's budgets, and a call for its costs."""
+    totals = _table_budget(policy, budget, len(requests.steps))
+    expected = functools.cache(lambda: policy._strategy.expected(requests))
+    if not policy._limit or min(totals.values(), default=math.inf) == math.inf:
+        actions = choices.drawn(rng)
+    else:
+        own = np.ascontiguousarray(choices.table(len(policy.actions)).T / choices.weights.sum(axis=1))
+        means, hurdles, is_thin = expected()
+        is_open = requests.offered.T & np.isfinite(hurdles)
+        if policy.episode_budget is not None:  # A dearer action than its own might pass that more often.
+            is_open &= (means[1:] <= (means[1:] * own).sum(axis=1, keepdims=True)).all(axis=0)
+        cautious = means[0] - np.where(is_thin, 2 * np.ptp(means[0]), np.where(is_open, hurdles, 0))
+        actions = _within(totals, policy._limit.usable, own, means, cautious, is_open, rng)
+        if budget is None and (means[1:, own > 0].max(axis=1) > [*totals.values()]).any():
+            warn(
+                f"the policy's limit allows this table {_named(totals)}, which is less than one action "
+                "costs. To decide for a few rows at a time, give budget=math.inf, or --budget inf"
+            )
+
+    def expected_costs() -> dict[str, float]:
+        rows = np.arange(len(actions))
+        return {name: expected().means[i, actions, rows].sum() for i, name in enumerate(totals, 1)}
+
+    return actions, totals, expected_costs
+
+
+def _table_budget(policy: Policy, budget: Cap, rows: int) -> dict[str, float]:
+    """What the whole table may cost."""
+    is_row_by_row = isinstance(budget, float) and budget == math.inf
+    if policy._limit:
+        if (per_row := policy._limit.per_row) is None:
+            per_row = np.full(len(policy._cost_names), np.inf)
+            if budget is None:
+                warn(
+                    "this policy was saved without its limit, so it decides row by row unless you give budget"
+                )
+        totals = dict(zip(policy._cost_names, (rows * per_row).tolist(), strict=True))
+    elif budget is None or is_row_by_row:
+        return {}
+    else:
+        lack = "has several steps" if policy.horizon > 1 else "does not know what its actions cost"
+        raise InputError(f"budget is for a one-step policy from fit, solve or a learner, and this one {lack}")
+    if is_row_by_row:
+        return dict.fromkeys(totals, math.inf)
+    if isinstance(budget, Mapping):
+        lifted = {name: each for name, each in budget.items() if name in totals and each == math.inf}
+        totals, budget = totals | lifted, {name: each for name, each in budget.items() if name not in lifted}
+    given = zip(totals, cap_array("budget", budget, [*totals]).tolist(), strict=True)
+    return totals | {name: each for name, each in given if each < math.inf}
+
+
+def _named(amounts: Mapping[str, float]) -> str:
+    finite = {name: each for name, each in amounts.items() if each < math.inf}
+    return " and ".join(f"{each:,.6g}" + f" of {name}" * (name != "cost") for name, each in finite.items())
+
+
+def _within(
+    totals: dict[str, float],
+    usable: Array,
+    own: Array,
+    payoffs: Array,
+    cautious: Array,
+    is_open: Array,
+    rng: np.random.Generator,
+) -> Array:
+    """(N,) actions whose expected costs keep the `usable` part of the totals. `payoffs` is (1 + M, A, N), and
+    the policy's `own` chances, the rewards less their hurdles and the flags are (A, N)."""
+    rows, budget = np.arange(own.shape[1]), usable * [*totals.values()]
     # The first choice, which wins a tie, is the policy's own.
-    usual = np.einsum("pan,an->pn", options.payoffs, own)
-    rewards, costs = np.vstack([usual[0], cautious]), np.hstack([usual[1:, None], options.payoffs[1:]])
+    usual = np.einsum("pan,an->pn", payoffs, own)
+    rewards, costs = np.vstack([usual[0], cautious]), np.hstack([usual[1:, None], payoffs[1:]])
     barred = np.vstack([np.zeros(len(rows), bool), ~is_open])
 
     def oracle(weight: float, prices: Array) -> Corner:
@@ -39,13 +113,19 @@ def assigned_within(budget: Array, own: Array, options: Options, rng: np.random.
     mixture = best_mixture(oracle, budget / len(rows), tolerance=_TOLERANCE)
     dearest = np.median(costs.max(axis=1), axis=1)
     if (mixture.costs * len(rows) > budget * (1 + _SLACK) + _FREE * len(rows) * dearest).any():
-        raise Infeasible("no actions keep the table's budget", mixture.costs * len(rows))
+        least = mixture.costs * len(rows) / usable
+        needed = {name: each for name, each in zip(totals, least, strict=True) if totals[name] < math.inf}
+        raise Infeasible(
+            f"the table's {len(rows):,} rows may cost {_named(totals)}, but even the cheapest actions "
+            f"need {_named(needed)}. Give a larger budget, or math.inf for none",
+            least,
+        )
     mixed = np.sum(
         [share * chances(each) for share, each in zip(mixture.shares, mixture.corners, strict=True)], 0
     )
     actions, worth = _evenly_drawn(mixed, rng), 1 / np.maximum(budget, _TOLERANCE)
     for among in (mixed > 0, is_open | (own > 0)):
-        actions = _trimmed(actions, among, options.payoffs, budget, worth)
+        actions = _trimmed(actions, among, payoffs, budget, worth)
     return actions
 
 

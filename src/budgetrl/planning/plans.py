@@ -11,7 +11,7 @@ from budgetrl.base.errors import Infeasible, InputError
 from budgetrl.base.results import made_from
 from budgetrl.core.horizons import never_ends
 from budgetrl.core.limits import Cap, EpisodeCap, cap_array, cap_value, episode_caps
-from budgetrl.core.problem import Problem
+from budgetrl.core.problem import Problem, worst_costs_in
 from budgetrl.planning import capped
 from budgetrl.planning.aims import Attempt, corrected_aim
 from budgetrl.planning.criteria import (
@@ -21,11 +21,13 @@ from budgetrl.planning.criteria import (
     criterion_for,
     thrifty_oracle,
 )
+from budgetrl.planning.dynamics import dynamics_of
 from budgetrl.planning.evaluations import Evaluation, Question, exact_evaluation
 from budgetrl.planning.induction import Episodic
 from budgetrl.planning.search import Mixture, best_mixture, least_costs, marginal_prices
-from budgetrl.policies.policy import Policy, made_for, policy_on
+from budgetrl.policies.policy import Policy, TableLimit, for_tables, policy_on
 from budgetrl.policies.spending_grid import Grid
+from budgetrl.policies.strategy import ExpectedPayoffs
 
 _MARGIN = 1e-3  # of a limit that a plan on rounded costs has passed
 _WITHIN = 1e-7  # of a limit, by which rounding may pass it
@@ -116,8 +118,15 @@ def solve(
         plan = replace(
             _plan(problem, criterion_for(problem, factor), limits, grid), risk=0.0 if cap.is_given else None
         )
-    made_for(plan.policy, problem, limits, cap.budget)
+    if problem.horizon == 1:
+        limit = TableLimit(limits, np.ones(len(limits)))
+        plan = replace(plan, _policy=for_tables(plan.policy, limit, _true_payoffs(problem, cap)))
     return made_from(Question(problem, limits, cap, factor), plan)
+
+
+def _true_payoffs(problem: Problem, cap: EpisodeCap) -> ExpectedPayoffs:
+    model, fits = dynamics_of(problem), (worst_costs_in(problem)[0] <= cap.budget).all(axis=2)
+    return ExpectedPayoffs.among((model.available[0] & fits).T, np.dstack([model.reward[0], model.cost[0]]).T)
 
 
 def _plan(problem: Problem, criterion: Criterion, limits: Array, grid: Grid) -> Plan:

@@ -12,6 +12,7 @@ from budgetrl.core.spec import Spec
 from budgetrl.core.steps import GOES_ON, Steps
 from budgetrl.models.fitting import with_step
 from budgetrl.planning.expected_states import ExpectedStates, States
+from budgetrl.policies.choices import drawn
 from budgetrl.policies.rule import PricedRule, appraised, fitting_actions
 
 _MOST_ROWS, _MOST_CELLS = 8000, 2**22  # that lend their residuals; and those rows × actions × features
@@ -57,7 +58,7 @@ class Rollouts:
                 break
             inputs, rows = with_step(self._spec, features[acts], step), np.arange(len(alive))
             found = appraised(rule, steps[acts], inputs, spent[acts], allowed[acts])
-            action = _drawn(found.chances, rng)
+            action = drawn(found.chances, rng)
             like = self._neighbours(inputs, action, rng)
             totals[alive] += found.payoffs[:, action, rows].T + self._payoff_residuals[like]
             going_on, afterstates = (each[action, rows] for each in self._moves.means(inputs))
@@ -87,14 +88,8 @@ class Rollouts:
         for j in np.flatnonzero(self._moves.source[:count] < 0):
             codes = basis.knots[j][np.isfinite(basis.knots[j])]
             chances = afterstates[:, first : (first := first + len(codes))]
-            level = _drawn(np.column_stack([chances, (1 - chances.sum(axis=1)).clip(0)]), rng)
+            level = drawn(np.column_stack([chances, (1 - chances.sum(axis=1)).clip(0)]), rng)
             reached[:, j] = np.where(
                 level < len(codes), np.append(codes, 0)[level], self._table.reached[like, j]
             )
         return reached
-
-
-def _drawn(chances: Array, rng: np.random.Generator) -> Array:
-    """(N,) positions for (N, k) weights."""
-    cumulative = chances.cumsum(axis=1)
-    return (cumulative > rng.random((len(chances), 1)) * cumulative[:, -1:]).argmax(axis=1)

@@ -1,4 +1,4 @@
-"""A policy as arrays, without labels."""
+"""The chances of actions, as arrays that list only those which may be taken."""
 
 from typing import NamedTuple
 
@@ -12,10 +12,10 @@ from budgetrl.policies.spending_grid import Grid
 
 
 class Choices(NamedTuple):
-    """A policy without labels: up to k actions at each step and state. Action −1 has no weight."""
+    """Up to k actions at each step and state, or for each of N requests. Action −1 has no weight."""
 
-    actions: Array  # (H, S, k) int32
-    weights: Array  # (H, S, k)
+    actions: Array  # (H, S, k) or (N, k) int32
+    weights: Array
 
     @classmethod
     def certain(cls, actions: Array) -> "Choices":
@@ -25,8 +25,10 @@ class Choices(NamedTuple):
 
     @classmethod
     def dense(cls, probabilities: Array) -> "Choices":
-        """From (H, S, A) probabilities."""
-        actions = np.where(probabilities > 0, np.arange(probabilities.shape[2], dtype=np.int32), np.int32(-1))
+        """From (..., A) probabilities."""
+        actions = np.where(
+            probabilities > 0, np.arange(probabilities.shape[-1], dtype=np.int32), np.int32(-1)
+        )
         return cls(np.ascontiguousarray(actions), np.array(probabilities, float, order="C"))
 
     @classmethod
@@ -40,12 +42,25 @@ class Choices(NamedTuple):
         return cls.dense(array / np.where(total > 0, total, 1))
 
     def table(self, actions: int) -> Array:
-        """(H, S, A) probabilities."""
-        result = np.zeros((*self.actions.shape[:2], actions))
-        steps, states = np.ogrid[: len(result), : result.shape[1]]
-        for k in range(self.actions.shape[2]):
-            result[steps, states, self.actions[..., k]] += self.weights[..., k]
+        """(..., A) probabilities."""
+        result, places = (
+            np.zeros((*self.actions.shape[:-1], actions)),
+            np.indices(self.actions.shape[:-1], sparse=True),
+        )
+        for k in range(self.actions.shape[-1]):
+            result[*places, self.actions[..., k]] += self.weights[..., k]
         return result
+
+    def drawn(self, rng: np.random.Generator) -> Array:
+        """(N,) actions, or −1 where there is none."""
+        chosen = self.actions[np.arange(len(self.actions)), drawn(self.weights, rng)]
+        return np.where(self.weights.any(axis=1), chosen, -1)
+
+
+def drawn(weights: Array, rng: np.random.Generator) -> Array:
+    """(N,) positions for (N, k) weights."""
+    cumulative = weights.cumsum(axis=1)
+    return (cumulative > rng.random((len(weights), 1)) * cumulative[:, -1:]).argmax(axis=1)
 
 
 def check_weights(weights: Array) -> None:

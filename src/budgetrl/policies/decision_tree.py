@@ -15,8 +15,8 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.core.horizons import distinct_steps
 from budgetrl.core.labels import Labels
-from budgetrl.policies.feature_policy import FeaturePolicy, chances_of, predicted_step
 from budgetrl.policies.origins import StepSample
+from budgetrl.policies.policy import Policy, chances_of, features_in, requests_for
 
 _MOST_LEAVES, _MOST_CUTS, _CUTS_IN_ALL = 7, 48, 4000
 _LEAST_SHARE, _LEAST_GAIN = 0.02, 0.004  # of the rows: in a leaf, and that a split must set right
@@ -49,7 +49,7 @@ def actions_by(leaves: Sequence[Leaf], rows: Array) -> Array:
     return np.select([leaf.covers(rows) for leaf in leaves], [leaf.action for leaf in leaves])
 
 
-def category_names(policy: FeaturePolicy, sample: StepSample) -> list[dict[float, str] | None]:
+def category_names(policy: Policy, sample: StepSample) -> list[dict[float, str] | None]:
     """For each column, the text of its codes, or None for a number. Any column of steps is last."""
     names = [
         {float(code): str(each) for code, each in enumerate(kind)}
@@ -57,15 +57,17 @@ def category_names(policy: FeaturePolicy, sample: StepSample) -> list[dict[float
         else None
         if kind is float
         else sample.spellings.get(name, {})
-        for name, kind in policy.states.kinds.items()
+        for name, kind in features_in(policy).kinds.items()
     ]
     return names + [None] * (distinct_steps(policy.horizon) > 1)
 
 
-def imitation_of(policy: FeaturePolicy, sample: StepSample, thrift: float = 1.0) -> list[Leaf]:
+def imitation_of(policy: Policy, sample: StepSample, thrift: float = 1.0) -> list[Leaf]:
     """On the sample's states, and by the policy's own model, it aims at `thrift` times the policy's costs."""
     chances = chances_of(policy, sample.steps, sample.states)
-    costs = predicted_step(policy, sample.steps, sample.states)[1:].transpose(0, 2, 1)
+    costs = (
+        policy._strategy.expected(requests_for(policy, sample.steps, sample.states)).means[1:].swapaxes(1, 2)
+    )
     return _imitation(
         sample.rows, _conditions(sample.rows, category_names(policy, sample)), chances, costs, thrift
     )

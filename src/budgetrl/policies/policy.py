@@ -1,28 +1,39 @@
-"""A randomised policy that depends on the step, the state and perhaps what the episode has spent."""
+"""`Policy`: a `Strategy` with the user's labels, and the calls that the user makes."""
 
+import copy
+import csv
+import io
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from budgetrl.base.checks import Array, flags, floats, require_memory, whole_number
 from budgetrl.base.errors import EpisodeBudgetExhausted, InputError
-from budgetrl.core.horizons import checked_horizon, distinct_steps, horizon_to_json, never_ends
+from budgetrl.core.feature_states import checked_state
+from budgetrl.core.features import Features
+from budgetrl.core.horizons import checked_horizon, distinct_steps, never_ends
 from budgetrl.core.labels import Label, Labels, LabelsLike
 from budgetrl.core.limits import Cap, cap_array, cap_value
-from budgetrl.core.problem import Problem, available_in, outcomes_of, worst_costs_in
-from budgetrl.policies import policy_files
+from budgetrl.core.problem import FeatureProblem, Problem
 from budgetrl.policies.choices import Choices, ChoicesByLevel
-from budgetrl.policies.spending_grid import Grid, levels
-from budgetrl.policies.table_terms import Options, TableTerms, saved_terms
-from budgetrl.storage.archive import Document, reading, save_archive, unpack
-from budgetrl.storage.atomic import PathLike
+from budgetrl.policies.spending_grid import Grid, levels, spent_columns
+from budgetrl.policies.strategy import ExpectedPayoffs, KnownPayoffs, Lookup, Requests, Strategy
+from budgetrl.storage.atomic import PathLike, replacing
+from budgetrl.storage.cells import to_cell
 
 if TYPE_CHECKING:
     from budgetrl.io.table_source import TableSource
 
 Seed = np.random.Generator | int | None
+
+
+class TableLimit(NamedTuple):
+    """What a one-step policy may spend on a table."""
+
+    per_row: Array | None  # (M,), infinite for a cost that has no limit. None if its file did not say.
+    usable: Array  # (M,) the part of a budget that predicted costs may take. The rest is for their error.
 
 
 class Policy:
@@ -46,25 +57,24 @@ class Policy:
     """
 
     _state_titles: tuple[str, ...] = ("state",)  # the columns of a table that hold a listed state
-    _terms: TableTerms | None = None  # of a one-step policy that knows its limit
 
     def __init__(
         self,
-        choices: Choices,
-        states: LabelsLike,
-        actions: LabelsLike,
-        horizon: int | None = None,
-        grid: Grid | None = None,
+        strategy: Strategy,
+        states: Labels | Features,
+        actions: Labels,
+        horizon: int,
         cost_names: Sequence[str] = (),
+        state_titles: Sequence[str] = (),
+        limit: TableLimit | None = None,
     ):
-        self._choices, self._grid, self._cost_names = choices, grid or Grid.none(), tuple(cost_names)
-        self.states = Labels("state", states)
-        self.actions = Labels("action", actions)
-        self.horizon = horizon or len(choices.actions)
+        self.states, self.actions, self.horizon = states, actions, horizon
+        self._strategy, self._cost_names, self._limit = strategy, tuple(cost_names), limit
+        self._state_titles = tuple(state_titles) or Policy._state_titles
 
     @property
     def episode_budget(self) -> float | dict[str, float] | None:
-        return cap_value(self._grid.cap, self._cost_names) if len(self._grid.cap) else None
+        return cap_value(cap, self._cost_names) if len(cap := grid_of(self).cap) else None
 
     @classmethod
     def from_probabilities(
@@ -81,19 +91,18 @@ class Policy:
         states = Labels("state", array.shape[-2] if states is None else states)
         actions = Labels("action", array.shape[-1] if actions is None else actions)
         shape = distinct_steps(horizon), len(states), len(actions)
-        return cls(
-            Choices.checked(array if array.ndim == 3 else array[None], shape), states, actions, horizon
-        )
+        choices = Choices.checked(array if array.ndim == 3 else array[None], shape)
+        return cls(Lookup(choices, Grid.none()), states, actions, horizon)
 
     def probabilities(self, *, spent: Cap = None) -> Array:
         """Return the (H, S, A) probabilities. A state with no available action has all zeros.
 
         H is 1 for a policy that is the same at every step. One with an `episode_budget` needs `spent`.
         """
-        shape = (distinct_steps(self.horizon), len(self.states), len(self.actions))
+        shape = (distinct_steps(self.horizon), len(states_of(self)), len(self.actions))
         require_memory(f"a dense policy of shape {shape}", 8 * shape[0] * shape[1] * shape[2])
-        (level,) = self._grid.levels_of(self._amounts(spent, is_needed=True))
-        return Choices(*(each[:, level :: levels(self._grid)] for each in self._choices)).table(shape[2])
+        (level,) = (grid := grid_of(self)).levels_of(self._amounts(spent, is_needed=True))
+        return Choices(*(each[:, level :: levels(grid)] for each in choices_of(self))).table(shape[2])
 
     def act(
         self, step: int, state: object, rng: Seed = None, mask: ArrayLike | None = None, *, spent: Cap = None
@@ -110,11 +119,16 @@ class Policy:
         """
         if (step := whole_number("step", step, 0)) >= self.horizon:
             raise InputError(f"step {step} is past the last step, {self.horizon - 1}")
-        where = np.array([step]), np.array([self._encoded(state)]), self._amounts(spent, is_needed=step > 0)
-        (action,) = self._draw(*where, rng, mask)
+        code = (
+            checked_state(self.states, state).codes
+            if isinstance(self.states, Features)
+            else self.states.index(state)
+        )
+        where = np.array([step]), np.array([code]), self._amounts(spent, is_needed=step > 0)
+        (action,) = self._strategy.choose(requests_for(self, *where, mask)).drawn(np.random.default_rng(rng))
         if action >= 0:
             return self.actions[action]
-        if self.episode_budget is not None and self._draw(*where, 0, None)[0] < 0:
+        if self.episode_budget is not None and not chances_of(self, *where).any():
             raise EpisodeBudgetExhausted(
                 f"no action in state {state!r} fits the episode_budget of {self.episode_budget}, "
                 f"of which {spent or 0} is spent"
@@ -127,7 +141,7 @@ class Policy:
         if self.episode_budget is None:
             return np.zeros((1, 0))
         given = cap_array("spent", spent, self._cost_names)
-        if (is_needed or spent is not None) and (np.isinf(given) & np.isfinite(self._grid.cap)).any():
+        if (is_needed or spent is not None) and (np.isinf(given) & np.isfinite(grid_of(self).cap)).any():
             raise InputError(
                 f"this policy has an episode_budget of {self.episode_budget}, so give spent: "
                 "what the episode has cost so far"
@@ -167,56 +181,18 @@ class Policy:
 
         return assigned(self, table, rng, mask, budget, check).actions
 
-    def _options(self, states: Array) -> Options:
-        """In N states, for a one-step policy that has its terms."""
-        assert self._terms
-        assert self._terms.listed
-        return self._terms.listed.take(states)
-
-    def _encoded(self, state: object) -> int | Array:
-        return self.states.index(state)
-
-    def _offers(self, steps: Array, states: Array, spent: Array, allowed: Array) -> Choices:
-        """(N, k) actions and their weights, which need not sum to 1."""
-        rows = states * levels(self._grid) + self._grid.levels_of(spent)
-        actions, weights = (each[steps, rows] for each in self._choices)
-        return Choices(actions, weights * np.take_along_axis(allowed, actions, axis=1))
-
-    def _on_states_of(self, problem: Problem) -> Choices:
-        return on_axes(self, problem.horizon, problem.states, problem.actions)
-
-    def _draw(self, steps: Array, states: Array, spent: Array, rng: Seed, mask: ArrayLike | None) -> Array:
-        """(N,) positions, or −1 where there is no action."""
-        allowed = allowed_by(mask, len(steps), len(self.actions))
-        return drawn_from(self._offers(steps * (not never_ends(self.horizon)), states, spent, allowed), rng)
-
     def save(self, path: PathLike) -> None:
         """Write a file that `Policy.load` reads."""
-        about = {"actions": self.actions.to_json(), "horizon": horizon_to_json(self.horizon)}
-        document, arrays = self._saved_parts()
-        arrays |= self._terms.arrays() if self._terms else {}
-        save_archive(path, "policy", {**about, "cost_names": self._cost_names, **document}, arrays)
+        from budgetrl.policies.saving import save_policy
 
-    def _saved_parts(self) -> tuple[Document, dict[str, Array]]:
-        document = {"states": self.states.to_json(), "state_columns": self._state_titles}
-        return document, self._choices._asdict() | policy_files.grid_arrays(self._grid, "")
+        save_policy(self, path)
 
     @classmethod
     def load(cls, path: PathLike) -> "Policy":
         """Read a file that `save` wrote."""
-        with reading(path, "policy"):
-            document, arrays = unpack(path, "policy")
-            if "features" in document:
-                from budgetrl.policies.saved_policies import saved_feature_policy
+        from budgetrl.policies.saving import load_policy
 
-                policy: Policy = saved_feature_policy(document, arrays)
-            else:
-                policy = cls(*policy_files.saved_table(document, arrays))
-                with_state_titles(policy, [*map(str, document.get("state_columns", ()))])
-            states = None if "features" in document else len(policy.states)
-            return with_terms(
-                policy, saved_terms(arrays, len(policy._cost_names), len(policy.actions), states)
-            )
+        return load_policy(path)
 
     def to_csv(self, path: PathLike) -> None:
         """Write a row for each step, state and action that may be taken, with its probability.
@@ -224,68 +200,84 @@ class Policy:
         A policy that is the same at every step has no `step` column. One with an `episode_budget` has a
         `spent` column: use the rows with the least amount that is at least what the episode has spent.
         """
-        labels = self.states, self.actions, self._cost_names
-        policy_files.write_csv(
-            path, self._choices, self._grid, *labels, has_steps=not never_ends(self.horizon)
+        states, actions = ([to_cell(label) for label in axis] for axis in (states_of(self), self.actions))
+        columns, has_steps = (
+            spent_columns(grid := grid_of(self), self._cost_names),
+            not never_ends(self.horizon),
         )
-
-    def _size(self) -> str:
-        return f"{len(self.states)} states"
+        spent = (
+            [[f"{each[i]:.12g}" for i in columns.values()] for each in grid.amounts()] if columns else [[]]
+        )
+        with replacing(path) as file:
+            writer = csv.writer(text := io.TextIOWrapper(file, "utf-8", newline="", write_through=True))
+            writer.writerow([*["step"] * has_steps, "state", *columns, "action", "probability"])
+            for step, (chosen, weights) in enumerate(zip(*choices_of(self), strict=True)):
+                row, k = np.nonzero(weights)
+                keys, key_of_choice = np.unique(row * len(actions) + chosen[row, k], return_inverse=True)
+                places = np.column_stack(np.unravel_index(keys, (len(states), len(spent), len(actions))))
+                chances = np.bincount(key_of_choice, weights[row, k]).tolist()
+                writer.writerows(
+                    [*[step] * has_steps, states[state], *spent[level], actions[action], chance]
+                    for (state, level, action), chance in zip(places.tolist(), chances, strict=True)
+                )
+            text.detach()
 
     def __repr__(self) -> str:
-        steps = "any step" if never_ends(self.horizon) else f"{self.horizon} steps"
+        steps, states = "any step" if never_ends(self.horizon) else f"{self.horizon} steps", self.states
+        size = f"{len(states.kinds)} features" if isinstance(states, Features) else f"{len(states)} states"
         cap = "" if self.episode_budget is None else f", episode_budget {self.episode_budget}"
-        return f"<Policy: {steps}, {self._size()}, {len(self.actions)} actions{cap}>"
+        return f"<Policy: {steps}, {size}, {len(self.actions)} actions{cap}>"
 
 
-def allowed_by(mask: ArrayLike | None, rows: int, actions: int) -> Array:
-    return np.ones((rows, actions), bool) & (mask is None or flags("mask", mask, (actions,), (rows, actions)))
+def requests_for(
+    policy: Policy, steps: Array, states: Array, spent: Array | None = None, mask: ArrayLike | None = None
+) -> Requests:
+    """By default, the episodes have spent nothing and every action is offered. `mask` is the user's."""
+    shape = len(steps), len(policy.actions)
+    offered = np.ones(shape, bool) & (mask is None or flags("mask", mask, shape[1:], shape))
+    spent = np.zeros((len(steps), len(grid_of(policy).cap))) if spent is None else spent
+    return Requests(steps * (not never_ends(policy.horizon)), states, spent, offered)
 
 
-def drawn_from(offers: Choices, rng: Seed) -> Array:
-    """(N,) positions from (N, k) offers, or −1 where there is no action."""
-    cumulative = offers.weights.cumsum(axis=1)
-    draws = np.random.default_rng(rng).random((len(cumulative), 1)) * cumulative[:, -1:]
-    drawn = offers.actions[np.arange(len(cumulative)), (cumulative > draws).argmax(axis=1)]
-    return np.where(cumulative[:, -1] > 0, drawn, -1)
+def chances_of(policy: Policy, steps: Array, states: Array, spent: Array | None = None) -> Array:
+    """(N, A)."""
+    return policy._strategy.choose(requests_for(policy, steps, states, spent)).table(len(policy.actions))
 
 
-def with_terms(policy: Policy, terms: TableTerms | None, cost_names: Sequence[str] = ()) -> Policy:
-    policy._terms, policy._cost_names = terms, tuple(cost_names) or policy._cost_names
-    return policy
+def for_tables(policy: Policy, limit: TableLimit, by_state: ExpectedPayoffs | None = None) -> Policy:
+    """A one-step policy that can keep its limit on a table. Listed states need their expected payoffs."""
+    limited = copy.copy(policy)
+    limited._limit = limit
+    limited._strategy = policy._strategy if by_state is None else KnownPayoffs(policy._strategy, by_state)
+    return limited
 
 
-def made_for(policy: Policy, problem: Problem, limits: Array, episode_budget: Array) -> Policy:
-    """A problem's policy, which knows its (M,) limits and the true payoffs if it has one step."""
-    if problem.horizon != 1:
-        return policy
-    table, available = outcomes_of(problem), available_in(problem)[0]
-    payoffs = [
-        np.bincount(table.pairs(), table.probability * each, available.size)
-        for each in (table.reward, *table.cost.T)
-    ]
-    is_open = available & (worst_costs_in(problem)[0] <= episode_budget).all(axis=2)
-    listed = Options(
-        np.reshape(payoffs, (-1, *available.shape)).swapaxes(1, 2), np.where(is_open, 0, np.inf).T
-    )
-    return with_terms(policy, TableTerms(limits, np.ones(len(limits)), listed))
+def states_of(policy: Policy) -> Labels:
+    if isinstance(policy.states, Features):
+        raise InputError(
+            "a policy over features has no table of states: give `assign` the states of interest"
+        )
+    return policy.states
 
 
-def with_state_titles(policy: Policy, titles: Sequence[str]) -> Policy:
-    policy._state_titles = tuple(titles) or Policy._state_titles
-    return policy
+def features_in(policy: Policy) -> Features:
+    assert isinstance(policy.states, Features)
+    return policy.states
 
 
 def choices_of(policy: Policy) -> Choices:
-    return policy._choices
+    """For all its listed states."""
+    states = np.arange(len(states_of(policy)))
+    return policy._strategy.table(distinct_steps(policy.horizon), states, len(policy.actions))
 
 
 def grid_of(policy: Policy) -> Grid:
-    return policy._grid
+    return policy._strategy.grid
 
 
 def policy_on(problem: Problem, choices: Choices, grid: Grid | None = None) -> Policy:
-    return Policy(choices, problem.states, problem.actions, problem.horizon, grid, problem.cost_names)
+    strategy = Lookup(choices, grid or Grid.none())
+    return Policy(strategy, problem.states, problem.actions, problem.horizon, problem.cost_names)
 
 
 def on_states_of(policy: Policy, problem: Problem) -> ChoicesByLevel:
@@ -294,7 +286,16 @@ def on_states_of(policy: Policy, problem: Problem) -> ChoicesByLevel:
             f"the policy goes by the costs {list(policy._cost_names)}, and the problem has "
             f"{problem.cost_names}"
         )
-    return ChoicesByLevel(policy._on_states_of(problem), policy._grid)
+    if not isinstance(policy.states, Features):
+        return ChoicesByLevel(
+            on_axes(policy, problem.horizon, problem.states, problem.actions), grid_of(policy)
+        )
+    if not isinstance(problem, FeatureProblem) or policy.states != problem.features:
+        raise InputError(f"the policy acts on {policy.states}, which {problem.name} does not have")
+    if (policy.horizon, policy.actions) != (problem.horizon, problem.actions):
+        raise InputError(f"the policy has other actions or another horizon than {problem.name}")
+    table = policy._strategy.table(distinct_steps(policy.horizon), problem.codes, len(policy.actions))
+    return ChoicesByLevel(table, grid_of(policy))
 
 
 def on_axes(policy: Policy, horizon: int, states: Labels, actions: Labels) -> Choices:
@@ -303,13 +304,12 @@ def on_axes(policy: Policy, horizon: int, states: Labels, actions: Labels) -> Ch
         raise InputError("the policy acts on features, and the problem has listed states")
     if policy.horizon != horizon and not never_ends(policy.horizon):
         raise InputError(f"the policy has {policy.horizon} steps, and the problem {horizon}")
+    own, count = choices_of(policy), levels(grid_of(policy))
     if (policy.horizon, policy.states, policy.actions) == (horizon, states, actions):
-        return policy._choices
-    count = levels(policy._grid)
+        return own
     rows = (count * np.array(states.positions_of(policy.states))[:, None] + np.arange(count)).ravel()
     renumber = np.array([*actions.positions_of(policy.actions), -1], np.int32)
-    shape = (distinct_steps(horizon), count * len(states), policy._choices.actions.shape[2])
+    shape = (distinct_steps(horizon), count * len(states), own.actions.shape[2])
     choices = Choices(np.full(shape, -1, np.int32), np.zeros(shape))
-    choices.actions[:, rows] = renumber[policy._choices.actions]
-    choices.weights[:, rows] = policy._choices.weights
+    choices.actions[:, rows], choices.weights[:, rows] = renumber[own.actions], own.weights
     return choices

@@ -7,6 +7,7 @@ Under a cap on every episode, there is a value for each level of spending, and a
 """
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +16,12 @@ from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, kernel
 from budgetrl.models.moves import MoveModel, find_afterstates
 from budgetrl.models.payoffs import PayoffModel, find_payoffs
+from budgetrl.policies.choices import Choices
 from budgetrl.policies.spend_model import NOT_FOLLOWED, SpendModel, find_next_levels
-from budgetrl.policies.spending_grid import fits, levels
+from budgetrl.policies.spending_grid import Grid, fits, levels
+from budgetrl.policies.strategy import ExpectedPayoffs, Requests, Strategy
 from budgetrl.regression.basis import Basis, expand
-from budgetrl.regression.predictor import Scratch, take_row
+from budgetrl.regression.predictor import Predictor, Scratch, take_row
 
 # An action's bonus is these parts of the draws' spread, and of one draw's own deviation.
 OPTIMISM, _RANDOMNESS = 0.6, 0.15
@@ -240,3 +243,34 @@ def _appraise(
             for i in range(len(result.payoffs)):
                 result.payoffs[i, action, row] = work.payoffs[0, i, action]
             result.payoffs[0, action, row] += work.bonuses[draws - 1 - row % max(draws - 1, 1), action]
+
+
+@dataclass(frozen=True, eq=False)
+class Greedy(Strategy):
+    """The best offered action by a rule's scores, in states that it need never have seen."""
+
+    rule: PricedRule
+    declared: Array  # the spec's (1 or H, A) mask
+    time_varying: bool
+
+    def choose(self, requests: Requests) -> Choices:
+        allowed = self._allowed(requests)
+        is_stuck = ~allowed.any(axis=1, keepdims=True)
+        found = appraised(self.rule, requests.steps, requests.states, requests.spent, allowed | is_stuck)
+        return Choices.dense(found.chances * ~is_stuck)
+
+    def expected(self, requests: Requests) -> ExpectedPayoffs:
+        means = self.rule.payoffs.means(requests.inputs(self.time_varying))
+        return ExpectedPayoffs.among(self._allowed(requests).T, means)
+
+    def _allowed(self, requests: Requests) -> Array:
+        declared = self.declared[np.minimum(requests.steps, len(self.declared) - 1)]
+        return requests.offered & declared & fitting_actions(self.rule, requests.steps, requests.spent)
+
+    @property
+    def grid(self) -> Grid:
+        return self.rule.spending.grid
+
+    @property
+    def predictor(self) -> Predictor:
+        return self.rule.payoffs.predictor

@@ -102,6 +102,12 @@ def is_over(spent: Array, cap: Array) -> Array:
     return np.asarray((spent > cap * (1 + ROUNDING)).any(axis=-1))
 
 
+def spent_columns(grid: Grid, cost_names: Sequence[str]) -> dict[str, int]:
+    """The title of each amount that a policy goes by, with its cost's position."""
+    followed = np.flatnonzero(np.isfinite(grid.cap)).tolist()
+    return {"spent" if len(cost_names) == 1 else f"spent_{cost_names[i]}": i for i in followed}
+
+
 def common_unit(costs: Array) -> float | None:
     """The greatest amount of which all costs are whole multiples, or None if they lie on no grid.
 

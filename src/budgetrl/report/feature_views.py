@@ -9,8 +9,8 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.policies.decision_tree import Condition, Leaf, actions_by, category_names
-from budgetrl.policies.feature_policy import FeaturePolicy, chances_of
 from budgetrl.policies.origins import StepSample
+from budgetrl.policies.policy import Policy, chances_of, features_in
 
 _MOST_SHOWN = 12
 
@@ -22,10 +22,10 @@ class FeatureView(TypedDict):
 
 
 def feature_view(
-    policy: FeaturePolicy, sample: StepSample, leaves: Sequence[Leaf], actions: Sequence[str], score: str
+    policy: Policy, sample: StepSample, leaves: Sequence[Leaf], actions: Sequence[str], score: str
 ) -> FeatureView:
     rows, categories = sample.rows, category_names(policy, sample)
-    names = [*policy.states.kinds, "step"][: len(categories)]
+    names = [*features_in(policy).kinds, "step"][: len(categories)]
 
     def where(leaf: Leaf) -> str:
         parts = []
@@ -50,9 +50,7 @@ def feature_view(
     }
 
 
-def _importance(
-    policy: FeaturePolicy, rows: Array, names: Sequence[str], chances: Array
-) -> list[tuple[str, float]]:
+def _importance(policy: Policy, rows: Array, names: Sequence[str], chances: Array) -> list[tuple[str, float]]:
     """The part of the decisions that change when one column's values are shuffled, the highest first."""
     rng, found = np.random.default_rng(0), []
     for j, name in enumerate(names):

@@ -7,6 +7,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import Infeasible, InputError
+from budgetrl.core.features import Features
 from budgetrl.core.limits import EpisodeCap, cap_value
 from budgetrl.core.problem import FeatureProblem, Problem
 from budgetrl.planning.evaluations import exact_evaluation, visits_of
@@ -15,7 +16,6 @@ from budgetrl.planning.plans import solve
 from budgetrl.planning.stationary import NoStationaryOptimum
 from budgetrl.policies.choices import ChoicesByLevel
 from budgetrl.policies.decision_tree import actions_by, imitation_of
-from budgetrl.policies.feature_policy import FeaturePolicy
 from budgetrl.policies.origins import FromALog, ScoredRules, StepSample
 from budgetrl.policies.policy import Policy, choices_of, grid_of, on_states_of
 from budgetrl.policies.spending_grid import levels
@@ -30,7 +30,7 @@ _FACTORS = (0.5, 0.75, 1, 1.25, 1.5, 2)
 def of_a_problem(problem: Problem, policy: Policy, discount: float) -> dict[str, object]:
     table, legend = on_states_of(policy, problem), problem._legend
     visits, actions = visits_of(problem, table, discount), _action_names(problem)
-    if isinstance(problem, FeatureProblem) and isinstance(policy, FeaturePolicy):
+    if isinstance(problem, FeatureProblem) and isinstance(policy.states, Features):
         return {"feature_view": _on_a_problem(problem, policy, visits, actions)}
     states = [_name_of(state, problem) for state in range(len(problem.states))]
     shown = Shown(table, visits, states, actions, problem.cost_names)
@@ -47,7 +47,7 @@ def of_a_policy(
 ) -> dict[str, object]:
     """Without a model. A policy over features is shown on a log's states."""
     actions = [*map(str, policy.actions)]
-    if isinstance(policy, FeaturePolicy):
+    if isinstance(policy.states, Features):
         return {"feature_view": _on_a_log(policy, log, actions, origin)} if log else {}
     table, states = ChoicesByLevel(choices_of(policy), grid_of(policy)), [*map(str, policy.states)]
     shown = Shown(table, np.ones(table.choices.actions.shape[:2]), states, actions, cost_names)
@@ -115,7 +115,7 @@ def _figures(reward: float, costs: Array) -> str:
 
 
 def _on_a_problem(
-    problem: FeatureProblem, policy: FeaturePolicy, visits: Array, actions: Sequence[str]
+    problem: FeatureProblem, policy: Policy, visits: Array, actions: Sequence[str]
 ) -> FeatureView:
     drawn = np.random.default_rng(0).choice(visits.size, _SAMPLED, p=visits.ravel() / visits.sum())
     steps, rows = np.divmod(drawn, visits.shape[1])
@@ -138,7 +138,7 @@ def _on_a_problem(
 
 
 def _on_a_log(
-    policy: FeaturePolicy, log: StepSample, actions: Sequence[str], origin: FromALog | None
+    policy: Policy, log: StepSample, actions: Sequence[str], origin: FromALog | None
 ) -> FeatureView:
     if origin and (rules := next(iter(origin.rules), None)):
         leaves, score = rules.leaves, _held_out_score(rules, origin.limits)

@@ -10,8 +10,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.core.legends import GridMap
 from budgetrl.policies.choices import Choices, ChoicesByLevel
-from budgetrl.policies.policy_files import spent_columns
-from budgetrl.policies.spending_grid import Grid, levels
+from budgetrl.policies.spending_grid import Grid, levels, spent_columns
 from budgetrl.report.figures import PolicyView
 from budgetrl.report.words import mixture, number
 

@@ -1,5 +1,5 @@
-"""Agents and events of format version 2, rewritten as version 3. This file is frozen: it uses no other code
-of ours but the reader of version 1, so that it keeps reading those files whatever else changes."""
+"""Agents, events and policies of format version 2, rewritten as version 3. This file is frozen: it uses no
+other code of ours but the reader of version 1, so that it keeps reading those files whatever else changes."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -180,3 +180,22 @@ def _add_calendar(upgraded: Document, account: Document, traffic: Document, arra
         most = np.clip(rest, 0, numbers(*account["calendar"]["period_budget"])).tolist()
         if traffic["began"] is not None and traffic["began"] < start:
             upgraded["older_periods"] = [{"start": traffic["began"], "end": start, "most": most}]
+
+
+def upgraded_policy(old: Document, arrays: Mapping[str, Array]) -> Document:
+    """A policy's document of version 1 or 2, as version 3. Its arrays have kept their names."""
+    document = {"cost_names": [], "state_columns": [], "limit": None, **old}
+    if "features" not in old:
+        return {"horizon": len(arrays["actions"]), **document, "strategy": {"type": "lookup"}}
+    strategy = {"type": "greedy", "time_varying": old["time_varying"]}
+    if is_fitted := "least_support" in arrays:
+        part = strategy | {"type": "cautious", "least_lead": None}
+        supports = ([each] for each in arrays["least_support"].tolist())  # one for all the actions
+        strategy = {"type": "average", "parts": [part | {"least_support": each} for each in supports]}
+    if old["horizon"] == 1:  # Its limit was not saved. If it has no price, none was binding.
+        prices = arrays["0." * is_fitted + "objectives"][:, 1:]
+        costs = prices.shape[1]
+        numbered = [f"cost_{i + 1}" for i in range(costs)] if costs > 1 else ["cost"]
+        limit = {"per_row": None if prices.any() else [None] * costs, "usable": [1.0] * costs}
+        document |= {"cost_names": document["cost_names"] or numbered, "limit": limit}
+    return document | {"states": {"features": old["features"]}, "strategy": strategy}

@@ -4,6 +4,7 @@ A row's weight is the policy's chance of its action ÷ the logger's, times how o
 like it. States are alike if the model expects much the same of them.
 """
 
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -17,8 +18,9 @@ from budgetrl.offline.evidence import FEW_VISITS, HURDLE, Entries, Evidence, Sco
 from budgetrl.offline.featured.models import MOST_ROWS, CautiousOracle, FeatureModel, Points, spec_of
 from budgetrl.offline.featured.propensities import Propensities
 from budgetrl.planning.search import best_mixture, least_costs
-from budgetrl.policies.fitted_policy import RARE, Favour, FittedPolicy, Member, Predictions
+from budgetrl.policies.cautious import RARE, Cautious, Favour, Predictions
 from budgetrl.policies.policy import Policy
+from budgetrl.policies.strategy import Average
 
 _LEAST_ROWS = 0.1  # No logged chance counts as less than that of so many rows in the whole log.
 _MOST_CELLS = 100
@@ -31,14 +33,14 @@ class Chooser(Protocol):
 
 
 class _Cautious(NamedTuple):
-    member: Member
+    member: Cautious
 
     def chances(self, step: int, points: Points) -> Array:
         return self.member.chances(step * (not self.member.time_varying), points.predictions(self.member))
 
 
 class _Practice(NamedTuple):
-    member: Member
+    member: Cautious
 
     def chances(self, step: int, points: Points) -> Array:
         return points.predictions(self.member).practice
@@ -102,7 +104,7 @@ class FeatureFolds:
         model, favour = self._models[fold], self._favour(fold, support)
         mixture = best_mixture(oracle := CautiousOracle(model, favour), aims, tolerance=1e-4)
         rule = oracle.following(model.member.rule, mixture)
-        return _Cautious(model.member._replace(rule=rule, favour=favour)), mixture.costs
+        return _Cautious(replace(model.member, rule=rule, favour=favour)), mixture.costs
 
     def least_costs(self, limits: Array, support: Support) -> Array | None:
         oracle = CautiousOracle(self._models[0], self._favour(0, support))
@@ -201,8 +203,9 @@ class FeatureFolds:
         return np.where(rule.moves.source[:size] >= 0, afterstates[:, :size], inputs[:, :size])
 
     def averaged(self, policies: list[Chooser]) -> Policy:
-        members = [each.member for each in policies if isinstance(each, _Cautious)]
-        return FittedPolicy(members, self._features, self._evidence.actions)
+        first, *others = (each.member for each in policies if isinstance(each, _Cautious))
+        actions, log = self._evidence.actions, self._evidence.log
+        return Policy(Average(first, others), self._features, actions, self._spec.horizon, log.cost_names)
 
 
 class _Walk:

@@ -12,7 +12,7 @@ from scipy.special import xlogy
 
 from budgetrl.base.checks import Array
 from budgetrl.offline.evidence import FEW_VISITS
-from budgetrl.policies.practice import Gaps
+from budgetrl.policies.cautious import Gaps
 
 _DEPTH = 5
 _SURE = 12.0  # nats that a split must gain, besides one for each action

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,8 +15,7 @@ from budgetrl.models.model import fit_model
 from budgetrl.models.smoother import Smoother, afterstate_regression
 from budgetrl.offline.evidence import Evidence
 from budgetrl.planning.feature_oracle import PricedOracle, rule_without_values
-from budgetrl.policies.fitted_policy import Favour, Member, Predictions
-from budgetrl.policies.practice import Practice
+from budgetrl.policies.cautious import Cautious, Favour, Practice, Predictions
 from budgetrl.policies.rule import ValueModel
 from budgetrl.regression.predictor import Draws
 
@@ -40,7 +40,7 @@ class Points:
             self._steps.clip(max=horizon - 1) if self._spec.time_varying else np.full(len(self._steps), step)
         )
 
-    def predictions(self, member: Member) -> Predictions:
+    def predictions(self, member: Cautious) -> Predictions:
         if (key := id(member.rule.payoffs)) not in self._prospects:
             self._prospects[key] = member.predictions(with_step(self._spec, self.features, self._steps))
         return self._prospects[key]
@@ -82,7 +82,7 @@ class FeatureModel:
         experience, fit = _experience(spec, evidence, training[:MOST_ROWS], practice), Fitter({})
         model = fit_model(experience, fit, Draws(_DRAWS, hurdle, rng), _ROUNDS)
         rule = rule_without_values(*model, np.zeros(len(spec.cost_names)), spec.horizon)
-        self.member = Member(rule, practice, Favour(np.zeros(len(spec.actions))), spec.time_varying)
+        self.member = Cautious(rule, practice, Favour(np.zeros(len(spec.actions))), spec.time_varying)
 
         table, weight = experience.steps, experience.inputs.weight
         went_on = np.flatnonzero(experience.shows_move & (table.ending == GOES_ON))
@@ -117,7 +117,7 @@ class FeatureModel:
                 np.zeros((1, 1, *shape)),
                 np.zeros((1 + _DRAWS, *shape)),
             )
-            self.member = self.member._replace(rule=self.member.rule._replace(values=unpriced))
+            self.member = replace(self.member, rule=self.member.rule._replace(values=unpriced))
             self.backups = Points(spec, table.reached, table.step + 1)
 
     @property

@@ -8,7 +8,7 @@ from budgetrl.models.fitting import basis_for, sorted_inputs, with_step
 from budgetrl.offline.evidence import Evidence
 from budgetrl.offline.featured.gaps import gaps_in
 from budgetrl.offline.randomization import check_randomization
-from budgetrl.policies.practice import Gaps, Practice
+from budgetrl.policies.cautious import Gaps, Practice
 from budgetrl.regression.outcome import Outcome
 from budgetrl.regression.predictor import Output, Predictor
 from budgetrl.regression.regressor import Regression

@@ -15,7 +15,9 @@ from budgetrl.offline.listed.propensities import propensities
 from budgetrl.offline.listed.tables import Pairs, Tally
 from budgetrl.offline.randomization import check_randomization
 from budgetrl.policies.choices import Choices
-from budgetrl.policies.policy import Policy, with_state_titles
+from budgetrl.policies.policy import Policy
+from budgetrl.policies.spending_grid import Grid
+from budgetrl.policies.strategy import Lookup
 
 _NEGLIGIBLE = 1e-6  # probability
 
@@ -162,10 +164,13 @@ class ListedFolds:
         total = np.where(total.any(axis=2, keepdims=True), total, self._whole.counts.sum(axis=0))[:, :-1]
         total *= total > _NEGLIGIBLE * total.sum(axis=2, keepdims=True)
         sums = total.sum(axis=2, keepdims=True)
-        average = Policy(
-            Choices.dense(total / np.where(sums > 0, sums, 1)), self._states, self._evidence.actions
+        strategy, log = (
+            Lookup(Choices.dense(total / np.where(sums > 0, sums, 1)), Grid.none()),
+            self._evidence.log,
         )
-        return with_state_titles(average, self._evidence.log._state_titles)
+        return Policy(
+            strategy, self._states, self._evidence.actions, len(total), log.cost_names, log._state_titles
+        )
 
     def thin_states(self, policies: list[Array], min_visits: int) -> tuple[list[Label], float]:
         """Those with no action that has `min_visits`, the most visited first; and the steps spent in them."""

@@ -1,36 +1,72 @@
 """A policy over features that was fitted to a log. It leaves the logged practice only for a clear gain."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.core.features import Features
-from budgetrl.core.labels import LabelsLike
 from budgetrl.models.smoother import afterstate_products
-from budgetrl.policies.feature_policy import FeaturePolicy
-from budgetrl.policies.practice import Practice, practice_arrays, saved_practice
+from budgetrl.policies.choices import Choices
 from budgetrl.policies.rule import PricedRule
-from budgetrl.policies.rule_arrays import rule_arrays, saved_rule
-from budgetrl.policies.table_terms import Options
+from budgetrl.policies.strategy import ExpectedPayoffs, Requests, Strategy
+from budgetrl.regression.predictor import Predictor
 
+_NEVER = 1e-15  # It is not 0, since a mask may leave only such actions.
 RARE = 0.003  # A smaller chance of an action is what the regression leaves of none at all.
 _CHUNK = 2**20  # rows × actions, at a time
 _SURE = 6  # hurdles, or three standard errors
 
 
+class Gaps(NamedTuple):
+    """G regions of the inputs, in each of which the log lacks some actions. A region has K conditions."""
+
+    inputs: Array  # (G, K) positions
+    ranges: Array  # (G, K, 2) closed
+    is_inside: Array  # (G, K) whether the input lies in its range. A missing value lies in none.
+    lacks: Array  # (G, A)
+
+    @classmethod
+    def none(cls, actions: int) -> "Gaps":
+        return cls(
+            np.zeros((0, 1), np.int64),
+            np.zeros((0, 1, 2)),
+            np.zeros((0, 1), bool),
+            np.zeros((0, actions), bool),
+        )
+
+    def lacking(self, rows: Array) -> Array:
+        """(A, N) for (N, d) inputs."""
+        lacking = np.zeros((self.lacks.shape[1], len(rows)), bool)
+        for inputs, ranges, is_inside, lacks in zip(*self, strict=True):
+            values = rows[:, inputs]
+            holds = ((ranges[:, 0] <= values) & (values <= ranges[:, 1])) == is_inside
+            lacking[lacks] |= holds.all(axis=1)
+        return lacking
+
+
+class Practice(NamedTuple):
+    """The logged practice: the chance that it took each action, and where it never took one."""
+
+    predictor: Predictor
+    gaps: Gaps
+
+    def chances(self, rows: Array) -> Array:
+        """(A, N) for (N, d) inputs."""
+        chances = self.predictor.means(rows).clip(1e-9)
+        chances[self.gaps.lacking(rows)] = _NEVER
+        return chances / chances.sum(axis=0)
+
+
 class Favour(NamedTuple):
     """Where an action may get more than its logged share."""
 
-    least_support: (
-        Array  # (A,) the least chance under the practice, or 1 for an action that was hardly logged
-    )
+    least_support: Array  # (A,) the least chance under the practice, or 1 for a hardly logged action
     least_lead: float = np.inf  # Where its chance is less, its `Predictions.leads` must be above this.
 
 
 class Predictions(NamedTuple):
-    """What a `Member` expects in N states."""
+    """What a `Cautious` expects in N states."""
 
     payoffs: Array  # (1 + M, A, N)
     hurdles: Array  # (A, N)
@@ -63,8 +99,9 @@ class Predictions(NamedTuple):
         return np.where(net.max(axis=0) > (usual * scores).sum(axis=0), is_best, usual)
 
 
-class Member(NamedTuple):
-    """The policy of one fold."""
+@dataclass(frozen=True, eq=False)
+class Cautious(Strategy):
+    """The practice, except where the rule finds an action that is better by more than its hurdle."""
 
     rule: PricedRule  # whose draws are scaled to give the hurdle
     practice: Practice
@@ -109,58 +146,18 @@ class Member(NamedTuple):
             chances += chance * predictions.choice(scores, objective[0], self.favour, allowed)
         return chances
 
-
-class FittedPolicy(FeaturePolicy):
-    """The average of its members."""
-
-    def __init__(self, members: list[Member], states: Features, actions: LabelsLike) -> None:
-        everything = np.ones((1, members[0].rule.payoffs.floor.shape[1]), bool)
-        super().__init__(
-            members[0].rule, states, actions, members[0].rule.horizon, everything, members[0].time_varying
-        )
-        self._members = members
-
-    def _chances(self, steps: Array, states: Array, spent: Array, allowed: Array) -> Array:
-        inputs = np.column_stack([states, steps]) if self._time_varying else states
-        chances, stage = np.zeros(allowed.shape), steps * (not self._time_varying)
+    def choose(self, requests: Requests) -> Choices:
+        inputs, chances = requests.inputs(self.time_varying), np.zeros(requests.offered.shape)
+        stage = requests.steps * (not self.time_varying)
         for step in np.unique(stage).tolist():
             rows = stage == step
-            for member in self._members:
-                chances[rows] += member.chances(step, member.predictions(inputs[rows]), allowed[rows].T).T
-        return chances / len(self._members)
+            chances[rows] = self.chances(step, self.predictions(inputs[rows]), requests.offered[rows].T).T
+        return Choices.dense(chances)
 
-    def _options(self, states: Array) -> Options:
-        inputs = np.column_stack([states, np.zeros(len(states))]) if self._time_varying else states
-        shape, share = (*self._rule.payoffs.floor.shape, len(states)), 1 / len(self._members)
-        payoffs, hurdles, support = np.zeros(shape), np.zeros(shape[1:]), np.zeros(shape[1:])
-        for member in self._members:
-            predictions = member.predictions(inputs)
-            payoffs += predictions.payoffs
-            hurdles += predictions.hurdles
-            support += predictions.supported(member.favour)
-        return Options(payoffs * share, hurdles * share).sparing(support * share <= 0.5)
+    def expected(self, requests: Requests) -> ExpectedPayoffs:
+        found = self.predictions(requests.inputs(self.time_varying))
+        return ExpectedPayoffs(found.payoffs, found.hurdles, ~found.supported(self.favour))
 
-    def _arrays(self) -> dict[str, Array]:
-        arrays = {
-            name: np.array([each.favour[i] for each in self._members])
-            for i, name in enumerate(Favour._fields)
-        }
-        for k, member in enumerate(self._members):
-            arrays |= rule_arrays(member.rule, f"{k}.") | practice_arrays(member.practice, f"{k}.practice")
-        return arrays
-
-
-def saved_members(
-    arrays: Mapping[str, Array], inputs: int, actions: int, horizon: int, time_varying: bool
-) -> list[Member]:
-    """Version 2 has one least support for all actions, and no leads."""
-    leads = arrays.get("least_lead", np.full(len(arrays["least_support"]), np.inf))
-    return [
-        Member(
-            saved_rule(arrays, f"{k}.", inputs, actions, horizon),
-            saved_practice(arrays, f"{k}.practice", inputs, actions),
-            Favour(np.full(actions, least_support, float), float(lead)),
-            time_varying,
-        )
-        for k, (least_support, lead) in enumerate(zip(arrays["least_support"], leads, strict=True))
-    ]
+    @property
+    def predictor(self) -> Predictor:
+        return self.rule.payoffs.predictor

@@ -1,0 +1,302 @@
+"""A policy's saved file: the schema of its document, and its strategy's arrays (docs/formats.md).
+
+Kernels trust their input, so each array's type, shape and positions are checked as it is read.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, NamedTuple, TypeAlias, cast
+
+import msgspec
+import numpy as np
+from numpy.typing import DTypeLike
+
+from budgetrl.base.checks import Array
+from budgetrl.core.features import Features, features_from_json, features_to_json
+from budgetrl.core.horizons import distinct_steps, horizon_from_json, horizon_to_json, never_ends
+from budgetrl.core.labels import Label, Labels
+from budgetrl.models.moves import MoveModel
+from budgetrl.models.payoffs import PayoffModel
+from budgetrl.policies.cautious import Cautious, Favour, Gaps, Practice
+from budgetrl.policies.choices import Choices, check_weights
+from budgetrl.policies.policy import Policy, TableLimit
+from budgetrl.policies.rule import LONG_EPISODE, Greedy, PricedRule, ValueModel
+from budgetrl.policies.spend_model import NOT_FOLLOWED, SpendModel
+from budgetrl.policies.spending_grid import Grid, levels
+from budgetrl.policies.strategy import Average, ExpectedPayoffs, KnownPayoffs, Lookup, Strategy
+from budgetrl.regression.basis import WIDTH, Basis
+from budgetrl.regression.predictor import Predictor
+from budgetrl.storage.archive import reading, save_archive, unpack
+from budgetrl.storage.atomic import PathLike
+from budgetrl.storage.schemas import to_plain
+from budgetrl.storage.version_2 import upgraded_policy
+
+
+class SavedLookup(msgspec.Struct, tag="lookup"):
+    pass
+
+
+class SavedGreedy(msgspec.Struct, tag="greedy"):
+    time_varying: bool
+
+
+class SavedCautious(msgspec.Struct, tag="cautious"):
+    time_varying: bool
+    least_support: list[float]
+    least_lead: float | None
+
+
+class SavedKnownPayoffs(msgspec.Struct, tag="known payoffs"):
+    inner: "SavedStrategy"
+
+
+class SavedAverage(msgspec.Struct, tag="average"):
+    parts: "list[SavedStrategy]"
+
+
+SavedStrategy: TypeAlias = SavedLookup | SavedGreedy | SavedCautious | SavedKnownPayoffs | SavedAverage
+
+
+class SavedFeatures(msgspec.Struct):
+    features: list[tuple[str, str | list[Label]]]
+
+
+class SavedLimit(msgspec.Struct):
+    per_row: list[Annotated[float, msgspec.Meta(ge=0)] | None] | None
+    usable: list[Annotated[float, msgspec.Meta(gt=0)]]
+
+
+class SavedPolicy(msgspec.Struct):
+    states: int | list[Label] | SavedFeatures
+    actions: int | list[Label]
+    horizon: int | None
+    cost_names: list[str]
+    state_columns: list[str]
+    limit: SavedLimit | None
+    strategy: SavedStrategy
+
+
+def save_policy(policy: Policy, path: PathLike) -> None:
+    arrays: dict[str, Array] = {}
+    states, limit = policy.states, None
+    if policy._limit:
+        per_row, usable = policy._limit
+        finite = None if per_row is None else [each if each < np.inf else None for each in per_row.tolist()]
+        limit = SavedLimit(finite, usable.tolist())
+    saved = SavedPolicy(
+        SavedFeatures(features_to_json(states)) if isinstance(states, Features) else states.to_json(),
+        policy.actions.to_json(),
+        horizon_to_json(policy.horizon),
+        [*policy._cost_names],
+        [*policy._state_titles],
+        limit,
+        _saved(policy._strategy, "", arrays),
+    )
+    save_archive(path, "policy", to_plain(saved), arrays)
+
+
+def load_policy(path: PathLike) -> Policy:
+    with reading(path, "policy"):
+        document, arrays = unpack(path, "policy")
+        document = upgraded_policy(document, arrays) if document["version"] < 3 else document
+        saved = msgspec.convert(document, SavedPolicy)
+        states = (
+            features_from_json(saved.states.features)
+            if isinstance(saved.states, SavedFeatures)
+            else Labels("state", saved.states)
+        )
+        actions, horizon = Labels("action", saved.actions), horizon_from_json(saved.horizon)
+        axes = _Axes(states, len(actions), horizon, len(saved.cost_names))
+        strategy = _restored(saved.strategy, _Reader(arrays, ""), axes)
+        if len(strategy.grid.cap) not in (0, axes.costs):
+            raise ValueError("its grid of spending does not fit its costs")
+        limit = _restored_limit(saved.limit, axes) if saved.limit else None
+        return Policy(strategy, states, actions, horizon, saved.cost_names, saved.state_columns, limit)
+
+
+def _saved(strategy: Strategy, prefix: str, arrays: dict[str, Array]) -> SavedStrategy:
+    """Its own arrays are added to `arrays`."""
+    match strategy:
+        case Lookup(choices, grid):
+            arrays |= named_arrays(choices, prefix) | named_arrays(grid, f"{prefix}grid.")
+            return SavedLookup()
+        case Greedy(rule, declared, time_varying):
+            arrays |= named_arrays(rule, prefix) | {f"{prefix}mask": declared}
+            return SavedGreedy(time_varying)
+        case Cautious(rule, practice, (support, lead), time_varying):
+            arrays |= named_arrays(rule, prefix) | named_arrays(practice, f"{prefix}practice.")
+            return SavedCautious(time_varying, support.tolist(), lead if lead < np.inf else None)
+        case KnownPayoffs(inner, by_state):
+            arrays |= named_arrays(by_state, f"{prefix}expected.")
+            return SavedKnownPayoffs(_saved(inner, prefix, arrays))
+        case Average(parts=parts):
+            return SavedAverage([_saved(each, f"{prefix}{k}.", arrays) for k, each in enumerate(parts)])
+    raise TypeError(f"{type(strategy).__name__} has no saved form")
+
+
+def named_arrays(whole: tuple, prefix: str) -> dict[str, Array]:
+    """The arrays of nested NamedTuples. A predictor's and a basis's stand directly under their owner."""
+    arrays = {}
+    for name, part in cast(NamedTuple, whole)._asdict().items():
+        if isinstance(part, np.ndarray):
+            arrays[prefix + ("columns" if name == "values" else name)] = part
+        elif isinstance(part, tuple):
+            arrays |= named_arrays(
+                part, prefix if isinstance(part, Predictor | Basis) else f"{prefix}{name}."
+            )
+    return arrays
+
+
+class _Axes(NamedTuple):
+    states: Labels | Features
+    actions: int
+    horizon: int
+    costs: int  # 0 if their names are not known
+
+
+def _restored(saved: SavedStrategy, read: "_Reader", axes: _Axes) -> Strategy:
+    states, actions, horizon, costs = axes
+    match saved, states:
+        case SavedLookup(), Labels() as listed:
+            grid = read.grid("grid", costs)
+            chosen = read.array(
+                "actions", np.int32, distinct_steps(horizon), len(listed) * levels(grid), None
+            )
+            weights = read.array("weights", float, *chosen.shape)
+            if not -1 <= chosen.min() <= chosen.max() < actions or weights[chosen < 0].any():
+                raise ValueError("its arrays do not match its labels")
+            check_weights(weights)
+            return Lookup(Choices(chosen, weights), grid)
+        case SavedGreedy(time_varying), Features(kinds=kinds):
+            rule = read.rule(len(kinds) + time_varying, actions, horizon, costs)
+            return Greedy(rule, read.array("mask", bool, None, actions), time_varying)
+        case SavedCautious(time_varying, support, lead), Features(kinds=kinds):
+            favour = Favour(np.full(actions, support, float), np.inf if lead is None else lead)
+            inputs = len(kinds) + time_varying
+            practice = Practice(read.predictor("practice", inputs, actions), read.gaps(inputs, actions))
+            return Cautious(read.rule(inputs, actions, horizon, costs), practice, favour, time_varying)
+        case SavedKnownPayoffs(inner), Labels() as listed:
+            means = read.array("expected.means", float, 1 + costs, actions, len(listed))
+            hurdles = read.array("expected.hurdles", float, *means.shape[1:])
+            if not (np.isfinite(means).all() and (hurdles >= 0).all()):
+                raise ValueError("its expected payoffs are out of range")
+            is_thin = read.array("expected.is_thin", bool, *hurdles.shape)
+            return KnownPayoffs(_restored(inner, read, axes), ExpectedPayoffs(means, hurdles, is_thin))
+        case SavedAverage(parts), _:
+            first, *others = (_restored(each, read.under(f"{k}."), axes) for k, each in enumerate(parts))
+            if any(len(each.grid.cap) != len(first.grid.cap) for each in others):
+                raise ValueError("its parts go by different costs")
+            return Average(first, others)
+    raise ValueError("its strategy is for another kind of states")
+
+
+def _restored_limit(saved: SavedLimit, axes: _Axes) -> TableLimit:
+    per_row = None if saved.per_row is None else np.nan_to_num(np.array(saved.per_row, float), nan=np.inf)
+    if {len(saved.usable), axes.costs if per_row is None else len(per_row)} != {axes.costs}:
+        raise ValueError("its limit does not fit its costs")
+    return TableLimit(per_row, np.array(saved.usable))
+
+
+def saved_rule(
+    arrays: Mapping[str, Array], prefix: str, inputs: int, actions: int, horizon: int
+) -> PricedRule:
+    """`inputs` counts the features, and the step if outcomes depend on it."""
+    return _Reader(arrays, prefix).rule(inputs, actions, horizon, 0)
+
+
+class _Reader:
+    def __init__(self, arrays: Mapping[str, Array], prefix: str) -> None:
+        self._arrays, self._prefix = arrays, prefix
+
+    def under(self, prefix: str) -> "_Reader":
+        return _Reader(self._arrays, self._prefix + prefix)
+
+    def has(self, name: str) -> bool:
+        return len(self._arrays.get(self._prefix + name, ())) > 0
+
+    def array(self, name: str, dtype: DTypeLike, *shape: int | None) -> Array:
+        """None stands for any size but 0."""
+        saved = self._arrays[self._prefix + name]
+        wanted = tuple(
+            max(has, 1) if size is None else size for has, size in zip(saved.shape, shape, strict=True)
+        )
+        if (saved.dtype, saved.shape) != (np.dtype(dtype), wanted) or (saved != saved).any():
+            raise ValueError(f"{name} does not fit the other arrays")
+        return saved
+
+    def positions(self, name: str, least: int, end: int, *shape: int | None) -> Array:
+        saved = self.array(name, np.int64, *shape)
+        if not least <= saved.min() <= saved.max() < end:
+            raise ValueError(f"{name} holds positions that are out of range")
+        return saved
+
+    def basis(self, name: str, inputs: int) -> Basis:
+        knots = self.array(f"{name}.knots", float, inputs, None)
+        columns = self.array(f"{name}.columns", np.float32, inputs, knots.shape[1] + 1, WIDTH)
+        return Basis(knots, columns, self.array(f"{name}.is_category", bool, inputs))
+
+    def factors(self, name: str, inputs: int) -> Array:
+        return self.positions(f"{name}.factors", 0, 1 + inputs * WIDTH, None, 3)
+
+    def predictor(self, name: str, inputs: int, outputs: int | None) -> Predictor:
+        factors = self.factors(name, inputs)
+        first_code = self.array(f"{name}.first_code", np.int64, inputs + 1)
+        if first_code[0] != 0 or (first_code[1:] < first_code[:-1]).any():
+            raise ValueError(f"{name}.first_code holds positions that are out of range")
+        codes = self.array(f"{name}.codes", float, first_code[-1])
+        weights = self.array(f"{name}.weights", np.float32, len(factors) + len(codes), None, outputs)
+        is_logistic = self.array(f"{name}.is_logistic", bool, weights.shape[2])
+        base, unit = (self.array(f"{name}.{each}", float, weights.shape[2]) for each in ("base", "unit"))
+        return Predictor(
+            self.basis(name, inputs), factors, codes, first_code, weights, is_logistic, base, unit
+        )
+
+    def grid(self, name: str, costs: int) -> Grid:
+        if not self.has(f"{name}.cap"):
+            return Grid.none()
+        grid = Grid(*(self._arrays[f"{self._prefix}{name}.{field}"] for field in Grid._fields))
+        if not grid.is_sound(costs):
+            raise ValueError("its grid of spending does not fit its costs")
+        return grid
+
+    def gaps(self, inputs: int, actions: int) -> Gaps:
+        if not (read := self.under("practice.gaps.")).has("lacks"):
+            return Gaps.none(actions)
+        shape = (which := read.positions("inputs", 0, inputs, None, None)).shape
+        ranges, is_inside = read.array("ranges", float, *shape, 2), read.array("is_inside", bool, *shape)
+        return Gaps(which, ranges, is_inside, read.array("lacks", bool, len(which), actions))
+
+    def rule(self, inputs: int, actions: int, horizon: int, costs: int) -> PricedRule:
+        floor = self.array("payoffs.floor", float, 1 + costs if costs else None, actions)
+        payoffs = PayoffModel(self.predictor("payoffs", inputs, floor.size + actions), floor)
+
+        changes = self.predictor("moves", inputs, None)
+        source = self.positions("moves.source", -1, inputs, None)
+        output = self.positions("moves.output", -1, len(changes.base) // actions, len(source))
+        if len(changes.base) < actions:
+            raise ValueError("moves.weights lacks the chances of going on")
+
+        chances, factors = self.array("chances", float, None), self.factors("values", len(source))
+        if chances.min() < 0 or abs(chances.sum() - 1) > 1e-6:
+            raise ValueError("its chances do not sum to 1")
+        values = ValueModel(
+            self.basis("values", len(source)),
+            factors,
+            self.array("values.weights", float, len(chances), None, actions, len(factors)),
+            self.array("values.deviations", float, payoffs.predictor.weights.shape[1], actions, len(factors)),
+        )
+        objectives = self.array("objectives", float, len(chances), len(floor))
+        prices = self.array("draw_prices", float, len(floor) - 1)
+        spending = NOT_FOLLOWED
+        if len((grid := self.grid("spending.grid", len(prices))).cap):
+            shares = self.array("spending.shares", float, None)
+            spending = SpendModel(
+                grid,
+                self.array("spending.ratios", float, len(shares), actions, len(prices)),
+                shares,
+                self.array("spending.overrun_prices", float, len(chances)),
+                self.array("spending.worst", float, None, actions, len(prices)),
+            )
+            if values.weights.shape[1] % levels(grid) or min(spending.ratios.min(), floor[1:].min()) < 0:
+                raise ValueError("its values do not fit its levels of spending")
+        moves, steps = MoveModel(changes, source, output), LONG_EPISODE if never_ends(horizon) else horizon
+        return PricedRule(payoffs, moves, values, objectives, chances, prices, steps, spending)
