@@ -1,6 +1,9 @@
 """Amounts near the ends of what a float can hold are refused at the door, or else do no harm."""
 
+import itertools
 import math
+import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -71,3 +74,44 @@ def test_an_agent_that_was_saved_with_a_larger_bound_still_opens(tmp_path):
     document["spec"]["reward_range"] = [0, 1e300]
     save_archive(path, "agent", document, arrays)
     assert purchases(brl.Agent.load(path), 100) > 50
+
+
+def most_memory(call):
+    """In bytes, of what Python and NumPy allocate."""
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("states", "state"), [(1, 0), (brl.Features({"x": float}), {"x": 0.5})])
+def test_the_work_of_act_does_not_grow_with_the_pending_actions(states, state):
+    """Calls of Python functions stand for time, which a test cannot measure reliably."""
+
+    def calls_with(pending):
+        agent, counter = brl.Agent(spec_of(states), pending + 300, budget=pending + 5), itertools.count()
+        for key in range(pending):
+            agent.act(state, [False, True], key)
+        sys.setprofile(lambda *_: next(counter))
+        try:
+            for key in range(200):
+                agent.act(state, episode=-1 - key)
+        finally:
+            sys.setprofile(None)
+        return next(counter)
+
+    assert calls_with(150_000) < 2 * calls_with(10_000)
+
+
+@pytest.mark.slow
+def test_the_memory_of_an_export_does_not_grow_with_the_journal(tmp_path, monkeypatch):
+    monkeypatch.setattr("budgetrl.agent.export._ROWS_AT_ONCE", 100)
+    with brl.Agent(spec_of(), 10_000, budget=5000, journal=tmp_path / "j") as agent:
+        peaks = []
+        for steps in (10, 1500, 4500):
+            purchases(agent, steps)
+            peaks.append(most_memory(lambda: agent.export_log(tmp_path / "log.csv")))
+    assert peaks[2] < 1.5 * peaks[1]

@@ -197,3 +197,39 @@ def test_a_version_2_copy_is_found_stale_once_its_journal_has_gone_on(tmp_path):
         agent.act(0)
     with pytest.raises(brl.InputError, match="is a copy of"):
         brl.Agent.resume(tmp_path / "copy").act(0)
+
+
+def test_a_second_restore_corrects_a_mistyped_amount_and_retires_the_first(tmp_path):
+    journal, backup = tmp_path / "j", tmp_path / "backup"
+    with brl.Agent(SPEC, 1000, budget=20, journal=journal) as agent:
+        command("backup", journal, backup)
+        buy(agent, 5)
+    journal.unlink()
+    assert command("restore", backup, journal, "--spent", 500) == 0
+    assert command("restore", backup, journal, "--spent", 5) == 0
+    with brl.Agent.resume(tmp_path / "j.replaced-1") as first, pytest.raises(brl.InputError):
+        first.act(0)
+    assert buy_until_refused(brl.Agent.resume(journal)) == 15
+
+
+def test_one_backup_cannot_be_put_to_work_twice(tmp_path):
+    with brl.Agent(SPEC, 1000, budget=20, journal=tmp_path / "j"):
+        command("backup", tmp_path / "j", backup := tmp_path / "backup")
+    (tmp_path / "j").unlink()
+    assert command("restore", backup, tmp_path / "first", "--spent", 0) == 0
+    assert command("restore", backup, tmp_path / "second", "--spent", 0) == 2
+    assert command("restore", backup, backup, "--spent", 0) == 2
+    assert buy_until_refused(brl.Agent.resume(tmp_path / "first")) == 20
+
+
+def test_a_crashed_journal_that_is_moved_without_its_log_says_where_its_events_are(tmp_path):
+    (live := tmp_path / "live").mkdir()
+    with brl.Agent(SPEC, 1000, budget=20, journal=live / "j") as agent:
+        buy(agent, 5)
+        left = {name: (live / name).read_bytes() for name in ("j", "j-wal")}
+    (live / "j").unlink()
+    (live / "moved").write_bytes(left["j"]), (live / "j-wal").write_bytes(left["j-wal"])
+    with brl.Agent.resume(live / "moved") as agent, pytest.raises(brl.InputError, match="move it back"):
+        agent.act(0)
+    (live / "moved").rename(live / "j")
+    assert buy_until_refused(brl.Agent.resume(live / "j")) == 15

@@ -13,8 +13,7 @@ from budgetrl.base.streams import Role, stream
 from budgetrl.core.request import Outcome
 from budgetrl.core.spec import Spec
 from budgetrl.learners import registry
-from budgetrl.learners.features.learner import PacedFeaturesState
-from budgetrl.learners.protocol import Algorithm, LearnerState, Planning
+from budgetrl.learners.protocol import Algorithm, FromRows, LearnerState, Planning
 from budgetrl.learners.task import Task
 from budgetrl.policies.origins import StepSample
 
@@ -51,7 +50,7 @@ def started(task: Task, algorithm: Algorithm, warm_start: "LogSource | None" = N
         return learner
     from budgetrl.io.logs.warm_starts import warm_columns, warm_steps
 
-    if isinstance(learner, PacedFeaturesState):
+    if isinstance(learner, FromRows):
         return learner.knowing(warm_steps(warm_start, task.spec))
     columns = warm_columns(warm_start, task.spec, learner.learns_without_reward)
     row, rows = 0, len(columns[0])
@@ -78,5 +77,5 @@ def _recall(learner: LearnerState, columns: tuple[Array, ...], row: int, until: 
 
 def step_sample(learner: LearnerState) -> StepSample | None:
     """Some of its steps, on which a report can show a policy over features."""
-    steps = learner.samples.since(0)[0] if isinstance(learner, PacedFeaturesState) else None
+    steps = learner.samples.since(0)[0] if isinstance(learner, FromRows) else None
     return StepSample.of_steps(steps) if steps and len(steps.step) else None

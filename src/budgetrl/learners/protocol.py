@@ -10,6 +10,7 @@ from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar, runtime_checka
 from budgetrl.accounting.pace import Pace
 from budgetrl.base.checks import Array
 from budgetrl.core.request import Decision, Outcome, Request, StateCode
+from budgetrl.core.steps import Steps
 from budgetrl.learners.plan import Deployed, Playing, TablePlan
 from budgetrl.learners.task import Task
 from budgetrl.models.arrivals import FirstStates
@@ -17,6 +18,7 @@ from budgetrl.models.counts import Counts, add_pending, is_full
 from budgetrl.models.delayed import DelayedFeedback
 from budgetrl.models.dynamics import layer
 from budgetrl.models.offers import Offers, note_offer
+from budgetrl.models.samples import Samples
 
 NEEDS_PLAN, NEEDS_ROOM = -3, -4  # Kernels cannot allocate, so they stop with one of these and change nothing.
 AnyPlan = TypeVar("AnyPlan", contravariant=True)
@@ -97,6 +99,10 @@ class LearnerState(Protocol):
 
     def erased(self, features: Array, task: Task) -> Self:
         """With nothing left of these (N, d) rows of features."""
+        return self
+
+    def loaded(self) -> Self:
+        """Its fields have just been read from a file. It raises a ValueError if they do not fit together."""
         return self
 
     @abstractmethod
@@ -187,6 +193,17 @@ class ModelBased(Planning[TablePlan], Tabular, Protocol):
 
     def arrived(self, pace: Pace, outcome: Outcome) -> None:
         add_pending(self.counts, outcome.step, outcome.state, outcome.action, -1)
+
+
+@runtime_checkable
+class FromRows(LearnerState, Protocol):
+    """A learner that keeps its outcomes as rows of features."""
+
+    @property
+    def samples(self) -> Samples: ...
+
+    def knowing(self, log: Steps) -> Self:
+        """A fresh one, with a warm start."""
 
 
 class Planner(Protocol):

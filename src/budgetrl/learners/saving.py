@@ -7,22 +7,11 @@ import numpy as np
 
 from budgetrl.base.checks import Array, real
 from budgetrl.base.errors import InputError
-from budgetrl.learners.features.learner import PacedFeaturesState
 from budgetrl.learners.features.plan import FeaturePlan, PackedMemories
 from budgetrl.learners.features.trials import RecentEpisodes
 from budgetrl.learners.plan import TablePlan
-from budgetrl.learners.protocol import LearnerState, ModelBased, Planning, Tabular
-from budgetrl.models.counts import Counts
-from budgetrl.models.offers import Offers
-from budgetrl.models.samples import Samples
-from budgetrl.models.saving import (
-    counts_arrays,
-    offers_arrays,
-    restored_counts,
-    restored_offers,
-    restored_samples,
-    samples_arrays,
-)
+from budgetrl.learners.protocol import LearnerState, Planning
+from budgetrl.models.saving import EXPERIENCE
 from budgetrl.policies.rule import PricedRule, Workspace
 from budgetrl.policies.saving import named_arrays, saved_rule
 from budgetrl.policies.spending_grid import Grid
@@ -30,7 +19,6 @@ from budgetrl.storage.archive import Document
 from budgetrl.storage.schemas import checked_like
 
 Part = TypeVar("Part")
-_EXPERIENCE, _SCRATCH = Offers | Counts | Samples, Workspace
 
 
 def _with_parts(whole: Part, parts: Mapping[str, object]) -> Part:
@@ -40,7 +28,7 @@ def _with_parts(whole: Part, parts: Mapping[str, object]) -> Part:
 
 def _own_parts(whole: object) -> dict[str, object]:
     parts = cast(NamedTuple, whole)._asdict()
-    return {name: part for name, part in parts.items() if not isinstance(part, _EXPERIENCE | _SCRATCH)}
+    return {name: part for name, part in parts.items() if not isinstance(part, (*EXPERIENCE, Workspace))}
 
 
 def _leaves(whole: object, prefix: str) -> Iterator[tuple[str, object]]:
@@ -53,25 +41,20 @@ def _leaves(whole: object, prefix: str) -> Iterator[tuple[str, object]]:
             yield prefix + name, part
 
 
+def _experience(learner: LearnerState) -> dict[str, object]:
+    return {
+        name: part for name, part in cast(NamedTuple, learner)._asdict().items() if type(part) in EXPERIENCE
+    }
+
+
 def experience_section(learner: LearnerState) -> dict[str, Array]:
-    arrays = offers_arrays(learner.offers) if isinstance(learner, Tabular) else {}
-    if isinstance(learner, ModelBased):
-        arrays |= counts_arrays(learner.counts)
-    if isinstance(learner, PacedFeaturesState):
-        arrays |= samples_arrays(learner.samples)
-    return arrays
+    parts = _experience(learner).values()
+    return {name: array for part in parts for name, array in EXPERIENCE[type(part)][0](part).items()}
 
 
 def _with_experience(learner: LearnerState, arrays: Mapping[str, Array]) -> LearnerState:
-    parts: dict[str, object] = {}
-    if isinstance(learner, Tabular):
-        parts["offers"] = restored_offers(learner.offers, arrays)
-    if isinstance(learner, ModelBased):
-        parts["counts"] = restored_counts(learner.counts, arrays)
-    if isinstance(learner, PacedFeaturesState):
-        parts["samples"] = restored_samples(learner.samples, learner.plan.rule.horizon, arrays)
-        learner = learner.following(learner.plan)  # for scratch space of the plan's size
-    return _with_parts(learner, parts)
+    parts = {name: EXPERIENCE[type(part)][1](part, arrays) for name, part in _experience(learner).items()}
+    return _with_parts(learner, parts).loaded()
 
 
 def learner_section(learner: LearnerState) -> tuple[Document, dict[str, Array]]:

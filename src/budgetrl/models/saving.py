@@ -1,7 +1,6 @@
-"""Experience as the arrays of a saved agent (docs/formats.md). Their names are the format, and never
-change."""
+"""Experience as the arrays of a saved agent. Their names are the format (docs/formats.md)."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from budgetrl.models import counts as layout
 from budgetrl.models.counts import Counts
 from budgetrl.models.offers import Offers
 from budgetrl.models.samples import ADDED, Recent, Samples
-from budgetrl.storage.schemas import checked_like
+from budgetrl.storage.schemas import checked_like, require_positions
 
 
 def _tables(counts: Counts) -> dict[str, Array]:
@@ -33,7 +32,7 @@ def _tables(counts: Counts) -> dict[str, Array]:
     }
 
 
-def offers_arrays(offers: Offers) -> dict[str, Array]:
+def _offers_arrays(offers: Offers) -> dict[str, Array]:
     return {"experience.masks": offers.history}
 
 
@@ -50,7 +49,7 @@ _ROWS = ("features", "next_features", "step", "action", "payoffs", "ending", "ti
 _RECENT = ("features", "step", "offered", "count")
 
 
-def samples_arrays(samples: Samples) -> dict[str, Array]:
+def _samples_arrays(samples: Samples) -> dict[str, Array]:
     return {
         **{f"experience.rows.{name}": each for name, each in zip(_ROWS, samples.since(0)[0], strict=True)},
         **{f"experience.recent.{name}": each for name, each in zip(_RECENT, samples.recent, strict=True)},
@@ -58,7 +57,7 @@ def samples_arrays(samples: Samples) -> dict[str, Array]:
     }
 
 
-def restored_offers(fresh: Offers, arrays: Mapping[str, Array]) -> Offers:
+def _restored_offers(fresh: Offers, arrays: Mapping[str, Array]) -> Offers:
     history = checked_like(fresh.history, "experience.masks", arrays["experience.masks"]) * fresh.declared
     is_masked = history.max(axis=2) > 0
     return Offers(
@@ -101,18 +100,14 @@ def restored_counts(fresh: Counts, arrays: Mapping[str, Array]) -> Counts:
     order = np.argsort(pair, kind="stable")
     earlier = np.full(used, -1)
     earlier[order[1:]] = np.where(pair[order[1:]] == pair[order[:-1]], order[:-1], -1)
-    moves[:used, layout.PAIR], moves[:used, layout.TARGET], moves[:used, layout.EARLIER] = (
-        pair,
-        target,
-        earlier,
-    )
+    moves[:used, [layout.PAIR, layout.TARGET, layout.EARLIER]] = np.column_stack([pair, target, earlier])
     np.maximum.at(fresh.newest_move.ravel(), pair, np.arange(used))
     return fresh._replace(
         moves=moves, move_weights=move_weights, move_costs=move_costs, moves_used=np.array([used])
     )
 
 
-def restored_samples(fresh: Samples, horizon: int, arrays: Mapping[str, Array]) -> Samples:
+def _restored_samples(fresh: Samples, arrays: Mapping[str, Array]) -> Samples:
     tally = checked_like(fresh.tally, "experience.tally", arrays["experience.tally"])
     kept = min(int(tally[ADDED]), fresh.most)
 
@@ -127,8 +122,16 @@ def restored_samples(fresh: Samples, horizon: int, arrays: Mapping[str, Array]) 
 
     table = Steps(*read("rows", _ROWS, fresh.table, kept))
     recent = Recent(*read("recent", _RECENT, fresh.recent, None))
-    limits = (table.action, recent.offered.shape[2]), (table.step, horizon), (recent.step, horizon)
-    if min(*tally, *recent.added) < 0 or any(((each < 0) | (each >= end)).any() for each, end in limits):
-        raise ValueError("its experience holds positions that are out of range")
+    require_positions("its experience", table.action, recent.offered.shape[2])
+    if min(*tally, *recent.added) < 0:
+        raise ValueError("its experience holds counts that are out of range")
     in_ring_order = table.take((np.arange(kept) - (tally[ADDED] - kept)) % max(kept, 1))
-    return Samples(in_ring_order, recent, tally, fresh.most)
+    return fresh._replace(table=in_ring_order, recent=recent, tally=tally)
+
+
+# For each kind of experience: what gives its arrays, and what fills a fresh one from them.
+EXPERIENCE: dict[type, tuple[Callable[..., dict[str, Array]], Callable[..., object]]] = {
+    Offers: (_offers_arrays, _restored_offers),
+    Counts: (counts_arrays, restored_counts),
+    Samples: (_samples_arrays, _restored_samples),
+}

@@ -22,6 +22,7 @@ from budgetrl.learners.settings import BONUS_HELP, check_settings, setting
 from budgetrl.learners.task import Task, learner_stream
 from budgetrl.models.samples import ADDED, CUT_SHORT, Samples, add_row, is_full, note_state
 from budgetrl.policies.rule import PricedRule, Workspace, find_chances
+from budgetrl.storage.schemas import require_positions
 
 _PRICE_GAP = 0.15  # of the distance from the nearer end of the run
 _LONGEST_WAIT, _SHORTEST_WAIT = 0.02, 0.002  # of the run; the shortest is at most one episode
@@ -142,6 +143,11 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
         self.samples.erase(features)
         kept = {name: getattr(self.plan, name) for name in ("memories", "prices", "first_row", "changes")}
         return self.following(stand_in_plan(_no_samples(task), task)._replace(**kept))
+
+    def loaded(self) -> Self:
+        for steps in (self.samples.table.step, self.samples.recent.step):
+            require_positions("its experience", steps, self.plan.rule.horizon)
+        return self.following(self.plan)
 
     def with_room(self) -> Self:
         return self._replace(samples=self.samples.grown())
