@@ -1,20 +1,24 @@
 """What a log says of a policy."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.results import Reportable
 from budgetrl.core.labels import Label, Labels
-from budgetrl.offline.blind import against_blind
-from budgetrl.offline.crossfit import CrossFit, Judgement
-from budgetrl.offline.evidence import Evidence, Fitted
+from budgetrl.offline.crossfit import CrossFit, Fitted
+from budgetrl.offline.evidence import FEW_VISITS, Evidence
+from budgetrl.offline.intervals import Judgement, Score, Usage
+from budgetrl.planning.induction import Corner
+from budgetrl.planning.search import best_mixture
 
 PROVEN, APPARENT, UNPROVEN, LOSS, UNKNOWN = "proven", "apparent", "unproven", "loss", "cannot be judged"
 _MOST_UNTRIED = 0.25  # of the episodes, beyond which a verdict would rest on the model alone
 _MOST_UNRANDOMIZED = 0.05  # of a policy's departures from the practice
-WORTH_SAYING = 0.01  # of a policy's steps
+_WORTH_SAYING = 0.01  # of a policy's steps
+_MOST_ACTIONS = 10  # that a blind rival tries alone, where each takes a pass over several steps
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -59,83 +63,110 @@ class Estimate(Reportable):
     notes: list[str] = field(default_factory=list)
 
 
-def estimate_of(crossfit: CrossFit[Fitted], policies: list[Fitted], judged: Judgement) -> Estimate:
-    evidence, (low, high) = crossfit.evidence, judged.intervals.tolist()
-    log, verdict = evidence.log, _verdict(crossfit, judged)
-    may_be_confounded = verdict in (APPARENT, LOSS) and not _is_randomized(evidence, judged)
+def estimate_of(crossfit: CrossFit[Fitted], score: Score) -> Estimate:
+    evidence, log, practice = crossfit.evidence, crossfit.evidence.log, crossfit.practice
+    judged, logged = crossfit.judge(score), practice.totals.sum(axis=0) / log.episodes
+    (low, high), rounding = judged.gain_interval, 1e-6 * abs(logged[0])
+    is_randomized = evidence.is_randomized and score.unrandomized <= _MOST_UNRANDOMIZED
+    if not crossfit.folds.has_overlap or score.usage.untried > _MOST_UNTRIED:
+        verdict = UNKNOWN
+    elif low > rounding:
+        verdict = PROVEN if is_randomized else APPARENT
+    else:
+        verdict = LOSS if high < -rounding else UNKNOWN if judged.is_inconclusive else UNPROVEN
     can_target = crossfit.folds.has_overlap and not (isinstance(log.states, Labels) and len(log.states) == 1)
-    targeted = against_blind(crossfit, policies, judged) if can_target else None
+    targeted = _against_blind(crossfit, score, judged.totals[1:]) if can_target else None
+    actions = zip(
+        evidence.actions, score.usage.actions.tolist(), practice.usage.actions.tolist(), strict=True
+    )
     return Estimate(
         reward=float(judged.totals[0]),
         costs=judged.totals[1:],
-        reward_interval=(low[0], high[0]),
+        reward_interval=(float(judged.intervals[0, 0]), float(judged.intervals[1, 0])),
         cost_intervals=judged.intervals.T[1:],
-        logged_reward=float(judged.logged[0]),
-        logged_costs=judged.logged[1:],
+        logged_reward=float(logged[0]),
+        logged_costs=logged[1:],
         cost_names=log.cost_names,
         episodes=log.episodes,
         gain=judged.gain,
-        gain_interval=_gain_interval(judged),
+        gain_interval=judged.gain_interval,
         verdict=verdict,
-        robustness_value=_robustness_value(judged) if may_be_confounded else None,
+        robustness_value=None if is_randomized or verdict not in (APPARENT, LOSS) else _robustness(judged),
         gain_over_blind=targeted.gain if targeted else None,
-        gain_over_blind_interval=_gain_interval(targeted) if targeted else None,
-        actions=list(
-            zip(evidence.actions, judged.actions.tolist(), judged.logged_actions.tolist(), strict=True)
-        ),
-        notes=[*evidence.notes, *_notes(crossfit, judged)],
+        gain_over_blind_interval=targeted.gain_interval if targeted else None,
+        actions=list(actions),
+        notes=[*evidence.notes, *_notes(crossfit, score)],
     )
 
 
-def _gain_interval(judged: Judgement) -> tuple[float, float]:
-    return float(judged.gain_interval[0]), float(judged.gain_interval[1])
-
-
-def _is_randomized(evidence: Evidence, judged: Judgement) -> bool:
-    return evidence.is_randomized and judged.unrandomized <= _MOST_UNRANDOMIZED
-
-
-def _verdict(crossfit: CrossFit[Fitted], judged: Judgement) -> str:
-    (low, high), rounding = judged.gain_interval, 1e-6 * abs(judged.logged[0])
-    if not crossfit.folds.has_overlap or judged.untried > _MOST_UNTRIED:
-        return UNKNOWN
-    if low > rounding:
-        return PROVEN if _is_randomized(crossfit.evidence, judged) else APPARENT
-    return LOSS if high < -rounding else UNKNOWN if judged.is_inconclusive else UNPROVEN
-
-
-def _robustness_value(judged: Judgement) -> float:
+def _robustness(judged: Judgement) -> float:
     """RV = 2 ÷ (1 + √(1 + 4/f²)), after Cinelli and Hazlett, with f = gain ÷ an episode's spread."""
     return float(2 / (1 + np.hypot(1, 2 * judged.gain_spread / judged.gain)))
 
 
-def _notes(crossfit: CrossFit[Fitted], judged: Judgement) -> list[str]:
-    evidence, steps = crossfit.evidence, judged.actions.sum()
+def _against_blind(crossfit: CrossFit[Fitted], score: Score, costs: Array) -> Judgement | None:
+    """Against the best policy that ignores the state at these costs, or None if none is cheap enough.
+
+    Each fold's rival is chosen without that fold, and draws one of these for each episode: always the same
+    action, or actions at random in the shares of the policy or of the practice. What is left of a difference
+    in cost counts at the rivals' dual prices.
+    """
+    evidence, folds = crossfit.evidence, crossfit.folds
+    usage = np.array([each / each.sum() for each in (score.usage.actions, crossfit.practice.usage.actions)])
+    is_tried = np.bincount(evidence.rows.action, minlength=usage.shape[1]) >= FEW_VISITS
+    alone = np.argsort(-usage.sum(axis=0), kind="stable")
+    alone = alone[is_tried[alone]][: None if evidence.horizon == 1 else _MOST_ACTIONS]
+    mixes = np.vstack([alone[:, None] == np.arange(usage.shape[1]), usage])
+    rivals, prices = [], []
+    for fold in range(evidence.folds):
+        best = best_mixture(partial(_best, folds.blind_totals(fold, mixes)), costs * (1 + 1e-5))
+        if not best.feasible:
+            return None
+        shares, chosen = best.shares, mixes[[int(each.actions) for each in best.corners]]
+        if evidence.horizon == 1:
+            shares, chosen = np.ones(1), (shares @ chosen)[None]
+        rivals.append([(share, folds.blind(mix)) for share, mix in zip(shares, chosen, strict=True)])
+        prices.append(best.prices)
+    return crossfit.judge(score, crossfit.score_mixtures(rivals), np.mean(prices, axis=0))
+
+
+def _best(totals: Array, weight: float, prices: Array) -> Corner:
+    best = (totals @ np.append(weight, -prices)).argmax()
+    return Corner(totals[best, 0], totals[best, 1:], np.array(best))
+
+
+def _notes(crossfit: CrossFit[Fitted], score: Score) -> list[str]:
+    usage, steps, names = (
+        score.usage,
+        score.usage.actions.sum(),
+        ["reward", *crossfit.evidence.log.cost_names],
+    )
     notes = [
-        f"The log shows no {name} at all. The interval allows for a rare one of size 1."
-        for name, is_unseen in zip(["reward", *evidence.log.cost_names], crossfit.never_seen, strict=True)
-        if is_unseen
+        f"The log shows no {names[i]} at all. The interval allows for a rare one of size 1."
+        for i in np.flatnonzero(crossfit.extremes.never_seen)
     ]
-    if judged.hardly_tried > WORTH_SAYING * steps:
-        notes.append(thin_note(judged))
-    if judged.undecided > WORTH_SAYING * steps:
+    if usage.hardly_tried > _WORTH_SAYING * steps:
+        notes.append(thin_note(usage))
+    if usage.undecided > _WORTH_SAYING * steps:
         notes.append(
-            f"The policy has no action for {judged.undecided / steps:.0%} of its steps. "
+            f"The policy has no action for {usage.undecided / steps:.0%} of its steps. "
             "They are scored as the logged practice."
         )
     if not crossfit.folds.has_overlap:
         return [*notes, "The state fixes the logged action, so no rows show what another would have brought."]
-    return [*notes, _assumption(evidence, judged)]
+    return [*notes, _assumption(crossfit.evidence, score.unrandomized)]
 
 
-def _assumption(evidence: Evidence, judged: Judgement) -> str:
+def _assumption(evidence: Evidence, unrandomized: float) -> str:
     log = evidence.log
     if evidence.rows.probability is not None:
         note = f"The column {log._probability_title!r} is taken as the chance that each logged action had."
-        return note + (not _is_randomized(evidence, judged)) * (
-            f" It left the others next to none in {judged.unrandomized:.0%} of the cases that the policy "
-            "would change. There the figures assume that the decisions went by the state alone."
-        )
+        if unrandomized > _MOST_UNRANDOMIZED:
+            note += (
+                f" It left the others next to none in {unrandomized:.0%} of the cases that the policy "
+                "would change. There the figures assume that the decisions went by the state alone."
+            )
+        return note
     if log.randomized:
         return "The actions are taken as drawn at random, as you said."
     basis = "its decisions went by the state alone" if log._state_titles else "it decided at random"
@@ -145,8 +176,8 @@ def _assumption(evidence: Evidence, judged: Judgement) -> str:
     )
 
 
-def thin_note(judged: Judgement) -> str:
+def thin_note(usage: Usage) -> str:
     return (
-        f"In {judged.hardly_tried / judged.actions.sum():.0%} of its steps, the policy takes an action "
+        f"In {usage.hardly_tried / usage.actions.sum():.0%} of its steps, the policy takes an action "
         "that the log hardly tried in that state. The intervals are wider for it."
     )

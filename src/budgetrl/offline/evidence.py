@@ -1,6 +1,7 @@
-"""A log that has been split into folds, and what the two kinds of state must each do with them."""
+"""A log that has been split into folds, with what is known of how its rows came about."""
 
-from typing import NamedTuple, Protocol, TypeVar
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,13 +11,13 @@ from budgetrl.core.features import Features
 from budgetrl.core.labels import Labels
 from budgetrl.core.log import Log, LoggedRows, at_horizon, by_row
 from budgetrl.core.steps import GOES_ON, TERMINATED
-from budgetrl.policies.policy import Policy
 
 FOLDS = 5
 _SMALL = 600  # rows. So small a log with features gets twice the folds, and each model 90% of the rows.
-HURDLE = 0.5  # standard errors, by which an action must beat the logged practice to replace it
 FEW_VISITS = 10
 CERTAIN = 0.995  # A logged probability above it leaves the other actions next to no chance.
+_SURE = 5.0  # standard errors, by which a log must belie its chances to be refused
+_SLIGHT = 0.002  # the excess from a feature whose means in two arms differ by about 0.1 standard deviations
 
 
 class Evidence(NamedTuple):
@@ -28,6 +29,8 @@ class Evidence(NamedTuple):
     time_varying: bool
     weight: Array  # (N,) the sample weight of each row's episode. Its mean over episodes is 1.
     cluster: Array  # (N,) each row's group, or else its episode. Clusters are independent.
+    firsts: Array  # (episodes,) each one's first row
+    starts: Array  # (episodes,) their sample weights, but 0 for those that began before the log did
     fold: Array  # (N,) in which each row is held out, with the rest of its cluster
     folds: int
     known_costs: Array  # (A, M), NaN where a cost must be estimated
@@ -37,20 +40,15 @@ class Evidence(NamedTuple):
     @classmethod
     def of(cls, log: Log, horizon: int | None, time_varying: bool, seed: int, actions: Labels) -> "Evidence":
         if not log.episodes:
-            raise InputError(
-                f"{log.name}: no episode begins in this log, so it does not show where they start"
-            )
+            raise InputError(f"{log.name}: no episode begins in this log, so nothing shows where they start")
         if horizon == np.inf:
             raise InputError(
                 "a log is judged over episodes: cut it into stretches, and give their length as horizon"
             )
         horizon = log.horizon if horizon is None else whole_number("horizon", horizon)
         (rows, is_ending_known, note), seed = at_horizon(log, horizon), whole_number("seed", seed, 0)
-        cluster = (
-            rows.is_last.cumsum(dtype=np.int32) - rows.is_last
-            if log.groups is None
-            else by_row(log, log.groups)
-        )
+        firsts = np.flatnonzero(np.roll(rows.is_last, 1)).astype(np.int32)
+        cluster = by_row(log, np.arange(len(firsts), dtype=np.int32) if log.groups is None else log.groups)
         weight = np.broadcast_to(np.float32(1), len(log))
         known, notes = _known_costs(log, len(actions))
         if log.weights is not None:
@@ -71,6 +69,8 @@ class Evidence(NamedTuple):
             bool(time_varying),
             weight,
             cluster,
+            firsts,
+            weight[firsts] * (rows.step[firsts] == 0),
             fold,
             int(fold.max()) + 1,
             known,
@@ -112,16 +112,26 @@ class Evidence(NamedTuple):
         """(N,) a mask. A log of one episode has nothing to hold out, and gets the widest intervals."""
         return (self.fold != fold) | (self.folds == 1)
 
+    def by_cluster(self, values: Array, episodes: Array | slice = slice(None)) -> Array:
+        """Each cluster's sum of the values that these episodes have."""
+        if (groups := self.log.groups) is None:
+            return values
+        sums = np.zeros((groups.max() + 1, *values.shape[1:]))
+        np.add.at(sums, groups[episodes], values)
+        return sums
+
+    def by_group(self, values: Array) -> Array:
+        """Each group's sums of its rows' (N, K) values, times their sample weights."""
+        return self.by_cluster(np.add.reduceat(values * self.weight[:, None], self.firsts))
+
     def move_weights(self, group: Array, weight: Array | None) -> Array:
         """(N,) how many rows of its group each row's move stands for, since some rows do not show theirs."""
 
+        mass = True if weight is None else weight
+
         def ratio(wanted: Array, shown: Array) -> Array:
-            above, below = (
-                np.bincount(group, each if weight is None else each * weight) for each in (wanted, shown)
-            )
-            return np.divide(above, below, out=np.zeros_like(above), where=below > 0).astype(np.float32)[
-                group
-            ]
+            above, below = (np.bincount(group, each * mass) for each in (wanted, shown))
+            return (above / np.where(below > 0, below, np.inf)).astype(np.float32)[group]
 
         known, ended, told = self.is_ending_known, self.rows.ending == TERMINATED, self.rows.ending == GOES_ON
         return ratio(np.ones_like(known), known) * (ended + told * ratio(known & ~ended, told))
@@ -148,24 +158,15 @@ def _known_costs(log: Log, actions: int) -> tuple[Array, list[str]]:
     So are those of a sole action that never earned or cost anything.
     """
     if log._prices is not None:
-        return np.vstack(
-            [log._prices, np.full((actions - len(log._prices), len(log.cost_names)), np.nan)]
-        ), []
+        unlogged = np.full((actions - len(log._prices), len(log.cost_names)), np.nan)
+        return np.vstack([log._prices, unlogged]), []
     action, payoffs = log._rows.action, log._rows.payoffs
     latest = np.full((actions, payoffs.shape[1]), np.nan)
     latest[action] = payoffs
-    varies = np.column_stack(
-        [
-            np.bincount(action, own != last[action], actions)
-            for own, last in zip(payoffs.T, latest.T, strict=True)
-        ]
-    )
+    varies = np.column_stack([np.bincount(action, each, actions) for each in (payoffs != latest[action]).T])
     is_fixed = (~varies.any(axis=0) & (np.nanmax(latest, axis=0) > 0))[1:]
-    is_idle = (
-        ~varies.any(axis=1)
-        & (latest == 0).all(axis=1)
-        & (np.bincount(action, minlength=actions) >= FEW_VISITS)
-    )
+    is_tried = np.bincount(action, minlength=actions) >= FEW_VISITS
+    is_idle = is_tried & ~varies.any(axis=1) & (latest == 0).all(axis=1)
     is_idle &= is_idle.sum() == 1 and payoffs[:, 0].any() and not is_fixed.all()
     notes = [
         f"Each action always had the same {log.cost_names[i]}, which is taken as certain."
@@ -178,69 +179,26 @@ def _known_costs(log: Log, actions: int) -> tuple[Array, list[str]]:
     return np.where(is_fixed | is_idle[:, None], latest[:, 1:], np.nan), notes
 
 
-class Support(NamedTuple):
-    """Which actions a fitted policy may favour."""
+def check_randomization(evidence: Evidence, predicted: Array, telltale: Callable[[], str]) -> None:
+    """Refuses a log that says its actions were random, where the state predicts them all the same.
 
-    min_visits: int
-    is_lifted: bool  # for actions that the limit needs
-    reach: float = 0.0  # the most episodes, as a share, in which it may go where no rows could check it
-
-
-class Entries(NamedTuple):
-    """Where episodes come under a policy: at their start, or where the log cut them off."""
-
-    row: Array  # one of the episode's, rising
-    step: Array
-    state: Array
-
-    def take(self, chosen: Array) -> "Entries":
-        return Entries(*(each[chosen] for each in self))
-
-
-class Scores(NamedTuple):
-    """A policy on one fold's n rows. Its doubly robust total is the sum of `values` and `corrections`.
-
-    The arrays by row and by entry are yet to be multiplied by the sample weights.
+    If the logged chances p are true, any prediction q from what was known before the action has
+    E[q(action) ÷ p(action)] ≤ 1. A column that was recorded after the action breaks this. `predicted` is the
+    (N,) q of a model of the other folds, and `telltale` names the column.
     """
-
-    values: Array  # (the fold's entries, 1 + M) by the model of the other folds
-    weights: Array  # (n,) how many of the policy's steps each row stands for
-    corrections: Array  # (n, 1 + M) the model's error in each row, times its weight
-    departures: Array  # (n,) how many of the policy's steps in each row's state take another action
-    # The policy's steps per entry:
-    actions: Array  # (A,)
-    hardly_tried: float  # that take a seldom logged action, beyond its logged share
-    untried: float  # that no row stands for
-    thin_payoffs: Array  # (1 + M,) what the model expects of those that are hardly tried
-    undecided: float  # in states for which the policy has no action
-
-
-Fitted = TypeVar("Fitted")
-
-
-class Folds(Protocol[Fitted]):
-    """`Fitted` is the form in which it holds a policy."""
-
-    has_overlap: bool  # false if the state fixes the logged action
-    may_reach: bool  # whether its model can say anything of actions where they were not logged
-
-    def practice(self, fold: int) -> Fitted: ...
-
-    def blind(self, chances: Array) -> Fitted:
-        """The policy that has these (A,) chances in every state."""
-
-    def blind_totals(self, fold: int, chances: Array) -> Array:
-        """(K, 1 + M) by the other folds' model, for (K, A) such chances."""
-
-    def best(self, fold: int, aims: Array, support: Support) -> tuple[Fitted, Array]:
-        """The cautious optimum of the other folds' model at (M,) `aims`, or the nearest; and its costs."""
-
-    def least_costs(self, limits: Array, support: Support) -> Array | None:
-        """None if some policy seems to meet the limits."""
-
-    def scores(self, fold: int, policy: Fitted, entries: Entries) -> Scores: ...
-
-    def states_after(self, rows: Array) -> Array:
-        """Likely next states, for rows that do not show theirs."""
-
-    def averaged(self, policies: list[Fitted]) -> Policy: ...
+    log, rows, weight = evidence.log, evidence.rows, evidence.weight
+    if not evidence.is_randomized or log._unknown_outcomes:  # Which were lost may go by state and action.
+        return
+    # Chances that are merely off for all rows alike are not the state's doing.
+    shares = (np.bincount(rows.action, weight) / weight.sum())[rows.action]
+    for chances in [shares] if rows.probability is None else [shares, rows.probability]:
+        excess = np.bincount(evidence.cluster, weight * (predicted / chances - 1))
+        if excess.sum() <= max(_SURE * np.linalg.norm(excess), _SLIGHT * weight.sum()):
+            return
+    claim = "randomized=True" if rows.probability is None else f"the column {log._probability_title!r}"
+    raise InputError(
+        f"{log.name}: {telltale()} predicts the action, which {claim} says was drawn at random. If it was "
+        "recorded after the action, or is a copy of it, leave it out of `features` or `state`. If the "
+        "chances went by it, give each row's own as `probability`. If whole groups got one action, give "
+        "`group`"
+    )

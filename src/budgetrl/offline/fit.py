@@ -1,9 +1,10 @@
 """`fit`: the best policy that a log supports, scored only on episodes that did not choose it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Generic
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -16,23 +17,23 @@ from budgetrl.core.labels import Label
 from budgetrl.core.limits import Cap, cap_array
 from budgetrl.io.logs import as_log
 from budgetrl.io.table_source import LogSource
-from budgetrl.offline.crossfit import CrossFit, Judgement
+from budgetrl.offline.crossfit import CrossFit, Fitted, Support
 from budgetrl.offline.estimate import Estimate, estimate_of
-from budgetrl.offline.evidence import Evidence, Fitted, Support
+from budgetrl.offline.evidence import Evidence
 from budgetrl.offline.featured.folds import FeatureFolds
-from budgetrl.offline.handover import with_limit
-from budgetrl.offline.intervals import Z
+from budgetrl.offline.intervals import Judgement, Z
 from budgetrl.offline.listed.folds import ListedFolds
-from budgetrl.offline.simple_rules import SimpleRules
+from budgetrl.offline.simple_rules import scored_rules
 from budgetrl.planning.aims import Attempt, corrected_aim
 from budgetrl.policies.origins import AtAnotherLimit, FromALog, ScoredRules, StepSample
-from budgetrl.policies.policy import Policy
+from budgetrl.policies.policy import Policy, TableLimit, for_tables
 
 _ROUNDS = 4  # of aiming at the limit
 _OTHER_FACTORS = (0.5, 0.75, 1.5, 2)  # of the limits, for the report
 _REACHES = (0.2, 0.14, 0.1, 0.07, 0.05, 0.03)
 _NEAR = 0.01  # of the limit
 _SURE, _LEEWAY = 1.645, 0.04  # With `caution` 1, the cost is 95% sure to be within 4% above its limit.
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -100,35 +101,47 @@ def fit(
     if np.isfinite(limits).any() and not log._has_costs:
         raise InputError(f"{log.name}: no column named cost or cost_<name>, so there is no cost to limit")
     evidence = Evidence.of(log, horizon, time_varying, seed, log.actions)
-    others: Iterable[AtAnotherLimit]
+    sample, payoffs = StepSample.of(log, evidence.weight), None
     rules: Iterable[ScoredRules] = ()
-    sample = StepSample.of(log, evidence.weight)
     if isinstance(log.states, Features):
         crossfit = CrossFit(evidence, FeatureFolds(evidence, log.states))
-        fitted, choosers, others = _fitted(crossfit, limits, min_visits, caution)
-        rules = SimpleRules(crossfit, choosers, sample, limits)
+        fitted, choosers, aims, others = _fitted(crossfit, limits, min_visits, caution)
+        rules = _OnDemand(partial(scored_rules, crossfit, choosers, sample, limits))
     else:
         folds = ListedFolds(evidence, log.states)
-        fitted, policies, others = _fitted(CrossFit(evidence, folds), limits, min_visits, caution)
+        fitted, policies, aims, others = _fitted(CrossFit(evidence, folds), limits, min_visits, caution)
         thin_states, thin_visits = folds.thin_states(policies, min_visits)
         fitted = replace(fitted, thin_states=thin_states, thin_visits=thin_visits)
-    settings: dict[str, object] = {
-        "min_visits": min_visits,
-        "caution": caution,
-        "time_varying": time_varying,
-        "seed": seed,
-    }
-    name = Path(log.name).name
-    return made_from(
-        FromALog(name, evidence.horizon, limits, settings, fitted.policy, sample, others, rules), fitted
-    )
+        payoffs = folds.expected_payoffs(min_visits) if evidence.horizon == 1 else None
+    if evidence.horizon == 1:  # On a table, an uncertain cost keeps the margin that it needed here.
+        is_uncertain = np.isnan(evidence.known_costs).any(axis=0) & (aims < limits)
+        usable = np.divide(aims, limits, out=np.ones(len(limits)), where=is_uncertain).clip(1e-9)
+        fitted = replace(fitted, policy=for_tables(fitted.policy, TableLimit(limits, usable), payoffs))
+    settings = {"min_visits": min_visits, "caution": caution, "time_varying": time_varying, "seed": seed}
+    asked = FromALog(Path(log.name).name, evidence.horizon, limits, {**settings}, fitted.policy, sample)
+    return made_from(asked._replace(other_limits=others, rules=rules), fitted)
+
+
+@dataclass(frozen=True)
+class _OnDemand(Generic[Item]):
+    """Figures worked out only when a report asks. A copy or a pickle gets them, and not the folds."""
+
+    work: Callable[[], Iterable[Item]]
+
+    def __iter__(self) -> Iterator[Item]:
+        with one_blas_thread():
+            return iter(list(self.work()))
+
+    def __reduce__(self) -> tuple[type, tuple[list[Item]]]:
+        return tuple, (list(self),)
 
 
 def _fitted(
     crossfit: CrossFit[Fitted], limits: Array, min_visits: int, caution: float
-) -> tuple[Fit, list[Fitted], Iterable[AtAnotherLimit]]:
+) -> tuple[Fit, list[Fitted], Array, Iterable[AtAnotherLimit]]:
+    """With the folds' policies, and the (M,) predicted costs at which the held-out ones kept the limits."""
     evidence, folds, support = crossfit.evidence, crossfit.folds, Support(min_visits, is_lifted=False)
-    if np.isfinite(limits).any() and folds.least_costs(limits, support) is not None:
+    if (is_limited := np.isfinite(limits).any()) and folds.least_costs(limits, support) is not None:
         support = Support(min_visits, is_lifted=True)
         if (least := folds.least_costs(limits, support)) is not None:
             raise _infeasible(evidence, least)
@@ -149,32 +162,26 @@ def _fitted(
         raise _infeasible(evidence, judged.totals[1:])
     if (_excess(judged, limits, caution) > _NEAR * limits + 1e-12).any():
         evidence.notes.append("The log cannot assure the limit: the cost's interval reaches well past it.")
-    estimate = estimate_of(crossfit, policies, judged)
-    policy = with_limit(folds.averaged(policies), evidence, limits, aims, min_visits)
-    fitted = Fit(**vars(estimate), thin_visits=0.0, thin_states=[], policy=policy)
-    return fitted, policies, _OtherLimits(crossfit, limits, support) if np.isfinite(limits).any() else ()
+    estimate = estimate_of(crossfit, crossfit.score(policies))
+    fitted = Fit(**vars(estimate), thin_visits=0.0, thin_states=[], policy=folds.averaged(policies))
+    others = _OnDemand(partial(_at_other_limits, crossfit, limits, support)) if is_limited else ()
+    return fitted, policies, aims, others
 
 
-@dataclass(frozen=True)
-class _OtherLimits(Generic[Fitted]):
-    """Worked out only when a report asks. A copy or a pickle gets the figures, and not the folds."""
-
-    crossfit: CrossFit[Fitted]
-    limits: Array
-    support: Support
-
-    def __iter__(self) -> Iterator[AtAnotherLimit]:
-        folds, count = self.crossfit.folds, self.crossfit.evidence.folds
-        for factor in _OTHER_FACTORS:
-            with one_blas_thread():
-                if folds.least_costs(factor * self.limits, self.support) is not None:
-                    continue
-                policies = [folds.best(fold, factor * self.limits, self.support)[0] for fold in range(count)]
-                judged = self.crossfit.judge(policies)
+def _at_other_limits(crossfit: CrossFit[Fitted], limits: Array, support: Support) -> Iterator[AtAnotherLimit]:
+    for factor in _OTHER_FACTORS:
+        if crossfit.folds.least_costs(factor * limits, support) is None:
+            judged = _judged_at(crossfit, factor * limits, support)[1]
             yield AtAnotherLimit(factor, judged.totals[0], judged.intervals[:, 0], judged.totals[1:])
 
-    def __reduce__(self) -> tuple[type, tuple[list[AtAnotherLimit]]]:
-        return tuple, (list(self),)
+
+def _judged_at(
+    crossfit: CrossFit[Fitted], aims: Array, support: Support
+) -> tuple[list[Fitted], Judgement, Array]:
+    """The folds' policies at (M,) aims, their judgement, and the costs that their models expect."""
+    plans = [crossfit.folds.best(fold, aims, support) for fold in range(crossfit.evidence.folds)]
+    policies, planned = [policy for policy, _ in plans], np.mean([costs for _, costs in plans], axis=0)
+    return policies, crossfit.judge(crossfit.score(policies)), planned
 
 
 def _aimed(
@@ -183,9 +190,7 @@ def _aimed(
     """The folds' policies whose held-out costs keep the limits, their judgement, and their (M,) aims."""
 
     def attempt_at(aims: Array) -> Attempt[tuple[list[Fitted], Judgement]]:
-        plans = [crossfit.folds.best(fold, aims, support) for fold in range(crossfit.evidence.folds)]
-        policies, planned = [policy for policy, _ in plans], np.mean([costs for _, costs in plans], axis=0)
-        judged = crossfit.judge(policies)
+        policies, judged, planned = _judged_at(crossfit, aims, support)
         return Attempt((policies, judged), _excess(judged, limits, caution), planned)
 
     best, aims = corrected_aim(attempt_at, limits, _NEAR, _NEAR / 2, _ROUNDS)
@@ -199,9 +204,7 @@ def _excess(judged: Judgement, limits: Array, caution: float) -> Array:
 
 
 def _infeasible(evidence: Evidence, least: Array) -> Infeasible:
-    named = ", ".join(
-        f"{name} {value:.6g}" for name, value in zip(evidence.log.cost_names, least, strict=True)
-    )
+    named = ", ".join(f"{name} {least[i]:.6g}" for i, name in enumerate(evidence.log.cost_names))
     return Infeasible(
         f"no policy that the log supports meets the cost limit; the least possible costs are: {named}", least
     )

@@ -19,9 +19,9 @@ from budgetrl.core.log_features import feature_values, recoded
 from budgetrl.core.matching import matched
 from budgetrl.io.logs import as_log
 from budgetrl.io.table_source import LogSource
-from budgetrl.offline.crossfit import CrossFit
+from budgetrl.offline.crossfit import CrossFit, Fitted, Folds
 from budgetrl.offline.estimate import Estimate, estimate_of, thin_note
-from budgetrl.offline.evidence import Evidence, Fitted, Folds
+from budgetrl.offline.evidence import Evidence
 from budgetrl.offline.featured.folds import FeatureFolds
 from budgetrl.offline.featured.models import Points
 from budgetrl.offline.listed.folds import ListedFolds
@@ -75,15 +75,15 @@ def _scored(
     evidence: Evidence, folds: Folds[Fitted], policy: Fitted, absent_actions: list[Label]
 ) -> Estimate:
     """`absent_actions` may be filled while the policy is scored."""
-    crossfit, policies = CrossFit(evidence, folds), [policy] * evidence.folds
-    judged = crossfit.judge(policies)
-    if judged.hardly_tried > _WORTH_A_WARNING * judged.actions.sum():
-        warn(thin_note(judged))
-    if judged.actions[-1] > 0:
+    crossfit = CrossFit(evidence, folds)
+    score = crossfit.score([policy] * evidence.folds)
+    if score.usage.hardly_tried > _WORTH_A_WARNING * score.usage.actions.sum():
+        warn(thin_note(score.usage))
+    if takes_others := score.usage.actions[-1] > 0:
         named = ", ".join(list(dict.fromkeys(map(repr, absent_actions)))[:10])
         evidence.notes.append(f"The log never has these actions of the policy: {named}.")
-    estimate = estimate_of(crossfit, policies, judged)
-    estimate = replace(estimate, actions=estimate.actions[: None if judged.actions[-1] > 0 else -1])
+    estimate = estimate_of(crossfit, score)
+    estimate = estimate if takes_others else replace(estimate, actions=estimate.actions[:-1])
     settings: dict[str, object] = {"time_varying": evidence.time_varying, "seed": evidence.seed}
     no_limits = np.full(len(estimate.costs), np.inf)
     return made_from(FromALog(Path(evidence.log.name).name, evidence.horizon, no_limits, settings), estimate)

@@ -4,13 +4,11 @@ The rules come from the whole log, so their own score on it is too high. Rules a
 each fold's policy, and scored on the rows that the policy never saw.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from budgetrl.base.blas import one_blas_thread
 from budgetrl.base.checks import Array
 from budgetrl.offline.crossfit import CrossFit
 from budgetrl.offline.featured.folds import Chooser
@@ -32,36 +30,25 @@ class _Ruled(NamedTuple):
         return (np.arange(self.actions)[:, None] == actions_by(self.leaves, rows)).astype(float)
 
 
-@dataclass(frozen=True)
-class SimpleRules:
-    """Yields one `ScoredRules`, worked out only when a report asks. A copy or a pickle gets no folds."""
+def scored_rules(
+    crossfit: CrossFit[Chooser], policies: Sequence[Chooser], sample: StepSample, limits: Array
+) -> list[ScoredRules]:
+    """One set of rules, for the folds' `policies`."""
 
-    crossfit: CrossFit[Chooser]
-    policies: Sequence[Chooser]  # of the folds
-    sample: StepSample
-    limits: Array
+    def imitation(policies: Sequence[Chooser]) -> _Ruled:
+        policy = crossfit.folds.averaged(policies)
+        return _Ruled(imitation_of(policy, sample, thrift), len(policy.actions))
 
-    def __iter__(self) -> Iterator[ScoredRules]:
-        with one_blas_thread():
-            return iter([self._scored()])
-
-    def __reduce__(self) -> tuple[type, tuple[list[ScoredRules]]]:
-        return tuple, (list(self),)
-
-    def _imitation(self, policies: Sequence[Chooser], thrift: float) -> _Ruled:
-        policy = self.crossfit.folds.averaged(list(policies))
-        return _Ruled(imitation_of(policy, self.sample, thrift), len(policy.actions))
-
-    def _scored(self) -> ScoredRules:
-        thrift, overshoot = 1.0, 1.0
-        for _ in range(_ROUNDS):
-            rules = self._imitation(self.policies, thrift := thrift / overshoot)
-            own = self.crossfit.judge([rules] * len(self.policies))
-            if (own.totals[1:] <= self.limits).all():
-                break
-            overshoot = float((own.totals[1:] / self.limits.clip(1e-12)).max()) / _MARGIN
-        held_out = self.crossfit.judge([self._imitation([each], thrift) for each in self.policies])
-        # The folds' rules may happen to be better than these, or cost another amount.
-        low, high = np.transpose([each.intervals[:, 0] for each in (own, held_out)])
-        reward = min(own.totals[0], held_out.totals[0])
-        return ScoredRules(rules.leaves, float(reward), np.array([low.min(), high.max()]), own.totals[1:])
+    thrift, overshoot = 1.0, 1.0
+    for _ in range(_ROUNDS):
+        thrift /= overshoot
+        rules = imitation(policies)
+        own = crossfit.judge(crossfit.score([rules] * len(policies)))
+        if (own.totals[1:] <= limits).all():
+            break
+        overshoot = float((own.totals[1:] / limits.clip(1e-12)).max()) / _MARGIN
+    held_out = crossfit.judge(crossfit.score([imitation([each]) for each in policies]))
+    # The folds' rules may happen to be better than these, or cost another amount.
+    low, high = np.transpose([each.intervals[:, 0] for each in (own, held_out)])
+    reward = min(own.totals[0], held_out.totals[0])
+    return [ScoredRules(rules.leaves, float(reward), np.array([low.min(), high.max()]), own.totals[1:])]

@@ -4,6 +4,7 @@ A row's weight is the policy's chance of its action ÷ the logger's, times how o
 like it. States are alike if the model expects much the same of them.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
@@ -14,9 +15,11 @@ from budgetrl.base.checks import Array
 from budgetrl.core.features import Features
 from budgetrl.core.steps import GOES_ON, TERMINATED
 from budgetrl.models.fitting import with_step
-from budgetrl.offline.evidence import FEW_VISITS, HURDLE, Entries, Evidence, Scores, Support
-from budgetrl.offline.featured.models import MOST_ROWS, CautiousOracle, FeatureModel, Points, spec_of
+from budgetrl.offline.crossfit import HURDLE, Entries, FoldScore, Support
+from budgetrl.offline.evidence import FEW_VISITS, Evidence
+from budgetrl.offline.featured.models import MOST_ROWS, CautiousOracle, FoldModel, Points, spec_of
 from budgetrl.offline.featured.propensities import Propensities
+from budgetrl.offline.intervals import Usage
 from budgetrl.planning.search import best_mixture, least_costs
 from budgetrl.policies.cautious import RARE, Cautious, Favour, Predictions
 from budgetrl.policies.policy import Policy
@@ -58,16 +61,13 @@ class FeatureFolds:
         self._evidence, self._features, self._spec = evidence, features, spec_of(evidence, features)
         self._propensities = propensities = Propensities(self._spec, evidence)
         self.may_reach = evidence.horizon == 1 and not (evidence.is_randomized or propensities.is_blind)
-        self.has_overlap, self._usual_support = (
-            propensities.has_overlap,
-            propensities.least_support(FEW_VISITS),
+        self.has_overlap = propensities.has_overlap
+        self._usual_support = propensities.least_support(FEW_VISITS)
+        hurdle, practices = (
+            _LOW_HURDLE if propensities.is_blind else HURDLE,
+            enumerate(propensities.practices),
         )
-        self._models = [
-            FeatureModel(
-                self._spec, evidence, fold, practice, _LOW_HURDLE if propensities.is_blind else HURDLE
-            )
-            for fold, practice in enumerate(propensities.practices)
-        ]
+        self._models = [FoldModel(self._spec, evidence, fold, each, hurdle) for fold, each in practices]
         self._move_weight = evidence.move_weights(evidence.rows.action, evidence.weight)
         self._held: dict[int, Points] = {}  # Longer episodes' points are too large to keep.
         if self._models[0].size > MOST_ROWS:
@@ -96,9 +96,8 @@ class FeatureFolds:
             return favour
         starts = self._models[fold].starts.predictions(self._models[fold].member)
         is_beyond = starts.supported(favour._replace(least_lead=0)) & ~starts.supported(favour)
-        return favour._replace(
-            least_lead=np.quantile((starts.leads() * is_beyond).max(axis=0), 1 - support.reach)
-        )
+        leads = (starts.leads() * is_beyond).max(axis=0)
+        return favour._replace(least_lead=np.quantile(leads, 1 - support.reach))
 
     def best(self, fold: int, aims: Array, support: Support) -> tuple[Chooser, Array]:
         model, favour = self._models[fold], self._favour(fold, support)
@@ -112,25 +111,20 @@ class FeatureFolds:
             return None
         return least_costs(oracle, len(limits))
 
-    def scores(self, fold: int, policy: Chooser, entries: Entries) -> Scores:
+    def score(self, fold: int, policy: Chooser, entries: Entries) -> FoldScore:
         evidence, model, spec, rows = self._evidence, self._models[fold], self._spec, self._evidence.rows
         held, entries = evidence.held_out(fold), entries.take(evidence.fold[entries.row] == fold)
         goes_on = (rows.ending[held] == GOES_ON) & (spec.horizon > 1)
         here = self._held.get(fold) or Points(spec, rows.state[held], rows.step[held])
         after = Points(spec, rows.reached[held[goes_on]], rows.step[held[goes_on]] + 1)
-        entering = (
-            Points(spec, entries.state, entries.step)
-            if spec.horizon > 1
-            else self._held.setdefault(fold, here)
-        )
+        entering = Points(spec, entries.state, entries.step)
+        if spec.horizon == 1:
+            entering = self._held[fold] = here
         tables = model.tables(lambda step, totals: policy.chances(step, model.backups))
 
         def values(step: int, points: Points) -> Array:
-            return (
-                (points.predictions(model.member).totals(tables[step]) * policy.chances(step, points))
-                .sum(axis=1)
-                .T
-            )
+            totals = points.predictions(model.member).totals(tables[step])
+            return (totals * policy.chances(step, points)).sum(axis=1).T
 
         predictions, taken = here.predictions(model.member), (rows.action[held], np.arange(len(held)))
         logged = predictions.practice[taken] if rows.probability is None else rows.probability[held]
@@ -158,17 +152,10 @@ class FeatureFolds:
                 walk.move((flow * move_weight)[goes_on])
                 walk.untried += (not model.knows_moves) * flow @ (rows.ending[held] != TERMINATED)
         count = entering_weight.sum(dtype=float) or 1
-        return Scores(
-            entry_values,
-            weights,
-            corrections,
-            walk.departures,
-            walk.actions / count,
-            walk.rare_steps.sum() / count,
-            walk.untried / count,
-            (predictions.payoffs * walk.rare_steps).sum(axis=(1, 2)) / count,
-            0.0,
-        )
+        thin_payoffs = (predictions.payoffs * walk.rare_steps).sum(axis=(1, 2))
+        steps = walk.actions, walk.rare_steps.sum(), walk.untried, thin_payoffs, 0.0
+        usage = Usage._make(each / count for each in steps)
+        return FoldScore(entry_values, weights, corrections, walk.departures, usage)
 
     def _cells(self, fold: int, *point_sets: Points) -> list[Array]:
         """For each set, the nearest of some points of the first, by what is expected of the practice."""
@@ -177,21 +164,20 @@ class FeatureFolds:
             return [np.zeros(len(points.features), int) for points in point_sets]
         table = model.tables(lambda step, totals: model.backups.predictions(model.member).practice)[0]
 
-        def remaining_run(predictions: Predictions) -> Array:
+        def expected(predictions: Predictions) -> Array:
             both = np.vstack([predictions.payoffs, predictions.totals(table) - predictions.payoffs])
             return (both * predictions.practice).sum(axis=1).T
 
-        outlooks = [remaining_run(points.predictions(model.member)) for points in point_sets]
-        scale = outlooks[0].std(axis=0) + 1e-3 * abs(outlooks[0]).mean(axis=0) + 1e-30
+        means = [expected(points.predictions(model.member)) for points in point_sets]
+        scale = means[0].std(axis=0) + 1e-3 * abs(means[0]).mean(axis=0) + 1e-30
         placed = [
             np.column_stack([each / scale, 10 * points.steps_at(0)])
-            for each, points in zip(outlooks, point_sets, strict=True)
+            for each, points in zip(means, point_sets, strict=True)
         ]
         count = min(int(np.sqrt(len(placed[0]) / len(spec.actions) / 2)) + 1, _MOST_CELLS)
         own_steps = np.unique(placed[0][:, -1], return_index=True)[1]
-        centers = placed[0][
-            np.append(own_steps, np.random.default_rng(fold).permutation(len(placed[0]))[:count])
-        ]
+        drawn = np.random.default_rng(fold).permutation(len(placed[0]))[:count]
+        centers = placed[0][np.append(own_steps, drawn)]
         return [vq(each, centers)[0] for each in placed]
 
     def states_after(self, rows: Array) -> Array:
@@ -202,7 +188,7 @@ class FeatureFolds:
         size = len(self._features.kinds)
         return np.where(rule.moves.source[:size] >= 0, afterstates[:, :size], inputs[:, :size])
 
-    def averaged(self, policies: list[Chooser]) -> Policy:
+    def averaged(self, policies: Sequence[Chooser]) -> Policy:
         first, *others = (each.member for each in policies if isinstance(each, _Cautious))
         actions, log = self._evidence.actions, self._evidence.log
         return Policy(Average(first, others), self._features, actions, self._spec.horizon, log.cost_names)
@@ -223,26 +209,21 @@ class _Walk:
         self._size = 1 + max(each.max(initial=0) for each in cells)
         self._rows, self._episodes = self._sums(self._here, mass).clip(1e-30), np.zeros(self._size)
         self.departures = np.zeros(len(mass))
-        self.actions, self.rare_steps, self.untried = (
-            np.zeros(len(usual_most)),
-            np.zeros(usual_most.shape),
-            0.0,
-        )
+        self.actions, self.rare_steps = np.zeros(len(usual_most)), np.zeros(usual_most.shape)
+        self.untried = 0.0
 
     def _sums(self, cells: Array, values: Array) -> Array:
         return np.bincount(cells, values, self._size)
 
     def weights(self, entering: Array, chances: Array) -> Array:
         """Within a cell, the rows of usual actions are scaled to stand for just the steps that take such."""
-        self.share = share = ((self._episodes + self._sums(self._entering, entering)) / self._rows)[
-            self._here
-        ]
+        episodes = self._episodes + self._sums(self._entering, entering)
+        self.share = share = (episodes / self._rows)[self._here]
         is_rare = chances > self._usual_most
         rare, is_usual = (chances * is_rare).sum(axis=0), ~is_rare[self._taken]
         weights = share * chances[self._taken] / self._logged
-        wanted, found = (
-            self._sums(self._here, self._mass * each) for each in (share * (1 - rare), weights * is_usual)
-        )
+        wanted = self._sums(self._here, self._mass * share * (1 - rare))
+        found = self._sums(self._here, self._mass * weights * is_usual)
         weights *= np.where(is_usual, (wanted / np.where(found > 0, found, 1))[self._here], 1)
         self.departures += share * (1 - chances[self._taken])
         steps = share * self._mass

@@ -31,19 +31,18 @@ class Points:
     def __init__(self, spec: Spec, features: Array, steps: Array) -> None:
         self.features, self._steps, self._spec = features, steps, spec
         self.cache: dict[int, object] = {}  # by the id of what it was worked out for
-        self._prospects: dict[int, Predictions] = {}
+        self._predictions: dict[int, Predictions] = {}
 
     def steps_at(self, step: int) -> Array:
         """Where outcomes depend on the step, a state keeps its own."""
-        horizon = self._spec.horizon
-        return (
-            self._steps.clip(max=horizon - 1) if self._spec.time_varying else np.full(len(self._steps), step)
-        )
+        if self._spec.time_varying:
+            return self._steps.clip(max=self._spec.horizon - 1)
+        return np.full(len(self._steps), step)
 
     def predictions(self, member: Cautious) -> Predictions:
-        if (key := id(member.rule.payoffs)) not in self._prospects:
-            self._prospects[key] = member.predictions(with_step(self._spec, self.features, self._steps))
-        return self._prospects[key]
+        if (key := id(member.rule.payoffs)) not in self._predictions:
+            self._predictions[key] = member.predictions(with_step(self._spec, self.features, self._steps))
+        return self._predictions[key]
 
 
 def spec_of(evidence: Evidence, features: Features) -> Spec:
@@ -68,7 +67,7 @@ def spec_of(evidence: Evidence, features: Features) -> Spec:
     )
 
 
-class FeatureModel:
+class FoldModel:
     """Attributes: `member`, without prices; `starts`, with `start_shares`; and `backups`, the states
     that rows reached."""
 
@@ -100,24 +99,15 @@ class FeatureModel:
             later = self.tables(lambda step, totals, predictions=predictions: predictions.practice)[half - 1]  # type: ignore[misc]
             values = (predictions.totals(later) * predictions.practice).sum(axis=1)
             spreads = values.std(axis=1)
-            scales = np.divide(
-                spreads[0] or 1,
-                spreads,
-                out=np.zeros_like(spreads),
-                where=spreads > 1e-5 * abs(values).mean(axis=1),
-            )
+            varies = spreads > 1e-5 * abs(values).mean(axis=1)
+            scales = (spreads[0] or 1) / np.where(varies, spreads, np.inf)
             targets = values[0] - scales[1:] @ values[1:] / 2
-            regression = afterstate_regression(
-                spec, self.member.rule.moves, table, weight, targets.astype(float), fit
-            )
-            self._smooth, shape = Smoother(regression), (len(spec.actions), len(regression.design.factors))
-            unpriced = ValueModel(
-                regression.inputs.basis,
-                regression.design.factors,
-                np.zeros((1, 1, *shape)),
-                np.zeros((1 + _DRAWS, *shape)),
-            )
-            self.member = replace(self.member, rule=self.member.rule._replace(values=unpriced))
+            rule = self.member.rule
+            regression = afterstate_regression(spec, rule.moves, table, weight, targets.astype(float), fit)
+            self._smooth, factors = Smoother(regression), regression.design.factors
+            deviations = np.zeros((1 + _DRAWS, len(spec.actions), len(factors)))
+            unpriced = ValueModel(regression.inputs.basis, factors, deviations[None, :1], deviations)
+            self.member = replace(self.member, rule=rule._replace(values=unpriced))
             self.backups = Points(spec, table.reached, table.step + 1)
 
     @property
@@ -138,9 +128,8 @@ class FeatureModel:
         for step in range(horizon - 1, 0, -1):
             totals, to_go = predictions.totals(tables[step]), horizon - step
             values = (totals * choose(step, totals).astype(np.float32)).sum(axis=1)
-            tables[step - 1] = self._smooth(
-                values.clip(np.minimum(low, to_go * low), np.maximum(high, to_go * high))
-            )
+            values = values.clip(np.minimum(low, to_go * low), np.maximum(high, to_go * high))
+            tables[step - 1] = self._smooth(values)
         return [tables[0]] * horizon if self.spec.time_varying else tables
 
 
@@ -171,7 +160,7 @@ def _informative(weight: Array, reward: Array) -> Array:
 
 
 class CautiousOracle(PricedOracle):
-    def __init__(self, model: FeatureModel, favour: Favour) -> None:
+    def __init__(self, model: FoldModel, favour: Favour) -> None:
         super().__init__(model.member.rule.values, 0.0)
         self._model, self._favour = model, favour
 
@@ -184,9 +173,6 @@ class CautiousOracle(PricedOracle):
 
         tables = model.tables(lambda step, totals: choose(model.backups, totals))
         totals = model.starts.predictions(model.member).totals(tables[0])
-        weights = [
-            objective @ table
-            for table in (tables[:1] if model.spec.time_varying else tables[-2::-1] or tables)
-        ]
+        kept = tables[:1] if model.spec.time_varying else tables[-2::-1] or tables
         by_start = (totals * choose(model.starts, totals)).sum(axis=1)
-        return by_start @ model.start_shares, np.array(weights, float)
+        return by_start @ model.start_shares, np.array([objective @ table for table in kept], float)

@@ -5,9 +5,8 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.core.spec import Spec, features_of
 from budgetrl.models.fitting import basis_for, sorted_inputs, with_step
-from budgetrl.offline.evidence import Evidence
+from budgetrl.offline.evidence import Evidence, check_randomization
 from budgetrl.offline.featured.gaps import gaps_in
-from budgetrl.offline.randomization import check_randomization
 from budgetrl.policies.cautious import Gaps, Practice
 from budgetrl.regression.outcome import Outcome
 from budgetrl.regression.predictor import Output, Predictor
@@ -37,9 +36,8 @@ class Propensities:
         self._taken, likeliest = self._held_out(self.practices)
         check_randomization(evidence, self._taken, self._telltale)
 
-        plain = [
-            Practice(Predictor.of(basis, actions, [Output(None, self._shares(gaps))]), gaps)
-        ] * evidence.folds
+        by_shares = Practice(Predictor.of(basis, actions, [Output(None, self._shares(gaps))]), gaps)
+        plain = [by_shares] * evidence.folds
         taken, plain_likeliest = self._held_out(plain)
         advantage = self._row_worth * evidence.weight @ np.log(self._taken / taken)
         is_plain = advantage < _WORTH_IT or (evidence.log.randomized and rows.probability is None)
@@ -77,11 +75,8 @@ class Propensities:
         order = order[(is_open & (is_open.sum(axis=0) > 1))[asked[order], order % len(action)]]
         if not len(order):
             return Practice(Predictor.of(basis, actions, [Output(None)]), gaps)
-        row, is_taken, weight = (
-            order % len(action),
-            order < len(action),
-            evidence.weight[chosen].astype(float),
-        )
+        row, is_taken = order % len(action), order < len(action)
+        weight = evidence.weight[chosen].astype(float)
         weight *= (
             weight.sum() / (weight @ weight) * others / actions
         )  # The last answer follows from the rest.
@@ -118,9 +113,8 @@ class Propensities:
         if not is_wrong.any():
             return bool(likeliest.mean() > 1 - _FEW)
         boundary = likeliest <= np.quantile(likeliest[is_wrong], 0.9)
-        return bool(
-            is_wrong.sum() < _FEW * (len(action) - np.bincount(action).max()) and boundary.mean() < _FEW
-        )
+        blind_errors = len(action) - np.bincount(action).max()
+        return bool(is_wrong.sum() < _FEW * blind_errors and boundary.mean() < _FEW)
 
     def _telltale(self) -> str:
         """The input without which the predictions lose most."""

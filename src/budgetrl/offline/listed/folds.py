@@ -4,20 +4,23 @@ A row is weighted by how often the policy is in its state, and not by the path t
 grows only slowly with the horizon.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.core.labels import Label, Labels
 from budgetrl.core.steps import GOES_ON
-from budgetrl.offline.evidence import FEW_VISITS, Entries, Evidence, Scores, Support
+from budgetrl.offline.crossfit import HURDLE, Entries, FoldScore, Support
+from budgetrl.offline.evidence import FEW_VISITS, Evidence, check_randomization
+from budgetrl.offline.intervals import Usage
 from budgetrl.offline.listed.plans import CautiousPlanner
 from budgetrl.offline.listed.propensities import propensities
 from budgetrl.offline.listed.tables import Pairs, Tally
-from budgetrl.offline.randomization import check_randomization
 from budgetrl.policies.choices import Choices
 from budgetrl.policies.policy import Policy
 from budgetrl.policies.spending_grid import Grid
-from budgetrl.policies.strategy import Lookup
+from budgetrl.policies.strategy import ExpectedPayoffs, Lookup
 
 _NEGLIGIBLE = 1e-6  # probability
 
@@ -29,9 +32,8 @@ class ListedFolds:
         self._evidence, self._states = evidence, states
         self._pairs = pairs = Pairs.of(evidence, len(states))
         self._whole = whole = Tally(evidence, pairs, np.ones(len(pairs.number), bool)).plain()
-        self._models = [
-            Tally(evidence, pairs, evidence.training(k)).shrunken() for k in range(evidence.folds)
-        ]
+        folds = range(evidence.folds)
+        self._models = [Tally(evidence, pairs, evidence.training(k)).shrunken() for k in folds]
         self._inverse, avoided = propensities(
             pairs.number, whole.mass.reshape(-1, pairs.shape[2]), evidence.weight, evidence.rows.probability
         )
@@ -71,14 +73,11 @@ class ListedFolds:
         planner = CautiousPlanner(self._whole, self._whole.counts, support, self._has_known_costs)
         return None if planner.best(limits).feasible else planner.least_costs()
 
-    def scores(self, fold: int, policy: Array, entries: Entries) -> Scores:
+    def score(self, fold: int, policy: Array, entries: Entries) -> FoldScore:
         evidence, model, whole = self._evidence, self._models[fold], self._whole
         states = self._pairs.shape[1]
-        entering = np.bincount(
-            entries.step * np.int64(states) + entries.state,
-            evidence.weight[entries.row],
-            model.horizon * states,
-        )
+        places = entries.step * np.int64(states) + entries.state
+        entering = np.bincount(places, evidence.weight[entries.row], model.horizon * states)
         complete = np.array([model.completed(policy, step) for step in range(model.horizon)])
         flows, values = whole.flows(complete, entering.reshape(-1, states)), model.values(complete)
 
@@ -102,33 +101,29 @@ class ListedFolds:
             surprises[own] += shares[s, a, None] * (after - futures[s, a])
             # Where the practice acts, its frequencies are estimates too, which each row's action corrects.
             totals, left = model.payoffs[at] + futures, shares.sum(axis=1) * (1 - policy[step].sum(axis=1))
-            advantages[own] += left[s, None] * (
-                totals[s, a] - np.einsum("sa,sap->sp", model.practice[at], totals)[s]
-            )
+            usual = np.einsum("sa,sap->sp", model.practice[at], totals)
+            advantages[own] += left[s, None] * (totals[s, a] - usual[s])
 
         inverse = self._inverse[held]
         errors = evidence.rows.payoffs[held] - model.payoffs.reshape(-1, values.shape[2])[pair]
         errors = weights[outcome, None] * errors + self._pairs.move_weight[held, None] * surprises[outcome]
         own_entries = entries.take(evidence.fold[entries.row] == fold)
-        return Scores(
+        return FoldScore(
             values[own_entries.step, own_entries.state],
             weights[outcome] * inverse,
             errors * inverse[:, None] + advantages[outcome],
             departures[outcome],
-            *self._coverage(model.payoffs, policy, flows / entering.sum()),
+            self._usage(model.payoffs, policy, flows / entering.sum()),
         )
 
-    def _coverage(
-        self, payoffs: Array, policy: Array, flows: Array
-    ) -> tuple[Array, float, float, Array, float]:
-        """As in `Scores`. Steps `elsewhere` are left out, since the move that led there has been counted."""
+    def _usage(self, payoffs: Array, policy: Array, flows: Array) -> Usage:
+        """Steps `elsewhere` are left out, since the move that led there has been counted."""
         whole, is_last = self._whole, np.arange(len(flows))[:, None, None] == len(flows) - 1
         untried = np.where(is_last, self._is_avoided, ~whole.has_moves)
         undecided = flows.sum(axis=2) * (1 - policy.sum(axis=2))
-        thin = (flows - flows.sum(axis=2, keepdims=True) * whole.practice).clip(0) * (
-            whole.counts < FEW_VISITS
-        )
-        return (
+        added = (flows - flows.sum(axis=2, keepdims=True) * whole.practice).clip(0)
+        thin = added * (whole.counts < FEW_VISITS)
+        return Usage(
             flows.sum(axis=(0, 1)),
             thin[:, :-1].sum(),
             (flows * untried)[:, :-1].sum(),
@@ -144,9 +139,8 @@ class ListedFolds:
             moves, own = self._whole.moves[at], layer == at
             cumulative = np.append(0, moves.data.cumsum())
             first, end = moves.indptr[[pair[own], pair[own] + 1]]
-            drawn = cumulative.searchsorted(
-                cumulative[first] + draws[own] * (cumulative[end] - cumulative[first])
-            )
+            low, high = cumulative[first], cumulative[end]
+            drawn = cumulative.searchsorted(low + draws[own] * (high - low))
             states[own] = moves.indices[(drawn - 1).clip(first, end - 1)]
         return states
 
@@ -155,7 +149,7 @@ class ListedFolds:
         entering[0] = self._whole.starts / self._whole.starts.sum()
         return self._whole.flows(policy, entering)
 
-    def averaged(self, policies: list[Array]) -> Policy:
+    def averaged(self, policies: Sequence[Array]) -> Policy:
         """In each state, a fold's policy counts as often as it goes there, if its rows show that state."""
         total = np.zeros(policies[0].shape)
         for policy, model in zip(policies, self._models, strict=True):
@@ -164,13 +158,16 @@ class ListedFolds:
         total = np.where(total.any(axis=2, keepdims=True), total, self._whole.counts.sum(axis=0))[:, :-1]
         total *= total > _NEGLIGIBLE * total.sum(axis=2, keepdims=True)
         sums = total.sum(axis=2, keepdims=True)
-        strategy, log = (
-            Lookup(Choices.dense(total / np.where(sums > 0, sums, 1)), Grid.none()),
-            self._evidence.log,
-        )
-        return Policy(
-            strategy, self._states, self._evidence.actions, len(total), log.cost_names, log._state_titles
-        )
+        lookup = Lookup(Choices.dense(total / np.where(sums > 0, sums, 1)), Grid.none())
+        actions, log = self._evidence.actions, self._evidence.log
+        return Policy(lookup, self._states, actions, len(total), log.cost_names, log._state_titles)
+
+    def expected_payoffs(self, min_visits: int) -> ExpectedPayoffs:
+        """What a one-step policy needs to keep its limit on a table, from all the rows."""
+        model = Tally(self._evidence, self._pairs, np.ones(len(self._pairs.number), bool)).shrunken()
+        counts, hurdles = model.counts[0, :-1].T, HURDLE * np.sqrt(model.variances[0, :-1].T.clip(0))
+        hurdles[(counts == 0) & ~self._has_known_costs[:, None]] = np.inf
+        return ExpectedPayoffs(model.payoffs[0, :-1].T, hurdles, counts < min_visits)
 
     def thin_states(self, policies: list[Array], min_visits: int) -> tuple[list[Label], float]:
         """Those with no action that has `min_visits`, the most visited first; and the steps spent in them."""

@@ -5,7 +5,7 @@ from scipy import sparse
 
 from budgetrl.base.checks import Array
 from budgetrl.models.dynamics import Dynamics
-from budgetrl.offline.evidence import HURDLE, Support
+from budgetrl.offline.crossfit import HURDLE, Support
 from budgetrl.offline.listed.tables import TableModel
 from budgetrl.planning.criteria import thrifty_oracle
 from budgetrl.planning.induction import Episodic, mix
@@ -32,9 +32,8 @@ def _options(
         available = logged if support.is_lifted else available
     else:  # A cheaper action must not be lost because its only rows are held out.
         costs = model.payoffs[..., 1:]
-        is_cheaper = (
-            costs < costs.min(axis=2, keepdims=True, initial=np.inf, where=available[..., None])
-        ).any(axis=3)
+        cheapest = costs.min(axis=2, keepdims=True, initial=np.inf, where=available[..., None])
+        is_cheaper = (costs < cheapest).any(axis=3)
         is_spared = (support.is_lifted | (visits >= support.min_visits)) & logged.any(axis=2, keepdims=True)
         available |= is_cheaper & is_spared & (logged | ((visits > 0) & has_known_costs))
     return available, usual / usual.sum(axis=2, keepdims=True)
@@ -47,14 +46,12 @@ class CautiousPlanner:
         usual = self._usual
 
         # The standard error of an action's advantage over the usual mixture.
-        variances = (1 - 2 * usual) * model.variances + (usual**2 * model.variances).sum(
-            axis=2, keepdims=True
-        )
+        of_usual = (usual**2 * model.variances).sum(axis=2, keepdims=True)
+        variances = (1 - 2 * usual) * model.variances + of_usual
         payoffs = model.payoffs.copy()
         payoffs[..., 0] -= HURDLE * np.sqrt(variances.clip(0)) + 1e-9 * abs(payoffs[..., 0]).max()
-        payoffs = np.concatenate(
-            [payoffs, np.einsum("lsa,lsap->lsp", usual, model.payoffs)[:, :, None]], axis=2
-        )
+        usual_payoffs = np.einsum("lsa,lsap->lsp", usual, model.payoffs)
+        payoffs = np.concatenate([payoffs, usual_payoffs[:, :, None]], axis=2)
 
         pair, place = np.arange(usual.size), np.arange(usual.size) // actions
         options = np.append(pair + place, place * (actions + 1) + actions), np.tile(pair, 2)
