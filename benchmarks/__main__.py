@@ -70,7 +70,7 @@ def main():
     parser.add_argument("--only", nargs="+", default=[], help="the cases whose names hold all these words")
     parser.add_argument("--again", action="store_true", help="measure cases whether or not they are stale")
     parser.add_argument("--workers", type=int, help="processes; by default, one for each core")
-    options = parser.parse_args(namespace=argparse.Namespace(done=set()))
+    options = parser.parse_intermixed_args(namespace=argparse.Namespace(done=set()))
     if options.workers:
         os.environ[runner.WORKERS] = str(options.workers)
     runner.load_studies()
