@@ -103,7 +103,9 @@ def with_estimated_rewards(log: Log) -> Log:
         count = np.bincount(cell, is_known)[cell]
         mean = np.bincount(cell, np.where(is_known, reward, 0))[cell] / count.clip(1)
         is_served = is_waiting & (count >= min(2, is_known.sum()))
-        filled[is_known] += ((reward - mean) * np.bincount(cell, is_served)[cell] / count.clip(1))[is_known]
+        # Each known reward's error against the others' mean, times the unknown ones that it stands for.
+        extra = (reward - mean) * np.bincount(cell, is_served)[cell] / (count - 1).clip(1)
+        filled[is_known] += extra[is_known]
         filled[is_served], is_waiting = mean[is_served], is_waiting & ~is_served
     note = (
         f"Rows whose reward is unknown: {np.sum(~is_known):,}. Their costs count, and the figures assume "
