@@ -354,7 +354,8 @@ def test_labels_that_look_the_same_are_one(saved):
     log = brl.read_log(
         saved("state,action,reward\nnew,café,1\nnew\0,cafe\u0301,1\nold\u200b,tea,1\nold,tea,1\n")
     )
-    assert (log.actions, len(log.states)) == (["café", "tea"], 2)
+    assert (log.actions, log.states) == (["café", "tea"], ["new", "old"])
+    assert values_of(saved("x,action,reward\nweb\0,a,1\nweb,a,1\n")) == {"web"}
 
 
 def test_values_that_would_overflow_are_refused_with_their_line(tmp_path):

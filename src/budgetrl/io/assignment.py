@@ -55,7 +55,7 @@ def read_requests(
             states = matched(tuples, policy.states)[which]
             table.refuse(states < 0, lambda row: f"the policy has no state {shown(tuples[which[row]])}")
     if check and isinstance(policy.states, Features) and (seen := policy._strategy.predictor):
-        refuse_slips(table, policy.states, states, seen)
+        refuse_slips(columns, policy.states, states, seen)
     return table, requests_for(policy, steps, states, spent, mask)
 
 

@@ -4,8 +4,9 @@ import numpy as np
 import polars as pl
 
 from budgetrl.base.checks import Array
-from budgetrl.base.errors import InputError
-from budgetrl.core.features import Features
+from budgetrl.base.errors import InputError, shown, warn
+from budgetrl.core.features import Features, column_codes
+from budgetrl.io.tables.column import Column
 from budgetrl.io.tables.table import Table
 from budgetrl.regression.predictor import Predictor
 
@@ -15,11 +16,12 @@ _BY_CHANCE = 1e-4  # A column may be empty if that would happen this often,
 _LEAST_MISSING = 0.3  # supposing that at least this share of its values is missing.
 _SEVERAL = 5  # values, with which a column or a sum is no accident
 _MANY_KNOTS = 10
+_MANY_NEW = 0.25  # the share of the rows, beyond that of the rare values, whose category may be new
 
 
-def refuse_slips(table: Table, features: Features, rows: Array, seen: Predictor) -> None:
-    """`rows` are the table's (N, d) codes."""
-    is_beyond = np.zeros(rows.shape, bool)
+def refuse_slips(columns: list[Column], features: Features, rows: Array, seen: Predictor) -> None:
+    """`rows` are the (N, d) codes of the features' columns."""
+    table, is_beyond = columns[0].table, np.zeros(rows.shape, bool)
     for j, (name, kind) in enumerate(features.kinds.items()):
         knots, values = seen.basis.knots[j], rows[:, j][~np.isnan(rows[:, j])]
         if not len(values) and max(_missing_share(seen, j), _LEAST_MISSING) ** len(rows) < _BY_CHANCE:
@@ -28,7 +30,9 @@ def refuse_slips(table: Table, features: Features, rows: Array, seen: Predictor)
                 f"from its values. {_ANYWAY}"
             )
         known = knots[np.isfinite(knots)][1:-1]  # The outer knots lie beyond the data.
-        if kind is float and len(known):
+        if kind is str:
+            _refuse_other_spellings(columns[j], features, j, seen)
+        elif kind is float and len(known):
             _refuse_other_units(table, name, values, known)
             is_beyond[:, j] = abs(rows[:, j]) > abs(known).max()
     is_number = ~seen.basis.is_category[: rows.shape[1]]
@@ -45,6 +49,25 @@ def _missing_share(seen: Predictor, j: int) -> float:
     if seen.basis.is_category[j]:  # The row for a missing value holds minus each frequent level's share.
         return min(1 + float(seen.basis.values[j, -1].sum()), 0.9) if seen.basis.values[j].any() else 0.0
     return -float(seen.basis.values[j, 0, 1])
+
+
+def _refuse_other_spellings(column: Column, features: Features, j: int, seen: Predictor) -> None:
+    """Of an open category. The policy holds only hashes of its values, so a few spellings are tried."""
+    (texts, which), name = column.texts(), [*features.kinds][j]
+    codes, frequent = column_codes(features, name, texts), seen.basis.knots[j]
+    known = np.append(frequent, seen.codes[seen.first_code[j] : seen.first_code[j + 1]])
+    is_new, absent = ~np.isin(codes, known) & ~np.isnan(codes), np.setdiff1d(frequent, codes)
+    for respell in (str.lower, str.upper, str.title, str.capitalize):
+        respelt = [respell(text.rstrip(".")) for text in texts]
+        if (is_slip := is_new & np.isin(column_codes(features, name, respelt), absent)).any():
+            meant = shown(respelt[which[is_slip[which].argmax()]])
+            column.refuse(is_slip[which], f"written {meant}, as the policy learned it. {_ANYWAY}")
+    if (
+        np.isfinite(frequent[0])
+        and is_new[which].mean() > _missing_share(seen, j) + _MANY_NEW
+        and len(which) > _SEVERAL
+    ):
+        warn(f"{column.table.name}: in {is_new[which].mean():.0%} of the rows, {name!r} is new to the policy")
 
 
 def _refuse_other_units(table: Table, name: str, values: Array, known: Array) -> None:

@@ -194,9 +194,8 @@ def _read(
         _place=table.places(),
     )
     # An action that an agent gave up on is exported as truncated, with the worst case that it was charged.
-    lost = {
-        "whose outcome is unknown": is_unknown & (episodes.truncated | np.isnan(costs.values).any(axis=1))
-    }
+    lacks_cost = episodes.truncated | np.isnan(costs.values).any(axis=1)
+    lost = {"whose outcome is unknown": is_unknown & lacks_cost}
     if columns.is_export and columns.kinds:
         lost["that were erased"] = erased_rows(table, states.here)
     return without_lost(log, lost)

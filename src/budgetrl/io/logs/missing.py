@@ -43,7 +43,7 @@ def without_lost(log: Log, causes: Mapping[str, Array]) -> Log:
     rows, place, is_lost = log._rows, log._place, np.any([*causes.values()], axis=0)
     if not is_lost.any():
         return log
-    if not len(kept := np.flatnonzero(~is_lost)):
+    if np.isnan(rows.payoffs[kept := np.flatnonzero(~is_lost), 0]).all():
         raise InputError(f"{log.name}: no row has a known outcome")
     is_last = rows.is_last | np.roll(is_lost, -1)
     ends, weights, notes = is_last & ~is_lost, log.weights, [log._found_note]

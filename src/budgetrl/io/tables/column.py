@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 MISSING = ["", "nan", "na", "n/a", "#n/a", "null", "none"]  # where a number may be missing
 _TRUE, _FALSE = ["true", "t", "yes", "y", "1", "1.0"], ["false", "f", "no", "n", "0", "0.0", ""]
+_INVISIBLE = " \0\u200b\ufeff"  # which exports leave around a label
 _SHEET_ERROR = r"^#[A-Z/0]+[!?]$"
 _DATES = ("%F %T%.f%#z", "%F %T%.f", "%F %R%#z", "%F %R", "%F")
 _SPACED = r"^[-+]?\d{1,3}([\s'’]\d{3})+(\.\d+)?$"  # digit groups that cannot be taken for decimals
@@ -53,7 +54,7 @@ class Column(NamedTuple):
         cells = self.cells()
         text = (cells.to_physical() if cells.dtype == pl.Duration else cells).cast(pl.String).fill_null("")
         # A frame stores whole numbers as floats when some are missing.
-        return text.str.strip_suffix(".0") if cells.dtype.is_float() else text
+        return text.str.strip_suffix(".0") if cells.dtype.is_float() else text.str.strip_chars(_INVISIBLE)
 
     def array(self, values: pl.Series) -> Array:
         return values.to_numpy()[self.table.rows]
@@ -148,7 +149,12 @@ def labels_in(kind: str, first: Column, *others: Column) -> tuple[Labels, list[A
     """
     coded = [first.texts(["", "#n/a"]), *(column.texts(["#n/a"]) for column in others)]
     alike: dict[str, str] = {}
-    spelling = {text: alike.setdefault(_visible(text), text) for texts, _ in coded for text in texts if text}
+    spelling = {
+        text: alike.setdefault(unicodedata.normalize("NFC", text), text)
+        for texts, _ in coded
+        for text in texts
+        if text
+    }
     are_whole = all(re.fullmatch(r"-?[0-9]{1,18}", text) for text in alike.values())
     source, dtype = first.table.source, pl.String if first.table.source.separator else first.cells().dtype
     to_label: Callable[[str], Hashable] = str
@@ -166,11 +172,6 @@ def labels_in(kind: str, first: Column, *others: Column) -> tuple[Labels, list[A
     ]
     first.warn_of_lookalikes(kind, labels, positions)
     return Labels(kind, labels), positions
-
-
-def _visible(text: str) -> str:
-    """Texts that are equal in this look the same anywhere."""
-    return unicodedata.normalize("NFC", text).strip("\0\u200b\ufeff")
 
 
 def _parsed(text: pl.Series) -> pl.Series:
