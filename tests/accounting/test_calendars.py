@@ -302,6 +302,8 @@ def test_other_learners_follow_a_calendar_too(algorithm):
 
 def test_an_agent_with_a_calendar_resumes_bit_for_bit(tmp_path, monkeypatch):
     monkeypatch.setattr("budgetrl.agent.stores._REPLAY", 0.05)
+    # As in a crash, there is no last snapshot.
+    monkeypatch.setattr("budgetrl.agent.stores.JournalStore.close", lambda store: store.journal.close())
     seconds, clock = arrivals(np.full(60, 12)), Clock(MONDAY)
     options = {"period_budget": 80, "budget": 190, "until": MONDAY + timedelta(hours=60)}
     options["feedback_window"] = timedelta(hours=3)
@@ -309,7 +311,7 @@ def test_an_agent_with_a_calendar_resumes_bit_for_bit(tmp_path, monkeypatch):
     agent, bought = capped(clock := Clock(MONDAY), **options, journal=tmp_path / "journal"), []
     for part in np.array_split(seconds, 7):
         bought.extend(play(agent, clock, part))
-        agent._store.journal.close()  # as in a crash, with no last snapshot
+        agent.close()
         agent = brl.Agent.resume(tmp_path / "journal", clock=clock)
     assert bought == expected.tolist()
     assert agent.status() == whole.status()

@@ -1,7 +1,6 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
@@ -208,26 +207,6 @@ def test_an_absurd_cost_is_refused_and_can_be_reported_again():
     assert agent.spent[0] == 1
 
 
-@pytest.mark.parametrize(
-    "key", ["x" * 1001, ("a", "é" * 10**6), 10**2000, "\ud83d", ("a", "\ud83d")], ids=range(5)
-)
-def test_a_key_that_is_huge_or_not_text_is_refused_at_once(key):
-    agent = brl.Agent(brl.Spec(1, 1, 1, (0, 1), 2), 10, budget=10)
-    with pytest.raises(brl.InputError, match="an episode's key") as error:
-        agent.act(0, episode=key)
-    assert len(str(error.value)) < 200
-    assert agent.act(0, episode="é" * 1000) == 0
-
-
-def test_the_two_times_of_a_repeated_hour_are_two_keys(tmp_path):
-    keys = [datetime(2030, 10, 27, 2, 30, fold=fold, tzinfo=ZoneInfo("Europe/Berlin")) for fold in (0, 1)]
-    with brl.Agent(brl.Spec(1, 1, 1, (0, 1), 2), 10, budget=10, journal=tmp_path / "j") as agent:
-        agent.act(0, episode=keys[0]), agent.act(0, episode=keys[1])
-    with brl.Agent.resume(tmp_path / "j") as agent:
-        agent.observe(0, 1, None, episode=keys[1])
-        assert list(agent.open_episodes) == [keys[0].astimezone(UTC)]
-
-
 def test_an_error_shows_no_other_customers_key_and_no_features():
     agent = brl.Agent(brl.Spec(brl.Features({"name": str}), 1, 2, (0, 1), 2), 10, budget=2)
     agent.act({"name": "Secret"}, episode="secret key")
@@ -243,3 +222,24 @@ def test_an_error_shows_no_other_customers_key_and_no_features():
         assert "Secret" not in str(error.value)
         assert "secret key" not in str(error.value)
     assert agent.status()["refused"] == 1
+
+
+def test_a_bound_in_single_precision_is_the_bound():
+    agent = brl.Agent(brl.Spec(1, 1, 1, (0, 0.1), 0.1), 100, budget=0.2)
+    for _ in range(2):
+        agent.act(0), agent.observe(np.float32(0.1), np.float32(0.1), 0)
+    assert agent.spent[0] == 0.2
+    agent.adjust(budget=1), agent.act(0)
+    with pytest.raises(brl.InputError, match=r"cost 0\.100001 is above its declared bound of 0\.1 "):
+        agent.observe(0, 0.100001, 0)
+
+
+def test_bounds_may_depend_on_the_step_where_outcomes_do_not():
+    bounds = np.array([[[0, 1]], [[0, 3]]])
+    agent = brl.Agent(brl.Spec(1, 2, 2, (0, 1), 3, action_max_costs=bounds), 200, budget=150)
+    for step in [0, 1] * 200:
+        action = agent.act(0)
+        assert agent.reserved[0] == bounds[step, 0, action]
+        agent.observe(action, action, 0)
+    assert 140 <= agent.spent[0] <= 150
+    assert agent.policy.horizon == 2

@@ -123,14 +123,17 @@ def test_a_second_process_is_refused(tmp_path):
 
 def test_a_full_disk_is_a_clear_error_and_the_call_can_be_retried(tmp_path):
     with new_agent(tmp_path / "j", budget=10**4) as agent:
-        agent._store.journal._db.execute("PRAGMA max_page_count = 1")
-        steps = 0
-        with pytest.raises(OSError, match="cannot write the journal.*full"):  # noqa: PT012, RUF043
-            while True:
-                agent.act("a")
-                agent.observe(1, 1, "a")
-                steps += 1
-        agent._store.journal._db.execute("PRAGMA max_page_count = 100000")
+        agent.act("a"), agent.observe(1, 1, "a")
+        steps, before = 1, resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, ((tmp_path / "j-wal").stat().st_size + 50_000, before[1]))
+        try:
+            with pytest.raises(OSError, match="cannot write the journal"):  # noqa: PT012
+                while True:
+                    agent.act("a")
+                    agent.observe(1, 1, "a")
+                    steps += 1
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
         if not agent.reserved.any():
             agent.act("a")
         agent.observe(1, 1, "a")

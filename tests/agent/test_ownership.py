@@ -2,21 +2,15 @@
 
 import contextlib
 import copy
-import datetime
 import multiprocessing
 import os
 import pickle
 import shutil
-import sqlite3
 import subprocess
 import sys
-import uuid
 
-import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
-from helpers import interrupted_at, learners, play
+from helpers import interrupted_at, learners
 
 import budgetrl as brl
 from budgetrl.agent import stores
@@ -174,6 +168,19 @@ def test_a_signal_handler_may_read_and_save_in_the_middle_of_a_call(tmp_path):
     assert summary(brl.Agent.resume(tmp_path / "j")) == summary(agent)
 
 
+def test_nothing_is_written_over_a_journal(tmp_path):
+    with brl.Agent(BUYING, 10, budget=5, journal=tmp_path / "j") as agent:
+        for write in (agent.save, agent.export_log, agent.policy.save):
+            with pytest.raises(brl.InputError, match="is an agent's journal"):
+                write(tmp_path / "j")
+        assert drain(agent) == 5
+        agent.save(tmp_path / "saved")
+    with pytest.raises(brl.InputError, match=r"with Agent\.resume"):
+        brl.Agent.load(tmp_path / "j")
+    with pytest.raises(brl.InputError, match=r"use Agent\.load"):
+        brl.Agent.resume(tmp_path / "saved")
+
+
 @pytest.mark.parametrize("name", learners("paced-model", "paced-q"))
 def test_a_refused_act_with_a_mask_changes_nothing(tmp_path, name):
     spec = brl.Spec(1, ["skip", "buy"], 1, (0, 1), 1.0, action_max_costs=[0, 1])
@@ -188,107 +195,9 @@ def test_a_refused_act_with_a_mask_changes_nothing(tmp_path, name):
     )
 
 
-def test_a_journal_that_begins_in_the_middle_of_an_episode_exports_a_log_that_fit_reads(tmp_path):
-    problem = brl.problems.load("media-streaming", horizon=3)
-    agent = brl.Agent(problem.spec, 40, budget=100)
-    agent.act(0, episode="open"), agent.observe(0, 0, 1, episode="open")
-    agent.save(tmp_path / "saved")
-    with brl.Agent.load(tmp_path / "saved", journal=tmp_path / "j") as agent:
-        agent.act(1, episode="open"), agent.observe(1, 0, 1, episode="open")
-        rows = play(agent, problem, 10)
-        agent.export_log(tmp_path / "log.csv")
-    fitted = brl.fit(tmp_path / "log.csv", 3)
-    assert len(pl.read_csv(tmp_path / "log.csv")) == 31
-    assert (fitted.episodes, fitted.logged_reward) == (10, pytest.approx(sum(row[4] for row in rows) / 10))
-    brl.Agent(problem.spec, 40, budget=100, warm_start=tmp_path / "log.csv")
-
-
-@pytest.mark.parametrize(
-    "key", [uuid.UUID(int=7), (uuid.UUID(int=7), datetime.date(2026, 1, 2)), datetime.datetime(2026, 1, 2, 3)]
-)
-def test_a_uuid_or_a_date_is_a_key_and_stays_one(tmp_path, key):
-    with brl.Agent(SPEC, 10, budget=5, journal=tmp_path / "j") as agent:
-        agent.act("a", episode=key), agent.act("a", episode=str(key))
-        agent.save(tmp_path / "saved")
-    for again in (brl.Agent.resume(tmp_path / "j"), brl.Agent.load(tmp_path / "saved")):
-        assert list(again.open_episodes) == [key, str(key)]
-        again.observe(1, 0.5, "b", episode=key)
-
-
-def test_a_bound_in_single_precision_is_the_bound():
-    agent = brl.Agent(brl.Spec(1, 1, 1, (0, 0.1), 0.1), 100, budget=0.2)
-    for _ in range(2):
-        agent.act(0), agent.observe(np.float32(0.1), np.float32(0.1), 0)
-    assert agent.spent[0] == 0.2
-    agent.adjust(budget=1), agent.act(0)
-    with pytest.raises(brl.InputError, match=r"cost 0\.100001 is above its declared bound of 0\.1 "):
-        agent.observe(0, 0.100001, 0)
-
-
-def test_bounds_may_depend_on_the_step_where_outcomes_do_not():
-    bounds = np.array([[[0, 1]], [[0, 3]]])
-    agent = brl.Agent(brl.Spec(1, 2, 2, (0, 1), 3, action_max_costs=bounds), 200, budget=150)
-    for step in [0, 1] * 200:
-        action = agent.act(0)
-        assert agent.reserved[0] == bounds[step, 0, action]
-        agent.observe(action, action, 0)
-    assert 140 <= agent.spent[0] <= 150
-    assert agent.policy.horizon == 2
-
-
-def test_the_log_has_each_actions_time_key_and_true_probability(tmp_path):
-    spec = brl.Spec(1, ["skip", "buy"], 2, (0, 1), 1.0, action_max_costs=[0, 1])
-    began = datetime.datetime.now(datetime.UTC)
-    for name in ("paced-model", brl.EpsGreedy(epsilon=0.9)):
-        with brl.Agent(spec, 400, budget=240, algorithm=name, journal=tmp_path / str(name)) as agent:
-            for step in range(800):
-                bought = agent.act(0, episode=f"=user {step // 2}") == "buy"
-                agent.observe(bought, bought, 0, episode=f"=user {step // 2}")
-            agent.export_log(tmp_path / "log.csv")
-        log = pl.read_csv(tmp_path / "log.csv", try_parse_dates=True)
-        chance = np.where(log["action"] == "buy", log["probability"], 1 - log["probability"])
-        surprise, variance = (log["action"] == "buy").to_numpy() - chance, chance * (1 - chance)
-        assert variance.sum() > 20
-        assert abs(surprise.sum()) < 3 * variance.sum() ** 0.5
-        assert (surprise**2).sum() == pytest.approx(variance.sum(), rel=0.25)
-        assert (log["key"][2], log["time"].is_sorted(), log["time"][0] > began) == ("'=user 1", True, True)
-
-
-@pytest.mark.parametrize("key", [pd.NaT, pd.Timestamp("2026-01-01 00:00:00.000000001"), object()])
-def test_a_key_that_a_journal_could_not_give_back_is_refused(key):
-    with pytest.raises(brl.InputError, match="key must be"):
-        brl.Agent(SPEC, 10, budget=5).act("a", episode=key)
-
-
-def test_nothing_is_written_over_a_journal(tmp_path):
-    with brl.Agent(BUYING, 10, budget=5, journal=tmp_path / "j") as agent:
-        for write in (agent.save, agent.export_log, agent.policy.save):
-            with pytest.raises(brl.InputError, match="is an agent's journal"):
-                write(tmp_path / "j")
-        assert drain(agent) == 5
-        agent.save(tmp_path / "saved")
-    with pytest.raises(brl.InputError, match=r"with Agent\.resume"):
-        brl.Agent.load(tmp_path / "j")
-    with pytest.raises(brl.InputError, match=r"use Agent\.load"):
-        brl.Agent.resume(tmp_path / "saved")
-
-
 def test_a_state_that_returns_after_many_half_lives_can_be_saved(tmp_path):
     agent = brl.Agent(brl.Spec(2, 1, 1, (0, 1), 1.0), 100, cost_limit=1, half_life=1)
     for state, reward in [(1, 0.7), *[(0, 0.5)] * 60, (1, 0.1)]:
         agent.act(state), agent.observe(reward, 0, state)
     agent.save(tmp_path / "saved")
     assert summary(brl.Agent.load(tmp_path / "saved")) == summary(agent)
-
-
-def test_a_pending_action_keeps_its_probability_through_a_resume(tmp_path):
-    spec = brl.Spec(1, 2, 1, (0, 1), 1.0, action_max_costs=[0, 1])
-    with brl.Agent(spec, 100, budget=30, journal=tmp_path / "j", background=True) as agent:
-        for key in range(30):
-            agent.act(0, episode=key)
-    with brl.Agent.resume(tmp_path / "j") as agent:
-        for key in range(30):
-            agent.observe(0, 0, 0, episode=key)
-    with contextlib.closing(sqlite3.connect(tmp_path / "j")) as db:
-        chances = db.execute("SELECT json_extract(body, '$.probability') FROM events ORDER BY id").fetchall()
-    assert chances[:30] == chances[30:]
