@@ -1,6 +1,7 @@
 """Reading a page, in a real browser or as text."""
 
 import html
+import json
 import re
 
 LABEL, RULES = "<script>alert(1)</script>", "The policy as rules"
@@ -36,6 +37,11 @@ def text_of(path, heading=None):
     page = path.read_text()
     start = page.index(f">{heading}</h2>" if heading else 'id="answer"')
     return html.unescape(page[start:].split("section>")[0])
+
+
+def figure_of(path, heading):
+    page = path.read_text()
+    return json.JSONDecoder().raw_decode(page, page.index("{", page.index(f">{heading}</h2>")))[0]
 
 
 def rows_of(path, heading):

@@ -75,6 +75,21 @@ def test_a_journals_page_names_the_categories_of_a_text_feature(tmp_path):
     assert [rule[:2] for rule in rules] == [["site is not <b>shop", "skip"], ["site is <b>shop", "bid"]]
 
 
+def test_a_journals_page_does_not_name_what_was_erased(tmp_path):
+    spec = brl.Spec(brl.Features({"site": str}), ["skip", "bid"], 1, (0, 1), 1, action_max_costs=[0, 1])
+    with brl.Agent(spec, episodes=600, budget=200, journal=tmp_path / "agent.sqlite") as agent:
+        for site in ["news", "own-site.example", "blog"] * 100:
+            has_bid = agent.act({"site": site}, episode=site) == "bid"
+            agent.observe(has_bid and "own" in site, has_bid, None, episode=site)
+        assert main(["report", str(tmp_path / "agent.sqlite"), "--out", str(tmp_path / "before.html")]) == 0
+        agent.erase("own-site.example")
+    assert main(["report", str(tmp_path / "agent.sqlite"), "--out", str(tmp_path / "after.html")]) == 0
+    before, after = tmp_path / "before.html", tmp_path / "after.html"
+    assert ("own-site" in before.read_text(), "own-site" in after.read_text()) == (True, False)
+    assert rows_of(after, "Spending") == rows_of(before, "Spending")
+    assert rows_of(after, RULES)
+
+
 def trial(seed, rows, effect):
     """A coin decides on an offer, which costs 1. `effect` gives its true gain in each row."""
     rng = np.random.default_rng(seed)

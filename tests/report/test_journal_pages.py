@@ -9,12 +9,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from helpers import ROOT, Clock
-from pages import LABEL, opened, table_under, text_of, visible_rules
+from pages import LABEL, figure_of, opened, rows_of, table_under, text_of, visible_rules
 
 import budgetrl as brl
 from budgetrl.cli import main
-
-pytestmark = pytest.mark.slow
 
 START = datetime(2030, 1, 7, tzinfo=UTC)
 
@@ -127,6 +125,69 @@ def test_lowering_a_cap_below_what_was_spent_is_no_breach(tmp_path, cost_afterwa
     assert verdict in (tmp_path / "agent.sqlite.html").read_text()
 
 
+def two_days(folder, afterwards):
+    """Each day, five visitors buy for 1 under a cap of 8. The last of the first day is still pending."""
+    spec, clock = brl.Spec(1, 2, 1, (0, 1), 1, action_max_costs=[0, 1]), Clock(START)
+    caps = {"budget": 20, "until": FORTNIGHT, "period": "day", "period_budget": 8}
+    with brl.Agent(spec, **caps, clock=clock, journal=folder / "agent.sqlite") as agent:
+        for visit in range(10):
+            clock.now = START + timedelta(visit // 5, hours=visit)
+            agent.act(0, [False, True], f"visitor {visit}")
+            if visit != 4:
+                agent.observe(None if visit < 2 else 1, 1, None, episode=f"visitor {visit}")
+        with contextlib.suppress(brl.InputError):
+            afterwards(agent)
+    assert main(["report", str(folder / "agent.sqlite")]) == 0
+    return folder / "agent.sqlite.html"
+
+
+def amending(*costs):
+    return lambda agent: [agent.amend("visitor 0", cost=cost) for cost in costs]
+
+
+LATER = {
+    "amended down": (amending(0.5), 4.5, "Every cap held."),
+    "a slip that was amended": (amending(20_000, 2), 6, "Every cap held."),
+    "amended past the day's cap": (amending(6), 10, "Not every cap held: see the fullest period's budget."),
+    "amended past the budget": (amending(16), 20, "budget. The budget has been passed: 24 of 20 is spent."),
+    "a late cost above its bound": (
+        lambda agent: agent.observe(0, 5, None, episode="visitor 4"),
+        9,
+        "Not every cap held: see the fullest period's budget.",
+    ),
+    "erased": (lambda agent: [agent.erase(f"visitor {visit}") for visit in (0, 4)], 5, "Every cap held."),
+}
+
+
+@pytest.mark.parametrize(("afterwards", "first_day", "verdict"), LATER.values(), ids=LATER)
+def test_what_comes_after_a_period_counts_in_that_period(tmp_path, afterwards, first_day, verdict):
+    page = two_days(tmp_path, afterwards)
+    assert verdict in text_of(page)
+    assert figure_of(page, "Spend in each period")["data"][0]["y"] == [first_day, 5]
+    assert "visitor" not in page.read_text()
+
+
+def test_a_page_lists_amendments_and_says_that_rewards_were_unknown(tmp_path):
+    page = two_days(tmp_path, lambda agent: agent.amend("visitor 1", reward=0.5, cost=3))
+    assert rows_of(page, "Amendments") == [
+        ["2030-01-08 09:00 (UTC)", "2030-01-07 01:00 (UTC)", "cost", "1", "3"],
+        ["2030-01-08 09:00 (UTC)", "2030-01-07 01:00 (UTC)", "reward", "unknown", "0.5"],
+    ]
+    assert re.search(
+        r"which earned 7\.5\..*The reward of 2 steps was reported as unknown", text_of(page), re.S
+    )
+
+
+def test_what_a_restore_charges_to_earlier_periods_is_no_breach(tmp_path):
+    journal_page(tmp_path, 50, mask=buys_until(6), period="day", period_budget=8)
+    journal = tmp_path / "agent.sqlite"
+    assert main(["backup", str(journal), str(tmp_path / "backup")]) == 0
+    brl.Agent.restore(tmp_path / "backup", journal, spent=20, period_spent=1, clock=Clock(FORTNIGHT)).close()
+    assert main(["report", str(journal)]) == 0
+    assert "Every cap held" in text_of(tmp_path / "agent.sqlite.html")
+
+
+@pytest.mark.slow
 def test_a_lowered_cap_is_listed_with_its_time_and_drawn_as_a_step(browser, tmp_path):
     adjust = {2 * 96 + 50: {"period_budget": 20}, 300: {"budget": 150, "until": START + timedelta(5)}}
     caps = {"budget": 300, "until": START + timedelta(6), "period": "day", "period_budget": 50}
@@ -141,6 +202,7 @@ def test_a_lowered_cap_is_listed_with_its_time_and_drawn_as_a_step(browser, tmp_
     assert cap[1] == [50, 50, 20, 20]
 
 
+@pytest.mark.slow
 def test_a_journals_page_draws_each_day_and_each_action(browser, tmp_path):
     spec, clock = brl.Spec(1, [LABEL, "<i>mend</i>"], 1, (0, 1), 1, action_max_costs=[0, 1]), Clock(START)
     caps = {"budget": 200, "until": START + timedelta(4), "period": "day", "period_budget": 60}
@@ -160,6 +222,7 @@ def test_a_journals_page_draws_each_day_and_each_action(browser, tmp_path):
     assert {LABEL, "<i>mend</i>"} <= set(page.locator("svg text").all_text_contents())
 
 
+@pytest.mark.slow
 def test_a_call_with_a_wrong_clock_does_not_stretch_the_figures(browser, tmp_path):
     spec, clock = brl.Spec(1, 2, 1, (0, 1), 1, action_max_costs=[0, 1]), Clock(START)
     with brl.Agent(spec, period="day", period_budget=9, clock=clock, journal=tmp_path / "a.sqlite") as agent:
@@ -176,6 +239,7 @@ def test_a_call_with_a_wrong_clock_does_not_stretch_the_figures(browser, tmp_pat
     assert (times, times[-1]) == (sorted(times), "2030-01-08 16:00:00")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "saved", sorted(ROOT.glob("tests/saved/*/journal.sqlite")), ids=lambda p: p.parent.name
 )
@@ -184,6 +248,7 @@ def test_a_releases_journal_gets_its_page(tmp_path, saved):
     assert "As of " in text_of(tmp_path / "journal.sqlite.html")
 
 
+@pytest.mark.slow
 def test_the_memory_for_a_journals_page_does_not_grow_with_its_length(tmp_path):
     """The journal is lengthened by repeating its readings."""
     journal_page(tmp_path, 100, budget=100, until=FORTNIGHT)

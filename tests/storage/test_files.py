@@ -13,7 +13,7 @@ import pytest
 from helpers import NAMES, ROOT, play
 
 import budgetrl as brl
-from budgetrl.report.folder import write_page
+from budgetrl.report.publishing import write_page
 from budgetrl.storage.archive import load_document
 
 SAVED = ROOT / "tests" / "saved" / "v1"

@@ -29,7 +29,6 @@ from budgetrl.cli.output import deliver, say, say_json, say_table
 from budgetrl.experiments.dispatch import dask_executor, local_executor
 from budgetrl.learners import registry
 from budgetrl.report import words
-from budgetrl.report.folder import write_page
 from budgetrl.storage.archive import load_document
 
 _NO_SETTINGS = LearnerOptions()
@@ -217,6 +216,8 @@ def report(source: Path, /, *, out: Path | None = None) -> None:
 
         write_journal_page(source, page := out or source.with_name(f"{source.name}.html"))
     elif out is None:
+        from budgetrl.report.publishing import write_page
+
         page = write_page(source)
     else:
         raise brl.InputError(f"--out is for a journal, and {source} is not one")

@@ -42,7 +42,7 @@ def deliver(result: Reportable, out: Path | None, as_json: bool, settings: Mappi
     held, table = caps_held(document)
     say_json(document) if as_json else say("\n".join([held] * bool(table) + words.answer(document)))
     if out is not None:
-        from budgetrl.report.folder import save_result
+        from budgetrl.report.publishing import save_result
 
         tables = {"curve": document["curve"]} if "curve" in document else {}
         page = save_result(out, {**document, "command": COMMAND.get(None), **for_the_page()}, tables, policy)

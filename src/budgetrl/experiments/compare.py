@@ -4,26 +4,14 @@ import itertools
 from concurrent.futures import Executor
 from pathlib import Path
 
-import numpy as np
-
 from budgetrl.base.checks import require_memory, whole_number
-from budgetrl.core.limits import Cap, cap_array
+from budgetrl.core.limits import Cap
 from budgetrl.experiments.dispatch import run_all
-from budgetrl.experiments.entries import (
-    Algorithms,
-    CappedProblem,
-    Problems,
-    capped_problems,
-    describe,
-    grids,
-    with_model_knowledge,
-)
+from budgetrl.experiments.entries import Algorithms, Problems, capped_problems, grids, with_model_knowledge
 from budgetrl.experiments.results import Cell, Comparison
-from budgetrl.experiments.trials import Record, Trial
+from budgetrl.experiments.trials import Trial
 from budgetrl.learners import registry
 from budgetrl.learners.protocol import Algorithm
-from budgetrl.report.words import TOLERATED_VIOLATION
-from budgetrl.simulation.run import column_of
 from budgetrl.storage.atomic import PathLike
 
 _FIRST_TUNING_SEED = 10**9
@@ -82,55 +70,25 @@ def compare(
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
 
-    def run(candidates: list[tuple[CappedProblem, Algorithm]], seeds: range) -> list[list[Record]]:
-        ready = [
-            (capped, with_model_knowledge(algorithm, capped, episodes)[0]) for capped, algorithm in candidates
-        ]
-        trials = [
-            Trial(capped.problem, each, episodes, capped.budget, capped.cost_limit, seed)
-            for capped, each in ready
-            for seed in seeds
-        ]
-        records = run_all(trials, executor, folder, progress)
-        return [records[i : i + len(seeds)] for i in range(0, len(records), len(seeds))]
+    def run(entries: list[tuple[str, str, Algorithm]], seeds: range) -> list[Cell]:
+        cells, trials = [], []
+        for label, name, algorithm in entries:
+            problem, budget, limit = capped = capped_by_label[label]
+            ready, note = with_model_knowledge(algorithm, capped, episodes)
+            cells.append(Cell(label, name, algorithm, note, capped, []))
+            trials += [Trial(problem, ready, episodes, budget, limit, seed) for seed in seeds]
+        records = iter(run_all(trials, executor, folder, progress))
+        return [cell._replace(records=[next(records) for _ in seeds]) for cell in cells]
 
     pairs = [(label, name) for label in capped_by_label for name in learners]
     tried = [
-        (label, name, each) for label, name in pairs if len(learners[name]) > 1 for each in learners[name]
+        (label, name, each) for label, name in pairs for each in learners[name] if len(learners[name]) > 1
     ]
-    scores: dict[tuple[str, str], list[tuple[float, float]]] = {pair: [] for pair in pairs}
-    for (label, name, _), records in zip(
-        tried, run([(capped_by_label[p], each) for p, _, each in tried], tuning), strict=True
-    ):
-        scores[label, name].append(_score(records, capped_by_label[label], episodes))
-    chosen = [
-        (capped_by_label[label], learners[name][grid_scores.index(max(grid_scores)) if grid_scores else 0])
-        for (label, name), grid_scores in scores.items()
-    ]
-    cells = [
-        Cell(
-            *pair, describe(algorithm), with_model_knowledge(algorithm, capped, episodes)[1], capped, records
-        )
-        for pair, (capped, algorithm), records in zip(pairs, chosen, run(chosen, range(seeds)), strict=True)
-    ]
-    comparison = Comparison(cells, episodes)
+    best: dict[tuple[str, str], Algorithm] = {}
+    for cell in sorted(run(tried, tuning), key=lambda each: each.loss(episodes)):
+        best.setdefault((cell.problem, cell.algorithm), cell.settings)
+    chosen = [(label, name, best.get((label, name), learners[name][0])) for label, name in pairs]
+    comparison = Comparison(run(chosen, range(seeds)), episodes)
     if out is not None:
         comparison._save(Path(out))
     return comparison
-
-
-def _score(records: list[Record], capped: CappedProblem, episodes: int) -> tuple[float, float]:
-    """Higher is better: first the least violation beyond what is tolerated, then the least regret."""
-    if any("error" in record for record in records):
-        return -np.inf, -np.inf
-
-    def mean(column: str) -> float:
-        return float(np.mean([record["curve"][column][-1] for record in records]))
-
-    names = capped.problem.cost_names
-    limits = episodes * cap_array("cost_limit", capped.cost_limit, names)
-    excess = [
-        mean(column_of("violation", name, names)) / max(limit, 1e-12)
-        for name, limit in zip(names, limits, strict=True)
-    ]
-    return -max(*excess, TOLERATED_VIOLATION), -mean("regret")

@@ -1,6 +1,7 @@
 """The problems and learners of a comparison, from the several ways of giving them."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
@@ -20,6 +21,7 @@ from budgetrl.planning.induction import corner
 from budgetrl.policies.choices import Choices
 from budgetrl.policies.policy import policy_on
 from budgetrl.simulation.evaluator import best_at_caps
+from budgetrl.storage.archive import Json
 
 _Item = TypeVar("_Item")
 
@@ -39,18 +41,11 @@ class CappedProblem(NamedTuple):
     cost_limit: Cap
 
 
-def _labelled_items(
-    items: Mapping[str, _Item | str] | Iterable[_Item | str] | _Item | str, what: str
-) -> list[tuple[str | None, _Item | str]]:
-    """Each item with the label that the user gave it, if any."""
-    listed: list[tuple[str | None, _Item | str]]
-    if isinstance(items, Mapping):
-        listed = [(str(label), item) for label, item in items.items()]
-    elif isinstance(items, str) or not isinstance(items, Iterable):
-        listed = [(None, items)]
-    else:
-        listed = [(None, item) for item in items]
-    if not listed:
+def _labelled_items(items: object, what: str) -> list[tuple[str | None, Json]]:
+    """Each of one or many items, with the label that the user gave it, if any."""
+    many = [items] if isinstance(items, str) or not isinstance(items, Iterable) else items
+    labels = map(str, many) if isinstance(many, Mapping) else itertools.repeat(None)
+    if not (listed := list(zip(labels, many.values() if isinstance(many, Mapping) else many, strict=False))):
         raise InputError(f"give at least one {what}")
     return listed
 
@@ -64,8 +59,7 @@ def capped_problems(
     problems: Problems, episodes: int, budget: Cap, cost_limit: Cap, soft: bool
 ) -> dict[str, CappedProblem]:
     entries: dict[str, CappedProblem] = {}
-    listed: list[tuple[str | None, ProblemEntry]] = _labelled_items(problems, "problem")
-    for label, item in listed:
+    for label, item in _labelled_items(problems, "problem"):
         problem, limit = item if isinstance(item, tuple) else (item, None)
         problem = built_in.load(problem) if isinstance(problem, str) else problem
         if not isinstance(problem, Problem):
@@ -78,9 +72,8 @@ def capped_problems(
                     f"{problem.name} has no cost limit of its own: give a budget or a cost limit"
                 )
         if limit is not None:
-            total = cap_value(
-                episodes * cap_array("the limit", limit, problem.cost_names), problem.cost_names
-            )
+            names = problem.cost_names
+            total = cap_value(episodes * cap_array("the limit", limit, names), names)
             capped = CappedProblem(problem, None, limit) if soft else CappedProblem(problem, total, None)
         make_task(problem.spec, episodes, budget=capped.budget, cost_limit=capped.cost_limit)
         _add_with_unique_label(entries, label or problem.name, capped)
@@ -90,10 +83,8 @@ def capped_problems(
 def grids(algorithms: Algorithms) -> dict[str, list[Algorithm]]:
     """Each learner's label, and the settings to choose from."""
     entries: dict[str, list[Algorithm]] = {}
-    listed: list[tuple[str | None, AlgorithmEntry]] = _labelled_items(algorithms, "algorithm")
-    for label, item in listed:
-        choices: list[tuple[str | None, Algorithm | str]] = _labelled_items(item, "choice of settings")
-        grid = [registry.resolve(each) for _, each in choices]
+    for label, item in _labelled_items(algorithms, "algorithm"):
+        grid = [registry.resolve(each) for _, each in _labelled_items(item, "choice of settings")]
         paced = " and paced" * all(getattr(each, "paced", False) for each in grid)
         default = f"{registry.name_of(grid[0])} tuned{paced}" if len(grid) > 1 else describe(grid[0])
         _add_with_unique_label(entries, label or default, grid)

@@ -10,10 +10,12 @@ from budgetrl import __version__
 from budgetrl.base.checks import Array
 from budgetrl.base.results import Reportable
 from budgetrl.core.limits import cap_array, caps_to_json
-from budgetrl.experiments.entries import CappedProblem
+from budgetrl.experiments.entries import CappedProblem, describe
 from budgetrl.experiments.trials import Record
-from budgetrl.report.folder import save_result
+from budgetrl.learners.protocol import Algorithm
+from budgetrl.report.words import overspending
 from budgetrl.simulation.run import column_of
+from budgetrl.storage.archive import Document
 
 # A table as we hand it to the user, who knows from a column's name whether it holds text or numbers.
 Columns = dict[str, list[Any]]
@@ -25,7 +27,7 @@ class Cell(NamedTuple):
 
     problem: str
     algorithm: str
-    settings: str
+    settings: Algorithm
     note: str
     capped: CappedProblem
     records: list[Record]
@@ -35,11 +37,15 @@ class Cell(NamedTuple):
         return [record for record in self.records if "error" not in record]
 
     def heading(self) -> dict[str, str]:
+        names = {"problem": self.problem, "algorithm": self.algorithm}
+        return names | {"settings": describe(self.settings), "note": self.note}
+
+    def caps(self) -> dict[str, object]:
+        names = self.capped.problem.cost_names
+        caps = {"budget": self.capped.budget, "cost_limit": self.capped.cost_limit}
         return {
-            "problem": self.problem,
-            "algorithm": self.algorithm,
-            "settings": self.settings,
-            "note": self.note,
+            "cost_names": list(names),
+            **{k: caps_to_json(cap_array(k, v, names)) for k, v in caps.items()},
         }
 
     def figures(self, record: Record) -> dict[str, object]:
@@ -47,11 +53,29 @@ class Cell(NamedTuple):
         names = self.capped.problem.cost_names
         last = {name: column[-1] for name, column in record["curve"].items() if name != "episode"}
         costs = {
-            column_of("policy_cost", name, names): c
-            for name, c in zip(names, record["deployed_costs"], strict=True)
+            column_of("policy_cost", name, names): record["deployed_costs"][i] for i, name in enumerate(names)
         }
         kept = {name: record[name] for name in ("share", "benchmark", "episodes_played", "seconds")}
         return {**kept, **last, "policy_reward": record["deployed_reward"], **costs}
+
+    def summary(self) -> Document:
+        errors = [record["error"] for record in self.records if "error" in record]
+        row: Document = {**self.heading(), "runs": len(self.finished), "failed": len(errors)}
+        row["error"] = errors[0] if errors else ""
+        for name, values in _columns([self.figures(record) for record in self.finished]).items():
+            if None not in values:
+                row[name], row[f"{name}_ci"] = (float(each) for each in _interval(np.array(values, float)))
+                row.update({"worst_share": min(values)} if name == "share" else {})
+        return row
+
+    def loss(self, episodes: int) -> tuple[float, float]:
+        """By which settings are chosen: first the violation beyond what is tolerated, and then the regret."""
+        means = self.summary()
+        return (
+            (np.inf, np.inf)
+            if means["failed"]
+            else (overspending(self.caps(), means, episodes), means["regret"])
+        )
 
 
 class Comparison(Columns, Reportable):
@@ -74,7 +98,7 @@ class Comparison(Columns, Reportable):
     @property
     def summary(self) -> Columns:
         """A row for each problem and learner: means, and half of a 95% interval in `<figure>_ci`."""
-        return _columns([self._summarise(cell) for cell in self._cells])
+        return _columns([cell.summary() for cell in self._cells])
 
     @property
     def curves(self) -> Columns:
@@ -93,48 +117,26 @@ class Comparison(Columns, Reportable):
             ]
         )
 
-    @staticmethod
-    def _summarise(cell: Cell) -> dict[str, object]:
-        errors = [record["error"] for record in cell.records if "error" in record]
-        row: dict[str, object] = {
-            **cell.heading(),
-            "runs": len(cell.finished),
-            "failed": len(errors),
-            "error": errors[0] if errors else "",
-        }
-        for name, values in _columns([cell.figures(record) for record in cell.finished]).items():
-            if None not in values:
-                row[name], row[f"{name}_ci"] = (float(each) for each in _interval(np.array(values, float)))
-                row.update({"worst_share": min(values)} if name == "share" else {})
-        return row
-
-    def _document(self) -> dict[str, object]:
-        problems: dict[str, dict[str, object]] = {}
-        learners: dict[str, list[dict[str, object]]] = {}
+    def _document(self) -> Document:
+        problems: dict[str, Document] = {}
         for cell in self._cells:
-            names, (_, budget, limit) = cell.capped.problem.cost_names, cell.capped
-            caps = {"budget": cap_array("", budget, names), "cost_limit": cap_array("", limit, names)}
-            about = {
-                "name": cell.problem,
-                "cost_names": list(names),
-                **{k: caps_to_json(v) for k, v in caps.items()},
-            }
             curves = _columns([record["curve"] for record in cell.finished])
-            bands = {
-                name: _interval(np.array(runs)) for name, runs in curves.items() if name.startswith(_BANDED)
-            }
-            entry = {**self._summarise(cell), "episode": curves.get("episode", [[]])[0], "bands": bands}
-            learners.setdefault(cell.problem, []).append(entry)
-            problems[cell.problem] = {**about, "learners": learners[cell.problem]}
-        length = {
+            bands = {k: _interval(np.array(runs)) for k, runs in curves.items() if k.startswith(_BANDED)}
+            learner = {**cell.summary(), "episode": curves.get("episode", [[]])[0], "bands": bands}
+            problem = problems.setdefault(cell.problem, {"name": cell.problem, **cell.caps(), "learners": []})
+            problem["learners"].append(learner)
+        return {
+            "kind": "compare",
             "episodes": self._episodes,
             "seeds": f"0 to {len(self._cells[0].records) - 1}",
             "budgetrl": __version__,
+            "settings": {f"{c.algorithm} on {c.problem}": describe(c.settings) for c in self._cells},
+            "problems": list(problems.values()),
         }
-        settings = {f"{cell.algorithm} on {cell.problem}": cell.settings for cell in self._cells}
-        return {"kind": "compare", **length, "settings": settings, "problems": list(problems.values())}
 
     def _save(self, folder: Path) -> None:
+        from budgetrl.report.publishing import save_result
+
         save_result(
             folder, self._document(), {"results": self, "summary": self.summary, "curves": self.curves}
         )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from budgetrl.report.words import TOLERATED_VIOLATION, Result, basis, number, overspending, percent
+from budgetrl.report.words import TOLERATED_VIOLATION, Result, basis, number, of_cost, overspending, percent
 
 _ROUNDING = 1e-6
 
@@ -47,11 +47,10 @@ def _checks(result: Result) -> Iterator[Check]:
     episodes = max(result["curve"]["episode"][-1], 1) if is_run else 1
     spent = result["total_costs"] if is_run else result["costs"]
     for i, name in enumerate(names):
-        of_cost = f" of {name}" * (len(names) > 1)
         if is_run and result["budget"][i] is not None:
-            yield check(f"the budget{of_cost}", result["budget"][i], spent[i])
+            yield check(f"the budget{of_cost(name, names)}", result["budget"][i], spent[i])
         if (limit := result.get("cost_limit", [None] * len(names))[i]) is not None:
-            yield check(f"the cost limit{of_cost}, {basis(result)}", limit, spent[i] / episodes)
+            yield check(f"the cost limit{of_cost(name, names)}, {basis(result)}", limit, spent[i] / episodes)
     if "episode_budget" in result:
         over = result["episodes_over"] / episodes if is_run else result["policy_risk"]
         counted = check("episodes over the episode budget", result["risk"], over)

@@ -8,11 +8,15 @@ from typing import TypedDict
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.policies.decision_tree import Condition, Leaf, actions_by, category_names
-from budgetrl.policies.origins import StepSample
-from budgetrl.policies.policy import Policy, chances_of, features_in
+from budgetrl.core.problem import FeatureProblem
+from budgetrl.planning.evaluations import exact_evaluation
+from budgetrl.policies.decision_tree import Condition, Leaf, actions_by, category_names, imitation_of
+from budgetrl.policies.origins import FromALog, ScoredRules, StepSample
+from budgetrl.policies.policy import Policy, chances_of, features_in, grid_of
+from budgetrl.policies.spending_grid import levels
+from budgetrl.report.words import between, counted, number
 
-_MOST_SHOWN = 12
+_MOST_SHOWN, _SAMPLED = 12, 2000
 
 
 class FeatureView(TypedDict):
@@ -21,7 +25,7 @@ class FeatureView(TypedDict):
     kept: str  # how well the rules do
 
 
-def feature_view(
+def _view(
     policy: Policy, sample: StepSample, leaves: Sequence[Leaf], actions: Sequence[str], score: str
 ) -> FeatureView:
     rows, categories = sample.rows, category_names(policy, sample)
@@ -94,3 +98,63 @@ def _range(name: str, conditions: Sequence[Condition], values: Array) -> str:
 
 def _exactly(value: float) -> str:
     return f"{value + 0.0:,.15g}"
+
+
+def tally(counts: Array, actions: Sequence[str]) -> str:
+    return (
+        ", ".join(
+            f"{actions[a]} ({counted(int(counts[a]), 'time')})"
+            for a in np.argsort(-counts, kind="stable")
+            if counts[a]
+        )
+        or "never"
+    )
+
+
+def _figures(reward: float, costs: Array) -> str:
+    return f"{number(reward)} at a cost of {', '.join(map(number, costs))}"
+
+
+def on_a_problem(
+    problem: FeatureProblem, policy: Policy, visits: Array, actions: Sequence[str]
+) -> FeatureView:
+    drawn = np.random.default_rng(0).choice(visits.size, _SAMPLED, p=visits.ravel() / visits.sum())
+    steps, rows = np.divmod(drawn, visits.shape[1])
+    spellings = {
+        name: dict(zip(problem.codes[:, j].tolist(), map(str, problem.columns[name]), strict=True))
+        for j, (name, kind) in enumerate(problem.features.kinds.items())
+        if kind is str
+    }
+    states, nothing = problem.codes[rows // levels(grid_of(policy))], np.zeros(0, int)
+    sample = StepSample(nothing, steps, states, nothing, spellings)
+    leaves = imitation_of(policy, sample)
+    by_step = (np.column_stack([problem.codes, np.full(len(problem.codes), i)]) for i in range(len(visits)))
+    ruled = exact_evaluation(problem, np.eye(len(actions))[[actions_by(leaves, each) for each in by_step]])
+    own = exact_evaluation(problem, policy)
+    score = (
+        f"They earn {_figures(ruled.reward, ruled.costs)}, "
+        f"and the policy itself {_figures(own.reward, own.costs)}."
+    )
+    return _view(policy, sample, leaves, actions, score)
+
+
+def on_a_log(policy: Policy, log: StepSample, actions: Sequence[str], origin: FromALog | None) -> FeatureView:
+    if origin and (rules := next(iter(origin.rules), None)):
+        leaves, score = rules.leaves, _held_out_score(rules, origin.limits)
+    else:
+        leaves = imitation_of(policy, log)
+        score = "No rows were held out to score them, so try them before you use them in its place."
+    view = _view(policy, log, leaves, actions, score)
+    counts = (np.bincount(log.actions[leaf.covers(log.rows)], minlength=len(actions)) for leaf in leaves)
+    logged = [f"what was done, in {len(log.steps):,} rows", *(tally(each, actions) for each in counts)]
+    view["rules"] = [[*row, cell] for row, cell in zip(view["rules"], logged, strict=True)]
+    return view
+
+
+def _held_out_score(rules: ScoredRules, limits: Array) -> str:
+    return (
+        f"In its place, they should earn {number(rules.reward)} per episode (95% interval "
+        f"{between(rules.reward_interval.tolist())}) at a cost of {', '.join(map(number, rules.costs))}"
+        + ", which is over the limit" * bool((rules.costs > limits * (1 + 1e-6)).any())
+        + ". To score them, rules were made again without each part of the log, and tried on that part."
+    )

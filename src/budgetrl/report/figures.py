@@ -27,18 +27,8 @@ class PolicyView(TypedDict):
 
 
 # Okabe and Ito's colours, then others that show on both light and dark. Lines also differ in their dashes.
-_COLOURS = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-    "#7766DD",
-    "#BB3377",
-    "#999933",
-    "#888888",
-)
+_COLOURS: tuple[str, ...] = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+_COLOURS += ("#7766DD", "#BB3377", "#999933", "#888888")
 _DASHES = ("solid", "dash", "dot")
 _SYMBOLS = ("diamond", "circle", "square")
 ROWS_IN_VIEW, _LINE = 30, 36  # the latter in characters
@@ -106,14 +96,9 @@ def lines(
             middle = np.array(each.y)
             low = np.maximum(middle - each.margin, floor)
             edge = [*(middle + each.margin).clip(max=ceiling).tolist(), *low.tolist()[::-1]]
-            band = {
-                "fill": "toself",
-                "fillcolor": colour,
-                "opacity": 0.18,
-                "line": {"width": 0},
-                "hoverinfo": "skip",
-            }
-            traces.append({**shared, **band, "x": [*each.x, *each.x[::-1]], "y": edge, "showlegend": False})
+            band = {"x": [*each.x, *each.x[::-1]], "y": edge, "fill": "toself", "fillcolor": colour}
+            faint = {"opacity": 0.18, "line": {"width": 0}, "hoverinfo": "skip", "showlegend": False}
+            traces.append({**shared, **band, **faint})
         line = {"color": colour, "dash": _DASHES[each.style % len(_DASHES)], "width": 2.2}
         traces.append({**shared, "x": each.x, "y": each.y, "line": line})
     return _figure(traces, x, y)
@@ -163,28 +148,17 @@ def reward_against_cost(
     traces: list[Trace] = []
     if corners:
         x, y = zip(*corners, strict=True)
-        line = {"color": _COLOURS[0]}
-        traces.append(
-            {
-                "name": "best possible",
-                "x": x,
-                "y": y,
-                "mode": "lines+markers",
-                "line": line,
-                "marker": {"size": 4},
-            }
-        )
+        style = {"mode": "lines+markers", "line": {"color": _COLOURS[0]}, "marker": {"size": 4}}
+        traces.append({"name": "best possible", "x": x, "y": y, **style})
     for i, point in enumerate(points):
         marker = {"size": 12, "color": _COLOURS[1 + i], "symbol": _SYMBOLS[i]}
-        traces.append(
-            {"name": point.name, "x": [point.cost], "y": [point.reward], "mode": "markers", "marker": marker}
-        )
-        for axis, at, interval in (
-            ("x", point.cost, point.cost_interval),
-            ("y", point.reward, point.reward_interval),
-        ):
-            if interval is not None:
-                traces[-1][f"error_{axis}"] = {"array": [interval[1] - at], "arrayminus": [at - interval[0]]}
+        bars = {
+            axis: {"array": [interval[1] - at], "arrayminus": [at - interval[0]]}
+            for axis, at, interval in zip(("error_x", "error_y"), point[1:3], point[3:], strict=True)
+            if interval is not None
+        }
+        place = {"x": [point.cost], "y": [point.reward]}
+        traces.append({"name": point.name, **place, "mode": "markers", "marker": marker, **bars})
     if cap is not None:
         rewards = [*(y for _, y in corners), *(y for p in points for y in (p.reward_interval or [p.reward]))]
         traces.append(_guide(Series("cap", [cap, cap], [min(rewards), max(rewards)])))

@@ -3,12 +3,13 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from datetime import datetime, tzinfo
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import cast
 
 import numpy as np
 
+from budgetrl.accounting.calendars import as_text
 from budgetrl.agent.events import read
 from budgetrl.agent.replanning import deploying
 from budgetrl.agent.starting import step_sample
@@ -17,12 +18,11 @@ from budgetrl.agent.stores import replayed
 from budgetrl.report import figures
 from budgetrl.report.caps_held import Check, check, said
 from budgetrl.report.figures import Series
-from budgetrl.report.journal_history import MOST_KEPT, Adjustment, Events, Readings, Setting
-from budgetrl.report.page import Opening, Section, fill
-from budgetrl.report.page_data import of_a_policy
-from budgetrl.report.policy_sections import policy_sections
+from budgetrl.report.journal_history import MOST_KEPT, Past, Setting, time_of
+from budgetrl.report.page import Opening, Section, fill, policy_sections
+from budgetrl.report.policy_views import of_a_policy
 from budgetrl.report.status_words import alerts, details, moment, spending_table
-from budgetrl.report.words import number
+from budgetrl.report.words import counted, number, of_cost
 from budgetrl.storage.archive import reading
 from budgetrl.storage.atomic import write_bytes
 from budgetrl.storage.journal_reader import JournalReader
@@ -38,135 +38,143 @@ def write_journal_page(path: Path, page: Path) -> None:
             earlier = cast(Iterator[Status], journal.readings())
             # A running agent may have gone on since it was replayed.
             earlier = itertools.takewhile(lambda each: _actions(each) <= _actions(last), earlier)
-            readings = Readings(itertools.chain(earlier, [last]))
-            events = Events(read(journal.events(0, last_event)), agent, readings.first, sample)
-    sample = sample and sample._replace(spellings=events.spellings)
-    policy = of_a_policy(deploying(agent)(), sample, agent.spec.cost_names)
-    zone = agent.account.calendar.zone if agent.account.calendar else None
+            past = Past(agent, itertools.chain(earlier, [last]), read(journal.events(0, last_event)), sample)
+    sample = sample and sample._replace(spellings=past.spellings)
     sections = [
         Section("Spending", table=spending_table(last)),
-        *_adjustments(events.adjustments, len(last["costs"]), zone),
-        *policy_sections(policy),
-        *_over_time(readings, events.adjustments),
+        *_adjustments(past),
+        *_amendments(past),
+        *policy_sections(of_a_policy(deploying(agent)(), sample, agent.spec.cost_names)),
+        *_over_time(past),
     ]
-    checks = list(_checks(readings))
-    held, table = said(checks)
-    held = held if checks else "It has no hard cap on the run or on a period."
-    lead = " ".join([held, *alerts(last, readings.gone_at)])
-    write_bytes(
-        page, fill(Opening(f"The agent in {path.name}", [lead, *details(last)], table), sections).encode()
-    )
+    held, table = said(list(_checks(past)))
+    held = held if table else "It has no hard cap on the run or on a period."
+    lines = [" ".join([held, *alerts(last, past.gone_at)]), *details(last)]
+    if past.unknown_rewards:
+        lines.append(
+            f"The reward of {counted(past.unknown_rewards, 'step')} was reported as unknown. "
+            "It is in the total only if a credit or an amendment has supplied it."
+        )
+    write_bytes(page, fill(Opening(f"The agent in {path.name}", lines, table), sections).encode())
 
 
 def _actions(status: Status) -> int:
     return sum(each["times"] for each in status["chosen"])
 
 
-def _checks(readings: Readings) -> Iterator[Check]:
-    fullest = readings.fullest_period
-    for name, of_run in readings.of_run.items():
-        of_cost = f" of {name}" * (len(readings.of_run) > 1)
-        for cap, use in (("the budget", of_run), ("the fullest period's budget", fullest.get(name))):
+def _checks(past: Past) -> Iterator[Check]:
+    for name, uses in past.uses.items():
+        periods = (use for period, use in uses.items() if period)
+        fullest = max(periods, key=lambda each: each.spent - each.allowed, default=None)
+        for cap, use in (("the budget", uses[None]), ("the fullest period's budget", fullest)):
             if use and use.allowed < math.inf:
-                yield check(cap + of_cost, use.allowed, use.spent)
+                yield check(cap + of_cost(name, past.uses), use.allowed, use.spent)
 
 
-def _adjustments(adjustments: Sequence[Adjustment], costs: int, zone: tzinfo | None) -> Iterator[Section]:
-    def shown(setting: Setting, value: float | None) -> str:
-        if value is not None and setting.name == "until":
-            return moment(datetime.fromtimestamp(value, zone).isoformat())
-        return "none" if value is None else number(value)
+def _moment(past: Past, time: float) -> str:
+    return moment(as_text(time, past.zone)) if time else "not recorded"
+
+
+def _on_the_wall(past: Past, time: float) -> str:
+    """In the agent's time zone, whatever the reader's is."""
+    return f"{datetime.fromtimestamp(time, past.zone or UTC):%Y-%m-%d %H:%M:%S}"
+
+
+def _latest_first(heading: str, header: list[str], rows: list[list[str]], kept: int) -> Iterator[Section]:
+    if rows:
+        text = "The latest first." + f" Only {MOST_KEPT:,} are listed." * (kept == MOST_KEPT)
+        yield Section(heading, text, table=[[*header, "from", "to"], *rows[::-1]])
+
+
+def _adjustments(past: Past) -> Iterator[Section]:
+    def shown(name: str, value: float | None) -> str:
+        return "none" if value is None else _moment(past, value) if name == "until" else number(value)
 
     rows = [
-        [
-            moment(time) if time else "not recorded",
-            setting.name + f" of {setting.cost}" * bool(setting.cost and costs > 1),
-            *(shown(setting, value) for value in values),
-        ]
-        for time, setting, *values in adjustments
+        [_moment(past, time), name + (cost and of_cost(cost, past.uses)), shown(name, old), shown(name, new)]
+        for time, (name, cost), old, new in past.adjustments
     ]
-    if rows:
-        text = "The latest first." + f" Only {MOST_KEPT:,} are listed." * (len(rows) == MOST_KEPT)
-        yield Section("Adjustments", text, table=[["when", "setting", "from", "to"], *rows[::-1]])
+    return _latest_first("Adjustments", ["when", "setting"], rows, len(past.adjustments))
 
 
-def _steps(
-    name: str, adjustments: Sequence[Adjustment], setting: Setting, last: float | None, times: Sequence[str]
-) -> Series:
-    """A cap from the first of the `times` to the last. Each change has a point before it and one after."""
-    start, end = (times[i] for i in (0, -1))
-    changes = [each for each in adjustments if each.setting == setting]
-    points = [
-        (_on_the_wall(time), value)
-        for time, _, *values in changes
-        if time and _on_the_wall(time) >= start
-        for value in values
+def _amendments(past: Past) -> Iterator[Section]:
+    rows = [
+        [_moment(past, each.time), _moment(past, each.acted_at), name]
+        + ["unknown" if amount is None else number(amount) for amount in (old, new)]
+        for each in past.amendments
+        for name, old, new in zip(
+            ["reward", *past.uses], [each.old_reward, *each.old_cost], [each.reward, *each.cost], strict=True
+        )
+        if old != new
     ]
-    if len(adjustments) == MOST_KEPT and adjustments[0].time:  # Earlier ones have been dropped.
-        start = max(start, _on_the_wall(adjustments[0].time))
-    x, y = zip((start, points[0][1] if points else last), *points, (end, last), strict=True)
-    return Series(name, x, y)
+    return _latest_first("Amendments", ["when", "of the action at", "amount"], rows, len(past.amendments))
 
 
-def _over_time(readings: Readings, adjustments: Sequence[Adjustment]) -> Iterator[Section]:
-    shown = readings.sampled
-    times, names = [_on_the_wall(each["time"]) for each in shown], list(shown[-1]["costs"])
+def _steps(name: str, past: Past, setting: Setting, last: float | None, start: float, end: float) -> Series:
+    """A cap over time. Each change has a point before it and one after."""
+    changes = (each for each in past.adjustments if each.setting == setting and each.time >= start)
+    points = [(each.time, value) for each in changes for value in (each.before, each.after)]
+    if len(past.adjustments) == MOST_KEPT:  # Earlier ones have been dropped.
+        start = max(start, past.adjustments[0].time)
+    times, caps = zip((start, points[0][1] if points else last), *points, (end, last), strict=True)
+    return Series(name, [_on_the_wall(past, each) for each in times], caps, style=1)
+
+
+def _over_time(past: Past) -> Iterator[Section]:
+    shown = past.sampled
+    times = [_on_the_wall(past, time_of(each)) for each in shown]
 
     def drawn(y: str, guides: Sequence[Series] = (), **columns: Sequence[float | None]) -> figures.Figure:
         series = [Series(name, times, values, style=i) for i, (name, values) in enumerate(columns.items())]
         return figures.lines(series, y, guides, x="time")
 
-    for name in names:
-        costs, of_cost = [each["costs"][name] for each in shown], f" of {name}" * (len(names) > 1)
+    for name in past.uses:
+        costs, named = [each["costs"][name] for each in shown], of_cost(name, past.uses)
         guides = [
             Series("plan", times, [each["planned"] for each in costs]),
-            _steps("budget", adjustments, Setting("budget", name), costs[-1]["budget"], times)._replace(
-                style=1
-            ),
+            _steps("budget", past, Setting("budget", name), costs[-1]["budget"], past.start, past.end),
         ]
         guides = [each for each in guides if any(value is not None for value in each.y)]
         text = "The plan is an equal part of the budget for each request, by the forecast of that moment."
-        spent = drawn(name, guides, spent=[each["spent"] for each in costs])
-        yield Section(f"Spend{of_cost}", text if guides else "", spent)
-        if readings.periods:
-            yield _by_period(readings.periods, adjustments, name, of_cost)
+        text = text * bool(guides) + " The curve has an amendment from when it was made." * bool(
+            past.amendments
+        )
+        yield Section(f"Spend{named}", text, drawn(name, guides, spent=[each["spent"] for each in costs]))
+        yield from _by_period(past, name)
         if any(prices := [each["price"] for each in costs]):
             text = "The reward that one more unit would buy. A steady price means well-spread money."
-            yield Section(f"Price{of_cost}", text, drawn("price", price=prices))
+            yield Section(f"Price{named}", text, drawn("price", price=prices))
     text = "The total so far. A late reward counts when it is credited."
     yield Section("Reward", text, drawn("reward", reward=[each["reward"] for each in shown]))
-    yield _choices(shown)
+    yield _choices(shown, times)
     expected = [None if each["forecast"] is None else each["episodes"] + each["forecast"] for each in shown]
-    episodes: dict[str, Sequence[float | None]] = {
-        "so far": [each["episodes"] for each in shown],
-        "expected in all": expected,
-    }
+    episodes: dict[str, Sequence[float | None]] = {"so far": [each["episodes"] for each in shown]}
+    episodes["expected in all"] = expected
     yield Section("Episodes", "", drawn("episodes", (), **episodes))
     waiting = {"pending": [each["pending"] for each in shown], "expired": [each["expired"] for each in shown]}
     text = "Pending actions await their outcome. Expired ones never got one, and cost their worst case."
     yield Section("Pending actions", text, drawn("actions", (), **waiting))
-    if changes := readings.changes_noticed:
+    if changes := past.changes_noticed:
         yield Section("Changes noticed", table=[["noticed by"], *([moment(each)] for each in changes)])
 
 
-def _by_period(
-    readings: Sequence[Status], adjustments: Sequence[Adjustment], name: str, of_cost: str
-) -> Section:
-    """`readings` are the last of each period."""
-    periods = [
-        (_on_the_wall(period["start"]), _on_the_wall(period["end"]), spending)
-        for each in readings
-        if (period := each["period"]) and (spending := each["costs"][name]["period"])
-    ]
-    starts, ends, amounts = zip(*periods, strict=True)
-    spent = Series("spent", starts, [each["spent"] + each["reserved"] for each in amounts])
-    cap = _steps("cap", adjustments, Setting("period_budget", name), amounts[-1]["budget"], starts + ends)
-    text = "Actions that were pending at a period's end count at their worst case."
+def _by_period(past: Past, name: str) -> Iterator[Section]:
+    uses = past.uses[name]
+    periods = sorted(each for each in uses if each and past.start <= each[1] and each[0] <= past.end)
+    if not (periods := periods[-MOST_KEPT:]):
+        return
+    starts, ends = ([_on_the_wall(past, each[i]) for each in periods] for i in (0, 1))
+    spent = Series("spent", starts, [uses[each].gone for each in periods])
+    cap = _steps(
+        "cap", past, Setting("period_budget", name), uses[periods[-1]].cap, periods[0][0], periods[-1][1]
+    )
+    text = "An action counts in the period in which it was taken, and at its worst case while it is pending."
     text += f" Only the last {MOST_KEPT:,} periods are drawn." * (len(periods) == MOST_KEPT)
-    return Section(f"Spend{of_cost} in each period", text, figures.bars(spent, ends, "period", name, cap))
+    figure = figures.bars(spent, ends, "period", name, cap)
+    yield Section(f"Spend{of_cost(name, past.uses)} in each period", text, figure)
 
 
-def _choices(readings: Sequence[Status]) -> Section:
+def _choices(readings: Sequence[Status], times: Sequence[str]) -> Section:
     """In stretches of about equally many actions."""
     labels = [str(each["action"]) for each in readings[-1]["chosen"]]
     totals = np.array([[each["times"] for each in reading["chosen"]] for reading in readings])
@@ -174,7 +182,7 @@ def _choices(readings: Sequence[Status]) -> Section:
     ends = np.unique(so_far.searchsorted(np.linspace(0, so_far[-1], _STRETCHES + 1)[1:]))
     counts = np.diff(totals[ends], axis=0, prepend=0)
     shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
-    times = [_on_the_wall(readings[i]["time"]) for i in ends]
+    times = [times[i] for i in ends]
     kept = np.sort(np.argsort(-totals[-1], kind="stable")[:_MOST_ACTIONS])
     series = [Series(labels[a], times, shares[:, a].tolist(), style=i) for i, a in enumerate(kept)]
     if len(kept) < len(labels):
@@ -184,8 +192,3 @@ def _choices(readings: Sequence[Status]) -> Section:
     rows = ([labels[a], number(totals[-1, a]), f"{shares[-1, a]:.0%}"] for a in kept)
     table = [["action", "times in all", f"share of the last {counts[-1].sum():,}"], *rows]
     return Section("What it is choosing", "Each action's share.", figures.shares(series, "time"), table)
-
-
-def _on_the_wall(time: str) -> str:
-    """In the agent's time zone, whatever the reader's is."""
-    return datetime.fromisoformat(time).replace(tzinfo=None).isoformat(" ")

@@ -1,12 +1,14 @@
-"""One self-contained HTML page, from an opening and sections."""
+"""One self-contained HTML page, from an opening and sections, and the sections that show a policy."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import jinja2
 
+from budgetrl.report import figures
 from budgetrl.report.figures import Figure
+from budgetrl.report.policy_views import Rule
 from budgetrl.report.words import Result
 
 Table = list[list[str]]  # header first
@@ -54,3 +56,40 @@ def fill(opening: Opening, sections: list[Section]) -> str:
 def fragment(opening: Opening) -> str:
     """Without scripts or styles."""
     return _template("opening.html").render(opening=opening)
+
+
+def policy_sections(result: Result) -> Iterator[Section]:
+    if arrows := result.get("arrow_maps"):
+        text = f"{arrows['key']} A yellow cell mixes its action with another. Faint arrows are not reached."
+        yield Section("Map", text, arrow_maps=arrows)
+    if rules := result.get("policy_rules"):
+        yield _rules(rules, result.get("logged_choices"))
+    for state, view in result.get("spending_maps", {}).items():
+        text = "The likeliest action at each step and amount spent. Blank cells are never reached."
+        yield Section(f"In state {state}, by what is spent", text, figures.policy(view, "spent"))
+    if view := result.get("feature_view"):
+        rows = ([name, f"{part:.0%}"] for name, part in view["importance"])
+        text = "The part of the decisions that change when a feature's values are shuffled."
+        yield Section("Which features matter", text, table=[["feature", "decisions changed"], *rows])
+        text = f"A few rules that imitate the policy, and count a missing number as low. {view['kept']}"
+        yield Section("The policy as rules", text, table=view["rules"])
+    if view := result.get("policy_view"):  # as results were first saved
+        text = "The likeliest action. The saved policy has every state and step."
+        text += " Pan the figure for more states." * (len(view["states"]) > figures.ROWS_IN_VIEW)
+        yield Section("Policy", text, figures.policy(view, "state"))
+
+
+def _rules(saved: Result, logged: Result | None) -> Section:
+    rules = [Rule(*each) for each in saved["rules"]]
+    places = [name for name in ("state", "steps", "spent") if any(getattr(each, name) for each in rules)]
+    header = [*places, *(["new policy", "logged practice, over all steps"] if logged else ["action"])]
+    rows = (
+        [*(getattr(rule, name) for name in places), rule.action, *([logged[rule.state]] if logged else [])]
+        for rule in rules
+    )
+    text = "Where a row is marked as mixed, the action is drawn at random, with the chances shown."
+    text += " States, steps and amounts that the policy never reaches are left out." * saved["by_visits"]
+    if saved["states_left_out"]:
+        text += f" {saved['states_left_out']:,} more states are only in the saved policy."
+    mixed = [(i, len(places)) for i, rule in enumerate(rules) if rule.is_mixed]
+    return Section("Policy", text, table=[header, *rows], mixed_cells=mixed, is_searchable=True)

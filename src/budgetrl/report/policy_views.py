@@ -8,9 +8,15 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.features import Features
 from budgetrl.core.legends import GridMap
+from budgetrl.core.problem import FeatureProblem, Problem
+from budgetrl.planning.evaluations import visits_of
 from budgetrl.policies.choices import Choices, ChoicesByLevel
+from budgetrl.policies.origins import FromALog, StepSample
+from budgetrl.policies.policy import Policy, choices_of, grid_of, on_states_of
 from budgetrl.policies.spending_grid import Grid, levels, spent_columns
+from budgetrl.report.feature_views import on_a_log, on_a_problem, tally
 from budgetrl.report.figures import PolicyView
 from budgetrl.report.words import mixture, number
 
@@ -151,3 +157,50 @@ def arrow_maps(shown: Shown, grid_map: GridMap) -> dict[str, object] | None:
         "arrows": texts(arrows),
         "kinds": texts(kinds),
     }
+
+
+def of_a_problem(problem: Problem, policy: Policy, discount: float) -> dict[str, object]:
+    table, legend = on_states_of(policy, problem), problem._legend
+    visits, actions = visits_of(problem, table, discount), _action_names(problem)
+    if isinstance(problem, FeatureProblem) and isinstance(policy.states, Features):
+        return {"feature_view": on_a_problem(problem, policy, visits, actions)}
+    states = [_name_of(state, problem) for state in range(len(problem.states))]
+    shown = Shown(table, visits, states, actions, problem.cost_names)
+    arrows = arrow_maps(shown, legend.grid_map) if legend and legend.grid_map else None
+    return {
+        "policy_rules": rules_of(shown, True),
+        "spending_maps": spending_maps(shown),
+        "arrow_maps": arrows,
+    }
+
+
+def of_a_policy(
+    policy: Policy, log: StepSample | None, cost_names: Sequence[str], origin: FromALog | None = None
+) -> dict[str, object]:
+    """Without a model. A policy over features is shown on a log's states."""
+    actions = [*map(str, policy.actions)]
+    if isinstance(policy.states, Features):
+        return {"feature_view": on_a_log(policy, log, actions, origin)} if log else {}
+    table, states = ChoicesByLevel(choices_of(policy), grid_of(policy)), [*map(str, policy.states)]
+    shown = Shown(table, np.ones(table.choices.actions.shape[:2]), states, actions, cost_names)
+    logged = (
+        {}
+        if log is None
+        else {name: tally(each, actions) for name, each in zip(states, log.counts, strict=True)}
+    )
+    rules = rules_of(shown, False)
+    return {
+        "policy_rules": rules,
+        "logged_choices": {each.state: logged[each.state] for each in rules["rules"] if logged},
+    }
+
+
+def _action_names(problem: Problem) -> list[str]:
+    names = problem._legend.actions if problem._legend else ()
+    return [f"{names[i]} ({label})" if names else str(label) for i, label in enumerate(problem.actions)]
+
+
+def _name_of(state: int, problem: Problem) -> str:
+    if isinstance(problem, FeatureProblem):
+        return ", ".join(f"{name} {value}" for name, value in problem.described(state).items())
+    return str(problem.states[state])

@@ -1,14 +1,19 @@
-"""A result's own page and its summary in a notebook."""
+"""A result as a page, as a summary in a notebook, or as a folder whose `result.json` makes its page."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from budgetrl.base.results import Reportable
+from budgetrl.core.labels import Labels
+from budgetrl.policies.policy import Policy
 from budgetrl.report import page, result_pages
 from budgetrl.report.results import Described, described
 from budgetrl.report.words import Result
+from budgetrl.storage.archive import load_document, reading, save_document
 from budgetrl.storage.atomic import write_bytes
+
+_TABLES = ("curve", "results", "summary", "curves")
 
 
 def _described(result: Reportable) -> Described:
@@ -33,3 +38,36 @@ def summary(result: Reportable) -> str | None:
         if result._origin is None
         else page.fragment(result_pages.opening(_as_saved(_described(result).document)))
     )
+
+
+def save_result(
+    folder: Path,
+    result: Mapping[str, object],
+    tables: Mapping[str, Mapping[str, Iterable[object]]],
+    policy: Policy | None = None,
+) -> Path:
+    """Returns the page's path."""
+    from budgetrl.io.writing import write_table
+
+    folder.mkdir(parents=True, exist_ok=True)
+    # A folder that already holds a result must not keep that one's files beside the new ones.
+    # A result with no policy of its own may be the score of the one that is there, so that one stays.
+    for name in _TABLES + ("policy",) * (policy is not None) if (folder / "result.json").exists() else ():
+        if name not in tables:
+            (folder / f"{name}.csv").unlink(missing_ok=True)
+    if policy is not None:
+        policy.save(folder / "policy.zip")
+        if isinstance(policy.states, Labels):
+            policy.to_csv(folder / "policy.csv")
+    for name, columns in tables.items():
+        write_table(folder / f"{name}.csv", columns)
+    save_document(folder / "result.json", "result", result)
+    return write_page(folder)
+
+
+def write_page(folder: Path) -> Path:
+    result = load_document(folder / "result.json", "result")
+    with reading(folder / "result.json", "result"):
+        text = result_pages.render(result).encode()
+    write_bytes(folder / "report.html", text)
+    return folder / "report.html"

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from budgetrl.report import figures, words
 from budgetrl.report.caps_held import caps_held
 from budgetrl.report.figures import Point, Series
-from budgetrl.report.page import Opening, Section, Table, fill
-from budgetrl.report.policy_sections import policy_sections
+from budgetrl.report.page import Opening, Section, Table, fill, policy_sections
 from budgetrl.report.words import Result, number
 from budgetrl.simulation.run import column_of
 
@@ -15,18 +14,11 @@ _VIOLATION = "Expected cost above the cap."
 _STRICT = " In the strict kind, spending less in one episode does not offset overspending in another."
 _SPEND = "The total so far, against even spending of what is allowed."
 _BANDS = " Bands are 95% intervals for the mean over seeds."
-_OF_THE_PROBLEM = (
-    "command",
-    "problem",
-    "horizon",
-    "start",
-    "discount",
-    "reward_range",
-    "max_cost",
-    "action_max_costs",
+_SETTINGS = (  # of the problem, the caps and the run
+    "command problem horizon start discount reward_range max_cost action_max_costs "
+    "budget cost_limit episode_budget risk resolution "
+    "algorithm episodes seeds seed half_life warm_start budgetrl"
 )
-_OF_THE_CAPS = ("budget", "cost_limit", "episode_budget", "risk", "resolution")
-_OF_THE_RUN = ("algorithm", "episodes", "seeds", "seed", "half_life", "warm_start", "budgetrl")
 
 
 def opening(result: Result) -> Opening:
@@ -45,7 +37,7 @@ def _costs_with_caps(result: Result, episodes: int) -> Iterator[tuple[str, str, 
     """Each cost's name, the words that tell it from the others, and its cap."""
     names = result["cost_names"]
     for name, cap in zip(names, words.caps_of(result, episodes), strict=True):
-        yield name, f" of {name}" if len(names) > 1 else "", cap
+        yield name, words.of_cost(name, names), cap
 
 
 def _even_spending(cap: float | None, episodes: int) -> list[Series]:
@@ -84,8 +76,7 @@ def _settings(result: Result) -> Section:
             return ", ".join(map(shown, value))
         return "none" if value is None else str(value)
 
-    names = _OF_THE_PROBLEM + _OF_THE_CAPS + _OF_THE_RUN
-    settings = {name: result[name] for name in names if result.get(name) is not None}
+    settings = {name: result[name] for name in _SETTINGS.split() if result.get(name) is not None}
     if words.unit(result) == "step":
         settings = {{"episodes": "steps"}.get(name, name): value for name, value in settings.items()}
         settings["horizon"] = "inf"
@@ -101,10 +92,7 @@ def _solve(result: Result) -> Iterator[Section]:
 
 
 def _learn(result: Result) -> Iterator[Section]:
-    curve = result["curve"]
-    episodes = result["episodes"]
-    names = result["cost_names"]
-    unit = words.unit(result)
+    curve, episodes, names = result["curve"], result["episodes"], result["cost_names"]
 
     def drawn(y: str, guides: list[Series], columns: dict[str, str]) -> figures.Figure:
         series = [
@@ -112,7 +100,7 @@ def _learn(result: Result) -> Iterator[Section]:
             for i, (name, each) in enumerate(columns.items())
             if each in curve
         ]
-        return figures.lines(series, y, guides, x=unit)
+        return figures.lines(series, y, guides, x=words.unit(result))
 
     yield from policy_sections(result)
     if result["benchmark"] is None:
@@ -125,27 +113,18 @@ def _learn(result: Result) -> Iterator[Section]:
         spent = {"spent": column_of("total_cost", name, names)}
         yield Section(f"Spend{of_cost}", _SPEND, drawn(name, _even_spending(cap, episodes), spent))
         if cap is not None and result["benchmark"] is not None:
-            kinds = {
-                "net": column_of("violation", name, names),
-                "strict": column_of("strict_violation", name, names),
-            }
-            text = _VIOLATION + _STRICT * (kinds["strict"] in curve)
-            yield Section(f"Violation{of_cost}", text, drawn("violation", [], kinds))
+            net, strict = (column_of(each, name, names) for each in ("violation", "strict_violation"))
+            text = _VIOLATION + _STRICT * (strict in curve)
+            yield Section(f"Violation{of_cost}", text, drawn("violation", [], {"net": net, "strict": strict}))
 
 
 def _from_a_log(result: Result) -> Iterator[Section]:
     subject, names = "new policy" if result["kind"] == "fit" else "policy", result["cost_names"]
-    own = zip(
-        [result["reward"], *result["costs"]],
-        [result["reward_interval"], *result["cost_intervals"]],
-        strict=True,
+    logged, own = ([result[f"{whose}reward"], *result[f"{whose}costs"]] for whose in ("logged_", ""))
+    amounts = zip(
+        ["reward", *names], logged, own, [result["reward_interval"], *result["cost_intervals"]], strict=True
     )
-    rows = [
-        [name, number(logged), number(value), words.between(interval)]
-        for name, logged, (value, interval) in zip(
-            ["reward", *names], [result["logged_reward"], *result["logged_costs"]], own, strict=True
-        )
-    ]
+    rows = [[name, number(old), number(new), words.between(interval)] for name, old, new, interval in amounts]
     rows += (
         [f"times action {action} is taken", _times(logged), _times(times), ""]
         for action, times, logged in result.get("actions", ())
@@ -186,11 +165,8 @@ def _other_limits(result: Result) -> Iterator[Section]:
         "Per episode, each row scored on episodes that did not choose its policy. The other rows keep no "
         "margin below their limit, so fit again before you use one. A limit that no policy meets is left out."
     )
-    yield Section(
-        "At other budgets",
-        text,
-        table=[["of the limit", *result["cost_names"], "reward", "95% interval"], *rows],
-    )
+    table = [["of the limit", *result["cost_names"], "reward", "95% interval"], *rows]
+    yield Section("At other budgets", text, table=table)
 
 
 def _across_problems(result: Result) -> Table:
@@ -198,12 +174,11 @@ def _across_problems(result: Result) -> Table:
     rows = [["problem", "learner", "seeds", "regret", "share", "reward", "spent", "allowed"]]
     for problem in result["problems"]:
         names, caps = problem["cost_names"], words.caps_of(problem, result["episodes"])
-        prefixes = [f"{name} " * (len(names) > 1) for name in names]
         totals = ("no cap" if cap is None else number(cap * result["episodes"]) for cap in caps)
-        allowed = "; ".join(map(str.__add__, prefixes, totals))
+        allowed = words.by_cost(names, totals, "; ")
         for each in words.ranked(problem, result["episodes"]):
             amounts = (words.with_margin(each, column_of("total_cost", name, names)) for name in names)
-            spent = "; ".join(map(str.__add__, prefixes, amounts))
+            spent = words.by_cost(names, amounts, "; ")
             spent += " (over the limit)" * bool(words.overspending(problem, each, result["episodes"]))
             earned = (words.with_margin(each, figure) for figure in ("regret", "share", "total_reward"))
             rows.append([problem["name"], each["algorithm"], str(each["runs"]), *earned, spent, allowed])
@@ -212,39 +187,26 @@ def _across_problems(result: Result) -> Table:
 
 def _compare(result: Result) -> Iterator[Section]:
     for problem in result["problems"]:
+        yield from _on_one_problem(problem, result["episodes"])
 
-        def bands(column: str, problem: Result = problem) -> list[Series]:
-            return [
-                Series(each["algorithm"], each["episode"], mean, margin, style)
-                for style, each in enumerate(problem["learners"])
-                if column in each["bands"]
-                for mean, margin in [each["bands"][column]]
-            ]
 
-        yield Section(
-            problem["name"],
-            "Means over seeds, ± a 95% interval. The least regret comes first, and any learner that went "
-            "over the limit comes last.",
-            table=words.standings(problem, result["episodes"]),
-            major=True,
-        )
-        yield Section(
-            "Regret", _REGRET + _BANDS, figures.lines(bands("regret"), "regret", floor=float("-inf"))
-        )
-        for (name, of_cost, cap), budget in zip(
-            _costs_with_caps(problem, result["episodes"]), problem["budget"], strict=True
-        ):
-            spent, strict = (
-                bands(column_of(f, name, problem["cost_names"])) for f in ("total_cost", "strict_violation")
-            )
-            yield Section(
-                f"Spend{of_cost}",
-                _SPEND,
-                figures.lines(spent, name, _even_spending(cap, result["episodes"]), ceiling=budget),
-            )
-            if cap is not None and strict:
-                yield Section(
-                    f"Strict violation{of_cost}",
-                    _VIOLATION + _STRICT,
-                    figures.lines(strict, "strict violation"),
-                )
+def _on_one_problem(problem: Result, episodes: int) -> Iterator[Section]:
+    def bands(column: str) -> list[Series]:
+        learners = ((i, each) for i, each in enumerate(problem["learners"]) if column in each["bands"])
+        return [
+            Series(each["algorithm"], each["episode"], *each["bands"][column])._replace(style=style)
+            for style, each in learners
+        ]
+
+    text = "Means over seeds, ± a 95% interval. The least regret comes first, and any learner that went "
+    text += "over the limit comes last."
+    yield Section(problem["name"], text, table=words.standings(problem, episodes), major=True)
+    yield Section("Regret", _REGRET + _BANDS, figures.lines(bands("regret"), "regret", floor=float("-inf")))
+    names, budgets = problem["cost_names"], problem["budget"]
+    for (name, of_cost, cap), budget in zip(_costs_with_caps(problem, episodes), budgets, strict=True):
+        spent, strict = (bands(column_of(each, name, names)) for each in ("total_cost", "strict_violation"))
+        figure = figures.lines(spent, name, _even_spending(cap, episodes), ceiling=budget)
+        yield Section(f"Spend{of_cost}", _SPEND, figure)
+        if cap is not None and strict:
+            figure = figures.lines(strict, "strict violation")
+            yield Section(f"Strict violation{of_cost}", _VIOLATION + _STRICT, figure)

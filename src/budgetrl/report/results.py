@@ -1,5 +1,6 @@
 """What `solve`, `learn`, `fit` and `evaluate` found, as the documents that `result.json` holds."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl import __version__
-from budgetrl.base.errors import InputError
+from budgetrl.base.checks import Array
+from budgetrl.base.errors import Infeasible, InputError
 from budgetrl.base.results import Reportable
 from budgetrl.core.horizons import horizon_to_json
 from budgetrl.core.limits import EpisodeCap, cap_value, caps_to_json, finite_or_none
@@ -15,14 +17,17 @@ from budgetrl.core.problem import Problem
 from budgetrl.core.spec import worst_costs
 from budgetrl.learners.task import episode_cap
 from budgetrl.planning.evaluations import Evaluation, Question, exact_evaluation
-from budgetrl.planning.plans import Plan
+from budgetrl.planning.frontiers import frontier
+from budgetrl.planning.plans import Plan, solve
+from budgetrl.planning.stationary import NoStationaryOptimum
 from budgetrl.policies.origins import FromALog
 from budgetrl.policies.policy import Policy
-from budgetrl.report import page_data
+from budgetrl.report.policy_views import of_a_policy, of_a_problem
 from budgetrl.simulation.run import Run, RunSettings
 from budgetrl.storage.archive import Document
 
-_MOST_STARTS = 8
+_MOST_STARTS, _MOST_CORNERS = 8, 40
+_FACTORS = (0.5, 0.75, 1, 1.25, 1.5, 2)  # of the caps, for the table of other budgets
 
 
 class Described(NamedTuple):
@@ -91,7 +96,7 @@ def _of_exact_figures(asked: Question, result: Evaluation) -> Described:
     }
     if not isinstance(result, Plan):
         assert policy is not None
-        return Described(document, None, lambda: page_data.of_a_problem(problem, policy, discount))
+        return Described(document, None, lambda: of_a_problem(problem, policy, discount))
     document |= {"kind": "solve", "cost_limit": caps_to_json(limits), "prices": result.prices}
     document |= {"price_holds_to": result.price_holds_to}
     if result.resolution:
@@ -100,8 +105,7 @@ def _of_exact_figures(asked: Question, result: Evaluation) -> Described:
         document,
         result.policy,
         lambda: (
-            page_data.of_a_problem(problem, result.policy, discount)
-            | page_data.at_other_budgets(problem, limits, cap, discount)
+            of_a_problem(problem, result.policy, discount) | _at_other_budgets(problem, limits, cap, discount)
         ),
     )
 
@@ -131,17 +135,14 @@ def _of_run(settings: RunSettings, run: Run) -> Described:
         return Described(
             document | bounds | _of_the_cap(cap, None),
             run.policy,
-            lambda: page_data.of_a_policy(run.policy, sample, names),
+            lambda: of_a_policy(run.policy, sample, names),
         )
     deployed = exact_evaluation(problem, run.policy, cap_value(cap.budget, problem.cost_names))
     document |= {"policy_reward": deployed.reward, "policy_costs": deployed.costs, "prices": prices}
     return Described(
         document | _about("learn", problem) | _of_the_cap(cap, deployed),
         run.policy,
-        lambda: (
-            page_data.of_a_problem(problem, run.policy, 1.0)
-            | page_data.at_other_budgets(problem, task.cap, cap, 1.0)
-        ),
+        lambda: of_a_problem(problem, run.policy, 1.0) | _at_other_budgets(problem, task.cap, cap, 1.0),
     )
 
 
@@ -159,8 +160,30 @@ def _of_estimate(origin: FromALog, result: Reportable) -> Described:
     return Described(
         document,
         policy,
-        lambda: (
-            page_data.of_a_policy(policy, origin.sample, (), origin)
-            | {"other_limits": list(origin.other_limits)}
-        ),
+        lambda: of_a_policy(policy, origin.sample, (), origin) | {"other_limits": list(origin.other_limits)},
     )
+
+
+def _at_other_budgets(problem: Problem, limits: Array, cap: EpisodeCap, discount: float) -> dict[str, object]:
+    """With the frontier, if there is one. All the limits are scaled together."""
+    corners, rows = [], []
+    if len(problem.cost_names) == 1 and not cap.is_given:
+        corners = [
+            [plan.costs[0], plan.reward] for plan in frontier(problem, _MOST_CORNERS, discount=discount)
+        ]
+
+    def best_reward(factor: float) -> float | None:
+        limit, budget = (cap_value(factor * each, problem.cost_names) for each in (limits, cap.budget))
+        try:
+            return solve(
+                problem, limit, episode_budget=budget, risk=cap.risk or None, discount=discount
+            ).reward
+        except NoStationaryOptimum as refusal:
+            return refusal.reward
+        except Infeasible:
+            return None
+
+    for factor in _FACTORS if np.isfinite([limits, cap.budget]).any() else ():
+        with contextlib.suppress(InputError):  # as where a larger cap would not fit in memory
+            rows.append((factor, best_reward(factor)))
+    return {"frontier": corners, "other_budgets": rows}

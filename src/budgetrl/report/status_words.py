@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 from budgetrl.accounting.calendars import Calendar
-from budgetrl.report.words import counted, number
+from budgetrl.report.words import counted, number, of_cost
 
 if TYPE_CHECKING:
     from budgetrl.agent.status import Spending, Status
@@ -91,7 +91,7 @@ def alerts(status: "Status", gone_at: Mapping[str, "Status"] = {}) -> Iterator[s
         asked = counted(refused + sum(each["times"] for each in status["chosen"]), "request")
         yield f"It refused {refused:,} of {asked}, because no action fitted the budget."
     for name, budget in budgets.items():
-        subject = "budget" + f" of {name}" * (len(costs) > 1)
+        subject = "budget" + of_cost(name, costs)
         lost = left_of(costs[name]) - _allowed_by_periods(status, name)
         if (spent := costs[name]["spent"]) > budget * (1 + 1e-6):
             yield f"The {subject} has been passed: {number(spent)} of {number(budget)} is spent."

@@ -1,6 +1,7 @@
 """Each kind of result in plain sentences, for the terminal and for the top of its page."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence, Sized
 
 from budgetrl.simulation.run import column_of
 from budgetrl.storage.archive import Json
@@ -24,20 +25,29 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def of_cost(name: str, names: Sized) -> str:
+    """What follows a word such as "budget", if there are several costs."""
+    return f" of {name}" * (len(names) > 1)
+
+
+def by_cost(names: Sequence[str], amounts: Iterable[str | None], between: str = ", ") -> str:
+    """Those that are not None, each after its cost's name if there are several costs."""
+    pairs = zip(names, amounts, strict=True)
+    return between.join(
+        f"{name} " * (len(names) > 1) + amount for name, amount in pairs if amount is not None
+    )
+
+
 def mixture(chances: Iterable[float], actions: Sequence[str]) -> str:
     """An action's name, or several with their chances."""
     taken = sorted(((round(p, 3), a) for a, p in enumerate(chances) if p > 0.0005), reverse=True)
     return ", ".join(f"{actions[a]} at {percent(p)}" if len(taken) > 1 else actions[a] for p, a in taken)
 
 
-def _costs(
-    result: Result, values: Sequence[float], caps: Sequence[float | None] = (), cap_word: str = ""
-) -> str:
-    names, parts = result["cost_names"], []
-    for i, value in enumerate(values):
-        cap_text = f" ({cap_word} {number(cap)})" if caps and (cap := caps[i]) is not None else ""
-        parts.append(f"{names[i] + ' ' if len(names) > 1 else ''}{number(value)}{cap_text}")
-    return ", ".join(parts)
+def _costs(result: Result, values: Sequence[float], caps: Sequence[float | None] = (), word: str = "") -> str:
+    pairs = itertools.zip_longest(values, caps)
+    amounts = (number(value) + ("" if cap is None else f" ({word} {number(cap)})") for value, cap in pairs)
+    return by_cost(result["cost_names"], amounts)
 
 
 def unit(result: Result) -> str:
@@ -57,15 +67,10 @@ def basis(result: Result) -> str:
 def _cap_sentences(result: Result, subject: str) -> list[str]:
     if "policy_risk" not in result:
         return []
-    names = result["cost_names"]
-    caps = (
-        f"{name} " * (len(names) > 1) + number(cap)
-        for name, cap in zip(names, result["episode_budget"], strict=True)
-        if cap is not None
-    )
+    caps = by_cost(result["cost_names"], (None if c is None else number(c) for c in result["episode_budget"]))
     risk, allowed = result["policy_risk"], f" ({percent(result['risk'])} may)" * bool(result["risk"])
     going = f"{percent(risk)} of the episodes go" if _denoised(risk) else "no episode goes"
-    lines = [f"Under {subject}, {going} over the episode budget of {', '.join(caps)}{allowed}."]
+    lines = [f"Under {subject}, {going} over the episode budget of {caps}{allowed}."]
     if _denoised(result["policy_exhausted"]):
         lines.append(
             f"{percent(result['policy_exhausted'])} of its episodes end early, because no action fits what "
@@ -106,19 +111,20 @@ def _price_sentences(result: Result, caps: Sequence[float | None]) -> list[str]:
     ]
 
 
-def _solve(result: Result) -> list[str]:
+def _exact(result: Result) -> list[str]:
+    """Of `solve`, and of `evaluate` with a model."""
+    subject, limits = "best policy" if result["kind"] == "solve" else "policy", result.get("cost_limit", ())
     return [
-        f"The best policy earns a reward of {_denoised(result['reward']):,.7g} {basis(result)}, "
-        f"at a cost of {_costs(result, result['costs'], result['cost_limit'], 'limit')}.",
+        f"The {subject} earns a reward of {_denoised(result['reward']):,.7g} {basis(result)}, "
+        f"at a cost of {_costs(result, result['costs'], limits, 'limit')}.",
         *_cap_sentences(result, "it"),
-        *_price_sentences(result, result["cost_limit"]),
+        *(_price_sentences(result, limits) if limits else ()),
     ]
 
 
 def _learn(result: Result) -> list[str]:
-    episodes = result["episodes"]
-    played = result["episodes_played"]
-    caps = caps_of(result, result["episodes"])
+    episodes, played = result["episodes"], result["episodes_played"]
+    caps, part = caps_of(result, episodes), f"{played:,} of {episodes:,} {unit(result)}s"
     lines = [
         f"{result['algorithm']} earned a reward of {number(result['total_reward'])} "
         f"in {counted(played, unit(result))}, "
@@ -136,8 +142,7 @@ def _learn(result: Result) -> list[str]:
         )
     if result["stopped"] == "budget":
         lines.append(
-            f"It stopped after {played:,} of {episodes:,} {unit(result)}s: "
-            "no action's worst-case cost fitted the budget that was left."
+            f"It stopped after {part}: no action's worst-case cost fitted the budget that was left."
             + " If some actions cost less than max_cost, declare action_max_costs."
             * (result["benchmark"] is None)
         )
@@ -147,7 +152,7 @@ def _learn(result: Result) -> list[str]:
             f"Episodes that were ended because no action fitted it: {result['episodes_exhausted']:,}."
         )
     if result["stopped"] == "interrupted":
-        lines.append(f"It was interrupted after {played:,} of {episodes:,} {unit(result)}s.")
+        lines.append(f"It was interrupted after {part}.")
     if result["benchmark"] is None:
         return lines
     lines.append(
@@ -223,14 +228,6 @@ def _fit(result: Result) -> list[str]:
     ]
 
 
-def _evaluation(result: Result) -> list[str]:
-    return [
-        f"The policy earns a reward of {_denoised(result['reward']):,.7g} {basis(result)}, "
-        f"at a cost of {_costs(result, result['costs'])}.",
-        *_cap_sentences(result, "it"),
-    ]
-
-
 def _compare(result: Result) -> list[str]:
     lines = []
     for problem in result["problems"]:
@@ -279,9 +276,18 @@ def _doubt(problem: Result, best: Result, episodes: int) -> str:
     ) * bool(close)
 
 
+_ANSWERS = {
+    "solve": _exact,
+    "evaluation": _exact,
+    "learn": _learn,
+    "fit": _fit,
+    "estimate": _estimate,
+    "compare": _compare,
+}
+
+
 def answer(result: Result) -> list[str]:
-    kinds = {"solve": _solve, "learn": _learn, "fit": _fit, "compare": _compare}
-    return (kinds | {"estimate": _estimate, "evaluation": _evaluation})[result["kind"]](result)
+    return _ANSWERS[result["kind"]](result)
 
 
 def explanations(result: Result) -> list[str]:
@@ -291,13 +297,8 @@ def explanations(result: Result) -> list[str]:
             "Figures are means over seeds, ± a 95% interval. A share is the reward as a part of the "
             "optimum's."
         ]
-    source = (
-        "environment"
-        if result.get("benchmark", 0) is None
-        else "log"
-        if "logged_reward" in result
-        else "model"
-    )
+    source = "log" if "logged_reward" in result else "model"
+    source = "environment" if result.get("benchmark", 0) is None else source
     lines = [f"Reward and cost are as your {source} gives them, in its own units."]
     if result.get("meaning"):
         lines = ["Here, the reward is {}. The cost is {}.".format(*result["meaning"])]
@@ -308,8 +309,7 @@ def explanations(result: Result) -> list[str]:
     if result["policy_reward"] > result["benchmark"] + 1e-9 * abs(result["benchmark"]):
         lines.append(
             "The learned policy can earn more than the optimum only by spending or risking more than is "
-            "allowed. It "
-            "was fitted to estimates, and once it is deployed, no budget stops it."
+            "allowed. It was fitted to estimates, and once it is deployed, no budget stops it."
         )
     return lines
 
@@ -350,32 +350,18 @@ def with_margin(learner: Result, figure: str) -> str:
 
 def standings(problem: Result, episodes: int) -> list[list[str]]:
     """A comparison's table for one problem, header first and best learner next."""
-
     names = problem["cost_names"]
-    violations = [column_of("strict_violation", name, names) for name in names]
-    figures = [
-        "share",
-        "regret",
-        *(column_of("total_cost", name, names) for name in names),
-        *violations,
-        "seconds",
-    ]
+    of_costs = (column_of(each, name, names) for each in ("total_cost", "strict_violation") for name in names)
+    figures = ["share", "regret", *of_costs, "seconds"]
     rows = [["learner", "seeds", *(figure.replace("_", " ") for figure in figures), "remarks"]]
     for learner in ranked(problem, episodes):
-        excess = overspending(problem, learner, episodes)
-        failure = f"{learner['failed']} failed: {learner['error']}" if learner["failed"] else ""
+        name, excess = learner["algorithm"], overspending(problem, learner, episodes)
         remarks = [
             f"{excess:.0%} over the limit" * bool(excess),
-            learner["settings"] * (learner["settings"] != learner["algorithm"]),
+            learner["settings"] * (learner["settings"] != name),
             learner["note"],
-            failure,
+            f"{learner['failed']} failed: {learner['error']}" * bool(learner["failed"]),
         ]
-        rows.append(
-            [
-                learner["algorithm"],
-                str(learner["runs"]),
-                *(with_margin(learner, f) for f in figures),
-                "; ".join(filter(None, remarks)),
-            ]
-        )
+        means = (with_margin(learner, figure) for figure in figures)
+        rows.append([name, str(learner["runs"]), *means, "; ".join(filter(None, remarks))])
     return rows
