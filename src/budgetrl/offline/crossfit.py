@@ -71,6 +71,9 @@ class Folds(Protocol[Fitted]):
 
     def score(self, fold: int, policy: Fitted, entries: Entries) -> FoldScore: ...
 
+    def mixing_effect(self, policies: Sequence[Fitted]) -> Array | float:
+        """(1 + M,) by how much the totals of their `averaged` policy exceed the mean of their own."""
+
     def states_after(self, rows: Array) -> Array:
         """Likely next states, for rows that do not show theirs."""
 
@@ -86,7 +89,7 @@ class CrossFit(Generic[Fitted]):
         self.extremes = Extremes(evidence, self.practice)
 
     def score(self, policies: Sequence[Fitted]) -> Score:
-        """Of their average, given a policy for each fold that was chosen without it."""
+        """Their mean, given a policy for each fold that was chosen without it."""
         score = self.score_mixtures([[(1.0, each)] for each in policies])
         disagreement = np.zeros(score.totals.shape[1])
         for fold, policy in enumerate(policies):
@@ -98,6 +101,13 @@ class CrossFit(Generic[Fitted]):
                 disagreement += Powers.of(differences).squares
         # The folds' errors move together as far as their policies differ. This is the Efron–Stein bound.
         return score._replace(covariance=(len(policies) - 1) / 2 * disagreement)
+
+    def score_averaged(self, policies: Sequence[Fitted]) -> Score:
+        """Of the one policy that `Folds.averaged` makes of them."""
+        score, effect = self.score(policies), self.folds.mixing_effect(policies)
+        return score._replace(
+            totals=score.totals + effect * self.evidence.starts[:, None], model_error=effect
+        )
 
     def score_mixtures(
         self, mixtures: list[list[tuple[float, Fitted]]], entries: Entries | None = None

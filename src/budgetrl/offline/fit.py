@@ -162,7 +162,7 @@ def _fitted(
         raise _infeasible(evidence, judged.totals[1:])
     if (_excess(judged, limits, caution) > _NEAR * limits + 1e-12).any():
         evidence.notes.append("The log cannot assure the limit: the cost's interval reaches well past it.")
-    estimate = estimate_of(crossfit, crossfit.score(policies))
+    estimate = estimate_of(crossfit, crossfit.score_averaged(policies))
     fitted = Fit(**vars(estimate), thin_visits=0.0, thin_states=[], policy=folds.averaged(policies))
     others = _OnDemand(partial(_at_other_limits, crossfit, limits, support)) if is_limited else ()
     return fitted, policies, aims, others
@@ -181,7 +181,7 @@ def _judged_at(
     """The folds' policies at (M,) aims, their judgement, and the costs that their models expect."""
     plans = [crossfit.folds.best(fold, aims, support) for fold in range(crossfit.evidence.folds)]
     policies, planned = [policy for policy, _ in plans], np.mean([costs for _, costs in plans], axis=0)
-    return policies, crossfit.judge(crossfit.score(policies)), planned
+    return policies, crossfit.judge(crossfit.score_averaged(policies)), planned
 
 
 def _aimed(

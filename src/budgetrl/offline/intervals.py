@@ -40,6 +40,7 @@ class Score(NamedTuple):
     usage: Usage
     unrandomized: float  # the share of its departures from the log in rows that left other actions no chance
     covariance: Array  # (1 + M,) at most, of the folds' sums of totals
+    model_error: Array | float = 0.0  # (1 + M,) the standard error of a part of the mean that no rows check
 
 
 class Judgement(NamedTuple):
@@ -150,16 +151,17 @@ def judgement(
     errors = Powers.of(evidence.by_cluster(score.totals - mean * starts[:, None]) / count)
     gains = score.totals @ objective - rival.totals @ objective - (mean - rival_mean) @ objective * starts
     gain_errors = Powers.of(evidence.by_cluster(gains) / count)
-    covariance, clusters = np.minimum(score.covariance / count**2, errors.squares), evidence.cluster.max() + 1
+    variance = np.minimum(score.covariance / count**2, errors.squares) + score.model_error**2
+    clusters = evidence.cluster.max() + 1
 
     surprises = extremes.surprises(score.weights)
     shares = extremes.shares(score.weights[:, None] * extremes.is_unknown[evidence.rows.action])
     gain_shares = extremes.shares((score.weights - rival.weights)[:, None])
     if not has_overlap:  # A copy of a rule may part from it in cases that no row shows.
         gain_shares = gain_shares.clip(1 / count)
-    sampling = _margins(errors, covariance, (shares * surprises).max(axis=0), clusters)
+    sampling = _margins(errors, variance, (shares * surprises).max(axis=0), clusters)
     gain_unseen = np.full(2, (gain_shares * surprises)[..., 0].max())
-    gain_sampling = _margins(gain_errors, covariance[0], gain_unseen, clusters)
+    gain_sampling = _margins(gain_errors, variance[0], gain_unseen, clusters)
 
     mean = mean.clip(*extremes.possible)
     untried = extremes.untried_margins(score.usage, mean)
@@ -178,10 +180,10 @@ def judgement(
     )
 
 
-def _margins(errors: Powers, covariance: Array, unseen: Array, clusters: int) -> Array:
+def _margins(errors: Powers, further_variance: Array, unseen: Array, clusters: int) -> Array:
     """(2, …) how far the truth may lie below and above an estimate, by chance alone."""
     if clusters < 2:
         return np.full(unseen.shape, np.inf)
-    variance = (errors.squares + covariance) * clusters / (clusters - 1)
+    variance = (errors.squares + further_variance) * clusters / (clusters - 1)
     skew = _SKEW * np.maximum([-errors.typical, errors.typical], 0)
     return np.sqrt(stdtrit(clusters - 1, 0.975) ** 2 * variance + (_UNSEEN * unseen) ** 2) + skew

@@ -11,8 +11,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.offline.crossfit import CrossFit
-from budgetrl.offline.featured.folds import Chooser
-from budgetrl.offline.featured.models import Points
+from budgetrl.offline.featured.models import Chooser, Points
 from budgetrl.policies.decision_tree import Leaf, actions_by, imitation_of
 from budgetrl.policies.origins import ScoredRules, StepSample
 

@@ -6,7 +6,7 @@ like it. States are alike if the model expects much the same of them.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from scipy.cluster.vq import vq
@@ -17,7 +17,7 @@ from budgetrl.core.steps import GOES_ON, TERMINATED
 from budgetrl.models.fitting import with_step
 from budgetrl.offline.crossfit import HURDLE, Entries, FoldScore, Support
 from budgetrl.offline.evidence import FEW_VISITS, Evidence
-from budgetrl.offline.featured.models import MOST_ROWS, CautiousOracle, FoldModel, Points, spec_of
+from budgetrl.offline.featured.models import MOST_ROWS, CautiousOracle, Chooser, FoldModel, Points, spec_of
 from budgetrl.offline.featured.propensities import Propensities
 from budgetrl.offline.intervals import Usage
 from budgetrl.planning.search import best_mixture, least_costs
@@ -28,11 +28,6 @@ from budgetrl.policies.strategy import Average
 _LEAST_ROWS = 0.1  # No logged chance counts as less than that of so many rows in the whole log.
 _MOST_CELLS = 100
 _LOW_HURDLE = 0.1  # standard errors. A practice that ignores the state has no knowledge to be kept.
-
-
-class Chooser(Protocol):
-    def chances(self, step: int, points: Points) -> Array:
-        """(A, N)."""
 
 
 class _Cautious(NamedTuple):
@@ -54,6 +49,13 @@ class _Blind(NamedTuple):
 
     def chances(self, step: int, points: Points) -> Array:
         return self.shares[:, None].repeat(len(points.features), axis=1)
+
+
+class _Average(NamedTuple):
+    parts: Sequence[Chooser]
+
+    def chances(self, step: int, points: Points) -> Array:
+        return np.mean([each.chances(step, points) for each in self.parts], axis=0)
 
 
 class FeatureFolds:
@@ -83,12 +85,19 @@ class FeatureFolds:
 
     def blind_totals(self, fold: int, chances: Array) -> Array:
         model = self._models[fold]
-        starts = model.starts.predictions(model.member)
         if self._spec.horizon == 1:
-            return chances @ (starts.payoffs @ model.start_shares).T
-        tables = (model.tables(lambda step, totals, own=own: own[:, None])[0] for own in chances)  # type: ignore[misc]
-        totals = [starts.totals(table) @ model.start_shares for table in tables]
-        return np.einsum("kpa,ka->kp", totals, chances)
+            return chances @ (model.starts.predictions(model.member).payoffs @ model.start_shares).T
+        return np.array([model.totals(_Blind(each)) for each in chances])
+
+    def mixing_effect(self, policies: Sequence[Chooser]) -> Array | float:
+        """Their average draws anew at each step, so it reaches states that none of them would alone.
+
+        No rows are held out from all of them, so the effect is taken from a model, and is rough.
+        """
+        if self._spec.horizon == 1:
+            return 0.0
+        model = self._models[0]
+        return model.totals(_Average(policies)) - np.mean([*map(model.totals, policies)], axis=0)
 
     def _favour(self, fold: int, support: Support) -> Favour:
         favour = Favour(self._propensities.least_support(support.min_visits) * (not support.is_lifted))

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
@@ -43,6 +44,11 @@ class Points:
         if (key := id(member.rule.payoffs)) not in self._predictions:
             self._predictions[key] = member.predictions(with_step(self._spec, self.features, self._steps))
         return self._predictions[key]
+
+
+class Chooser(Protocol):
+    def chances(self, step: int, points: Points) -> Array:
+        """(A, N)."""
 
 
 def spec_of(evidence: Evidence, features: Features) -> Spec:
@@ -113,6 +119,12 @@ class FoldModel:
     @property
     def knows_moves(self) -> bool:
         return self._smooth is not None
+
+    def totals(self, policy: Chooser) -> Array:
+        """(1 + M,) of an episode."""
+        table = self.tables(lambda step, totals: policy.chances(step, self.backups))[0]
+        totals = self.starts.predictions(self.member).totals(table)
+        return (totals * policy.chances(0, self.starts)).sum(axis=1) @ self.start_shares
 
     def tables(self, choose: Callable[[int, Array], Array]) -> list[Array]:
         """For each step, the (A, 1 + M, D) weights of what follows it, by least-squares value iteration.

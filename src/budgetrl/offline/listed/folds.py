@@ -131,6 +131,10 @@ class ListedFolds:
             undecided[:, :-1].sum(),
         )
 
+    def mixing_effect(self, policies: Sequence[Array]) -> float:
+        """There is none, since `averaged` visits each pair as often as they do on average."""
+        return 0.0
+
     def states_after(self, rows: Array) -> Array:
         layer, pair = np.divmod(self._pairs.number[rows], self._whole.counts[0].size)
         states = np.zeros(len(rows), np.int32)
