@@ -1,5 +1,6 @@
 """The scores of the folds' policies, against those of the one policy that is made of them."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ def test_an_average_that_draws_anew_at_each_step_is_charged_for_it():
     log = brl.read_log(table, features=["last"])
     evidence = Evidence.of(log, None, False, 0, log.actions)
     crossfit, policies = (
-        CrossFit(evidence, FeatureFolds(evidence, log.states)),
+        CrossFit(evidence, partial(FeatureFolds, log.states)),
         [*map(Always, [0, 0, 0, 1, 1])],
     )
     own, averaged = (crossfit.judge(score(policies)) for score in (crossfit.score, crossfit.score_averaged))

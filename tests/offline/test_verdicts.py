@@ -109,6 +109,35 @@ def test_a_gain_is_taken_and_proven_just_where_the_log_has_overlap():
     assert covers(fitted.gain_interval, is_open.mean() / 2)
 
 
+@pytest.mark.parametrize("states", [{"state": "x"}, {"features": ["x"]}])
+@pytest.mark.parametrize("share", [0.05, 0.5])
+def test_unknown_outcomes_neither_hide_a_late_column_nor_pass_for_one(states, share):
+    rng = np.random.default_rng(0)
+    mail, x = 1 * (rng.random((2, 4000)) < [[share], [0.5]])
+    table = {"x": x, "action": mail, "reward": rng.normal(size=4000), "outcome_unknown": mail * x == 1}
+    assert brl.fit(brl.read_log(table, randomized=True, **states)).verdict != "proven"
+    table |= {"x": mail * x, "outcome_unknown": rng.random(4000) < 0.02}
+    with pytest.raises(brl.InputError, match="predicts the action"):
+        brl.fit(brl.read_log(table, randomized=True, **states))
+
+
+@pytest.mark.parametrize("states", [{"state": "x"}, {"features": ["x"]}])
+def test_outcomes_that_plainly_go_by_the_step_are_modelled_so(states):
+    """A call earns 3 at the last of three steps, where most calls were made, and loses 1 before."""
+    rng, step = np.random.default_rng(0), np.tile([0, 1, 2], 500)
+    chance = np.where(step == 2, 0.8, 0.2)
+    call = 1 * (rng.random(1500) < chance)
+    table = {"step": step, "x": rng.integers(2, size=1500), "action": call}
+    table["reward"] = rng.normal(call * np.where(step == 2, 3, -1))
+    log = brl.read_log(table | {"probability": np.where(call, chance, 1 - chance)}, **states)
+    fitted, always = brl.fit(log), brl.evaluate(log, lambda *_: 1)
+    assert fitted.policy.assign({"x": [0, 0, 0], "step": [0, 1, 2]}, rng=0) == [0, 0, 1]
+    assert covers(fitted.reward_interval, 3)
+    assert covers(always.gain_interval, -1)
+    assert always.gain < 0
+    assert "depend on the step" in " ".join(always.notes)
+
+
 @pytest.mark.parametrize("claim", [{"randomized": True}, {"probability": "p"}])
 @pytest.mark.parametrize(
     "columns", [{"features": ["x", "opened"]}, {"features": ["copy", "x"]}, {"state": "opened"}]

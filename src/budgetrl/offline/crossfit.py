@@ -4,7 +4,7 @@ A score is doubly robust: the model's value of the policy, plus the model's erro
 weighted by how many of the policy's steps that row stands for.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.core.log import by_row
 from budgetrl.core.steps import GOES_ON, TERMINATED
-from budgetrl.offline.evidence import CERTAIN, Evidence
+from budgetrl.offline.evidence import CERTAIN, Evidence, goes_by_step
 from budgetrl.offline.intervals import Extremes, Judgement, Powers, Score, Usage, judgement
 from budgetrl.policies.policy import Policy
 
@@ -55,6 +55,9 @@ class Folds(Protocol[Fitted]):
     has_overlap: bool  # false if the state fixes the logged action
     may_reach: bool  # whether its model can say anything of actions where they were not logged
 
+    def residuals(self) -> Array:
+        """(N, 1 + M) each row's payoffs, less what a model expects of them."""
+
     def practice(self, fold: int) -> Fitted: ...
 
     def blind(self, chances: Array) -> Fitted:
@@ -81,7 +84,11 @@ class Folds(Protocol[Fitted]):
 
 
 class CrossFit(Generic[Fitted]):
-    def __init__(self, evidence: Evidence, folds: Folds[Fitted]) -> None:
+    def __init__(self, evidence: Evidence, kind: Callable[[Evidence], Folds[Fitted]]) -> None:
+        folds = kind(evidence)
+        if evidence.horizon > 1 and not evidence.time_varying and goes_by_step(evidence, folds.residuals()):
+            note = "The outcomes plainly depend on the step, so they are modelled as by time_varying=True."
+            folds = kind(evidence := evidence._replace(time_varying=True, notes=[*evidence.notes, note]))
         self.evidence, self.folds = evidence, folds
         first = np.flatnonzero(evidence.rows.step == 0).astype(np.int32)
         self._starts = Entries(first, evidence.rows.step[first], evidence.rows.state[first])

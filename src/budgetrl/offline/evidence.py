@@ -16,8 +16,9 @@ FOLDS = 5
 _SMALL = 600  # rows. So small a log with features gets twice the folds, and each model 90% of the rows.
 FEW_VISITS = 10
 CERTAIN = 0.995  # A logged probability above it leaves the other actions next to no chance.
-_SURE = 5.0  # standard errors, by which a log must belie its chances to be refused
+_SURE = 5.0  # standard errors, by which a log must belie an assumption
 _SLIGHT = 0.002  # the excess from a feature whose means in two arms differ by about 0.1 standard deviations
+_OF_SPREAD, _OF_SIZE = 0.1, 0.25  # of a payoff: an effect of the step that is below both does not matter
 
 
 class Evidence(NamedTuple):
@@ -179,6 +180,22 @@ def _known_costs(log: Log, actions: int) -> tuple[Array, list[str]]:
     return np.where(is_fixed | is_idle[:, None], latest[:, 1:], np.nan), notes
 
 
+def goes_by_step(evidence: Evidence, residuals: Array) -> bool:
+    """Whether the (N, 1 + M) errors of a model that ignores the step plainly go by it, for some action."""
+    rows, weight = evidence.rows, evidence.weight
+    cell = rows.step * np.int64(len(evidence.actions)) + rows.action
+    mass, action_mass = (np.bincount(each, weight).clip(1e-30) for each in (cell, rows.action))
+    for errors, payoffs in zip(residuals.T, rows.payoffs.T, strict=True):
+        errors = weight * (errors - (np.bincount(rows.action, weight * errors) / action_mass)[rows.action])
+        # Chance alone leaves a cell's squared sum at its sum of squares, on average.
+        by_chance = np.bincount(cell, errors**2) / mass
+        excess = (np.bincount(cell, errors) ** 2 / mass - by_chance).sum()
+        matters = min(_OF_SPREAD * payoffs.std() or np.inf, _OF_SIZE * abs(payoffs).mean() or np.inf)
+        if excess > max(_SURE * 2**0.5 * np.linalg.norm(by_chance), matters**2 * weight.sum()):
+            return True
+    return False
+
+
 def check_randomization(evidence: Evidence, predicted: Array, telltale: Callable[[], str]) -> None:
     """Refuses a log that says its actions were random, where the state predicts them all the same.
 
@@ -187,13 +204,15 @@ def check_randomization(evidence: Evidence, predicted: Array, telltale: Callable
     (N,) q of a model of the other folds, and `telltale` names the column.
     """
     log, rows, weight = evidence.log, evidence.rows, evidence.weight
-    if not evidence.is_randomized or log._unknown_outcomes:  # Which were lost may go by state and action.
+    if not evidence.is_randomized:
         return
+    # Which outcomes are unknown may go by state and action. Each lost row can then explain its weight.
+    explained = log._unknown_outcomes * weight.max()
     # Chances that are merely off for all rows alike are not the state's doing.
     shares = (np.bincount(rows.action, weight) / weight.sum())[rows.action]
     for chances in [shares] if rows.probability is None else [shares, rows.probability]:
         excess = np.bincount(evidence.cluster, weight * (predicted / chances - 1))
-        if excess.sum() <= max(_SURE * np.linalg.norm(excess), _SLIGHT * weight.sum()):
+        if excess.sum() - explained <= max(_SURE * np.linalg.norm(excess), _SLIGHT * weight.sum()):
             return
     claim = "randomized=True" if rows.probability is None else f"the column {log._probability_title!r}"
     raise InputError(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 import numpy as np
 
@@ -74,7 +74,8 @@ def fit(
         min_visits: an action gets more than its logged share of a state only if it was logged there this
             often, or no other was. With features, all states where it was about as unlikely count.
         caution: the least number of standard errors by which the cost is kept below its limit.
-        time_varying: let outcomes depend on the step, which takes far more data.
+        time_varying: let outcomes depend on the step, which takes far more data. Without it, that is
+            done only where the rewards or costs plainly do, with a note.
         seed: of the split of the episodes into folds.
 
     Examples:
@@ -104,12 +105,13 @@ def fit(
     sample, payoffs = StepSample.of(log, evidence.weight), None
     rules: Iterable[ScoredRules] = ()
     if isinstance(log.states, Features):
-        crossfit = CrossFit(evidence, FeatureFolds(evidence, log.states))
+        crossfit = CrossFit(evidence, partial(FeatureFolds, log.states))
         fitted, choosers, aims, others = _fitted(crossfit, limits, min_visits, caution)
         rules = _OnDemand(partial(scored_rules, crossfit, choosers, sample, limits))
     else:
-        folds = ListedFolds(evidence, log.states)
-        fitted, policies, aims, others = _fitted(CrossFit(evidence, folds), limits, min_visits, caution)
+        listed = CrossFit(evidence, partial(ListedFolds, log.states))
+        fitted, policies, aims, others = _fitted(listed, limits, min_visits, caution)
+        folds = cast(ListedFolds, listed.folds)
         thin_states, thin_visits = folds.thin_states(policies, min_visits)
         fitted = replace(fitted, thin_states=thin_states, thin_visits=thin_visits)
         payoffs = folds.expected_payoffs(min_visits) if evidence.horizon == 1 else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -19,7 +20,7 @@ from budgetrl.core.log_features import feature_values, recoded
 from budgetrl.core.matching import matched
 from budgetrl.io.logs import as_log
 from budgetrl.io.table_source import LogSource
-from budgetrl.offline.crossfit import CrossFit, Fitted, Folds
+from budgetrl.offline.crossfit import CrossFit, Fitted
 from budgetrl.offline.estimate import Estimate, estimate_of, thin_note
 from budgetrl.offline.evidence import Evidence
 from budgetrl.offline.featured.folds import FeatureFolds
@@ -55,7 +56,8 @@ def score_on_log(
     evidence = Evidence.of(log, horizon, time_varying, seed, Labels("action", [*log.actions, _OTHER]))
     if isinstance(log.states, Features):
         chooser = _OnFeatures(log, log.states, policy)
-        return _scored(evidence, FeatureFolds(evidence, log.states), chooser, chooser.absent_actions)
+        crossfit = CrossFit(evidence, partial(FeatureFolds, log.states))
+        return _scored(crossfit, chooser, chooser.absent_actions)
     chances, absent_actions = (
         _table(policy, log, log.states)
         if isinstance(policy, Policy)
@@ -66,16 +68,13 @@ def score_on_log(
         raise InputError(
             f"the policy has an action for none of the states of {log.name}, such as {log.states[0]!r}"
         )
-    return _scored(
-        evidence, ListedFolds(evidence, log.states), np.pad(chances, [(0, 0), (0, 1), (0, 0)]), absent_actions
-    )
+    listed = CrossFit(evidence, partial(ListedFolds, log.states))
+    return _scored(listed, np.pad(chances, [(0, 0), (0, 1), (0, 0)]), absent_actions)
 
 
-def _scored(
-    evidence: Evidence, folds: Folds[Fitted], policy: Fitted, absent_actions: list[Label]
-) -> Estimate:
+def _scored(crossfit: CrossFit[Fitted], policy: Fitted, absent_actions: list[Label]) -> Estimate:
     """`absent_actions` may be filled while the policy is scored."""
-    crossfit = CrossFit(evidence, folds)
+    evidence = crossfit.evidence
     score = crossfit.score([policy] * evidence.folds)
     if score.usage.hardly_tried > _WORTH_A_WARNING * score.usage.actions.sum():
         warn(thin_note(score.usage))

@@ -59,7 +59,7 @@ class _Average(NamedTuple):
 
 
 class FeatureFolds:
-    def __init__(self, evidence: Evidence, features: Features) -> None:
+    def __init__(self, features: Features, evidence: Evidence) -> None:
         self._evidence, self._features, self._spec = evidence, features, spec_of(evidence, features)
         self._propensities = propensities = Propensities(self._spec, evidence)
         self.may_reach = evidence.horizon == 1 and not (evidence.is_randomized or propensities.is_blind)
@@ -76,6 +76,14 @@ class FeatureFolds:
             evidence.notes.append(
                 f"Each model is fitted to {MOST_ROWS:,} rows drawn at random. All rows score it."
             )
+
+    def residuals(self) -> Array:
+        rows, residuals = self._evidence.rows, self._evidence.rows.payoffs.copy()
+        for fold, model in enumerate(self._models):
+            held = self._evidence.held_out(fold)
+            means = model.member.rule.payoffs.means(with_step(self._spec, rows.state[held], rows.step[held]))
+            residuals[held] -= means[:, rows.action[held], np.arange(len(held))].T
+        return residuals
 
     def practice(self, fold: int) -> Chooser:
         return _Practice(self._models[fold].member)

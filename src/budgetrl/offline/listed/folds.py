@@ -28,7 +28,7 @@ _NEGLIGIBLE = 1e-6  # probability
 class ListedFolds:
     may_reach = False
 
-    def __init__(self, evidence: Evidence, states: Labels) -> None:
+    def __init__(self, states: Labels, evidence: Evidence) -> None:
         self._evidence, self._states = evidence, states
         self._pairs = pairs = Pairs.of(evidence, len(states))
         self._whole = whole = Tally(evidence, pairs, np.ones(len(pairs.number), bool)).plain()
@@ -51,6 +51,10 @@ class ListedFolds:
             smoothed = model.mass + model.mass.shape[2] * model.mass.sum(axis=(0, 1)) / model.mass.sum()
             shares.append((smoothed / smoothed.sum(axis=2, keepdims=True)).ravel())
         return np.array(shares, np.float32)[self._evidence.fold, self._pairs.number]
+
+    def residuals(self) -> Array:
+        payoffs = self._evidence.rows.payoffs
+        return payoffs - self._whole.payoffs.reshape(-1, payoffs.shape[1])[self._pairs.number]
 
     def practice(self, fold: int) -> Array:
         return self._whole.no_policy()
