@@ -6,11 +6,11 @@ assignment, and a key whose slot is closed counts as absent.
 
 import math
 from collections.abc import Callable, Hashable, Iterator
-from typing import NamedTuple, cast
+from typing import cast
 
+import msgspec
 import numpy as np
 
-from budgetrl.accounting import reservations
 from budgetrl.accounting.books import Books
 from budgetrl.accounting.calendar_pacing import Pacing, Requests, paced, period_at
 from budgetrl.accounting.calendars import Calendar, Period
@@ -47,13 +47,20 @@ from budgetrl.core.limits import Kind, Limits, Scope
 _JITTER = 60.0  # seconds that the clock may go back within a period, while the account's time stands still
 
 
-class _InForce(NamedTuple):
-    """The terms, with the register and the kernels that work on it, so that one assignment replaces all."""
+class InForce(msgspec.Struct, frozen=True):
+    """The terms, with the register and its methods as compiled kernels, so that one assignment replaces all.
+
+    From Python it stands in for the register.
+    """
 
     limits: Limits
     calendar: Calendar | None
     pacing: Pacing | None
     register: Register
+    books: Books
+    episodes: EpisodeTable
+    status: memoryview  # of the episodes, as is `step`: NumPy takes three times as long to read a number
+    step: memoryview
     allow: Callable[[int, Array, Array, int], int]
     set_aside: Callable[[int, Array, int, float], None]
     settle: Callable[[int, float, Array, bool, float], int]
@@ -82,10 +89,10 @@ class Account:
         register = Register.opening(Books.opening(limits, episodes, horizon, actions), len(self.scopes))
         costs, max_costs = np.zeros(limits.costs), np.zeros((actions, limits.costs))
         self._binders = (
-            self._binder(reservations.allow, register, 0, register.books.allowed, max_costs, 0),
-            self._binder(reservations.set_aside, register, 0, max_costs, 0, 0.0),
-            self._binder(reservations.settle, register, 0, 0.0, costs, False, 0.0),
-            self._binder(reservations.give_up, register, 0, 0),
+            self._binder(Register.allow, register, 0, register.books.allowed, max_costs, 0),
+            self._binder(Register.set_aside, register, 0, max_costs, 0, 0.0),
+            self._binder(Register.settle, register, 0, 0.0, costs, False, 0.0),
+            self._binder(Register.give_up, register, 0, 0),
         )
         self._bind(limits, calendar, None, register)
 
@@ -95,12 +102,12 @@ class Account:
     def _bind(
         self, limits: Limits, calendar: Calendar | None, pacing: Pacing | None, register: Register
     ) -> None:
-        self.in_force = _InForce(
-            limits, calendar, pacing, register, *(bind(register) for bind in self._binders)
-        )
+        table, kernels = register.episodes, (bind(register) for bind in self._binders)
+        parts = register, register.books, table, table.status.data, table.step.data
+        self.in_force = InForce(limits, calendar, pacing, *parts, *kernels)
 
     def _replace(self, **parts: object) -> None:
-        self._bind(*self.in_force[:3], self.register._replace(**parts))  # type: ignore[arg-type]
+        self._bind(self.limits, self.calendar, self.pacing, self.register._replace(**parts))  # type: ignore[arg-type]
 
     @property
     def limits(self) -> Limits:
@@ -120,11 +127,11 @@ class Account:
 
     @property
     def books(self) -> Books:
-        return self.in_force.register.books
+        return self.in_force.books
 
     @property
     def episodes(self) -> EpisodeTable:
-        return self.in_force.register.episodes
+        return self.in_force.episodes
 
     @property
     def planned_episodes(self) -> int:
@@ -192,30 +199,31 @@ class Account:
             self.slots[key] = self._free.pop()
         return self.slots[key]
 
-    def allow(
-        self, key: Hashable, slot: int, offered: Array, max_costs: Array, taken: int = NO_ACTION
-    ) -> int:
+    def release_slot(self, key: Hashable) -> None:
+        self._free.append(self.slots.pop(key))
+
+    def name_ledgers(self, key: Hashable, slot: int) -> None:
+        """Say which ledgers, beside the run's, must have room for the episode's next action."""
+        rows = [self.row_of(name) for name in self._ledger_names(key, self.now)]
+        self.episodes.ledgers[slot] = rows
+
+    def allow(self, slot: int, offered: Array, max_costs: Array, taken: int = NO_ACTION) -> int:
         """Fill `books.allowed` with the (A,) offered actions whose (A, M) bounds fit every hard cap.
 
-        Returns 0, or why none does. The episode must have no action pending.
+        Returns 0, or why none does. The episode must have no action pending, and its ledgers named.
         """
-        if self.scopes:
-            rows = [self.row_of(name) for name in self._ledger_names(key, self.now)]
-            self.episodes.ledgers[slot] = rows
         return self.in_force.allow(slot, offered, max_costs, taken)
 
-    def reserve(self, key: Hashable, max_costs: Array, action: int) -> None:
-        """Call it after `allow`."""
-        self.in_force.set_aside(self.take_slot(key), max_costs, action, self.now)
+    def reserve(self, slot: int, max_costs: Array, action: int) -> None:
+        """Call it after `allow` and `take_slot`."""
+        self.in_force.set_aside(slot, max_costs, action, self.now)
 
     def refuse(self) -> None:
         self.register.tally[REFUSED] += 1
 
-    def settle(self, key: Hashable, reward: float, cost: Array, ends: bool) -> int:
-        """Of a pending action. Returns the flags of `reservations`."""
-        if (answer := self.in_force.settle(self.slots[key], reward, cost, ends, self.now)) & ENDED:
-            self._free.append(self.slots.pop(key))
-        return answer
+    def settle(self, slot: int, reward: float, cost: Array, ends: bool) -> int:
+        """Of a pending action. Returns the flags of `reservations`. Release the slot if it has ENDED."""
+        return self.in_force.settle(slot, reward, cost, ends, self.now)
 
     def give_up(self, key: Hashable, how: int) -> int:
         slot = self.take_slot(key)
@@ -223,7 +231,7 @@ class Account:
         if how == CANCEL and self.calendar:
             self.requests.withdraw(self.episodes.heard_at.item(slot))
         if answer & ENDED:
-            self._free.append(self.slots.pop(key))
+            self.release_slot(key)
         return answer
 
     def correct(
@@ -235,7 +243,7 @@ class Account:
         if slot is not None and table.status[slot] != CLOSED and table.number[slot] == episode:
             totals, is_counted = table.totals[slot], bool(table.status[slot] == SUSPENDED)
         arguments = rows, totals, is_counted, old, new
-        self._binder(reservations.correct, self.register, *arguments)(self.register)(*arguments)
+        self._binder(Register.correct, self.register, *arguments)(self.register)(*arguments)
 
     def catch_up(self, spent: Array, in_period: Array, since: float) -> None:
         """Charge what was spent after this account was saved. Any open episode may have had all of it, and so
@@ -282,7 +290,7 @@ class Account:
     def rewind(self, time: float) -> None:
         """Either of the clock's two times may be the wrong one, so nothing is forgotten."""
         if self.pacing:
-            self.in_force = self.in_force._replace(pacing=self.pacing._replace(due_time=0.0))
+            self._bind(self.limits, self.calendar, self.pacing._replace(due_time=0.0), self.register)
         self.now = time
 
     def pacing_at(self, now: float, limits: Limits, calendar: Calendar) -> Pacing:

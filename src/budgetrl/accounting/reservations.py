@@ -1,6 +1,7 @@
 """A live account's open episodes and their reservations, and the kernels that change them.
 
-Each kernel makes its whole change. Compiled, it cannot be interrupted, so the money is never left half done.
+Those are the methods of `Register`. Each makes its whole change. Compiled, it cannot be interrupted, so the
+money is never left half done.
 """
 
 from typing import NamedTuple, Self
@@ -26,7 +27,8 @@ CANCEL, ABANDON, EXHAUST, LAPSE = range(4)
 TALLY = ("episodes", "actions", "settled", "newest_settled", "refused")
 _EPISODES, ACTIONS, _SETTLED, _NEWEST_SETTLED, REFUSED = range(5)
 # Flags in the answers. OVER_FOR_NOW: it no longer counts as under way, although it may be suspended.
-ENDED, OVER_FOR_NOW, ABOVE_BOUND = 1, 2, 4
+# LOWERED: only rounding had taken a cost past its bound.
+ENDED, OVER_FOR_NOW, ABOVE_BOUND, LOWERED = 1, 2, 4, 8
 NO_ACTION = NO_LEDGER = -1
 
 
@@ -71,114 +73,111 @@ class Register(NamedTuple):
         episodes = EpisodeTable.empty(costs, ledgers_per_action)
         return cls(books, empty_table(0, costs), episodes, tally, np.zeros(0), np.zeros(1))
 
+    def allow(self, slot: int, offered: Array, max_costs: Array, taken: int) -> int:
+        """Fill `books.allowed`, and for a first step set the pace. Returns 0, or why no action is allowed.
 
-def allow(register: Register, slot: int, offered: Array, max_costs: Array, taken: int) -> int:
-    """Fill `books.allowed`, and for a first step set the pace. Returns 0, or why no action is allowed.
+        An action that was already `taken`, as in a replay, is allowed whatever it may cost.
+        """
+        books, episodes = self.books, self.episodes
+        status, totals = episodes.status[slot], episodes.totals[slot]
+        opening = status == CLOSED or episodes.step[slot] == 0
+        if opening and status != SUSPENDED:
+            episodes.step[slot] = 0
+            shared.clear(totals)
+        refusal = shared.find_allowed(books, totals, offered, max_costs)
+        for k in short_range(episodes.ledgers.shape[1]):
+            ledger = ledger_at(self.ledgers, episodes.ledgers[slot, k])
+            if not permit(ledger, max_costs, books.allowed, books.allowed):
+                refusal = refusal or UNAFFORDABLE
+        if taken != NO_ACTION:
+            refusal, books.allowed[taken] = 0, True
+        if opening and not refusal:
+            set_pace(books.ledger, books.pace, True)
+            for i in short_range(len(self.calendar_pace)):
+                books.pace.hard[i] = self.calendar_pace[i]
+        return refusal
 
-    An action that was already `taken`, as in a replay, is allowed whatever it may cost.
-    """
-    books, episodes = register.books, register.episodes
-    status, totals = episodes.status[slot], episodes.totals[slot]
-    opening = status == CLOSED or episodes.step[slot] == 0
-    if opening and status != SUSPENDED:
-        episodes.step[slot] = 0
-        shared.clear(totals)
-    refusal = shared.find_allowed(books, totals, offered, max_costs)
-    for k in short_range(episodes.ledgers.shape[1]):
-        ledger = ledger_at(register.ledgers, episodes.ledgers[slot, k])
-        if not permit(ledger, max_costs, books.allowed, books.allowed):
-            refusal = refusal or UNAFFORDABLE
-    if taken != NO_ACTION:
-        refusal, books.allowed[taken] = 0, True
-    if opening and not refusal:
-        set_pace(books.ledger, books.pace, True)
-        for i in short_range(len(register.calendar_pace)):
-            books.pace.hard[i] = register.calendar_pace[i]
-    return refusal
+    def set_aside(self, slot: int, max_costs: Array, action: int, now: float) -> None:
+        """Reserve the bound of an action that `allow` has just allowed."""
+        books, episodes, tally = self.books, self.episodes, self.tally
+        status, step, clock = episodes.status[slot], episodes.step[slot], books.pace.clock
+        for i in short_range(max_costs.shape[1]):
+            episodes.reserved[slot, i] = max_costs[action, i]
+        reserve(books.ledger, episodes.reserved[slot])
+        for k in short_range(episodes.ledgers.shape[1]):
+            reserve(ledger_at(self.ledgers, episodes.ledgers[slot, k]), episodes.reserved[slot])
+        if status == CLOSED:
+            episodes.number[slot] = tally[_EPISODES]
+            tally[_EPISODES] += 1
+        if status == SUSPENDED:  # It was counted as closed, and is now open again.
+            clock[OPEN] += 1
+            clock[OPEN_STEPS] += step
+            clock[OVER] -= shared.is_over(books, episodes.totals[slot])
+        elif step == 0:
+            shared.open_episode(books)
+        clock[OPEN_STEPS] += 1
+        episodes.status[slot], episodes.ticket[slot], episodes.heard_at[slot] = WAITING, tally[ACTIONS], now
+        tally[ACTIONS] += 1
 
+    def settle(self, slot: int, reward: float, cost: Array, ends: bool, now: float) -> int:
+        """Replace the reservation with the (M,) cost, lowered to its bound if only rounding passes that."""
+        books, episodes = self.books, self.episodes
+        step, bound, answer = episodes.step[slot], episodes.reserved[slot], 0
+        for i in short_range(len(cost)):
+            if cost[i] > bound[i] * (1 + SINGLE_PRECISION):
+                answer |= ABOVE_BOUND
+            elif cost[i] > bound[i]:
+                cost[i], answer = bound[i], answer | LOWERED
+        _settle(self, slot, reward, cost, True)
+        episodes.step[slot], episodes.heard_at[slot] = 0 if books.pace.never_ends else step + 1, now
+        if ends or episodes.step[slot] == books.pace.horizon:
+            answer |= ENDED
+        episodes.status[slot] = CLOSED if answer & ENDED else BETWEEN_STEPS
+        if answer & ENDED or books.pace.never_ends:
+            shared.close_episode(books, episodes.totals[slot], step + 1)
+        return answer
 
-def set_aside(register: Register, slot: int, max_costs: Array, action: int, now: float) -> None:
-    """Reserve the bound of an action that `allow` has just allowed."""
-    books, episodes, tally = register.books, register.episodes, register.tally
-    status, step, clock = episodes.status[slot], episodes.step[slot], books.pace.clock
-    for i in short_range(max_costs.shape[1]):
-        episodes.reserved[slot, i] = max_costs[action, i]
-    reserve(books.ledger, episodes.reserved[slot])
-    for k in short_range(episodes.ledgers.shape[1]):
-        reserve(ledger_at(register.ledgers, episodes.ledgers[slot, k]), episodes.reserved[slot])
-    if status == CLOSED:
-        episodes.number[slot] = tally[_EPISODES]
-        tally[_EPISODES] += 1
-    if status == SUSPENDED:  # It was counted as closed, and is now open again.
-        clock[OPEN] += 1
-        clock[OPEN_STEPS] += step
-        clock[OVER] -= shared.is_over(books, episodes.totals[slot])
-    elif step == 0:
-        shared.open_episode(books)
-    clock[OPEN_STEPS] += 1
-    episodes.status[slot], episodes.ticket[slot], episodes.heard_at[slot] = WAITING, tally[ACTIONS], now
-    tally[ACTIONS] += 1
+    def give_up(self, slot: int, how: int) -> int:
+        """Unless it is cancelled, a pending action is charged all that was reserved for it."""
+        books, episodes = self.books, self.episodes
+        status, step, totals = episodes.status[slot], episodes.step[slot], episodes.totals[slot]
+        if how == EXHAUST:
+            shared.count_exhausted(books, status != CLOSED)
+        if status == CLOSED:
+            return ENDED
+        if status >= WAITING:
+            _settle(self, slot, 0.0, episodes.reserved[slot], how != CANCEL)
+            books.pace.clock[OPEN_STEPS] -= 1
+        is_kept, answer = False, 0
+        for i in short_range(len(books.episode_cap)):
+            is_kept |= books.episode_cap[i] < np.inf and (
+                how == LAPSE or (how == CANCEL and totals[1 + i] > 0)
+            )
+        if how == CANCEL and step == 0:
+            shared.close_episode(books, totals, 0)
+            books.pace.clock[STARTED] -= not is_kept
+        elif how != CANCEL and status != SUSPENDED and (status >= WAITING or step > 0):
+            shared.close_episode(books, totals, step)
+            answer = OVER_FOR_NOW
+        ends = how != CANCEL or (step == 0 and not books.pace.never_ends)
+        episodes.status[slot] = BETWEEN_STEPS if not ends else SUSPENDED if is_kept else CLOSED
+        return answer | (ENDED if episodes.status[slot] == CLOSED else 0)
 
+    def correct(self, rows: Array, totals: Array, is_counted: bool, old: Array, new: Array) -> None:
+        """Replace a step's (1 + M,) reward and costs, in these rows' ledgers and in its episode's totals.
 
-def settle(register: Register, slot: int, reward: float, cost: Array, ends: bool, now: float) -> int:
-    """Replace the reservation with the (M,) cost, lowered to its bound if only rounding passes that."""
-    books, episodes = register.books, register.episodes
-    step, bound, answer = episodes.step[slot], episodes.reserved[slot], 0
-    for i in short_range(len(cost)):
-        if cost[i] > bound[i] * (1 + SINGLE_PRECISION):
-            answer |= ABOVE_BOUND
-        elif cost[i] > bound[i]:
-            cost[i] = bound[i]
-    _settle(register, slot, reward, cost, True)
-    episodes.step[slot], episodes.heard_at[slot] = 0 if books.pace.never_ends else step + 1, now
-    if ends or episodes.step[slot] == books.pace.horizon:
-        answer |= ENDED
-    episodes.status[slot] = CLOSED if answer & ENDED else BETWEEN_STEPS
-    if answer & ENDED or books.pace.never_ends:
-        shared.close_episode(books, episodes.totals[slot], step + 1)
-    return answer
-
-
-def give_up(register: Register, slot: int, how: int) -> int:
-    """Unless it is cancelled, a pending action is charged all that was reserved for it."""
-    books, episodes = register.books, register.episodes
-    status, step, totals = episodes.status[slot], episodes.step[slot], episodes.totals[slot]
-    if how == EXHAUST:
-        shared.count_exhausted(books, status != CLOSED)
-    if status == CLOSED:
-        return ENDED
-    if status >= WAITING:
-        _settle(register, slot, 0.0, episodes.reserved[slot], how != CANCEL)
-        books.pace.clock[OPEN_STEPS] -= 1
-    is_kept, answer = False, 0
-    for i in short_range(len(books.episode_cap)):
-        is_kept |= books.episode_cap[i] < np.inf and (how == LAPSE or (how == CANCEL and totals[1 + i] > 0))
-    if how == CANCEL and step == 0:
-        shared.close_episode(books, totals, 0)
-        books.pace.clock[STARTED] -= not is_kept
-    elif how != CANCEL and status != SUSPENDED and (status >= WAITING or step > 0):
-        shared.close_episode(books, totals, step)
-        answer = OVER_FOR_NOW
-    ends = how != CANCEL or (step == 0 and not books.pace.never_ends)
-    episodes.status[slot] = BETWEEN_STEPS if not ends else SUSPENDED if is_kept else CLOSED
-    return answer | (ENDED if episodes.status[slot] == CLOSED else 0)
-
-
-def correct(register: Register, rows: Array, totals: Array, is_counted: bool, old: Array, new: Array) -> None:
-    """Replace a step's (1 + M,) reward and costs, in the ledgers of these rows and in its episode's totals.
-
-    The episode `is_counted` if it is already among those that did or did not pass their cap.
-    """
-    books = register.books
-    recharge(books.ledger, old[1:], new[1:])
-    for row in rows:
-        recharge(ledger_at(register.ledgers, row), old[1:], new[1:])
-    register.earned[0] += new[0] - old[0]
-    books.pace.clock[OVER] -= is_counted and shared.is_over(books, totals)
-    totals[0] += new[0] - old[0]
-    for i in range(1, len(totals)):
-        totals[i] = max(totals[i] - old[i], 0.0) + new[i]
-    books.pace.clock[OVER] += is_counted and shared.is_over(books, totals)
+        The episode `is_counted` if it is already among those that did or did not pass their cap.
+        """
+        books = self.books
+        recharge(books.ledger, old[1:], new[1:])
+        for row in rows:
+            recharge(ledger_at(self.ledgers, row), old[1:], new[1:])
+        self.earned[0] += new[0] - old[0]
+        books.pace.clock[OVER] -= is_counted and shared.is_over(books, totals)
+        totals[0] += new[0] - old[0]
+        for i in range(1, len(totals)):
+            totals[i] = max(totals[i] - old[i], 0.0) + new[i]
+        books.pace.clock[OVER] += is_counted and shared.is_over(books, totals)
 
 
 @inlined

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, NoReturn, Self, cast
+from typing import TYPE_CHECKING, NoReturn, Self
 
 from numpy.typing import ArrayLike
 
@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from budgetrl.io.table_source import LogSource
 
 Clock = Callable[[], datetime]
+_PLAIN = (float, int)  # Within their bounds, these need no further check.
 
 
 class Agent:
@@ -199,15 +200,18 @@ class Agent:
             episode: the key that `act` was given.
         """
         key, (low, high) = None if episode is None else as_key(episode), self.spec.reward_range
-        if reward is not None and (type(reward) is not float or not low <= reward <= high):
-            reward = arguments.reward(self.spec, reward)
+        if reward is not None:
+            is_plain = isinstance(reward, _PLAIN) and low <= reward <= high
+            reward = float(reward) if is_plain else arguments.reward(self.spec, reward)
         if terminated and never_ends(self.spec.horizon):
             raise InputError(
                 "the horizon is infinite, so nothing terminates. Give the state in which the system starts "
                 "again as next_state, or truncated=True if you only stop following it"
             )
-        is_plain = type(cost) is float and 0 <= cost <= self._one_cost_up_to
-        costs = [cast(float, cost)] if is_plain else arguments.costs(self.spec, cost)
+        if isinstance(cost, _PLAIN) and 0 <= cost <= self._one_cost_up_to:
+            costs = [float(cost)]
+        else:
+            costs = arguments.costs(self.spec, cost)
         reached = self._checked(next_state) if next_state is not None else self._left_out(terminated)
         offered = None if next_mask is None else arguments.mask(self.spec, "next_mask", next_mask)
         with self._own_lock():
@@ -325,7 +329,7 @@ class Agent:
         """The time of a call, once the work that it brings is done."""
         store, now = self._store, self._time()
         state = store.current()
-        if now < state.account.now or state.is_due(now):
+        if now < state.account.now or (state.follows_time and state.is_due(now)):
             with store.one_flush():
                 for event in state.time_passing(now):
                     store.commit(event)

@@ -5,6 +5,7 @@ changes the account first, in one step, and then tells the learner.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from budgetrl.accounting.reservations import (
     CLOSED,
     ENDED,
     EXHAUST,
+    LOWERED,
     NO_ACTION,
     OVER_FOR_NOW,
     WAITING,
@@ -23,7 +25,7 @@ from budgetrl.accounting.reservations import (
 from budgetrl.accounting.traffic import local_hour
 from budgetrl.agent import events, refusals
 from budgetrl.agent.events import Event, Mask
-from budgetrl.agent.learning import MASKED, NOTED, UNMASKED
+from budgetrl.agent.learning import MASKED, NOTED, TAUGHT, UNMASKED
 from budgetrl.agent.replanning import plan_first, present_task, replan
 from budgetrl.agent.state import AgentState, Situation
 from budgetrl.agent.states import State
@@ -42,91 +44,82 @@ def apply(agent: AgentState, event: Event) -> str | None:
     account = agent.account
     if event.time > account.now:
         account.now = event.time
-    match event:
-        case events.Acted():
-            _act(agent, event)
-        case events.Observed():
-            return _observe(agent, event)
-        case events.Credited():
-            _credit(agent, event)
-        case events.GaveUp():
-            _give_up(agent, event)
-        case events.Refused():
-            _refuse(agent, event)
-        case events.Amended():
-            return _amend(agent, event)
-        case events.Erased():
-            _erase(agent, event)
-        case events.Adjusted():
-            account.adjust(account.limits.updated(event.constraints), event.episodes, event.calendar)
-        case events.Ticked():
-            _tick(agent)
-        case events.Rewound():
-            account.rewind(event.time)
-            if agent.window:
-                agent.window.rewind(event.time)
-        case events.Restored():
-            account.catch_up(np.array(event.spent), np.array(event.period_spent), event.backed_up_at)
-            account.adjust(account.limits, account.planned_episodes, account.calendar)
-    return None
+    return _HANDLERS[type(event)](agent, event)
 
 
 def _act(agent: AgentState, event: events.Acted) -> None:
-    account, key, state, mask = agent.account, event.key, event.state, event.mask
+    account, states, learning = agent.account, agent.states, agent.learning
+    key, state, mask = event.key, event.state, event.mask
     slot = account.slot_for(key)
-    table = account.in_force.register.episodes
-    status = table.status.item(slot)
-    if status >= WAITING or account.has_ended():
+    in_force = account.in_force
+    if (status := in_force.status[slot]) >= WAITING or (in_force.calendar and account.has_ended()):
         raise refusals.out_of_turn(account, key, status)
     step, draw, kept = 0, 0.0, None
     if status != CLOSED:
-        step, last = table.step.item(slot), agent.situations[slot]
+        step, last = in_force.step[slot], agent.situations[slot]
         draw = last.draw
-        if last.mask is not None and agent.states.table_row(last.state) == agent.states.table_row(state):
+        if last.mask is not None and states.table_row(last.state) == states.table_row(state):
             kept = last.mask
-    offered, max_costs = _offered(agent, step, state, kept if mask is None else mask)
-    if event.max_costs is not None:
-        if agent.reserves_max_cost:
-            raise InputError(
-                "ucb-hcq reserves max_cost for every action, as published: for max_costs, use paced-model"
-            )
-        max_costs = refusals.within_declared(agent.spec, np.array(event.max_costs), max_costs, offered)
-    elif agent.reserves_max_cost:
-        max_costs = agent.highest
-    action = taken = NO_ACTION if event.action is None else range(len(offered)).index(event.action)
-    if refusal := account.allow(key, slot, offered, max_costs, taken):
-        raise refusals.exhausted(account, agent.spec, refusal, key, agent.states.named(state))
+    offered, max_costs = states.actions(step, state)
+    if mask is not None or kept or states.has_dead_ends:
+        offered = _offered(agent, step, state, kept if mask is None else mask)
+    if event.max_costs is not None or agent.reserves_max_cost:
+        max_costs = _bounds(agent, event.max_costs, max_costs, offered)
+    taken = NO_ACTION if event.action is None else range(len(offered)).index(event.action)
+    if account.scopes:
+        account.name_ledgers(key, slot)
 
-    if (learning := agent.learning) is not None:
-        code, masking = agent.states.code(state), MASKED if mask is not None else NOTED if kept else UNMASKED
+    if learning is None:  # Only a replay has none, and its actions are known.
+        choice, chance = account.allow(slot, offered, max_costs, taken), 0.0
+    else:
+        code, masking = states.code(state), MASKED if mask is not None else NOTED if kept else UNMASKED
         if learning.planning is not None:
             learning.follow_if_planned()
         may_plan = learning.planning is None and (taken == NO_ACTION or agent.plans_in_replay)
-        request = slot, code, offered, max_costs, draw, masking
-        choice, chance, draw = learning.seated().decide(*request, may_plan)
+        seated = learning.seated()
+        choice, chance, draw = seated.decide(slot, code, offered, max_costs, draw, masking, taken, may_plan)
         if choice == NEEDS_PLAN:
             replan(agent, opening=status == CLOSED or agent.never_ends, wait=not agent.background)
-            choice, chance, draw = learning.seated().decide(*request, False)
-        if taken == NO_ACTION:
-            action = event.action = int(choice)
-            event.probability = float(chance) if chance == chance else None
-    agent.situations[slot] = Situation(state, action, event.probability, float(draw), kept)
-    account.reserve(key, max_costs, action)
-    if learning is not None:
-        learning.seated().send(slot, code, offered, max_costs, action)
-    agent.chosen[action] += 1
-    agent.insight = event.insight or agent.insight
+            seated = learning.seated()
+            choice, chance, draw = seated.decide(slot, code, offered, max_costs, draw, masking, taken, False)
+    if taken == NO_ACTION:
+        if choice < 0:
+            raise refusals.exhausted(account, agent.spec, choice, key, states.named(state))
+        taken = event.action = choice
+        event.probability = chance if chance == chance else None
+
+    agent.situations[slot] = Situation(state, taken, event.probability, draw, kept)
+    if status == CLOSED:
+        account.take_slot(key)
+    if learning is None:
+        account.reserve(slot, max_costs, taken)
+    else:
+        seated.reserve(slot, code, offered, max_costs, taken, account.now)
+    agent.chosen[taken] += 1
+    if event.insight is not None:
+        agent.insight = event.insight
     if agent.arrivals is not None:
         _note_request(agent, state, offered, step == 0)
 
 
-def _offered(agent: AgentState, step: int, state: State, mask: Mask, yet: str = "") -> tuple[Array, Array]:
-    offered, max_costs = agent.states.actions(step, state)
+def _bounds(agent: AgentState, given: list[list[float]] | None, declared: Array, offered: Array) -> Array:
+    """(A, M) what to reserve, where that is not what the spec declares."""
+    if given is None:
+        return agent.highest
+    if agent.reserves_max_cost:
+        raise InputError(
+            "ucb-hcq reserves max_cost for every action, as published: for max_costs, use paced-model"
+        )
+    return refusals.within_declared(agent.spec, np.array(given), declared, offered)
+
+
+def _offered(agent: AgentState, step: int, state: State, mask: Mask, yet: str = "") -> Array:
+    offered = agent.states.actions(step, state)[0]
     if mask is not None:
         offered = offered & np.array(mask).reshape(offered.shape)
-    if (mask is not None or agent.states.has_dead_ends) and not offered.any():
+    if not offered.any():
         raise InputError(f"{agent.states.named(state)} has no available action at step {step}{yet}")
-    return offered, max_costs
+    return offered
 
 
 def _note_request(agent: AgentState, state: State, offered: Array, is_first: bool) -> None:
@@ -145,32 +138,49 @@ def _refuse(agent: AgentState, event: events.Refused) -> None:
 
 
 def _observe(agent: AgentState, event: events.Observed) -> str | None:
-    account, states, key, mask = agent.account, agent.states, event.key, event.mask
-    slot, table = account.slots.get(key, -1), account.in_force.register.episodes
-    if slot < 0 or table.status.item(slot) < WAITING:
+    account, states, learning = agent.account, agent.states, agent.learning
+    key, mask, reward, terminated = event.key, event.mask, event.reward, event.terminated
+    slot, in_force = account.slots.get(key, -1), account.in_force
+    if slot < 0 or in_force.status[slot] < WAITING:
         raise refusals.nothing_pending(account, key, agent.window is not None)
-    situation, step, terminated = agent.situations[slot], table.step.item(slot), event.terminated
+    situation, step = agent.situations[slot], in_force.step[slot]
     state, action, has_next_state = situation.state, situation.action, event.next_state is not None
     reached, next_step = event.next_state if has_next_state else state, 0 if agent.never_ends else step + 1
-    goes_on = not terminated and next_step < agent.steps
-    if goes_on and not event.truncated:
+    goes_on, ends = not terminated and next_step < agent.steps, terminated or event.truncated
+    if goes_on and not ends:
         if not has_next_state:
             raise refusals.no_next_state(agent.never_ends)
         if mask is not None or states.has_dead_ends:
             _offered(agent, next_step, reached, mask, ", yet the episode goes on")
+    cost, cut_at = np.array(event.cost), next_step if goes_on else 0
+    if len(cost) != agent.costs:
+        raise ValueError(f"an event has {len(cost)} costs")
 
-    cost, acted_at = np.array(event.cost, float).reshape(table.reserved.shape[1]), table.heard_at.item(slot)
-    before = table.totals[slot, 1:].tolist() if agent.window is not None else []
-    reward = math.nan if event.reward is None else event.reward
-    answer = account.settle(key, event.reward or 0.0, cost, terminated or event.truncated)
-    situation.state, situation.mask, event.cost, complaint = reached, mask, cost.tolist(), None
+    if agent.window is not None:
+        acted_at, before = in_force.episodes.heard_at.item(slot), in_force.episodes.totals[slot, 1:].tolist()
+    if learning is None or reward is None or mask is not None or agent.window is not None:
+        answer = account.settle(slot, reward or 0.0, cost, ends)
+    else:
+        answer = learning.seated().settle(
+            slot, states.code(state), action, reward, cost, states.code(reached), terminated, has_next_state,
+            ends, cut_at, account.now,
+        )  # fmt: skip
+    situation.state, situation.mask, complaint = reached, mask, None
+    if answer & ENDED:
+        account.release_slot(key)
+        del agent.situations[slot]
+    if answer & LOWERED:
+        event.cost = cost.tolist()
+    if answer & TAUGHT:
+        return None
+
+    table, reward = in_force.episodes, math.nan if reward is None else reward
     if answer & ABOVE_BOUND:
         complaint = refusals.above_bound(agent.spec, cost, table.reserved[slot])
         cost = _lesson(agent, step, state, action, cost)
-
-    learning, ticket = agent.learning, table.ticket.item(slot)
     if learning is not None and mask is not None and not terminated:
         _note_next_offer(agent, next_step, reached, mask)
+    ticket = table.ticket.item(slot)
     if agent.window is not None:
         ending = TERMINATED if terminated else GOES_ON if has_next_state else NOT_TOLD
         lesson = account.now, step, action, ending, ticket, False, reward, *cost.tolist()
@@ -181,10 +191,8 @@ def _observe(agent: AgentState, event: events.Observed) -> str | None:
         learning.teach(
             Outcome(step, codes[0], action, reward, cost, codes[1], terminated, has_next_state, ticket)
         )
-    if answer & ENDED:
-        del agent.situations[slot]
-        if learning is not None:
-            learning.seated().end(slot, next_step if goes_on else 0)
+    if answer & ENDED and learning is not None:
+        learning.seated().end(slot, cut_at)
     return complaint
 
 
@@ -272,7 +280,7 @@ def _erase(agent: AgentState, event: events.Erased) -> None:
         plan_first(agent)
 
 
-def _tick(agent: AgentState) -> None:
+def _tick(agent: AgentState, event: events.Ticked) -> None:
     account, window, now = agent.account, agent.window, agent.account.now
     if window and now > window.due_time:
         final = window.take_final(now)
@@ -287,3 +295,34 @@ def _tick(agent: AgentState) -> None:
         window.schedule(now, account.episodes.heard_at[account.episodes.is_under_way()])
     if account.is_due(now):
         account.adjust(account.limits, account.planned_episodes, account.calendar)
+
+
+def _adjust(agent: AgentState, event: events.Adjusted) -> None:
+    agent.account.adjust(agent.account.limits.updated(event.constraints), event.episodes, event.calendar)
+
+
+def _rewind(agent: AgentState, event: events.Rewound) -> None:
+    agent.account.rewind(event.time)
+    if agent.window:
+        agent.window.rewind(event.time)
+
+
+def _restore(agent: AgentState, event: events.Restored) -> None:
+    account = agent.account
+    account.catch_up(np.array(event.spent), np.array(event.period_spent), event.backed_up_at)
+    account.adjust(account.limits, account.planned_episodes, account.calendar)
+
+
+_HANDLERS: dict[type[Event], Callable[..., str | None]] = {
+    events.Acted: _act,
+    events.Observed: _observe,
+    events.Credited: _credit,
+    events.GaveUp: _give_up,
+    events.Refused: _refuse,
+    events.Amended: _amend,
+    events.Erased: _erase,
+    events.Adjusted: _adjust,
+    events.Ticked: _tick,
+    events.Rewound: _rewind,
+    events.Restored: _restore,
+}

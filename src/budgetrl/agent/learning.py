@@ -1,28 +1,33 @@
-"""A learner at work in an agent: its decisions, its lessons and its plans. It reads the account, and never
-changes it. The functions at the top are kernels, into which Numba compiles the learner's own methods."""
+"""A learner at work in an agent: its decisions, its lessons and its plans.
+
+The functions at the top are kernels, into which Numba compiles the learner's own methods. Calling one takes
+longer than running it, so it also has the register make the change to the money that goes with it.
+"""
 
 import math
 from collections.abc import Callable
 from typing import NamedTuple, cast
 
+import msgspec
 import numpy as np
 
 from budgetrl.accounting.account import Account
-from budgetrl.accounting.reservations import Register
+from budgetrl.accounting.reservations import ABOVE_BOUND, ENDED, NO_ACTION, Register
 from budgetrl.agent.background import BackgroundJob
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import inlined, kernel_binder
+from budgetrl.base.jit import inlined, is_compiled, kernel_binder
 from budgetrl.base.streams import uniform
 from budgetrl.core.request import Outcome, Request, StateCode
 from budgetrl.learners.protocol import NEEDS_PLAN, NEEDS_ROOM, LearnerState, Planning
 
 # Whose mask a request has: none, its own, or the one that came with the last outcome and is already noted.
 UNMASKED, MASKED, NOTED = range(3)
+TAUGHT = 256  # joins the flags of `Register.settle`
 
 
 class Seat(NamedTuple):
     learner: LearnerState
-    register: Register
+    register: Register  # or for a learner in plain Python, the account's `InForce`
     draws: Array  # the stream of each episode's draw
 
 
@@ -42,9 +47,13 @@ def _decide(
     max_costs: Array,
     draw: float,
     masking: int,
+    taken: int,
     may_plan: bool,
 ) -> tuple[int, float, float]:
-    """An action or `NEEDS_PLAN`, its chance, and the episode's draw."""
+    """An action, its chance, and the episode's draw. In its place may come a refusal, or `NEEDS_PLAN`."""
+    refusal = seat.register.allow(slot, offered, max_costs, taken)
+    if refusal:
+        return refusal, 0.0, draw
     learner, books, step = seat.learner, seat.register.books, seat.register.episodes.step[slot]
     if step == 0:
         learner.begin(books.pace)
@@ -54,13 +63,43 @@ def _decide(
         learner.note_offer(step, state, offered, masking == MASKED)
     draw = uniform(seat.draws) if step == 0 else draw
     action, chance = learner.act(_request(seat, slot, state, offered, max_costs, draw), books.allowed)
-    return action, chance, draw
+    return int(action), float(chance), float(draw)
 
 
-def _send(seat: Seat, slot: int, state: StateCode, offered: Array, max_costs: Array, action: int) -> None:
+def _reserve(
+    seat: Seat, slot: int, state: StateCode, offered: Array, max_costs: Array, action: int, now: float
+) -> None:
+    seat.register.set_aside(slot, max_costs, action, now)
     seat.learner.sent(seat.register.books.pace, _request(seat, slot, state, offered, max_costs, 0.0), action)
 
 
+def _settle(
+    seat: Seat,
+    slot: int,
+    state: StateCode,
+    action: int,
+    reward: float,
+    cost: Array,
+    next_state: StateCode,
+    terminated: bool,
+    has_next_state: bool,
+    ends: bool,
+    cut_at: int,
+    now: float,
+) -> int:
+    """As the register's, and then `_teach` and `_end`, unless the cost is too high or room is lacking."""
+    step, ticket = seat.register.episodes.step[slot], seat.register.episodes.ticket[slot]
+    answer = seat.register.settle(slot, reward, cost, ends, now)
+    if answer & ABOVE_BOUND:
+        return answer
+    if _teach(seat, step, state, action, reward, cost, next_state, terminated, has_next_state, ticket):
+        return answer
+    if answer & ENDED:
+        _end(seat, slot, cut_at)
+    return answer | TAUGHT
+
+
+@inlined
 def _teach(
     seat: Seat,
     step: int,
@@ -81,17 +120,19 @@ def _teach(
     return 0
 
 
+@inlined
 def _end(seat: Seat, slot: int, cut_at: int) -> None:
     seat.learner.end(seat.register.books.pace, seat.register.episodes.totals[slot], cut_at)
 
 
-class _Seated(NamedTuple):
+class _Seated(msgspec.Struct, frozen=True):
     """The seat with the kernels that work on it, so that one assignment replaces both."""
 
     learner: LearnerState
     register: Register
     decide: Callable[..., tuple[int, float, float]]
-    send: Callable[..., None]
+    reserve: Callable[..., None]
+    settle: Callable[..., int]
     teach: Callable[..., int]
     end: Callable[[int, int], None]
 
@@ -102,18 +143,22 @@ class Learning:
         self.planning: BackgroundJob[object] | None = None
         seat, offered = Seat(learner, account.register, draws), account.books.allowed
         cost, max_costs = np.zeros(account.limits.costs), np.zeros((len(offered), account.limits.costs))
+        request = 0, any_state, offered, max_costs
+        outcome = 0, any_state, 0, 0.0, cost, any_state, False, False
         self._binders = (
-            kernel_binder(_decide, learner, seat, 0, any_state, offered, max_costs, 0.0, 0, False),
-            kernel_binder(_send, learner, seat, 0, any_state, offered, max_costs, 0),
-            kernel_binder(_teach, learner, seat, 0, any_state, 0, 0.0, cost, any_state, False, False, 0),
+            kernel_binder(_decide, learner, seat, *request, 0.0, UNMASKED, NO_ACTION, False),
+            kernel_binder(_reserve, learner, seat, *request, 0, 0.0),
+            kernel_binder(_settle, learner, seat, *outcome, False, 0, 0.0),
+            kernel_binder(_teach, learner, seat, *outcome, 0),
             kernel_binder(_end, learner, seat, 0, 0),
         )
         self.replace(learner)
 
     def replace(self, learner: LearnerState) -> _Seated:
-        seat = Seat(learner, self._account.register, self.draws)
-        decide, send, teach, end = self._binders
-        self._seated = _Seated(learner, seat.register, decide(seat), send(seat), teach(seat), end(seat))
+        in_force = self._account.in_force
+        register = in_force.register if is_compiled(learner) else cast(Register, in_force)
+        seat = Seat(learner, register, self.draws)
+        self._seated = _Seated(learner, in_force.register, *(bind(seat) for bind in self._binders))
         return self._seated
 
     def seated(self) -> _Seated:

@@ -55,6 +55,8 @@ class AgentState:
         self.plans_in_replay = True
         self.reserves_max_cost, self.highest = reserves_max_cost, np.tile(spec.max_cost, (actions, 1))
         self.steps, self.never_ends = distinct_steps(spec.horizon), never_ends(spec.horizon)
+        self.costs = costs
+        self.follows_time = bool(setup.calendar or setup.feedback_window)
 
     @property
     def learner(self) -> LearnerState:

@@ -1,5 +1,6 @@
 """The two kinds of state that an agent is given, and the actions that the spec declares in each."""
 
+import operator
 from abc import ABC, abstractmethod
 from typing import Any, TypeAlias
 
@@ -25,9 +26,13 @@ class StateSpace(ABC):
         self.spec, self._offered, self._max_costs = spec, declared_mask(spec), worst_costs(spec)
         self.has_dead_ends = not self._offered.any(axis=2).all()
         self.is_paid = self._max_costs.any(axis=(0, 1, 3))  # (A,) whether it can cost anything, anywhere
+        is_uniform = all((table == table[0, 0]).all() for table in (self._offered, self._max_costs))
+        self._everywhere = (self._offered[0, 0], self._max_costs[0, 0]) if is_uniform else None
 
     def actions(self, step: int, state: State) -> tuple[Array, Array]:
         """(A,) whether each is declared there, and (A, M) the most that it can cost."""
+        if self._everywhere:
+            return self._everywhere
         offered, bounds, row = self._offered, self._max_costs, self.table_row(state)
         return offered[step if len(offered) > 1 else 0, row], bounds[step if len(bounds) > 1 else 0, row]
 
@@ -75,6 +80,8 @@ class ListedStates(StateSpace):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self._labels = listed_states(spec)
+        # Every call needs these two, and is quicker without a method in between.
+        self.checked, self.code = self._labels.index, operator.index  # type: ignore[method-assign,assignment]
 
     def table_row(self, state: int) -> int:
         return state
