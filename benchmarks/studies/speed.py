@@ -17,7 +17,7 @@ from benchmarks.studies import releases
 from benchmarks.timing import duration, seconds, seconds_each
 from budgetrl.core.problem import rows_of
 from budgetrl.core.spec import shape_of
-from budgetrl.planning.dynamics import dynamics_of
+from budgetrl.models.dynamics import dynamics_of
 
 LONGEST = 60  # seconds for HiGHS
 

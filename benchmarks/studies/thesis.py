@@ -6,7 +6,7 @@ import budgetrl as brl
 from benchmarks.runner import measurement, sized, table
 from budgetrl.learners.task import make_task
 from budgetrl.learners.thesis.formulas import step_size
-from budgetrl.planning.dynamics import dynamics_of
+from budgetrl.models.dynamics import dynamics_of
 from budgetrl.planning.induction import best_response
 from budgetrl.simulation.runners import ProblemRunner
 

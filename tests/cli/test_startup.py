@@ -28,7 +28,8 @@ def test_kernels_are_compiled_once_never_stale_and_need_no_writable_folder(tmp_p
     code = """
 import numpy as np
 from budgetrl import problems
-from budgetrl.planning import dynamics, induction
+from budgetrl.models import dynamics
+from budgetrl.planning import induction
 model = dynamics.dynamics_of(problems.load("inventory"))
 by_step = np.arange(1.0, 8)[:, None, None] + 0 * model.reward
 print(round(induction.best_response(model._replace(reward=by_step), 1, np.zeros(1))[1][0, 0]))  # 1 + … + 7
@@ -41,7 +42,7 @@ print(round(induction.best_response(model._replace(reward=by_step), 1, np.zeros(
         return int(done.stdout), "compiling" in done.stderr
 
     assert [run(), run()] == [(28, True), (28, False)]
-    inlined = package / "planning" / "dynamics.py"
+    inlined = package / "models" / "dynamics.py"
     inlined.write_text(inlined.read_text().replace("return step if len(table)", "return 0 if len(table)"))
     assert run() == (7, True)
     # A file in the cache folder's place makes it unwritable, even for root.

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import budgetrl as brl
-from budgetrl.planning.dynamics import dynamics_of
+from budgetrl.models.dynamics import dynamics_of
 from budgetrl.planning.induction import Corner, follow
 from budgetrl.planning.rankings import best_rankings
 from budgetrl.planning.search import Stopping, best_mixture

@@ -163,6 +163,17 @@ def test_an_optimum_that_needs_a_one_way_move_at_random_is_refused():
         brl.solve(problem_of(rows, math.inf), 0.5)
 
 
+def test_a_limit_that_holds_only_in_the_very_long_run_brings_a_warning(caplog):
+    endless, short = (
+        brl.read_problem(ROOT / "examples" / "machine.csv", each, "new") for each in (math.inf, 1000)
+    )
+    brl.solve(endless, cost_limit=9)
+    assert not caplog.text
+    early = brl.evaluate(short, brl.solve(endless, cost_limit=4).policy).costs[0] / 1000
+    assert early > 7
+    assert float(caplog.text.partition("steps or so cost ")[2].split()[0]) == pytest.approx(early, rel=0.03)
+
+
 def test_a_long_river_is_swum():
     """On the way, policy iteration meets chains that take 10⁸⁰ steps to leave the far bank."""
     river = brl.problems.load("river-swim", states=100, horizon=math.inf)

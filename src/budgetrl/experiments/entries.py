@@ -16,7 +16,7 @@ from budgetrl.learners.baselines.dope import Dope
 from budgetrl.learners.protocol import Algorithm
 from budgetrl.learners.task import make_task
 from budgetrl.learners.thesis.ucb_scq import UcbScq
-from budgetrl.planning.dynamics import dynamics_of
+from budgetrl.models.dynamics import dynamics_of
 from budgetrl.planning.induction import corner
 from budgetrl.policies.choices import Choices
 from budgetrl.policies.policy import policy_on

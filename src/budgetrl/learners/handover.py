@@ -13,7 +13,7 @@ from budgetrl.learners.plan import Deployed
 from budgetrl.learners.protocol import Forecasts, LearnerState, ModelBased, Tabular
 from budgetrl.learners.task import Task, episode_cap
 from budgetrl.models.delayed import summary_with
-from budgetrl.policies.choices import Choices, ChoicesByLevel
+from budgetrl.policies.choices import Choices
 from budgetrl.policies.policy import Policy, TableLimit, for_tables
 from budgetrl.policies.rule import Greedy, PricedRule
 from budgetrl.policies.spending_grid import Grid, grid_within, levels
@@ -61,16 +61,14 @@ def _expected(visits: Array, means: Array, variances: Array, available: Array, t
 def _strategy(deployed: Deployed, spec: Spec, cap: EpisodeCap) -> Strategy:
     if isinstance(deployed, PricedRule):
         return Greedy(deployed, declared_mask(spec)[:, 0], spec.time_varying)
-    choices, grid = _at_every_level(deployed, spec, cap) if isinstance(deployed, Choices) else deployed
-    return Lookup(
-        _with_fitting_actions(choices, grid, spec, not cap.risk) if len(grid.cap) else choices, grid
-    )
+    table = _at_every_level(deployed, spec, cap) if isinstance(deployed, Choices) else deployed
+    return _with_fitting_actions(table, spec, is_hard=not cap.risk) if len(table.grid.cap) else table
 
 
-def _at_every_level(choices: Choices, spec: Spec, cap: EpisodeCap) -> ChoicesByLevel:
+def _at_every_level(choices: Choices, spec: Spec, cap: EpisodeCap) -> Lookup:
     """For a learner that did not plan with the cap, and was held to it by the account."""
     if not cap.is_given:
-        return ChoicesByLevel(choices, Grid.none())
+        return Lookup(choices, Grid.none())
     most = np.clip(_MOST_CELLS / choices.actions.size, _FEWEST_LEVELS, _MOST_LEVELS)
     worst = worst_costs(spec).reshape(-1, len(cap.budget))
     grid = grid_within(cap.binding(spec.horizon * spec.max_cost), [worst], most, most)
@@ -78,12 +76,12 @@ def _at_every_level(choices: Choices, spec: Spec, cap: EpisodeCap) -> ChoicesByL
         # Real costs may be far below their bounds, so each unit is divided as far as there is room.
         parts = max(int((most / levels(grid)) ** (1 / np.isfinite(grid.cap).sum())), 1)
         grid = Grid.of(grid.cap, grid.unit / parts)
-    return ChoicesByLevel(Choices(*(each.repeat(levels(grid), axis=1) for each in choices)), grid)
+    return Lookup(Choices(*(each.repeat(levels(grid), axis=1) for each in choices)), grid)
 
 
-def _with_fitting_actions(choices: Choices, grid: Grid, spec: Spec, is_hard: bool) -> Choices:
+def _with_fitting_actions(table: Lookup, spec: Spec, is_hard: bool) -> Lookup:
     """Where none of the policy's own actions fits, it takes the cheapest that does, if any."""
-    worst, count = worst_costs(spec), levels(grid)
+    choices, grid, worst, count = table.choices, table.grid, worst_costs(spec), levels(table.grid)
     fitting: Array = declared_mask(spec)[:, :, None] & (grid.fitting(worst) | (not is_hard))
     dearness = np.where(fitting, (worst / grid.unit).sum(axis=-1)[:, :, None], np.inf)
     fitting, dearness = (each.reshape(len(each), each.shape[1] * count, -1) for each in (fitting, dearness))
@@ -94,4 +92,4 @@ def _with_fitting_actions(choices: Choices, grid: Grid, spec: Spec, is_hard: boo
     weights /= np.where(total > 0, total, 1)[..., None]
     actions[..., 0] = np.where(falls_back, dearness.argmin(axis=2), actions[..., 0])
     weights[..., 0] += falls_back
-    return Choices(actions, weights)
+    return Lookup(Choices(actions, weights), grid)

@@ -1,5 +1,6 @@
 """Expected rewards, expected costs and moves: what planning needs of a problem or of an estimate."""
 
+import weakref
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,9 @@ from scipy import sparse
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined
+from budgetrl.core.horizons import distinct_steps
+from budgetrl.core.outcomes import offsets
+from budgetrl.core.problem import Problem, available_in, outcomes_of
 
 
 class Dynamics(NamedTuple):
@@ -44,3 +48,28 @@ def move_matrix(dynamics: Dynamics) -> sparse.csr_array:
     """(L·S·A, S) chances."""
     entries = dynamics.chance, dynamics.target, dynamics.first.astype(np.int64)
     return sparse.csr_array(entries, (len(dynamics.first) - 1, len(dynamics.start)))
+
+
+_derived: weakref.WeakKeyDictionary[Problem, Dynamics] = weakref.WeakKeyDictionary()
+
+
+def dynamics_of(problem: Problem) -> Dynamics:
+    if problem not in _derived:
+        table, available = outcomes_of(problem), available_in(problem)
+        pair, moves = table.pairs(), ~table.terminated
+
+        def mean(values: Array) -> Array:
+            return np.bincount(pair, table.probability * values, available.size).reshape(available.shape)
+
+        _derived[problem] = Dynamics(
+            distinct_steps(problem.horizon),
+            problem.start.copy(),
+            available,
+            mean(table.reward),
+            np.stack([mean(cost) for cost in table.cost.T], axis=-1),
+            offsets(pair[moves], available.size),
+            table.next_state[moves],
+            table.probability[moves],
+            np.ones(distinct_steps(problem.horizon)),
+        )
+    return _derived[problem]

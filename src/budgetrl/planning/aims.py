@@ -56,8 +56,7 @@ def corrected_aim(
         miss = excess + margin * scale
         here = np.where(miss > 0, attempt.planned[capped], aim)
         if last is not None and (moved := abs(here - last[0]) > over * scale / 5).any():
-            slopes[moved] = ((miss - last[1])[moved] / (here - last[0])[moved]).clip(
-                _LEAST_SLOPE, _MOST_SLOPE
-            )
+            secants = (miss - last[1])[moved] / (here - last[0])[moved]
+            slopes[moved] = secants.clip(_LEAST_SLOPE, _MOST_SLOPE)
         aims[capped], last = (here - miss / slopes).clip(0, top), (here, miss)
     return min(tried, key=lambda each: each[:2])[2:]

@@ -10,8 +10,7 @@ from budgetrl.base.errors import Infeasible, InputError
 from budgetrl.core.limits import Cap, EpisodeCap, cap_array, cap_value
 from budgetrl.core.outcomes import ENDS
 from budgetrl.core.problem import Problem, available_in, outcomes_of, worst_costs_in
-from budgetrl.models.dynamics import Dynamics
-from budgetrl.planning.dynamics import dynamics_of
+from budgetrl.models.dynamics import Dynamics, dynamics_of
 from budgetrl.planning.levels import Charges, by_level, within_cap
 from budgetrl.policies.spending_grid import ROUNDING, Grid, common_unit, lies_on
 

@@ -8,8 +8,7 @@ from budgetrl.base.checks import Array, real
 from budgetrl.base.errors import InputError
 from budgetrl.core.horizons import never_ends
 from budgetrl.core.problem import Problem, outcomes_of
-from budgetrl.models.dynamics import Dynamics
-from budgetrl.planning.dynamics import dynamics_of
+from budgetrl.models.dynamics import Dynamics, dynamics_of
 from budgetrl.planning.induction import Corner, Episodic
 from budgetrl.planning.search import Oracle
 from budgetrl.policies.choices import Choices
@@ -67,8 +66,7 @@ def thrifty_oracle(criterion: Criterion) -> Oracle:
     largest = dynamics.cost.max(axis=(0, 1, 2))
     # A state's best reward is never that of a "forbidden" action.
     best = np.where(dynamics.available.any(axis=0), dynamics.reward, -np.inf).max(axis=2)
-    scale = abs(best[np.isfinite(best)]).max(initial=0) or abs(dynamics.reward[dynamics.reward != 0]).min(
-        initial=1
-    )
+    smallest = abs(dynamics.reward[dynamics.reward != 0]).min(initial=1)
+    scale = abs(best[np.isfinite(best)]).max(initial=0) or smallest
     tie_break = criterion.tie_break * scale / np.where(largest > 0, largest, 1)
     return lambda weight, prices: criterion.corner(weight, prices + weight * tie_break)

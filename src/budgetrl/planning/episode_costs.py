@@ -12,10 +12,9 @@ from scipy import sparse
 from budgetrl.base.checks import Array
 from budgetrl.core.outcomes import offsets, spans
 from budgetrl.core.problem import Problem, available_in, outcomes_of
-from budgetrl.models.dynamics import layer
-from budgetrl.planning.dynamics import dynamics_of
-from budgetrl.policies.choices import ChoicesByLevel
+from budgetrl.models.dynamics import dynamics_of, layer
 from budgetrl.policies.spending_grid import ROUNDING, Grid, levels
+from budgetrl.policies.strategy import Lookup
 
 _MOST_SORTED = 30_000  # sums in one step, up to which all different ones are kept apart
 _BINS = 2048  # into which more than that are put
@@ -51,10 +50,11 @@ class _Branches(NamedTuple):
 
 
 def episode_costs(
-    problem: Problem, policy: ChoicesByLevel, cap: Array, is_followed: Array, discount: float
+    problem: Problem, policy: Lookup, cap: Array, wanted: Array, discount: float = 1.0
 ) -> EpisodeCosts:
-    """An episode ends where the policy has no action. `is_followed` (M,) must include the policy's costs."""
-    (actions, weights), grid = policy
+    """An episode ends where the policy has no action. The (M,) `wanted` costs are followed."""
+    (actions, weights), grid = policy.choices, policy.grid
+    is_followed = wanted | np.isfinite(grid.cap) if len(grid.cap) else wanted
     model, branches = dynamics_of(problem), _Branches.of(problem, is_followed)
     payoffs = np.concatenate([model.reward[..., None], model.cost], axis=-1).reshape(-1, 1 + len(cap))
     figures, visits = np.zeros(1 + len(cap)), np.zeros(actions.shape[:2])

@@ -1,7 +1,7 @@
 """A policy's exact figures on a known problem."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,12 +13,10 @@ from budgetrl.core.horizons import never_ends
 from budgetrl.core.limits import Cap, EpisodeCap, episode_caps
 from budgetrl.core.problem import Problem, available_in, worst_costs_in
 from budgetrl.planning.criteria import criterion_for
-from budgetrl.policies.choices import ChoicesByLevel
+from budgetrl.planning.episode_costs import distinct, episode_costs
 from budgetrl.policies.policy import Policy, on_states_of
 from budgetrl.policies.spending_grid import fits, is_over, levels
-
-if TYPE_CHECKING:
-    from budgetrl.planning.episode_costs import EpisodeCosts
+from budgetrl.policies.strategy import Lookup
 
 
 class Question(NamedTuple):
@@ -86,7 +84,7 @@ def exact_evaluation(
         _check_actions(problem, table, visits)
         if not cap.is_given:
             return made_from(asked, Evaluation(float(figures[0]), figures[1:]))
-    spending = _spending(problem, table, cap.budget, np.isfinite(cap.budget), discount)
+    spending = episode_costs(problem, table, cap.budget, np.isfinite(cap.budget), discount)
     _check_actions(problem, table, spending.visits)
     result = Evaluation(
         float(spending.figures[0]),
@@ -97,11 +95,11 @@ def exact_evaluation(
     return made_from(asked, result)
 
 
-def visits_of(problem: Problem, table: ChoicesByLevel, discount: float = 1.0) -> Array:
+def visits_of(problem: Problem, table: Lookup, discount: float = 1.0) -> Array:
     """(H, S·levels) weights, which are above 0 where the policy gets to."""
     if not len(cap := table.grid.cap):
         return criterion_for(problem, discount).follow(table.choices)[1]
-    return _spending(problem, table, cap, np.isfinite(cap), 1.0).visits
+    return episode_costs(problem, table, cap, np.isfinite(cap)).visits
 
 
 def _from_array(problem: Problem, probabilities: ArrayLike) -> Policy:
@@ -113,42 +111,24 @@ def _from_array(problem: Problem, probabilities: ArrayLike) -> Policy:
 
 
 def _cost_distribution(problem: Problem, policy: Policy, cost: str | None) -> tuple[Array, Array]:
-    from budgetrl.planning.episode_costs import distinct
-
     names = problem.cost_names
     if never_ends(problem.horizon):
         raise InputError(f"{problem.name} never ends, so it has no cost per episode")
     if cost not in names and (cost is not None or len(names) > 1):
         raise unknown("cost", cost, names)
     which = np.arange(len(names)) == (0 if cost is None else names.index(cost))
-    spending = _spending(
-        problem,
-        on_states_of(policy, problem),
-        np.full(len(names), np.inf),
-        which,
-        1.0,
-    )
+    spending = episode_costs(problem, on_states_of(policy, problem), np.full(len(names), np.inf), which)
     totals, chances = distinct(spending.amounts[:, which], spending.chances)
     return np.array([float(f"{each:.13g}") for each in totals[:, 0]]), chances
 
 
-def _spending(
-    problem: Problem, table: ChoicesByLevel, cap: Array, wanted: Array, discount: float
-) -> "EpisodeCosts":
-    from budgetrl.planning.episode_costs import episode_costs
-
-    is_followed = wanted | np.isfinite(table.grid.cap) if len(table.grid.cap) else wanted
-    return episode_costs(problem, table, cap, is_followed, discount)
-
-
-def _check_actions(problem: Problem, table: ChoicesByLevel, visits: Array) -> None:
+def _check_actions(problem: Problem, table: Lookup, visits: Array) -> None:
     """A policy may lack an action only because of what has been spent."""
     (actions, weights), count, available = table.choices, levels(table.grid), available_in(problem)
     step, row = np.nonzero(visits)
     state, actions = row // count, actions[step, row]
-    is_unavailable = (weights[step, row] > 0) & ~available[
-        step[:, None] % len(available), state[:, None], actions
-    ]
+    at = step % len(available)
+    is_unavailable = (weights[step, row] > 0) & ~available[at[:, None], state[:, None], actions]
     if is_unavailable.any():
         i, k = np.argwhere(is_unavailable)[0]
         raise InputError(
@@ -158,9 +138,7 @@ def _check_actions(problem: Problem, table: ChoicesByLevel, visits: Array) -> No
     has_no_action = ~weights[step, row].any(axis=1)
     if len(table.grid.cap):
         fitting = fits(np.zeros(()), worst_costs_in(problem), table.grid.cap) & available
-        has_no_action &= ~weights[step, state * count].any(axis=1) & fitting[
-            step % len(available), state
-        ].any(axis=1)
+        has_no_action &= ~weights[step, state * count].any(axis=1) & fitting[at, state].any(axis=1)
     if has_no_action.any():
         i = has_no_action.argmax()
         raise InputError(

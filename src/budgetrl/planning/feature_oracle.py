@@ -12,7 +12,7 @@ from budgetrl.models.payoffs import PayoffModel
 from budgetrl.planning.expected_states import ExpectedStates, States
 from budgetrl.planning.induction import Corner
 from budgetrl.planning.search import Mixture
-from budgetrl.policies.rule import PricedRule, ValueModel, appraised
+from budgetrl.policies.rule import PricedRule, ValueModel, appraised, fitting_actions
 from budgetrl.policies.spend_model import next_levels
 from budgetrl.policies.spending_grid import levels
 from budgetrl.regression.basis import Basis
@@ -83,13 +83,10 @@ class Myopic(PricedOracle):
         least_reward = float(self._payoffs[0].min(axis=0) @ self._steps)
         values = no_values(rule.payoffs, rule.moves)
         if len((spending := rule.spending).grid.cap):
-            reached, chances = next_levels(
-                spending, rule.payoffs, inputs, np.zeros((1, len(spending.grid.cap)))
-            )
+            nothing_spent = np.zeros((1, len(spending.grid.cap)))
+            reached, chances = next_levels(spending, rule.payoffs, inputs, nothing_spent)
             risks = (chances * (reached == levels(spending.grid) - 1)).sum(axis=3)[:, 0].T
-            fitting = spending.grid.fitting(spending.worst)[
-                entering.step.clip(max=len(spending.worst) - 1), 0
-            ].T
+            fitting = np.transpose(fitting_actions(rule, entering.step, nothing_spent))
             self._payoffs, self._offered = np.vstack([self._payoffs, risks[None]]), self._offered & fitting
             values = values._replace(weights=values.weights.repeat(levels(spending.grid), axis=1))
         super().__init__(values, least_reward)

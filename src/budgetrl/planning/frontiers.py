@@ -61,9 +61,8 @@ def frontier(
         again = (lambda: found) if never_ends(problem.horizon) else find
         return _Point(float(found.costs[0]), float(found.reward), again)
 
-    cheapest = max(
-        best_mixture(oracle, criterion.corner(0, np.ones(1)).costs).corners, key=lambda c: -c.costs[0]
-    )
+    at_least_cost = best_mixture(oracle, criterion.corner(0, np.ones(1)).costs).corners
+    cheapest = min(at_least_cost, key=lambda each: each.costs[0])
     points = [point(lambda: cheapest), point(partial(oracle, 1.0, np.zeros(1)))]
     slack = 1e-10 * max(abs(points[0].reward), abs(points[1].reward))
     gaps: list[tuple[float, int, int, int]] = []

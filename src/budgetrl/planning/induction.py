@@ -55,9 +55,8 @@ def policy_values(dynamics: Dynamics, choices: Choices, payoff: Array) -> Array:
     for step in reversed(range(dynamics.horizon)):
         at = layer(dynamics.cost, step)
         future = dynamics.continuing[step] * (moves[at] @ values[step + 1]).reshape(payoff[at].shape)
-        values[step] = (choices.weights[step] * (payoff[at] + future)[states, choices.actions[step]]).sum(
-            axis=1
-        )
+        chosen = (payoff[at] + future)[states, choices.actions[step]]
+        values[step] = (choices.weights[step] * chosen).sum(axis=1)
     return values
 
 

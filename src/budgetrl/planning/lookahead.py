@@ -120,9 +120,8 @@ def _value_regression(
 def _value_deviations(regression: Regression, draws: Draws) -> Array:
     """As in `ValueModel`."""
     root = regression.posterior.root * regression.outcome.unit * draws.spread * _VALUE_SPREAD
-    deviations = np.column_stack(
-        [0 * root[:, 0], root @ draws.rng.standard_normal((len(root), draws.number))]
-    )
+    drawn = root @ draws.rng.standard_normal((len(root), draws.number))
+    deviations = np.column_stack([np.zeros(len(root)), drawn])
     return np.ascontiguousarray(regression.design.table(deviations).transpose(1, 2, 0))
 
 
@@ -190,9 +189,8 @@ class SpendingLookahead(Lookahead):
             totals += (self._entering.weight * (read_at == steps)) @ best[points, self._level]
             if steps < horizon:
                 table = self._smooth(best[:n].reshape(n, -1).T)
-                weights.append(
-                    objective @ table.reshape(len(table), count, len(objective), -1).transpose(1, 0, 2, 3)
-                )
+                by_level = table.reshape(len(table), count, len(objective), -1).transpose(1, 0, 2, 3)
+                weights.append(objective @ by_level)
                 futures = (products @ table.transpose(0, 2, 1)).reshape(futures.shape)
         return totals, np.concatenate(weights[-1:] if self._knows_step else weights)
 
@@ -232,9 +230,8 @@ def _back_up(
                 if offered[point, action] and fitting[fitting_at[point], level, action]:
                     score = now[action]
                     for j in range(reached.shape[3]):
-                        score += (
-                            chances[point, level, action, j] * later[action, reached[point, level, action, j]]
-                        )
+                        to = reached[point, level, action, j]
+                        score += chances[point, level, action, j] * later[action, to]
                     if score > highest:
                         highest, chosen = score, action
             for i in range(outputs):

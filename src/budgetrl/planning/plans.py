@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.errors import Infeasible, InputError
+from budgetrl.base.errors import Infeasible, InputError, warn
 from budgetrl.base.results import made_from
 from budgetrl.core.horizons import never_ends
 from budgetrl.core.limits import Cap, EpisodeCap, cap_array, cap_value, episode_caps
 from budgetrl.core.problem import Problem, worst_costs_in
+from budgetrl.models.dynamics import dynamics_of
 from budgetrl.planning import capped
 from budgetrl.planning.aims import Attempt, corrected_aim
 from budgetrl.planning.criteria import (
@@ -21,15 +22,15 @@ from budgetrl.planning.criteria import (
     criterion_for,
     thrifty_oracle,
 )
-from budgetrl.planning.dynamics import dynamics_of
 from budgetrl.planning.evaluations import Evaluation, Question, exact_evaluation
 from budgetrl.planning.induction import Episodic
 from budgetrl.planning.search import Mixture, best_mixture, least_costs, marginal_prices
-from budgetrl.policies.policy import Policy, TableLimit, for_tables, policy_on
+from budgetrl.policies.policy import Policy, TableLimit, choices_of, for_tables, policy_on
 from budgetrl.policies.spending_grid import Grid
 from budgetrl.policies.strategy import ExpectedPayoffs
 
 _MARGIN = 1e-3  # of a limit that a plan on rounded costs has passed
+_EARLY_STEPS, _DEAR = 1000, 1.05  # A policy without an end may spend so many times its limit over these.
 _WITHIN = 1e-7  # of a limit, by which rounding may pass it
 _COARSEST = 1e-6  # the precision of a search whose answer still counts as the optimum
 
@@ -107,21 +108,38 @@ def solve(
     cap = episode_caps(episode_budget, risk, problem.cost_names, problem.horizon)
     if cap.risk > 0 and factor < 1:
         raise InputError("risk cannot be combined with discount. Use episode_budget alone, or cost_limit")
-    grid = (
-        capped.solving_grid(problem, cap, resolution)
-        if cap.is_given or resolution is not None
-        else Grid.none()
-    )
+    plan = optimal_plan(problem, limits, cap, factor, resolution)
+    if never_ends(problem.horizon) and factor == 1 and np.isfinite(limits).any():
+        _warn_of_a_dear_start(problem, plan.policy, limits)
+    return plan
+
+
+def optimal_plan(
+    problem: Problem, limits: Array, cap: EpisodeCap, discount: float, resolution: Cap = None
+) -> Plan:
+    """`solve`, for checked arguments."""
+    has_grid = cap.is_given or resolution is not None
+    grid = capped.solving_grid(problem, cap, resolution) if has_grid else Grid.none()
     if len(grid.cap):
-        plan = _solve_capped(problem, limits, cap, grid, factor)
+        plan = _solve_capped(problem, limits, cap, grid, discount)
     else:
-        plan = replace(
-            _plan(problem, criterion_for(problem, factor), limits, grid), risk=0.0 if cap.is_given else None
-        )
+        plan = _plan(problem, criterion_for(problem, discount), limits, grid)
+        plan = replace(plan, risk=0.0 if cap.is_given else None)
     if problem.horizon == 1:
         limit = TableLimit(limits, np.ones(len(limits)))
         plan = replace(plan, _policy=for_tables(plan.policy, limit, _true_payoffs(problem, cap)))
-    return made_from(Question(problem, limits, cap, factor), plan)
+    return made_from(Question(problem, limits, cap, discount), plan)
+
+
+def _warn_of_a_dear_start(problem: Problem, policy: Policy, limits: Array) -> None:
+    """As where the optimum shares its time between closed classes, and the policy starts in a dear one."""
+    early = criterion_for(problem, 1 - 1 / _EARLY_STEPS).follow(choices_of(policy))[0][1:] / _EARLY_STEPS
+    for i in np.flatnonzero(early > _DEAR * limits + 1e-9 * early.max()):
+        warn(
+            f"this policy keeps the limit of {limits[i]:.6g} on {problem.cost_names[i]!r} only in the very "
+            f"long run: its first {_EARLY_STEPS:,} steps or so cost {early[i]:.3g} each. To plan a shorter "
+            "run, give its length as the horizon"
+        )
 
 
 def _true_payoffs(problem: Problem, cap: EpisodeCap) -> ExpectedPayoffs:

@@ -81,10 +81,8 @@ class Rollouts:
     def _reached(self, afterstates: Array, like: Array, rng: np.random.Generator) -> Array:
         """A category that changes has the chances of its frequent levels at the end of the afterstate."""
         basis, count = self._moves.predictor.basis, self._table.reached.shape[1]
-        reached, first = (
-            (afterstates[:, :count] + self._move_residuals[like]).clip(*self._range),
-            len(basis.knots),
-        )
+        reached = (afterstates[:, :count] + self._move_residuals[like]).clip(*self._range)
+        first = len(basis.knots)
         for j in np.flatnonzero(self._moves.source[:count] < 0):
             codes = basis.knots[j][np.isfinite(basis.knots[j])]
             chances = afterstates[:, first : (first := first + len(codes))]

@@ -180,9 +180,8 @@ class _Program:
 
     def is_too_coarse_for(self, corners: list[Corner]) -> bool:
         needed = self._scales(corners)
-        return bool(
-            ((needed > _TINY) & (needed < _FINER * np.append(self.cost_scale, self.reward_scale))).any()
-        )
+        present = np.append(self.cost_scale, self.reward_scale)
+        return bool(((needed > _TINY) & (needed < _FINER * present)).any())
 
     def _append(self, costs: Array, reward: float) -> None:
         columns = np.ones((len(self.columns), len(self.rewards) + 1))

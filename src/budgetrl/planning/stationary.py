@@ -58,9 +58,8 @@ class Stationary:
         (states, actions), first = self._available.shape, dynamics.first.astype(np.int64)
         self.payoffs = np.concatenate([dynamics.reward[0, ..., None], dynamics.cost[0]], axis=-1)
         self._moves = move_matrix(dynamics)
-        self._method = Method(
-            sparse.csr_array((dynamics.chance, dynamics.target, first[::actions]), (states,) * 2)
-        )
+        pattern = sparse.csr_array((dynamics.chance, dynamics.target, first[::actions]), (states, states))
+        self._method = Method(pattern)
         self._values: Array | None = None
         self._adopt(self._best(np.where(self._available, -self.payoffs[..., 1:].sum(axis=-1), -np.inf)))
 
@@ -85,9 +84,8 @@ class Stationary:
                 better = self._improved(payoff, worth) or better
             self._adopt(better)
         totals = self._totals(self._choices, self._chain.occupancy(self.dynamics.start))
-        return Corner(
-            totals[0], totals[1:], self._choices.actions[..., 0 if self._masks is None else slice(None)]
-        )
+        actions = self._choices.actions
+        return Corner(totals[0], totals[1:], actions[..., 0] if self._masks is None else actions)
 
     def _improved(self, payoff: Array, worth: Worth) -> Choices | None:
         present, candidates, loses_gain = self._choices, self._available, False
@@ -131,9 +129,8 @@ class Stationary:
         return self._chain_of(choices).occupancy(self.dynamics.start)
 
     def _totals(self, choices: Choices, occupancy: Occupancy) -> Array:
-        return np.array(
-            [occupancy.lasting @ _of_choices(choices, each) for each in self.payoffs.transpose(2, 0, 1)]
-        )
+        payoffs = self.payoffs.transpose(2, 0, 1)
+        return np.array([occupancy.lasting @ _of_choices(choices, each) for each in payoffs])
 
     def figures_of(self, choices: Choices) -> tuple[float, Array]:
         """A policy's reward, and its (1, S) lasting visits."""
@@ -154,12 +151,9 @@ class Stationary:
         """Where no corner stays, their passing visits decide, which sets the chance of each closed class."""
         if len(corners) == 1:
             return Choices.certain(corners[0].actions)
-        lasting, passing = zip(
-            *(self.occupancy(Choices.certain(each.actions)) for each in corners), strict=True
-        )
-        visits = [
-            np.where(np.any(lasting, axis=0), *each)[None] for each in zip(lasting, passing, strict=True)
-        ]
+        occupancies = [self.occupancy(Choices.certain(each.actions)) for each in corners]
+        is_kept = np.any([each.lasting for each in occupancies], axis=0)
+        visits = [np.where(is_kept, each.lasting, each.passing)[None] for each in occupancies]
         actions = np.stack([each.actions for each in corners], axis=2)
         return Choices(actions, local_shares(visits, shares) * (actions >= 0))
 

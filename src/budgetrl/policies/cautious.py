@@ -28,12 +28,8 @@ class Gaps(NamedTuple):
 
     @classmethod
     def none(cls, actions: int) -> "Gaps":
-        return cls(
-            np.zeros((0, 1), np.int64),
-            np.zeros((0, 1, 2)),
-            np.zeros((0, 1), bool),
-            np.zeros((0, actions), bool),
-        )
+        conditions = np.zeros((0, 1), np.int64), np.zeros((0, 1, 2)), np.zeros((0, 1), bool)
+        return cls(*conditions, np.zeros((0, actions), bool))
 
     def lacking(self, rows: Array) -> Array:
         """(A, N) for (N, d) inputs."""
@@ -127,10 +123,8 @@ class Cautious(Strategy):
             going_on, afterstates = rule.moves.means(inputs)
             products = afterstate_products(going_on, afterstates, rule.values.basis, rule.values.factors)
         if self.time_varying:
-            draws, products = (
-                draws * (inputs[:, -1] < rule.horizon),
-                products * (inputs[:, -1] < rule.horizon - 1),
-            )
+            draws = draws * (inputs[:, -1] < rule.horizon)
+            products = products * (inputs[:, -1] < rule.horizon - 1)
         return Predictions(draws[0], hurdles, practice, products)
 
     def chances(self, step: int, predictions: Predictions, allowed: Array | bool = True) -> Array:

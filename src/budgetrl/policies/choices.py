@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from budgetrl.base.checks import Array, floats
 from budgetrl.base.errors import InputError
 from budgetrl.core.outcomes import SUM_TOLERANCE
-from budgetrl.policies.spending_grid import Grid
 
 
 class Choices(NamedTuple):
@@ -26,9 +25,8 @@ class Choices(NamedTuple):
     @classmethod
     def dense(cls, probabilities: Array) -> "Choices":
         """From (..., A) probabilities."""
-        actions = np.where(
-            probabilities > 0, np.arange(probabilities.shape[-1], dtype=np.int32), np.int32(-1)
-        )
+        every = np.arange(probabilities.shape[-1], dtype=np.int32)
+        actions = np.where(probabilities > 0, every, np.int32(-1))
         return cls(np.ascontiguousarray(actions), np.array(probabilities, float, order="C"))
 
     @classmethod
@@ -72,10 +70,3 @@ def check_weights(weights: Array) -> None:
             f"the policy's probabilities at step {step}, state position {state} must be at least 0 and "
             f"sum to 1: they are {weights[step, state].tolist()}"
         )
-
-
-class ChoicesByLevel(NamedTuple):
-    """A policy that may depend on what the episode has spent."""
-
-    choices: Choices  # over states × levels
-    grid: Grid

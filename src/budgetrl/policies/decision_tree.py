@@ -65,12 +65,10 @@ def category_names(policy: Policy, sample: StepSample) -> list[dict[float, str] 
 def imitation_of(policy: Policy, sample: StepSample, thrift: float = 1.0) -> list[Leaf]:
     """On the sample's states, and by the policy's own model, it aims at `thrift` times the policy's costs."""
     chances = chances_of(policy, sample.steps, sample.states)
-    costs = (
-        policy._strategy.expected(requests_for(policy, sample.steps, sample.states)).means[1:].swapaxes(1, 2)
-    )
-    return _imitation(
-        sample.rows, _conditions(sample.rows, category_names(policy, sample)), chances, costs, thrift
-    )
+    requests = requests_for(policy, sample.steps, sample.states)
+    costs = policy._strategy.expected(requests).means[1:].swapaxes(1, 2)
+    conditions = _conditions(sample.rows, category_names(policy, sample))
+    return _imitation(sample.rows, conditions, chances, costs, thrift)
 
 
 def _conditions(rows: Array, categories: Sequence[Collection[float] | None]) -> list[Condition]:

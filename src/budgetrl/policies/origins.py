@@ -36,9 +36,8 @@ class StepSample(NamedTuple):
         """With (N,) sample weights, rows are drawn in proportion to them."""
         rows, actions = log._rows, len(log.actions)
         chances = None if weight is None or not np.ptp(weight) else weight / weight.astype(float).sum()
-        some = np.random.default_rng(0).choice(
-            len(log), min(len(log), _SAMPLED), chances is not None, chances
-        )
+        size, with_replacement = min(len(log), _SAMPLED), chances is not None
+        some = np.random.default_rng(0).choice(len(log), size, with_replacement, chances)
         counts = np.zeros((0, actions), int)
         if isinstance(log.states, Labels):
             pairs = rows.state * np.int64(actions) + rows.action

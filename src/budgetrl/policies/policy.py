@@ -17,7 +17,7 @@ from budgetrl.core.horizons import checked_horizon, distinct_steps, never_ends
 from budgetrl.core.labels import Label, Labels, LabelsLike
 from budgetrl.core.limits import Cap, cap_array, cap_value
 from budgetrl.core.problem import FeatureProblem, Problem
-from budgetrl.policies.choices import Choices, ChoicesByLevel
+from budgetrl.policies.choices import Choices
 from budgetrl.policies.spending_grid import Grid, levels, spent_columns
 from budgetrl.policies.strategy import ExpectedPayoffs, KnownPayoffs, Lookup, Requests, Strategy
 from budgetrl.storage.atomic import PathLike, replacing
@@ -119,11 +119,8 @@ class Policy:
         """
         if (step := whole_number("step", step, 0)) >= self.horizon:
             raise InputError(f"step {step} is past the last step, {self.horizon - 1}")
-        code = (
-            checked_state(self.states, state).codes
-            if isinstance(self.states, Features)
-            else self.states.index(state)
-        )
+        states = self.states
+        code = checked_state(states, state).codes if isinstance(states, Features) else states.index(state)
         where = np.array([step]), np.array([code]), self._amounts(spent, is_needed=step > 0)
         (action,) = self._strategy.choose(requests_for(self, *where, mask)).drawn(np.random.default_rng(rng))
         if action >= 0:
@@ -205,9 +202,7 @@ class Policy:
             spent_columns(grid := grid_of(self), self._cost_names),
             not never_ends(self.horizon),
         )
-        spent = (
-            [[f"{each[i]:.12g}" for i in columns.values()] for each in grid.amounts()] if columns else [[]]
-        )
+        spent = [[f"{each[i]:.12g}" for i in columns.values()] for each in grid.amounts()]
         with replacing(path) as file:
             writer = csv.writer(text := io.TextIOWrapper(file, "utf-8", newline="", write_through=True))
             writer.writerow([*["step"] * has_steps, "state", *columns, "action", "probability"])
@@ -280,22 +275,20 @@ def policy_on(problem: Problem, choices: Choices, grid: Grid | None = None) -> P
     return Policy(strategy, problem.states, problem.actions, problem.horizon, problem.cost_names)
 
 
-def on_states_of(policy: Policy, problem: Problem) -> ChoicesByLevel:
+def on_states_of(policy: Policy, problem: Problem) -> Lookup:
     if policy.episode_budget is not None and policy._cost_names != tuple(problem.cost_names):
         raise InputError(
             f"the policy goes by the costs {list(policy._cost_names)}, and the problem has "
             f"{problem.cost_names}"
         )
     if not isinstance(policy.states, Features):
-        return ChoicesByLevel(
-            on_axes(policy, problem.horizon, problem.states, problem.actions), grid_of(policy)
-        )
+        return Lookup(on_axes(policy, problem.horizon, problem.states, problem.actions), grid_of(policy))
     if not isinstance(problem, FeatureProblem) or policy.states != problem.features:
         raise InputError(f"the policy acts on {policy.states}, which {problem.name} does not have")
     if (policy.horizon, policy.actions) != (problem.horizon, problem.actions):
         raise InputError(f"the policy has other actions or another horizon than {problem.name}")
     table = policy._strategy.table(distinct_steps(policy.horizon), problem.codes, len(policy.actions))
-    return ChoicesByLevel(table, grid_of(policy))
+    return Lookup(table, grid_of(policy))
 
 
 def on_axes(policy: Policy, horizon: int, states: Labels, actions: Labels) -> Choices:

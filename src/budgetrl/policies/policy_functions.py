@@ -26,9 +26,8 @@ def chances_from(
     cells = []
     for row, (step, state) in enumerate(zip(steps, states, strict=False)):
         answer = function(step, state)
-        for action, chance in (
-            _checked(answer, step, state).items() if isinstance(answer, Mapping) else [(answer, 1)]
-        ):
+        answered = _checked(answer, step, state) if isinstance(answer, Mapping) else None
+        for action, chance in [(answer, 1)] if answered is None else answered.items():
             if (number := numbers.setdefault(str(action), len(numbers))) == len(answers):
                 answers.append(action)
             cells.append((row, number, chance))
@@ -57,6 +56,5 @@ def tabulated(
             raise InputError(
                 "the function chooses at random: let it return {action: probability}, or give the Policy"
             )
-    return np.array([chances for chances, _ in parts]), [
-        each for _, absent_actions in parts for each in absent_actions
-    ]
+    chances, absent_actions = zip(*parts, strict=True)
+    return np.array(chances), [*itertools.chain(*absent_actions)]

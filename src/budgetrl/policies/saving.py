@@ -140,9 +140,8 @@ def named_arrays(whole: tuple, prefix: str) -> dict[str, Array]:
         if isinstance(part, np.ndarray):
             arrays[prefix + ("columns" if name == "values" else name)] = part
         elif isinstance(part, tuple):
-            arrays |= named_arrays(
-                part, prefix if isinstance(part, Predictor | Basis) else f"{prefix}{name}."
-            )
+            is_inline = isinstance(part, Predictor | Basis)
+            arrays |= named_arrays(part, prefix if is_inline else f"{prefix}{name}.")
     return arrays
 
 
@@ -158,9 +157,8 @@ def _restored(saved: SavedStrategy, read: "_Reader", axes: _Axes) -> Strategy:
     match saved, states:
         case SavedLookup(), Labels() as listed:
             grid = read.grid("grid", costs)
-            chosen = read.array(
-                "actions", np.int32, distinct_steps(horizon), len(listed) * levels(grid), None
-            )
+            rows = len(listed) * levels(grid)
+            chosen = read.array("actions", np.int32, distinct_steps(horizon), rows, None)
             weights = read.array("weights", float, *chosen.shape)
             if not -1 <= chosen.min() <= chosen.max() < actions or weights[chosen < 0].any():
                 raise ValueError("its arrays do not match its labels")

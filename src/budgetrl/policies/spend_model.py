@@ -49,11 +49,9 @@ def find_next_levels(
         reached[first], chances[first] = 0, chance
         for i in range(len(grid.cap)):
             if grid.cap[i] < np.inf:
-                size = (
-                    max(sizes[(2 + i) * actions + action], 0.0) * model.ratios[q, action, i]
-                    if is_event
-                    else 0.0
-                )
+                size = 0.0
+                if is_event:
+                    size = max(sizes[(2 + i) * actions + action], 0.0) * model.ratios[q, action, i]
                 total = spent[i] + floor[1 + i, action] + size
                 is_over |= total > grid.cap[i] * (1 + _PREDICTION_SLACK)
                 units = min(total / grid.unit[i], grid.top[i])

@@ -63,6 +63,8 @@ class Grid(NamedTuple):
 
     def amounts(self) -> Array:
         """(levels, M) the most that each level stands for."""
+        if not len(self.cap):
+            return np.zeros((1, 0))
         amounts = self.units() * np.where(np.isfinite(self.cap), self.unit, 0)
         amounts[-1, np.isfinite(self.cap)] = np.inf
         return amounts
@@ -134,9 +136,8 @@ def grid_within(cap: Array, samples: Sequence[Array], most: float, most_if_exact
     parts, exact_parts = (max(int(each ** (1 / max(len(followed), 1))), 2) for each in (most, most_if_exact))
     for i in followed:
         units = (common_unit(each[each[:, i] <= cap[i] * (1 + ROUNDING), i]) for each in samples)
-        unit[i] = next(
-            (each for each in units if each and cap[i] / each <= exact_parts), cap[i] / parts or 1.0
-        )
+        exact = (each for each in units if each and cap[i] / each <= exact_parts)
+        unit[i] = next(exact, cap[i] / parts or 1.0)
     return Grid.of(cap, unit)
 
 

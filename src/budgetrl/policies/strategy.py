@@ -62,7 +62,7 @@ class Strategy(ABC):
 
     def table(self, steps: int, states: Array, actions: int) -> Choices:
         """(steps, states × levels, k) for these states. A level stands for its highest amount."""
-        amounts = self.grid.amounts() if len(self.grid.cap) else np.zeros((1, 0))
+        amounts = self.grid.amounts()
         rows, spent = states.repeat(len(amounts), axis=0), np.tile(amounts, (len(states), 1))
         offered = np.ones((len(rows), actions), bool)
         found = [self.choose(Requests(np.full(len(rows), i), rows, spent, offered)) for i in range(steps)]

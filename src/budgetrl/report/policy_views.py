@@ -12,10 +12,11 @@ from budgetrl.core.features import Features
 from budgetrl.core.legends import GridMap
 from budgetrl.core.problem import FeatureProblem, Problem
 from budgetrl.planning.evaluations import visits_of
-from budgetrl.policies.choices import Choices, ChoicesByLevel
+from budgetrl.policies.choices import Choices
 from budgetrl.policies.origins import FromALog, StepSample
 from budgetrl.policies.policy import Policy, choices_of, grid_of, on_states_of
 from budgetrl.policies.spending_grid import Grid, levels, spent_columns
+from budgetrl.policies.strategy import Lookup
 from budgetrl.report.feature_views import on_a_log, on_a_problem, tally
 from budgetrl.report.figures import PolicyView
 from budgetrl.report.words import mixture, number
@@ -44,7 +45,7 @@ class Rules(TypedDict):
 class Shown(NamedTuple):
     """A policy with its names, and (H, S·levels) weights that are above 0 where it gets to."""
 
-    table: ChoicesByLevel
+    table: Lookup
     visits: Array
     states: Sequence[str]
     actions: Sequence[str]
@@ -181,7 +182,7 @@ def of_a_policy(
     actions = [*map(str, policy.actions)]
     if isinstance(policy.states, Features):
         return {"feature_view": on_a_log(policy, log, actions, origin)} if log else {}
-    table, states = ChoicesByLevel(choices_of(policy), grid_of(policy)), [*map(str, policy.states)]
+    table, states = Lookup(choices_of(policy), grid_of(policy)), [*map(str, policy.states)]
     shown = Shown(table, np.ones(table.choices.actions.shape[:2]), states, actions, cost_names)
     logged = (
         {}

@@ -18,7 +18,7 @@ from budgetrl.core.spec import worst_costs
 from budgetrl.learners.task import episode_cap
 from budgetrl.planning.evaluations import Evaluation, Question, exact_evaluation
 from budgetrl.planning.frontiers import frontier
-from budgetrl.planning.plans import Plan, solve
+from budgetrl.planning.plans import Plan, optimal_plan
 from budgetrl.planning.stationary import NoStationaryOptimum
 from budgetrl.policies.origins import FromALog
 from budgetrl.policies.policy import Policy
@@ -173,11 +173,9 @@ def _at_other_budgets(problem: Problem, limits: Array, cap: EpisodeCap, discount
         ]
 
     def best_reward(factor: float) -> float | None:
-        limit, budget = (cap_value(factor * each, problem.cost_names) for each in (limits, cap.budget))
+        scaled = EpisodeCap(factor * cap.budget, cap.risk)
         try:
-            return solve(
-                problem, limit, episode_budget=budget, risk=cap.risk or None, discount=discount
-            ).reward
+            return optimal_plan(problem, factor * limits, scaled, discount).reward
         except NoStationaryOptimum as refusal:
             return refusal.reward
         except Infeasible:

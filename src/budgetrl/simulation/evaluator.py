@@ -18,10 +18,9 @@ from budgetrl.core.horizons import never_ends
 from budgetrl.core.problem import Problem
 from budgetrl.learners.plan import Playing
 from budgetrl.learners.task import Task, episode_cap
-from budgetrl.models.dynamics import Dynamics, layer
+from budgetrl.models.dynamics import Dynamics, dynamics_of, layer
 from budgetrl.planning.capped import capped_model, solving_grid
 from budgetrl.planning.criteria import criterion_for, thrifty_oracle
-from budgetrl.planning.dynamics import dynamics_of
 from budgetrl.planning.induction import Episodic, best_response, follow, mix, policy_values
 from budgetrl.planning.plans import best_within
 from budgetrl.planning.search import Mixture, Stopping, best_mixture, marginal_prices

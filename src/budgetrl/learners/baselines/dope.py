@@ -86,9 +86,8 @@ class Dope:
             if mixture.feasible:
                 return plan_from(mixture, model, seen, remaining_run)
         safe = on_axes(self.safe_policy, horizon, listed_states(task.spec), task.spec.actions)
-        return TablePlan.of(
-            *_samples(safe, learner.generator()), last.fallback, prices, seen, remaining_run.pace
-        )
+        lists, shares = _samples(safe, learner.generator())
+        return TablePlan.of(lists, shares, last.fallback, prices, seen, remaining_run.pace)
 
 
 def _samples(policy: Choices, rng: np.random.Generator) -> tuple[list[Array], Array]:

@@ -87,9 +87,8 @@ class EpsGreedyState(_Fields, Tabular):
         for other in range(len(allowed)):
             choices += allowed[other]
             greedy_choices += allowed[other] and q[other] == top
-        return action, self.epsilon[0] / choices + (1 - self.epsilon[0]) * (q[action] == top) / max(
-            greedy_choices, 1
-        )
+        as_greedy = (1 - self.epsilon[0]) * (q[action] == top) / max(greedy_choices, 1)
+        return action, self.epsilon[0] / choices + as_greedy
 
     def observe(self, outcome: Outcome) -> None:
         step, state, action, reward, cost, reached, terminated, _, _ = outcome
@@ -97,10 +96,8 @@ class EpsGreedyState(_Fields, Tabular):
         for i in range(len(cost)):
             target -= self.prices[i] * cost[i] / self.units.cost[i]
         if not terminated and step + 1 < len(self.q):
-            target += highest(
-                self.q[step + 1, reached],
-                self.offers.available[layer(self.offers.available, step + 1), reached],
-            )
+            available = self.offers.available[layer(self.offers.available, step + 1), reached]
+            target += highest(self.q[step + 1, reached], available)
         self.q[step, state, action] += self.step_size * (target - self.q[step, state, action])
 
     def end(self, pace: Pace, totals: Array, cut_at: int) -> None:

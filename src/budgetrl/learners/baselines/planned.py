@@ -39,9 +39,8 @@ def start_planned(name: str, task: Task, gap: float, on_doubling: bool = False) 
 
 def aims(task: Task, remaining_run: RemainingRun, is_paced: bool) -> Array:
     """(M,) scaled costs per episode, as `aim` gives them."""
-    return (
-        np.minimum(remaining_run.pace.hard, remaining_run.pace.soft) if is_paced else task.cap
-    ) / Units.of(task.spec).cost
+    pace = remaining_run.pace
+    return (np.minimum(pace.hard, pace.soft) if is_paced else task.cap) / Units.of(task.spec).cost
 
 
 def scaled_means(seen: Summary, units: Units) -> Array:
@@ -71,10 +70,8 @@ class PlannedState(_Fields, ModelBased):
     def observe(self, outcome: Outcome) -> None:
         observe(self.counts, outcome)
         at, state, action = layer(self.counts.visits, outcome.step), outcome.state, outcome.action
-        if (
-            not self.on_doubling
-            or self.counts.visits[at, state, action] >= 2 * self.plan.tries[at, state, action]
-        ):
+        has_doubled = self.counts.visits[at, state, action] >= 2 * self.plan.tries[at, state, action]
+        if has_doubled or not self.on_doubling:
             self.is_stale[0] = True
 
     def revised(self, old: Outcome, new: Outcome, progress: float) -> Self:

@@ -111,12 +111,8 @@ class TripleQState(_Fields, Tabular):
         if terminated:
             utility += len(self.q) - 1 - step
         elif step + 1 < len(self.q):
-            following = _choose(
-                self,
-                step + 1,
-                reached,
-                self.offers.available[layer(self.offers.available, step + 1), reached],
-            )
+            available = self.offers.available[layer(self.offers.available, step + 1), reached]
+            following = _choose(self, step + 1, reached, available)
             reward += self.q[step + 1, reached, following]
             utility += self.c[step + 1, reached, following]
         self.visits[step, state, action] += 1

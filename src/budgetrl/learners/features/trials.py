@@ -92,9 +92,8 @@ class Trials:
         self, planner: Callable[[], FeaturePlanner], task: Task, last: FeaturePlan, record: RecentEpisodes
     ) -> None:
         self._planner, self._cap, self._last, self._record = planner, task.cap, last, record
-        self._episodes = int(
-            np.clip(_SIMULATED_STEPS // task.spec.horizon, _FEWEST_SIMULATED, _MOST_SIMULATED)
-        )
+        episodes = _SIMULATED_STEPS // task.spec.horizon
+        self._episodes = min(max(episodes, _FEWEST_SIMULATED), _MOST_SIMULATED)
 
     @functools.cached_property
     def _model(self) -> Deployment:
@@ -124,9 +123,8 @@ class Trials:
         if last.trials < len(_STEADY_SHARES) and self._model.rollouts:
             rule, costs = self._chosen(last.trials, np.minimum(self._cap, pace.hard))
             if (costs <= _LEEWAY * self._cap).all():
-                first = int(
-                    self._record.ended[0] + pace.clock[OPEN]
-                )  # The open ones began under another rule.
+                # The open episodes began under another rule.
+                first = int(self._record.ended[0] + pace.clock[OPEN])
                 return last._replace(rule=rule, trials=last.trials + 1, trial_from=first)
         return last._replace(trial_from=-1)
 

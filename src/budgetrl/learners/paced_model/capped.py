@@ -17,8 +17,9 @@ from budgetrl.models.summary import Spends, Summary
 from budgetrl.planning.induction import corner, follow, mix
 from budgetrl.planning.levels import Charges, by_level, within_cap
 from budgetrl.planning.search import best_mixture, policy_within
-from budgetrl.policies.choices import Choices, ChoicesByLevel
+from budgetrl.policies.choices import Choices
 from budgetrl.policies.spending_grid import Grid
+from budgetrl.policies.strategy import Lookup
 
 _FEWEST_LEVELS, _MOST_LEVELS, _MOST_WORK = 16, 64, 3e6  # where costs lie on no grid; cells in a pass
 _EXACT_FACTOR = 4  # A grid that needs no rounding may have this many times more.
@@ -58,11 +59,8 @@ def _charges(spends: Spends, grid: Grid) -> Charges:
         part = (units[:, i] + 1e-9) % 1 - 1e-9
         units[:, i], is_split = np.rint(units[:, i] - part), part > 1e-9
         higher = units[is_split] + (np.arange(len(grid.cap)) == i)
-        pair, target, units = (
-            np.append(pair, pair[is_split]),
-            np.append(target, target[is_split]),
-            np.vstack([units, higher]),
-        )
+        pair, target = np.append(pair, pair[is_split]), np.append(target, target[is_split])
+        units = np.vstack([units, higher])
         chance = np.append(chance * (1 - part * is_split), (chance * part)[is_split])
     return Charges(pair, target, chance, units.astype(np.int64))
 
@@ -74,12 +72,12 @@ def with_stand_ins(seen: Summary, model: Dynamics, scale: Scale) -> Spends:
     return seen.spends.joined(Spends(pair, model.target[model.first[pair]], np.ones(len(pair)), cost))
 
 
-def capped_policy(seen: Summary, model: Dynamics, scale: Scale, task: Task, limits: Array) -> ChoicesByLevel:
+def capped_policy(seen: Summary, model: Dynamics, scale: Scale, task: Task, limits: Array) -> Lookup:
     """To deploy. `model` has the cautious rewards and costs, and `limits` (M,) are scaled."""
     grid, spends = learning_grid(seen, task), _with_worst_case(seen, scale)
     larger = at_levels(model, spends, grid, scale, task)
     if not (task.risk and len(grid.cap)):
-        return ChoicesByLevel(policy_within(larger, np.append(limits, np.inf)), grid)
+        return Lookup(policy_within(larger, np.append(limits, np.inf)), grid)
 
     # A policy that is chosen for its estimated risk has a higher true one. The bootstrap shows by how much.
     rng, excesses = np.random.default_rng(task.seed), []
@@ -90,7 +88,7 @@ def capped_policy(seen: Summary, model: Dynamics, scale: Scale, task: Task, limi
         excesses.append(follow(larger, choices)[0][-1] - claimed)
     margin = max(np.mean(excesses) + _RISK_MARGIN * np.std(excesses), 0)
     aim = task.risk * task.risk / (task.risk + margin)
-    return ChoicesByLevel(_within_risk(larger, limits, aim)[1], grid)
+    return Lookup(_within_risk(larger, limits, aim)[1], grid)
 
 
 def _within_risk(larger: Dynamics, limits: Array, risk: float) -> tuple[float, Choices]:

@@ -87,17 +87,15 @@ def stationary_policy(seen: Summary, offers: Offers, task: Task) -> Choices:
     limits = scale.costs(task.cap)
     is_seen = seen.visits > 0
     is_known = _is_known(seen.visits, offers.available)
-    model = at_cautious_costs(
-        seen, scale, np.where(is_known, seen.tried_or_all(offers.available), offers.available)
-    )
+    usable = np.where(is_known, seen.tried_or_all(offers.available), offers.available)
+    model = at_cautious_costs(seen, scale, usable)
     moves, precision = shifts.shared_moves(seen, model.available)
     # What was never seen is taken to pay the least reward for a long while, so that it is no cheap way out.
     unknown = np.setdiff1d(np.flatnonzero(model.available), moves.pair)
     lingering = Moves(unknown, unknown // is_seen.shape[2], np.full(len(unknown), 1 - 1 / STAND_IN_HORIZON))
     model = _with_moves(model, moves.joined(lingering), int(seen.starts.argmax()))
-    model = model._replace(
-        reward=np.where(is_seen, model.reward, scale.rewards(np.array(task.spec.reward_range[0])))
-    )
+    least = scale.rewards(np.array(task.spec.reward_range[0]))
+    model = model._replace(reward=np.where(is_seen, model.reward, least))
     prices = best_mixture(_stationary(model, _LOOKAHEAD, None).corner, limits, tolerance=TOLERANCE).prices
     reward = cautious_rewards(seen, scale, model, precision, np.minimum(prices, HIGHEST_PRICE))
     criterion = _stationary(model._replace(reward=reward), _LOOKAHEAD, None)
@@ -110,9 +108,8 @@ def stationary_policy(seen: Summary, offers: Offers, task: Task) -> Choices:
         chances = mixed.table(is_seen.shape[2])[0] + noise
         chances = in_proportion((chances * model.available[0])[None]).weights[0]
         choices = Choices.dense(_like_the_known(chances, is_known[0, :, 0], offers.available[0])[None])
-        return choices, long_run.costs_from_each_state(choices)[:, is_seen[0].any(axis=1)].max(
-            axis=1, initial=0
-        ) / _LONG_RUN
+        costs = long_run.costs_from_each_state(choices)[:, is_seen[0].any(axis=1)]
+        return choices, costs.max(axis=1, initial=0) / _LONG_RUN
 
     # A little noise connects the states, where the policy would otherwise stay for good in some of them.
     for noise in (0.0, _NOISE):
@@ -154,9 +151,7 @@ def _stationary(model: Dynamics, lookahead: float, masks: Array | None) -> Stati
 
 def _is_known(visits: Array, available: Array) -> Array:
     """(1, S, 1)."""
-    return visits.sum(axis=2, keepdims=True) >= _WELL_KNOWN * np.maximum(
-        available.sum(axis=2, keepdims=True), 1
-    )
+    return (visits.sum(axis=2) >= _WELL_KNOWN * np.maximum(available.sum(axis=2), 1))[..., None]
 
 
 def _like_the_known(chances: Array, is_known: Array, available: Array) -> Array:
@@ -190,9 +185,8 @@ def optimistic_rewards(
 
     line = reward_line(seen, model)
     room = only_declared + (best_step - mean_reward if line is None else 0)
-    untried = np.clip(premium, room, STAND_IN_HORIZON * room) + (
-        best_step if line is None else np.minimum(line, best_step)
-    )
+    hoped = best_step if line is None else np.minimum(line, best_step)
+    untried = np.clip(premium, room, STAND_IN_HORIZON * room) + hoped
     untried = untried + seen.visits.any(axis=2, keepdims=True) * optimism.hint_from_other_states(seen, model)
     reward = np.where(seen.visits > 0, model.reward, untried)
     values = best_response(model._replace(reward=reward), 1, prices)[1][0]
@@ -205,9 +199,8 @@ def optimistic_rewards(
 
     unseen = optimism.UNSEEN * optimism.noisy_share(seen, is_certain)
     unseen *= optimism.unseen_growth(usual_tries) * optimism.late_fading(steps_left / steps)
-    bonus += unseen / (unseen + n) * (best_step - model.reward) + unseen / (unseen + n_moves) * (
-        values.max() - later
-    )
+    better_move = unseen / (unseen + n_moves) * (values.max() - later)
+    bonus += unseen / (unseen + n) * (best_step - model.reward) + better_move
     unentered = optimism.unentered_share(seen, model.available)
     prize = optimism.far_prize(STAND_IN_HORIZON * only_declared, unseen, is_certain, unentered)
     bonus += np.minimum(prize + optimism.jackpot(only_declared, is_certain), premium) / n
@@ -239,9 +232,8 @@ def _variance_of_estimate(
 
 def _expected(model: Dynamics, values: Array) -> Array:
     pair = np.repeat(np.arange(model.available.size), np.diff(model.first))
-    return np.bincount(pair, model.chance * values[model.target], model.available.size).reshape(
-        model.available.shape
-    )
+    totals = np.bincount(pair, model.chance * values[model.target], model.available.size)
+    return totals.reshape(model.available.shape)
 
 
 def reward_line(seen: Summary, model: Dynamics) -> Array | None:

@@ -28,8 +28,9 @@ from budgetrl.models.summary import Summary
 from budgetrl.planning.induction import Corner, best_response, corner, follow, local_shares
 from budgetrl.planning.rankings import best_rankings, shares_of
 from budgetrl.planning.search import best_mixture, policy_within
-from budgetrl.policies.choices import Choices, ChoicesByLevel
+from budgetrl.policies.choices import Choices
 from budgetrl.policies.spending_grid import Grid, levels
+from budgetrl.policies.strategy import Lookup
 
 
 def plan_to_learn(
@@ -38,11 +39,8 @@ def plan_to_learn(
     """For all that is left of the run, per episode of it. Prices are kept in the user's units."""
     pace, scale = remaining_run.pace, scale_of(seen, task.spec)
     offered, masks = offers_to_come(offers, remaining_run)
-    hard, soft, left = (
-        scale.costs(pace.hard),
-        scale.costs(pace.soft),
-        episodes_left(pace, remaining_run.opening),
-    )
+    hard, soft = scale.costs(pace.hard), scale.costs(pace.soft)
+    left = episodes_left(pace, remaining_run.opening)
     target, at_once = np.minimum(hard, soft), int(pace.clock[OPEN]) + remaining_run.opening
     # Where episodes overlap, a new action is taken by about all of them before its cost is known.
     funds, overlapping = left * target / at_once, at_once > 1
@@ -74,10 +72,8 @@ def plan_to_learn(
         hopeful, count = capped.at_levels(hopeful, spends, grid, scale, task), levels(grid)
         model = hopeful._replace(reward=model.reward.repeat(count, axis=1))
         rows = remaining_run.episodes.states * count + grid.levels_of(remaining_run.episodes.spent)
-        entering = (
-            work_left(model, remaining_run._replace(episodes=remaining_run.episodes._replace(states=rows)))
-            / left
-        )
+        by_level = remaining_run._replace(episodes=remaining_run.episodes._replace(states=rows))
+        entering = work_left(model, by_level) / left
         forfeit = _forfeit(model, scale, task, entering, steps)
         masks = None if masks is None else masks.repeat(count, axis=1)
         risk = risk_pace(pace, task.risk, remaining_run.opening) if task.risk else np.inf
@@ -133,16 +129,13 @@ def _forfeit(model: Dynamics, scale: Scale, task: Task, entering: Array, steps: 
     return min(nothing, -float((entering * best_response(model, -1, 0 * scale.cost)[1]).sum()))
 
 
-def policy_to_deploy(seen: Summary, offers: Offers, task: Task) -> Choices | ChoicesByLevel:
+def policy_to_deploy(seen: Summary, offers: Offers, task: Task) -> Choices | Lookup:
     """For whole episodes at the cap, among tried actions, with the bonuses reversed."""
     scale = scale_of(seen, task.spec)
     model, limits = at_cautious_costs(seen, scale, seen.tried_or_all(offers.available)), scale.costs(task.cap)
-    prices = np.minimum(
-        best_mixture(partial(corner, model), limits, tolerance=TOLERANCE).prices, HIGHEST_PRICE
-    )
-    reward, _ = with_bonuses(
-        seen, scale, model, model.available, prices, optimism.pessimism(seen, scale, model)
-    )
+    prices = best_mixture(partial(corner, model), limits, tolerance=TOLERANCE).prices
+    penalties = optimism.pessimism(seen, scale, model)
+    reward, _ = with_bonuses(seen, scale, model, model.available, prices.clip(max=HIGHEST_PRICE), penalties)
     if episode_cap(task).is_given:
         return capped.capped_policy(seen, model._replace(reward=reward), scale, task, limits)
     return policy_within(model._replace(reward=reward), limits)

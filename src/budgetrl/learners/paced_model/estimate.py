@@ -87,9 +87,8 @@ def estimated_model(
         payoffs = stand_in_payoffs(payoffs, tried, worst)
         moves = moves.staying(available & ~tried & (len(seen.continuing) > 1))
     payoffs[..., 1:] *= worst
-    return seen._replace(starts=with_new_starts(seen.starts, available[0])).dynamics(
-        available, payoffs, moves
-    )
+    seen = seen._replace(starts=with_new_starts(seen.starts, available[0]))
+    return seen.dynamics(available, payoffs, moves)
 
 
 def with_new_starts(starts: Array, available: Array) -> Array:

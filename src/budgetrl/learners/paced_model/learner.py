@@ -29,7 +29,8 @@ from budgetrl.models.counts import Counts, add_pending, age, count_cut, observe,
 from budgetrl.models.delayed import summary_with
 from budgetrl.models.dynamics import layer
 from budgetrl.models.offers import Offers
-from budgetrl.policies.choices import Choices, ChoicesByLevel
+from budgetrl.policies.choices import Choices
+from budgetrl.policies.strategy import Lookup
 
 # A step is unforeseen if it takes its pair's tries past this many times what the plan knew of.
 UNFORESEEN_GROWTH = 3.0
@@ -160,7 +161,7 @@ class PacedModelState(_Fields, ModelBased):
     def playing(self) -> Playing:
         return [] if self.never_ends or len(self.plan.grid.cap) else self.plan.playing()
 
-    def deploy(self, task: Task, forecasts: Forecasts) -> Choices | ChoicesByLevel:
+    def deploy(self, task: Task, forecasts: Forecasts) -> Choices | Lookup:
         seen = summary_with(self.counts, task.spec, forecasts.delayed)
         if self.never_ends:
             from budgetrl.learners.paced_model.endless import stationary_policy
@@ -188,9 +189,8 @@ def take_turns(learner: PacedModelState, at: int, state: int, allowed: Array) ->
             fewest = min(fewest, tries(learner.counts, at, state, action))
     for action in short_range(len(allowed)):
         is_new = learner.plan.tries[at, state, action] == 0
-        learner.candidates[action] = allowed[action] and not (
-            is_new and tries(learner.counts, at, state, action) > fewest
-        )
+        must_wait = is_new and tries(learner.counts, at, state, action) > fewest
+        learner.candidates[action] = allowed[action] and not must_wait
 
 
 @inlined

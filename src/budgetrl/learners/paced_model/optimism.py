@@ -61,11 +61,8 @@ def optimism(
     tries, is_certain = seen.visits + seen.pending, has_one_outcome(seen, scale)
     steps_seen = max(tries.sum(), 1)
     usual_tries, steps = steps_seen / max(int(np.count_nonzero(tries)), 1), steps_seen + steps_left
-    width = (
-        strength
-        * WIDTH
-        * np.sqrt(neglect(tries, usual_tries, steps_left / steps_seen) / np.maximum(tries, 1))
-    )
+    neglected = neglect(tries, usual_tries, steps_left / steps_seen)
+    width = strength * WIDTH * np.sqrt(neglected / np.maximum(tries, 1))
     width *= cancelling_errors(seen.length) * scarcity(usual_tries * steps / steps_seen)
     unseen = strength * UNSEEN * noisy_share(seen, is_certain)
     unseen *= unseen_growth(usual_tries) * late_fading(steps_left / steps)
@@ -78,9 +75,8 @@ def optimism(
     only_declared = np.maximum(scale.ceiling - best_at_every_step, 0)
     unentered = unentered_share(seen, model.available)
 
-    prize = far_prize(only_declared[0], unseen, is_certain, unentered) + strength * jackpot(
-        only_declared[-1], is_certain
-    )
+    prize = far_prize(only_declared[0], unseen, is_certain, unentered)
+    prize = prize + strength * jackpot(only_declared[-1], is_certain)
     believed = np.minimum(only_declared, premium)
     bonuses = Bonuses(
         tries=tries,
@@ -187,9 +183,8 @@ def hint_from_other_states(seen: Summary, model: Dynamics) -> Array:
     """(A,) 0.1·(the action's mean reward wherever it was tried, or 1). Where most states are new, all their
     actions would otherwise tie, and the money would never be spent."""
     tried = np.count_nonzero(seen.visits, axis=(0, 1))
-    return _HINT * np.where(
-        tried > 0, (model.reward * (seen.visits > 0)).sum(axis=(0, 1)) / np.maximum(tried, 1), 1
-    )
+    totals = (model.reward * (seen.visits > 0)).sum(axis=(0, 1))
+    return _HINT * np.where(tried > 0, totals / np.maximum(tried, 1), 1)
 
 
 def pessimism(seen: Summary, scale: Scale, model: Dynamics) -> Bonuses:
@@ -261,9 +256,8 @@ def _add_bonuses(
                     if n > 0:
                         bonus = width[at, state, action] * math.sqrt(variance[state, action] + pooled / n)
                         bonus += max(weight * (target[step] - value), 0.0) * np.sign(weight)
-                        bonus = min(
-                            bonus + insurance[at, state, action] / n, max(ceiling[step] - value + price, 0.0)
-                        )
+                        bonus += insurance[at, state, action] / n
+                        bonus = min(bonus, max(ceiling[step] - value + price, 0.0))
                     reward[step, state, action] = model.reward[at, state, action] + bonus
                     q[state, action] += bonus - price
                     if offered[at, state, action]:

@@ -63,7 +63,6 @@ def work_left(model: Dynamics, remaining_run: RemainingRun) -> Array:
         pair = np.ravel_multi_index((step * (len(model.cost) > 1), state, action), model.cost.shape[:3])
         owner, move = spans(model.first, pair)
         step = step[owner]
-        np.add.at(
-            entering, (step + 1, model.target[move]), weight * model.chance[move] * model.continuing[step]
-        )
+        moved = weight * model.chance[move] * model.continuing[step]
+        np.add.at(entering, (step + 1, model.target[move]), moved)
     return entering

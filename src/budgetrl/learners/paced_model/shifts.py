@@ -40,16 +40,10 @@ def shared_moves(seen: Summary, available: Array) -> Shared:
         # A typical pair's own outcomes still count for as much as any that it borrows.
         part = typical * borrowed / np.maximum(borrowed + tries, 1e-300)
         parts.append((pair[own], reached, chance[own] * (1 - part[state])))
-        parts.append(
-            (
-                (rows * actions + action).repeat(len(shifts)),
-                shifted.ravel(),
-                np.outer(part[rows], pool / pool.sum().clip(1e-300)).ravel(),
-            )
-        )
-        variance = typical / np.maximum(borrowed + tries, 1e-300) + (1 - typical) ** 2 / np.maximum(
-            tries, 1e-300
-        )
+        pooled = np.outer(part[rows], pool / pool.sum().clip(1e-300))
+        parts.append(((rows * actions + action).repeat(len(shifts)), shifted.ravel(), pooled.ravel()))
+        variance = typical / np.maximum(borrowed + tries, 1e-300)
+        variance += (1 - typical) ** 2 / np.maximum(tries, 1e-300)
         precision[0, :, action] = np.where(tries > 0, 1 / variance, 0)
     pair, target, chance = map(np.concatenate, zip(*parts, strict=True))
     keys, move = np.unique(pair * states + target, return_inverse=True)
@@ -70,9 +64,8 @@ def _pooled(state: Array, reached: Array, weight: Array, tries: Array) -> tuple[
         lent = weight * typical[state] * is_inner
         pool, others = np.bincount(shift, lent, len(shifts)), lent.sum() - np.bincount(state, lent, states)
         expected = (pool[shift] - lent).clip(0) + 1 / states
-        as_typical = np.bincount(state, _log_rising(expected, weight), states) - _log_rising(
-            others + 1, tries
-        )
+        as_typical = np.bincount(state, _log_rising(expected, weight), states)
+        as_typical = as_typical - _log_rising(others + 1, tries)
         base = (expected / (others[state] + 1) + 1 / states) / 2
         as_own = np.bincount(state, _log_rising(base, weight), states) - _log_rising(1, tries)
         typical = scipy.special.expit(np.log(prior / (1 - prior)) + as_typical - as_own)
