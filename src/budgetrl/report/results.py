@@ -111,7 +111,7 @@ def _of_exact_figures(asked: Question, result: Evaluation) -> Described:
 
 
 def _of_run(settings: RunSettings, run: Run) -> Described:
-    problem, task, algorithm, own_settings, prices, warm_start, sample = settings
+    problem, task, algorithm, own_settings, warm_start, prices, sample = settings
     cap = episode_cap(settings.task)
     document = {
         "kind": "learn",
