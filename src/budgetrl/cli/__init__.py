@@ -5,7 +5,7 @@ import gc
 import io
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import cyclopts
 
@@ -30,8 +30,9 @@ def application() -> cyclopts.App:
         version=__version__,
         default_parameter=cyclopts.Parameter(negative=()),
     )
-    live = init, serve, token, status, backup, restore, erase
-    for order, command in enumerate((problems, solve, learn, fit, evaluate, assign, compare, *live, report)):
+    commands: list[Callable[..., int | None]] = [problems, solve, learn, fit, evaluate, assign, compare]
+    commands += [init, serve, token, status, backup, restore, erase, report]
+    for order, command in enumerate(commands):
         app.command(command, sort_key=order)
     return app
 

@@ -67,6 +67,7 @@ class StateColumns(NamedTuple):
     titles: tuple[str, ...]  # of `here`, as the user named them, or else the usual name
     kinds: dict[str, Kind | None]  # of features; empty for listed states
     is_export: bool  # whether the table is an agent's exported log over features
+    are_named: bool  # whether the user named the features
 
 
 class Wanted(NamedTuple):
@@ -95,29 +96,41 @@ class Wanted(NamedTuple):
             table.ignore([column for column in table.unused() if ignore(column.title)])
         elif ignore is not None:
             table.ignore(table.named(listed("ignore", ignore)).values())
-
-        here = self.state or [*kinds]
-        if kinds and {*feature_titles(here)} <= {*table.titles}:
-            here = feature_titles(here)
-        following = self.next_state or [f"next_{title}" for title in here]
-        if len(own := here or ["state"]) != len(following) and self.next_state:
-            raise InputError(f"next_state must name a column for each of {own}, not {following}")
-        titles = {name: title for name, title in self.titles.items() if name != "group"}
-        named = table.named([*titles.values(), *here, *self.next_state], optional=following)
-        table.columns |= {name: named[title] for name, title in titles.items()}
-        sides = [[named[title] for title in side if title in named] for side in (here, following)]
-        usual = [] if kinds or len(here) > 1 else ["state", "next_state"]
-        table.columns |= {name: side[0] for name, side in zip(usual, sides, strict=False) if side}
-        self._find_by_usual_names(table, usual)
-        if usual:
-            sides = [[table[name]] if name in table else [] for name in usual]
-        if 0 < len(sides[1]) < len(sides[0]) and has_sequence(table):
-            absent = next(title for title in following if title not in named)
-            raise table.header_error(
-                f"no column named {absent}, though other parts of the state have a next one"
+        titles = self.state or [*kinds]
+        if kinds and {*feature_titles(titles)} <= {*table.titles}:
+            titles = feature_titles(titles)
+        here, following = self._find_by_titles(table, titles)
+        if kinds or len(here) > 1:
+            self._find_by_usual_names(table, [])
+        else:  # A state in one column, and the next one, have usual names too.
+            names = ["state", "next_state"]
+            table.columns |= {
+                name: side[0] for name, side in zip(names, (here, following), strict=True) if side
+            }
+            self._find_by_usual_names(table, names)
+            here, following = ([table[name]] if name in table else [] for name in names)
+        if 0 < len(following) < len(here) and has_sequence(table):
+            absent = next(
+                each for each in titles if f"next_{each}" not in [column.title for column in following]
             )
-        _refuse_outcomes_as_states(table, sides[0])
-        return StateColumns(sides[0], sides[1], tuple(own[: len(sides[0])]), kinds, bool(exported))
+            raise table.header_error(
+                f"no column named next_{absent}, though other parts of the state have a next one"
+            )
+        _refuse_outcomes_as_states(table, here)
+        titles = titles or ["state"] * len(here)
+        return StateColumns(here, following, tuple(titles), kinds, bool(exported), bool(self.features))
+
+    def _find_by_titles(self, table: Table, state: list[str]) -> tuple[list[Column], list[Column]]:
+        """Returns the state's columns, and those of the next state that are there."""
+        following = self.next_state or [f"next_{title}" for title in state]
+        if self.next_state and len(following) != max(len(state), 1):
+            raise InputError(
+                f"next_state must name a column for each of {state or ['state']}, not {following}"
+            )
+        titles = {name: title for name, title in self.titles.items() if name != "group"}
+        named = table.named([*titles.values(), *state, *self.next_state], optional=following)
+        table.columns |= {name: named[title] for name, title in titles.items()}
+        return [named[title] for title in state], [named[title] for title in following if title in named]
 
     def _find_by_usual_names(self, table: Table, state_names: list[str]) -> None:
         required = ["action", "reward", *([] if self.has_own_names else state_names[:1])]

@@ -56,11 +56,11 @@ def _listed(table: Table, sides: list[list[Column]], episodes: Episodes) -> Logg
 
 
 def _features(columns: StateColumns) -> Features:
-    kinds = {}
+    kinds, is_as_exported = {}, columns.is_export and not columns.are_named
     for (name, kind), column in zip(columns.kinds.items(), columns.here, strict=True):
-        if kind is None and not columns.is_export and column.is_missing().all():
+        if kind is None and not is_as_exported and column.is_missing().all():
             raise InputError(f"{column.table.name}: the feature {column.heading!r} has no values")
-        kinds[name] = guessed_kind(column, columns.is_export) if kind is None else kind
+        kinds[name] = guessed_kind(column, is_as_exported) if kind is None else kind
     return Features(kinds)
 
 
