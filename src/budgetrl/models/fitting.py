@@ -30,9 +30,8 @@ def with_step(spec: Spec, features: Array, step: Array | int) -> Array:
 
 
 def basis_for(spec: Spec, inputs: Array) -> Basis:
-    return Basis.of(
-        inputs, np.append(is_category(features_of(spec)), [False] * spec.time_varying).astype(bool)
-    )
+    categories = np.append(is_category(features_of(spec)), [False] * spec.time_varying)
+    return Basis.of(inputs, categories.astype(bool))
 
 
 def sorted_inputs(spec: Spec, basis: Basis, rows: Array, action: Array, weight: Array) -> Inputs:

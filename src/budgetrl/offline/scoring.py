@@ -15,8 +15,7 @@ from budgetrl.base.results import made_from
 from budgetrl.core.features import Features
 from budgetrl.core.horizons import never_ends
 from budgetrl.core.labels import Label, Labels
-from budgetrl.core.log import Log
-from budgetrl.core.log_features import feature_values, recoded
+from budgetrl.core.log import Log, feature_values, recoded
 from budgetrl.core.matching import matched
 from budgetrl.io.logs import as_log
 from budgetrl.io.table_source import LogSource

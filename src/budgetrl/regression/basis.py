@@ -120,9 +120,8 @@ def _extended(knots: Array, table: Array) -> tuple[Array, Array]:
     ends = table[[0, -2]]
     ends[:, :_FIRST_WAVE] += _REACH * (ends - ends[::-1])[:, :_FIRST_WAVE]
     reach = _REACH * (knots[-1] - knots[0])
-    return np.r_[knots[0] - reach, knots, knots[-1] + reach], np.r_[
-        ends[:1], table[:-1], ends[1:], table[-1:]
-    ]
+    knots = np.r_[knots[0] - reach, knots, knots[-1] + reach]
+    return knots, np.r_[ends[:1], table[:-1], ends[1:], table[-1:]]
 
 
 @inlined

@@ -22,9 +22,8 @@ class Levels:
     ) -> None:
         """`codes` and `action` are (N,), and `variances` has the last fit's for each part."""
         actions = parts[0].shape[1]
-        distinct, level, counts = np.unique(
-            np.nan_to_num(codes, nan=-1), return_inverse=True, return_counts=True
-        )
+        codes = np.nan_to_num(codes, nan=-1)
+        distinct, level, counts = np.unique(codes, return_inverse=True, return_counts=True)
         kept = np.sort(np.argsort(-counts, kind="stable")[: _MOST_CELLS // actions])
         position = np.full(len(distinct), len(kept))
         position[kept] = np.arange(len(kept))
@@ -64,14 +63,8 @@ class Levels:
 
     def deviations(self, draws: int, rng: np.random.Generator) -> Array:
         """(levels + 1, draws, A) from the posterior, around its mean."""
-        return np.sum(
-            [
-                (
-                    rng.standard_normal((len(variance), draws, variance.shape[1]), np.float32)
-                    * np.sqrt(variance)[:, None]
-                )
-                @ self._parts[part]
-                for part, variance in self._posterior_variances.items()
-            ],
-            axis=0,
-        )
+        total = np.zeros((len(self.codes) + 1, draws, len(self._parts[OWN])))
+        for part, variance in self._posterior_variances.items():
+            normal = rng.standard_normal((len(variance), draws, variance.shape[1]), np.float32)
+            total += (normal * np.sqrt(variance)[:, None]) @ self._parts[part]
+        return total

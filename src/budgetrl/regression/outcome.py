@@ -44,11 +44,8 @@ class Outcome(NamedTuple):
 
     def constant(self) -> float:
         """The linear predictor of the overall mean."""
-        return (
-            scipy.special.logit((self.values.sum() + 0.5) / (len(self.values) + 1))
-            if self.is_logistic
-            else 0.0
-        )
+        mean = (self.values.sum() + 0.5) / (len(self.values) + 1)
+        return scipy.special.logit(mean) if self.is_logistic else 0.0
 
     def variance(self, mean: Array) -> Array:
         """Up to the factor `noise`."""

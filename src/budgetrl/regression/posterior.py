@@ -44,9 +44,8 @@ def likeliest_variances(terms: Sequence[Term], squares: Array, settled: Array, f
     """
     kinds: dict[tuple[int, bool, int], int] = {}
     kind = np.array([kinds.setdefault(term.kind, len(kinds)) for term in terms])
-    pooled = _pulled(
-        np.bincount(kind, squares)[kind], np.bincount(kind, settled)[kind], first_guess, _KIND_PULL
-    )
+    of_kind = np.bincount(kind, squares)[kind], np.bincount(kind, settled)[kind]
+    pooled = _pulled(*of_kind, first_guess, _KIND_PULL)
     return _pulled(squares, settled, pooled, _TERM_PULL).clip(_LEAST_VARIANCE, _LARGEST_VARIANCE)
 
 

@@ -47,9 +47,8 @@ class Predictor(NamedTuple):
     ) -> "Predictor":
         draws, spread, rng = how or Draws(0, 0.0, np.random.default_rng(0))
         fits = {o: each.fit for o, each in enumerate(outputs) if each.fit}
-        factors = np.unique(
-            np.vstack([np.zeros((1, 3), np.int64), *(f.design.factors for f in fits.values())]), axis=0
-        )
+        every = [np.zeros((1, 3), np.int64), *(each.design.factors for each in fits.values())]
+        factors = np.unique(np.vstack(every), axis=0)
         row_of = {each: row for row, each in enumerate(map(tuple, factors.tolist()))}
         codes = [_codes_of(fits.values(), j) for j in range(len(basis.knots))]
         first_code = np.append(0, np.cumsum([len(each) for each in codes])).astype(np.int64)
@@ -85,14 +84,9 @@ class Predictor(NamedTuple):
         return wide.means(rows).reshape(draws, outputs, len(rows))
 
     def scratch(self) -> "Scratch":
-        columns = 1 + self.basis.values[:, 0].size
-        rows = len(self.factors) + len(self.basis.knots)
-        return Scratch(
-            np.zeros(columns, np.float32),
-            np.zeros(rows, np.int64),
-            np.zeros(rows, np.float32),
-            np.zeros(self.weights.shape[2], np.float32),
-        )
+        columns = np.zeros(1 + self.basis.values[:, 0].size, np.float32)
+        rows, sums = len(self.factors) + len(self.basis.knots), np.zeros(self.weights.shape[2], np.float32)
+        return Scratch(columns, np.zeros(rows, np.int64), np.zeros(rows, np.float32), sums)
 
 
 def _codes_of(fits: Iterable[Regression], feature: int) -> Array:

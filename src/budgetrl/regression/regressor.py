@@ -81,12 +81,8 @@ class Regression:
         """Those of a linear model, as far as there is room. They stay in, whatever the evidence."""
         parts = PARTS if by_action else [SHARED]
         wanted = [Term((), False, part) for part in parts]
-        wanted += [
-            Term((j,), False, part)
-            for part in parts
-            if part != BEND
-            for j in range(len(self.inputs.basis.knots))
-        ]
+        features = range(len(self.inputs.basis.knots))
+        wanted += [Term((j,), False, part) for part in parts if part != BEND for j in features]
         sizes = np.array([self._size(term) for term in wanted])
         fits = (sizes > 0) & (sizes.cumsum() <= _MOST_LINEAR_WEIGHTS)
         return [term for term, kept in zip(wanted, fits, strict=True) if kept]
@@ -105,15 +101,13 @@ class Regression:
         self._terms = terms = list(estimates)
         self.design = design = Design(self.inputs, self._products, terms)
         self._variances = np.array([each.variance for each in estimates.values()])
+        sized = zip(estimates.values(), design.sizes, strict=True)
         weights = np.concatenate(
-            [
-                each.weights if len(each.weights) == size else np.zeros(size)
-                for each, size in zip(estimates.values(), design.sizes, strict=True)
-            ]
+            [each.weights if len(each.weights) == n else np.zeros(n) for each, n in sized]
         )
-        self._of_levels = sum(
-            (each.of_rows() for each in self.levels.values()), np.zeros(len(self.inputs.action))
-        )
+        self._of_levels = np.zeros(len(self.inputs.action))
+        for levels in self.levels.values():
+            self._of_levels += levels.of_rows()
         self._linear, weight = design.predict(weights) + self._of_levels, self.inputs.weight
         constant = self.outcome.constant()
         if self.outcome.loss(self._linear, weight) > self.outcome.loss(constant + self._of_levels, weight):
@@ -156,9 +150,8 @@ class Regression:
         self.posterior = Posterior.near(weights, gradient, curvature, prior)
 
         def loss(weights: Array, linear: Array) -> float:
-            return (
-                self.outcome.loss(linear, self.inputs.weight) / self.noise + weights @ (weights / prior) / 2
-            )
+            of_prior = weights @ (weights / prior) / 2
+            return self.outcome.loss(linear, self.inputs.weight) / self.noise + of_prior
 
         step, before = self.posterior.mean - weights, loss(weights, self._linear)
         change, self._is_settled = design.predict(step), True

@@ -15,9 +15,7 @@ from budgetrl.regression.design import Inputs, multiplied
 from budgetrl.regression.terms import PARTS, Term, usable
 
 _STRENGTHS = np.array([4, 40, 1000], np.float32)  # s·I of a column of unit size
-_MOST_COLUMNS = (
-    80  # that are crossed with each other; beyond it, the waves are left out, and then the last ones
-)
+_MOST_COLUMNS = 80  # that are crossed with each other. Beyond it, waves are left out, and then the last ones.
 _MOST_PAIRS = 2  # that are crossed with every third feature
 
 
@@ -32,18 +30,14 @@ def candidates(
     is_wave = np.append(False, ~basis.is_straight)
     singles, paired, thirds = (1 + np.flatnonzero(usable(basis, order)) for order in (1, 2, 3))
     if len(paired) > _MOST_COLUMNS:
-        strongest = list(
-            dict.fromkeys([*(j for term in ranked for j in term.features), *range(len(basis.knots))])
-        )
-        place = np.argsort(strongest)[(paired - 1) // WIDTH]
+        strongest = dict.fromkeys([*(j for term in ranked for j in term.features), *range(len(basis.knots))])
+        place = np.argsort([*strongest])[(paired - 1) // WIDTH]
         paired = np.sort(paired[np.lexsort((place, is_wave[paired]))[:_MOST_COLUMNS]])
         thirds = np.intersect1d(thirds, paired)
     pairs = list(dict.fromkeys(term.features for term in ranked if len(term.features) == 2))[:_MOST_PAIRS]
-    parents_of_thirds = [
-        each
-        for pair in pairs
-        for each in itertools.product(*(thirds[(thirds - 1) // WIDTH == j] for j in pair))
-    ]
+    of_feature = {j: thirds[(thirds - 1) // WIDTH == j] for pair in pairs for j in pair}
+    parents_of_thirds = [each for i, j in pairs for each in itertools.product(of_feature[i], of_feature[j])]
+    rounded = slopes.astype(np.float32), curvatures.astype(np.float32)
     for parents, children in (
         ([(0, 0)], np.append(0, singles)),
         ([(each, 0) for each in paired], paired),
@@ -51,9 +45,7 @@ def candidates(
     ):
         if parents:
             factors = np.array(parents)
-            gains = _gains(
-                inputs, factors, children, slopes.astype(np.float32), curvatures.astype(np.float32)
-            )
+            gains = _gains(inputs, factors, children, *rounded)
             for term, gain, strength in _by_term(gains, factors, children, is_wave):
                 yield term, gain, strength / curvatures.sum()
 

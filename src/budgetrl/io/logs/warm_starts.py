@@ -8,8 +8,7 @@ from budgetrl.core.bounds import snapped
 from budgetrl.core.features import Features
 from budgetrl.core.horizons import never_ends
 from budgetrl.core.labels import Labels
-from budgetrl.core.log import Log, LoggedRows, at_horizon, by_row, refuse
-from budgetrl.core.log_features import recoded
+from budgetrl.core.log import Log, LoggedRows, at_horizon, by_row, recoded, refuse
 from budgetrl.core.matching import matched
 from budgetrl.core.spec import Spec, worst_costs
 from budgetrl.core.steps import GOES_ON, NOT_TOLD, TERMINATED, Steps

@@ -172,9 +172,8 @@ class FeaturePlanner:
             entering, seed = self._expected.first_states(1.0), int(self._draws.rng.integers(2**32))
             rollouts = Rollouts(self._spec, rule, table, entering, self._expected, seed)
         used = table.payoffs[:, 1:] @ (1 / np.maximum(self._task.cap, 1e-12))
-        means = np.bincount(table.action, used, actions) / np.bincount(table.action, minlength=actions).clip(
-            1
-        )
+        counts = np.bincount(table.action, minlength=actions)
+        means = np.bincount(table.action, used, actions) / counts.clip(1)
         return Deployment(lambda aims: priced(aims)[0], rollouts, np.argsort(means, kind="stable"))
 
     @one_blas_thread()
@@ -185,9 +184,8 @@ class FeaturePlanner:
         if not (never_ends(self._task.spec.horizon) and len(rows.weight)):
             return rule
         # The lookahead's long-run cost is too rough. The run's own states are those of a policy at the cap.
-        seen = rows.table.features[
-            self._draws.rng.choice(len(rows.weight), _MOST_CHECKED, p=rows.weight / rows.weight.sum())
-        ]
+        drawn = self._draws.rng.choice(len(rows.weight), _MOST_CHECKED, p=rows.weight / rows.weight.sum())
+        seen = rows.table.features[drawn]
         step, offered = np.zeros(len(seen), int), self._expected.nearest(seen)
 
         def aiming_at(aims: Array) -> tuple[PricedRule, Array]:

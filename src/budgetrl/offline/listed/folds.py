@@ -15,8 +15,7 @@ from budgetrl.offline.crossfit import HURDLE, Entries, FoldScore, Support
 from budgetrl.offline.evidence import FEW_VISITS, Evidence, check_randomization
 from budgetrl.offline.intervals import Usage
 from budgetrl.offline.listed.plans import CautiousPlanner
-from budgetrl.offline.listed.propensities import propensities
-from budgetrl.offline.listed.tables import Pairs, Tally
+from budgetrl.offline.listed.tables import Pairs, Tally, propensities
 from budgetrl.policies.choices import Choices
 from budgetrl.policies.policy import Policy
 from budgetrl.policies.spending_grid import Grid

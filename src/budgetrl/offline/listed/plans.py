@@ -5,8 +5,8 @@ from scipy import sparse
 
 from budgetrl.base.checks import Array
 from budgetrl.models.dynamics import Dynamics
+from budgetrl.models.tables import TableModel
 from budgetrl.offline.crossfit import HURDLE, Support
-from budgetrl.offline.listed.tables import TableModel
 from budgetrl.planning.criteria import thrifty_oracle
 from budgetrl.planning.induction import Episodic, mix
 from budgetrl.planning.search import Mixture, best_mixture, least_costs

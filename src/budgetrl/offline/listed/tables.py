@@ -1,7 +1,7 @@
-"""The model that some of a log's rows estimate.
+"""What some of a log's rows estimate: a `TableModel`, and the logger's propensities.
 
-It has one state more than the log, `elsewhere`, which is the average of all. A pair whose moves are not known
-leads there.
+The model has one state more than the log, `elsewhere`, which is the average of all. A pair whose moves are
+not known leads there.
 """
 
 from typing import NamedTuple
@@ -11,8 +11,11 @@ from scipy import sparse
 
 from budgetrl.base.checks import Array, require_memory
 from budgetrl.core.steps import GOES_ON, TERMINATED
+from budgetrl.models.tables import TableModel, shrunk
 from budgetrl.offline.evidence import Evidence
-from budgetrl.offline.listed.shrinkage import shrunk
+
+_PLENTY = 10.0  # rows of an action, with which a state's own counts outweigh the rest of the log
+_STRENGTHS = 0.01, 1e6
 
 
 class Pairs(NamedTuple):
@@ -35,51 +38,6 @@ class Pairs(NamedTuple):
         if evidence.log.weights is not None:
             weight = evidence.weight * (1 if weight is None else weight)
         return cls(shape, index, weight, evidence.move_weights(index, weight))
-
-
-class TableModel(NamedTuple):
-    horizon: int
-    counts: Array  # (L, S, A)
-    mass: Array  # (L, S, A) the sums of the sample weights
-    practice: Array  # (L, S, A) the logged frequencies
-    payoffs: Array  # (L, S, A, 1 + M)
-    moves: list[sparse.csr_array]  # L of (S·A, S). What a row leaves of 1 ends the episode.
-    has_moves: Array  # (L, S, A)
-    starts: Array  # (S,) sums of sample weights
-    variances: Array  # (L, S, A) of each pair's estimated reward to go
-
-    def layer(self, step: int) -> int:
-        return min(step, len(self.moves) - 1)
-
-    def completed(self, policy: Array, step: int) -> Array:
-        """(S, A) from (H, S, A). The practice fills in where the policy has no action."""
-        return (
-            policy[step]
-            + (1 - policy[step].sum(axis=1, keepdims=True)).clip(0) * self.practice[self.layer(step)]
-        )
-
-    def futures(self, step: int, later: Array) -> Array:
-        """(S, A, 1 + M) the mean of (S, 1 + M) `later` over next states."""
-        return (self.moves[self.layer(step)] @ later).reshape(self.payoffs.shape[1:])
-
-    def values(self, policy: Array) -> Array:
-        """(H + 1, S, 1 + M)."""
-        values = np.zeros((self.horizon + 1, *self.payoffs.shape[1::2]))
-        for step in reversed(range(self.horizon)):
-            totals = self.payoffs[self.layer(step)] + self.futures(step, values[step + 1])
-            values[step] = np.einsum("sa,sap->sp", self.completed(policy, step), totals)
-        return values
-
-    def flows(self, policy: Array, entering: Array) -> Array:
-        """(H, S, A) how often each action is taken, when (H, S) episodes enter."""
-        flows, here = np.zeros(policy.shape), np.zeros(policy.shape[1])
-        for step in range(self.horizon):
-            flows[step] = (here + entering[step])[:, None] * self.completed(policy, step)
-            here = flows[step].ravel() @ self.moves[self.layer(step)]
-        return flows
-
-    def no_policy(self) -> Array:
-        return np.broadcast_to(0.0, (self.horizon, *self.counts.shape[1:]))
 
 
 class Tally:
@@ -113,9 +71,8 @@ class Tally:
         starts = np.bincount(rows.state[first], weight[first], self._shape[1])
         moves, has_moves = self._moves()
         payoffs = self._filled(payoffs, counts > 0)
-        return TableModel(
-            self._evidence.horizon, counts, mass, practice, payoffs, moves, has_moves, starts, 0 * counts
-        )
+        horizon = self._evidence.horizon
+        return TableModel(horizon, counts, mass, practice, payoffs, moves, has_moves, starts, 0 * counts)
 
     def _filled(self, payoffs: Array, is_estimated: Array) -> Array:
         """The others get their action's mean, or else the mean of all. Known costs stand everywhere."""
@@ -150,18 +107,14 @@ class Tally:
         futures = np.array([model.futures(at, later[at]) for at in range(layers)])
         payoffs, variances = model.payoffs.copy(), np.zeros(model.payoffs.shape)
         is_visited = self._counts.sum(axis=2) > 0
-        for i, is_known in enumerate(
-            ~np.isnan(np.column_stack([np.full(actions, np.nan), self._evidence.known_costs])).T
-        ):
+        for i, is_known in enumerate([np.zeros(actions, bool), *~np.isnan(self._evidence.known_costs.T)]):
             if (is_open := (self._counts > 0) & ~is_known).any():
                 noise = self._noise(rows.payoffs[self._chosen, i], later[..., i], futures[..., i], is_open)
-                totals, variances[is_visited, :, i] = shrunk(
-                    (payoffs + futures)[is_visited, :, i], noise[is_visited]
-                )
+                means = (payoffs + futures)[is_visited, :, i]
+                totals, variances[is_visited, :, i] = shrunk(means, noise[is_visited])
                 payoffs[is_visited, :, i] = totals - futures[is_visited, :, i]
-        return model._replace(
-            payoffs=self._filled(payoffs, is_visited[..., None]), variances=variances[..., 0]
-        )
+        payoffs = self._filled(payoffs, is_visited[..., None])
+        return model._replace(payoffs=payoffs, variances=variances[..., 0])
 
     def _noise(self, payoff: Array, later: Array, futures: Array, is_open: Array) -> Array:
         """(L, S, A) the variance of each pair's mean. It is pooled: a pair's own is least reliable just
@@ -178,3 +131,31 @@ class Tally:
         noise = np.full(self._shape, np.inf)
         noise[is_open] = (rows @ squares / freedom if freedom > 1e-3 else means[is_open].var()) / rows
         return noise * self._evidence.design_effect()
+
+
+def propensities(pair: Array, counts: Array, weight: Array, logged: Array | None) -> tuple[Array, Array]:
+    """The (N,) inverse propensities; and (S, A) how surely the logger avoided a pair, if it has no rows.
+
+    The first guess is the logged probability, or else the action's frequency in the whole log. The other
+    rows of the same state correct it, as in a Dirichlet model whose strength comes from how much states
+    differ. So large states get exact counts, and a randomised trial with tiny states keeps its design.
+    `counts` are (S, A) sums of the (N,) sample `weight`.
+    """
+    visits, frequency = counts.sum(axis=1, keepdims=True), counts.sum(axis=0) / counts.sum()
+    state, action = np.divmod(pair, counts.shape[1])
+    guess = (1 / (frequency[action] if logged is None else logged).clip(1e-12)).astype(np.float32)
+    total, squares, own = (
+        np.bincount(pair, weight * each, counts.size).reshape(counts.shape)
+        for each in (guess, weight * (guess - 1) ** 2, weight)
+    )
+
+    all_own, sizes = own.sum(axis=1, keepdims=True), visits.clip(1e-30)
+    excess = ((total - visits) ** 2 - squares - (all_own - own)) @ frequency / sizes[:, 0]
+    scale = (np.count_nonzero(frequency) - 1) * (visits - all_own / sizes).sum()
+    strength = np.clip(scale / excess.sum() - 1 if excess.sum() > 1e-9 else np.inf, *_STRENGTHS)
+    prior = np.minimum(strength, _PLENTY / np.maximum(frequency, 1e-12)).astype(np.float32)[action]
+    rows = visits[:, 0].astype(np.float32)[state] + prior
+    others = np.maximum(total.ravel()[pair] - weight * guess, 0).astype(np.float32)
+    inverse = np.minimum((rows - weight) * guess / (others + prior), np.maximum(rows / weight, guess))
+    is_plain = (visits * frequency >= _PLENTY) | (visits * frequency == 0)
+    return inverse, np.where(is_plain, 1, visits / (visits + strength))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from budgetrl.offline.listed.shrinkage import shrunk
+from budgetrl.models.tables import shrunk
 
 
 @pytest.mark.parametrize("shape", [(1000, 4), (4, 1000)])
