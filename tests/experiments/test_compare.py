@@ -1,3 +1,4 @@
+import importlib
 import json
 import os
 import signal
@@ -5,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -19,7 +21,6 @@ from helpers import arms
 import budgetrl as brl
 from budgetrl.cli import main
 from budgetrl.experiments.dispatch import dask_executor
-from budgetrl.experiments.trials import Trial
 
 pytestmark = pytest.mark.slow
 
@@ -167,14 +168,39 @@ def test_seconds_leave_out_the_compiling(tmp_path):
     assert json.loads(done.stdout)["seconds"][0] < 0.3
 
 
-def test_settings_that_differ_in_a_range_are_different_trials():
+def runs_needed(folder, settings):
+    brl.compare([arms((1, 1))], [settings], 5, 1, pool := Counting(), folder, budget=5)
+    return len(pool.trials)
+
+
+def test_settings_that_differ_in_a_range_are_different_runs(tmp_path):
     @dataclass(frozen=True)
     class Mine:
         arms: range
 
-        def start(self, task): ...
+        def start(self, task):
+            return brl.PacedQ().start(task)
 
-    assert len({Trial(arms((1, 1)), Mine(range(n)), 1, 1, None, 0).key() for n in (1, 2)}) == 2
+    assert [runs_needed(tmp_path, Mine(range(n))) for n in (1, 2, 1)] == [1, 1, 0]
+
+
+MINE = "import budgetrl as brl\nclass Mine:\n    def start(self, task): return brl.PacedQ().start(task)\n"
+
+
+def test_saved_runs_are_not_used_once_a_module_that_the_learner_imports_has_changed(tmp_path, monkeypatch):
+    def runs_with(helper):
+        (tmp_path / "my_helper.py").write_text(helper)
+        return runs_needed(tmp_path, importlib.reload(importlib.import_module("my_learner_file")).Mine())
+
+    (tmp_path / "my_learner_file.py").write_text(f"from my_helper import rate\n{MINE}")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert [runs_with(f"def rate(): return {rate}") for rate in (1, 1, 2)] == [1, 0, 1]
+
+
+def test_saved_runs_are_not_used_for_a_learner_from_a_notebook(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "notebook", notebook := types.ModuleType("notebook"))
+    exec(MINE, vars(notebook))
+    assert [runs_needed(tmp_path, notebook.Mine()) for _ in range(2)] == [1, 1]
 
 
 def test_a_file_does_not_get_the_limit_of_a_built_in_with_its_name(tmp_path):

@@ -249,6 +249,14 @@ def test_a_releases_journal_gets_its_page(tmp_path, saved):
 
 
 @pytest.mark.slow
+def test_an_adjustment_is_listed_even_if_its_release_recorded_no_time(tmp_path):
+    assert main(["report", shutil.copy(ROOT / "tests/saved/v1/journal.sqlite", tmp_path)]) == 0
+    assert rows_of(tmp_path / "journal.sqlite.html", "Adjustments") == [
+        ["not recorded", "budget", "10", "20"]
+    ]
+
+
+@pytest.mark.slow
 def test_the_memory_for_a_journals_page_does_not_grow_with_its_length(tmp_path):
     """The journal is lengthened by repeating its readings."""
     journal_page(tmp_path, 100, budget=100, until=FORTNIGHT)

@@ -1,12 +1,15 @@
 """One run of a comparison: what identifies it, and what is kept of it."""
 
-import contextlib
 import dataclasses
 import functools
 import hashlib
 import inspect
+import sys
 import time
+import uuid
 from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -89,7 +92,7 @@ def _digest(value: object) -> str:
     ):
         state = {**getattr(value, "__dict__", {}), **registry.settings_of(value)}
         cls: type = type(value)
-        parts = [cls.__qualname__, _source(cls), _digest(state)]
+        parts = [cls.__qualname__, _source(cls) or uuid.uuid4(), _digest(state)]
     else:
         parts = float(value) if type(value) is int and abs(value) < 2**53 else value
     return hashlib.sha256(repr(parts).encode()).hexdigest()
@@ -103,8 +106,19 @@ def _problem_digest(problem: Problem) -> str:
 
 
 @functools.cache
-def _source(cls: type) -> str:
-    """The whole file, since settings and the learner that they start are often two classes."""
-    with contextlib.suppress(OSError, TypeError):
-        return inspect.getsource(inspect.getmodule(cls) or cls)
-    return ""
+def _source(cls: type) -> str | None:
+    """The class's whole file, and the user's modules that it reaches. A class from a notebook has none."""
+    modules = [sys.modules[cls.__module__]] if cls.__module__ in sys.modules else []
+    try:
+        for module in modules:
+            used = {inspect.getmodule(each) for each in list(vars(module).values())}
+            modules += [each for each in used if each and _is_the_users(each) and each not in modules]
+        return "".join(sorted(_digest(Path(inspect.getfile(each)).read_bytes()) for each in modules))
+    except (OSError, TypeError):
+        return None
+
+
+def _is_the_users(module: ModuleType) -> bool:
+    folders, package = Path(getattr(module, "__file__", None) or "").parts, module.__name__.partition(".")[0]
+    is_installed = "site-packages" in folders or "dist-packages" in folders
+    return bool(folders) and not is_installed and package not in {"budgetrl", *sys.stdlib_module_names}

@@ -153,7 +153,7 @@ class Past:
                 del self._unnamed[j, name]
 
     def _note_adjustment(self, event: Adjusted) -> None:
-        before = self._settings or self._first_settings(time_of(self._first) <= event.time)
+        before = self._settings or self._first_settings(0 < time_of(self._first) <= event.time)
         self._settings = before | self._settings_in(event, Limits(len(self.uses), event.constraints))
         self.adjustments.extend(
             Adjustment(event.time, setting, before.get(setting), value)

@@ -112,7 +112,7 @@ def _amendments(past: Past) -> Iterator[Section]:
 
 def _steps(name: str, past: Past, setting: Setting, last: float | None, start: float, end: float) -> Series:
     """A cap over time. Each change has a point before it and one after."""
-    changes = (each for each in past.adjustments if each.setting == setting and each.time >= start)
+    changes = (each for each in past.adjustments if each.setting == setting and each.time >= start > 0)
     points = [(each.time, value) for each in changes for value in (each.before, each.after)]
     if len(past.adjustments) == MOST_KEPT:  # Earlier ones have been dropped.
         start = max(start, past.adjustments[0].time)

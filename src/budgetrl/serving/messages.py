@@ -22,8 +22,9 @@ _warnings = contextvars.ContextVar[list[str]]("warnings")  # of the call that is
 
 
 def _note_warning(record: logging.LogRecord) -> bool:
-    if record.levelno == logging.WARNING:
-        _warnings.get([]).append(record.getMessage().removeprefix("budgetrl: warning: "))
+    _, is_warning, text = record.getMessage().partition("budgetrl: warning: ")  # as `warn` gives it
+    if is_warning:
+        _warnings.get([]).append(text)
     return True
 
 
