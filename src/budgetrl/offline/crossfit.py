@@ -134,7 +134,7 @@ class CrossFit(Generic[Fitted]):
                 usages.append([share * entering / len(self._starts.row) * each for each in found.usage])
                 departures += (departed := share * found.departures * evidence.weight[held]).sum()
                 if rows.probability is not None:
-                    unrandomized += departed @ (rows.probability[held] > CERTAIN)
+                    unrandomized += float(departed @ (rows.probability[held] > CERTAIN))
         usage = Usage._make(map(sum, zip(*usages, strict=True)))
         return Score(totals, weights, usage, unrandomized / max(departures, 1e-9), np.zeros(totals.shape[1]))
 
@@ -158,8 +158,8 @@ class CrossFit(Generic[Fitted]):
         totals = np.add.reduceat(rows.payoffs, evidence.firsts) * starts[:, None]
         is_counted = by_row(evidence.log, starts > 0)
         weights = is_counted.astype(np.float32)
-        actions = np.bincount(rows.action, weights * evidence.weight, len(evidence.actions))
-        actions /= len(self._starts.row)
+        steps = np.bincount(rows.action, weights * evidence.weight, len(evidence.actions))
+        actions = steps / len(self._starts.row)
         is_cut = is_counted & rows.is_last & (rows.step < evidence.horizon - 1) & (rows.ending != TERMINATED)
         if len(cut := np.flatnonzero(is_cut)):
             state = rows.reached[cut]
@@ -167,10 +167,7 @@ class CrossFit(Generic[Fitted]):
                 state[is_untold] = self.folds.states_after(cut[is_untold])
             practices = [[(1.0, self.folds.practice(fold))] for fold in range(evidence.folds)]
             rest = self.score_mixtures(practices, Entries(cut, rows.step[cut] + 1, state))
-            totals, weights, actions = (
-                totals + rest.totals,
-                weights + rest.weights,
-                actions + rest.usage.actions,
-            )
+            totals, weights = totals + rest.totals, weights + rest.weights
+            actions = actions + rest.usage.actions
         nothing = np.zeros(totals.shape[1])
         return Score(totals, weights, Usage(actions, 0.0, 0.0, nothing), 0.0, nothing)
