@@ -234,7 +234,7 @@ def reward_on_system(peer, family, seed, discount, **settings):
 
 
 @remembered
-@isolated("stable-baselines3==2.9.2")
+@isolated("scipy", "stable-baselines3==2.9.2")
 def play_ppo(family, seed, episodes, rate, rollout, price_rate):
     """PPO on reward − price·cost, with dual ascent on the price. Returns each episode's reward and cost.
 

@@ -39,8 +39,8 @@ def lake():
 def sepsis_fit(seed):
     problem = brl.problems.load("icu-sepsis")
     clinicians = (np.load(sepsis_files() / "dynamics.npz")["expert_policy"] + 1e-12) * problem.spec.mask
-    log = sample_log(problem, clinicians / clinicians.sum(axis=1, keepdims=True), sized(100_000, 2000), seed)
-    fitted = brl.fit(log, 50, sized(1.0, None))
+    log = sample_log(problem, clinicians / clinicians.sum(axis=1, keepdims=True), 100_000, seed)
+    fitted = brl.fit(log, 50, 1.0)
     true = brl.evaluate(problem, fitted.policy)
     return true.reward, true.costs[0], fitted.reward_interval[0] <= true.reward <= fitted.reward_interval[1]
 
