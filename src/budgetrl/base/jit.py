@@ -4,10 +4,9 @@
 `compiled_methods` a NamedTuple whose methods kernels may call. Kernels are built without Numba's allocator,
 so they compile sooner and pay for no reference counting. One that makes arrays is an `allocating_kernel`.
 
-Every kernel is also plain Python, and runs as that under `NUMBA_DISABLE_JIT=1`. This file uses only Numba's
-public interface. The speed-ups that reach further are in `numba_extensions`. They are used only with the
-releases of Numba that they were tested on, since a change to its private classes might show only while
-compiling, or as wrong code.
+Every kernel is also plain Python, and runs as that under `NUMBA_DISABLE_JIT=1`. The speed-ups that reach past
+Numba's public interface are in `numba_extensions`. They are used only with the releases that they were tested
+on, since a change to its private classes might show only while compiling, or as wrong code.
 """
 
 import contextlib
@@ -144,6 +143,8 @@ def _dispatcher(
     dispatcher = numba.njit(**_options(nogil=not keeps_gil, _nrt=allocates))(copy)
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in memory.
         dispatcher.enable_caching()
+        if extensions := _extensions():
+            dispatcher._cache = extensions.QuickCache(copy)
     return dispatcher
 
 

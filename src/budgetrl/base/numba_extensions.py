@@ -1,7 +1,9 @@
-"""Three speed-ups that use Numba's low-level interface. Results are the same without them.
+"""Four speed-ups that use Numba's low-level interface. Results are the same without them.
 
 `QuickCompiler`: Numba optimises every function three times and turns it into machine code, even one that is
 only ever inlined. A step is made of some eighty such functions. Here each kernel is optimised once, whole.
+
+`QuickCache`: before it loads any compiled code, Numba imports all that it could compile, for 0.3 s.
 
 `short_range`: a step has several loops over actions and costs, each a few turns long. Unrolled and vectorised
 for thousands of turns, they take most of the registers and a third of the time. LLVM's switches for that are
@@ -23,12 +25,14 @@ from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils, imputils, typing
 from numba.core.base import BaseContext
+from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
 from numba.core.compiler import Compiler, Flags
 from numba.core.compiler_machinery import PassManager
 from numba.core.datamodel import DataModelManager
 from numba.core.pythonapi import _UnboxContext
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 from numba.core.typing import Signature
 from numba.extending import (
     NativeValue,
@@ -48,6 +52,8 @@ _RELIED_ON = (
     JITCodeLibrary._optimize_final_module,
     JITCodeLibrary._get_module_for_linking,
     JITCPUCodegen._module_pass_manager,
+    FunctionCache._load_overload,
+    FunctionCache._guard_against_spurious_io_errors,
     Flags()._values,
 )
 
@@ -104,6 +110,13 @@ class QuickCompiler(Compiler):
             for pipeline in pipelines:
                 pipeline.passes = [each for each in pipeline.passes if each[0].__name__ not in _IDLE_PASSES]
         return pipelines
+
+
+class QuickCache(FunctionCache):
+    def load_overload(self, signature: object, context: BaseContext) -> object:
+        rtsys.initialize(context)  # The allocator is all of that which numerical code links to.
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
 
 class ShortRange(types.SimpleIteratorType):
