@@ -148,7 +148,7 @@ def of_thesis(problem, learner):
 
 
 def of_live_calls():
-    return in_turns("live_on_the_lake", 7, 3000)
+    return in_turns("live_on_the_lake", 3, 10_000)
 
 
 @table("releases")
@@ -159,7 +159,7 @@ def releases_table():
         for learner in ("ucb-scq", "ucb-hcq")
     } | {
         "`act` plus `observe`, FrozenLake-v1": of_live_calls(),
-        "`act` plus `observe`, one step": in_turns("live_for_one_step", 7, 40_000),
+        "`act` plus `observe`, one step": in_turns("live_for_one_step", 3, 100_000),
         "`solve`, frozen-lake-8x8": in_turns("solve", 100, "frozen-lake-8x8", 0.05),
         "`solve`, icu-sepsis": in_turns("solve", 10, "icu-sepsis", 1),
         "the README's command, cold": readme_command()["cold"],

@@ -195,7 +195,8 @@ class Account:
 
     def take_slot(self, key: Hashable) -> int:
         if key not in self.slots:
-            self.slot_for(key)
+            if not self._free:
+                self.slot_for(key)
             self.slots[key] = self._free.pop()
         return self.slots[key]
 

@@ -73,9 +73,8 @@ def _act(agent: AgentState, event: events.Acted) -> None:
         choice, chance = account.allow(slot, offered, max_costs, taken), 0.0
     else:
         code, masking = states.code(state), MASKED if mask is not None else NOTED if kept else UNMASKED
-        if learning.planning is not None:
-            learning.follow_if_planned()
-        may_plan = learning.planning is None and (taken == NO_ACTION or agent.plans_in_replay)
+        may_plan = learning.planning is None or learning.follow_if_planned()
+        may_plan = may_plan and (taken == NO_ACTION or agent.plans_in_replay)
         seated = learning.seated()
         choice, chance, draw = seated.decide(slot, code, offered, max_costs, draw, masking, taken, may_plan)
         if choice == NEEDS_PLAN:
@@ -152,9 +151,8 @@ def _observe(agent: AgentState, event: events.Observed) -> str | None:
             raise refusals.no_next_state(agent.never_ends)
         if mask is not None or states.has_dead_ends:
             _offered(agent, next_step, reached, mask, ", yet the episode goes on")
-    cost, cut_at = np.array(event.cost), next_step if goes_on else 0
-    if len(cost) != agent.costs:
-        raise ValueError(f"an event has {len(cost)} costs")
+    cost, cut_at = agent.cost, next_step if goes_on else 0
+    agent.set_cost(*event.cost)
 
     if agent.window is not None:
         acted_at, before = in_force.episodes.heard_at.item(slot), in_force.episodes.totals[slot, 1:].tolist()

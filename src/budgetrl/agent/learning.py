@@ -173,10 +173,12 @@ class Learning:
     def follow(self, plan: object) -> None:
         self.replace(cast(Planning[object], self.learner).following(plan))
 
-    def follow_if_planned(self) -> None:
+    def follow_if_planned(self) -> bool:
+        """False while a plan is still being made."""
         if self.planning is not None and self.planning.poll():
             done, self.planning = self.planning, None
             self.follow(done.result())
+        return self.planning is None
 
     def teach(self, outcome: Outcome) -> None:
         """Of a pending action. A learner that needs the reward learns nothing where that is unknown."""

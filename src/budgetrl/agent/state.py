@@ -1,6 +1,8 @@
 """An agent in memory: its account, where its episodes stand, its feedback window and its learner."""
 
+import functools
 import math
+import struct
 from collections.abc import Hashable, Iterator
 from typing import cast
 
@@ -55,7 +57,8 @@ class AgentState:
         self.plans_in_replay = True
         self.reserves_max_cost, self.highest = reserves_max_cost, np.tile(spec.max_cost, (actions, 1))
         self.steps, self.never_ends = distinct_steps(spec.horizon), never_ends(spec.horizon)
-        self.costs = costs
+        self.cost = np.zeros(costs)  # room for an outcome's: making an array takes a tenth of a call's time
+        self.set_cost = functools.partial(struct.Struct(f"{costs}d").pack_into, self.cost.data, 0)
         self.follows_time = bool(setup.calendar or setup.feedback_window)
 
     @property

@@ -76,18 +76,18 @@ class StateSpace(ABC):
 
 class ListedStates(StateSpace):
     width = 1
+    code = staticmethod(operator.index)
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self._labels = listed_states(spec)
-        # Every call needs these two, and is quicker without a method in between.
-        self.checked, self.code = self._labels.index, operator.index  # type: ignore[method-assign,assignment]
+        self._numbered = len(self._labels) if self._labels.to_json() == len(self._labels) else 0
 
     def table_row(self, state: int) -> int:
         return state
 
     def checked(self, given: object) -> int:
-        return self._labels.index(given)
+        return given if type(given) is int and 0 <= given < self._numbered else self._labels.index(given)
 
     def label(self, state: int) -> Label:
         return self._labels[state]
@@ -106,9 +106,6 @@ class ListedStates(StateSpace):
 
     def of_row(self, row: Array) -> int:
         return int(row[0])
-
-    def code(self, state: int) -> int:
-        return state
 
     def codes(self, rows: Array) -> Array:
         require_positions("its experience", rows, len(self._labels))

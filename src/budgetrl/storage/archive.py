@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import math
+import struct
 import tokenize
 import zipfile
 import zlib
@@ -34,6 +35,7 @@ _DAMAGE = (
     EOFError,
     RuntimeError,
     SyntaxError,
+    struct.error,
     tokenize.TokenError,
     zipfile.BadZipFile,
     zlib.error,
