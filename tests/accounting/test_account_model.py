@@ -37,10 +37,12 @@ class Account:
     steps: dict = field(default_factory=dict)
     pending: dict = field(default_factory=dict)  # each action, and what is reserved for it
     in_doubt: set = field(default_factory=set)
-    # What the present journal holds: its rows of [reward, cost], each key's last observed one, and its keys.
+    # What the present journal holds: its rows of [reward, cost], the one that each key's `amend` would reach
+    # and whether that is lost, and its keys.
     log: list | None = None
     last: dict = field(default_factory=dict)
     known: set = field(default_factory=set)
+    observed: set = field(default_factory=set)  # the keys whose latest episode has an observed step in it
 
     def committed(self):
         return self.spent + sum(amount for _, amount in self.pending.values())
@@ -52,6 +54,7 @@ class Account:
 
     def begin_journal(self, has_one):
         self.log, self.last, self.known = [] if has_one else None, {}, set()
+        self.observed = set()
 
     def act(self, key, mask, bounds, action):
         if key in self.pending:
@@ -64,6 +67,7 @@ class Account:
             return brl.BudgetExhausted
         assert action in fitting
         self.started += key not in self.steps
+        self.observed -= {key} - set(self.steps)
         self.pending[key], self.steps[key] = (action, bounds[action]), self.steps.get(key, 0)
         return None
 
@@ -76,7 +80,8 @@ class Account:
             self.earned, self.spent = self.earned + (row[0] or 0), self.spent + row[1]
         if row and self.log is not None:
             self.log.append(row)
-            self.last |= {key: row} if advance else {}
+            self.last |= {key: (row, not advance)} if advance or key not in self.observed else {}
+        self.observed |= {key} if advance and self.log is not None else set()
         self.steps[key] += advance
         if ends or self.steps[key] == HORIZON:
             del self.steps[key]
@@ -95,9 +100,10 @@ class Account:
         return self.known.add(key)
 
     def amend(self, key, reward, cost):
-        if key not in self.last or reward is cost is None:
+        row, is_lost = self.last.get(key, (None, False))
+        if row is None or reward is cost is None or (is_lost and reward is not None):
             return brl.InputError
-        old_reward, old_cost = row = self.last[key]
+        old_reward, old_cost = row
         row[:] = old_reward if reward is None else reward, old_cost if cost is None else cost
         self.earned += (row[0] or 0) - (old_reward or 0)
         self.spent += row[1] - old_cost

@@ -172,6 +172,27 @@ def test_a_correction_belongs_to_the_period_of_its_act(tmp_path, has_journal):
         assert (agent.status()["costs"]["cost"]["period"]["spent"], agent.spent[0]) == (3, 7)
 
 
+def test_a_lost_actions_charge_is_corrected_and_the_keys_earlier_visit_is_left_alone(tmp_path):
+    clock = new_clock()
+    with brl.Agent(
+        spec_of(), 10, budget=50, feedback_window=HOUR, journal=tmp_path / "j", clock=clock
+    ) as agent:
+        take(agent, 1, 1, 3, "a"), agent.act(0, episode="a"), clock.advance(hours=2)
+        with pytest.raises(brl.InputError, match="only its cost can be amended"):
+            agent.amend("a", cost=1, reward=1)
+        agent.amend("a", cost=2), agent.amend("a", cost=1)
+    with brl.Agent.resume(tmp_path / "j", clock=clock) as agent:
+        assert (agent.spent[0], exported(agent, tmp_path)["cost"].to_list()) == (4, [3, 1])
+
+
+def test_a_correction_above_the_bound_gives_a_warning(tmp_path, caplog):
+    with brl.Agent(spec_of(), 10, budget=500, journal=tmp_path / "j") as agent:
+        take(agent, 1, 1, 3), agent.amend(cost=4)
+        assert not caplog.text.count("declared bound")
+        agent.amend(cost=450), agent.amend(reward=0)
+        assert (agent.spent[0], caplog.text.count("declared bound of 4")) == (450, 1)
+
+
 def test_a_correction_counts_in_the_episodes_own_cap(tmp_path):
     with brl.Agent(spec_of(horizon=9), 10, episode_budget=8, journal=tmp_path / "j") as agent:
         take(agent, 1, 1, 1), take(agent, 1, 1, 1)
@@ -220,7 +241,7 @@ def traces_in(folder):
         (folder.parent / "snapshot").write_bytes(reader.snapshot()[1])
     with zipfile.ZipFile(folder.parent / "snapshot") as archive:
         contents += map(archive.read, archive.namelist())
-    forms = {"key": [KEY.encode()], "town": [TOWN.encode()]}
+    forms = {"key": [KEY.encode()], "town": [TOWN.encode(), b"[[3.984375]"]}
     forms["income"] = [b"98765.4", struct.pack("d", INCOME), struct.pack("f", INCOME)]
     return {name for name in forms if any(form in each for form in forms[name] for each in contents)}
 
@@ -244,7 +265,7 @@ def test_an_erased_customer_leaves_no_trace_and_the_money_stays(tmp_path, horizo
                 take(agent, key % 2, rng.random(), 2, KEY if state is anna else key, state)
         agent.amend(KEY, cost=3)
         if is_open:
-            agent.act(anna, episode=KEY)
+            agent.act(anna, episode=KEY, max_costs=[3.984375] * 2)
     assert traces_in(folder) == {"key", "income", "town"}
 
     with brl.Agent.resume(journal, clock=clock) as agent:

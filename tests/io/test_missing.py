@@ -142,7 +142,12 @@ def test_an_export_after_each_kind_of_correction_gives_the_true_means(suffix, tm
                 agent.abandon(episode=key)
                 continue
             agent.observe(
-                {2: None, 3: None, 4: 5}.get(key % 6, 1), 7 if key % 6 == 4 else 2, "old", episode=key
+                {2: None, 3: None, 4: 5}.get(key % 6, 1),
+                7 if key % 6 == 4 else 2,
+                "old",
+                False,
+                True,
+                episode=key,
             )
             if key % 6 == 3:
                 agent.credit(1, episode=key)

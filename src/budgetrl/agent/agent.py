@@ -256,7 +256,8 @@ class Agent:
         """Correct the episode's last observed step, which the journal or the feedback window must still hold.
 
         The money, the learner and the exported log all follow. A cost that passes the budget is recorded, and
-        stops the spending.
+        stops the spending. If the key's latest episode had only an action that expired or was abandoned, this
+        corrects that action's cost.
 
         Args:
             cost, reward: the step's whole new amounts, credits included. What is not given stays as it is.

@@ -31,6 +31,7 @@ from budgetrl.agent.state import AgentState, Situation
 from budgetrl.agent.states import State
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
+from budgetrl.core.bounds import SINGLE_PRECISION
 from budgetrl.core.features import Features
 from budgetrl.core.request import Outcome
 from budgetrl.core.steps import GOES_ON, NOT_TOLD, TERMINATED
@@ -241,6 +242,19 @@ def _amend(agent: AgentState, event: events.Amended) -> str | None:
     totals = charged + np.append(0.0, event.spent or np.zeros(len(event.cost)))
     agent.account.correct(event.key, event.episode, event.acted_at, totals, charged, corrected)
 
+    complaint = None
+    if (new[1:] > np.maximum(old[1:], agent.spec.max_cost * (1 + SINGLE_PRECISION))).any():
+        complaint = refusals.above_bound(agent.spec, new[1:], agent.spec.max_cost)
+    if not event.is_lost and not _relearn(agent, event, old, new):
+        complaint = complaint or (
+            "the money and the log are corrected, but this learner cannot take back a step that it has "
+            "learned from. paced-model can, and with a feedback_window any learner waits for corrections"
+        )
+    return complaint
+
+
+def _relearn(agent: AgentState, event: events.Amended, old: Array, new: Array) -> bool:
+    """With the step's new (1 + M,) reward and costs. False if the learner cannot."""
     has_next_state, code = event.next_state is not None, agent.states.code
     where = event.step, code(event.state), event.action
     then = code(event.next_state if has_next_state else event.state), event.terminated, has_next_state, -1
@@ -250,12 +264,8 @@ def _amend(agent: AgentState, event: events.Amended) -> str | None:
     )
     if agent.window and (row := agent.window.row_of(event.key)) is not None:
         agent.window.held.amend(row, outcome.reward, outcome.cost, new[1:])
-    elif agent.learning and not agent.learning.revise(was, outcome, event.progress):
-        return (
-            "the money and the log are corrected, but this learner cannot take back a step that it has "
-            "learned from. paced-model can, and with a feedback_window any learner waits for corrections"
-        )
-    return None
+        return True
+    return agent.learning is None or agent.learning.revise(was, outcome, event.progress)
 
 
 def _erase(agent: AgentState, event: events.Erased) -> None:

@@ -30,7 +30,10 @@ def amendment(
             holder = "journal" if has_journal else "feedback window"
             cause = f"its {holder} holds no observed step of this episode"
         raise InputError(f"{naming(key)}the agent has no step to amend: {cause}")
-    same = {name: getattr(step, name) for name in (*OfStep.__struct_fields__[2:], "next_state", "terminated")}
+    if step.is_lost and reward is not None:
+        raise InputError(f"{naming(key)}its last action was never observed, so only its cost can be amended")
+    names = *OfStep.__struct_fields__[2:], "next_state", "terminated", "is_lost"
+    same = {name: getattr(step, name) for name in names}
     new = step.reward if reward is None else reward, step.cost if cost is None else cost
     return events.Amended(now, key, *new, step.reward, step.cost, step.time or now, **same)
 
@@ -43,7 +46,7 @@ def _from_journal(journal: Journal, key: Hashable, agent: AgentState) -> Step | 
             break
         has_outcome |= document["kind"] == "observe"
     with contextlib.closing(History(events.read(reversed(latest)))) as history:
-        step = history.last_observed(key)
+        _, step = history.last(key, or_lost=True) or (0, None)
     for name in STATE_FIELDS:
         if (state := getattr(step, name, None)) is not None:
             setattr(step, name, agent.states.from_json(state))
@@ -92,6 +95,7 @@ def _without(document: Document, key: Hashable, stand_in: Document) -> Document:
         name: [None] * len(row) for name in STATE_FIELDS if isinstance(row := document.get(name), list)
     }
     expired = {"expired": list(map(replaced, document["expired"]))} if "expired" in document else {}
+    document.pop("max_costs", None)  # They may follow from the features.
     return document | blanked | expired | {"key": replaced(document["key"])}
 
 

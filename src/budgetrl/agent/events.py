@@ -89,6 +89,7 @@ class Amended(OfStep, tag="amend"):
     acted_at: float
     next_state: State = None
     terminated: bool = False
+    is_lost: bool = False  # It was never observed, so the learner does not know it.
 
 
 class Erased(Base, tag="erase"):

@@ -11,7 +11,7 @@ from budgetrl.agent.events import Event, OfStep
 from budgetrl.agent.states import State
 from budgetrl.core.keys import identity_of, key_from_json, key_to_json
 
-_LAST_OBSERVED = "SELECT id, body FROM steps WHERE key = ? ORDER BY id DESC LIMIT 1"
+_LAST = "SELECT id, body FROM steps WHERE key = ? AND is_lost <= ? ORDER BY id DESC LIMIT 1"
 _IN_ORDER = """
     SELECT body, min(step) OVER (PARTITION BY episode) > 0,
         row_number() OVER (PARTITION BY episode ORDER BY id) - 1
@@ -27,6 +27,7 @@ class Step(OfStep, tag="step"):
     next_state: State = None
     terminated: bool = False
     truncated: bool = True
+    is_lost: bool = False  # whether it was never observed, and so was charged its worst case
     began_earlier: bool = False  # whether its episode's first steps are missing
     place: int = 0  # among its episode's steps, which are not numbered where the problem never ends
 
@@ -36,9 +37,8 @@ class History:
 
     def __init__(self, happened: Iterable[Event]) -> None:
         self._db, self._acted_at = sqlite3.connect(""), dict[Hashable, float]()
-        self._db.execute(
-            "CREATE TABLE steps (id INTEGER PRIMARY KEY, key, episode, step, probability, is_unknown, body)"
-        )
+        columns = "key, episode, step, probability, is_unknown, is_lost, body"
+        self._db.execute(f"CREATE TABLE steps (id INTEGER PRIMARY KEY, {columns})")
         for column in ("key", "episode"):
             self._db.execute(f"CREATE INDEX by_{column} ON steps ({column})")
         for event in happened:
@@ -48,13 +48,13 @@ class History:
         match event:
             case events.Acted():
                 self._acted_at[event.key] = event.time
-            case events.Observed():
-                self._add(event, identity_of(event.key))
             case events.GaveUp(cost=None):
                 self._acted_at.pop(event.key, None)
-            case events.GaveUp():
-                self._add(event, None)  # No credit and no correction can reach it.
-            case events.Credited() | events.Amended() if last := self._last(event.key):
+            case events.Observed() | events.GaveUp():
+                self._add(event)
+            case events.Credited() | events.Amended():
+                if not (last := self.last(event.key, isinstance(event, events.Amended) and event.is_lost)):
+                    return
                 row, step = last
                 if isinstance(event, events.Amended):
                     step.reward, step.cost = event.reward, event.cost
@@ -63,19 +63,20 @@ class History:
                 update = "UPDATE steps SET is_unknown = ?, body = ? WHERE id = ?"
                 self._db.execute(update, (step.reward is None, _encoded(step), row))
 
-    def _add(self, event: events.Observed | events.GaveUp, identity: str | None) -> None:
+    def _add(self, event: events.Observed | events.GaveUp) -> None:
         fields = {name: getattr(event, name) for name in Step.__struct_fields__ if hasattr(event, name)}
         fields |= {"time": self._acted_at.pop(event.key, 0.0), "key": key_to_json(event.key)}
-        step = Step(**{"reward": None} | fields)
-        row = identity, step.episode, step.step, step.probability, step.reward is None, _encoded(step)
-        self._db.execute("INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
+        step = Step(**{"reward": None} | fields, is_lost=isinstance(event, events.GaveUp))
+        row = step.episode, step.step, step.probability, step.reward is None, step.is_lost, _encoded(step)
+        self._db.execute(
+            "INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", (identity_of(event.key), *row)
+        )
 
-    def _last(self, key: Hashable) -> tuple[int, Step] | None:
-        found = self._db.execute(_LAST_OBSERVED, (identity_of(key),)).fetchone()
-        return found and (found[0], _decoded(found[1]))
-
-    def last_observed(self, key: Hashable) -> Step | None:
-        return last[1] if (last := self._last(key)) else None
+    def last(self, key: Hashable, or_lost: bool) -> tuple[int, Step] | None:
+        """The key's last observed step, with its row. With `or_lost`, a later episode's lost one."""
+        rows = (self._db.execute(_LAST, (identity_of(key), each)).fetchone() for each in (False, or_lost))
+        observed, any_step = (row and (row[0], _decoded(row[1])) for row in rows)
+        return observed if observed and observed[1].episode == any_step[1].episode else any_step
 
     def has_unknown_rewards(self) -> bool:
         return bool(self._db.execute("SELECT 1 FROM steps WHERE is_unknown").fetchone())
@@ -91,6 +92,8 @@ class History:
         for body, began_earlier, place in self._db.execute(_IN_ORDER):
             step = _decoded(body)
             step.key, step.began_earlier, step.place = key_from_json(step.key), bool(began_earlier), place
+            # In a log, a truncated row with no reward has no known cost either.
+            step.truncated &= step.is_lost or step.reward is not None
             yield step
 
     def close(self) -> None:

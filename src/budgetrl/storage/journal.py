@@ -248,7 +248,7 @@ def require_no_original(origin: Origin, file: Path, *others: Path) -> None:
             return
     raise JournalError(
         f"{file} is a copy of {holder.home}, and both would spend the same budget: "
-        "use that one, or remove it first"
+        "use the original, or remove this copy. To go on from a copy, see `budgetrl restore --help`"
     )
 
 

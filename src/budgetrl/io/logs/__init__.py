@@ -197,7 +197,7 @@ def _read(
     lacks_cost = episodes.truncated | np.isnan(costs.values).any(axis=1)
     lost = {"whose outcome is unknown": is_unknown & lacks_cost}
     if columns.is_export and columns.kinds:
-        lost["that were erased"] = erased_rows(table, states.here)
+        lost["that were erased"] = erased_rows(table, states.here) & ~(is_unknown & lacks_cost)
     return without_lost(log, lost)
 
 
