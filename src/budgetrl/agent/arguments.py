@@ -16,7 +16,7 @@ from budgetrl.agent.setup import require_time_left
 from budgetrl.base.checks import flags, floats, real
 from budgetrl.base.errors import InputError
 from budgetrl.core.bounds import snapped
-from budgetrl.core.limits import Cap, cap_value, constraints_of
+from budgetrl.core.limits import CAPS, Cap, Kind, Scope, cap_value, constraints_of
 from budgetrl.core.spec import Spec
 
 Costs = float | Mapping[str, float] | ArrayLike
@@ -36,8 +36,9 @@ def adjustment(
     if (limits.cap("budget") < np.minimum(committed, ledger.budget)).any():
         amount = cap_value(committed, spec.cost_names)
         raise InputError(f"the budget cannot go below the {amount} that is spent or reserved")
-    if caps["period_budget"] is not None and not (calendar and calendar.period):
-        raise InputError("period_budget can be adjusted only if the agent was created with a period")
+    for name, (scope, kind) in CAPS.items():
+        if caps.get(name) is not None and kind == Kind.HARD and scope not in (Scope.RUN, *account.scopes):
+            raise InputError(f"{name} can be adjusted only if the agent was created with a {name}")
     if calendar:
         end = calendar.until if until is None else _moved_end(calendar, until, now)
         calendar = msgspec.structs.replace(calendar, until=end, episodes=episodes or calendar.episodes)
