@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from coupons import SPEC, gain, serve, visitors
 from helpers import ROOT, play, sample_log, uniform
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_features import SPEC, gain, serve, visitors
 
 import budgetrl as brl
 from budgetrl.cli import main
