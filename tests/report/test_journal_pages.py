@@ -248,7 +248,6 @@ def test_a_releases_journal_gets_its_page(tmp_path, saved):
     assert "As of " in text_of(tmp_path / "journal.sqlite.html")
 
 
-@pytest.mark.slow
 def test_an_adjustment_is_listed_even_if_its_release_recorded_no_time(tmp_path):
     assert main(["report", shutil.copy(ROOT / "tests/saved/v1/journal.sqlite", tmp_path)]) == 0
     assert rows_of(tmp_path / "journal.sqlite.html", "Adjustments") == [

@@ -44,10 +44,14 @@ class Request(Body):
     call: str
 
     def make(self, agent: Agent) -> Answer:
-        call, reply, before = CALLS[self.call], Document(), _warnings.set(warnings := list[str]())
-        given = {name: getattr(self, name) for name in call.parameters}
+        call, before = CALLS[self.call], _warnings.set(warnings := list[str]())
+        reply: Document = {}
         try:
-            arguments = {k: None if v is None else FIELDS[k].from_json(v) for k, v in given.items()}
+            arguments = {
+                name: None if given is None else FIELDS[name].from_json(given)
+                for name, given in vars(self).items()
+                if name in call.parameters
+            }
             result = getattr(agent, call.name)(**arguments)
             if call.result:
                 reply[call.result] = FIELDS[call.result].to_json(call.result, result)
