@@ -8,7 +8,10 @@ LABEL, RULES = "<script>alert(1)</script>", "The policy as rules"
 
 
 def opened(browser, path):
+    for earlier in browser.contexts:
+        earlier.close()
     page, trouble, address = browser.new_page(), [], path.as_uri()
+    page.set_default_timeout(120_000)  # Plotly is 4 MB of script, and other tests share the cores.
     page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
     page.on(
         "request", lambda request: request.url.startswith((address, "data:")) or trouble.append(request.url)
