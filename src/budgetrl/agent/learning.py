@@ -145,7 +145,7 @@ class Learning:
         cost, max_costs = np.zeros(account.limits.costs), np.zeros((len(offered), account.limits.costs))
         request = 0, any_state, offered, max_costs
         outcome = 0, any_state, 0, 0.0, cost, any_state, False, False
-        self._binders = (
+        self._binders: tuple[Callable[[Seat], Callable], ...] = (
             kernel_binder(_decide, learner, seat, *request, 0.0, UNMASKED, NO_ACTION, False),
             kernel_binder(_reserve, learner, seat, *request, 0, 0.0),
             kernel_binder(_settle, learner, seat, *outcome, False, 0, 0.0),

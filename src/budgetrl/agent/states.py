@@ -76,7 +76,7 @@ class StateSpace(ABC):
 
 class ListedStates(StateSpace):
     width = 1
-    code = staticmethod(operator.index)
+    code = staticmethod(operator.index)  # type: ignore[assignment]  # quicker than a method
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
