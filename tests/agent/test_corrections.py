@@ -1,5 +1,7 @@
 """Unknown rewards, `amend` and `erase`."""
 
+import contextlib
+import sqlite3
 import struct
 import subprocess
 import sys
@@ -12,6 +14,7 @@ import pytest
 from helpers import Clock, buy_until_refused
 
 import budgetrl as brl
+from budgetrl.storage.archive import unpack
 from budgetrl.storage.journal_reader import JournalReader
 
 LISTED, FEATURES = (1, 0), (brl.Features({"x": float}), {"x": 0.5})
@@ -185,6 +188,23 @@ def test_a_lost_actions_charge_is_corrected_and_the_keys_earlier_visit_is_left_a
         assert (agent.spent[0], exported(agent, tmp_path)["cost"].to_list()) == (4, [3, 1])
 
 
+def test_a_correction_warns_if_it_passes_over_a_later_action_that_was_lost(tmp_path, caplog):
+    with brl.Agent(spec_of(horizon=3), 10, budget=50, journal=tmp_path / "j") as agent:
+        take(agent, 1, 1, 3), agent.act(0), agent.abandon(), agent.amend(cost=1)
+        assert exported(agent, tmp_path)["cost"].to_list() == [1, 4]
+    assert "stays charged at its worst case" in caplog.text
+
+
+def test_a_step_that_began_before_the_journal_is_corrected_in_its_own_period(tmp_path):
+    agent = brl.Agent(spec_of(), period="day", period_budget=8, clock=(clock := new_clock()))
+    agent.act(0, episode="monday"), agent.save(tmp_path / "saved"), clock.advance(days=1)
+    with brl.Agent.load(tmp_path / "saved", tmp_path / "j", clock=clock) as agent:
+        agent.observe(1, 4, None, episode="monday")
+        assert buy_until_refused(agent, 4) == 2
+        agent.amend("monday", cost=0)
+        assert buy_until_refused(agent, 4) == 0
+
+
 def test_a_correction_above_the_bound_gives_a_warning(tmp_path, caplog):
     with brl.Agent(spec_of(), 10, budget=500, journal=tmp_path / "j") as agent:
         take(agent, 1, 1, 3), agent.amend(cost=4)
@@ -281,6 +301,29 @@ def test_an_erased_customer_leaves_no_trace_and_the_money_stays(tmp_path, horizo
     assert traces_in(folder) == set()
     others = pl.col("key").is_in(list(map(str, range(120))))
     assert after.filter(others).select(before.columns).equals(before.filter(others))
+
+
+@pytest.mark.parametrize("window", [None, HOUR])
+def test_erase_leaves_the_row_of_another_customer_with_the_same_features(tmp_path, window):
+    journal, state = tmp_path / "j", {"x": 0.5}
+    with brl.Agent(spec_of(FEATURES[0]), 10, budget=50, feedback_window=window, journal=journal) as agent:
+        take(agent, 1, 0.25, 1, "a", state), take(agent, 1, 0.75, 1, "b", state)
+        agent.erase("a"), agent.save(tmp_path / "saved")
+    arrays = unpack(tmp_path / "saved", "agent")[1]
+    features = arrays["window.rows"][:, 8] if window else arrays["experience.rows.features"][:, 0]
+    assert np.array_equal(features, [np.nan, 0.5], equal_nan=True)
+
+
+def test_an_erased_key_cannot_be_guessed_from_the_journals_index(tmp_path):
+    def indexed():
+        with contextlib.closing(sqlite3.connect(tmp_path / "j")) as db:
+            return {event for (event,) in db.execute("SELECT event FROM keys WHERE digest >= 0")}
+
+    with brl.Agent(spec_of(), 10, budget=50, journal=tmp_path / "j") as agent:
+        take(agent, 1, 1, 2, 48213), agent.amend(48213, cost=1)
+        assert indexed() == {1, 2}
+        agent.erase(48213)
+        assert indexed() == set()
 
 
 def test_erase_needs_a_journal_and_the_keys_own_type(tmp_path):

@@ -60,6 +60,20 @@ def test_a_requests_bound_counts_in_every_hard_cap(cap):
         agent.act(0, CALL, max_costs=[0, 1.5])
 
 
+@pytest.mark.parametrize("is_resumed", [False, True])
+def test_the_learner_plans_for_the_requests_bounds_under_a_cap_on_every_episode(tmp_path, is_resumed):
+    """By the spec's bound alone, no call would ever fit."""
+    spec = brl.Spec(1, ["skip", "call"], 3, (0, 1), 10, action_max_costs=[0, 10])
+    agent, rng, calls = brl.Agent(spec, 60, episode_budget=5), np.random.default_rng(0), 0
+    for step, price in enumerate(rng.uniform(0.5, 1.5, 180)):
+        calls += (called := agent.act(0, max_costs=[0, price]) == "call")
+        agent.observe(called, price * called, 0)
+        if is_resumed and step == 90:
+            agent.save(tmp_path / "saved")
+            agent = brl.Agent.load(tmp_path / "saved")
+    assert calls > 165
+
+
 def test_a_cost_above_the_requests_bound_is_charged_and_raised():
     agent = brl.Agent(SPEC, 10, budget=20)
     agent.act(0, CALL, max_costs=[0, 1])

@@ -233,3 +233,14 @@ def test_a_crashed_journal_that_is_moved_without_its_log_says_where_its_events_a
         agent.act(0)
     (live / "moved").rename(live / "j")
     assert buy_until_refused(brl.Agent.resume(live / "j")) == 15
+
+
+def test_a_restore_keeps_to_all_that_a_readable_journal_shows(tmp_path):
+    clock, journal, backup = Clock(datetime(2030, 1, 7, 12, tzinfo=UTC)), tmp_path / "j", tmp_path / "backup"
+    with brl.Agent(SPEC, period="day", period_budget=10, budget=99, journal=journal, clock=clock) as agent:
+        command("backup", journal, backup)
+        buy(agent, 3), agent.act(0, BUY), agent.adjust(budget=6)
+    for amounts, cause in [({"spent": 3}, "as spent"), ({"spent": 4, "period_spent": 0}, "as period_spent")]:
+        with pytest.raises(brl.InputError, match=cause):
+            brl.Agent.restore(backup, journal, clock=clock, **amounts)
+    assert buy_until_refused(brl.Agent.restore(backup, journal, spent=4, clock=clock)) == 2

@@ -1,6 +1,6 @@
 """`apply`: the one way in which an agent changes, for live calls and for a replay.
 
-An event that is refused, with an `InputError` or `BudgetExhausted`, has changed nothing. One that is accepted
+An event that is refused, with an `InputError` or `BudgetExhausted`, has moved no money. One that is accepted
 changes the account first, in one step, and then tells the learner.
 """
 
@@ -96,6 +96,9 @@ def _act(agent: AgentState, event: events.Acted) -> None:
     else:
         seated.reserve(slot, code, offered, max_costs, taken, account.now)
     agent.chosen[taken] += 1
+    if event.max_costs is not None and in_force.books.guards_episodes:
+        agent.bounded_requests += 1
+        agent.mean_bounds += (max_costs - agent.mean_bounds) / agent.bounded_requests
     if event.insight is not None:
         agent.insight = event.insight
     if agent.arrivals is not None:
@@ -176,15 +179,15 @@ def _observe(agent: AgentState, event: events.Observed) -> str | None:
     table, reward = in_force.episodes, math.nan if reward is None else reward
     if answer & ABOVE_BOUND:
         complaint = refusals.above_bound(agent.spec, cost, table.reserved[slot])
-        cost = _lesson(agent, step, state, action, cost)
+        cost = _bounded(agent, step, state, action, cost)
     if learning is not None and mask is not None and not terminated:
         _note_next_offer(agent, next_step, reached, mask)
     ticket = table.ticket.item(slot)
     if agent.window is not None:
         ending = TERMINATED if terminated else GOES_ON if has_next_state else NOT_TOLD
-        lesson = account.now, step, action, ending, ticket, False, reward, *cost.tolist()
+        taught = account.now, step, action, ending, ticket, False, reward, *cost.tolist()
         charge = acted_at, table.number.item(slot), *event.cost, *before
-        agent.window.hold(key, [*lesson, *states.row(state), *states.row(reached), *charge])
+        agent.window.hold(key, [*taught, *states.row(state), *states.row(reached), *charge])
     elif learning is not None:
         codes = states.code(state), states.code(reached)
         learning.teach(
@@ -195,7 +198,7 @@ def _observe(agent: AgentState, event: events.Observed) -> str | None:
     return complaint
 
 
-def _lesson(agent: AgentState, step: int, state: State, action: int, cost: Array) -> Array:
+def _bounded(agent: AgentState, step: int, state: State, action: int, cost: Array) -> Array:
     """A cost as the learner takes it: within its declared bound, so that a mistyped one does not mislead."""
     return np.minimum(
         cost, agent.highest[0] if agent.reserves_max_cost else agent.states.actions(step, state)[1][action]
@@ -255,36 +258,36 @@ def _amend(agent: AgentState, event: events.Amended) -> str | None:
 
 def _relearn(agent: AgentState, event: events.Amended, old: Array, new: Array) -> bool:
     """With the step's new (1 + M,) reward and costs. False if the learner cannot."""
-    has_next_state, code = event.next_state is not None, agent.states.code
-    where = event.step, code(event.state), event.action
-    then = code(event.next_state if has_next_state else event.state), event.terminated, has_next_state, -1
-    was, outcome = (
-        Outcome(*where, each.item(0), _lesson(agent, event.step, event.state, event.action, each[1:]), *then)
-        for each in (old, new)
-    )
+    was, outcome = _outcome(agent, event, old), _outcome(agent, event, new)
     if agent.window and (row := agent.window.row_of(event.key)) is not None:
         agent.window.held.amend(row, outcome.reward, outcome.cost, new[1:])
         return True
     return agent.learning is None or agent.learning.revise(was, outcome, event.progress)
 
 
+def _outcome(agent: AgentState, step: events.Amended | events.Observed, payoffs: Array) -> Outcome:
+    """An earlier step as the learner takes it, with this (1 + M,) reward and costs."""
+    has_next_state, code = step.next_state is not None, agent.states.code
+    cost = _bounded(agent, step.step, step.state, step.action, payoffs[1:])
+    then = code(step.next_state if has_next_state else step.state), step.terminated, has_next_state, -1
+    return Outcome(step.step, code(step.state), step.action, payoffs.item(0), cost, *then)
+
+
 def _erase(agent: AgentState, event: events.Erased) -> None:
     """Features become missing values. A listed state is a label that many share, and its counts stay."""
-    rows = [agent.states.row(each) for each in event.states]
     if agent.window:
-        row = agent.window.row_of(event.key)
-        rows += [] if row is None or rows else agent.window.held.states_of(row[None]).reshape(2, -1).tolist()
         agent.window.newest.pop(event.key, None)
-    if not (rows and isinstance(agent.spec.states, Features)):
+    if not isinstance(agent.spec.states, Features):
         return
-    features = np.array(rows)
+    features = np.reshape([agent.states.row(each) for each in event.states], (-1, agent.states.width))
+    outcomes = [_outcome(agent, each, np.array([each.reward, *each.cost], float)) for each in event.steps]
     if agent.window:
-        agent.window.held.erase(features)
+        outcomes = agent.window.held.erase(outcomes)
     if agent.arrivals is not None:
         blank(agent.arrivals.states, features)
     if agent.learning:
         agent.learning.planning = None
-        agent.learning.replace(agent.learning.learner.erased(features, present_task(agent)))
+        agent.learning.replace(agent.learning.learner.erased(features, outcomes, present_task(agent)))
         plan_first(agent)
 
 

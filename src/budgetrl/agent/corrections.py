@@ -12,11 +12,14 @@ from budgetrl.agent.events import STATE_FIELDS, Event, OfStep
 from budgetrl.agent.history import History, Step
 from budgetrl.agent.state import AgentState
 from budgetrl.agent.stores import JournalStore, Store
-from budgetrl.base.errors import InputError
+from budgetrl.base.errors import InputError, warn
 from budgetrl.core.keys import ErasedKey, identity_of, key_from_json, key_to_json, naming
 from budgetrl.models.delayed import ACTION, REWARD, STEP
 from budgetrl.storage.archive import Document
 from budgetrl.storage.journal import Journal
+
+_REQUESTS = events.Acted | events.Refused
+_OF_STEP = *OfStep.__struct_fields__[2:], "next_state", "terminated"
 
 
 def amendment(
@@ -32,10 +35,9 @@ def amendment(
         raise InputError(f"{naming(key)}the agent has no step to amend: {cause}")
     if step.is_lost and reward is not None:
         raise InputError(f"{naming(key)}its last action was never observed, so only its cost can be amended")
-    names = *OfStep.__struct_fields__[2:], "next_state", "terminated", "is_lost"
-    same = {name: getattr(step, name) for name in names}
+    same = {name: getattr(step, name) for name in (*_OF_STEP, "is_lost")} | {"acted_at": step.time}
     new = step.reward if reward is None else reward, step.cost if cost is None else cost
-    return events.Amended(now, key, *new, step.reward, step.cost, step.time or now, **same)
+    return events.Amended(now, key, *new, step.reward, step.cost, **same)
 
 
 def _from_journal(journal: Journal, key: Hashable, agent: AgentState) -> Step | None:
@@ -46,9 +48,20 @@ def _from_journal(journal: Journal, key: Hashable, agent: AgentState) -> Step | 
             break
         has_outcome |= document["kind"] == "observe"
     with contextlib.closing(History(events.read(reversed(latest)))) as history:
-        _, step = history.last(key, or_lost=True) or (0, None)
+        observed, newest = ((history.last(key, each) or (0, None))[1] for each in (False, True))
+    if not (observed and newest and observed.episode == newest.episode):
+        return newest and _with_states(newest, agent)
+    if newest.is_lost:
+        warn(
+            f"{naming(key)}amend corrects the last observed step. The action after that was never observed, "
+            "and stays charged at its worst case"
+        )
+    return _with_states(observed, agent)
+
+
+def _with_states(step: Step, agent: AgentState) -> Step:
     for name in STATE_FIELDS:
-        if (state := getattr(step, name, None)) is not None:
+        if (state := getattr(step, name)) is not None:
             setattr(step, name, agent.states.from_json(state))
     return step
 
@@ -73,18 +86,24 @@ def erase(store: JournalStore, now: float, key: Hashable) -> None:
             f"{naming(key)}the journal holds nothing of this episode: check the key and its type"
         )
     with store.one_flush():
-        states = [agent.situations[agent.account.slots[key]].state] if is_open else []
         if is_open:
             store.commit(events.GaveUp(now, key, "abandon"))
         stand_in, found = key_to_json(ErasedKey(uuid.uuid4().hex[:12])), list(_documents_of(journal, key))
-        for event in events.read((document for _, document in found), agent.states):
-            state = event.next_state if isinstance(event, events.Observed) else getattr(event, "state", None)
-            if state is not None and isinstance(event, events.Acted | events.Refused | events.Observed):
-                states.append(state)
+        documents = [document for _, document in reversed(found)]
+        requests = (each for each in events.read(documents, agent.states) if isinstance(each, _REQUESTS))
+        states = [each.state for each in requests if each.state is not None]
+        with contextlib.closing(History(events.read(documents))) as history:
+            observed = [_with_states(each, agent) for each in history.observed()]
+        steps = [
+            events.Observed(
+                now, key, each.reward, each.cost, **{name: getattr(each, name) for name in _OF_STEP}
+            )
+            for each in observed or filter(None, [_from_window(agent, key)])
+        ]
         for number, document in found:
-            journal.rewrite(number, _without(document, key, stand_in))
+            journal.rewrite(number, _without(document, key, stand_in), _digest(key))
         journal.forget(naming(key).removeprefix("episode ").removesuffix(": "))
-        store.commit(events.Erased(now, key, states))
+        store.commit(events.Erased(now, key, states or [each.state for each in steps], steps))
 
 
 def _without(document: Document, key: Hashable, stand_in: Document) -> Document:
@@ -111,5 +130,5 @@ def _keys_in(document: Document) -> list[Hashable]:
 
 
 def _digest(key: Hashable) -> int:
-    """Too short to tell whose key it was."""
+    """For the journal's index, which an erased key leaves too."""
     return int.from_bytes(hashlib.blake2b(identity_of(key).encode(), digest_size=3).digest())

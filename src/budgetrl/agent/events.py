@@ -57,6 +57,7 @@ class OfStep(Base, kw_only=True):
     action: Count = 0
     probability: float | None = None
     spent: list[Amount] | None = None  # by the episode before this step, if it has a cap
+    acted_at: Amount = 0.0  # if there are periods
     progress: Amount = 0.0  # of the run, if the learner has a half-life
 
 
@@ -86,16 +87,16 @@ class Amended(OfStep, tag="amend"):
     cost: list[Amount]
     old_reward: float | None
     old_cost: list[Amount]
-    acted_at: float
     next_state: State = None
     terminated: bool = False
     is_lost: bool = False  # It was never observed, so the learner does not know it.
 
 
 class Erased(Base, tag="erase"):
-    """It is journalled without its key and its states, and a snapshot follows, so it is never replayed."""
+    """Only its time is journalled, and a snapshot follows, so it is never replayed."""
 
-    states: list[State] = []
+    states: list[State] = []  # in which it acted
+    steps: list[Observed] = []  # with their final rewards and costs
 
 
 class Adjusted(Base, tag="adjust"):

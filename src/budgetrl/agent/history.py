@@ -65,7 +65,10 @@ class History:
 
     def _add(self, event: events.Observed | events.GaveUp) -> None:
         fields = {name: getattr(event, name) for name in Step.__struct_fields__ if hasattr(event, name)}
-        fields |= {"time": self._acted_at.pop(event.key, 0.0), "key": key_to_json(event.key)}
+        fields |= {
+            "time": self._acted_at.pop(event.key, event.acted_at or event.time),
+            "key": key_to_json(event.key),
+        }
         step = Step(**{"reward": None} | fields, is_lost=isinstance(event, events.GaveUp))
         row = step.episode, step.step, step.probability, step.reward is None, step.is_lost, _encoded(step)
         self._db.execute(
@@ -73,10 +76,12 @@ class History:
         )
 
     def last(self, key: Hashable, or_lost: bool) -> tuple[int, Step] | None:
-        """The key's last observed step, with its row. With `or_lost`, a later episode's lost one."""
-        rows = (self._db.execute(_LAST, (identity_of(key), each)).fetchone() for each in (False, or_lost))
-        observed, any_step = (row and (row[0], _decoded(row[1])) for row in rows)
-        return observed if observed and observed[1].episode == any_step[1].episode else any_step
+        """The key's last observed step, or its last of any kind, with its row."""
+        found = self._db.execute(_LAST, (identity_of(key), or_lost)).fetchone()
+        return found and (found[0], _decoded(found[1]))
+
+    def observed(self) -> list[Step]:
+        return [_decoded(body) for (body,) in self._db.execute("SELECT body FROM steps WHERE NOT is_lost")]
 
     def has_unknown_rewards(self) -> bool:
         return bool(self._db.execute("SELECT 1 FROM steps WHERE is_unknown").fetchone())

@@ -1,5 +1,6 @@
 """What an agent tells its learner of the rest of the run, for a new plan or for a policy to hand over."""
 
+import copy
 import dataclasses
 from collections.abc import Callable
 from typing import cast
@@ -11,6 +12,7 @@ from budgetrl.agent.background import BackgroundJob
 from budgetrl.agent.learning import Learning
 from budgetrl.agent.state import AgentState
 from budgetrl.base.checks import Array
+from budgetrl.core.spec import worst_costs
 from budgetrl.learners.handover import policy_of
 from budgetrl.learners.protocol import Algorithm, Forecasts, OpenEpisodes
 from budgetrl.learners.replanning import PacingPeriod, planning_job
@@ -37,7 +39,7 @@ def replan(agent: AgentState, opening: bool, wait: bool) -> None:
         learning.learner,
         agent.account.books,
         cast(Algorithm, agent.algorithm),
-        present_task(agent, pacing.cap if pacing else None),
+        _with_usual_bounds(agent, present_task(agent, pacing.cap if pacing else None)),
         opening,
         _open_episodes(agent),
         _delayed(agent),
@@ -49,6 +51,15 @@ def replan(agent: AgentState, opening: bool, wait: bool) -> None:
         learning.follow(job())
     else:
         learning.planning = BackgroundJob(job)
+
+
+def _with_usual_bounds(agent: AgentState, task: Task) -> Task:
+    """Where most requests give their own bounds, those decide what a plan takes to fit an episode's cap."""
+    if 2 * agent.bounded_requests <= sum(agent.chosen):
+        return task
+    spec, declared = copy.copy(task.spec), worst_costs(task.spec)
+    spec.action_max_costs = np.minimum(declared if len(declared) > 1 else declared[0], agent.mean_bounds)
+    return dataclasses.replace(task, spec=spec)
 
 
 def plan_first(agent: AgentState) -> None:

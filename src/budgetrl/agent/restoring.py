@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from budgetrl.accounting.calendar_pacing import period_at
+from budgetrl.accounting.ledger import Name
 from budgetrl.agent import events, snapshots
 from budgetrl.agent.apply import apply
 from budgetrl.agent.events import Event
@@ -15,7 +17,7 @@ from budgetrl.agent.state import AgentState
 from budgetrl.agent.stores import replayed
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, warn
-from budgetrl.core.limits import Cap, cap_array, cap_value
+from budgetrl.core.limits import Cap, Scope, cap_array, cap_value
 from budgetrl.storage.archive import Document, reading, unpack
 from budgetrl.storage.atomic import BACKUP_MARK, PathLike, is_journal, mark_of
 from budgetrl.storage.copies import Origin, locked
@@ -40,9 +42,10 @@ def restore(backup: PathLike, journal: PathLike, spent: Cap, period_spent: Cap, 
             require_no_original(origin, target, source)
             others.enter_context(origin.idle(source, target))
         event = _restored(agent, spent, period_spent, now)
+        last_words: list[Event] = [event]
         if size_of(target) and not (target == source and _may_replace_itself(source, origin)):
-            _require_replaceable(target, agent, origin, event)
-        happened = list(_applied(agent, event))
+            last_words += _later_terms(target, agent, origin, event)
+        happened = list(_applied(agent, last_words, now))
         if (aside := set_aside(target)) is not None:
             warn(f"the journal that was at {journal} is kept as {aside}")
         successor = origin.successor(source, target) if origin else Origin.new(target)
@@ -75,9 +78,8 @@ def _restored(agent: AgentState, spent: Cap, period_spent: Cap, now: float) -> e
     return events.Restored(now, None, total.tolist(), in_period.tolist(), agent.account.now)
 
 
-def _applied(agent: AgentState, restored: events.Restored) -> Iterator[Document]:
-    event: Event
-    for event in itertools.chain(agent.time_passing(restored.time), [restored]):
+def _applied(agent: AgentState, last: list[Event], now: float) -> Iterator[Document]:
+    for event in itertools.chain(agent.time_passing(now), last):
         agent.describe(event)
         apply(agent, event)
         yield events.to_json(event, agent.states)
@@ -90,10 +92,11 @@ def _may_replace_itself(source: Path, origin: Origin | None) -> bool:
     )
 
 
-def _require_replaceable(
+def _later_terms(
     target: Path, agent: AgentState, origin: Origin | None, event: events.Restored
-) -> None:
-    """It must be damaged, or else be the backup's own journal and show no more spending than we are told."""
+) -> list[events.Adjusted]:
+    """Of the journal that is to be replaced. It must be damaged, or else be the backup's own journal and show
+    no more spending than we are told."""
     if mark_of(target) == BACKUP_MARK:
         raise InputError(f"{target} is a backup. Name the backup first, and then the journal to write")
     try:
@@ -107,19 +110,25 @@ def _require_replaceable(
             )
     except (InputError, OSError):
         if is_journal(target) or (origin is not None and origin.home == target):
-            return
+            return []
         raise InputError(f"{target} already exists, and is not a journal: choose a new path") from None
     if origin is None or identity not in (origin.identity, origin.holder(target).identity):
         raise InputError(f"{target} is another journal than the backup's: move it away, or choose a new path")
-    ledger = agent.account.books.ledger
-    missing = (
-        present.account.books.ledger.spent
-        - told
-        - (ledger.spent + ledger.reserved + event.spent) * (1 + 1e-9)
+    old, new = agent.account, present.account
+    ledgers = {"spent": (old.books.ledger, new.books.ledger)}
+    if new.calendar and new.calendar.period:
+        name = Name(Scope.PERIOD, period_at(new.calendar, event.time))
+        ledgers["period_spent"] = old.ledger(name), new.ledger(name)
+    for what, (before, after) in ledgers.items():
+        known = (before.spent + before.reserved + getattr(event, what)) * (1 + 1e-9)
+        if ((missing := after.spent + after.reserved - told - known) > 0).any():
+            amount = cap_value(np.maximum(missing, 0).round(6), agent.spec.cost_names)
+            raise InputError(
+                f"{target} can still be read, and shows {amount} more spent or reserved than you gave as "
+                f"{what}. Continue it with Agent.resume or budgetrl serve, or give a larger amount"
+            )
+    adjusted = events.Adjusted(event.time, None, new.limits.constraints, new.planned_episodes, new.calendar)
+    is_same = (new.limits, new.calendar) == (old.limits, old.calendar) and (
+        new.calendar or new.planned_episodes == old.planned_episodes
     )
-    if (missing > 0).any():
-        amount = cap_value(np.maximum(missing, 0).round(6), agent.spec.cost_names)
-        raise InputError(
-            f"{target} can still be read, and shows {amount} more spent than you gave. "
-            "Continue it with Agent.resume or budgetrl serve, or give a larger amount"
-        )
+    return [] if is_same else [adjusted]

@@ -17,6 +17,7 @@ from budgetrl.agent.starting import with_learner
 from budgetrl.agent.state import AgentState, Situation
 from budgetrl.agent.window import SavedWindow
 from budgetrl.base.checks import Array
+from budgetrl.core.limits import Amount
 from budgetrl.core.spec_json import spec_of_parts, spec_parts
 from budgetrl.learners import registry
 from budgetrl.learners.protocol import Algorithm
@@ -38,6 +39,8 @@ class SavedAgent(msgspec.Struct):
     reserves_max_cost: bool
     draws: int
     learner: Document
+    bounded_requests: Count = 0
+    mean_bounds: list[list[Amount]] | None = None
 
 
 def take(agent: AgentState) -> tuple[Document, dict[str, Array]]:
@@ -57,6 +60,8 @@ def take(agent: AgentState) -> tuple[Document, dict[str, Array]]:
         agent.reserves_max_cost,
         int(cast(Learning, agent.learning).draws[0]),
         {},
+        agent.bounded_requests,
+        agent.mean_bounds.tolist(),
     )
     document = to_plain(saved)
     document |= {"spec": spec, "learner": {**settings, "revision": learner.revision, "state": scalars}}
@@ -80,6 +85,8 @@ def restore(document: Document, arrays: Mapping[str, Array], learns: bool = True
     agent = AgentState(spec_of_parts(saved.spec, arrays), saved.setup, saved.reserves_max_cost, learns)
     agent.insight, agent.chosen[:] = saved.insight, np.reshape(saved.chosen, len(agent.chosen)).tolist()
     agent.plans_in_replay = not (is_old or agent.background)
+    if saved.mean_bounds:
+        agent.bounded_requests, agent.mean_bounds[:] = saved.bounded_requests, saved.mean_bounds
     saving.restore(agent.account, saved.account, arrays)
     for (_, slot), situation in zip(agent.account.open_slots(), saved.situations, strict=True):
         situation.state = agent.states.from_json(situation.state)

@@ -50,6 +50,8 @@ class AgentState:
         self.window = Window(setup.feedback_window, costs, width) if setup.feedback_window else None
         self.arrivals = Arrivals.empty(width, actions) if setup.calendar else None
         self.chosen, self.insight = [0] * actions, Insight()
+        # Under a cap on every episode: the requests that gave their own bounds, and those bounds' mean.
+        self.bounded_requests, self.mean_bounds = 0, np.zeros((actions, costs))
         self.algorithm: Algorithm | None = None
         self.learning: Learning | None = None
         self.background = setup.background  # A server sets it, whatever the setup says.
@@ -115,6 +117,8 @@ class AgentState:
         event.state, event.action, event.probability = taken.state, taken.action, taken.probability
         if math.isfinite(self.account.books.episode_cap.min()):
             event.spent = table.totals[slot, 1:].tolist()
+        if self.account.scopes:
+            event.acted_at = table.heard_at.item(slot)
         if self.setup.half_life:
             event.progress = float(progress(self.account.books.pace))
         if isinstance(event, events.GaveUp):

@@ -61,8 +61,9 @@ class Limits(msgspec.Struct, frozen=True):
     constraints: tuple[Constraint, ...] = ()
 
     def __post_init__(self) -> None:
-        if any(len(each.weights) != 1 + self.costs for each in self.constraints):
-            raise ValueError("a constraint does not have a weight for the reward and for each cost")
+        # The ledgers and the planner read them through `bounds`, so any other would be ignored.
+        if any(each.weights not in _each_cost(self.costs) for each in self.constraints):
+            raise ValueError("a constraint must cap one of the costs")
 
     @classmethod
     def of(cls, names: Sequence[str], horizon: int, risk: float | None = None, **caps: Cap) -> Self:

@@ -97,8 +97,8 @@ class LearnerState(Protocol):
         progress. None if it cannot take an outcome back."""
         return None
 
-    def erased(self, features: Array, task: Task) -> Self:
-        """With nothing left of these (N, d) rows of features."""
+    def erased(self, features: Array, outcomes: list[Outcome], task: Task) -> Self:
+        """With nothing left of a customer's (N, d) features, nor of the states in its outcomes."""
         return self
 
     def loaded(self) -> Self:

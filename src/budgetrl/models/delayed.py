@@ -19,7 +19,7 @@ from budgetrl.core.spec import Spec
 from budgetrl.core.steps import TERMINATED, Steps
 from budgetrl.models.counts import WEIGHT, Counts, count, is_full
 from budgetrl.models.missing_rewards import with_known_rewards
-from budgetrl.models.samples import blank
+from budgetrl.models.samples import erase_rows
 from budgetrl.models.saving import counts_arrays, restored_counts
 from budgetrl.models.summary import Summary, summarise
 
@@ -95,19 +95,19 @@ class HeldOutcomes:
         acted_at, episode, *money = row[self._states.stop :].tolist()
         return Charge(acted_at, int(episode), money[: self._costs], money[self._costs :])
 
-    def amend(self, row: Array, reward: float, lesson: Array, cost: Array) -> None:
-        row[REWARD : self._states.start] = reward, *lesson
+    def amend(self, row: Array, reward: float, bounded: Array, cost: Array) -> None:
+        row[REWARD : self._states.start] = reward, *bounded
         row[-2 * self._costs : -self._costs] = cost
 
     def states_of(self, rows: Array) -> Array:
         """(N, 2, d) a view of each row's state and next state."""
         return rows[:, self._states].reshape(len(rows), 2, self._features)
 
-    def erase(self, features: Array) -> None:
-        rows = self.rows()
-        for states in self.states_of(rows).swapaxes(0, 1):
-            blank(states, features)
-        self.refill(self.first, rows)
+    def erase(self, outcomes: list[Outcome]) -> list[Outcome]:
+        """As `erase_rows`."""
+        others = erase_rows(self.as_steps(rows := self.rows()), outcomes)
+        self._ring[np.arange(self.first, self.end) % len(self._ring)] = rows
+        return others
 
     def as_steps(self, rows: Array) -> Steps:
         payoffs, (state, reached) = rows[:, REWARD : self._states.start], self.states_of(rows).swapaxes(0, 1)

@@ -1,5 +1,6 @@
 """Outcomes as rows, where states are features. Only the newest are kept, so memory is bounded."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -75,15 +76,11 @@ class Samples(NamedTuple):
 
     def correct(self, old: Outcome, new: Outcome) -> None:
         """Give the old outcome's row, if it is still kept, the new reward and costs."""
-        table, payoffs = self.table.take(slice(self.tally[ADDED])), np.append(old.reward, old.cost)
-        rows = np.flatnonzero((table.action == old.action) & (table.step == old.step))
-        rows = rows[_equals(table.features[rows], old.state)]
-        rows = rows[np.isclose(table.payoffs[rows], payoffs, 1e-6, 0, equal_nan=True).all(axis=1)]
-        table.payoffs[rows[-1:]] = new.reward, *new.cost
+        self.table.payoffs[row_of(self.table.take(slice(self.tally[ADDED])), old)] = new.reward, *new.cost
 
-    def erase(self, features: Array) -> None:
-        for kept in (self.table.features, self.table.reached, self.recent.features):
-            blank(kept, features)
+    def erase(self, features: Array, outcomes: Iterable[Outcome]) -> None:
+        blank(self.recent.features, features)
+        erase_rows(self.table.take(slice(self.tally[ADDED])), outcomes)
 
     def since(self, first: int) -> tuple[Steps, int]:
         """A copy of the rows from that one on, as far as they are kept, and the number added so far.
@@ -96,11 +93,26 @@ class Samples(NamedTuple):
         return table.take(slice(max(int(self.tally[ADDED]) - self.most - first, 0), None)), added
 
 
-def blank(kept: Array, features: Array) -> None:
-    """In (…, d) `kept`, make one row all missing for each of the (N, d) `features` that it equals.
+def row_of(table: Steps, outcome: Outcome) -> Array:
+    """The outcome's row in an array of one, or none. Rows hold no keys, so it is found by its values."""
+    rows = np.flatnonzero((table.action == outcome.action) & (table.step == outcome.step))[::-1]
+    rows = rows[_equals(table.features[rows], outcome.state)]
+    rows = rows[np.isclose(table.payoffs[rows, 0], outcome.reward, 1e-6, 1e-12, equal_nan=True)]
+    return rows[abs(table.payoffs[rows, 1:] - outcome.cost).sum(axis=1).argsort(kind="stable")[:1]]
 
-    Rows hold no keys. Where two customers' rows are equal, it does not matter whose is blanked.
-    """
+
+def erase_rows(table: Steps, outcomes: Iterable[Outcome]) -> list[Outcome]:
+    """Make their states all missing. Returns those that the table does not hold."""
+    others = []
+    for outcome in outcomes:
+        rows = row_of(table, outcome)
+        table.features[rows] = table.reached[rows] = np.nan
+        others += [] if len(rows) else [outcome]
+    return others
+
+
+def blank(kept: Array, features: Array) -> None:
+    """In (…, d) `kept`, make one row all missing for each of the (N, d) `features` that it equals."""
     for row in features if kept.shape[-1] else ():
         kept[tuple(axis[-1:] for axis in np.nonzero(_equals(kept, row)))] = np.nan
 

@@ -179,8 +179,10 @@ class Journal(JournalReader):
             yield from ((number, json.loads(body)) for number, body in rows)
             last = rows[-1][0] - 1
 
-    def rewrite(self, number: int, event: Mapping[str, object]) -> None:
-        """At no less than its old length, so that SQLite overwrites it where it lies and moves no other."""
+    def rewrite(self, number: int, event: Mapping[str, object], digest: int) -> None:
+        """It is then no longer under this digest. It keeps at least its old length, so that SQLite
+        overwrites it where it lies and moves no other."""
+        self._rows("DELETE FROM keys WHERE digest = ? AND event = ?", digest, number)
         body = as_json(event).ljust(self._rows("SELECT length(body) FROM events WHERE id = ?", number)[0][0])
         self._rows("UPDATE events SET body = ? WHERE id = ?", body, number)
 

@@ -138,9 +138,9 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
         self.samples.correct(old, new)
         return self._replace(plan=self.plan._replace(fitted_rows=max(self.plan.fitted_rows - 1, 0)))
 
-    def erased(self, features: Array, task: Task) -> Self:
+    def erased(self, features: Array, outcomes: list[Outcome], task: Task) -> Self:
         """A plan holds values of features, such as the knots of its curves, so it is made anew."""
-        self.samples.erase(features)
+        self.samples.erase(features, outcomes)
         kept = {name: getattr(self.plan, name) for name in ("memories", "prices", "first_row", "changes")}
         return self.following(stand_in_plan(_no_samples(task), task)._replace(**kept))
 
