@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from coupons import SPEC, gain, serve, visitors
 from helpers import ROOT, play, sample_log, uniform
@@ -119,3 +120,44 @@ def test_the_command_tells_a_log_from_a_problem(tmp_path, capsys):
     low, high = result("machine_log.csv", *policy)["reward_interval"]
     assert low < 1026.70 < high
     assert "The gain" in (tmp_path / "report.html").read_text()
+
+
+def coin_tosses(seed, effect=0.0, rows=600):
+    rng = np.random.default_rng(seed)
+    state, action = rng.integers(0, 30, rows), rng.integers(0, 2, rows)
+    return pl.DataFrame({"state": state, "action": action, "reward": rng.normal(effect * action)})
+
+
+def test_the_log_that_chose_a_policy_cannot_judge_it(tmp_path):
+    log, other = coin_tosses(0, 1), coin_tosses(1, 1)
+    brl.fit(log).policy.save(tmp_path / "policy.zip")
+    verdicts = [
+        brl.evaluate(brl.read_log(each, randomized=True), tmp_path / "policy.zip").verdict
+        for each in (log, pl.concat([log, other]), other)
+    ]
+    assert verdicts == ["cannot be judged", "cannot be judged", "proven"]
+
+
+@pytest.mark.parametrize(
+    ("title", "randomized", "verdict"),
+    [
+        ("probability", False, "proven"),
+        ("propensity_score", False, "apparent"),
+        ("propensity_score", True, "proven"),
+    ],
+)
+def test_a_propensity_score_alone_proves_nothing(title, randomized, verdict):
+    log = coin_tosses(0, 1).with_columns((0.49 + pl.col("state") / 1500).alias(title))
+    assert (
+        brl.evaluate(
+            brl.read_log(log, probability=title, randomized=randomized), lambda step, state: 1
+        ).verdict
+        == verdict
+    )
+
+
+def test_a_rule_that_compares_a_files_states_with_numbers_is_refused(tmp_path):
+    coin_tosses(0).write_csv(path := tmp_path / "log.csv")
+    with pytest.raises(brl.InputError, match=r"use int\(state\)"):
+        brl.evaluate(path, lambda step, state: "1" if state == 1 else "0")
+    assert brl.evaluate(path, lambda step, state: "1").actions[1][1] == pytest.approx(1)

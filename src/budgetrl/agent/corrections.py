@@ -104,6 +104,10 @@ def erase(store: JournalStore, now: float, key: Hashable) -> None:
             journal.rewrite(number, _without(document, key, stand_in), _digest(key))
         journal.forget(naming(key).removeprefix("episode ").removesuffix(": "))
         store.commit(events.Erased(now, key, states or [each.state for each in steps], steps))
+    if journal.holds_erased_bytes:
+        warn(
+            "another program is reading the journal, so the erased bytes stay in its files until a later call"
+        )
 
 
 def _without(document: Document, key: Hashable, stand_in: Document) -> Document:

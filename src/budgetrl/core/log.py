@@ -1,5 +1,6 @@
 """Logged episodes, once they have been read."""
 
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,6 +16,9 @@ from budgetrl.core.steps import GOES_ON, NOT_TOLD, TERMINATED
 
 EARLY_STOPS = ("ended", "cut")
 _NEGLIGIBLE = 0.01  # the share of the steps that may hang on why episodes stop early
+
+
+_FINGERPRINT_ROWS = 200
 
 
 class LoggedRows(NamedTuple):
@@ -96,6 +100,13 @@ def by_row(log: Log, values: Array) -> Array:
 def refuse(log: Log, bad: Array | np.bool_, message: Callable[[int], str]) -> None:
     if bad.any():
         raise InputError(log._place(row := int(bad.argmax())) + message(row))
+
+
+def fingerprint(log: Log) -> int:
+    """Of its first rows' actions and rewards, so it stays when the log grows or gets other features."""
+    rows = log._rows.take(np.arange(min(len(log._rows.step), _FINGERPRINT_ROWS)))
+    actions = "".join(str(log.actions[each]) for each in rows.action.tolist())
+    return zlib.crc32(actions.encode(errors="replace") + rows.payoffs[:, 0].astype(np.float32).tobytes())
 
 
 class RowsAtHorizon(NamedTuple):

@@ -1,5 +1,6 @@
 """What a log says of a policy."""
 
+import re
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -8,6 +9,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.results import Reportable
 from budgetrl.core.labels import Label, Labels
+from budgetrl.core.log import Log
 from budgetrl.offline.crossfit import CrossFit, Fitted
 from budgetrl.offline.evidence import FEW_VISITS, Evidence
 from budgetrl.offline.intervals import Judgement, Score, Usage
@@ -67,7 +69,8 @@ def estimate_of(crossfit: CrossFit[Fitted], score: Score) -> Estimate:
     evidence, log, practice = crossfit.evidence, crossfit.evidence.log, crossfit.practice
     judged, logged = crossfit.judge(score), practice.totals.sum(axis=0) / log.episodes
     (low, high), rounding = judged.gain_interval, 1e-6 * abs(logged[0])
-    is_randomized = evidence.is_randomized and score.unrandomized <= _MOST_UNRANDOMIZED
+    is_randomized = evidence.is_randomized and not _is_estimated(log)
+    is_randomized &= score.unrandomized <= _MOST_UNRANDOMIZED
     if not crossfit.folds.has_overlap or score.usage.untried > _MOST_UNTRIED:
         verdict = UNKNOWN
     elif low > rounding:
@@ -97,6 +100,13 @@ def estimate_of(crossfit: CrossFit[Fitted], score: Score) -> Estimate:
         actions=list(actions),
         notes=[*evidence.notes, *_notes(crossfit, score)],
     )
+
+
+def _is_estimated(log: Log) -> bool:
+    """A propensity score is usually fitted afterwards, and then knows nothing of hidden causes."""
+    is_score = re.search("propensity.?score", log._probability_title or "", re.I)
+    chances = np.unique(log._rows.probability) if is_score and log._rows.probability is not None else ()
+    return not log.randomized and len(chances) > len(log.actions)
 
 
 def _robustness(judged: Judgement) -> float:
@@ -161,6 +171,8 @@ def _assumption(evidence: Evidence, unrandomized: float) -> str:
     log = evidence.log
     if evidence.rows.probability is not None:
         note = f"The column {log._probability_title!r} is taken as the chance that each logged action had."
+        if _is_estimated(log):
+            note += " If it was recorded with each decision, and not estimated later, give randomized=True."
         if unrandomized > _MOST_UNRANDOMIZED:
             note += (
                 f" It left the others next to none in {unrandomized:.0%} of the cases that the policy "

@@ -15,6 +15,7 @@ from budgetrl.base.results import made_from
 from budgetrl.core.features import Features
 from budgetrl.core.labels import Label
 from budgetrl.core.limits import Cap, cap_array
+from budgetrl.core.log import fingerprint
 from budgetrl.io.logs import as_log
 from budgetrl.io.table_source import LogSource
 from budgetrl.offline.crossfit import CrossFit, Fitted, Support
@@ -119,6 +120,7 @@ def fit(
         is_uncertain = np.isnan(evidence.known_costs).any(axis=0) & (aims < limits)
         usable = np.divide(aims, limits, out=np.ones(len(limits)), where=is_uncertain).clip(1e-9)
         fitted = replace(fitted, policy=for_tables(fitted.policy, TableLimit(limits, usable), payoffs))
+    fitted.policy._fitted_to = fingerprint(log)
     settings = {"min_visits": min_visits, "caution": caution, "time_varying": time_varying, "seed": seed}
     asked = FromALog(Path(log.name).name, evidence.horizon, limits, {**settings}, fitted.policy, sample)
     return made_from(asked._replace(other_limits=others, rules=rules), fitted)

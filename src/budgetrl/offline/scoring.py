@@ -15,12 +15,12 @@ from budgetrl.base.results import made_from
 from budgetrl.core.features import Features
 from budgetrl.core.horizons import never_ends
 from budgetrl.core.labels import Label, Labels
-from budgetrl.core.log import Log, feature_values, recoded
+from budgetrl.core.log import Log, feature_values, fingerprint, recoded
 from budgetrl.core.matching import matched
 from budgetrl.io.logs import as_log
 from budgetrl.io.table_source import LogSource
 from budgetrl.offline.crossfit import CrossFit, Fitted
-from budgetrl.offline.estimate import Estimate, estimate_of, thin_note
+from budgetrl.offline.estimate import UNKNOWN, Estimate, estimate_of, thin_note
 from budgetrl.offline.evidence import Evidence
 from budgetrl.offline.featured.folds import FeatureFolds
 from budgetrl.offline.featured.models import Points
@@ -30,6 +30,10 @@ from budgetrl.policies.policy import Policy, chances_of, features_in, states_of
 from budgetrl.policies.policy_functions import PolicyFunction, chances_from, tabulated
 
 _OTHER = "(never logged)"  # the one action that stands for all that the log lacks
+_OWN_LOG = (
+    "This log chose the policy, so these figures flatter it. Use those that fit gave, which are from "
+    "held-out rows, or evaluate it on other rows."
+)
 _WORTH_A_WARNING = 0.1  # of a policy's steps
 
 
@@ -42,6 +46,7 @@ def score_on_log(
             "a policy that goes by what its episode has spent can be scored on a problem, not on a log"
         )
     log = as_log(source, policy if isinstance(policy, Policy) else None)
+    is_own = isinstance(policy, Policy) and policy._fitted_to == fingerprint(log)
     if isinstance(policy, Policy):
         if not never_ends(policy.horizon):
             if horizon not in (None, policy.horizon):
@@ -56,23 +61,27 @@ def score_on_log(
     if isinstance(log.states, Features):
         chooser = _OnFeatures(log, log.states, policy)
         crossfit = CrossFit(evidence, partial(FeatureFolds, log.states))
-        return _scored(crossfit, chooser, chooser.absent_actions)
+        return _scored(crossfit, chooser, chooser.absent_actions, is_own)
     chances, absent_actions = (
         _table(policy, log, log.states)
         if isinstance(policy, Policy)
         else tabulated(policy, evidence.horizon, log.states, log.actions)
     )
+    if not isinstance(policy, Policy) and (chances == chances[:, :1]).all():
+        _require_text_states(policy, log, log.states)
     chances = np.broadcast_to(chances, (evidence.horizon, *chances.shape[1:]))
     if not chances.any():
         raise InputError(
             f"the policy has an action for none of the states of {log.name}, such as {log.states[0]!r}"
         )
     listed = CrossFit(evidence, partial(ListedFolds, log.states))
-    return _scored(listed, np.pad(chances, [(0, 0), (0, 1), (0, 0)]), absent_actions)
+    return _scored(listed, np.pad(chances, [(0, 0), (0, 1), (0, 0)]), absent_actions, is_own)
 
 
-def _scored(crossfit: CrossFit[Fitted], policy: Fitted, absent_actions: list[Label]) -> Estimate:
-    """`absent_actions` may be filled while the policy is scored."""
+def _scored(
+    crossfit: CrossFit[Fitted], policy: Fitted, absent_actions: list[Label], is_own: bool
+) -> Estimate:
+    """`absent_actions` may be filled while the policy is scored. The log `is_own` if it chose the policy."""
     evidence = crossfit.evidence
     score = crossfit.score([policy] * evidence.folds)
     if score.usage.hardly_tried > _WORTH_A_WARNING * score.usage.actions.sum():
@@ -82,9 +91,28 @@ def _scored(crossfit: CrossFit[Fitted], policy: Fitted, absent_actions: list[Lab
         evidence.notes.append(f"The log never has these actions of the policy: {named}.")
     estimate = estimate_of(crossfit, score)
     estimate = estimate if takes_others else replace(estimate, actions=estimate.actions[:-1])
+    if is_own:
+        warn(_OWN_LOG)
+        estimate = replace(
+            estimate, verdict=UNKNOWN, robustness_value=None, notes=[_OWN_LOG, *estimate.notes]
+        )
     settings: dict[str, object] = {"time_varying": evidence.time_varying, "seed": evidence.seed}
     no_limits = np.full(len(estimate.costs), np.inf)
     return made_from(FromALog(Path(evidence.log.name).name, evidence.horizon, no_limits, settings), estimate)
+
+
+def _require_text_states(function: PolicyFunction, log: Log, states: Labels) -> None:
+    """A rule such as `state == 1` never fires on a file's "1", and would be scored as another rule."""
+    try:
+        numbers = [int(each) if isinstance(each, str) else each for each in states]
+        chances = tabulated(function, 1, numbers, log.actions)[0]
+    except Exception:  # The states are no numbers, or the function takes none.
+        return
+    if (chances != chances[:, :1]).any():
+        raise InputError(
+            f"the states of {log.name} are text, such as {states[0]!r}, and the function treats them all "
+            "alike although it tells numbers apart: compare with text, or use int(state)"
+        )
 
 
 def _on_logged_actions(chances: Array, actions: Labels, log: Log) -> tuple[Array, list[Label]]:

@@ -57,6 +57,7 @@ class Policy:
     """
 
     _state_titles: tuple[str, ...] = ("state",)  # the columns of a table that hold a listed state
+    _fitted_to: int | None = None  # the fingerprint of the log that chose it
 
     def __init__(
         self,

@@ -73,6 +73,7 @@ class SavedPolicy(msgspec.Struct):
     state_columns: list[str]
     limit: SavedLimit | None
     strategy: SavedStrategy
+    fitted_to: int | None = None
 
 
 def save_policy(policy: Policy, path: PathLike) -> None:
@@ -90,6 +91,7 @@ def save_policy(policy: Policy, path: PathLike) -> None:
         [*policy._state_titles],
         limit,
         _saved(policy._strategy, "", arrays),
+        policy._fitted_to,
     )
     save_archive(path, "policy", to_plain(saved), arrays)
 
@@ -110,7 +112,9 @@ def load_policy(path: PathLike) -> Policy:
         if len(strategy.grid.cap) not in (0, axes.costs):
             raise ValueError("its grid of spending does not fit its costs")
         limit = _restored_limit(saved.limit, axes) if saved.limit else None
-        return Policy(strategy, states, actions, horizon, saved.cost_names, saved.state_columns, limit)
+        policy = Policy(strategy, states, actions, horizon, saved.cost_names, saved.state_columns, limit)
+        policy._fitted_to = saved.fitted_to
+        return policy
 
 
 def _saved(strategy: Strategy, prefix: str, arrays: dict[str, Array]) -> SavedStrategy:

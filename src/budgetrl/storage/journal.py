@@ -49,7 +49,7 @@ class Journal(JournalReader):
         self._counter: Counters | None = None  # once it is claimed
         self._held: dict[str, dict[object, _Row]] | None = None  # by table and first column
         self._newest = 0  # the last event written
-        self._has_erased = False  # whether the write-ahead log may hold erased rows
+        self._has_erased = size_of(f"{file}-wal") > 0  # whether the write-ahead log may hold erased rows
         if snapshot is None and not file.is_file():
             raise InputError(f"there is no journal at {path}")
         if snapshot is None and not is_journal(file) and zipfile.is_zipfile(file):
@@ -195,6 +195,10 @@ class Journal(JournalReader):
             blank = as_json(json.loads(reply) | {"message": "(erased)"}).encode().ljust(len(reply))
             self._rows("UPDATE requests SET reply = ? WHERE id = ?", blank, name)
         self._has_erased = True
+
+    @property
+    def holds_erased_bytes(self) -> bool:
+        return self._has_erased and self._held is None
 
     def touch(self) -> None:
         """Raises if an event could not be written. It needs more room than one, and changes nothing."""
