@@ -87,10 +87,10 @@ def families():
 
 
 def coverage_rows(call):
-    yield "logs", *FIGURES
+    yield "logs", "number", *FIGURES
     for name, figures in families():
         pairs = zip(figures[call]["held"], figures[call]["half_widths"], strict=True)
-        yield name, *(f"{held:.1%} (±{half:.1%})" for held, half in pairs)
+        yield name, figures[call]["logs"], *(f"{held:.1%} (±{half:.1%})" for held, half in pairs)
 
 
 @table("log-coverage")
