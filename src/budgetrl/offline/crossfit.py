@@ -53,6 +53,7 @@ class Folds(Protocol[Fitted]):
     """What listed states and features must each do. `Fitted` is the form in which they hold a policy."""
 
     has_overlap: bool  # false if the state fixes the logged action
+    leeway: float  # times the standard error, for what its weights leave of the model's bias
     may_reach: bool  # whether its model can say anything of actions where they were not logged
 
     def residuals(self) -> Array:
@@ -141,7 +142,8 @@ class CrossFit(Generic[Fitted]):
     def judge(self, score: Score, rival: Score | None = None, prices: Array | None = None) -> Judgement:
         """The gain is over the practice, or over a `rival`. With (M,) `prices`, the costs count in it too."""
         objective = np.append(1, np.zeros(len(self.evidence.log.cost_names)) if prices is None else -prices)
-        return judgement(self.extremes, score, rival or self.practice, objective, self.folds.has_overlap)
+        rival, folds = rival or self.practice, self.folds
+        return judgement(self.extremes, score, rival, objective, folds.has_overlap, folds.leeway)
 
     def _totals(self, fold: int, found: FoldScore, entries: Entries) -> tuple[Array, Array]:
         """The fold's episodes, and their totals times their sample weights."""

@@ -143,7 +143,7 @@ class Extremes:
 
 
 def judgement(
-    extremes: Extremes, score: Score, rival: Score, objective: Array, has_overlap: bool
+    extremes: Extremes, score: Score, rival: Score, objective: Array, has_overlap: bool, leeway: float
 ) -> Judgement:
     """The gain is the difference from the `rival`, with (1 + M,) weights `objective` on the payoffs."""
     evidence, count, starts = extremes.evidence, extremes.evidence.log.episodes, extremes.evidence.starts
@@ -159,9 +159,12 @@ def judgement(
     gain_shares = extremes.shares((score.weights - rival.weights)[:, None])
     if not has_overlap:  # A copy of a rule may part from it in cases that no row shows.
         gain_shares = gain_shares.clip(1 / count)
-    sampling = _margins(errors, variance, (shares * surprises).max(axis=0), clusters)
+    sampling = _margins(
+        errors, variance + leeway**2 * errors.squares, (shares * surprises).max(axis=0), clusters
+    )
     gain_unseen = np.full(2, (gain_shares * surprises)[..., 0].max())
-    gain_sampling = _margins(gain_errors, variance[0], gain_unseen, clusters)
+    gain_variance = variance[0] + leeway**2 * gain_errors.squares
+    gain_sampling = _margins(gain_errors, gain_variance, gain_unseen, clusters)
 
     mean = mean.clip(*extremes.possible)
     untried = extremes.untried_margins(score.usage, mean)

@@ -27,6 +27,7 @@ from budgetrl.policies.strategy import Average
 
 _LEAST_ROWS = 0.1  # No logged chance counts as less than that of so many rows in the whole log.
 _MOST_CELLS = 100
+_LEEWAY = 0.75  # standard errors: a weight that a whole cell shares cannot correct the model within that cell
 _LOW_HURDLE = 0.1  # standard errors. A practice that ignores the state has no knowledge to be kept.
 
 
@@ -63,7 +64,7 @@ class FeatureFolds:
         self._evidence, self._features, self._spec = evidence, features, spec_of(evidence, features)
         self._propensities = propensities = Propensities(self._spec, evidence)
         self.may_reach = evidence.horizon == 1 and not (evidence.is_randomized or propensities.is_blind)
-        self.has_overlap = propensities.has_overlap
+        self.has_overlap, self.leeway = propensities.has_overlap, _LEEWAY * (evidence.horizon > 1)
         self._usual_support = propensities.least_support(FEW_VISITS)
         hurdle, practices = (
             _LOW_HURDLE if propensities.is_blind else HURDLE,

@@ -25,7 +25,7 @@ _NEGLIGIBLE = 1e-6  # probability
 
 
 class ListedFolds:
-    may_reach = False
+    leeway, may_reach = 0.0, False
 
     def __init__(self, states: Labels, evidence: Evidence) -> None:
         self._evidence, self._states = evidence, states
