@@ -35,7 +35,8 @@ def amendment(
         raise InputError(f"{naming(key)}the agent has no step to amend: {cause}")
     if step.is_lost and reward is not None:
         raise InputError(f"{naming(key)}its last action was never observed, so only its cost can be amended")
-    same = {name: getattr(step, name) for name in (*_OF_STEP, "is_lost")} | {"acted_at": step.time}
+    same = {name: getattr(step, name) for name in (*_OF_STEP, "is_lost")}
+    same["acted_at"] = step.time
     new = step.reward if reward is None else reward, step.cost if cost is None else cost
     return events.Amended(now, key, *new, step.reward, step.cost, **same)
 

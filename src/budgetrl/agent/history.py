@@ -69,7 +69,8 @@ class History:
             "time": self._acted_at.pop(event.key, event.acted_at or event.time),
             "key": key_to_json(event.key),
         }
-        step = Step(**{"reward": None} | fields, is_lost=isinstance(event, events.GaveUp))
+        fields.setdefault("reward", None)
+        step = Step(**fields, is_lost=isinstance(event, events.GaveUp))
         row = step.episode, step.step, step.probability, step.reward is None, step.is_lost, _encoded(step)
         self._db.execute(
             "INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", (identity_of(event.key), *row)

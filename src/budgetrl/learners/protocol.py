@@ -162,7 +162,7 @@ class RemainingRun(NamedTuple):
 class Planning(LearnerState, Protocol[AnyPlan]):
     """A learner that stores what it has seen, and follows a plan that its `Planner` makes from that."""
 
-    learns_without_reward = True
+    learns_without_reward: ClassVar[bool] = True
 
     @abstractmethod
     def with_room(self) -> Self: ...
