@@ -134,7 +134,7 @@ class Average(Wrapper):
     def choose(self, requests: Requests) -> Choices:
         chances = np.zeros(requests.offered.shape)
         for part in self.parts:
-            chances += part.choose(requests).table(chances.shape[1])
+            chances += part.choose(requests).table(requests.offered.shape[1])
         return Choices.dense(chances / len(self.parts))
 
     def expected(self, requests: Requests) -> ExpectedPayoffs:
