@@ -57,7 +57,7 @@ def storm_model(model):
     return models.SparseMdp(models.SparseModelComponents(matrix, labels, rewards))
 
 
-@isolated("stormpy>=2,<3")
+@isolated("numpy", "stormpy>=2,<3")
 def storm_seconds_and_value(model, query):
     import stormpy
 
