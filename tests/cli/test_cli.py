@@ -183,3 +183,9 @@ def test_erase_takes_keys_that_are_numbers_or_text(tmp_path, capsys):
         agent.export_log(tmp_path / "log.csv")
         assert agent.spent[0] == 10
     assert pl.read_csv(tmp_path / "log.csv")["key"].to_list() == [None] * 9 + ["stays"]
+
+
+@pytest.mark.parametrize("option", ["--budget 4500", "--budget=4500", "--episode-budget 2"])
+def test_fit_with_another_kind_of_limit_points_to_its_own(option, capsys):
+    assert main(f"fit log.csv {option}".split()) == 2
+    assert "fit takes --cost-limit" in capsys.readouterr().err

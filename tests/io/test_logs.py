@@ -284,6 +284,70 @@ def test_other_unused_columns_are_not_taken_for_groups():
         assert brl.read_log(table).groups is None
 
 
+@pytest.mark.parametrize(("orchards", "actions"), [(4, 2), (6, 2), (6, 3)])
+def test_a_few_groups_that_were_assigned_whole_prove_nothing(orchards, actions):
+    orchard = np.arange(1800) % orchards
+    crop = orchard + np.random.default_rng(0).normal(size=1800)
+    table = pd.DataFrame({"orchard": orchard, "state": 0, "action": orchard % actions, "reward": crop})
+    log = brl.read_log(table, randomized=True)
+    assert log.groups.tolist() == orchard.tolist()
+    assert brl.evaluate(log, lambda *_: actions - 1).verdict != "proven"
+
+
+def ramped(rates=(0.3, 0.7)):
+    """The second week is better for everyone, and the action has no effect."""
+    rng, week = np.random.default_rng(0), 1 + np.arange(3000) // 1500
+    action = rng.random(3000) < (rate := np.array(rates)[week - 1])
+    table = pd.DataFrame({"state": 0, "action": action, "reward": 10 * week + rng.normal(0, 5, 3000)})
+    return table, week, np.where(action, rate, 1 - rate)
+
+
+@pytest.mark.parametrize("title", ["Trial week", "region", "timestamp", "Woche"])
+def test_an_unused_time_or_place_that_the_chances_went_by_is_refused(title):
+    table, week, chances = ramped()
+    table[title] = pd.date_range("2026-03-01", periods=3000, freq="min") if title == "timestamp" else week
+    order = np.arange(3000) if title == "Woche" else np.random.default_rng(1).permutation(3000)
+    for claim in ({"randomized": True}, {"probability": "half"}):
+        with pytest.raises(brl.InputError, match=f"`probability`.*`features`.*`group`.*ignore={title!r}"):
+            brl.read_log(table.assign(half=0.5).iloc[order], **claim)
+    assert len(brl.read_log(table)) == len(brl.read_log(table, randomized=True, ignore=title)) == 3000
+    assert brl.fit(table.assign(probability=chances)).verdict != "proven"
+    assert len(brl.read_log(ramped((0.3, 0.3))[0].assign(**{title: week}), randomized=True)) == 3000
+
+
+@pytest.mark.parametrize("order", ["id", "visit", "clicks", "reward"])
+def test_columns_that_were_recorded_after_the_action_are_left_alone(order):
+    rng = np.random.default_rng(0)
+    clicks = rng.poisson(0.3 + (mail := rng.random(4000) < 0.5))
+    spend = (clicks * rng.exponential(10, 4000)).round()
+    table = pd.DataFrame({"id": range(4000), "state": 0, "action": mail, "reward": spend, "clicks": clicks})
+    table = table.assign(visit=np.where(clicks, "yes", "no"), spend_next_week=spend // 2)
+    table["date"] = np.where(spend, "2026-03-01", None)
+    assert brl.read_log(table.sort_values(order), randomized=True).groups is None
+
+
+@pytest.mark.parametrize("label", ["{}", "{} Total"])
+@pytest.mark.parametrize("has_grand_total", [False, True])
+def test_a_row_of_totals_for_each_action_is_refused(label, has_grand_total):
+    table = pd.DataFrame({"action": ["mail", "none"] * 20, "reward": np.arange(40) % 7})
+    totals = [(label.format(action), total) for action, total in table.groupby("action").reward.sum().items()]
+    totals += [("All", table.reward.sum())] * has_grand_total
+    assert len(brl.read_log(table, action="action")) == 40
+    with pytest.raises(brl.InputError, match=r"row 4[01]: .* the total"):
+        brl.read_log(pd.concat([table, pd.DataFrame(totals, columns=table.columns)]), action="action")
+
+
+def test_arms_whose_sizes_belie_a_fixed_chance_are_refused_but_rounding_is_not():
+    def read(sizes, chance):
+        action = np.arange(len(sizes)).repeat(sizes)
+        return brl.read_log(pd.DataFrame({"state": 0, "action": action, "reward": 1, "probability": chance}))
+
+    with pytest.raises(brl.InputError, match=r"taken more often than .* rows are missing"):
+        read([1468, 1212], 0.5)
+    assert len(read([1400, 1280], 0.5)) == 2680
+    assert len(read([100_000] * 3, 0.33)) == 300_000
+
+
 def test_short_episodes_with_no_flags_are_refused_unless_they_are_too_few_to_matter():
     def months(lengths):
         step = np.concatenate([np.arange(each) for each in lengths])

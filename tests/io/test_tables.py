@@ -62,6 +62,7 @@ MESSES = {
     "spaces": lambda text: text.replace(",", "  ").replace("\n", " \n"),
     "R's write.table": lambda text: as_r_writes(text, " "),
     "R's write.table with tabs": lambda text: as_r_writes(text, "\t"),
+    "R's write.table with commas": lambda text: as_r_writes(text, ","),
     "an extra column": lambda text: text.replace("\n", ",remark\n"),
 }
 

@@ -194,7 +194,7 @@ def with_row(table, **cells):
 @pytest.mark.parametrize(
     ("slip", "message"),
     [
-        (lambda t: t.assign(basket=None), "column 'basket' is empty in all 40 rows"),
+        (lambda t: t.assign(basket=None), "column 'basket' is empty in 40 of 40 rows"),
         (lambda t: t.assign(device=None), "column 'device' is empty"),
         (lambda t: t.assign(basket=t["basket"] * 100), "column 'basket' has values around .* cents"),
         (lambda t: t.assign(basket=t["basket"] / 100), "column 'basket' has values around"),
@@ -217,7 +217,7 @@ def test_a_slip_in_the_table_is_named_and_can_be_overruled(kind, slip, message, 
     [
         lambda t: t.assign(basket=t["basket"] * 2),
         lambda t: t.assign(basket=t["basket"] * np.where(t.index < 4, 1000, 1)),
-        lambda t: t.assign(basket=t["basket"].where(t.index < 4)),
+        lambda t: t.assign(basket=t["basket"].where(t.index < 25)),
         lambda t: t.assign(basket=0),
         lambda t: t[:2].assign(basket=None),
         lambda t: t[:1].assign(basket=1e5),

@@ -49,11 +49,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
         return command(*bound.args, **bound.kwargs) or 0
     except (cyclopts.CycloptsError, InputError, OSError) as error:
-        say(f"budgetrl: {error}", sys.stderr)
+        say(f"budgetrl: {_explained(error)}", sys.stderr)
         return _BAD_INPUT
     except KeyboardInterrupt:
         say("budgetrl: interrupted", sys.stderr)
         return _INTERRUPTED
+
+
+def _explained(error: Exception) -> str:
+    """The parser suggests an option that is spelt alike, which is no help with the wrong kind of limit."""
+    if (
+        isinstance(error, cyclopts.UnknownOptionError)
+        and "fit" in (error.command_chain or ())
+        and "budget" in (error.token.keyword or error.token.value)
+    ):
+        return "fit takes --cost-limit, the average cost per episode. Give a total to `assign --budget`"
+    return str(error)
 
 
 def _collect_garbage_seldom() -> None:

@@ -216,7 +216,7 @@ def assign(
         seed: The seed for rows in which the policy chooses at random.
         budget: What the whole table may cost, or NAME=VALUE for each of several costs. By default it is the
             policy's limit times the rows. With inf, each row is decided by itself.
-        check: Refuse an empty feature, one in other units, and a row of totals.
+        check: Refuse a feature that is often empty or out of the learned range, and a row of totals.
     """
     from budgetrl.io.assignment import assigned, write_with_actions
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+import scipy
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, shown, warn
@@ -12,8 +13,10 @@ from budgetrl.regression.predictor import Predictor
 
 _ANYWAY = "If the table is right as it is, give check=False, or --no-check"
 _TOTAL = r"(?i)^\s*((grand|sub)[ -]?)?(totals?|sum|summe|gesamt(ergebnis)?|totale|totaal|average)\s*:?\s*$"
-_BY_CHANCE = 1e-4  # A column may be empty if that would happen this often,
-_LEAST_MISSING = 0.3  # supposing that at least this share of its values is missing.
+_BY_CHANCE = 1e-4  # A column may have odd rows as long as so many would come about this often, supposing that
+_MAY_BE_EMPTY = 0.3  # this share of the values that used to be known is missing,
+_MAY_BE_OUTSIDE, _MAY_BE_FAR = 0.5, 0.1  # and these shares lie outside the learned range, and far outside it.
+_GROWTH = 0.3  # A value that is this much larger than any before is not yet far outside.
 _SEVERAL = 5  # values, with which a column or a sum is no accident
 _MANY_KNOTS = 10
 _MANY_NEW = 0.25  # the share of the rows, beyond that of the rare values, whose category may be new
@@ -24,22 +27,28 @@ def refuse_slips(columns: list[Column], features: Features, rows: Array, seen: P
     table, is_beyond = columns[0].table, np.zeros(rows.shape, bool)
     for j, (name, kind) in enumerate(features.kinds.items()):
         knots, values = seen.basis.knots[j], rows[:, j][~np.isnan(rows[:, j])]
-        if not len(values) and max(_missing_share(seen, j), _LEAST_MISSING) ** len(rows) < _BY_CHANCE:
+        empty, usual = len(rows) - len(values), _missing_share(seen, j)
+        if _too_many(empty, len(rows), usual + _MAY_BE_EMPTY * (1 - usual)):
             raise InputError(
-                f"{table.name}: column {name!r} is empty in all {len(rows):,} rows, but the policy learned "
-                f"from its values. {_ANYWAY}"
+                f"{table.name}: column {name!r} is empty in {empty:,} of {len(rows):,} rows, but the policy "
+                f"learned from its values. {_ANYWAY}"
             )
         known = knots[np.isfinite(knots)][1:-1]  # The outer knots lie beyond the data.
         if kind is str:
             _refuse_other_spellings(columns[j], features, j, seen)
         elif kind is float and len(known):
             _refuse_other_units(table, name, values, known)
+            _refuse_other_range(table, name, values, known)
             is_beyond[:, j] = abs(rows[:, j]) > abs(known).max()
     is_number = ~seen.basis.is_category[: rows.shape[1]]
     table.refuse(
         _totals(table, rows, is_number, is_beyond),
         f"this row looks like a total or a footnote: remove it. {_ANYWAY}",
     )
+
+
+def _too_many(count: int, rows: int, share: float) -> bool:
+    return count > 0 and bool(scipy.special.bdtrc(count - 1, rows, share) < _BY_CHANCE)
 
 
 def _missing_share(seen: Predictor, j: int) -> float:
@@ -82,6 +91,19 @@ def _refuse_other_units(table: Table, name: str, values: Array, known: Array) ->
             f"{table.name}: column {name!r} has values around {np.median(sizes):.4g}, but the policy learned "
             f"from values around {np.median(usual):.4g}. Is it in other units, such as cents? {_ANYWAY}"
         )
+
+
+def _refuse_other_range(table: Table, name: str, values: Array, known: Array) -> None:
+    """The range has a margin of a tenth, or of one step if few values are `known`, as with years."""
+    ends, margin = known[[0, -1]], np.ptp(known) / min(len(known) - 1, _MANY_KNOTS)
+    for share, reach in ((_MAY_BE_OUTSIDE, margin), (_MAY_BE_FAR, np.maximum(margin, _GROWTH * abs(ends)))):
+        low, high = ends + reach * np.array([-1.001, 1.001])
+        if _too_many(count := int(((values < low) | (values > high)).sum()), len(values), share):
+            raise InputError(
+                f"{table.name}: in {count:,} of {len(values):,} rows, {name!r} lies well outside the range "
+                f"that the policy learned from, {ends[0]:.6g} to {ends[1]:.6g}, so rewards and costs there "
+                f"are unknown. Look for swapped columns, other units, or a code such as 999. {_ANYWAY}"
+            )
 
 
 def _totals(table: Table, rows: Array, is_number: Array, is_beyond: Array) -> Array:

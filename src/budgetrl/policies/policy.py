@@ -168,7 +168,7 @@ class Policy:
             mask: (A,) or (rows, A), as in `act`.
             budget: for the whole table, or `{name: budget}`. A cost that is not named keeps the limit that
                 the policy was made for, times the rows. `math.inf` decides row by row, as `act` does.
-            check: refuse a feature that is empty or seems to be in other units, and a row of totals.
+            check: refuse a feature that is often empty or out of the learned range, and a row of totals.
 
         >>> import budgetrl as brl
         >>> policy = brl.Policy.from_probabilities([[[1, 0], [0, 1]]], ["new", "loyal"], ["coupon", "none"])

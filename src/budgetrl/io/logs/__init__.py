@@ -1,7 +1,7 @@
 """`read_log`: a table of past decisions, in the user's own columns.
 
 It finds the `columns`, sorts the rows into `episodes`, and reads their `states` and `probabilities`. `groups`
-looks for an id that the user did not name, and `missing` deals with outcomes that never came.
+looks through those that the user did not name, and `missing` deals with outcomes that never came.
 """
 
 from collections.abc import Callable, Hashable, Mapping
@@ -24,7 +24,7 @@ from budgetrl.io.logs.columns import (
     listed,
 )
 from budgetrl.io.logs.episodes import groups_in, numbered, sort_into_episodes, weights_in
-from budgetrl.io.logs.groups import assigned_groups
+from budgetrl.io.logs.groups import assigned_groups, refuse_confounders
 from budgetrl.io.logs.missing import erased_rows, with_estimated_rewards, without_lost
 from budgetrl.io.logs.probabilities import Choices, ColumnPerAction, probabilities_in
 from budgetrl.io.logs.states import logged_states
@@ -168,6 +168,8 @@ def _read(
         actions, action, units, np.ones(len(table)) if weights is None else weights / weights.max()
     )
     probability_title, chances = probabilities_in(table, probability, choices)
+    if randomized or chances is not None:
+        refuse_confounders(table, choices, chances, states.here, reward)
 
     payoffs, is_last = np.column_stack([reward, costs.values]), episodes.is_last
     ending = endings(episodes.terminated, states.is_told)
@@ -235,11 +237,17 @@ def _costs(
 
 
 def _refuse_totals(table: Table, action: Array, reward: Array) -> None:
-    """A last row of totals passes for a decision if its word, in any language, stands among the actions."""
-    is_last, reward = table.rows == table.rows.max(), np.nan_to_num(reward)
-    if np.count_nonzero(reward[~is_last]) > 2 and action[is_last] not in action[~is_last]:
-        is_total = np.isclose(reward, reward[~is_last].sum(), rtol=1e-6, atol=0) & (reward != 0)
-        table.refuse(is_last & is_total, "the row looks like the total of the others. Remove it")
+    """Rows that hold the sum of an action's rewards, or of all. Their word may be in any language."""
+    reward, last_rows = np.nan_to_num(reward), np.zeros(action.max() + 1, table.rows.dtype)
+    np.maximum.at(last_rows, action, table.rows)
+    is_final, is_sole = table.rows == table.rows.max(), (np.bincount(action) == 1)[action]
+    # One grand total; totals under names of their own, such as "mail Total"; a total under each action.
+    for may_be in (is_final & is_sole, is_sole, table.rows == last_rows[action]):
+        others = reward * ~may_be
+        sums, terms = (np.append(np.bincount(action, each), each.sum()) for each in (others, others != 0))
+        is_total = may_be & (reward != 0) & ((abs(reward) > abs(others).max()) | (is_final & is_sole))
+        is_total[is_total] = np.isclose(reward[is_total, None], sums[terms > 2], 1e-6, 0).any(axis=1)
+        table.refuse(is_total, "the row looks like the total of other rows. Remove it")
 
 
 def as_log(source: LogSource, policy: Policy | None = None) -> Log:

@@ -16,8 +16,9 @@ from budgetrl.io.tables.table import Table
 
 ColumnPerAction = Mapping[Hashable, str]
 
-_MISFIT = 4  # standard errors
-_LEEWAY = 0.1  # for chances that were rounded, or found by simulation
+MISFIT = 4  # standard errors
+_LEEWAY = 0.1  # for chances that may have been found by simulation
+_ROUNDING = 0.005  # is all the leeway where an action always had the same chance
 
 
 class Choices(NamedTuple):
@@ -87,8 +88,13 @@ def _excesses(chances: Array, choices: Choices) -> Array:
     count, inverses = len(choices.actions), choices.weight / chances.clip(1e-50)
     pairs, which = np.unique(choices.unit.astype(np.int64) * count + choices.taken, return_inverse=True)
     sums, rows = np.bincount(which, inverses), choices.weight.sum()
-    totals, squares = (np.bincount(pairs % count, each, count) for each in (sums, sums**2))
-    return np.asarray((totals - rows) / (_MISFIT * np.sqrt(squares) + _LEEWAY * rows))
+    masses = np.bincount(choices.unit, choices.weight)
+    totals = np.bincount(pairs % count, sums, count)
+    squares = masses @ masses + np.bincount(pairs % count, sums * (sums - 2 * masses[pairs // count]), count)
+    usual = np.ones(count)
+    usual[choices.taken] = chances
+    leeway = np.minimum(_ROUNDING / usual, _LEEWAY) if (chances == usual[choices.taken]).all() else _LEEWAY
+    return np.asarray((totals - rows) / (MISFIT * np.sqrt(squares.clip(0)) + leeway * rows))
 
 
 def _refuse_chance_of_treatment(table: Table, chances: Array, choices: Choices, is_unclear: bool) -> None:
@@ -105,7 +111,7 @@ def _refuse_chance_of_treatment(table: Table, chances: Array, choices: Choices, 
         for action in range(2)
     ]
     as_logged = choices.misfit(((chances > 0.5) - np.maximum(chances, 1 - chances)) * (chances != 0.5))
-    if min(misfits) < _MISFIT and (is_unclear or as_logged > min(misfits) + 2.5):
+    if min(misfits) < MISFIT and (is_unclear or as_logged > min(misfits) + 2.5):
         title, treatment = table["probability"].heading, shown(choices.actions[int(np.argmin(misfits))])
         raise InputError(
             f"{table.name}: {title!r} looks like the chance of the action {treatment} on every row, and not "

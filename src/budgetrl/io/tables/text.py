@@ -3,6 +3,7 @@
 import array
 import csv
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -30,7 +31,7 @@ def csv_source(path: Path, header: Header, encoding: str | None) -> Source:
             if not any(header.fits(cells) for *_, cells in splits):  # A title above the table has spaces too.
                 splits += [each for each in _splits(top, " ") if header.fits(each[2])]
             line, separator, titles = splits[header.among([cells for *_, cells in splits], str(path))]
-            if separator in " \t" and _has_row_names(top[line:], separator, len(titles)):
+            if _has_row_names(top[line:], separator, len(titles)):
                 titles = ["", *titles]
             rows = _rows(path, itertools.chain(top[line:], file), line, separator, len(titles))
             return text_source(str(path), f"{path}, line", line, titles, rows, separator)
@@ -58,10 +59,14 @@ def _splits(lines: list[str], separators: str) -> list[tuple[int, str, list[str]
 
 
 def _has_row_names(lines: list[str], separator: str, width: int) -> bool:
-    """R's write.table begins each row with its name, in quotes or a number, and gives those no title."""
+    """R's write.table begins each row with its name, in quotes or a number, and gives those no title.
+
+    Between commas and the like, only quoted numbers count, since a decimal comma also makes one more cell.
+    """
+    name = r'"|\d+\s' if separator in " \t" else r'"\d+"'
     rows = [cells for cells in _reader(lines, separator) if cells]
     return (
-        all(line[0] == '"' or line.partition(separator)[0].isdigit() for line in lines if line.strip())
+        all(re.match(name, line) for line in lines if line.strip())
         and {*map(len, rows)} == {width + 1}
         and len({cells[0] for cells in rows}) == len(rows)
         and any(cells[-1] for cells in rows)
@@ -79,7 +84,11 @@ def _rows(path: Path, lines: Iterable[str], header_line: int, separator: str, wi
             if len(cells) != width and "".join(cells).strip():
                 misfit = f"{path}, line {line}: {len(cells)} cells under a header of {width}"
                 if len(cells) > width:
-                    raise InputError(f"{misfit}. Put quotes around any cell that holds {separator!r}")
+                    raise InputError(
+                        f"{misfit}. Put quotes around any cell that holds {separator!r}"
+                        + ". If each row begins with its name, give that column a title"
+                        * (line == header_line + 1 and len(cells) == width + 1)
+                    )
                 if separator == " ":
                     raise InputError(f"{misfit}. Between spaces, write an empty cell as NA")
                 short.append(line)
