@@ -113,13 +113,17 @@ def _maximise(dynamics: Dynamics, weight: float, charge: Array, actions: Array, 
         for state in range(n_states):
             best, chosen = -np.inf, -1
             for action in short_range(n_actions):
-                pair, future = pair + one, 0.0
-                while move < dynamics.first[pair]:
-                    future += dynamics.chance[move] * later[dynamics.target[move]]
-                    move += one
-                value = weight * reward[state, action] - paid[state, action] + continuing * future
-                if available[state, action] and value > best:
-                    best, chosen = value, action
+                pair += one
+                end = np.uint64(dynamics.first[pair])
+                if available[state, action]:
+                    future = 0.0
+                    while move < end:
+                        future += dynamics.chance[move] * later[dynamics.target[move]]
+                        move += one
+                    value = weight * reward[state, action] - paid[state, action] + continuing * future
+                    if value > best:
+                        best, chosen = value, action
+                move = end
             actions[step, state] = chosen
             values[step, state] = best if chosen >= 0 else weight * dynamics.idle * (dynamics.horizon - step)
 

@@ -8,7 +8,8 @@ took the same action in a similar state, which supplies both the noise and the m
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.core.spec import Spec
+from budgetrl.core.horizons import never_ends
+from budgetrl.core.spec import Spec, with_finite_horizon
 from budgetrl.core.steps import GOES_ON, Steps
 from budgetrl.models.fitting import with_step
 from budgetrl.planning.expected_states import ExpectedStates, States
@@ -16,6 +17,7 @@ from budgetrl.policies.choices import drawn
 from budgetrl.policies.rule import PricedRule, appraised, fitting_actions
 
 _MOST_ROWS, _MOST_CELLS = 8000, 2**22  # that lend their residuals; and those rows × actions × features
+_LONG_RUN = 200  # steps, where the problem never ends
 _NEIGHBOURS = 1024  # rows that are drawn at each step, of which the nearest is taken
 
 
@@ -30,7 +32,8 @@ class Rollouts:
         seed: int,
     ) -> None:
         """`rule` has the payoffs and moves. Some row of `table` must have gone on."""
-        self._spec, self._entering, self._expected, self._seed = spec, entering, expected, seed
+        self._spec, self._entering, self._expected = with_finite_horizon(spec, _LONG_RUN), entering, expected
+        self._seed, self._per = seed, _LONG_RUN if never_ends(spec.horizon) else 1
         self._moves = rule.moves
         most = min(_MOST_ROWS, _MOST_CELLS // (len(spec.actions) * len(rule.moves.source)) + _NEIGHBOURS)
         self._table = table = table.take(np.random.default_rng(seed).permutation(len(table.step))[:most])
@@ -45,7 +48,10 @@ class Rollouts:
         self._range = np.fmin.reduce(seen), np.fmax.reduce(seen)
 
     def totals(self, rule: PricedRule, episodes: int) -> Array:
-        """(episodes, 1 + M) reward and costs. Every rule meets the same first states."""
+        """(episodes, 1 + M) reward and costs, or where the problem never ends, their means per step.
+
+        Every rule meets the same first states.
+        """
         rng, expected, weight = np.random.default_rng(self._seed), self._expected, self._entering.weight
         first = rng.choice(len(weight), episodes, p=weight / weight.sum())
         features, offered = self._entering.features[first], self._entering.offered[first]
@@ -65,7 +71,7 @@ class Rollouts:
             goes_on = rng.random(len(alive)) < going_on
             features, alive = self._reached(afterstates, like, rng)[goes_on], alive[goes_on]
             offered = expected.nearest(features)
-        return totals
+        return totals / self._per
 
     def _placed(self, inputs: Array) -> Array:
         basis = self._moves.predictor.basis

@@ -24,7 +24,7 @@ class Simulator:
         bins: Bins | None,
         wants_features: bool,
     ) -> None:
-        if isinstance(env, gymnasium.vector.VectorEnv):
+        if hasattr(env.unwrapped, "num_envs"):
             raise InputError(
                 "learn takes one environment, not a vector of them. Give one, or drive an Agent with an "
                 "episode key for each"

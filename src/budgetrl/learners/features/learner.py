@@ -163,9 +163,11 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
 
     def deploy(self, task: Task, forecasts: Forecasts) -> PricedRule:
         planner = partial(_steady_planner, self, task, forecasts)
+        trials = Trials(planner, task, self.plan, self.episodes)
         if needs_witnesses(task):
-            return Trials(planner, task, self.plan, self.episodes).deployed()
-        return planner().deployed(self.plan)
+            return trials.deployed()
+        rule, can_drift = planner().deployed(self.plan), task.spec.horizon > 1 and np.isfinite(task.cap).any()
+        return trials.borne_out(rule) if can_drift else rule
 
     def present_prices(self) -> Array:
         return self.plan.prices

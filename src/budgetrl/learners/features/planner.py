@@ -170,7 +170,7 @@ class FeaturePlanner:
         table, rollouts, actions = rows.joined(self._delayed).table, None, len(self._spec.actions)
         if _has_moves(self._spec, table):
             entering, seed = self._expected.first_states(1.0), int(self._draws.rng.integers(2**32))
-            rollouts = Rollouts(self._spec, rule, table, entering, self._expected, seed)
+            rollouts = Rollouts(self._task.spec, rule, table, entering, self._expected, seed)
         used = table.payoffs[:, 1:] @ (1 / np.maximum(self._task.cap, 1e-12))
         counts = np.bincount(table.action, minlength=actions)
         means = np.bincount(table.action, used, actions) / counts.clip(1)

@@ -149,6 +149,17 @@ class Trials:
             )
         return self._chosen(min(caution, len(_STEADY_SHARES) - 1), self._cap)[0]
 
+    @one_blas_thread()
+    def borne_out(self, rule: PricedRule) -> PricedRule:
+        """Where the problem never ends, a rule may drift to dearer states than those that it was aimed on.
+        If its rollouts show that, a rule is chosen by them instead, with a margin for their error."""
+        if (
+            not self._model.rollouts
+            or (_upper(self._simulated(rule)[:, 1:], -2) <= _SLIGHT * self._cap).all()
+        ):
+            return rule
+        return self._chosen(0, self._cap / _LEEWAY)[0]
+
     def _simulated(self, rule: PricedRule, episodes: int | None = None) -> Array:
         assert self._model.rollouts
         return self._model.rollouts.totals(rule, episodes or self._episodes)
