@@ -157,6 +157,13 @@ def test_a_deployed_policy_over_features_keeps_to_the_rate_of_its_budget(dosing)
     assert dosing[1].costs[0] < 0.56
 
 
+@pytest.mark.slow
+def test_a_policy_that_would_drift_to_dearer_states_is_not_handed_over():
+    """Aimed on the run's own states alone, this seed's policy costs 1.19."""
+    problem = brl.problems.load("dosing", horizon=math.inf, points=15)
+    assert brl.evaluate(problem, brl.learn(problem, steps=4000, budget=2000, seed=6).policy).costs[0] < 0.6
+
+
 @pytest.fixture(scope="module")
 def dosing(tmp_path_factory):
     problem, path = (

@@ -153,12 +153,9 @@ class Trials:
     def borne_out(self, rule: PricedRule) -> PricedRule:
         """Where the problem never ends, a rule may drift to dearer states than those that it was aimed on.
         If its rollouts show that, a rule is chosen by them instead, with a margin for their error."""
-        if (
-            not self._model.rollouts
-            or (_upper(self._simulated(rule)[:, 1:], -2) <= _SLIGHT * self._cap).all()
-        ):
-            return rule
-        return self._chosen(0, self._cap / _LEEWAY)[0]
+        if self._model.rollouts and (_upper(self._simulated(rule)[:, 1:], -2) > _SLIGHT * self._cap).any():
+            return self._chosen(0, self._cap / _LEEWAY)[0]
+        return rule
 
     def _simulated(self, rule: PricedRule, episodes: int | None = None) -> Array:
         assert self._model.rollouts
