@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import budgetrl as brl
-from budgetrl.core.feature_states import checked_state
+from budgetrl.core.features import checked_state
 
 FEATURES = brl.Features({"basket": float, "device": ["phone", "desktop"], "site": str})
 VISITOR = {"basket": 41.5, "device": "phone", "site": "news"}

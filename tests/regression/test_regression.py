@@ -8,9 +8,9 @@ from scipy.special import expit
 
 from budgetrl.regression.basis import Basis
 from budgetrl.regression.design import Design, Inputs
-from budgetrl.regression.outcome import Outcome
 from budgetrl.regression.posterior import Posterior
 from budgetrl.regression.regressor import Regression
+from budgetrl.regression.response import Response
 from budgetrl.regression.terms import PARTS, Products, Term, action_parts
 
 
@@ -62,14 +62,14 @@ def test_rare_events_are_fitted_as_well_as_by_a_logistic_regression_that_knows_t
     rate = expit(-5 + rows[:, 0] - 0.5 * rows[:, 1])
     happened, known = rng.random(len(rate)) < rate, np.column_stack([1 + 0 * rate, rows[:, :2]])
     best = minimize(lambda w: np.logaddexp(0, known @ w).sum() - happened @ known @ w, np.zeros(3)).x
-    fit = Regression(inputs_of(rows, action), Outcome.of(1.0 * happened), {}, rounds=4)
+    fit = Regression(inputs_of(rows, action), Response.of(1.0 * happened), {}, rounds=4)
     assert abs(fit.fitted - rate).mean() < abs(expit(known @ best) - rate).mean() + 0.15 * rate.mean()
 
 
 def test_it_finds_a_wave_and_an_interaction_among_idle_features():
     rng, rows, action = sample(3000, 12)
     truth = np.sin(2 * rows[:, 3]) + rows[:, 5] * rows[:, 9] * (action == 2)
-    fit = Regression(inputs_of(rows, action), Outcome.of(truth + rng.normal(size=3000)), {}, rounds=4)
+    fit = Regression(inputs_of(rows, action), Response.of(truth + rng.normal(size=3000)), {}, rounds=4)
     assert np.mean((fit.fitted - truth) ** 2) < 0.1 * truth.var()
 
 
@@ -78,9 +78,9 @@ def test_rare_levels_are_shrunk_as_by_the_formula_for_random_effects():
     level, effects = np.arange(4000) % 1000, rng.normal(size=1000)
     values = effects[level] + 2 * rng.normal(size=4000)
     inputs = inputs_of(1.0 * level[:, None], np.zeros(4000, int), ["a", "b"], categories=[0])
-    fit = Regression(inputs, Outcome.of(values), {}, rounds=4)
+    fit = Regression(inputs, Response.of(values), {}, rounds=4)
     for _ in range(3):
-        fit = Regression(inputs, Outcome.of(values), fit.memory)
+        fit = Regression(inputs, Response.of(values), fit.memory)
     halfway = np.bincount(level, values) / 4 * 4 / (4 + 2**2)
     assert np.std(fit.fitted[:1000] - halfway) < 0.15
 

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from budgetrl.accounting.books import Books
-from budgetrl.accounting.calendar_pacing import Pacing, Requests, paced, period_at
+from budgetrl.accounting.calendar_pacing import Pacing, RequestCounts, paced, period_at
 from budgetrl.accounting.calendars import Calendar, Period
 from budgetrl.accounting.ledger import (
     KEPT_PERIODS,
@@ -79,7 +79,7 @@ class Account:
         calendar: Calendar | None,
         is_compiled: bool,
     ) -> None:
-        self.now, self.requests = 0.0, Requests()
+        self.now, self.requests = 0.0, RequestCounts()
         self.slots: dict[Hashable, int] = {}  # by the episode's key
         self.rows: dict[Name, int] = {}  # of the ledgers, the oldest first
         self.older_periods: list[Span] = []

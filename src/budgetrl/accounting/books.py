@@ -13,9 +13,8 @@ from budgetrl.accounting.ledger import Ledger, charge, permit, permit_in_episode
 from budgetrl.accounting.pace import EXHAUSTED, OPEN, OPEN_STEPS, OVER, STARTED, Pace
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, short_range
-from budgetrl.core.bounds import ROUNDING
-from budgetrl.core.horizons import distinct_steps, never_ends
-from budgetrl.core.limits import Limits
+from budgetrl.core.limits import ROUNDING, Limits
+from budgetrl.core.spec import distinct_steps, never_ends
 
 UNAFFORDABLE, EPISODE_EXHAUSTED = -1, -2  # why no action is allowed
 

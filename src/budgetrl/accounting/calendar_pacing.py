@@ -13,7 +13,7 @@ from budgetrl.accounting.ledger import Ledger, committed
 from budgetrl.accounting.pace import OPEN, OPEN_STEPS, STARTED, Pace
 from budgetrl.accounting.traffic import Forecast, Hour, Traffic
 from budgetrl.base.checks import Array
-from budgetrl.storage.schemas import Count, checked_like
+from budgetrl.storage.archive import Count, checked_like
 
 _AMPLE = 2.0  # A period whose money would last this many times over needs no plan of its own.
 _MOMENT, _GRACE = 1e-3, 60.0  # seconds
@@ -124,7 +124,7 @@ class Pacing(NamedTuple):
         return cls((start, end), int(before), of_run, of_rest, max(int(planned), 1), cap, due_time, due_count)
 
 
-class Requests(msgspec.Struct):
+class RequestCounts(msgspec.Struct):
     """The traffic so far, refused requests included. Money is spread over the *paying* ones: all but those
     that come while no paid action is on offer, as outside opening hours."""
 
@@ -168,7 +168,7 @@ def period_at(calendar: Calendar, now: float) -> Period:
 
 def paced(
     calendar: Calendar,
-    requests: Requests,
+    requests: RequestCounts,
     last: Pacing | None,
     now: float,
     books: Books,

@@ -14,7 +14,7 @@ from budgetrl.accounting.ledger import charge, empty_table, ledger_at, permit, r
 from budgetrl.accounting.pace import OPEN, OPEN_STEPS, OVER, OVERTAKEN, STARTED, set_pace
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, inlined, short_range
-from budgetrl.core.bounds import SINGLE_PRECISION
+from budgetrl.core.limits import SINGLE_PRECISION
 
 # An episode's status. SUSPENDED: silent for too long to be counted on, but it has a cap of its own, so its
 # total is kept. IN_DOUBT: waiting for an outcome since before the process died.

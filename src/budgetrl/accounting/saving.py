@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from budgetrl.accounting.account import Account
-from budgetrl.accounting.calendar_pacing import Pacing, Requests
+from budgetrl.accounting.calendar_pacing import Pacing, RequestCounts
 from budgetrl.accounting.calendars import Calendar
 from budgetrl.accounting.ledger import Ledger, Name, Span, ledger_at
 from budgetrl.accounting.pace import CLOCK, OPEN, OPEN_STEPS
@@ -15,8 +15,7 @@ from budgetrl.accounting.reservations import NO_LEDGER, STATUSES, TALLY, WAITING
 from budgetrl.base.checks import Array
 from budgetrl.core.keys import key_from_json, key_to_json
 from budgetrl.core.limits import Amount, Limits, Scope, caps_from_json, caps_to_json, finite_or_none
-from budgetrl.storage.archive import Json
-from budgetrl.storage.schemas import Count
+from budgetrl.storage.archive import Count, Json
 
 
 class SavedLedger(msgspec.Struct):
@@ -54,7 +53,7 @@ class SavedAccount(msgspec.Struct):
     pace: dict[Literal["hard", "soft"], list[Amount | None]]
     clock: dict[str, Count]
     tally: dict[str, Count]
-    requests: Requests
+    requests: RequestCounts
     open_episodes: list[SavedEpisode]
 
 

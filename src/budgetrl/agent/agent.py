@@ -26,11 +26,10 @@ from budgetrl.agent.stores import JournalStore, Store
 from budgetrl.base.checks import Array, real
 from budgetrl.base.errors import BudgetExhausted, CostAboveBound, EpisodeBudgetExhausted, InputError, warn
 from budgetrl.core.features import Features
-from budgetrl.core.horizons import never_ends
 from budgetrl.core.keys import as_key
 from budgetrl.core.labels import Label
 from budgetrl.core.limits import Cap
-from budgetrl.core.spec import Spec
+from budgetrl.core.spec import Spec, never_ends
 from budgetrl.learners import registry
 from budgetrl.learners.protocol import Algorithm
 from budgetrl.learners.task import Task, run_length

@@ -31,10 +31,9 @@ from budgetrl.agent.state import AgentState, Situation
 from budgetrl.agent.states import State
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
-from budgetrl.core.bounds import SINGLE_PRECISION
 from budgetrl.core.features import Features
-from budgetrl.core.request import Outcome
-from budgetrl.core.steps import GOES_ON, NOT_TOLD, TERMINATED
+from budgetrl.core.limits import SINGLE_PRECISION
+from budgetrl.core.request import GOES_ON, NOT_TOLD, TERMINATED, Outcome
 from budgetrl.learners.protocol import NEEDS_PLAN
 from budgetrl.models.offers import pooled_shape
 from budgetrl.models.samples import blank
@@ -76,12 +75,12 @@ def _act(agent: AgentState, event: events.Acted) -> None:
         code, masking = states.code(state), MASKED if mask is not None else NOTED if kept else UNMASKED
         may_plan = learning.planning is None or learning.follow_if_planned()
         may_plan = may_plan and (taken == NO_ACTION or agent.plans_in_replay)
-        seated = learning.seated()
-        choice, chance, draw = seated.decide(slot, code, offered, max_costs, draw, masking, taken, may_plan)
+        kernels = learning.kernels()
+        choice, chance, draw = kernels.decide(slot, code, offered, max_costs, draw, masking, taken, may_plan)
         if choice == NEEDS_PLAN:
             replan(agent, opening=status == CLOSED or agent.never_ends, wait=not agent.background)
-            seated = learning.seated()
-            choice, chance, draw = seated.decide(slot, code, offered, max_costs, draw, masking, taken, False)
+            kernels = learning.kernels()
+            choice, chance, draw = kernels.decide(slot, code, offered, max_costs, draw, masking, taken, False)
     if taken == NO_ACTION:
         if choice < 0:
             raise refusals.exhausted(account, agent.spec, choice, key, states.named(state))
@@ -94,7 +93,7 @@ def _act(agent: AgentState, event: events.Acted) -> None:
     if learning is None:
         account.reserve(slot, max_costs, taken)
     else:
-        seated.reserve(slot, code, offered, max_costs, taken, account.now)
+        kernels.reserve(slot, code, offered, max_costs, taken, account.now)
     agent.chosen[taken] += 1
     if event.max_costs is not None and in_force.books.guards_episodes:
         agent.bounded_requests += 1
@@ -163,7 +162,7 @@ def _observe(agent: AgentState, event: events.Observed) -> str | None:
     if learning is None or reward is None or mask is not None or agent.window is not None:
         answer = account.settle(slot, reward or 0.0, cost, ends)
     else:
-        answer = learning.seated().settle(
+        answer = learning.kernels().settle(
             slot, states.code(state), action, reward, cost, states.code(reached), terminated, has_next_state,
             ends, cut_at, account.now,
         )  # fmt: skip
@@ -194,7 +193,7 @@ def _observe(agent: AgentState, event: events.Observed) -> str | None:
             Outcome(step, codes[0], action, reward, cost, codes[1], terminated, has_next_state, ticket)
         )
     if answer & ENDED and learning is not None:
-        learning.seated().end(slot, cut_at)
+        learning.kernels().end(slot, cut_at)
     return complaint
 
 
@@ -234,7 +233,7 @@ def _give_up(agent: AgentState, event: events.GaveUp) -> None:
         situation = agent.situations[slot]
         agent.learning.learner.count_pending(step, agent.states.code(situation.state), situation.action, -1)
     if agent.learning and answer & OVER_FOR_NOW:
-        agent.learning.seated().end(slot, 0 if how == EXHAUST else step)
+        agent.learning.kernels().end(slot, 0 if how == EXHAUST else step)
     if answer & ENDED:
         agent.situations.pop(slot, None)
 

@@ -15,8 +15,7 @@ from budgetrl.agent.events import Adjusted
 from budgetrl.agent.setup import require_time_left
 from budgetrl.base.checks import flags, floats, real
 from budgetrl.base.errors import InputError
-from budgetrl.core.bounds import snapped
-from budgetrl.core.limits import CAPS, Cap, Kind, Scope, cap_value, constraints_of
+from budgetrl.core.limits import CAPS, Cap, Kind, Scope, cap_value, constraints_of, snapped
 from budgetrl.core.spec import Spec
 
 Costs = float | Mapping[str, float] | ArrayLike

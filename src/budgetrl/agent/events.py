@@ -11,8 +11,7 @@ from budgetrl.agent.states import State, StateSpace
 from budgetrl.core.keys import Key, key_from_json, key_to_json
 from budgetrl.core.limits import Amount, Constraint
 from budgetrl.storage import version_2
-from budgetrl.storage.archive import Document
-from budgetrl.storage.schemas import Count, to_plain
+from budgetrl.storage.archive import Count, Document, to_plain
 
 Mask = list[bool] | None
 STATE_FIELDS = ("state", "next_state")
@@ -23,7 +22,7 @@ class Base(msgspec.Struct, tag_field="kind", omit_defaults=True, gc=False):
     key: Key
 
 
-class Insight(msgspec.Struct, frozen=True):
+class LearnerStatus(msgspec.Struct, frozen=True):
     """What the status shows of the learner. It is recorded, so that a reader need not build one."""
 
     prices: list[float | None] | None = None
@@ -38,7 +37,7 @@ class Acted(Base, tag="act"):
     max_costs: list[list[Amount]] | None = None  # (A, M), if the request has its own
     action: Count | None = None
     probability: float | None = None
-    insight: Insight | None = None  # if it has changed
+    insight: LearnerStatus | None = None  # if it has changed
 
 
 class Refused(Base, tag="refusal"):

@@ -11,11 +11,10 @@ import polars as pl
 from budgetrl.agent import events
 from budgetrl.agent.history import History, Step
 from budgetrl.base.errors import warn
-from budgetrl.core.bounds import snapped
-from budgetrl.core.horizons import never_ends
 from budgetrl.core.keys import ErasedKey
 from budgetrl.core.labels import Labels, as_label
-from budgetrl.core.spec import Spec
+from budgetrl.core.limits import snapped
+from budgetrl.core.spec import Spec, never_ends
 from budgetrl.io.logs.columns import feature_titles
 from budgetrl.io.tables.source import cost_column
 from budgetrl.io.writing import label_column, write_parts

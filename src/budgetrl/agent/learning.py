@@ -25,7 +25,7 @@ UNMASKED, MASKED, NOTED = range(3)
 TAUGHT = 256  # joins the flags of `Register.settle`
 
 
-class Seat(NamedTuple):
+class KernelState(NamedTuple):
     learner: LearnerState
     register: Register  # or for a learner in plain Python, the account's `InForce`
     draws: Array  # the stream of each episode's draw
@@ -33,14 +33,14 @@ class Seat(NamedTuple):
 
 @inlined
 def _request(
-    seat: Seat, slot: int, state: StateCode, offered: Array, max_costs: Array, draw: float
+    parts: KernelState, slot: int, state: StateCode, offered: Array, max_costs: Array, draw: float
 ) -> Request:
-    episodes = seat.register.episodes
+    episodes = parts.register.episodes
     return Request(episodes.step[slot], state, offered, max_costs, episodes.totals[slot, 1:], draw)
 
 
 def _decide(
-    seat: Seat,
+    parts: KernelState,
     slot: int,
     state: StateCode,
     offered: Array,
@@ -51,30 +51,32 @@ def _decide(
     may_plan: bool,
 ) -> tuple[int, float, float]:
     """An action, its chance, and the episode's draw. In its place may come a refusal, or `NEEDS_PLAN`."""
-    refusal = seat.register.allow(slot, offered, max_costs, taken)
+    refusal = parts.register.allow(slot, offered, max_costs, taken)
     if refusal:
         return refusal, 0.0, draw
-    learner, books, step = seat.learner, seat.register.books, seat.register.episodes.step[slot]
+    learner, books, step = parts.learner, parts.register.books, parts.register.episodes.step[slot]
     if step == 0:
         learner.begin(books.pace)
     if may_plan and learner.needs_plan(books.pace, step == 0):
         return NEEDS_PLAN, 0.0, draw
     if masking != NOTED:
         learner.note_offer(step, state, offered, masking == MASKED)
-    draw = uniform(seat.draws) if step == 0 else draw
-    action, chance = learner.act(_request(seat, slot, state, offered, max_costs, draw), books.allowed)
+    draw = uniform(parts.draws) if step == 0 else draw
+    action, chance = learner.act(_request(parts, slot, state, offered, max_costs, draw), books.allowed)
     return int(action), float(chance), float(draw)
 
 
 def _reserve(
-    seat: Seat, slot: int, state: StateCode, offered: Array, max_costs: Array, action: int, now: float
+    parts: KernelState, slot: int, state: StateCode, offered: Array, max_costs: Array, action: int, now: float
 ) -> None:
-    seat.register.set_aside(slot, max_costs, action, now)
-    seat.learner.sent(seat.register.books.pace, _request(seat, slot, state, offered, max_costs, 0.0), action)
+    parts.register.set_aside(slot, max_costs, action, now)
+    parts.learner.sent(
+        parts.register.books.pace, _request(parts, slot, state, offered, max_costs, 0.0), action
+    )
 
 
 def _settle(
-    seat: Seat,
+    parts: KernelState,
     slot: int,
     state: StateCode,
     action: int,
@@ -88,20 +90,20 @@ def _settle(
     now: float,
 ) -> int:
     """As the register's, and then `_teach` and `_end`, unless the cost is too high or room is lacking."""
-    step, ticket = seat.register.episodes.step[slot], seat.register.episodes.ticket[slot]
-    answer = seat.register.settle(slot, reward, cost, ends, now)
+    step, ticket = parts.register.episodes.step[slot], parts.register.episodes.ticket[slot]
+    answer = parts.register.settle(slot, reward, cost, ends, now)
     if answer & ABOVE_BOUND:
         return answer
-    if _teach(seat, step, state, action, reward, cost, next_state, terminated, has_next_state, ticket):
+    if _teach(parts, step, state, action, reward, cost, next_state, terminated, has_next_state, ticket):
         return answer
     if answer & ENDED:
-        _end(seat, slot, cut_at)
+        _end(parts, slot, cut_at)
     return answer | TAUGHT
 
 
 @inlined
 def _teach(
-    seat: Seat,
+    parts: KernelState,
     step: int,
     state: StateCode,
     action: int,
@@ -112,21 +114,21 @@ def _teach(
     has_next_state: bool,
     ticket: int,
 ) -> int:
-    if seat.learner.needs_room():
+    if parts.learner.needs_room():
         return NEEDS_ROOM
     outcome = Outcome(step, state, action, reward, cost, next_state, terminated, has_next_state, ticket)
-    seat.learner.arrived(seat.register.books.pace, outcome)
-    seat.learner.observe(outcome)
+    parts.learner.arrived(parts.register.books.pace, outcome)
+    parts.learner.observe(outcome)
     return 0
 
 
 @inlined
-def _end(seat: Seat, slot: int, cut_at: int) -> None:
-    seat.learner.end(seat.register.books.pace, seat.register.episodes.totals[slot], cut_at)
+def _end(parts: KernelState, slot: int, cut_at: int) -> None:
+    parts.learner.end(parts.register.books.pace, parts.register.episodes.totals[slot], cut_at)
 
 
-class _Seated(msgspec.Struct, frozen=True):
-    """The seat with the kernels that work on it, so that one assignment replaces both."""
+class _Kernels(msgspec.Struct, frozen=True):
+    """A `KernelState` with the kernels that work on it, so that one assignment replaces both."""
 
     learner: LearnerState
     register: Register
@@ -141,34 +143,36 @@ class Learning:
     def __init__(self, learner: LearnerState, account: Account, draws: Array, any_state: StateCode) -> None:
         self._account, self.draws = account, draws
         self.planning: BackgroundJob[object] | None = None
-        seat, offered = Seat(learner, account.register, draws), account.books.allowed
+        parts, offered = KernelState(learner, account.register, draws), account.books.allowed
         cost, max_costs = np.zeros(account.limits.costs), np.zeros((len(offered), account.limits.costs))
         request = 0, any_state, offered, max_costs
         outcome = 0, any_state, 0, 0.0, cost, any_state, False, False
-        self._binders: tuple[Callable[[Seat], Callable], ...] = (
-            kernel_binder(_decide, learner, seat, *request, 0.0, UNMASKED, NO_ACTION, False),
-            kernel_binder(_reserve, learner, seat, *request, 0, 0.0),
-            kernel_binder(_settle, learner, seat, *outcome, False, 0, 0.0),
-            kernel_binder(_teach, learner, seat, *outcome, 0),
-            kernel_binder(_end, learner, seat, 0, 0),
+        self._binders: tuple[Callable[[KernelState], Callable], ...] = (
+            kernel_binder(_decide, learner, parts, *request, 0.0, UNMASKED, NO_ACTION, False),
+            kernel_binder(_reserve, learner, parts, *request, 0, 0.0),
+            kernel_binder(_settle, learner, parts, *outcome, False, 0, 0.0),
+            kernel_binder(_teach, learner, parts, *outcome, 0),
+            kernel_binder(_end, learner, parts, 0, 0),
         )
         self.replace(learner)
 
-    def replace(self, learner: LearnerState) -> _Seated:
+    def replace(self, learner: LearnerState) -> _Kernels:
         in_force = self._account.in_force
         register = in_force.register if is_compiled(learner) else cast(Register, in_force)
-        seat = Seat(learner, register, self.draws)
-        self._seated = _Seated(learner, in_force.register, *(bind(seat) for bind in self._binders))
-        return self._seated
+        parts = KernelState(learner, register, self.draws)
+        self._kernels = _Kernels(learner, in_force.register, *(bind(parts) for bind in self._binders))
+        return self._kernels
 
-    def seated(self) -> _Seated:
+    def kernels(self) -> _Kernels:
         """The account replaces its register when that grows, or when its terms change."""
-        seated = self._seated
-        return seated if seated.register is self._account.in_force.register else self.replace(seated.learner)
+        kernels = self._kernels
+        return (
+            kernels if kernels.register is self._account.in_force.register else self.replace(kernels.learner)
+        )
 
     @property
     def learner(self) -> LearnerState:
-        return self._seated.learner
+        return self._kernels.learner
 
     def follow(self, plan: object) -> None:
         self.replace(cast(Planning[object], self.learner).following(plan))
@@ -185,7 +189,7 @@ class Learning:
         if outcome.reward != outcome.reward and not self.learner.learns_without_reward:
             self.learner.count_pending(*outcome[:3], -1)
             return
-        while self.seated().teach(*outcome) == NEEDS_ROOM:
+        while self.kernels().teach(*outcome) == NEEDS_ROOM:
             self.replace(cast(Planning[object], self.learner).with_room())
 
     def revise(self, old: Outcome, new: Outcome, progress: float) -> bool:

@@ -10,9 +10,8 @@ from budgetrl.accounting.ledger import Ledger, ledger_at
 from budgetrl.accounting.reservations import IN_DOUBT
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted, InputError
-from budgetrl.core.bounds import snapped
 from budgetrl.core.keys import naming
-from budgetrl.core.limits import Scope
+from budgetrl.core.limits import Scope, snapped
 from budgetrl.core.spec import Spec
 
 

@@ -13,9 +13,8 @@ from budgetrl.agent.learning import Learning
 from budgetrl.agent.state import AgentState
 from budgetrl.base.checks import Array
 from budgetrl.core.spec import worst_costs
-from budgetrl.learners.handover import policy_of
+from budgetrl.learners.handover import PacingPeriod, planning_job, policy_of
 from budgetrl.learners.protocol import Algorithm, Forecasts, OpenEpisodes
-from budgetrl.learners.replanning import PacingPeriod, planning_job
 from budgetrl.learners.task import Task
 from budgetrl.models.arrivals import Arrivals
 from budgetrl.models.delayed import DelayedFeedback

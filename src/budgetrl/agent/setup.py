@@ -13,8 +13,7 @@ from budgetrl.base.errors import InputError
 from budgetrl.core.limits import CAPS, Cap, Limits, caps_to_json, finite_or_none
 from budgetrl.core.spec import Spec
 from budgetrl.learners.task import Task, length_word, limits_of, run_length, task_within
-from budgetrl.storage.archive import Document
-from budgetrl.storage.schemas import Count
+from budgetrl.storage.archive import Count, Document
 
 _GUESSED_EPISODES = 10_000  # what a learner is told at its start, until there is a forecast
 

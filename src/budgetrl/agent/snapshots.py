@@ -10,7 +10,7 @@ import numpy as np
 from budgetrl.accounting import saving
 from budgetrl.accounting.reservations import WAITING
 from budgetrl.accounting.saving import SavedAccount
-from budgetrl.agent.events import Insight
+from budgetrl.agent.events import LearnerStatus
 from budgetrl.agent.learning import Learning
 from budgetrl.agent.setup import Setup
 from budgetrl.agent.starting import with_learner
@@ -18,14 +18,13 @@ from budgetrl.agent.state import AgentState, Situation
 from budgetrl.agent.window import SavedWindow
 from budgetrl.base.checks import Array
 from budgetrl.core.limits import Amount
-from budgetrl.core.spec_json import spec_of_parts, spec_parts
+from budgetrl.core.spec import spec_of_parts, spec_parts
 from budgetrl.learners import registry
 from budgetrl.learners.protocol import Algorithm
 from budgetrl.learners.saving import experience_section, learner_section, restored_learner
 from budgetrl.models.delayed import ACTION, REWARD
 from budgetrl.storage import version_2
-from budgetrl.storage.archive import Document, pack
-from budgetrl.storage.schemas import Count, checked_like, require_positions, to_plain
+from budgetrl.storage.archive import Count, Document, checked_like, pack, require_positions, to_plain
 
 
 class SavedAgent(msgspec.Struct):
@@ -35,7 +34,7 @@ class SavedAgent(msgspec.Struct):
     situations: list[Situation]  # of the account's open episodes, in their order
     chosen: list[Count]
     window: SavedWindow | None
-    insight: Insight
+    insight: LearnerStatus
     reserves_max_cost: bool
     draws: int
     learner: Document
@@ -56,7 +55,7 @@ def take(agent: AgentState) -> tuple[Document, dict[str, Array]]:
         [msgspec.structs.replace(each, state=agent.states.to_json(each.state)) for each in situations],
         agent.chosen,
         window,
-        agent.present_insight(),
+        agent.present_learner_status(),
         agent.reserves_max_cost,
         int(cast(Learning, agent.learning).draws[0]),
         {},

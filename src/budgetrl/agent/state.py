@@ -13,18 +13,17 @@ from budgetrl.accounting.account import Account
 from budgetrl.accounting.pace import progress
 from budgetrl.accounting.reservations import CLOSED, WAITING
 from budgetrl.agent import events
-from budgetrl.agent.events import Event, Insight, Mask
+from budgetrl.agent.events import Event, LearnerStatus, Mask
 from budgetrl.agent.learning import Learning
 from budgetrl.agent.setup import Setup
-from budgetrl.agent.states import State, states_of
+from budgetrl.agent.states import State, state_space
 from budgetrl.agent.window import Window
 from budgetrl.base.checks import Array
-from budgetrl.core.horizons import distinct_steps, never_ends
 from budgetrl.core.limits import finite_or_none
-from budgetrl.core.spec import Spec
+from budgetrl.core.spec import Spec, distinct_steps, never_ends
 from budgetrl.learners.protocol import Algorithm, LearnerState
 from budgetrl.models.arrivals import Arrivals
-from budgetrl.storage.schemas import Count, Fraction
+from budgetrl.storage.archive import Count, Fraction
 
 
 class Situation(msgspec.Struct, gc=False):
@@ -41,7 +40,7 @@ class AgentState:
     """Without `learning`, it keeps the account alone, which is all that a status needs."""
 
     def __init__(self, spec: Spec, setup: Setup, reserves_max_cost: bool, is_compiled: bool) -> None:
-        self.spec, self.setup, self.states = spec, setup, states_of(spec)
+        self.spec, self.setup, self.states = spec, setup, state_space(spec)
         actions, costs, width = len(spec.actions), len(spec.cost_names), self.states.width
         self.account = Account(
             setup.limits, setup.episodes, spec.horizon, actions, setup.calendar, is_compiled
@@ -49,7 +48,7 @@ class AgentState:
         self.situations: dict[int, Situation] = {}  # by slot
         self.window = Window(setup.feedback_window, costs, width) if setup.feedback_window else None
         self.arrivals = Arrivals.empty(width, actions) if setup.calendar else None
-        self.chosen, self.insight = [0] * actions, Insight()
+        self.chosen, self.insight = [0] * actions, LearnerStatus()
         # Under a cap on every episode: the requests that gave their own bounds, and those bounds' mean.
         self.bounded_requests, self.mean_bounds = 0, np.zeros((actions, costs))
         self.algorithm: Algorithm | None = None
@@ -72,11 +71,13 @@ class AgentState:
         limits, episodes, calendar = self.account.limits, self.account.planned_episodes, self.account.calendar
         return msgspec.structs.replace(self.setup, limits=limits, episodes=episodes, calendar=calendar)
 
-    def present_insight(self) -> Insight:
+    def present_learner_status(self) -> LearnerStatus:
         if self.learning is None:
             return self.insight
         prices, changes = self.learner.present_prices(), self.learner.details().get("changes_noticed", 0)
-        return Insight(None if prices is None else list(map(finite_or_none, prices.tolist())), int(changes))
+        return LearnerStatus(
+            None if prices is None else list(map(finite_or_none, prices.tolist())), int(changes)
+        )
 
     def status_of(self, key: Hashable) -> int:
         slot = self.account.slots.get(key)

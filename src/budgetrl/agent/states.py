@@ -7,13 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.core.feature_states import FeatureState, as_dict, checked_state, state_of_values
-from budgetrl.core.features import Features
+from budgetrl.core.features import Features, FeatureState, as_dict, checked_state, state_of_values
 from budgetrl.core.labels import Label
 from budgetrl.core.request import StateCode
 from budgetrl.core.spec import Spec, declared_mask, features_of, listed_states, worst_costs
-from budgetrl.storage.archive import Json
-from budgetrl.storage.schemas import require_positions
+from budgetrl.storage.archive import Json, require_positions
 
 # A position or a `FeatureState`. Only the `StateSpace` that made it looks inside.
 State: TypeAlias = Any
@@ -149,5 +147,5 @@ class FeatureStates(StateSpace):
         return np.ascontiguousarray(rows, float)
 
 
-def states_of(spec: Spec) -> StateSpace:
+def state_space(spec: Spec) -> StateSpace:
     return FeatureStates(spec) if isinstance(spec.states, Features) else ListedStates(spec)

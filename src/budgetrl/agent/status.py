@@ -151,7 +151,7 @@ def _status(agent: AgentState, pacing: Pacing | None, now: float) -> Status:
         "exhausted": int(clock[EXHAUSTED]),
         "over": int(clock[OVER]),
         "risk": account.limits.episode_cap.risk,
-        "changes_noticed": agent.present_insight().changes_noticed,
+        "changes_noticed": agent.present_learner_status().changes_noticed,
         "period": period,
         "costs": dict(zip(agent.spec.cost_names, _costs(agent, pacing, period, now), strict=True)),
         "chosen": [
@@ -163,7 +163,7 @@ def _status(agent: AgentState, pacing: Pacing | None, now: float) -> Status:
 def _costs(
     agent: AgentState, pacing: Pacing | None, period: PeriodStatus | None, now: float
 ) -> list[CostStatus]:
-    account, pace, prices = agent.account, agent.account.books.pace, agent.present_insight().prices
+    account, pace, prices = agent.account, agent.account.books.pace, agent.present_learner_status().prices
     pace = pace._replace(hard=pace.hard.copy(), soft=pace.soft.copy())
     set_pace(account.books.ledger, pace, True)
     paces = np.minimum(pacing.pace if pacing else pace.hard, pace.soft).tolist()

@@ -122,7 +122,7 @@ class JournalStore(Store):
             self._agent = self._agent or agent
             raise
         self._to_replay += _work_so_far() - began + _TO_READ
-        if isinstance(event, events.Acted) and (insight := agent.present_insight()) != agent.insight:
+        if isinstance(event, events.Acted) and (insight := agent.present_learner_status()) != agent.insight:
             event.insight = agent.insight = insight
         try:
             if isinstance(event, events.Erased):

@@ -8,13 +8,11 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
-from budgetrl.core.bounds import snapped
 from budgetrl.core.keys import key_from_json, key_to_json, naming
-from budgetrl.core.limits import Amount, finite_or_none
-from budgetrl.core.steps import Steps
+from budgetrl.core.limits import Amount, finite_or_none, snapped
+from budgetrl.core.request import Steps
 from budgetrl.models.delayed import REWARD, TIME, HeldOutcomes
-from budgetrl.storage.archive import Json
-from budgetrl.storage.schemas import Count, checked_like, require_positions
+from budgetrl.storage.archive import Count, Json, checked_like, require_positions
 
 _BATCHES = 48  # per window, in which final outcomes are handed to the learner
 

@@ -24,7 +24,7 @@ from budgetrl.cli.options import (
     ProblemOptions,
 )
 from budgetrl.cli.output import deliver, say, say_table
-from budgetrl.core.horizons import checked_horizon
+from budgetrl.core.spec import checked_horizon
 
 Titles = Annotated[list[str] | None, Parameter(consume_multiple=True)]
 TimeVarying = Annotated[Flag, Parameter(help="Let outcomes depend on the step. This needs far more data.")]

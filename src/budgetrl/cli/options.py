@@ -10,9 +10,9 @@ from cyclopts import Parameter, Token
 
 from budgetrl import problems
 from budgetrl.base.errors import InputError
-from budgetrl.core.horizons import checked_horizon
 from budgetrl.core.limits import Cap
 from budgetrl.core.problem import Problem
+from budgetrl.core.spec import checked_horizon
 from budgetrl.learners import registry
 from budgetrl.learners.protocol import Algorithm
 from budgetrl.policies.policy import Policy

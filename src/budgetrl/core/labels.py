@@ -2,13 +2,15 @@
 
 import decimal
 import numbers
+import re
 import reprlib
+import unicodedata
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from budgetrl.base.checks import whole_number
+from budgetrl.base.checks import Array, whole_number
 from budgetrl.base.errors import InputError, shown
 
 # A user's name for a state or an action, as we hand it back: a string, a number or a tuple of those. The
@@ -104,3 +106,31 @@ class Labels(Sequence[Label]):
 
     def __repr__(self) -> str:
         return repr(self._items if self._positions is None else list(self._items))
+
+
+_NOISE = re.compile(r"(?<=\d)(?:\.0+|(\.\d*[1-9])0+)\b|['\"]")
+
+
+class Matcher:
+    """Gives a label's position, or −1. Letter case, quotes, zeros at the end of a fraction, and true for 1
+    count only where they tell labels apart."""
+
+    def __init__(self, labels: Iterable[object]) -> None:
+        self._exact = {str(label): position for position, label in enumerate(labels)}
+        self._loose: dict[str, int] = {}
+        for text, position in self._exact.items():
+            key = _loosely(text)
+            self._loose[key] = -1 if key in self._loose else position
+
+    def __call__(self, label: object) -> int:
+        text = str(label)
+        return self._exact[text] if text in self._exact else self._loose.get(_loosely(text), -1)
+
+
+def matched(wanted: Iterable[object], labels: Iterable[object]) -> Array:
+    return np.array([*map(Matcher(labels), wanted)], np.int32)
+
+
+def _loosely(text: str) -> str:
+    plain = _NOISE.sub(r"\1", unicodedata.normalize("NFC", text)).strip().casefold()
+    return {"true": "1", "false": "0"}.get(plain, plain)

@@ -10,7 +10,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array, amount, real, unknown
 from budgetrl.base.errors import InputError
-from budgetrl.core.horizons import never_ends
+from budgetrl.core.spec import never_ends
 
 Cap = float | Mapping[str, float] | Array | None  # as the user gives it
 Amount = Annotated[float, msgspec.Meta(ge=0)]
@@ -172,3 +172,14 @@ def caps_to_json(caps: Array) -> list[float | None]:
 
 def caps_from_json(caps: list[float | None]) -> Array:
     return np.array([np.inf if cap is None else cap for cap in caps], float)
+
+
+# Amounts are compared to twelve digits, so that three costs of 0.1 fit a cap of 0.3.
+ROUNDING = 1e-12
+SINGLE_PRECISION = 2.0**-23  # np.float32(0.1) is above 0.1 by less than this part of it
+
+
+def snapped(values: Array | float, low: Array | float, high: Array | float) -> Array:
+    """Such a value stands for the bound, and becomes it. Others stay as they are."""
+    inside = np.clip(values, low, high)
+    return np.where(abs(values - inside) <= SINGLE_PRECISION * abs(inside), inside, values)

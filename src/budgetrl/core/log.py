@@ -10,9 +10,8 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
 from budgetrl.core.features import Features, column_codes
-from budgetrl.core.labels import BOOLEAN_WORDS, Label, Labels
-from budgetrl.core.matching import matched
-from budgetrl.core.steps import GOES_ON, NOT_TOLD, TERMINATED
+from budgetrl.core.labels import BOOLEAN_WORDS, Label, Labels, matched
+from budgetrl.core.request import GOES_ON, NOT_TOLD, TERMINATED
 
 EARLY_STOPS = ("ended", "cut")
 _NEGLIGIBLE = 0.01  # the share of the steps that may hang on why episodes stop early

@@ -2,19 +2,35 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from budgetrl.base.checks import Array, floats, real, require_memory
 from budgetrl.base.errors import InputError
-from budgetrl.core.arrays import rows_from_arrays
 from budgetrl.core.features import Features, column_codes
-from budgetrl.core.horizons import checked_horizon, distinct_steps, never_ends
 from budgetrl.core.labels import Label, Labels, LabelsLike
-from budgetrl.core.legends import Legend
-from budgetrl.core.outcomes import SUM_TOLERANCE, Outcomes, Rows, group
-from budgetrl.core.spec import Spec, cost_labels
+from budgetrl.core.outcomes import SUM_TOLERANCE, Outcomes, Rows, group, rows_from_arrays
+from budgetrl.core.spec import Spec, checked_horizon, cost_labels, distinct_steps, never_ends
+
+
+class GridMap(NamedTuple):
+    """A state is cell·layers + layer."""
+
+    places: Sequence[tuple[int, int]]  # the row and column of each cell
+    marks: str  # a character for each cell, or "." for a plain one
+    key: str  # what the marks mean
+    symbols: str  # a character for each action
+    layers: Sequence[str] = ("",)
+
+
+class Legend(NamedTuple):
+    reward: str
+    cost: str
+    actions: Sequence[str] = ()  # their names, where their labels are bare numbers
+    grid_map: GridMap | None = None
+
 
 # Where episodes begin: a state, `{state: probability}`, or (S,) probabilities.
 Start = Hashable | Mapping[Label, float] | ArrayLike

@@ -1,4 +1,4 @@
-"""One step as a learner sees it: the request, its decision, and the outcome.
+"""Steps as a learner sees them: a request, its decision and its outcome, and many of those as a table.
 
 Kernels make and read these too. Actions are positions, and rewards and costs are in the user's units.
 """
@@ -31,3 +31,22 @@ class Outcome(NamedTuple):
     terminated: bool
     has_next_state: bool  # If not, `next_state` repeats `state`.
     ticket: int  # the action's place among all that were taken
+
+
+GOES_ON, TERMINATED, NOT_TOLD = range(3)  # what followed a step. NOT_TOLD: no next state was given.
+
+
+class Steps(NamedTuple):
+    """N steps with their outcomes."""
+
+    features: Array  # (N, d)
+    reached: Array  # (N, d), or (N, 0) if episodes have one step
+    step: Array
+    action: Array
+    payoffs: Array  # (N, 1 + M)
+    ending: Array
+    ticket: Array  # the action's place among all that were taken; negative for the rows of a warm start
+    progress: Array  # of the run, as of the last action before the outcome came
+
+    def take(self, rows: Array | slice) -> "Steps":
+        return Steps(*(column[rows] for column in self))

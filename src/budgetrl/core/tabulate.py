@@ -11,7 +11,7 @@ from budgetrl.core.outcomes import Rows
 from budgetrl.core.problem import Problem, Start
 
 
-class Outcome(NamedTuple):
+class Transition(NamedTuple):
     next_state: Hashable
     probability: float
     reward: float
@@ -27,7 +27,7 @@ class _ProblemOptions(TypedDict):
 
 
 def tabulate(
-    outcomes: Callable[[Label, Label], Iterable[Outcome]],
+    outcomes: Callable[[Label, Label], Iterable[Transition]],
     states: LabelsLike,
     actions: LabelsLike,
     **options: Unpack[_ProblemOptions],

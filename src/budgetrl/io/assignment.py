@@ -9,10 +9,9 @@ from numpy.typing import ArrayLike
 
 from budgetrl.base.errors import InputError, shown
 from budgetrl.core.features import Features
-from budgetrl.core.horizons import distinct_steps
-from budgetrl.core.labels import Label
+from budgetrl.core.labels import Label, matched
 from budgetrl.core.limits import Cap
-from budgetrl.core.matching import matched
+from budgetrl.core.spec import distinct_steps
 from budgetrl.io.slips import refuse_slips
 from budgetrl.io.table_source import TableSource
 from budgetrl.io.tables.source import Header, standard

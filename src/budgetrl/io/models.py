@@ -8,9 +8,9 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, warn
-from budgetrl.core.horizons import checked_horizon
 from budgetrl.core.outcomes import Rows
 from budgetrl.core.problem import Problem, Start, rows_of
+from budgetrl.core.spec import checked_horizon
 from budgetrl.io.table_source import TableSource
 from budgetrl.io.tables.column import Column, labels_in
 from budgetrl.io.tables.source import Header, cost_column, standard

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from budgetrl.core.labels import Label
-from budgetrl.core.matching import Matcher
+from budgetrl.core.labels import Label, Matcher
 from budgetrl.core.outcomes import SUM_TOLERANCE
 from budgetrl.io.table_source import TableSource
 from budgetrl.io.tables.column import labels_in

@@ -9,8 +9,7 @@ from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar, runtime_checka
 
 from budgetrl.accounting.pace import Pace
 from budgetrl.base.checks import Array
-from budgetrl.core.request import Decision, Outcome, Request, StateCode
-from budgetrl.core.steps import Steps
+from budgetrl.core.request import Decision, Outcome, Request, StateCode, Steps
 from budgetrl.learners.plan import Deployed, Playing, TablePlan
 from budgetrl.learners.task import Task
 from budgetrl.models.arrivals import FirstStates

@@ -10,8 +10,7 @@ from budgetrl.base.checks import unknown
 from budgetrl.base.errors import InputError
 from budgetrl.base.jit import is_compiled
 from budgetrl.core.features import Features
-from budgetrl.core.horizons import never_ends
-from budgetrl.core.spec import Spec
+from budgetrl.core.spec import Spec, never_ends
 from budgetrl.learners.baselines.conrl import ConRl
 from budgetrl.learners.baselines.dope import Dope
 from budgetrl.learners.baselines.eps_greedy import EpsGreedy

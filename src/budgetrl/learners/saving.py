@@ -15,8 +15,7 @@ from budgetrl.models.saving import EXPERIENCE
 from budgetrl.policies.rule import PricedRule, Workspace
 from budgetrl.policies.saving import named_arrays, saved_rule
 from budgetrl.policies.spending_grid import Grid
-from budgetrl.storage.archive import Document
-from budgetrl.storage.schemas import checked_like
+from budgetrl.storage.archive import Document, checked_like
 
 Part = TypeVar("Part")
 

@@ -10,9 +10,8 @@ from budgetrl.base.checks import Array, real, require_memory, whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.base.jit import inlined
 from budgetrl.base.streams import Role, stream
-from budgetrl.core.horizons import never_ends
 from budgetrl.core.limits import Cap, EpisodeCap, Limits
-from budgetrl.core.spec import Spec, declared_mask, shape_of, worst_costs
+from budgetrl.core.spec import Spec, declared_mask, never_ends, shape_of, worst_costs
 from budgetrl.policies.spending_grid import Grid, fits, grid_within
 
 Scaled = TypeVar("Scaled", float, Array)

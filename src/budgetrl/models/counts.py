@@ -13,10 +13,9 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, short_range
-from budgetrl.core.horizons import distinct_steps
 from budgetrl.core.outcomes import ENDS
 from budgetrl.core.request import Outcome
-from budgetrl.core.spec import Spec
+from budgetrl.core.spec import Spec, distinct_steps
 from budgetrl.models.dynamics import layer
 from budgetrl.models.missing_rewards import KNOWN, UNKNOWN, empty_tally, is_paid, response_weight
 from budgetrl.models.offers import pooled_shape

@@ -14,9 +14,8 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import kernel
-from budgetrl.core.request import Outcome
+from budgetrl.core.request import TERMINATED, Outcome, Steps
 from budgetrl.core.spec import Spec
-from budgetrl.core.steps import TERMINATED, Steps
 from budgetrl.models.counts import WEIGHT, Counts, count, is_full
 from budgetrl.models.missing_rewards import with_known_rewards
 from budgetrl.models.samples import erase_rows

@@ -8,9 +8,9 @@ from scipy import sparse
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined
-from budgetrl.core.horizons import distinct_steps
 from budgetrl.core.outcomes import offsets
 from budgetrl.core.problem import Problem, available_in, outcomes_of
+from budgetrl.core.spec import distinct_steps
 
 
 class Dynamics(NamedTuple):

@@ -6,12 +6,12 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.core.features import is_category
+from budgetrl.core.request import Steps
 from budgetrl.core.spec import Spec, features_of
-from budgetrl.core.steps import Steps
 from budgetrl.regression.basis import Basis
 from budgetrl.regression.design import Inputs
-from budgetrl.regression.outcome import Outcome
 from budgetrl.regression.regressor import Memory, Regression
+from budgetrl.regression.response import Response
 from budgetrl.regression.terms import action_parts
 
 _FIRST_ROUNDS = 4  # of screening, for a fit that has no earlier one to start from
@@ -70,7 +70,7 @@ class Fitter:
         self.memories = dict(memories)
 
     def __call__(
-        self, kind: int, place: int, inputs: Inputs, outcome: Outcome, by_action: bool = True
+        self, kind: int, place: int, inputs: Inputs, outcome: Response, by_action: bool = True
     ) -> Regression:
         subject = kind, place, outcome.is_logistic
         memory = self.memories.get(subject, {})

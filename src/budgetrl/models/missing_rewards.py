@@ -14,7 +14,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, short_range
-from budgetrl.core.steps import Steps
+from budgetrl.core.request import Steps
 
 KNOWN, UNKNOWN = range(2)
 

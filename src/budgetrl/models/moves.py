@@ -10,12 +10,12 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined
-from budgetrl.core.steps import GOES_ON, TERMINATED
+from budgetrl.core.request import GOES_ON, TERMINATED
 from budgetrl.models.fitting import CHANGE, GOING_ON, Experience, Fitter
 from budgetrl.regression.basis import WIDTH
 from budgetrl.regression.design import Inputs
-from budgetrl.regression.outcome import Outcome
 from budgetrl.regression.predictor import Output, Predictor, Scratch, predict, take_row
+from budgetrl.regression.response import Response
 
 
 class MoveModel(NamedTuple):
@@ -57,12 +57,10 @@ def find_afterstates(
 def fit_moves(experience: Experience, fit: Fitter) -> MoveModel:
     """An afterstate has an entry for each input, and then one for each frequent level of a category that
     changes."""
-    inputs, table = (
-        experience.inputs.where(experience.shows_move),
-        experience.steps.take(experience.shows_move),
-    )
+    inputs = experience.inputs.where(experience.shows_move)
+    table = experience.steps.take(experience.shows_move)
     basis, goes_on, ends = inputs.basis, table.ending == GOES_ON, table.ending == TERMINATED
-    going_on = fit(GOING_ON, 0, inputs, Outcome.binary(~ends)) if ends.any() else None
+    going_on = fit(GOING_ON, 0, inputs, Response.binary(~ends)) if ends.any() else None
     outputs = [Output(going_on, 1 - experience.cut_rate)]
     source, output = list(range(len(basis.knots))), [-1] * len(basis.knots)
     for j, (before, after) in enumerate(zip(table.features.T, table.reached.T, strict=False)):
@@ -71,7 +69,7 @@ def fit_moves(experience: Experience, fit: Fitter) -> MoveModel:
         if basis.is_category[j]:
             source[j] = -1
             for slot, code in enumerate(basis.knots[j][np.isfinite(basis.knots[j])], j * WIDTH):
-                outcome = Outcome.binary(after[goes_on] == code)
+                outcome = Response.binary(after[goes_on] == code)
                 source, output = [*source, -1], [*output, len(outputs)]
                 outputs.append(Output(fit(CHANGE, slot, inputs.where(goes_on), outcome)))
         elif (is_known := goes_on & ~np.isnan(after - before)).any():
@@ -84,4 +82,4 @@ def fit_moves(experience: Experience, fit: Fitter) -> MoveModel:
 def _change(feature: int, inputs: Inputs, changes: Array, fit: Fitter) -> Output:
     if np.ptp(changes) <= 1e-9 * abs(changes[0]):
         return Output(None, changes[0])
-    return Output(fit(CHANGE, feature * WIDTH, inputs, Outcome.additive(changes)))
+    return Output(fit(CHANGE, feature * WIDTH, inputs, Response.additive(changes)))

@@ -14,8 +14,8 @@ from budgetrl.base.jit import inlined
 from budgetrl.core.spec import worst_costs
 from budgetrl.models.fitting import EVENT, SIZE, Experience, Fitter
 from budgetrl.regression.design import Inputs
-from budgetrl.regression.outcome import Outcome
 from budgetrl.regression.predictor import Draws, Output, Predictor, Scratch, predict
+from budgetrl.regression.response import Response
 
 _LEAST_NOTHING = 0.2  # of the rows: with fewer that hold nothing, telling them apart gains too little
 
@@ -65,12 +65,12 @@ def fit_payoffs(experience: Experience, fit: Fitter, draws: Draws) -> PayoffMode
     if len(happened) and (~happened).mean() < _LEAST_NOTHING:
         happened[:] = True
     is_certain = len(happened) > 0 and happened.all()
-    event = Output(None if is_certain else fit(EVENT, 0, inputs, Outcome.binary(happened)))
+    event = Output(None if is_certain else fit(EVENT, 0, inputs, Response.binary(happened)))
 
     events, excess = inputs.where(happened), excess[happened]
     reward = _size(0, events, excess[:, 0], np.ones(len(spec.actions)), fit)
     if not excess[:, 0].any():  # No reward has been seen, yet one may be had.
-        unseen = None if not happened.any() else fit(SIZE, 0, events, Outcome.binary(excess[:, 0] > 0))
+        unseen = None if not happened.any() else fit(SIZE, 0, events, Response.binary(excess[:, 0] > 0))
         reward = Output(unseen, spec.reward_range[1] - floor[0])
     costs = [_size(i, events, excess[:, i], bounds, fit) for i, bounds in enumerate(worst, 1)]
     outputs = [event, reward, *costs]
@@ -102,4 +102,4 @@ def _size(payoff: int, events: Inputs, amounts: Array, scale: Array, fit: Fitter
     parts = amounts[has_scale] / scale[events.action[has_scale]]
     if len(parts) == 0 or np.ptp(parts) <= 1e-9 * abs(parts[0]):
         return Output(None, scale * (parts[0] if len(parts) else 0.0))
-    return Output(fit(SIZE, payoff, events.where(has_scale), Outcome.of(parts)), scale)
+    return Output(fit(SIZE, payoff, events.where(has_scale), Response.of(parts)), scale)

@@ -7,8 +7,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, short_range
-from budgetrl.core.request import Outcome
-from budgetrl.core.steps import GOES_ON, NOT_TOLD, TERMINATED, Steps
+from budgetrl.core.request import GOES_ON, NOT_TOLD, TERMINATED, Outcome, Steps
 
 ADDED, CUT_SHORT = range(2)  # of `Samples.tally`: rows so far, and episodes that were truncated or abandoned
 

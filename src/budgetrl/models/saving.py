@@ -6,12 +6,12 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.core.outcomes import ENDS
-from budgetrl.core.steps import Steps
+from budgetrl.core.request import Steps
 from budgetrl.models import counts as layout
 from budgetrl.models.counts import Counts
 from budgetrl.models.offers import Offers
 from budgetrl.models.samples import ADDED, Recent, Samples
-from budgetrl.storage.schemas import checked_like, require_positions
+from budgetrl.storage.archive import checked_like, require_positions
 
 
 def _tables(counts: Counts) -> dict[str, Array]:

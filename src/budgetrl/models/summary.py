@@ -95,11 +95,9 @@ def summarise(counts: Counts) -> Summary:
     move_weights, pair = counts.move_weights[:used].copy(), counts.moves[:used, layout.PAIR]
     kept = np.flatnonzero((move_weights > 0) & (visits.ravel()[pair] > 0))
     kept = kept[np.argsort(pair[kept], kind="stable")]
-    pair, move_weights, endings = (
-        pair[kept],
-        move_weights[kept],
-        counts.endings.ravel() * (visits.ravel() > 0),
-    )
+    pair = pair[kept]
+    move_weights = move_weights[kept]
+    endings = counts.endings.ravel() * (visits.ravel() > 0)
     target = counts.moves[kept, layout.TARGET]
     total = np.maximum(np.bincount(pair, move_weights * (target != ENDS), visits.size) + endings, 1e-300)
     spends = Spends(pair, target, move_weights / total[pair], counts.move_costs[kept])

@@ -11,7 +11,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.core.log import by_row
-from budgetrl.core.steps import GOES_ON, TERMINATED
+from budgetrl.core.request import GOES_ON, TERMINATED
 from budgetrl.offline.evidence import CERTAIN, Evidence, goes_by_step
 from budgetrl.offline.intervals import Extremes, Judgement, Powers, Score, Usage, judgement
 from budgetrl.policies.policy import Policy

@@ -146,11 +146,9 @@ def _best(totals: Array, weight: float, prices: Array) -> Corner:
 
 
 def _notes(crossfit: CrossFit[Fitted], score: Score) -> list[str]:
-    usage, steps, names = (
-        score.usage,
-        score.usage.actions.sum(),
-        ["reward", *crossfit.evidence.log.cost_names],
-    )
+    usage = score.usage
+    steps = score.usage.actions.sum()
+    names = ["reward", *crossfit.evidence.log.cost_names]
     notes = [
         f"The log shows no {names[i]} at all. The interval allows for a rare one of size 1."
         for i in np.flatnonzero(crossfit.extremes.never_seen)

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, overload
 from numpy.typing import ArrayLike
 
 from budgetrl.base.errors import InputError
-from budgetrl.core.horizons import distinct_steps
 from budgetrl.core.limits import Cap
 from budgetrl.core.log import Log
 from budgetrl.core.problem import FeatureProblem, Problem
+from budgetrl.core.spec import distinct_steps
 from budgetrl.planning.criteria import checked_discount
 from budgetrl.planning.evaluations import Evaluation, exact_evaluation
 from budgetrl.policies.policy import Policy

@@ -10,7 +10,7 @@ from budgetrl.base.errors import InputError
 from budgetrl.core.features import Features
 from budgetrl.core.labels import Labels
 from budgetrl.core.log import Log, LoggedRows, at_horizon, by_row
-from budgetrl.core.steps import GOES_ON, TERMINATED
+from budgetrl.core.request import GOES_ON, TERMINATED
 
 FOLDS = 5
 _SMALL = 600  # rows. So small a log with features gets twice the folds, and each model 90% of the rows.

@@ -96,10 +96,8 @@ class Extremes:
         self.possible = np.array([np.minimum(*several)[0], np.maximum(*several)[1]])
         has_begun = evidence.starts > 0
         totals = practice.totals[has_begun] / evidence.starts[has_begun, None]
-        self.of_episode, self._rewards = (
-            np.array([totals.min(axis=0), totals.max(axis=0)]),
-            totals[:, 0].copy(),
-        )
+        self.of_episode = np.array([totals.min(axis=0), totals.max(axis=0)])
+        self._rewards = totals[:, 0].copy()
 
         self.pulls, self.sizes = np.zeros((1, 2, payoffs.shape[1])), np.ones(1)
         if (

@@ -13,10 +13,9 @@ from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, warn
 from budgetrl.base.results import made_from
 from budgetrl.core.features import Features
-from budgetrl.core.horizons import never_ends
-from budgetrl.core.labels import Label, Labels
+from budgetrl.core.labels import Label, Labels, matched
 from budgetrl.core.log import Log, feature_values, fingerprint, recoded
-from budgetrl.core.matching import matched
+from budgetrl.core.spec import never_ends
 from budgetrl.io.logs import as_log
 from budgetrl.io.table_source import LogSource
 from budgetrl.offline.crossfit import CrossFit, Fitted

@@ -6,8 +6,8 @@ import numpy as np
 
 from budgetrl.base.checks import Array, real
 from budgetrl.base.errors import InputError
-from budgetrl.core.horizons import never_ends
 from budgetrl.core.problem import Problem, outcomes_of
+from budgetrl.core.spec import never_ends
 from budgetrl.models.dynamics import Dynamics, dynamics_of
 from budgetrl.planning.induction import Corner, Episodic
 from budgetrl.planning.search import Oracle

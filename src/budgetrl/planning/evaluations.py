@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from budgetrl.base.checks import Array, unknown
 from budgetrl.base.errors import InputError
 from budgetrl.base.results import Reportable, made_from
-from budgetrl.core.horizons import never_ends
 from budgetrl.core.limits import Cap, EpisodeCap, episode_caps
 from budgetrl.core.problem import Problem, available_in, worst_costs_in
+from budgetrl.core.spec import never_ends
 from budgetrl.planning.criteria import criterion_for
 from budgetrl.planning.episode_costs import distinct, episode_costs
 from budgetrl.policies.policy import Policy, on_states_of

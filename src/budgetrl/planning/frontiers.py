@@ -11,9 +11,9 @@ import numpy as np
 from budgetrl.base.checks import whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.base.results import made_from
-from budgetrl.core.horizons import never_ends
 from budgetrl.core.limits import EpisodeCap
 from budgetrl.core.problem import Problem
+from budgetrl.core.spec import never_ends
 from budgetrl.planning.criteria import checked_discount, checked_problem, criterion_for, thrifty_oracle
 from budgetrl.planning.evaluations import Question
 from budgetrl.planning.induction import Corner

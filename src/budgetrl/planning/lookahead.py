@@ -14,8 +14,8 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import allocating_kernel
+from budgetrl.core.request import GOES_ON, Steps
 from budgetrl.core.spec import Spec
-from budgetrl.core.steps import GOES_ON, Steps
 from budgetrl.models.fitting import Fitter, with_step
 from budgetrl.models.smoother import Smoother, afterstate_products, afterstate_regression
 from budgetrl.planning.expected_states import ExpectedStates, States
@@ -179,10 +179,8 @@ class SpendingLookahead(Lookahead):
             at = self._steps if self._knows_step else np.full(len(payoffs), horizon - steps)
             offered = np.ascontiguousarray((self._offered & self._expected.declared(at)).T)
             fitting_at, left = np.minimum(at, len(self._fitting) - 1), np.maximum(horizon - at, 0)
-            allowed, bounds = (
-                (offered, self._fitting, fitting_at),
-                (steps * low, np.append(steps * high[:-1], 1)),
-            )
+            allowed = (offered, self._fitting, fitting_at)
+            bounds = (steps * low, np.append(steps * high[:-1], 1))
             _back_up(
                 objective, payoffs, futures, *self._next_levels, *allowed, left, self._idle, *bounds, best
             )

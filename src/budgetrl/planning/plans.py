@@ -9,9 +9,9 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import Infeasible, InputError, warn
 from budgetrl.base.results import made_from
-from budgetrl.core.horizons import never_ends
 from budgetrl.core.limits import Cap, EpisodeCap, cap_array, cap_value, episode_caps
 from budgetrl.core.problem import Problem, worst_costs_in
+from budgetrl.core.spec import never_ends
 from budgetrl.models.dynamics import dynamics_of
 from budgetrl.planning import capped
 from budgetrl.planning.aims import Attempt, corrected_aim

@@ -8,9 +8,8 @@ took the same action in a similar state, which supplies both the noise and the m
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.core.horizons import never_ends
-from budgetrl.core.spec import Spec, with_finite_horizon
-from budgetrl.core.steps import GOES_ON, Steps
+from budgetrl.core.request import GOES_ON, Steps
+from budgetrl.core.spec import Spec, never_ends, with_finite_horizon
 from budgetrl.models.fitting import with_step
 from budgetrl.planning.expected_states import ExpectedStates, States
 from budgetrl.policies.choices import drawn

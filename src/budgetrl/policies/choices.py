@@ -41,10 +41,8 @@ class Choices(NamedTuple):
 
     def table(self, actions: int) -> Array:
         """(..., A) probabilities."""
-        result, places = (
-            np.zeros((*self.actions.shape[:-1], actions)),
-            np.indices(self.actions.shape[:-1], sparse=True),
-        )
+        result = np.zeros((*self.actions.shape[:-1], actions))
+        places = np.indices(self.actions.shape[:-1], sparse=True)
         for k in range(self.actions.shape[-1]):
             result[*places, self.actions[..., k]] += self.weights[..., k]
         return result

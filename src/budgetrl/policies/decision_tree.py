@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.core.horizons import distinct_steps
 from budgetrl.core.labels import Labels
+from budgetrl.core.spec import distinct_steps
 from budgetrl.policies.origins import StepSample
 from budgetrl.policies.policy import Policy, chances_of, features_in, requests_for
 

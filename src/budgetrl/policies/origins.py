@@ -8,7 +8,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.core.labels import Labels
 from budgetrl.core.log import Log
-from budgetrl.core.steps import Steps
+from budgetrl.core.request import Steps
 
 if TYPE_CHECKING:
     from budgetrl.policies.decision_tree import Leaf

@@ -11,12 +11,11 @@ from numpy.typing import ArrayLike
 
 from budgetrl.base.checks import Array, flags, floats, require_memory, whole_number
 from budgetrl.base.errors import EpisodeBudgetExhausted, InputError
-from budgetrl.core.feature_states import checked_state
-from budgetrl.core.features import Features
-from budgetrl.core.horizons import checked_horizon, distinct_steps, never_ends
+from budgetrl.core.features import Features, checked_state
 from budgetrl.core.labels import Label, Labels, LabelsLike
 from budgetrl.core.limits import Cap, cap_array, cap_value
 from budgetrl.core.problem import FeatureProblem, Problem
+from budgetrl.core.spec import checked_horizon, distinct_steps, never_ends
 from budgetrl.policies.choices import Choices
 from budgetrl.policies.spending_grid import Grid, levels, spent_columns
 from budgetrl.policies.strategy import ExpectedPayoffs, KnownPayoffs, Lookup, Requests, Strategy
@@ -199,10 +198,8 @@ class Policy:
         `spent` column: use the rows with the least amount that is at least what the episode has spent.
         """
         states, actions = ([to_cell(label) for label in axis] for axis in (states_of(self), self.actions))
-        columns, has_steps = (
-            spent_columns(grid := grid_of(self), self._cost_names),
-            not never_ends(self.horizon),
-        )
+        columns = spent_columns(grid := grid_of(self), self._cost_names)
+        has_steps = not never_ends(self.horizon)
         spent = [[f"{each[i]:.12g}" for i in columns.values()] for each in grid.amounts()]
         with replacing(path) as file:
             writer = csv.writer(text := io.TextIOWrapper(file, "utf-8", newline="", write_through=True))

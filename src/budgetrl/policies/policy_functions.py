@@ -8,8 +8,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array, real
 from budgetrl.base.errors import InputError
-from budgetrl.core.labels import Label, Labels
-from budgetrl.core.matching import matched
+from budgetrl.core.labels import Label, Labels, matched
 from budgetrl.core.outcomes import SUM_TOLERANCE
 
 # From the step and the state to an action, or to {action: probability}. An empty one means no action.

@@ -12,8 +12,8 @@ from numpy.typing import DTypeLike
 
 from budgetrl.base.checks import Array
 from budgetrl.core.features import Features, features_from_json, features_to_json
-from budgetrl.core.horizons import distinct_steps, horizon_from_json, horizon_to_json, never_ends
 from budgetrl.core.labels import Label, Labels
+from budgetrl.core.spec import distinct_steps, horizon_from_json, horizon_to_json, never_ends
 from budgetrl.models.moves import MoveModel
 from budgetrl.models.payoffs import PayoffModel
 from budgetrl.policies.cautious import Cautious, Favour, Gaps, Practice
@@ -25,9 +25,8 @@ from budgetrl.policies.spending_grid import Grid, levels
 from budgetrl.policies.strategy import Average, ExpectedPayoffs, KnownPayoffs, Lookup, Strategy
 from budgetrl.regression.basis import WIDTH, Basis
 from budgetrl.regression.predictor import Predictor
-from budgetrl.storage.archive import reading, save_archive, unpack
+from budgetrl.storage.archive import reading, save_archive, to_plain, unpack
 from budgetrl.storage.atomic import PathLike
-from budgetrl.storage.schemas import to_plain
 from budgetrl.storage.version_2 import upgraded_policy
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, short_range
-from budgetrl.core.bounds import ROUNDING
+from budgetrl.core.limits import ROUNDING
 
 _FINEST = 10_000  # parts of the largest cost
 

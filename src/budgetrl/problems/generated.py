@@ -3,9 +3,9 @@
 import numpy as np
 
 from budgetrl.base.checks import require_memory, whole_number
-from budgetrl.core.horizons import checked_horizon, distinct_steps
 from budgetrl.core.outcomes import Rows
 from budgetrl.core.problem import Problem
+from budgetrl.core.spec import checked_horizon, distinct_steps
 
 
 def random(
@@ -21,11 +21,9 @@ def random(
 
     Each pair has `branching` outcomes, with rewards and costs in [0, 1]. Several costs are named c0, c1, ….
     """
-    states, actions, horizon = (
-        whole_number("states", states),
-        whole_number("actions", actions),
-        checked_horizon(horizon),
-    )
+    states = whole_number("states", states)
+    actions = whole_number("actions", actions)
+    horizon = checked_horizon(horizon)
     branching, costs = whole_number("branching", branching), whole_number("costs", costs)
     shape = (distinct_steps(horizon) if time_varying else 1, states, actions, branching)
     require_memory("this random problem", (100 + 24 * costs) * np.prod(shape, dtype=float))

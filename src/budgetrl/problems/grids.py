@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterator
 
 from budgetrl.base.checks import real
-from budgetrl.core.legends import GridMap
-from budgetrl.core.problem import Problem
-from budgetrl.core.tabulate import Outcome, tabulate
+from budgetrl.core.problem import GridMap, Problem
+from budgetrl.core.tabulate import Transition, tabulate
 
 _MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
 
@@ -99,14 +98,14 @@ def mars_rover(horizon: int = 30, rock_reward: float = 0.0) -> Problem:
     grid = _Grid(_MARS)
     payoffs = {"G": (1.0, 0.0), "P": (real("rock_reward", rock_reward), 1.0)}
 
-    def outcomes(cell: int, action: int) -> Iterator[Outcome]:
+    def outcomes(cell: int, action: int) -> Iterator[Transition]:
         if grid.marks[cell] in payoffs:
             reward, cost = payoffs[grid.marks[cell]]
-            yield Outcome(cell, 1, reward / 30, cost / 30)
+            yield Transition(cell, 1, reward / 30, cost / 30)
             return
         for move, chance in _slips(action):
             reached = grid.after(cell, move)
-            yield Outcome(reached, chance, *payoffs.get(grid.marks[reached], (0.0, 0.0)))
+            yield Transition(reached, chance, *payoffs.get(grid.marks[reached], (0.0, 0.0)))
 
     return tabulate(outcomes, len(grid.marks), 4, horizon=horizon, start=grid.marks.index("S"))
 
@@ -120,17 +119,17 @@ def box(horizon: int = 30) -> Problem:
     n = len(grid.marks)
     charge = [(sum(grid.after(cell, move) == cell for move in range(4)) >= 2) / 30 for cell in range(n)]
 
-    def outcomes(state: int, action: int) -> Iterator[Outcome]:
+    def outcomes(state: int, action: int) -> Iterator[Transition]:
         agent, crate = divmod(state, n)
         if grid.marks[agent] == "G":
-            yield Outcome(state, 1, 1 / 30, charge[crate])
+            yield Transition(state, 1, 1 / 30, charge[crate])
             return
         for move, chance in _slips(action):
             walked = grid.after(agent, move)
             pushed = grid.after(crate, move) if walked == crate else crate
             if walked == pushed:
                 walked, pushed = agent, crate
-            yield Outcome(walked * n + pushed, chance, grid.marks[walked] == "G", charge[pushed])
+            yield Transition(walked * n + pushed, chance, grid.marks[walked] == "G", charge[pushed])
 
     start = grid.marks.index("S") * n + grid.marks.index("X")
     return tabulate(outcomes, n * n, 4, horizon=horizon, start=start)
@@ -141,10 +140,10 @@ def obstacle_grid(horizon: int = 25) -> Problem:
     grid = _Grid(_OBSTACLES)
     goal = grid.marks.index("G")
 
-    def outcomes(cell: int, action: int) -> list[Outcome]:
+    def outcomes(cell: int, action: int) -> list[Transition]:
         reached = grid.after(cell, action)
         nearness = math.sqrt(514) - math.dist(grid.places[reached], grid.places[goal])
-        return [Outcome(reached, 1, 100 if reached == goal else nearness, grid.marks[reached] == "o")]
+        return [Transition(reached, 1, 100 if reached == goal else nearness, grid.marks[reached] == "o")]
 
     return tabulate(outcomes, len(grid.marks), 4, horizon=horizon, start=grid.marks.index("S"))
 
@@ -158,13 +157,13 @@ def battery(horizon: int = 30) -> Problem:
     """
     grid, ways = _Grid(_YARD), ["up", "right", "down", "left"]
 
-    def outcomes(cell: int, action: str) -> list[Outcome]:
+    def outcomes(cell: int, action: str) -> list[Transition]:
         mark = grid.marks[cell]
         if action == "work":
-            return [Outcome(cell, 1, 1, 0, True)] if mark == "S" else [Outcome(cell, 1, _pay(mark), 1)]
+            return [Transition(cell, 1, 1, 0, True)] if mark == "S" else [Transition(cell, 1, _pay(mark), 1)]
         reached = grid.after(cell, ways.index(action))
         drains = {1: 0.5, 2: 0.3, 3: 0.2} if grid.marks[reached] == "," else {1: 1.0}
-        return [Outcome(reached, chance, 0, drain) for drain, chance in drains.items()]
+        return [Transition(reached, chance, 0, drain) for drain, chance in drains.items()]
 
     return tabulate(outcomes, len(grid.marks), [*ways, "work"], horizon=horizon, start=grid.marks.index("S"))
 

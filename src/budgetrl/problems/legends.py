@@ -1,6 +1,6 @@
 """What reward, cost and the actions mean in each built-in problem."""
 
-from budgetrl.core.legends import GridMap, Legend
+from budgetrl.core.problem import GridMap, Legend
 from budgetrl.problems import grids
 
 _WAYS = ("up", "right", "down", "left")

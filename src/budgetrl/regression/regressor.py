@@ -7,8 +7,8 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.regression.design import Design, Inputs
 from budgetrl.regression.levels import Levels
-from budgetrl.regression.outcome import Outcome
 from budgetrl.regression.posterior import Posterior, determined, evidence_for, likeliest_variances
+from budgetrl.regression.response import Response
 from budgetrl.regression.screening import candidates
 from budgetrl.regression.terms import BEND, PARTS, SHARED, Products, Term
 
@@ -22,13 +22,13 @@ _HALVINGS = 12
 _INTERCEPT, _INTERCEPT_VARIANCE = Term((), False, SHARED), 10.0
 
 
-class Estimate(NamedTuple):
+class TermFit(NamedTuple):
     variance: float
     weights: Array  # empty for a new term, and for a category's levels
 
 
 # What the next fit starts from. A category has no waves, so its curved terms stand for its `Levels`.
-Memory = dict[Term, Estimate]
+Memory = dict[Term, TermFit]
 
 
 class Regression:
@@ -38,7 +38,7 @@ class Regression:
     _is_settled: bool
 
     def __init__(
-        self, inputs: Inputs, outcome: Outcome, memory: Memory, rounds: int = 1, by_action: bool = True
+        self, inputs: Inputs, outcome: Response, memory: Memory, rounds: int = 1, by_action: bool = True
     ) -> None:
         """`rounds` of screening. Without `by_action`, only evidence brings in terms that depend on it."""
         self.inputs, self.outcome, self._products = inputs, outcome, Products(inputs.basis)
@@ -48,7 +48,7 @@ class Regression:
             for j in np.flatnonzero(inputs.basis.is_category).tolist()
             if _has_rare_levels(inputs, j)
         }
-        estimates = {term: Estimate(self._first_guess(term), np.zeros(0)) for term in self._linear_terms}
+        estimates = {term: TermFit(self._first_guess(term), np.zeros(0)) for term in self._linear_terms}
         features = set(range(len(inputs.basis.knots)))  # The last fit may have had more.
         estimates |= {
             t: each for t, each in memory.items() if features.issuperset(t.features) and self._size(t)
@@ -61,7 +61,7 @@ class Regression:
             if not new:
                 break
         self.memory = self._worth_keeping() | {
-            Term((j,), True, part): Estimate(variance, np.zeros(0))
+            Term((j,), True, part): TermFit(variance, np.zeros(0))
             for j, levels in self.levels.items()
             for part, variance in levels.variances.items()
         }
@@ -170,7 +170,7 @@ class Regression:
         evidence = self._by_term(evidence_for(self.posterior, self._variances.repeat(self.design.sizes)))
         weights = np.split(self.posterior.mean, self.design.sizes.cumsum()[:-1])
         return {
-            term: Estimate(self._variances[i], weights[i])
+            term: TermFit(self._variances[i], weights[i])
             for i in np.argsort(-evidence, kind="stable")
             if (term := self._terms[i]) in self._linear_terms or evidence[i] > _STAYING * self._entry(term)
         }
@@ -184,7 +184,7 @@ class Regression:
         for term, gain, variance in sorted(found, key=lambda each: -each[1]):
             is_new = term not in self._terms and term not in new
             if is_new and gain > self._entry(term) and 0 < (size := self._size(term)) <= room:
-                new[term], room = Estimate(float(variance), np.zeros(0)), room - size
+                new[term], room = TermFit(float(variance), np.zeros(0)), room - size
             if len(new) == _MOST_NEW_TERMS:
                 break
         return new

@@ -9,8 +9,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.core.features import Features
-from budgetrl.core.legends import GridMap
-from budgetrl.core.problem import FeatureProblem, Problem
+from budgetrl.core.problem import FeatureProblem, GridMap, Problem
 from budgetrl.planning.evaluations import visits_of
 from budgetrl.policies.choices import Choices
 from budgetrl.policies.origins import FromALog, StepSample

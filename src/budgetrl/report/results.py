@@ -11,10 +11,9 @@ from budgetrl import __version__
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import Infeasible, InputError
 from budgetrl.base.results import Reportable
-from budgetrl.core.horizons import horizon_to_json
 from budgetrl.core.limits import EpisodeCap, cap_value, caps_to_json, finite_or_none
 from budgetrl.core.problem import Problem
-from budgetrl.core.spec import worst_costs
+from budgetrl.core.spec import horizon_to_json, worst_costs
 from budgetrl.learners.task import episode_cap
 from budgetrl.planning.evaluations import Evaluation, Question, exact_evaluation
 from budgetrl.planning.frontiers import frontier

@@ -1,7 +1,14 @@
 """The server's routes. The calls are the busy ones, so FastAPI only describes them: `_Calls` answers."""
 
+import asyncio
+import hashlib
 import inspect
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Literal, cast
 
 import jinja2
@@ -20,10 +27,9 @@ from budgetrl.agent.replanning import deploying
 from budgetrl.agent.status import Status
 from budgetrl.base.errors import InputError
 from budgetrl.core.keys import key_to_json
-from budgetrl.core.spec_json import spec_to_json
+from budgetrl.core.spec import spec_to_json
 from budgetrl.serving import messages
 from budgetrl.serving.dispatcher import Dispatcher, Unavailable
-from budgetrl.serving.downloads import Downloads
 from budgetrl.serving.examples import examples_for, made_up_examples
 from budgetrl.serving.failures import FAILURES, Answer, failure, faults
 from budgetrl.serving.guard import SIGN_IN, Guard, respond
@@ -107,7 +113,7 @@ class _Calls:
             if isinstance(body, messages.Batch):
                 replies = (each.body for each in await self._dispatcher.answers(body.calls))
                 return Answer(200, b'{"replies":[%b]}' % b",".join(replies))
-            return (await self._dispatcher.answers([cast(messages.Request, body)]))[0]
+            return (await self._dispatcher.answers([cast(messages.CallBody, body)]))[0]
         except ValidationError as error:
             return failure("invalid", faults(error.errors()))
         except ClientDisconnect:
@@ -199,3 +205,27 @@ def _add_page(app: FastAPI, dispatcher: Dispatcher, has_token: bool) -> None:
             is_authorized=is_authorized,
         )
         return HTMLResponse(text, headers={"Cache-Control": "no-store"})
+
+
+_AT_ONCE = 2  # files being written, which bounds the memory and leaves threads for the journal's flushes
+
+
+class Downloads:
+    def __init__(self, journal: Path) -> None:
+        """The caller owns the journal, so any folders of its name were left by a server that was killed."""
+        self._prefix = f"budgetrl-{hashlib.blake2b(os.fsencode(journal), digest_size=8).hexdigest()}-"
+        self._turns = asyncio.Semaphore(_AT_ONCE)
+        for folder in Path(tempfile.gettempdir()).glob(f"{self._prefix}*"):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def response(self, name: str, write: Callable[[Path], object]) -> Response:
+        prefix, turns = self._prefix, self._turns
+
+        class Download(Response):
+            async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+                with tempfile.TemporaryDirectory(prefix=prefix) as folder:
+                    async with turns:
+                        await asyncio.to_thread(write, path := Path(folder, name))
+                    await FileResponse(path, media_type=FILE_TYPE, filename=name)(scope, receive, send)
+
+        return Download()

@@ -17,8 +17,7 @@ from budgetrl.core.features import is_missing
 from budgetrl.core.keys import key_from_json
 from budgetrl.core.labels import as_label
 from budgetrl.core.limits import caps_from_json
-from budgetrl.core.spec import Spec
-from budgetrl.core.spec_json import spec_from_json
+from budgetrl.core.spec import Spec, spec_from_json
 from budgetrl.policies.policy import Policy
 from budgetrl.serving.calls import FIELDS, Call, Calls
 from budgetrl.serving.link import Link

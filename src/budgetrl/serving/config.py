@@ -22,8 +22,7 @@ from budgetrl.base.checks import unknown
 from budgetrl.base.errors import InputError, warn
 from budgetrl.core.features import Features, Kind
 from budgetrl.core.limits import CAPS
-from budgetrl.core.spec import Spec
-from budgetrl.core.spec_json import spec_to_json
+from budgetrl.core.spec import Spec, spec_to_json
 from budgetrl.learners import registry
 from budgetrl.learners.protocol import Algorithm
 from budgetrl.serving.failures import faults

@@ -18,7 +18,7 @@ from budgetrl.agent.agent import agent_of
 from budgetrl.agent.stores import JournalStore
 from budgetrl.base.errors import InputError
 from budgetrl.serving.failures import Answer
-from budgetrl.serving.messages import Request
+from budgetrl.serving.messages import CallBody
 from budgetrl.serving.retries import answer_once
 
 Result = TypeVar("Result")
@@ -48,7 +48,7 @@ class Dispatcher:
             self._worker = asyncio.create_task(self._work())
         return future
 
-    def answers(self, requests: Sequence[Request]) -> "asyncio.Future[list[Answer]]":
+    def answers(self, requests: Sequence[CallBody]) -> "asyncio.Future[list[Answer]]":
         return self.run(lambda: [self._answer(each) for each in requests])
 
     async def finish(self) -> None:
@@ -89,7 +89,7 @@ class Dispatcher:
             if not future.cancelled():
                 future.set_exception(Unavailable(trouble))
 
-    def _answer(self, request: Request) -> Answer:
+    def _answer(self, request: CallBody) -> Answer:
         answer, is_retry = answer_once(self.store.journal, request, partial(request.make, self.agent))
         self.retries += is_retry
         self.answered[request.call, answer.status] += 1

@@ -8,10 +8,9 @@ import numpy as np
 
 from budgetrl.agent.state import AgentState
 from budgetrl.core.features import Features
-from budgetrl.core.horizons import never_ends
 from budgetrl.core.labels import Labels
 from budgetrl.core.limits import cap_value
-from budgetrl.core.spec import Spec, declared_mask, worst_costs
+from budgetrl.core.spec import Spec, declared_mask, never_ends, worst_costs
 from budgetrl.storage.archive import Document, Json
 
 Examples = dict[str, list[str]]  # for each path, lines for a shell that has the page's function `post`

@@ -35,7 +35,7 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class Request(Body):
+class CallBody(Body):
     id: str = Field(
         min_length=1,
         max_length=200,
@@ -66,19 +66,19 @@ class Request(Body):
         return Answer(200, to_json(reply | {"warnings": warnings} if warnings else reply))
 
 
-def _model_of(call: Call) -> type[Request]:
+def _model_of(call: Call) -> type[CallBody]:
     fields: Document = {"call": (Literal[call.name], call.name)}
     for name, parameter in call.parameters.items():
         field, default = FIELDS[name], ... if parameter.default is parameter.empty else parameter.default
         default = None if field.is_optional else default
         kind = field.kind | None if default is None else field.kind
         fields[name] = kind, Field(default, description=field.about or None)
-    return create_model(call.name.title(), __base__=Request, __doc__=call.about, **fields)
+    return create_model(call.name.title(), __base__=CallBody, __doc__=call.about, **fields)
 
 
 REQUESTS = {name: _model_of(call) for name, call in CALLS.items()}
 if TYPE_CHECKING:
-    _AnyRequest = Request
+    _AnyRequest = CallBody
 else:
     _AnyRequest = Annotated[Union[*REQUESTS.values()], Field(discriminator="call")]
 

@@ -14,7 +14,7 @@ import msgspec
 from pydantic_core import to_json
 
 from budgetrl.serving.failures import Answer, failure
-from budgetrl.serving.messages import Request
+from budgetrl.serving.messages import CallBody
 from budgetrl.storage.archive import Json
 from budgetrl.storage.journal import Journal
 
@@ -25,17 +25,15 @@ _FIELDS_OF_VERSION_2 = (  # in their order
 )
 
 
-def answer_once(journal: Journal, request: Request, make: Callable[[], Answer]) -> tuple[Answer, bool]:
+def answer_once(journal: Journal, request: CallBody, make: Callable[[], Answer]) -> tuple[Answer, bool]:
     """Also returns whether it was a retry.
 
     A refusal is kept too. Made again after the rest of its batch, the call could succeed.
     """
     fields = request.model_dump(exclude_defaults=True) | {"call": request.call}
     stream = hashlib.shake_256(msgspec.json.encode(fields, order="sorted"))
-    digest, hashed_id = (
-        stream.digest(_DIGEST),
-        hashlib.blake2b(request.id.encode(), digest_size=16).hexdigest(),
-    )
+    digest = stream.digest(_DIGEST)
+    hashed_id = hashlib.blake2b(request.id.encode(), digest_size=16).hexdigest()
 
     def masked(body: bytes) -> bytes:
         """Applied twice, it gives the body back."""
@@ -65,7 +63,7 @@ def _contains(text: str, key: Json) -> bool:
     return key is not None and str(key) in text
 
 
-def _digest_of_version_2(request: Request) -> bytes:
+def _digest_of_version_2(request: CallBody) -> bytes:
     """It covered the fields that there were, given or not. Any later one must be left out."""
     given = request.model_dump()
     fields = {name: given.pop(name) for name in _FIELDS_OF_VERSION_2.split() if name in given}

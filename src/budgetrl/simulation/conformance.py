@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from budgetrl.base.errors import InputError
 from budgetrl.core.problem import Problem
-from budgetrl.core.tabulate import Outcome, tabulate
+from budgetrl.core.tabulate import Transition, tabulate
 from budgetrl.learners import registry
 from budgetrl.learners.protocol import Algorithm
 from budgetrl.learners.task import make_task
@@ -63,14 +63,14 @@ def _check(problem: Problem, algorithm: Algorithm) -> None:
 def _problem(name: str, scale: float, shift: float) -> Problem:
     """Three states in a ring, with a free action, an action that may end the episode, and a masked one."""
 
-    def outcomes(state: int, action: int) -> list[Outcome]:
+    def outcomes(state: int, action: int) -> list[Transition]:
         if (state, action) == (1, 2):
             return []
         pay, cost = (0.2, 0.6, 1.0)[action] * scale, action / 2
         ends = action == 2
         return [
-            Outcome((state + 1) % 3, 0.7, pay + shift, cost),
-            Outcome(state, 0.3, pay / 3 + shift, cost / 2, ends),
+            Transition((state + 1) % 3, 0.7, pay + shift, cost),
+            Transition(state, 0.3, pay / 3 + shift, cost / 2, ends),
         ]
 
     return tabulate(outcomes, 3, 3, horizon=4, start={0: 0.5, 1: 0.5}, name=name)

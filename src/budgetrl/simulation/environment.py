@@ -9,9 +9,9 @@ from budgetrl.base.checks import Array
 from budgetrl.base.jit import index, inlined, short_range
 from budgetrl.base.streams import Role, stream
 from budgetrl.core.feedback import Feedback
-from budgetrl.core.horizons import distinct_steps
 from budgetrl.core.labels import Label
 from budgetrl.core.problem import FeatureProblem, Problem, outcomes_of
+from budgetrl.core.spec import distinct_steps
 
 # The entries of `Environment.tally`: the STEPS of finished episodes; where the current one stands, with
 # AT_STEP −1 if nowhere; and the steps that were SKIPPED because nothing fitted an episode's own cap.

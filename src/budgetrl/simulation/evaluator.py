@@ -14,8 +14,8 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import kernel, short_range
-from budgetrl.core.horizons import never_ends
 from budgetrl.core.problem import Problem
+from budgetrl.core.spec import never_ends
 from budgetrl.learners.plan import Playing
 from budgetrl.learners.task import Task, episode_cap
 from budgetrl.models.dynamics import Dynamics, dynamics_of, layer

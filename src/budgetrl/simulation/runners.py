@@ -14,14 +14,12 @@ from budgetrl.agent.starting import started
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted
 from budgetrl.base.jit import kernel_binder
-from budgetrl.core.feature_states import checked_state
-from budgetrl.core.features import Features
+from budgetrl.core.features import Features, checked_state
 from budgetrl.core.feedback import Feedback, Simulation
-from budgetrl.core.horizons import never_ends
 from budgetrl.core.labels import Label
 from budgetrl.core.problem import FeatureProblem, Problem
-from budgetrl.core.spec import features_of
-from budgetrl.learners.handover import policy_of
+from budgetrl.core.spec import features_of, never_ends
+from budgetrl.learners.handover import planning_job, policy_of
 from budgetrl.learners.protocol import (
     NEEDS_PLAN,
     NEEDS_ROOM,
@@ -32,7 +30,6 @@ from budgetrl.learners.protocol import (
     Planning,
     Tabular,
 )
-from budgetrl.learners.replanning import planning_job
 from budgetrl.learners.task import Task
 from budgetrl.policies.policy import Policy
 from budgetrl.simulation import loop

@@ -1,4 +1,7 @@
-"""Versioned files: a JSON document, alone or in a ZIP archive beside `.npy` arrays."""
+"""Versioned files: a JSON document, alone or in a ZIP archive beside `.npy` arrays.
+
+Each part declares the schema of its own section, as a `msgspec.Struct`.
+"""
 
 import contextlib
 import io
@@ -10,7 +13,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Annotated, Any, BinaryIO, TypeAlias
 
 import msgspec
 import numpy as np
@@ -116,3 +119,27 @@ def _array(name: str, data: bytes) -> Array:
     shape, _, dtype = np.lib.format.read_array_header_1_0(buffer)
     require_memory(f"array {name} of shape {shape}", math.prod(shape) * dtype.itemsize)
     return np.frombuffer(data, dtype, offset=buffer.tell()).reshape(shape).copy()
+
+
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
+
+
+def to_plain(saved: object) -> Document:
+    """A schema's instance as JSON's own types."""
+    return msgspec.to_builtins(saved, enc_hook=lambda number: number.tolist())
+
+
+def checked_like(fresh: Array, name: str, saved: Array, may_be_missing: bool = False) -> Array:
+    """`saved`, if it has the type and the shape of `fresh`. NaN stands for a missing value."""
+    if (saved.dtype, saved.shape) != (fresh.dtype, fresh.shape) or not (
+        may_be_missing or (saved == saved).all()
+    ):
+        raise ValueError(f"{name} does not fit the agent's settings")
+    return saved
+
+
+def require_positions(name: str, positions: Array, end: int) -> None:
+    """Kernels check no index, so each saved one is checked as it is read."""
+    if not ((positions >= 0) & (positions < end)).all():
+        raise ValueError(f"{name} holds positions that are out of range")

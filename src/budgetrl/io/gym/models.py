@@ -9,8 +9,8 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
 from budgetrl.core.problem import FeatureProblem, Problem, Start
-from budgetrl.core.tabulate import Outcome, tabulate
-from budgetrl.io.gym.spaces import Element, Tabular
+from budgetrl.core.tabulate import Transition, tabulate
+from budgetrl.io.gym.spaces import Element, ListedSpace
 
 # Called with state, action, next_state, reward and terminated.
 CostFunction = Callable[[Element, Element, Element, float, bool], float | Mapping[str, float]]
@@ -86,19 +86,19 @@ def from_gymnasium(
     _refuse_changed_steps(env, ("step",) if start is not None else ("step", "reset"))
     cost_names: list[str] = []
 
-    def outcomes(state: int, action: int) -> Iterator[Outcome]:
+    def outcomes(state: int, action: int) -> Iterator[Transition]:
         for chance, reached, reward, terminated in _entry(_entry(unwrapped.P, state, {}), action, ()):
             charged = 0.0 if cost is None else cost(state, action, reached, reward, terminated)
             named = charged if isinstance(charged, Mapping) else {"cost": charged}
             cost_names[:] = cost_names or named
             if set(named) != set(cost_names):
                 raise InputError(f"cost gave {list(named)} in state {state}, and {cost_names} before")
-            yield Outcome(reached, chance, reward, [named[name] for name in cost_names], terminated)
+            yield Transition(reached, chance, reward, [named[name] for name in cost_names], terminated)
 
     return tabulate(
         outcomes,
-        Tabular("state", unwrapped.observation_space).labels,
-        Tabular("action", unwrapped.action_space).labels,
+        ListedSpace("state", unwrapped.observation_space).labels,
+        ListedSpace("action", unwrapped.action_space).labels,
         horizon=horizon_of(env, horizon),
         start=getattr(unwrapped, "initial_state_distrib", None) if start is None else start,
         cost_names=cost_names,

@@ -11,8 +11,7 @@ from numpy.typing import ArrayLike
 
 from budgetrl.base.checks import Array, floats, require_memory
 from budgetrl.base.errors import InputError
-from budgetrl.core.feature_states import flattened
-from budgetrl.core.features import MOST_FEATURES, Features
+from budgetrl.core.features import MOST_FEATURES, Features, flattened
 from budgetrl.core.labels import Label, Labels
 
 # An observation or an action in the form that the user's environment has for it, which its space decides.
@@ -65,7 +64,7 @@ def needs_features(space: spaces.Space[Element]) -> bool:
     return isinstance(space, spaces.Box | spaces.Dict | spaces.Text)
 
 
-class Tabular:
+class ListedSpace:
     """A label for each element of a space: its number for `Discrete`, and else a flat tuple of numbers.
 
     `bins` holds the edges for each continuous coordinate, whose number is that of `np.digitize`.
@@ -127,8 +126,8 @@ def _flat(element: Element) -> list[float]:
     return np.ravel(element).tolist()
 
 
-class Described:
-    """Has the interface of `Tabular`. An observation is a state as it stands, since `Features` flatten it."""
+class FeatureSpace:
+    """Has the interface of `ListedSpace`. An observation is a state as it stands: `Features` flatten it."""
 
     def __init__(self, space: spaces.Space[Element]) -> None:
         kinds = [*_coordinates(space, box_has_numbers=True)]

@@ -12,9 +12,8 @@ import numpy as np
 from budgetrl.base.checks import Array, real, unknown
 from budgetrl.base.errors import InputError, shown, warn
 from budgetrl.core.features import Features
-from budgetrl.core.labels import Labels
+from budgetrl.core.labels import Labels, matched
 from budgetrl.core.log import EARLY_STOPS, Log, LoggedRows, endings
-from budgetrl.core.matching import matched
 from budgetrl.io.logs.columns import (
     FeatureColumns,
     StateColumns,
@@ -26,7 +25,7 @@ from budgetrl.io.logs.columns import (
 from budgetrl.io.logs.episodes import groups_in, numbered, sort_into_episodes, weights_in
 from budgetrl.io.logs.groups import assigned_groups, refuse_confounders
 from budgetrl.io.logs.missing import erased_rows, with_estimated_rewards, without_lost
-from budgetrl.io.logs.probabilities import Choices, ColumnPerAction, probabilities_in
+from budgetrl.io.logs.probabilities import ColumnPerAction, LoggedActions, probabilities_in
 from budgetrl.io.logs.states import logged_states
 from budgetrl.io.table_source import LogSource, TableSource
 from budgetrl.io.tables.column import labels_in
@@ -164,7 +163,7 @@ def _read(
             f"If each action was drawn on its own, give ignore={group_title!r}."
         )
     units = episodes.numbers() if groups is None else groups
-    choices = Choices(
+    choices = LoggedActions(
         actions, action, units, np.ones(len(table)) if weights is None else weights / weights.max()
     )
     probability_title, chances = probabilities_in(table, probability, choices)

@@ -13,7 +13,7 @@ import polars as pl
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
 from budgetrl.io.logs.episodes import Episodes
-from budgetrl.io.logs.probabilities import MISFIT, Choices
+from budgetrl.io.logs.probabilities import MISFIT, LoggedActions
 from budgetrl.io.tables.column import Column
 from budgetrl.io.tables.source import standard
 from budgetrl.io.tables.table import Table
@@ -51,7 +51,7 @@ def assigned_groups(
 
 
 def refuse_confounders(
-    table: Table, choices: Choices, chances: Array | None, state: Array, reward: Array
+    table: Table, choices: LoggedActions, chances: Array | None, state: Array, reward: Array
 ) -> None:
     """For a log that says its actions were random. Without `chances`, they may go by a listed state.
 

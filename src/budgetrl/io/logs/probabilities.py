@@ -7,8 +7,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, shown
-from budgetrl.core.labels import Labels
-from budgetrl.core.matching import matched
+from budgetrl.core.labels import Labels, matched
 from budgetrl.core.outcomes import SUM_TOLERANCE
 from budgetrl.io.logs.columns import UNCLEAR_PROBABILITIES
 from budgetrl.io.tables.source import standard
@@ -21,7 +20,7 @@ _LEEWAY = 0.1  # for chances that may have been found by simulation
 _ROUNDING = 0.005  # is all the leeway where an action always had the same chance
 
 
-class Choices(NamedTuple):
+class LoggedActions(NamedTuple):
     actions: Labels
     taken: Array
     unit: Array  # rows of different units are independent
@@ -34,7 +33,7 @@ class Choices(NamedTuple):
 
 
 def probabilities_in(
-    table: Table, given: str | ColumnPerAction | None, choices: Choices
+    table: Table, given: str | ColumnPerAction | None, choices: LoggedActions
 ) -> tuple[str | None, Array | None]:
     """Their title, and the (N,) chances. `given` is `read_log`'s `probability`."""
     if isinstance(given, Mapping):
@@ -62,7 +61,7 @@ def probabilities_in(
     return title, chances
 
 
-def _from_columns(table: Table, given: ColumnPerAction, choices: Choices) -> Array:
+def _from_columns(table: Table, given: ColumnPerAction, choices: LoggedActions) -> Array:
     """One action may lack a column, and has the chance that is left."""
     named = table.named([*given.values()]).values()
     columns = np.array([column.numbers() for column in named])
@@ -80,7 +79,7 @@ def _from_columns(table: Table, given: ColumnPerAction, choices: Choices) -> Arr
     return chances
 
 
-def _excesses(chances: Array, choices: Choices) -> Array:
+def _excesses(chances: Array, choices: LoggedActions) -> Array:
     """(A,) in units of what luck allows.
 
     Over the rows of an action that was always on offer, the inverses of true chances sum to about N.
@@ -97,7 +96,9 @@ def _excesses(chances: Array, choices: Choices) -> Array:
     return np.asarray((totals - rows) / (MISFIT * np.sqrt(squares.clip(0)) + leeway * rows))
 
 
-def _refuse_chance_of_treatment(table: Table, chances: Array, choices: Choices, is_unclear: bool) -> None:
+def _refuse_chance_of_treatment(
+    table: Table, chances: Array, choices: LoggedActions, is_unclear: bool
+) -> None:
     """In causal inference a propensity is the chance of one of two actions, even where the other was taken.
 
     That action is then taken as often as the column says, both where it is low and where it is high. If the

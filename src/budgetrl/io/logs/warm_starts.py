@@ -4,14 +4,12 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, shown, warn
-from budgetrl.core.bounds import snapped
 from budgetrl.core.features import Features
-from budgetrl.core.horizons import never_ends
-from budgetrl.core.labels import Labels
+from budgetrl.core.labels import Labels, matched
+from budgetrl.core.limits import snapped
 from budgetrl.core.log import Log, LoggedRows, at_horizon, by_row, recoded, refuse
-from budgetrl.core.matching import matched
-from budgetrl.core.spec import Spec, worst_costs
-from budgetrl.core.steps import GOES_ON, NOT_TOLD, TERMINATED, Steps
+from budgetrl.core.request import GOES_ON, NOT_TOLD, TERMINATED, Steps
+from budgetrl.core.spec import Spec, never_ends, worst_costs
 from budgetrl.io.logs import read_log
 from budgetrl.io.logs.columns import PROBABILITIES
 from budgetrl.io.table_source import LogSource, TableSource

@@ -8,8 +8,7 @@ import polars as pl
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import shown
 from budgetrl.core.features import LARGEST, Features, Kind, column_codes
-from budgetrl.core.labels import BOOLEAN_WORDS, Labels
-from budgetrl.core.matching import matched
+from budgetrl.core.labels import BOOLEAN_WORDS, Labels, matched
 from budgetrl.io.tables.column import MISSING, Column, labels_in
 
 _DIGITS = r"[-+−(\p{Sc}\s]*[\d.,'’\s]*\d\.?(e[-+]?\d+)?[-)%\p{Sc}\s]*"

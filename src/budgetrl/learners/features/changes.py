@@ -3,8 +3,8 @@
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.request import Steps
 from budgetrl.core.spec import Spec
-from budgetrl.core.steps import Steps
 from budgetrl.models.fitting import with_step
 from budgetrl.policies.rule import PricedRule
 

@@ -10,19 +10,18 @@ from budgetrl.accounting.pace import ADJUSTMENTS, EPISODES, Pace, progress
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, short_range
 from budgetrl.base.streams import uniform
-from budgetrl.core.request import Decision, Outcome, Request
+from budgetrl.core.request import Decision, Outcome, Request, Steps
 from budgetrl.core.spec import features_of
-from budgetrl.core.steps import Steps
 from budgetrl.learners.features.plan import FeaturePlan
 from budgetrl.learners.features.planner import FeaturePlanner, needs_refit, stand_in_plan
-from budgetrl.learners.features.trials import RecentEpisodes, Trials, needs_witnesses, note_episode
+from budgetrl.learners.features.trials import RecentEpisodes, Trials, needs_trials, note_episode
 from budgetrl.learners.plan import Playing
 from budgetrl.learners.protocol import Forecasts, Planning, RemainingRun
 from budgetrl.learners.settings import BONUS_HELP, check_settings, setting
 from budgetrl.learners.task import Task, learner_stream
 from budgetrl.models.samples import ADDED, CUT_SHORT, Samples, add_row, is_full, note_state
 from budgetrl.policies.rule import PricedRule, Workspace, find_chances
-from budgetrl.storage.schemas import require_positions
+from budgetrl.storage.archive import require_positions
 
 _PRICE_GAP = 0.15  # of the distance from the nearer end of the run
 _LONGEST_WAIT, _SHORTEST_WAIT = 0.02, 0.002  # of the run; the shortest is at most one episode
@@ -59,7 +58,7 @@ class PacedFeatures:
         self, learner: "PacedFeaturesState", task: Task, remaining_run: RemainingRun
     ) -> FeaturePlan:
         last, now = learner.plan, progress(remaining_run.pace)
-        if needs_witnesses(task):
+        if needs_trials(task):
             trials = Trials(
                 partial(_steady_planner, learner, task, remaining_run.forecasts), task, last, learner.episodes
             )
@@ -164,7 +163,7 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
     def deploy(self, task: Task, forecasts: Forecasts) -> PricedRule:
         planner = partial(_steady_planner, self, task, forecasts)
         trials = Trials(planner, task, self.plan, self.episodes)
-        if needs_witnesses(task):
+        if needs_trials(task):
             return trials.deployed()
         rule, can_drift = planner().deployed(self.plan), task.spec.horizon > 1 and np.isfinite(task.cap).any()
         return trials.borne_out(rule) if can_drift else rule

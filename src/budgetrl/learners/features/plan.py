@@ -7,7 +7,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.models.fitting import Memories
 from budgetrl.policies.rule import PricedRule
-from budgetrl.regression.regressor import Estimate
+from budgetrl.regression.regressor import TermFit
 from budgetrl.regression.terms import MOST_FEATURES, PARTS, Term
 
 
@@ -37,7 +37,7 @@ class PackedMemories(NamedTuple):
         for row, variance in zip(self.terms.tolist(), self.variances.tolist(), strict=True):
             kind, place, is_logistic, is_curved, part, size, *features = row
             term = Term(tuple(j for j in features if j >= 0), bool(is_curved), part)
-            estimate = Estimate(variance, self.weights[end : (end := end + size)])
+            estimate = TermFit(variance, self.weights[end : (end := end + size)])
             memories.setdefault((kind, place, bool(is_logistic)), {})[term] = estimate
         return memories
 

@@ -20,17 +20,15 @@ from budgetrl.base.blas import one_blas_thread
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined
 from budgetrl.base.streams import Role
-from budgetrl.core.horizons import never_ends
-from budgetrl.core.spec import Spec, with_finite_horizon
-from budgetrl.core.steps import GOES_ON, Steps
+from budgetrl.core.request import GOES_ON, Steps
+from budgetrl.core.spec import Spec, never_ends, with_finite_horizon, worst_costs
 from budgetrl.learners.features.changes import rows_after_change
 from budgetrl.learners.features.plan import FeaturePlan, PackedMemories
-from budgetrl.learners.features.spend_fitting import spend_model
 from budgetrl.learners.prices import cornered, mixture_at_pace, stationary_within
 from budgetrl.learners.protocol import Forecasts, RemainingRun
-from budgetrl.learners.task import Task, episode_cap
+from budgetrl.learners.task import Task, episode_cap, spending_grid
 from budgetrl.models.delayed import DelayedFeedback
-from budgetrl.models.fitting import Experience, Fitter, sorted_by_action
+from budgetrl.models.fitting import Experience, Fitter, sorted_by_action, with_step
 from budgetrl.models.missing_rewards import with_known_rewards
 from budgetrl.models.model import fit_model
 from budgetrl.models.samples import ADDED, Samples
@@ -39,6 +37,7 @@ from budgetrl.planning.feature_oracle import Myopic, PricedOracle, rule_without_
 from budgetrl.planning.lookahead import Lookahead, SpendingLookahead
 from budgetrl.planning.rollouts import Rollouts
 from budgetrl.policies.rule import LONG_EPISODE, PricedRule, appraised
+from budgetrl.policies.spend_model import NOT_FOLLOWED, SpendModel, size_outputs
 from budgetrl.regression.predictor import Draws
 
 _DRAWS = 16
@@ -60,7 +59,7 @@ def needs_refit(plan: FeaturePlan, samples: Samples, gap: float) -> bool:
     return samples.tally[ADDED] - plan.fitted_rows >= max(gap * max(rows - _EARLY_ROWS / 2, rows / 2), 1)
 
 
-def _is_watching(last: FeaturePlan, pace: Pace) -> bool:
+def _is_change_check_due(last: FeaturePlan, pace: Pace) -> bool:
     """A calendar asks for new prices far more often than a change needs looking for."""
     if last.adjustments == pace.clock[ADJUSTMENTS]:
         return progress(pace) > last.made_at
@@ -134,9 +133,13 @@ class FeaturePlanner:
         rule, overtaken = last.rule._replace(draw_prices=self._prices), int(pace.clock[OVERTAKEN])
         lately = rows.table.take(slice(-max(2 * (rows.added - last.fitted_rows), _LEAST_WATCHED), None))
         delayed_weight = self._delayed.weight.sum() if self._delayed else 0.0
-        has_ripened = delayed_weight and rows.weight.sum() + delayed_weight > (1 + gap) * last.fitted_weight
-        is_due = not last.fitted_weight or has_ripened or needs_refit(last, self._samples, gap)
-        if is_due or (_is_watching(last, pace) and rows_after_change(self._spec, rule, lately, overtaken)):
+        has_more_feedback = (
+            delayed_weight and rows.weight.sum() + delayed_weight > (1 + gap) * last.fitted_weight
+        )
+        is_due = not last.fitted_weight or has_more_feedback or needs_refit(last, self._samples, gap)
+        if is_due or (
+            _is_change_check_due(last, pace) and rows_after_change(self._spec, rule, lately, overtaken)
+        ):
             rule = self.fitted(rows)
             # A change is believed only if a fit to all the rows cannot explain it.
             if newer := rows_after_change(self._spec, rule, rows.table, overtaken):
@@ -250,3 +253,37 @@ class FeaturePlanner:
             return oracle.following(rule, mixture), mixture.prices[: len(self._prices)] * mixture.feasible
 
         return priced
+
+
+_LEVELS, _EXACT_LEVELS = 24, 48
+_EDGES = np.array([0, 0.15, 0.5, 0.85, 0.97, 1])  # of the quantiles whose means are the ratios
+_RATIO_ROWS, _OWN_RATIOS = 3000, 30  # the newest rows in all, and the fewest for an action to have its own
+
+
+def spend_model(task: Task, rule: PricedRule, table: Steps) -> SpendModel:
+    """`table` is in the order of arrival."""
+    spec, table = task.spec, table.take(slice(-_RATIO_ROWS, None))
+    if not len((grid := spending_grid(task, table.payoffs[:, 1:], _LEVELS, _EXACT_LEVELS)).cap):
+        return NOT_FOLLOWED
+    floor, actions = rule.payoffs.floor, len(spec.actions)
+    excess = table.payoffs - floor.T[table.action]
+    outputs = size_outputs(rule.payoffs, with_step(spec, table.features, table.step))
+    outputs = outputs.reshape(-1, len(floor) + 1, actions)
+    event, _, *sizes = outputs[np.arange(len(excess)), :, table.action].T
+    ratios = np.ones((len(_EDGES) - 1, actions, len(sizes)))
+    happened = (excess != 0).any(axis=1) | (event == 1)
+    for i, size in enumerate(sizes):
+        known = happened & (size > 0)
+        ratio, action = excess[known, 1 + i] / size[known], table.action[known]
+        for each in range(actions if known.any() else 0):
+            own = ratio[action == each]
+            ratios[:, each, i] = _quantile_means(own if len(own) >= _OWN_RATIOS else ratio)
+    if np.ptp(ratios, axis=0).max() < 1e-6:
+        ratios = ratios[:1]
+    shares = np.diff(_EDGES) if len(ratios) > 1 else np.ones(1)
+    return SpendModel(grid, ratios, shares, np.zeros(1), worst_costs(spec)[:, 0] * (not task.risk))
+
+
+def _quantile_means(values: Array) -> Array:
+    totals = np.append(0, np.sort(values).cumsum()) / len(values)
+    return np.diff(np.interp(_EDGES, np.linspace(0, 1, len(totals)), totals)) / np.diff(_EDGES)

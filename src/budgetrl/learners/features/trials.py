@@ -17,7 +17,7 @@ from budgetrl.base.blas import one_blas_thread
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import warn
 from budgetrl.base.jit import inlined, short_range
-from budgetrl.core.horizons import never_ends
+from budgetrl.core.spec import never_ends
 from budgetrl.learners.features.plan import FeaturePlan
 from budgetrl.learners.features.planner import Deployment, FeaturePlanner
 from budgetrl.learners.task import Task
@@ -64,7 +64,7 @@ def note_episode(record: RecentEpisodes, pace: Pace, totals: Array) -> None:
         record.ended[0] += 1
 
 
-def needs_witnesses(task: Task) -> bool:
+def needs_trials(task: Task) -> bool:
     """With one step, a table of states settles the cost. Without an end, the run's own states do."""
     return task.spec.horizon > 1 and not never_ends(task.spec.horizon) and bool(np.isfinite(task.cap).any())
 

@@ -14,9 +14,8 @@ from budgetrl.accounting.pace import EPISODES, OVERTAKEN, Pace, progress
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, inlined, short_range
 from budgetrl.base.streams import uniform
-from budgetrl.core.horizons import never_ends
 from budgetrl.core.request import Decision, Outcome, Request
-from budgetrl.core.spec import shape_of
+from budgetrl.core.spec import never_ends, shape_of
 from budgetrl.learners.paced_model.capped import cost_grain
 from budgetrl.learners.paced_model.episodic import plan_to_learn, policy_to_deploy
 from budgetrl.learners.paced_model.estimate import STAND_IN_HORIZON

@@ -13,7 +13,7 @@ from scipy.cluster.vq import vq
 
 from budgetrl.base.checks import Array
 from budgetrl.core.features import Features
-from budgetrl.core.steps import GOES_ON, TERMINATED
+from budgetrl.core.request import GOES_ON, TERMINATED
 from budgetrl.models.fitting import with_step
 from budgetrl.offline.crossfit import HURDLE, Entries, FoldScore, Support
 from budgetrl.offline.evidence import FEW_VISITS, Evidence
@@ -66,10 +66,8 @@ class FeatureFolds:
         self.may_reach = evidence.horizon == 1 and not (evidence.is_randomized or propensities.is_blind)
         self.has_overlap, self.leeway = propensities.has_overlap, _LEEWAY * (evidence.horizon > 1)
         self._usual_support = propensities.least_support(FEW_VISITS)
-        hurdle, practices = (
-            _LOW_HURDLE if propensities.is_blind else HURDLE,
-            enumerate(propensities.practices),
-        )
+        hurdle = _LOW_HURDLE if propensities.is_blind else HURDLE
+        practices = enumerate(propensities.practices)
         self._models = [FoldModel(self._spec, evidence, fold, each, hurdle) for fold, each in practices]
         self._move_weight = evidence.move_weights(evidence.rows.action, evidence.weight)
         self._held: dict[int, Points] = {}  # Longer episodes' points are too large to keep.

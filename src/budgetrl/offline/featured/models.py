@@ -9,8 +9,8 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.core.features import Features
+from budgetrl.core.request import GOES_ON, Steps
 from budgetrl.core.spec import Spec
-from budgetrl.core.steps import GOES_ON, Steps
 from budgetrl.models.fitting import Experience, Fitter, with_step
 from budgetrl.models.model import fit_model
 from budgetrl.models.smoother import Smoother, afterstate_regression

@@ -8,9 +8,9 @@ from budgetrl.models.fitting import basis_for, sorted_inputs, with_step
 from budgetrl.offline.evidence import Evidence, check_randomization
 from budgetrl.offline.featured.gaps import gaps_in
 from budgetrl.policies.cautious import Gaps, Practice
-from budgetrl.regression.outcome import Outcome
 from budgetrl.regression.predictor import Output, Predictor
 from budgetrl.regression.regressor import Regression
+from budgetrl.regression.response import Response
 
 _MOST_ROWS, _RIVALS, _ROUNDS = 30_000, 3, 3
 _CHUNK = 2**22  # rows × actions, at a time
@@ -82,7 +82,7 @@ class Propensities:
         )  # The last answer follows from the rest.
         weight = self._row_worth * weight[row] * np.where(is_taken, 1, others / rivals)
         inputs = sorted_inputs(self._spec, basis, features[row], asked[order], weight)
-        fit = Regression(inputs, Outcome.binary(is_taken), {}, _ROUNDS)
+        fit = Regression(inputs, Response.binary(is_taken), {}, _ROUNDS)
         return Practice(Predictor.of(basis, actions, [Output(fit)]), gaps)
 
     def _chunks(self, rows: Array) -> list[Array]:

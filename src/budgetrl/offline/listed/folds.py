@@ -10,7 +10,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.core.labels import Label, Labels
-from budgetrl.core.steps import GOES_ON
+from budgetrl.core.request import GOES_ON
 from budgetrl.offline.crossfit import HURDLE, Entries, FoldScore, Support
 from budgetrl.offline.evidence import FEW_VISITS, Evidence, check_randomization
 from budgetrl.offline.intervals import Usage

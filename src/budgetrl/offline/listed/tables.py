@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from budgetrl.base.checks import Array, require_memory
-from budgetrl.core.steps import GOES_ON, TERMINATED
+from budgetrl.core.request import GOES_ON, TERMINATED
 from budgetrl.models.tables import TableModel, shrunk
 from budgetrl.offline.evidence import Evidence
 

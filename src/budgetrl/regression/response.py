@@ -11,7 +11,7 @@ _SKEWED = 0.25  # mean ÷ highest, below which an outcome that is never negative
 _LEAST_NOISE = 1e-4  # of the outcome's variance: single precision cannot fit more closely
 
 
-class Outcome(NamedTuple):
+class Response(NamedTuple):
     """The mean of the user's outcome is base + unit·link(linear predictor)."""
 
     values: Array  # (N,) (outcome − base)/unit
@@ -21,16 +21,16 @@ class Outcome(NamedTuple):
     is_binary: bool
 
     @classmethod
-    def binary(cls, happened: Array) -> "Outcome":
+    def binary(cls, happened: Array) -> "Response":
         return cls(happened.astype(float), 0.0, 1.0, True, True)
 
     @classmethod
-    def additive(cls, values: Array) -> "Outcome":
+    def additive(cls, values: Array) -> "Response":
         base, unit = values.mean(), values.std() or 1.0
         return cls((values - base) / unit, base, unit, False, False)
 
     @classmethod
-    def of(cls, values: Array) -> "Outcome":
+    def of(cls, values: Array) -> "Response":
         """Effects on amounts with a long tail tend to multiply, as they do low on the logistic curve."""
         low, high = values.min(), values.max()
         if low < high and np.isin(values, (low, high)).all():
