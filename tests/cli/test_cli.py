@@ -28,6 +28,11 @@ def test_problems_lists_every_built_in(cli):
     assert [line.split()[0] for line in cli("problems").splitlines()[1:]] == brl.problems.names()
 
 
+def test_amounts_are_read_whether_or_not_pydantic_is_imported(cli):
+    pytest.importorskip("pydantic")
+    assert "0.2282379" in cli("solve frozen-lake --cost-limit 0.05")
+
+
 def test_solve(cli):
     assert "0.2282379" in cli("solve frozen-lake --cost-limit 0.05")
     result = json.loads(

@@ -180,7 +180,8 @@ def test_an_export_with_features_after_erasures_expiries_and_unknown_rewards(tmp
     with brl.Agent(spec, 900, budget=900, **options) as agent:
         for key, age in enumerate(rng.choice([20.0, 60.0], 900)):
             now[0] += timedelta(seconds=1)
-            is_mailed = agent.act({"age": age}, episode=key, max_costs=[0, 1]) == "mail"
+            mask = [key % 2, 1 - key % 2] if key < 100 else None  # so that the log shows both actions
+            is_mailed = agent.act({"age": age}, mask, key, max_costs=[0, 1]) == "mail"
             if key % 20 == 7 and key < 880:
                 expired += 1
                 continue

@@ -23,10 +23,17 @@ def _amounts(_: type, tokens: Sequence[Token]) -> Cap:
 
 
 # One number, or NAME=VALUE for each of several costs. The parser collects texts, and a command gets numbers.
+class _Converted:
+    """Once pydantic is imported, cyclopts has it check each value against the type that was parsed."""
+
+    def __get_pydantic_core_schema__(self, source: object, handler: object) -> dict[str, str]:
+        return {"type": "any"}
+
+
 if TYPE_CHECKING:
     Amounts = Cap
 else:
-    Amounts = Annotated[list[str] | None, Parameter(converter=_amounts)]
+    Amounts = Annotated[list[str] | None, Parameter(converter=_amounts), _Converted()]
 
 _SEVERAL = "For several costs, give the option once for each, with NAME=VALUE."
 Budget = Annotated[Amounts, Parameter(help=f"A hard cap on the total cost of a run. {_SEVERAL}")]
