@@ -230,7 +230,7 @@ def test_counters_survive_ten_billion_steps():
 
 def test_ctrl_c_keeps_what_was_learned():
     problem, algorithm = brl.problems.load("river-swim"), brl.UcbScq(price=0, bonus_scale=1e-4)
-    brl.learn(problem, 1, algorithm=algorithm)
+    brl.learn(problem, 10**6, algorithm=algorithm)  # A long run has a loop of its own to compile.
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     signal.setitimer(signal.ITIMER_REAL, 1.5)
     try:
