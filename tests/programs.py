@@ -56,14 +56,20 @@ class Program:
         self.rewards.append(reward)
         self.costs.append(costs)
 
-    def best(self, first_row, limits, **options):
-        """The most reward, or None if the limits cannot be met."""
+    def best(self, first_row, limits, signed=(), **options):
+        """The most reward, or None if the limits cannot be met. `signed` has (weights on the reward and the
+        first costs, bound) for each further limit."""
         values, rows, columns = zip(*self.entries, strict=True)
-        limited, right = np.isfinite(limits), np.eye(1, len(self.numbers), self.number(first_row))[0]
+        payoffs, right = (
+            np.column_stack([self.rewards, self.costs]).T,
+            np.eye(1, len(self.numbers), self.number(first_row))[0],
+        )
+        sides = [(payoffs[1 + i], limit) for i, limit in enumerate(limits) if limit < math.inf]
+        sides += [(np.array(weights) @ payoffs[: len(weights)], bound) for weights, bound in signed]
         result = linprog(
             -np.array(self.rewards),
-            A_ub=np.array(self.costs).T[limited] if limited.any() else None,
-            b_ub=np.array(limits)[limited] if limited.any() else None,
+            A_ub=[row for row, _ in sides] or None,
+            b_ub=[bound for _, bound in sides] or None,
             A_eq=sparse.csr_array((values, (rows, columns))),
             b_eq=right,
             **{"options": TIGHT} | options,
@@ -75,7 +81,7 @@ def means(outcomes):
     return sum(p * r for _, p, r, _, _ in outcomes), sum(p * np.array(c) for _, p, _, c, _ in outcomes)
 
 
-def capped_lp(rows, horizon, caps, limits, risk=0.0, discount=1.0):
+def capped_lp(rows, horizon, caps, limits, risk=0.0, discount=1.0, signed=()):
     """Over the occupancies of (step, state, exact spending), from state 0."""
     model, program = by_pair(rows), Program()
     nodes = {(0, (0,) * len(caps))}
@@ -95,7 +101,7 @@ def capped_lp(rows, horizon, caps, limits, risk=0.0, discount=1.0):
                 reward, costs = means(outcomes)
                 program.add(discount**step * reward, [*discount**step * costs, overrun], entries)
         nodes = following
-    return program.best(first, [*limits, risk])
+    return program.best(first, [*limits, risk], signed)
 
 
 def discounted_program(rows, discount):
@@ -107,7 +113,7 @@ def discounted_program(rows, discount):
     return program
 
 
-def average_lp(rows, limits):
+def average_lp(rows, limits, signed=()):
     """Kallenberg's program for any number of closed classes, from state 0."""
     program = Program()
     for state, actions in by_pair(rows).items():
@@ -115,7 +121,7 @@ def average_lp(rows, limits):
             flow = [(state, 1), *((reached, -p) for reached, p, *_ in outcomes)]
             program.add(*means(outcomes), [(("start", state), 1), *((("stay", s), p) for s, p in flow)])
             program.add(0, np.zeros(len(limits)), [(("start", s), p) for s, p in flow])
-    return program.best(("start", 0), limits)
+    return program.best(("start", 0), limits, signed)
 
 
 def long_run_figures(rows, chances):

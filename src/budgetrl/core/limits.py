@@ -1,4 +1,4 @@
-"""What a run may spend. Every cap that a user can give becomes a `Constraint` here, at the door."""
+"""What a run may spend, and must reach. Every cap, floor and ratio becomes a `Constraint` here, at the door."""
 
 import enum
 import math
@@ -37,21 +37,67 @@ CAPS = {
     "cost_limit": (Scope.EPISODE, Kind.MEAN),
     "episode_budget": (Scope.EPISODE, Kind.HARD),
 }
+# The arguments that set a floor: on a cost's total, on its mean per episode, and on reward ÷ cost.
+FLOORS = {
+    "quota": (Scope.RUN, Kind.MEAN),
+    "cost_floor": (Scope.EPISODE, Kind.MEAN),
+    "min_return": (Scope.RUN, Kind.MEAN),
+}
+_CEILINGS = {"quota": ("budget",), "cost_floor": ("cost_limit", "episode_budget")}
+
+
+class Floor(NamedTuple):
+    """As the user gave it."""
+
+    argument: str  # in `FLOORS`
+    cost: int
+    amount: float
 
 
 class Constraint(msgspec.Struct, frozen=True):
     """weights · (reward, cost₁, …) ≤ bound, in total over the scope."""
 
     weights: tuple[float, ...]
-    bound: Amount
+    bound: float
     scope: Scope
     kind: Kind
     risk: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
+    is_lifted: bool = False  # In an update, it only takes away the earlier one on its subject.
+
+    @classmethod
+    def of_floor(cls, floor: Floor, costs: int) -> Self:
+        """A floor of 0 is none."""
+        weights, size = [0.0] * (1 + costs), floor.amount or 1.0
+        is_ratio = floor.argument == "min_return"
+        weights[0], weights[1 + floor.cost], bound = (-1.0, size, 0.0) if is_ratio else (0.0, -1.0, -size)
+        return cls(tuple(weights), bound, *FLOORS[floor.argument], is_lifted=not floor.amount)
 
     @property
     def subject(self) -> Hashable:
         """A later constraint on the same subject replaces an earlier one."""
-        return self.weights, self.scope, self.kind
+        return tuple((each > 0) - (each < 0) for each in self.weights), self.scope, self.kind
+
+    @property
+    def is_floor(self) -> bool:
+        return min(self.weights) < 0
+
+    @property
+    def floor(self) -> Floor:
+        """The inverse of `of_floor`."""
+        cost = int(np.abs(self.weights[1:]).argmax())
+        if self.weights[0]:
+            return Floor("min_return", cost, 0.0 if self.is_lifted else self.weights[1 + cost])
+        argument = "quota" if self.scope == Scope.RUN else "cost_floor"
+        return Floor(argument, cost, 0.0 if self.is_lifted else -self.bound)
+
+    def is_sound(self, costs: int) -> bool:
+        if not self.is_floor:
+            return self.weights in _each_cost(costs) and self.bound >= 0
+        return (
+            len(self.weights) == 1 + costs
+            and self.floor.amount > 0
+            and self == self.of_floor(self.floor, costs)
+        )
 
 
 class Limits(msgspec.Struct, frozen=True):
@@ -61,19 +107,29 @@ class Limits(msgspec.Struct, frozen=True):
     constraints: tuple[Constraint, ...] = ()
 
     def __post_init__(self) -> None:
-        # The ledgers and the planner read them through `bounds`, so any other would be ignored.
-        if any(each.weights not in _each_cost(self.costs) for each in self.constraints):
-            raise ValueError("a constraint must cap one of the costs")
+        # The ledgers and the planner read them through `bounds` and `floors`, so any other would be ignored.
+        if not all(each.is_sound(self.costs) for each in self.constraints):
+            raise ValueError("a constraint must be a cap, a floor or a least return on one of the costs")
 
     @classmethod
     def of(cls, names: Sequence[str], horizon: int, risk: float | None = None, **caps: Cap) -> Self:
-        """From the arguments in `CAPS`, for the costs of these names."""
+        """From the arguments in `CAPS` and `FLOORS`, for the costs of these names."""
         risk = episode_caps(caps.get("episode_budget"), risk, names, horizon).risk
-        return cls(len(names), constraints_of(names, caps, risk))
+        limits = cls(len(names)).updated(constraints_of(names, caps, risk))
+        for argument, cost, least in (each.floor for each in limits.floors):
+            for cap in _CEILINGS.get(argument, ()):
+                if least > (most := limits.cap(cap)[cost]):
+                    of_cost = f" of {names[cost]!r}" * (len(names) > 1)
+                    raise InputError(f"the {argument}{of_cost}, {least:g}, is above its {cap}, {most:g}")
+        return limits
 
     def updated(self, constraints: Iterable[Constraint]) -> Self:
         by_subject = {each.subject: each for each in (*self.constraints, *constraints)}
-        return type(self)(self.costs, tuple(by_subject.values()))
+        return type(self)(self.costs, tuple(each for each in by_subject.values() if not each.is_lifted))
+
+    @property
+    def floors(self) -> tuple[Constraint, ...]:
+        return tuple(each for each in self.constraints if each.is_floor)
 
     def bounds(self, scope: Scope, kind: Kind) -> Array:
         """(M,) the cap on each cost by itself, which is infinite where there is none."""
@@ -95,6 +151,10 @@ def constraints_of(
 ) -> tuple[Constraint, ...]:
     found = []
     for argument, cap in caps.items():
+        if argument in FLOORS:
+            given = (Floor(argument, *each) for each in enumerate(cap_array(argument, cap, names).tolist()))
+            found += [Constraint.of_floor(each, len(names)) for each in given if each.amount < math.inf]
+            continue
         scope, kind = CAPS[argument]
         how = (Kind.CHANCE, risk) if risk and argument == "episode_budget" else (kind, 0.0)
         bounds = zip(_each_cost(len(names)), cap_array(argument, cap, names).tolist(), strict=True)

@@ -8,7 +8,8 @@ import numpy as np
 from budgetrl.accounting.pace import EPISODES, Pace, episodes_left
 from budgetrl.base.checks import Array
 from budgetrl.planning.aims import Attempt, corrected_aim
-from budgetrl.planning.search import Mixture, Oracle, Stopping, best_mixture, unmet_limits
+from budgetrl.planning.search import Mixture, Stopping, best_mixture, unmet_limits
+from budgetrl.planning.signed import Oracle
 
 _BRACKET = (0.9, 1.11)  # The new price is seldom far from the last, so corners around it shorten the search.
 NEAR = 0.003  # of a limit

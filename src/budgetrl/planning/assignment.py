@@ -1,7 +1,8 @@
 """One action for each row of a table, within a budget for the whole table.
 
 In each row the choice is between what the policy does by itself, and any single action that beats this by
-more than its hurdle at the table's prices. The price search finds the prices.
+more than its hurdle at the table's prices. The price search finds the prices, which also keep the
+policy's floors.
 """
 
 import functools
@@ -12,11 +13,12 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import Infeasible, InputError, warn
+from budgetrl.core.floors import Floors
 from budgetrl.core.limits import Cap, cap_array
 from budgetrl.planning.induction import Corner
 from budgetrl.planning.search import best_mixture
 from budgetrl.policies.choices import Choices
-from budgetrl.policies.policy import Policy
+from budgetrl.policies.policy import Policy, TableLimit
 from budgetrl.policies.strategy import Requests
 
 _TOLERANCE = 1e-9
@@ -31,7 +33,8 @@ def allocated(
     """From the policy's own `choices`: (N,) actions, the table's budgets, and a call for its costs."""
     totals = _table_budget(policy, budget, len(requests.steps))
     expected = functools.cache(lambda: policy._strategy.expected(requests))
-    if not policy._limit or min(totals.values(), default=math.inf) == math.inf:
+    has_budget = min(totals.values(), default=math.inf) < math.inf
+    if not policy._limit or _is_row_by_row(budget) or not (has_budget or policy._limit.floors.are_given):
         actions = choices.drawn(rng)
     else:
         own = np.ascontiguousarray(choices.table(len(policy.actions)).T / choices.weights.sum(axis=1))
@@ -40,7 +43,7 @@ def allocated(
         if policy.episode_budget is not None:  # A dearer action than its own might pass that more often.
             is_open &= (means[1:] <= (means[1:] * own).sum(axis=1, keepdims=True)).all(axis=0)
         cautious = means[0] - np.where(is_thin, 2 * np.ptp(means[0]), np.where(is_open, hurdles, 0))
-        actions = _within(totals, policy._limit.usable, own, means, cautious, is_open, rng)
+        actions = _within(totals, policy._limit, own, means, cautious, is_open, rng)
         if budget is None and (means[1:, own > 0].max(axis=1) > [*totals.values()]).any():
             warn(
                 f"the policy's limit allows this table {_named(totals)}, which is less than one action "
@@ -54,9 +57,13 @@ def allocated(
     return actions, totals, expected_costs
 
 
+def _is_row_by_row(budget: Cap) -> bool:
+    return isinstance(budget, float) and budget == math.inf
+
+
 def _table_budget(policy: Policy, budget: Cap, rows: int) -> dict[str, float]:
     """What the whole table may cost."""
-    is_row_by_row = isinstance(budget, float) and budget == math.inf
+    is_row_by_row = _is_row_by_row(budget)
     if policy._limit:
         if (per_row := policy._limit.per_row) is None:
             per_row = np.full(len(policy._cost_names), np.inf)
@@ -86,19 +93,24 @@ def _named(amounts: Mapping[str, float]) -> str:
 
 def _within(
     totals: dict[str, float],
-    usable: Array,
+    limit: TableLimit,
     own: Array,
     payoffs: Array,
     cautious: Array,
     is_open: Array,
     rng: np.random.Generator,
 ) -> Array:
-    """(N,) actions whose expected costs keep the `usable` part of the totals. `payoffs` is (1 + M, A, N), and
+    """(N,) actions whose expected costs keep the usable part of the totals. `payoffs` is (1 + M, A, N), and
     the policy's `own` chances, the rewards less their hurdles and the flags are (A, N)."""
+    _, usable, floors = limit
     rows, budget = np.arange(own.shape[1]), usable * [*totals.values()]
     # The first choice, which wins a tie, is the policy's own.
     usual = np.einsum("pan,an->pn", payoffs, own)
     rewards, costs = np.vstack([usual[0], cautious]), np.hstack([usual[1:, None], payoffs[1:]])
+    caps = budget / len(rows)
+    if floors.are_given:  # A return is on the reward with no hurdle, which so becomes one more cost.
+        costs, caps = np.vstack([costs, np.vstack([usual[0], payoffs[0]])[None]]), np.append(caps, np.inf)
+        floors = Floors(np.pad(np.roll(floors.weights, -1, axis=1), [(0, 0), (1, 0)]), floors.bounds)
     barred = np.vstack([np.zeros(len(rows), bool), ~is_open])
 
     def oracle(weight: float, prices: Array) -> Corner:
@@ -110,10 +122,13 @@ def _within(
     def chances(corner: Corner) -> Array:
         return np.where(corner.actions == 0, own, np.arange(1, len(own) + 1)[:, None] == corner.actions)
 
-    mixture = best_mixture(oracle, budget / len(rows), tolerance=_TOLERANCE)
-    dearest = np.median(costs.max(axis=1), axis=1)
-    if (mixture.costs * len(rows) > budget * (1 + _SLACK) + _FREE * len(rows) * dearest).any():
-        least = mixture.costs * len(rows) / usable
+    mixture = best_mixture(oracle, caps, tolerance=_TOLERANCE, floors=floors)
+    dearest, spent = (
+        np.median(costs[: len(budget)].max(axis=1), axis=1),
+        mixture.costs[: len(budget)] * len(rows),
+    )
+    if (spent > budget * (1 + _SLACK) + _FREE * len(rows) * dearest).any():
+        least = spent / usable
         needed = {name: each for name, each in zip(totals, least, strict=True) if totals[name] < math.inf}
         raise Infeasible(
             f"the table's {len(rows):,} rows may cost {_named(totals)}, but even the cheapest actions "
@@ -124,6 +139,15 @@ def _within(
         [share * chances(each) for share, each in zip(mixture.shares, mixture.corners, strict=True)], 0
     )
     actions, worth = _evenly_drawn(mixed, rng), 1 / np.maximum(budget, _TOLERANCE)
+    if not mixture.meets_floors:
+        within = f" within {_named(totals)}" * bool(np.isfinite(budget).any())
+        warn(
+            f"these {len(rows):,} rows cannot meet the policy's floors{within}, and come as near as they can"
+        )
+    elif floors.are_given:
+        sized = limit.floors.sized_for(usual.mean(axis=1))
+        signed, ones = np.vstack([payoffs[:1], sized.as_costs(payoffs.T).T]), np.ones(len(sized.bounds))
+        actions = _trimmed(actions, mixed > 0, signed, len(rows) * ones, ones)
     for among in (mixed > 0, is_open | (own > 0)):
         actions = _trimmed(actions, among, payoffs, budget, worth)
     return actions

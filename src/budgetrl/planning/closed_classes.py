@@ -12,7 +12,8 @@ from scipy import sparse
 
 from budgetrl.base.checks import Array
 from budgetrl.models.dynamics import Dynamics, move_matrix
-from budgetrl.planning.search import Mixture, Oracle, best_mixture
+from budgetrl.planning.search import Mixture, best_mixture
+from budgetrl.planning.signed import WithFloors
 from budgetrl.planning.stationary import NoStationaryOptimum, Stationary
 from budgetrl.policies.choices import Choices
 
@@ -23,14 +24,19 @@ _SAME_FIGURES = 1e-8
 
 
 def stationary_policy(
-    criterion: Stationary, oracle: Oracle, best: Mixture, limits: Array
+    criterion: Stationary, oracle: WithFloors, best: Mixture, limits: Array
 ) -> tuple[Choices, Array]:
-    """A policy within the limits and within 0.1% of the mixture's reward, and its (1 + M,) figures."""
+    """A policy within the limits and within 0.1% of the mixture's reward, and its (1 + M + K,) figures."""
+    payoffs = oracle.floors.appended(criterion.payoffs)
+
+    def figures_of(choices: Choices) -> Array:
+        return oracle.floors.appended(criterion.follow(choices)[0])
+
     corners = np.array([[each.reward, *each.costs] for each in best.corners])
     choices, wanted = criterion.mix(best.corners, best.shares), best.shares @ corners
-    rounding = _SAME_FIGURES * abs(corners).max(axis=0) + 1e-12 * abs(criterion.payoffs).max(axis=(0, 1))
+    rounding = _SAME_FIGURES * abs(corners).max(axis=0) + 1e-12 * abs(payoffs).max(axis=(0, 1))
     is_exact = criterion.discount < 1 or len(corners) == 1
-    if is_exact or (abs(criterion.follow(choices)[0] - wanted) <= rounding).all():
+    if is_exact or (abs(figures_of(choices) - wanted) <= rounding).all():
         return choices, wanted
 
     # An optimum of 0 is measured by the rewards that cancel in it.
@@ -48,21 +54,31 @@ def stationary_policy(
         policies = (Choices.certain(each.actions) for each in tighter.corners)
         lasting = tighter.shares @ [criterion.occupancy(each).lasting for each in policies]
         flow = lasting[:, None] * chances
-        change = _round_trips(criterion, chances, lasting, _prices_of_moving(criterion, best, limits)) - flow
-        harm = signs * np.tensordot(change, criterion.payoffs)
+        change = (
+            _round_trips(
+                criterion,
+                chances,
+                lasting,
+                _prices_of_moving(criterion, oracle.net(1.0, best.prices)[1], limits),
+            )
+            - flow
+        )
+        harm = signs * np.tensordot(change, payoffs)
         flow += change * np.min(slack[harm > 0] / harm[harm > 0], initial=0.5).clip(0)
         visits = flow.sum(axis=1, keepdims=True)
         choices = Choices.dense(np.divide(flow, visits, out=chances, where=visits > 0)[None])
-        figures = criterion.follow(choices)[0]
+        figures = figures_of(choices)
         if (signs * figures <= bounds + _SAME_FIGURES * abs(bounds)).all():
             return choices, figures
     raise NoStationaryOptimum(best.reward)
 
 
-def _prices_of_moving(criterion: Stationary, best: Mixture, limits: Array) -> Array:
+def _prices_of_moving(criterion: Stationary, prices: Array, limits: Array) -> Array:
     """(M,) the optimum's prices, but prohibitive for a cost whose limit is 0."""
     largest = abs(criterion.payoffs).max(axis=(0, 1))
-    return best.prices + (limits == 0) * 1e4 * largest[0] / np.where(largest[1:] > 0, largest[1:], 1)
+    return prices + (limits[: len(prices)] == 0) * 1e4 * largest[0] / np.where(
+        largest[1:] > 0, largest[1:], 1
+    )
 
 
 def _round_trips(criterion: Stationary, chances: Array, lasting: Array, prices: Array) -> Array:

@@ -10,7 +10,7 @@ from budgetrl.core.problem import Problem, outcomes_of
 from budgetrl.core.spec import never_ends
 from budgetrl.models.dynamics import Dynamics, dynamics_of
 from budgetrl.planning.induction import Corner, Episodic
-from budgetrl.planning.search import Oracle
+from budgetrl.planning.signed import Oracle
 from budgetrl.policies.choices import Choices
 
 

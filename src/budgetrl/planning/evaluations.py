@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from budgetrl.base.checks import Array, unknown
 from budgetrl.base.errors import InputError
 from budgetrl.base.results import Reportable, made_from
-from budgetrl.core.limits import Cap, EpisodeCap, episode_caps
+from budgetrl.core.limits import Cap, Constraint, EpisodeCap, episode_caps
 from budgetrl.core.problem import Problem, available_in, worst_costs_in
 from budgetrl.core.spec import never_ends
 from budgetrl.planning.criteria import criterion_for
@@ -27,6 +27,7 @@ class Question(NamedTuple):
     cap: EpisodeCap
     discount: float
     policy: Policy | None = None  # that was evaluated
+    floors: tuple[Constraint, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

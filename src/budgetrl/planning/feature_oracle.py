@@ -39,7 +39,8 @@ class PricedOracle(ABC):
 
     def __call__(self, weight: float, prices: Array) -> Corner:
         prices = np.append(prices[:-1], prices[-1] + weight * self.stranding_price)
-        prices[: len(self.tie_prices)] = np.maximum(prices[: len(self.tie_prices)], weight * self.tie_prices)
+        own = prices[: len(self.tie_prices)]  # Under a quota, one may be negative.
+        np.maximum(own, weight * self.tie_prices, out=own, where=own >= 0)
         totals, value_weights = self._solve(np.append(weight, -prices))
         self._objectives.append(np.append(weight, prices))
         self._value_weights.append(value_weights)

@@ -1,6 +1,6 @@
 """`solve`: the best policy of a known problem, within its limits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -9,7 +9,8 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import Infeasible, InputError, warn
 from budgetrl.base.results import made_from
-from budgetrl.core.limits import Cap, EpisodeCap, cap_array, cap_value, episode_caps
+from budgetrl.core.floors import Floors, floors_of, shortfall_text
+from budgetrl.core.limits import Cap, Constraint, EpisodeCap, cap_array, cap_value, episode_caps
 from budgetrl.core.problem import Problem, worst_costs_in
 from budgetrl.core.spec import never_ends
 from budgetrl.models.dynamics import dynamics_of
@@ -24,7 +25,8 @@ from budgetrl.planning.criteria import (
 )
 from budgetrl.planning.evaluations import Evaluation, Question, exact_evaluation
 from budgetrl.planning.induction import Episodic
-from budgetrl.planning.search import Mixture, best_mixture, least_costs, marginal_prices
+from budgetrl.planning.search import Mixture, Stopping, best_mixture, least_costs, marginal_prices
+from budgetrl.planning.signed import WithFloors
 from budgetrl.policies.policy import Policy, TableLimit, choices_of, for_tables, policy_on
 from budgetrl.policies.spending_grid import Grid
 from budgetrl.policies.strategy import ExpectedPayoffs
@@ -42,6 +44,8 @@ class Plan(Evaluation):
     Attributes:
         policy: the `Policy`.
         prices: for each cost, the reward that one more unit of its `cost_limit` would buy.
+        floor_prices: `{"cost_floor": ..., "min_return": ...}`, for those that were given: for each cost,
+            the reward that is lost for each unit by which that floor is raised.
         price_holds_to: where one cost is limited and its price is above 0, the limit up to which that price
             holds.
         resolution: the unit to which costs were rounded up for `episode_budget`, or None if they were not.
@@ -50,6 +54,7 @@ class Plan(Evaluation):
 
     prices: Array
     _policy: Policy | Callable[[], Policy] = field(repr=False)  # A frontier makes each when it is asked for.
+    floor_prices: dict[str, Array] = field(default_factory=dict, kw_only=True)
     price_holds_to: float | None = field(default=None, kw_only=True)
     resolution: float | dict[str, float] | None = field(default=None, kw_only=True)
     rounding_loss: float = field(default=0.0, kw_only=True)
@@ -66,6 +71,8 @@ def solve(
     problem: Problem,
     cost_limit: Cap = None,
     *,
+    cost_floor: Cap = None,
+    min_return: Cap = None,
     episode_budget: Cap = None,
     risk: float | None = None,
     resolution: Cap = None,
@@ -80,12 +87,16 @@ def solve(
         cost_limit: a limit on the expected cost per episode. Where the problem never ends, reward and cost
             are long-run averages per step. If no policy that is the same at every step reaches their
             optimum, the plan comes within 0.1% of it.
+        cost_floor: the least expected amount of a cost per episode, such as an output that must be made.
+        min_return: the least expected reward ÷ expected cost. A policy that costs nothing meets it, unless
+            its reward is negative.
         episode_budget: a cap that no episode may pass. The policy then goes by what the episode has spent.
         risk: the fraction of episodes that may pass `episode_budget` after all.
         resolution: the unit in which spending is followed. Costs are rounded up to it. By default it is the
             costs' greatest common unit, if they have one, and the answer is exact.
-        discount: each step's reward and cost count this many times those of the step before. `cost_limit` is
-            then on the discounted total. `episode_budget` is always on the plain total.
+        discount: each step's reward and cost count this many times those of the step before. `cost_limit` and
+            the floors are then on discounted totals.
+            `episode_budget` is always on the plain total.
 
     Examples:
         At each of two steps, working earns 3 and costs 1, and resting earns 1 for free. Resting throughout
@@ -102,33 +113,45 @@ def solve(
         >>> plan = brl.solve(problem, episode_budget=1.5)
         >>> plan.reward, plan.policy.act(1, 0, spent=1)
         (4.0, 1)
+
+        To earn at least 4 for each unit of cost, it works half of the time.
+
+        >>> plan = brl.solve(problem, min_return=4)
+        >>> round(plan.reward, 6), plan.costs.round(6).tolist()
+        (4.0, [1.0])
     """
     problem, factor = checked_problem(problem), checked_discount(discount)
     limits = cap_array("cost_limit", cost_limit, problem.cost_names)
     cap = episode_caps(episode_budget, risk, problem.cost_names, problem.horizon)
     if cap.risk > 0 and factor < 1:
         raise InputError("risk cannot be combined with discount. Use episode_budget alone, or cost_limit")
-    plan = optimal_plan(problem, limits, cap, factor, resolution)
+    floors = floors_of(problem.cost_names, cost_floor=cost_floor, min_return=min_return)
+    plan = optimal_plan(problem, limits, cap, factor, resolution, floors)
     if never_ends(problem.horizon) and factor == 1 and np.isfinite(limits).any():
         _warn_of_a_dear_start(problem, plan.policy, limits)
     return plan
 
 
 def optimal_plan(
-    problem: Problem, limits: Array, cap: EpisodeCap, discount: float, resolution: Cap = None
+    problem: Problem,
+    limits: Array,
+    cap: EpisodeCap,
+    discount: float,
+    resolution: Cap = None,
+    floors: tuple[Constraint, ...] = (),
 ) -> Plan:
     """`solve`, for checked arguments."""
     has_grid = cap.is_given or resolution is not None
     grid = capped.solving_grid(problem, cap, resolution) if has_grid else Grid.none()
     if len(grid.cap):
-        plan = _solve_capped(problem, limits, cap, grid, discount)
+        plan = _solve_capped(problem, limits, floors, cap, grid, discount)
     else:
-        plan = _plan(problem, criterion_for(problem, discount), limits, grid)
+        plan = _plan(problem, criterion_for(problem, discount), limits, floors, grid)
         plan = replace(plan, risk=0.0 if cap.is_given else None)
     if problem.horizon == 1:
-        limit = TableLimit(limits, np.ones(len(limits)))
+        limit = TableLimit(limits, np.ones(len(limits)), Floors.of(floors))
         plan = replace(plan, _policy=for_tables(plan.policy, limit, _true_payoffs(problem, cap)))
-    return made_from(Question(problem, limits, cap, discount), plan)
+    return made_from(Question(problem, limits, cap, discount, floors=floors), plan)
 
 
 def _warn_of_a_dear_start(problem: Problem, policy: Policy, limits: Array) -> None:
@@ -147,23 +170,55 @@ def _true_payoffs(problem: Problem, cap: EpisodeCap) -> ExpectedPayoffs:
     return ExpectedPayoffs.among((model.available[0] & fits).T, np.dstack([model.reward[0], model.cost[0]]).T)
 
 
-def _plan(problem: Problem, criterion: Criterion, limits: Array, grid: Grid) -> Plan:
-    """A criterion with levels of spending has the risk as one more cost."""
-    best = best_within(problem, criterion, limits)
-    prices, holds_to = marginal_prices(thrifty_oracle(criterion), best, limits)
+def _plan(
+    problem: Problem,
+    criterion: Criterion,
+    limits: Array,
+    floors: Sequence[Constraint],
+    grid: Grid,
+    aims: Floors | None = None,
+) -> Plan:
+    """A criterion with levels of spending has the risk as one more cost. `aims` may tighten the floors."""
+    oracle = WithFloors.around(thrifty_oracle(criterion), aims or Floors.of(floors), len(limits))
+    best, all_limits = (
+        best_within(problem, criterion, limits, floors, oracle),
+        oracle.floors.limits_with(limits),
+    )
+    prices, holds_to = marginal_prices(oracle, best, all_limits)
     if never_ends(problem.horizon):
         from budgetrl.planning.closed_classes import Stationary, stationary_policy
 
         assert isinstance(criterion, Stationary)
-        choices, figures = stationary_policy(criterion, thrifty_oracle(criterion), best, limits)
+        choices, figures = stationary_policy(criterion, oracle, best, all_limits)
     else:
         choices, figures = criterion.mix(best.corners, best.shares), np.append(best.reward, best.costs)
     costs = len(problem.cost_names)
     plan = Plan(float(figures[0]), figures[1 : 1 + costs], prices[:costs], policy_on(problem, choices, grid))
-    return replace(plan, risk=float(best.costs[-1]) if len(grid.cap) else None, price_holds_to=holds_to)
+    return replace(
+        plan,
+        risk=float(best.costs[costs]) if len(grid.cap) else None,
+        floor_prices=_floor_prices(floors, prices[len(limits) :, None] * oracle.floors.weights, plan.costs),
+        price_holds_to=None if floors else holds_to,
+    )
 
 
-def _solve_capped(problem: Problem, limits: Array, cap: EpisodeCap, grid: Grid, discount: float) -> Plan:
+def _floor_prices(floors: Sequence[Constraint], priced_weights: Array, costs: Array) -> dict[str, Array]:
+    """Raising a return by 1 adds the whole cost to its signed cost."""
+    found: dict[str, Array] = {}
+    for (argument, i, _), weights in zip((each.floor for each in floors), priced_weights, strict=True):
+        price = weights[0] * costs[i] if argument == "min_return" else weights[1 + i]
+        found.setdefault(argument, np.zeros(len(costs)))[i] = abs(price)
+    return found
+
+
+def _solve_capped(
+    problem: Problem,
+    limits: Array,
+    floors: Sequence[Constraint],
+    cap: EpisodeCap,
+    grid: Grid,
+    discount: float,
+) -> Plan:
     def criterion_of(model: capped.Capped) -> Episodic:
         return Episodic(model.dynamics._replace(continuing=discount * model.dynamics.continuing))
 
@@ -171,43 +226,65 @@ def _solve_capped(problem: Problem, limits: Array, cap: EpisodeCap, grid: Grid, 
         raise capped.never_sure(problem, cap, grid)
     criterion, limits = criterion_of(model), np.append(limits, cap.risk or np.inf)
     if capped.is_exact(problem, grid):
-        return _plan(problem, criterion, limits, grid)
+        return _plan(problem, criterion, limits, floors, grid)
     try:
-        plan = _rounded_plan(problem, criterion, limits, grid, discount)
+        plan = _rounded_plan(problem, criterion, limits, floors, grid, discount)
     except Infeasible as error:
         raise Infeasible(f"{error}. {capped.rounding_advice(problem, grid)}", error.least_costs) from None
     del model, criterion
     relaxed = criterion_of(capped.capped_model(problem, cap, grid, rounds_down=True))
-    loss = max(best_mixture(relaxed.corner, limits).reward - plan.reward, 0.0)
+    loss = max(best_mixture(relaxed.corner, limits, floors=Floors.of(floors)).reward - plan.reward, 0.0)
     return replace(plan, resolution=cap_value(grid.unit, problem.cost_names), rounding_loss=loss)
 
 
-def _rounded_plan(problem: Problem, criterion: Criterion, limits: Array, grid: Grid, discount: float) -> Plan:
+def _rounded_plan(
+    problem: Problem,
+    criterion: Criterion,
+    limits: Array,
+    floors: Sequence[Constraint],
+    grid: Grid,
+    discount: float,
+) -> Plan:
     """The policy is told what was really spent, which is less than the rounded sum. That never breaks a hard
     cap, but it may spend what it saves, and pass a limit. Then it is planned again for a tighter one."""
+    sized = WithFloors.around(criterion.corner, Floors.of(floors), len(limits)).floors
+    all_limits = sized.limits_with(limits)
 
-    def attempt_at(aims: Array) -> Attempt[Plan]:
+    def attempt_at(all_aims: Array) -> Attempt[Plan]:
+        aims, aimed_floors = sized.split(all_aims)
         if (aims < limits).any():
             aims = np.maximum(aims, least_costs(criterion.corner, len(limits)))
-        plan = _plan(problem, criterion, aims, grid)
+        plan = _plan(problem, criterion, aims, floors, grid, aimed_floors)
         real = exact_evaluation(problem, plan.policy, discount=discount)
         figures = replace(plan, reward=real.reward, costs=real.costs, risk=real.risk, price_holds_to=None)
-        costs, planned = (np.append(each.costs, each.risk or 0) for each in (real, plan))
-        return Attempt(figures, costs - limits, planned)
+        costs, planned = (
+            sized.appended(np.array([each.reward, *each.costs, each.risk or 0]))[1:] for each in (real, plan)
+        )
+        return Attempt(figures, costs - all_limits, planned)
 
-    (plan, excess, _), _ = corrected_aim(attempt_at, limits, under=np.inf, over=1e-9, margin=_MARGIN)
-    if (excess > 1e-9 * limits).any():
+    (plan, excess, _), _ = corrected_aim(attempt_at, all_limits, under=np.inf, over=1e-9, margin=_MARGIN)
+    if (excess > 1e-9 * all_limits).any():
         raise Infeasible("no policy was found that meets the limits", plan.costs)
     return plan
 
 
-def best_within(problem: Problem, criterion: Criterion, limits: Array) -> Mixture:
-    """After the problem's own costs, `limits` may have the risk."""
-    best = best_mixture(thrifty_oracle(criterion), limits)
+def best_within(
+    problem: Problem,
+    criterion: Criterion,
+    limits: Array,
+    floors: Sequence[Constraint] = (),
+    oracle: WithFloors | None = None,
+) -> Mixture:
+    """After the problem's own costs, `limits` may have the risk. The `oracle` adds a cost for each floor."""
+    all_limits = np.append(limits, np.ones(len(floors)))
+    best = best_mixture(oracle or thrifty_oracle(criterion), all_limits)
     if best.precision > _COARSEST:
         raise ArithmeticError("the price search did not settle; please report this problem")
-    if best.feasible and (best.costs <= limits * (1 + _WITHIN) + 1e-12 * (limits == 0)).all():
+    if best.feasible and (best.costs <= all_limits * (1 + _WITHIN) + 1e-12 * (all_limits == 0)).all():
         return best
+    if floors:
+        best_within(problem, criterion, limits)
+        raise floors_out_of_reach(problem, criterion, limits, floors)
     least, names = least_costs(criterion.corner, len(limits)), [*map(repr, problem.cost_names), "the risk"]
     details = "; ".join(
         f"{names[i]} is limited to {limits[i]:.6g} and its least is {least[i]:.6g}"
@@ -216,3 +293,25 @@ def best_within(problem: Problem, criterion: Criterion, limits: Array) -> Mixtur
     together = "" if (least > limits).any() else " (each can be met alone, but not all together)"
     what = "the limits" if np.isfinite(limits[len(problem.cost_names) :]).any() else "the cost limit"
     raise Infeasible(f"no policy meets {what}: {details}{together}", least[: len(problem.cost_names)])
+
+
+def floors_out_of_reach(
+    problem: Problem,
+    criterion: Criterion,
+    limits: Array,
+    floors: Sequence[Constraint],
+    stopping: Stopping | None = None,
+    episodes: int = 1,
+) -> Infeasible:
+    """It says how near each floor can come by itself. A quota is for so many episodes."""
+    details = []
+    for each in floors:
+        nearest = best_mixture(criterion.corner, limits, stopping, floors=Floors.of([each], episodes))
+        if not nearest.meets_floors:
+            details.append(
+                shortfall_text(each, problem.cost_names, np.append(nearest.reward, nearest.costs), episodes)
+            )
+    within = " within the limits" * bool(np.isfinite(limits).any() or stopping)
+    why = "; ".join(details) or "each can be met alone, but not all together"
+    least = least_costs(criterion.corner, len(limits))[: len(problem.cost_names)]
+    return Infeasible(f"no policy meets the floors{within}: {why}", least)

@@ -11,19 +11,18 @@ a call to a general solver takes longer than the backward induction does. Every 
 oracle returns: it has a fixed number of pivots, and then gives the best mixture so far.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.floors import NO_FLOORS, Floors
 from budgetrl.models.dynamics import Dynamics
 from budgetrl.planning.induction import Corner, corner, mix
+from budgetrl.planning.signed import Oracle, WithFloors, payoffs_of
 from budgetrl.policies.choices import Choices
-
-# Called with a weight on reward and (M,) prices; returns the corner that is best for them.
-Oracle = Callable[[float, Array], Corner]
 
 _ROUNDING = 1e-12  # On the scaled program, whose entries are about 1.
 _TINY = 1e-200  # Dividing by less could overflow.
@@ -33,6 +32,7 @@ _DIGITS, _PIVOTS_PER_DIGIT = 12, 60  # for each row
 # With many limits, the program's own prices swing widely. So after some calls the oracle is first asked at
 # prices that are pulled towards those of the best bound so far (Wentges smoothing).
 _PLAIN_CALLS, _PULLS = 30, (0.8, 0.4, 0.0)
+_FIRM = 1e-6  # Where not all can be met, a cap gives way by this part of what a floor does.
 
 
 class Stopping(NamedTuple):
@@ -40,6 +40,7 @@ class Stopping(NamedTuple):
 
     reward: float  # what an unplayed episode earns
     budgets: Array  # (M,) caps on the mean cost over all episodes, played or not
+    costs: Array | float = 0.0  # (M,) of an unplayed episode, which only a floor makes other than 0
 
 
 class Mixture(NamedTuple):
@@ -48,6 +49,7 @@ class Mixture(NamedTuple):
     prices: Array  # (M,)
     feasible: bool  # if not, this is the best mixture under limits that were raised as little as possible
     precision: float = _ROUNDING  # to which the search had fallen by its end
+    meets_floors: bool = True  # if not, it comes as near to them as the limits allow
 
     @property
     def reward(self) -> float:
@@ -66,17 +68,36 @@ def best_mixture(
     stopping: Stopping | None = None,
     known: Iterable[Corner] = (),
     tolerance: float = _ROUNDING,
+    floors: Floors = NO_FLOORS,
 ) -> Mixture:
     """Solve the program above, to within `tolerance` of the reward.
 
     `limits` (M,) cap the mean cost of the played episodes and are infinite for uncapped costs. The search
-    starts from the `known` corners.
+    starts from the `known` corners. The `floors` are on the mean over all episodes. They give way to the
+    limits, and make the prices net ones, which may be negative.
     """
-    if np.isinf(limits).all() and stopping is None:
+    if np.isinf(limits).all() and stopping is None and not floors.are_given:
         return Mixture([oracle(1.0, np.zeros(len(limits)))], np.ones(1), np.zeros(len(limits)), True)
     corners = list(known) or [oracle(1.0, np.zeros(len(limits)))]
+    if floors.are_given:
+        typical = np.max([abs(payoffs_of(each)) for each in corners], axis=0)
+        return _above_floors(
+            WithFloors(oracle, floors.sized_for(typical)), limits, stopping, corners, tolerance
+        )
+    return _search(oracle, limits, stopping, corners, tolerance, np.ones(len(limits)))[0]
+
+
+def _search(
+    oracle: Oracle,
+    limits: Array,
+    stopping: Stopping | None,
+    corners: list[Corner],
+    tolerance: float,
+    give: Array,
+) -> tuple[Mixture, Array]:
+    """Also returns the (M,) amounts by which it raised the limits that stood in the way."""
     for _ in range(_MOST_SCALES):
-        program = _Program(corners, limits, stopping)
+        program = _Program(corners, limits, stopping, give=give)
         feasible = program.reach_limits(oracle)
         prices = program.optimise(oracle, 1.0, tolerance)
         shares = program.solution()
@@ -86,7 +107,36 @@ def best_mixture(
         # others.
         if not (corners and program.is_too_coarse_for(corners)):
             break
-    return Mixture(corners, shares[used], prices, feasible, program.precision)
+    return Mixture(corners, shares[used], prices, feasible, program.precision), program.raised
+
+
+def _above_floors(
+    oracle: WithFloors, limits: Array, stopping: Stopping | None, known: list[Corner], tolerance: float
+) -> Mixture:
+    """A floor that cannot be met is lowered to what can, and the search is repeated for the others' sake."""
+    costs, floors, corners = len(limits), oracle.floors, list(map(oracle.extended, known))
+    aims, meets_floors = np.ones(len(floors.bounds)), True
+    give = floors.limits_with(np.full(costs, _FIRM))
+    while True:
+        if stopping is None:
+            caps = np.append(limits, aims), None
+        else:
+            unplayed = floors.appended(np.append(stopping.reward, np.zeros(costs)))[1:]
+            budgets = Stopping(stopping.reward, np.append(stopping.budgets, aims), unplayed)
+            caps = np.append(limits, aims + np.inf), budgets  # type: ignore[assignment]
+        found, raised = _search(oracle, *caps, corners, tolerance, give)
+        meets_floors &= found.feasible
+        is_lowered = (raised > 0) & (give == 1)
+        give[is_lowered] = _FIRM
+        if found.feasible or not is_lowered.any() or give.max() < 1:
+            break
+        aims, corners = aims + (raised * is_lowered)[costs:], found.corners or corners
+    corners = [each._replace(costs=each.costs[:costs]) for each in found.corners]
+    sizes = np.max([abs(each.costs) for each in (*known, *corners)], axis=0)
+    feasible = bool((raised[:costs] <= 100 * _FIRM * sizes).all())
+    return Mixture(
+        corners, found.shares, oracle.net(1.0, found.prices)[1], feasible, found.precision, meets_floors
+    )
 
 
 def marginal_prices(
@@ -126,9 +176,9 @@ def least_costs(oracle: Oracle, costs: int) -> Array:
     return np.array([oracle(0, price).costs @ price for price in np.eye(costs)])
 
 
-def policy_within(model: Dynamics, limits: Array) -> Choices:
+def policy_within(model: Dynamics, limits: Array, floors: Floors = NO_FLOORS) -> Choices:
     """The best policy under the limits, or the nearest to meeting them."""
-    mixture = best_mixture(partial(corner, model), limits, tolerance=1e-6)
+    mixture = best_mixture(partial(corner, model), limits, tolerance=1e-6, floors=floors)
     return mix(model, mixture.corners, mixture.shares)
 
 
@@ -139,9 +189,14 @@ class _Program:
     """
 
     def __init__(
-        self, corners: list[Corner], limits: Array, stopping: Stopping | None, sizes: Array | None = None
+        self,
+        corners: list[Corner],
+        limits: Array,
+        stopping: Stopping | None,
+        sizes: Array | None = None,
+        give: Array | None = None,
     ) -> None:
-        """`sizes` (M,) are the least scales of the costs."""
+        """`sizes` (M,) are the least scales of the costs, and `give` (M,) their parts of the excess."""
         caps = limits if stopping is None else np.concatenate([limits, stopping.budgets])
         rows = np.flatnonzero(np.isfinite(caps))
         self.n_costs = len(limits)
@@ -155,17 +210,19 @@ class _Program:
 
         self.excess = n = len(rows)
         self.columns = np.eye(n + 1)
-        self.columns[:, n] = [-1.0] * n + [0.0]
+        self.give, self.raised = np.ones(n) if give is None else give[self.cost_of_row], np.zeros(len(limits))
+        self.columns[:, n] = np.append(-self.give, 0.0)
         self.rewards = np.zeros(n + 1)
         self.corners: dict[int, Corner] = {}
         if stopping is not None:
             # An unplayed episode saves budget, but makes no room under a limit on the played ones.
-            self._append(np.where(rows < len(limits), self.caps, 0.0), stopping.reward)
+            unplayed = (stopping.costs + np.zeros(len(limits)))[self.cost_of_row]
+            self._append(np.where(rows < len(limits), self.caps, unplayed), stopping.reward)
         for each in corners:
             self._add(each)
         self.basis = [*range(n), len(self.rewards) - 1]
-        overshoot = self.columns[:, -1] - self.bounds
-        if overshoot.max() > 0:
+        overshoot = self.columns[:-1, -1] / self.give
+        if overshoot.max(initial=0) > 0:
             self.basis[overshoot.argmax()] = self.excess
 
     @property
@@ -175,7 +232,7 @@ class _Program:
 
     def _scales(self, corners: list[Corner]) -> Array:
         """Of each row, and then of the reward. 0 where all figures are."""
-        costs = np.max([self.sizes, *(each.costs[self.cost_of_row] for each in corners)], axis=0)
+        costs = np.max([self.sizes, *(abs(each.costs[self.cost_of_row]) for each in corners)], axis=0)
         return np.append(costs, max(abs(each.reward) for each in corners))
 
     def is_too_coarse_for(self, corners: list[Corner]) -> bool:
@@ -200,11 +257,14 @@ class _Program:
     def reach_limits(self, oracle: Oracle) -> bool:
         """Minimise the excess, and raise the limits by what remains of it. True if that is nothing."""
         if self.excess in self.basis:
-            self.optimise(oracle, 0.0, _ROUNDING)
+            prices = self.optimise(oracle, 0.0, _ROUNDING)
         if self.excess not in self.basis:
             return True
         remaining = self.solution()[self.excess]
-        self.bounds[:-1] += remaining
+        self.bounds[:-1] += remaining * self.give
+        worth = prices[self.cost_of_row] * self.cost_scale
+        is_in_the_way = worth > 1e-9 * worth.max()
+        np.maximum.at(self.raised, self.cost_of_row, is_in_the_way * remaining * self.give * self.cost_scale)
         row = self.basis.index(self.excess)
         self.basis[row] = int(abs(np.linalg.inv(self.columns[:, self.basis])[row, :-1]).argmax())
         return bool(remaining <= 100 * self.precision)

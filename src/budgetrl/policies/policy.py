@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from budgetrl.base.checks import Array, flags, floats, require_memory, whole_number
 from budgetrl.base.errors import EpisodeBudgetExhausted, InputError
 from budgetrl.core.features import Features, checked_state
+from budgetrl.core.floors import NO_FLOORS, Floors
 from budgetrl.core.labels import Label, Labels, LabelsLike
 from budgetrl.core.limits import Cap, cap_array, cap_value
 from budgetrl.core.problem import FeatureProblem, Problem
@@ -29,10 +30,11 @@ Seed = np.random.Generator | int | None
 
 
 class TableLimit(NamedTuple):
-    """What a one-step policy may spend on a table."""
+    """What a one-step policy may spend on a table, and must reach."""
 
     per_row: Array | None  # (M,), infinite for a cost that has no limit. None if its file did not say.
     usable: Array  # (M,) the part of a budget that predicted costs may take. The rest is for their error.
+    floors: Floors = NO_FLOORS  # per row, on the predicted payoffs
 
 
 class Policy:
@@ -161,7 +163,8 @@ class Policy:
         with an `episode_budget`, `spent`. Other columns are ignored.
 
         A one-step policy chooses for all the rows together, so that their expected costs keep a budget. It
-        raises `Infeasible` if even the cheapest actions do not.
+        raises `Infeasible` if even the cheapest actions do not. Within the budget, it also keeps the floors
+        and the returns that it was made for, or warns that it cannot.
 
         Args:
             mask: (A,) or (rows, A), as in `act`.

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from budgetrl.base.checks import Array
 from budgetrl.core.features import Features, features_from_json, features_to_json
+from budgetrl.core.floors import Floors
 from budgetrl.core.labels import Label, Labels
 from budgetrl.core.spec import distinct_steps, horizon_from_json, horizon_to_json, never_ends
 from budgetrl.models.moves import MoveModel
@@ -62,6 +63,7 @@ class SavedFeatures(msgspec.Struct):
 class SavedLimit(msgspec.Struct):
     per_row: list[Annotated[float, msgspec.Meta(ge=0)] | None] | None
     usable: list[Annotated[float, msgspec.Meta(gt=0)]]
+    floors: list[tuple[list[float], float]] = []  # the weights and the bound of each
 
 
 class SavedPolicy(msgspec.Struct):
@@ -79,9 +81,11 @@ def save_policy(policy: Policy, path: PathLike) -> None:
     arrays: dict[str, Array] = {}
     states, limit = policy.states, None
     if policy._limit:
-        per_row, usable = policy._limit
+        per_row, usable, floors = policy._limit
         finite = None if per_row is None else [each if each < np.inf else None for each in per_row.tolist()]
-        limit = SavedLimit(finite, usable.tolist())
+        limit = SavedLimit(
+            finite, usable.tolist(), list(zip(*(each.tolist() for each in floors), strict=True))
+        )
     saved = SavedPolicy(
         SavedFeatures(features_to_json(states)) if isinstance(states, Features) else states.to_json(),
         policy.actions.to_json(),
@@ -194,7 +198,12 @@ def _restored_limit(saved: SavedLimit, axes: _Axes) -> TableLimit:
     per_row = None if saved.per_row is None else np.nan_to_num(np.array(saved.per_row, float), nan=np.inf)
     if {len(saved.usable), axes.costs if per_row is None else len(per_row)} != {axes.costs}:
         raise ValueError("its limit does not fit its costs")
-    return TableLimit(per_row, np.array(saved.usable))
+    if not saved.floors:
+        return TableLimit(per_row, np.array(saved.usable))
+    weights, bounds = map(np.array, zip(*saved.floors, strict=True))
+    return TableLimit(
+        per_row, np.array(saved.usable), Floors(weights.reshape(len(bounds), 1 + axes.costs), bounds)
+    )
 
 
 def saved_rule(
