@@ -85,7 +85,7 @@ def _of_the_cap(cap: EpisodeCap, figures: Evaluation | None) -> Document:
 
 
 def _of_exact_figures(asked: Question, result: Evaluation) -> Described:
-    problem, limits, cap, discount, policy = asked
+    problem, limits, cap, discount, policy, _ = asked
     document = {
         **_about("evaluation", problem),
         "discount": discount if discount < 1 else None,
