@@ -4,6 +4,7 @@ from .base.errors import BudgetExhausted as BudgetExhausted
 from .base.errors import EpisodeBudgetExhausted as EpisodeBudgetExhausted
 from .base.errors import Infeasible as Infeasible
 from .base.errors import InputError as InputError
+from .core.actions import Range as Range
 from .core.features import Features as Features
 from .core.log import Log as Log
 from .core.problem import Problem as Problem

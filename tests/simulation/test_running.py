@@ -264,7 +264,7 @@ def test_counting_into_full_storage_writes_nothing_out_of_bounds():
     """In Python, NumPy checks every index that a kernel would not."""
     counts = Counts.empty(brl.Spec(100, 1, 2, (0, 1), 1), np.inf)
     for reached in range(100):
-        count(counts, Outcome(0, 0, 0, 1.0, np.zeros(1), reached, False, True, -1), 1.0)
+        count(counts, Outcome(0, 0, 0, 1.0, np.zeros(1), reached, False, True, -1, np.zeros(0)), 1.0)
     assert counts.moves_used[0] == len(counts.moves) < 100
     assert summarise(counts).moves.chance.sum() == pytest.approx(1)
 

@@ -54,7 +54,7 @@ def surely_fit(ledger: Ledger, steps: int, worst: Array) -> bool:
 def permit(ledger: Ledger, worst: Array, offered: Array, allowed: Array) -> bool:
     """Fill (A,) `allowed` with the `offered` actions whose (A, M) worst case fits. False if none does."""
     found = False
-    for action in short_range(len(offered)):
+    for action in short_range(len(worst)):
         fits = offered[action]
         for i in short_range(len(ledger.budget)):
             # A free action can do no harm, even after a cost above its bound has broken the budget.
@@ -69,7 +69,7 @@ def permit(ledger: Ledger, worst: Array, offered: Array, allowed: Array) -> bool
 def permit_in_episode(cap: Array, spent: Array, worst: Array, offered: Array, allowed: Array) -> bool:
     """As `permit`, for what one episode has `spent` of its own cap. It has one action out at a time."""
     found = False
-    for action in short_range(len(offered)):
+    for action in short_range(len(worst)):
         fits = offered[action]
         for i in short_range(len(cap)):
             fits &= (spent[i] + worst[action, i] <= cap[i]) | (worst[action, i] == 0)

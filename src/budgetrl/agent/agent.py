@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, NoReturn, Self
 
@@ -14,7 +14,7 @@ from budgetrl.accounting.calendars import seconds_of
 from budgetrl.accounting.ledger import Ledger
 from budgetrl.accounting.pace import STARTED
 from budgetrl.agent import arguments, corrections, events
-from budgetrl.agent.arguments import Costs, CostsByAction
+from budgetrl.agent.arguments import Costs
 from budgetrl.agent.refusals import ActionInDoubt, no_next_state
 from budgetrl.agent.replanning import deploying, plan_first
 from budgetrl.agent.restoring import loaded, restore
@@ -25,9 +25,10 @@ from budgetrl.agent.status import OpenEpisode, Status, money, open_episodes, sta
 from budgetrl.agent.stores import JournalStore, Store
 from budgetrl.base.checks import Array, real
 from budgetrl.base.errors import BudgetExhausted, CostAboveBound, EpisodeBudgetExhausted, InputError, warn
+from budgetrl.core.actions import ByAction, checked_offer
 from budgetrl.core.features import Features
 from budgetrl.core.keys import as_key
-from budgetrl.core.labels import Label
+from budgetrl.core.labels import Label, Labels
 from budgetrl.core.limits import Cap
 from budgetrl.core.spec import Spec, never_ends
 from budgetrl.learners import registry
@@ -126,7 +127,8 @@ class Agent:
         plan_first(state)
         self._store = store if journal is None else JournalStore.create(journal, state)
         self.spec, self._lock, self._process = state.spec, threading.RLock(), os.getpid()
-        self._actions, self._checked = tuple(self.spec.actions), state.states.checked
+        self._actions = tuple(self.spec.actions) if isinstance(self.spec.actions, Labels) else ()
+        self._checked, self._label = state.states.checked, state.actions.label
         self._one_cost_up_to = float(self.spec.max_cost[0]) if len(self.spec.cost_names) == 1 else -1.0
         return self
 
@@ -136,17 +138,25 @@ class Agent:
         mask: ArrayLike | None = None,
         episode: Hashable = None,
         *,
-        max_costs: CostsByAction | None = None,
+        actions: Mapping[Label, object] | None = None,
+        max_costs: ByAction | None = None,
+        expected_costs: ByAction | None = None,
+        expected_rewards: ArrayLike | None = None,
     ) -> Label:
         """Return the action to take, and reserve its worst-case cost until `observe` reports the real one.
 
         Args:
             state: a label, or a dictionary of features.
-            mask: true or false for each action, in the spec's order: whether it is available now.
+            mask: true or false for each action, in their order: whether it is available now.
             episode: any key, such as a customer's id, that tells overlapping episodes apart. A key may be
                 used again once its episode has ended.
-            max_costs: the most that each action can cost this time, in the spec's order and within its
-                bounds. For several costs, `{name: list}`. Only this much is reserved.
+            actions: if the spec's actions are `Features`, this request's candidates, as `{key: features}`.
+                The chosen key is returned. A candidate with no features, such as doing nothing, has None.
+            max_costs: the most that each action can cost this time, in their order and within the spec's
+                bounds. For several costs, `{name: list}`. Only this much is reserved. For a `Range`, give
+                the bounds at its two ends.
+            expected_costs, expected_rewards: your own predictions, in the same form, if episodes have one
+                step. The agent starts from them, learns their bias, and drops them if they are useless.
 
         Raises:
             BudgetExhausted: no available action fits the budget, or the run has ended.
@@ -154,11 +164,16 @@ class Agent:
                 ended, and others can go on.
         """
         key, state = None if episode is None else as_key(episode), self._checked(state)
-        offered = None if mask is None else arguments.mask(self.spec, "mask", mask)
-        bounds = None if max_costs is None else arguments.max_costs(self.spec, max_costs)
+        event = events.Acted(0.0, key, state)
+        if not (self._actions and actions is mask is max_costs is expected_costs is expected_rewards is None):
+            spec, said = self.spec, (actions, mask, max_costs, expected_costs, expected_rewards)
+            offer = checked_offer(spec.actions, spec.cost_names, spec.horizon, *said)
+            event.actions, event.mask = offer.candidates, offer.mask
+            event.max_costs = None if offer.max_costs is None else offer.max_costs.tolist()
+            event.expected = None if offer.expected is None else events.numbers_of(offer.expected)
         with self._own_lock():
-            now, store = self._now(), self._store
-            event = events.Acted(now, key, state, offered, bounds)
+            event.time = now = self._now()
+            store = self._store
             try:
                 try:
                     store.commit(event)
@@ -170,9 +185,10 @@ class Agent:
                 raise
             except BudgetExhausted:
                 if not (account := store.current().account).has_ended():
-                    store.commit(events.Refused(now, key, *((state, offered) if account.calendar else ())))
+                    asked = (state, event.mask if self._actions else None) if account.calendar else ()
+                    store.commit(events.Refused(now, key, *asked))
                 raise
-        return self._actions[event.action]  # type: ignore[index]
+        return self._actions[event.action] if self._actions else self._label(0, event.label)  # type: ignore[index]
 
     def observe(
         self,
@@ -212,7 +228,7 @@ class Agent:
         else:
             costs = arguments.costs(self.spec, cost)
         reached = self._checked(next_state) if next_state is not None else self._left_out(terminated)
-        offered = None if next_mask is None else arguments.mask(self.spec, "next_mask", next_mask)
+        offered = None if next_mask is None else arguments.next_mask(self.spec, next_mask)
         with self._own_lock():
             event = events.Observed(
                 self._now(), key, reward, costs, reached, bool(terminated), bool(truncated), offered

@@ -12,6 +12,7 @@ import numpy as np
 from budgetrl.accounting.calendars import HOUR
 from budgetrl.accounting.reservations import (
     ABOVE_BOUND,
+    ACTIONS,
     CANCEL,
     CLOSED,
     ENDED,
@@ -24,9 +25,11 @@ from budgetrl.accounting.reservations import (
 )
 from budgetrl.accounting.traffic import local_hour
 from budgetrl.agent import events, refusals
-from budgetrl.agent.events import Event, Mask
+from budgetrl.agent.actions import count_choice
+from budgetrl.agent.events import Event, Mask, Numbers
 from budgetrl.agent.learning import MASKED, NOTED, TAUGHT, UNMASKED
 from budgetrl.agent.replanning import plan_first, present_task, replan
+from budgetrl.agent.starting import require_able
 from budgetrl.agent.state import AgentState, Situation
 from budgetrl.agent.states import State
 from budgetrl.base.checks import Array
@@ -37,6 +40,8 @@ from budgetrl.core.request import GOES_ON, NOT_TOLD, TERMINATED, Outcome
 from budgetrl.learners.protocol import NEEDS_PLAN
 from budgetrl.models.offers import pooled_shape
 from budgetrl.models.samples import blank
+
+_NO_FEATURES = np.zeros(0)
 
 
 def apply(agent: AgentState, event: Event) -> str | None:
@@ -61,10 +66,16 @@ def _act(agent: AgentState, event: events.Acted) -> None:
         if last.mask is not None and states.table_row(last.state) == states.table_row(state):
             kept = last.mask
     offered, max_costs = states.actions(step, state)
-    if mask is not None or kept or states.has_dead_ends:
+    if agent.is_listed and (mask is not None or kept or states.has_dead_ends):
         offered = _offered(agent, step, state, kept if mask is None else mask)
-    if event.max_costs is not None or agent.reserves_max_cost:
-        max_costs = _bounds(agent, event.max_costs, max_costs, offered)
+    options, features = None, agent.actions.undescribed
+    if not agent.is_listed or event.max_costs is not None or event.expected is not None:
+        options = agent.actions.options(event, step, offered, account.register.tally.item(ACTIONS))
+        offered, max_costs, features = options
+        require_able(agent, event)
+        learning = agent.learning
+    if agent.reserves_max_cost:
+        max_costs = agent.highest
     taken = NO_ACTION if event.action is None else range(len(offered)).index(event.action)
     if account.scopes:
         account.name_ledgers(key, slot)
@@ -76,43 +87,45 @@ def _act(agent: AgentState, event: events.Acted) -> None:
         may_plan = learning.planning is None or learning.follow_if_planned()
         may_plan = may_plan and (taken == NO_ACTION or agent.plans_in_replay)
         kernels = learning.kernels()
-        choice, chance, draw = kernels.decide(slot, code, offered, max_costs, draw, masking, taken, may_plan)
+        choice, chance, draw = kernels.decide(
+            slot, code, offered, max_costs, features, draw, masking, taken, may_plan
+        )
         if choice == NEEDS_PLAN:
             replan(agent, opening=status == CLOSED or agent.never_ends, wait=not agent.background)
             kernels = learning.kernels()
-            choice, chance, draw = kernels.decide(slot, code, offered, max_costs, draw, masking, taken, False)
+            choice, chance, draw = kernels.decide(
+                slot, code, offered, max_costs, features, draw, masking, taken, False
+            )
     if taken == NO_ACTION:
         if choice < 0:
             raise refusals.exhausted(account, agent.spec, choice, key, states.named(state))
         taken = event.action = choice
         event.probability = chance if chance == chance else None
 
-    agent.situations[slot] = Situation(state, taken, event.probability, draw, kept)
+    arm = taken if agent.is_listed else 0
+    situation = Situation(state, arm, event.probability, draw, kept)
+    if options is not None and len(features):
+        agent.actions.settle_on(event, options, account.books.allowed)
+        situation = Situation(
+            state, arm, event.probability, draw, kept, event.label, events.numbers_of(features[taken])
+        )
+    agent.situations[slot] = situation
     if status == CLOSED:
         account.take_slot(key)
     if learning is None:
         account.reserve(slot, max_costs, taken)
     else:
-        kernels.reserve(slot, code, offered, max_costs, taken, account.now)
-    agent.chosen[taken] += 1
-    if event.max_costs is not None and in_force.books.guards_episodes:
+        kernels.reserve(slot, code, offered, max_costs, features, taken, account.now)
+    agent.chosen[arm] += 1
+    if event.actions is not None:
+        count_choice(agent.chosen_keys, event.label)
+    if event.max_costs is not None and agent.is_listed and in_force.books.guards_episodes:
         agent.bounded_requests += 1
         agent.mean_bounds += (max_costs - agent.mean_bounds) / agent.bounded_requests
     if event.insight is not None:
         agent.insight = event.insight
     if agent.arrivals is not None:
-        _note_request(agent, state, offered, step == 0)
-
-
-def _bounds(agent: AgentState, given: list[list[float]] | None, declared: Array, offered: Array) -> Array:
-    """(A, M) what to reserve, where that is not what the spec declares."""
-    if given is None:
-        return agent.highest
-    if agent.reserves_max_cost:
-        raise InputError(
-            "ucb-hcq reserves max_cost for every action, as published: for max_costs, use paced-model"
-        )
-    return refusals.within_declared(agent.spec, np.array(given), declared, offered)
+        _note_request(agent, state, offered if agent.is_listed else np.ones(1, bool), step == 0)
 
 
 def _offered(agent: AgentState, step: int, state: State, mask: Mask, yet: str = "") -> Array:
@@ -156,6 +169,7 @@ def _observe(agent: AgentState, event: events.Observed) -> str | None:
             _offered(agent, next_step, reached, mask, ", yet the episode goes on")
     cost, cut_at = agent.cost, next_step if goes_on else 0
     agent.set_cost(*event.cost)
+    features = _NO_FEATURES if situation.action_features is None else _features(situation.action_features)
 
     if agent.window is not None:
         acted_at, before = in_force.episodes.heard_at.item(slot), in_force.episodes.totals[slot, 1:].tolist()
@@ -164,7 +178,7 @@ def _observe(agent: AgentState, event: events.Observed) -> str | None:
     else:
         answer = learning.kernels().settle(
             slot, states.code(state), action, reward, cost, states.code(reached), terminated, has_next_state,
-            ends, cut_at, account.now,
+            features, ends, cut_at, account.now,
         )  # fmt: skip
     situation.state, situation.mask, complaint = reached, mask, None
     if answer & ENDED:
@@ -186,15 +200,18 @@ def _observe(agent: AgentState, event: events.Observed) -> str | None:
         ending = TERMINATED if terminated else GOES_ON if has_next_state else NOT_TOLD
         taught = account.now, step, action, ending, ticket, False, reward, *cost.tolist()
         charge = acted_at, table.number.item(slot), *event.cost, *before
-        agent.window.hold(key, [*taught, *states.row(state), *states.row(reached), *charge])
+        described = features.tolist() or [math.nan] * agent.actions.columns.width
+        agent.window.hold(key, [*taught, *states.row(state), *states.row(reached), *charge, *described])
     elif learning is not None:
-        codes = states.code(state), states.code(reached)
-        learning.teach(
-            Outcome(step, codes[0], action, reward, cost, codes[1], terminated, has_next_state, ticket)
-        )
+        then = states.code(reached), terminated, has_next_state, ticket
+        learning.teach(Outcome(step, states.code(state), action, reward, cost, *then, features))
     if answer & ENDED and learning is not None:
         learning.kernels().end(slot, cut_at)
     return complaint
+
+
+def _features(saved: Numbers | None) -> Array:
+    return np.array(saved or (), float)
 
 
 def _bounded(agent: AgentState, step: int, state: State, action: int, cost: Array) -> Array:
@@ -268,8 +285,9 @@ def _outcome(agent: AgentState, step: events.Amended | events.Observed, payoffs:
     """An earlier step as the learner takes it, with this (1 + M,) reward and costs."""
     has_next_state, code = step.next_state is not None, agent.states.code
     cost = _bounded(agent, step.step, step.state, step.action, payoffs[1:])
+    features = _features(step.action_features)
     then = code(step.next_state if has_next_state else step.state), step.terminated, has_next_state, -1
-    return Outcome(step.step, code(step.state), step.action, payoffs.item(0), cost, *then)
+    return Outcome(step.step, code(step.state), step.action, payoffs.item(0), cost, *then, features)
 
 
 def _erase(agent: AgentState, event: events.Erased) -> None:
@@ -298,10 +316,9 @@ def _tick(agent: AgentState, event: events.Ticked) -> None:
             states, reached = agent.states.codes(final.features), agent.states.codes(final.reached)
             rows = np.transpose([final.step, final.action, final.ending, final.ticket]).tolist()
             for i, (step, action, ending, ticket) in enumerate(rows):
-                payoffs, flags = final.payoffs[i], (ending == TERMINATED, ending != NOT_TOLD)
-                agent.learning.teach(
-                    Outcome(step, states[i], action, payoffs.item(0), payoffs[1:], reached[i], *flags, ticket)
-                )
+                payoffs, described = final.payoffs[i], final.action_features[i]
+                then = reached[i], ending == TERMINATED, ending != NOT_TOLD, ticket, described
+                agent.learning.teach(Outcome(step, states[i], action, payoffs.item(0), payoffs[1:], *then))
         window.schedule(now, account.episodes.heard_at[account.episodes.is_under_way()])
     if account.is_due(now):
         account.adjust(account.limits, account.planned_episodes, account.calendar)

@@ -13,13 +13,14 @@ from budgetrl.accounting.account import Account
 from budgetrl.accounting.calendars import DAY, Calendar, require_fitting, seconds_of
 from budgetrl.agent.events import Adjusted
 from budgetrl.agent.setup import require_time_left
-from budgetrl.base.checks import flags, floats, real
+from budgetrl.base.checks import real
 from budgetrl.base.errors import InputError
+from budgetrl.core.actions import actions_in_words, checked_mask
+from budgetrl.core.labels import Labels
 from budgetrl.core.limits import CAPS, Cap, Kind, Scope, cap_value, constraints_of, snapped
 from budgetrl.core.spec import Spec
 
 Costs = float | Mapping[str, float] | ArrayLike
-CostsByAction = ArrayLike | Mapping[str, ArrayLike]
 
 _BEYOND_BELIEF = 1e9  # times its bound. After such a charge, the ledger would lose small costs to rounding.
 
@@ -56,29 +57,10 @@ def _moved_end(calendar: Calendar, until: datetime, now: float) -> float:
     return max(end, earliest)
 
 
-def max_costs(spec: Spec, given: CostsByAction) -> list[list[float]]:
-    """(A, M)."""
-    names, actions = spec.cost_names, len(spec.actions)
-    if not isinstance(given, Mapping) and len(names) == 1:
-        given = {names[0]: given}
-    if not isinstance(given, Mapping) or given.keys() != set(names):
-        raise InputError(f"max_costs must have a list for each of {list(names)}, not {reprlib.repr(given)}")
-    columns = [floats("max_costs", given[name]) for name in names]
-    for column in columns:
-        if column.shape != (actions,) or column.min() < 0:
-            raise InputError(
-                f"max_costs must have a number of 0 or more for each action, in the order "
-                f"{reprlib.repr(list(spec.actions))}, not {reprlib.repr(column.tolist())}"
-            )
-    return np.transpose(columns).tolist()
-
-
-def mask(spec: Spec, name: str, given: ArrayLike) -> list[bool]:
-    try:
-        return flags(name, given, (len(spec.actions),)).tolist()
-    except InputError as error:
-        order = reprlib.repr(list(spec.actions))
-        raise InputError(f"{error}. Give true or false for each action, in the order {order}") from None
+def next_mask(spec: Spec, given: ArrayLike) -> list[bool]:
+    if not isinstance(spec.actions, Labels):
+        raise InputError(f"next_mask needs listed actions, not {actions_in_words(spec.actions)}")
+    return checked_mask("next_mask", given, spec.actions)
 
 
 def reward(spec: Spec, given: float) -> float:

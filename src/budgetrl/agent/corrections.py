@@ -73,6 +73,7 @@ def _from_window(agent: AgentState, key: Hashable) -> Step | None:
     charge, reward = agent.window.held.charge_of(row), None if math.isnan(row[REWARD]) else row.item(REWARD)
     state = agent.states.of_row(agent.window.held.states_of(row[None])[0, 0])
     where = {"step": int(row[STEP]), "state": state, "action": int(row[ACTION])}
+    where["action_features"] = events.numbers_of(agent.window.held.as_steps(row[None]).action_features[0])
     return Step(
         charge.acted_at, key, reward, charge.cost, episode=charge.episode, spent=charge.spent, **where
     )
@@ -119,7 +120,8 @@ def _without(document: Document, key: Hashable, stand_in: Document) -> Document:
         name: [None] * len(row) for name in STATE_FIELDS if isinstance(row := document.get(name), list)
     }
     expired = {"expired": list(map(replaced, document["expired"]))} if "expired" in document else {}
-    document.pop("max_costs", None)  # They may follow from the features.
+    for name in ("max_costs", "expected", "actions", "action_features"):  # They may follow from the features.
+        document.pop(name, None)
     return document | blanked | expired | {"key": replaced(document["key"])}
 
 

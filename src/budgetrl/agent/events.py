@@ -5,15 +5,20 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, TypeAlias
 
 import msgspec
+import numpy as np
 
 from budgetrl.accounting.calendars import Calendar
 from budgetrl.agent.states import State, StateSpace
+from budgetrl.base.checks import Array
+from budgetrl.core.actions import candidates_from_json
+from budgetrl.core.features import Features
 from budgetrl.core.keys import Key, key_from_json, key_to_json
 from budgetrl.core.limits import Amount, Constraint
 from budgetrl.storage import version_2
-from budgetrl.storage.archive import Count, Document, to_plain
+from budgetrl.storage.archive import Count, Document, Json, to_plain
 
 Mask = list[bool] | None
+Numbers = list[float | None]  # None where one is not known
 STATE_FIELDS = ("state", "next_state")
 
 
@@ -34,8 +39,11 @@ class Acted(Base, tag="act"):
 
     state: State
     mask: Mask = None
-    max_costs: list[list[Amount]] | None = None  # (A, M), if the request has its own
-    action: Count | None = None
+    max_costs: list[list[Amount]] | None = None  # (K, M), if the request has its own
+    expected: list[Numbers] | None = None  # (K, 1 + M), the user's predictions
+    actions: Json = None  # its `Candidates`
+    action: Count | None = None  # among those of the request
+    label: Json = None  # of an action that is not listed: its key, or its numbers
     probability: float | None = None
     insight: LearnerStatus | None = None  # if it has changed
 
@@ -54,6 +62,8 @@ class OfStep(Base, kw_only=True):
     step: Count = 0
     state: State = None
     action: Count = 0
+    label: Json = None
+    action_features: Numbers | None = None
     probability: float | None = None
     spent: list[Amount] | None = None  # by the episode before this step, if it has a cap
     acted_at: Amount = 0.0  # if there are periods
@@ -125,9 +135,15 @@ Event: TypeAlias = (
 )
 
 
+def numbers_of(array: Array) -> Json:
+    return np.where(np.isnan(array), None, array).tolist()  # type: ignore[call-overload]
+
+
 def to_json(event: Event, states: StateSpace) -> Document:
     given = {name: state for name in STATE_FIELDS if (state := getattr(event, name, None)) is not None}
     plain = {name: states.to_json(state) for name, state in given.items()}
+    if isinstance(event, Acted) and event.actions is not None:
+        plain["actions"] = event.actions.to_json()
     return to_plain(msgspec.structs.replace(event, key=key_to_json(event.key), **plain))
 
 
@@ -140,4 +156,6 @@ def read(documents: Iterable[Document], states: StateSpace | None = None) -> Ite
             for name in STATE_FIELDS:
                 if states and (state := getattr(event, name, None)) is not None:
                     setattr(event, name, states.from_json(state))
+            if states and isinstance(event, Acted) and isinstance(features := states.spec.actions, Features):
+                event.actions = candidates_from_json(features, event.actions)
             yield event

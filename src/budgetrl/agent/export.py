@@ -11,6 +11,7 @@ import polars as pl
 from budgetrl.agent import events
 from budgetrl.agent.history import History, Step
 from budgetrl.base.errors import warn
+from budgetrl.core.actions import listed_actions
 from budgetrl.core.keys import ErasedKey
 from budgetrl.core.labels import Labels, as_label
 from budgetrl.core.limits import snapped
@@ -66,7 +67,7 @@ def _frame(steps: list[Step], spec: Spec) -> pl.DataFrame:
             "episode": pl.Series(column("episode"), dtype=pl.Int64),
             "step": pl.Series(column("place" if never_ends(spec.horizon) else "step"), dtype=pl.Int64),
             **states,
-            "action": label_column(spec.actions, np.array(column("action"), int)),
+            "action": label_column(listed_actions(spec.actions), np.array(column("action"), int)),
             "reward": reward,
             **next_states,
             **{name: pl.Series(column(name), dtype=pl.Boolean) for name in ("terminated", "truncated")},

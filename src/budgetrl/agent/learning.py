@@ -33,10 +33,16 @@ class KernelState(NamedTuple):
 
 @inlined
 def _request(
-    parts: KernelState, slot: int, state: StateCode, offered: Array, max_costs: Array, draw: float
+    parts: KernelState,
+    slot: int,
+    state: StateCode,
+    offered: Array,
+    max_costs: Array,
+    features: Array,
+    draw: float,
 ) -> Request:
     episodes = parts.register.episodes
-    return Request(episodes.step[slot], state, offered, max_costs, episodes.totals[slot, 1:], draw)
+    return Request(episodes.step[slot], state, offered, max_costs, episodes.totals[slot, 1:], draw, features)
 
 
 def _decide(
@@ -45,6 +51,7 @@ def _decide(
     state: StateCode,
     offered: Array,
     max_costs: Array,
+    features: Array,
     draw: float,
     masking: int,
     taken: int,
@@ -62,16 +69,24 @@ def _decide(
     if masking != NOTED:
         learner.note_offer(step, state, offered, masking == MASKED)
     draw = uniform(parts.draws) if step == 0 else draw
-    action, chance = learner.act(_request(parts, slot, state, offered, max_costs, draw), books.allowed)
+    request = _request(parts, slot, state, offered, max_costs, features, draw)
+    action, chance = learner.act(request, books.allowed[: len(offered)])
     return int(action), float(chance), float(draw)
 
 
 def _reserve(
-    parts: KernelState, slot: int, state: StateCode, offered: Array, max_costs: Array, action: int, now: float
+    parts: KernelState,
+    slot: int,
+    state: StateCode,
+    offered: Array,
+    max_costs: Array,
+    features: Array,
+    action: int,
+    now: float,
 ) -> None:
     parts.register.set_aside(slot, max_costs, action, now)
     parts.learner.sent(
-        parts.register.books.pace, _request(parts, slot, state, offered, max_costs, 0.0), action
+        parts.register.books.pace, _request(parts, slot, state, offered, max_costs, features, 0.0), action
     )
 
 
@@ -85,6 +100,7 @@ def _settle(
     next_state: StateCode,
     terminated: bool,
     has_next_state: bool,
+    features: Array,
     ends: bool,
     cut_at: int,
     now: float,
@@ -94,7 +110,9 @@ def _settle(
     answer = parts.register.settle(slot, reward, cost, ends, now)
     if answer & ABOVE_BOUND:
         return answer
-    if _teach(parts, step, state, action, reward, cost, next_state, terminated, has_next_state, ticket):
+    if _teach(
+        parts, step, state, action, reward, cost, next_state, terminated, has_next_state, ticket, features
+    ):
         return answer
     if answer & ENDED:
         _end(parts, slot, cut_at)
@@ -113,10 +131,13 @@ def _teach(
     terminated: bool,
     has_next_state: bool,
     ticket: int,
+    features: Array,
 ) -> int:
     if parts.learner.needs_room():
         return NEEDS_ROOM
-    outcome = Outcome(step, state, action, reward, cost, next_state, terminated, has_next_state, ticket)
+    outcome = Outcome(
+        step, state, action, reward, cost, next_state, terminated, has_next_state, ticket, features
+    )
     parts.learner.arrived(parts.register.books.pace, outcome)
     parts.learner.observe(outcome)
     return 0
@@ -145,13 +166,13 @@ class Learning:
         self.planning: BackgroundJob[object] | None = None
         parts, offered = KernelState(learner, account.register, draws), account.books.allowed
         cost, max_costs = np.zeros(account.limits.costs), np.zeros((len(offered), account.limits.costs))
-        request = 0, any_state, offered, max_costs
+        request = 0, any_state, offered, max_costs, max_costs
         outcome = 0, any_state, 0, 0.0, cost, any_state, False, False
         self._binders: tuple[Callable[[KernelState], Callable], ...] = (
             kernel_binder(_decide, learner, parts, *request, 0.0, UNMASKED, NO_ACTION, False),
             kernel_binder(_reserve, learner, parts, *request, 0, 0.0),
-            kernel_binder(_settle, learner, parts, *outcome, False, 0, 0.0),
-            kernel_binder(_teach, learner, parts, *outcome, 0),
+            kernel_binder(_settle, learner, parts, *outcome, cost, False, 0, 0.0),
+            kernel_binder(_teach, learner, parts, *outcome, 0, cost),
             kernel_binder(_end, learner, parts, 0, 0),
         )
         self.replace(learner)

@@ -11,7 +11,7 @@ from budgetrl.accounting.reservations import IN_DOUBT
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted, InputError
 from budgetrl.core.keys import naming
-from budgetrl.core.limits import Scope, snapped
+from budgetrl.core.limits import Scope
 from budgetrl.core.spec import Spec
 
 
@@ -53,18 +53,6 @@ def exhausted(account: Account, spec: Spec, why: int, key: Hashable, state: str)
             renewal = f", which renews at {account.calendar.text(account.pacing.period[1])}"
         limits.append(of(f"this {name}'s budget", ledger_at(account.register.ledgers, row), renewal))
     return BudgetExhausted(f"no action in {state} fits {'; and '.join(filter(None, limits))}")
-
-
-def within_declared(spec: Spec, given: Array, declared: Array, offered: Array) -> Array:
-    """A request's own (A, M) bounds, which may only be tighter than the spec's."""
-    given = snapped(given.reshape(declared.shape), 0.0, declared)
-    for action, i in np.argwhere((given > declared) & offered[:, None]):
-        raise InputError(
-            f"max_costs gives action {spec.actions[action]!r} a {spec.cost_names[i]} of "
-            f"{given[action, i]:g}, above the {declared[action, i]:g} that the spec declares: "
-            "raise max_cost there, or mask the action"
-        )
-    return given
 
 
 def above_bound(spec: Spec, cost: Array, bound: Array) -> str:

@@ -17,6 +17,7 @@ from budgetrl.agent.starting import with_learner
 from budgetrl.agent.state import AgentState, Situation
 from budgetrl.agent.window import SavedWindow
 from budgetrl.base.checks import Array
+from budgetrl.core.labels import as_label
 from budgetrl.core.limits import Amount
 from budgetrl.core.spec import spec_of_parts, spec_parts
 from budgetrl.learners import registry
@@ -24,7 +25,7 @@ from budgetrl.learners.protocol import Algorithm
 from budgetrl.learners.saving import experience_section, learner_section, restored_learner
 from budgetrl.models.delayed import ACTION, REWARD
 from budgetrl.storage import version_2
-from budgetrl.storage.archive import Count, Document, checked_like, pack, require_positions, to_plain
+from budgetrl.storage.archive import Count, Document, Json, checked_like, pack, require_positions, to_plain
 
 
 class SavedAgent(msgspec.Struct):
@@ -40,6 +41,7 @@ class SavedAgent(msgspec.Struct):
     learner: Document
     bounded_requests: Count = 0
     mean_bounds: list[list[Amount]] | None = None
+    chosen_keys: list[tuple[Json, Count]] = []
 
 
 def take(agent: AgentState) -> tuple[Document, dict[str, Array]]:
@@ -61,6 +63,7 @@ def take(agent: AgentState) -> tuple[Document, dict[str, Array]]:
         {},
         agent.bounded_requests,
         agent.mean_bounds.tolist(),
+        list(agent.chosen_keys.items()),
     )
     document = to_plain(saved)
     document |= {"spec": spec, "learner": {**settings, "revision": learner.revision, "state": scalars}}
@@ -83,6 +86,7 @@ def restore(document: Document, arrays: Mapping[str, Array], learns: bool = True
     saved = msgspec.convert(document, SavedAgent, str_keys=True)
     agent = AgentState(spec_of_parts(saved.spec, arrays), saved.setup, saved.reserves_max_cost, learns)
     agent.insight, agent.chosen[:] = saved.insight, np.reshape(saved.chosen, len(agent.chosen)).tolist()
+    agent.chosen_keys.update({as_label(key): times for key, times in saved.chosen_keys})
     agent.plans_in_replay = not (is_old or agent.background)
     if saved.mean_bounds:
         agent.bounded_requests, agent.mean_bounds[:] = saved.bounded_requests, saved.mean_bounds
@@ -90,6 +94,8 @@ def restore(document: Document, arrays: Mapping[str, Array], learns: bool = True
     for (_, slot), situation in zip(agent.account.open_slots(), saved.situations, strict=True):
         situation.state = agent.states.from_json(situation.state)
         situation.action = range(len(agent.chosen)).index(situation.action)
+        if len(situation.action_features or ()) not in (0, agent.actions.columns.width):
+            raise ValueError("an open episode's action does not fit the spec")
         agent.situations[slot] = situation
     if agent.window and saved.window:
         agent.window.restore(saved.window, arrays)

@@ -4,16 +4,18 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from budgetrl.agent.events import Acted
 from budgetrl.agent.learning import Learning
 from budgetrl.agent.setup import Setup, require_time_left
 from budgetrl.agent.state import AgentState
 from budgetrl.base.checks import Array
+from budgetrl.base.errors import InputError
 from budgetrl.base.jit import kernel_binder
 from budgetrl.base.streams import Role, stream
 from budgetrl.core.request import Outcome
 from budgetrl.core.spec import Spec
 from budgetrl.learners import registry
-from budgetrl.learners.protocol import Algorithm, FromRows, LearnerState, Planning
+from budgetrl.learners.protocol import Algorithm, FromRows, LearnerState, Planning, Tabular
 from budgetrl.learners.task import Task
 from budgetrl.policies.origins import StepSample
 
@@ -37,10 +39,21 @@ def new_agent(
 
 
 def with_learner(agent: AgentState, algorithm: Algorithm, learner: LearnerState) -> Learning:
+    agent.states.code_as_rows(not isinstance(learner, Tabular))
     any_state = agent.states.code(agent.states.of_row(np.zeros(agent.states.width)))
     learning = Learning(learner, agent.account, stream(agent.setup.seed, Role.EPISODES), any_state)
     agent.algorithm, agent.learning = algorithm, learning
     return learning
+
+
+def require_able(agent: AgentState, event: Acted) -> None:
+    """For what a request says of its actions."""
+    if agent.reserves_max_cost and event.max_costs is not None:
+        raise InputError(
+            "ucb-hcq reserves max_cost for every action, as published: for max_costs, use paced-model"
+        )
+    if event.expected is not None:
+        raise InputError("expected_costs and expected_rewards are not supported yet")
 
 
 def started(task: Task, algorithm: Algorithm, warm_start: "LogSource | None" = None) -> LearnerState:
@@ -66,11 +79,8 @@ def _recall(learner: LearnerState, columns: tuple[Array, ...], row: int, until: 
     step, state, action, reward, cost, reached, ended = columns
     while row < until and not learner.needs_room():
         at = np.int64(step[row]), np.int64(state[row]), np.int64(action[row]), np.int64(reached[row])
-        learner.observe(
-            Outcome(
-                int(at[0]), int(at[1]), int(at[2]), reward[row], cost[row], int(at[3]), ended[row], True, -1
-            )
-        )
+        taken, then, paid = (int(at[0]), int(at[1]), int(at[2])), int(at[3]), cost[row]
+        learner.observe(Outcome(*taken, reward[row], paid, then, ended[row], True, -1, paid[:0]))
         row += 1
     return row
 

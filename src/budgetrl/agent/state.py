@@ -3,6 +3,7 @@
 import functools
 import math
 import struct
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from typing import cast
 
@@ -13,17 +14,19 @@ from budgetrl.accounting.account import Account
 from budgetrl.accounting.pace import progress
 from budgetrl.accounting.reservations import CLOSED, WAITING
 from budgetrl.agent import events
-from budgetrl.agent.events import Event, LearnerStatus, Mask
+from budgetrl.agent.actions import action_space
+from budgetrl.agent.events import Event, LearnerStatus, Mask, Numbers
 from budgetrl.agent.learning import Learning
 from budgetrl.agent.setup import Setup
 from budgetrl.agent.states import State, state_space
 from budgetrl.agent.window import Window
 from budgetrl.base.checks import Array
+from budgetrl.core.labels import Label, Labels
 from budgetrl.core.limits import finite_or_none
-from budgetrl.core.spec import Spec, distinct_steps, never_ends
+from budgetrl.core.spec import Spec, distinct_steps, never_ends, shape_of
 from budgetrl.learners.protocol import Algorithm, LearnerState
 from budgetrl.models.arrivals import Arrivals
-from budgetrl.storage.archive import Count, Fraction
+from budgetrl.storage.archive import Count, Fraction, Json
 
 
 class Situation(msgspec.Struct, gc=False):
@@ -34,6 +37,8 @@ class Situation(msgspec.Struct, gc=False):
     probability: float | None
     draw: Fraction
     mask: Mask  # that came with the last outcome
+    label: Json = None  # of that action, as in its event
+    action_features: Numbers | None = None
 
 
 class AgentState:
@@ -41,14 +46,17 @@ class AgentState:
 
     def __init__(self, spec: Spec, setup: Setup, reserves_max_cost: bool, is_compiled: bool) -> None:
         self.spec, self.setup, self.states = spec, setup, state_space(spec)
-        actions, costs, width = len(spec.actions), len(spec.cost_names), self.states.width
+        self.actions, self.is_listed = action_space(spec, self.states), isinstance(spec.actions, Labels)
+        actions, costs, width = shape_of(spec)[2], len(spec.cost_names), self.states.width
         self.account = Account(
-            setup.limits, setup.episodes, spec.horizon, actions, setup.calendar, is_compiled
+            setup.limits, setup.episodes, spec.horizon, self.actions.most, setup.calendar, is_compiled
         )
         self.situations: dict[int, Situation] = {}  # by slot
-        self.window = Window(setup.feedback_window, costs, width) if setup.feedback_window else None
+        seconds = setup.feedback_window
+        self.window = Window(seconds, costs, width, self.actions.columns.width) if seconds else None
         self.arrivals = Arrivals.empty(width, actions) if setup.calendar else None
         self.chosen, self.insight = [0] * actions, LearnerStatus()
+        self.chosen_keys = Counter[Label]()  # of candidates
         # Under a cap on every episode: the requests that gave their own bounds, and those bounds' mean.
         self.bounded_requests, self.mean_bounds = 0, np.zeros((actions, costs))
         self.algorithm: Algorithm | None = None
@@ -116,6 +124,7 @@ class AgentState:
         event.episode, event.step = table.number.item(slot), table.step.item(slot)
         taken = self.situations[slot]
         event.state, event.action, event.probability = taken.state, taken.action, taken.probability
+        event.label, event.action_features = taken.label, taken.action_features
         if math.isfinite(self.account.books.episode_cap.min()):
             event.spent = table.totals[slot, 1:].tolist()
         if self.account.scopes:

@@ -34,6 +34,10 @@ class StateSpace(ABC):
         offered, bounds, row = self._offered, self._max_costs, self.table_row(state)
         return offered[step if len(offered) > 1 else 0, row], bounds[step if len(bounds) > 1 else 0, row]
 
+    def code_as_rows(self, as_rows: bool) -> None:
+        """Whether the learner takes each state as a row of numbers, in which a listed one is a category."""
+        return
+
     @abstractmethod
     def table_row(self, state: State) -> int:
         """Where the spec's tables by state have it."""
@@ -73,13 +77,17 @@ class StateSpace(ABC):
 
 
 class ListedStates(StateSpace):
-    width = 1
+    width, _as_rows = 1, False
     code = staticmethod(operator.index)  # type: ignore[assignment]  # quicker than a method
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self._labels = listed_states(spec)
         self._numbered = len(self._labels) if self._labels.to_json() == len(self._labels) else 0
+
+    def code_as_rows(self, as_rows: bool) -> None:
+        self._as_rows = as_rows
+        self.code = _as_row if as_rows else operator.index  # type: ignore[assignment]
 
     def table_row(self, state: int) -> int:
         return state
@@ -107,7 +115,11 @@ class ListedStates(StateSpace):
 
     def codes(self, rows: Array) -> Array:
         require_positions("its experience", rows, len(self._labels))
-        return rows[:, 0].astype(np.int64)
+        return np.ascontiguousarray(rows, float) if self._as_rows else rows[:, 0].astype(np.int64)
+
+
+def _as_row(position: int) -> Array:
+    return np.array([position], float)
 
 
 class FeatureStates(StateSpace):

@@ -1,7 +1,7 @@
 """What an agent is doing, as plain data. The fields are described in docs/production.md."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +14,10 @@ from budgetrl.accounting.pace import EXHAUSTED, OVER, STARTED, progress, set_pac
 from budgetrl.accounting.reservations import ACTIONS, CLOSED, IN_DOUBT, REFUSED, WAITING
 from budgetrl.agent.state import AgentState
 from budgetrl.base.checks import Array
-from budgetrl.core.labels import Label
+from budgetrl.core.labels import Label, Labels
 from budgetrl.core.limits import Scope, finite_or_none
+
+_SHOWN_KEYS = 50  # of the candidates that were chosen most
 
 
 class Spending(TypedDict):
@@ -89,7 +91,7 @@ def open_episodes(agent: AgentState, now: float) -> dict[Hashable, OpenEpisode]:
     for key, slot in agent.account.open_slots():
         if is_open[slot]:
             situation = agent.situations[slot]
-            action = agent.spec.actions[situation.action] if is_pending[slot] else None
+            action = agent.actions.label(situation.action, situation.label) if is_pending[slot] else None
             found[key] = OpenEpisode(int(steps[slot]), agent.states.label(situation.state), action)
     return found
 
@@ -154,10 +156,14 @@ def _status(agent: AgentState, pacing: Pacing | None, now: float) -> Status:
         "changes_noticed": agent.present_learner_status().changes_noticed,
         "period": period,
         "costs": dict(zip(agent.spec.cost_names, _costs(agent, pacing, period, now), strict=True)),
-        "chosen": [
-            {"action": each, "times": n} for each, n in zip(agent.spec.actions, agent.chosen, strict=True)
-        ],
+        "chosen": [{"action": each, "times": n} for each, n in _choices(agent)],
     }
+
+
+def _choices(agent: AgentState) -> Iterable[tuple[Label, int]]:
+    if isinstance(agent.spec.actions, Labels):
+        return zip(agent.spec.actions, agent.chosen, strict=True)
+    return agent.chosen_keys.most_common(_SHOWN_KEYS)
 
 
 def _costs(

@@ -26,8 +26,8 @@ class SavedWindow(msgspec.Struct):
 
 
 class Window:
-    def __init__(self, seconds: float, costs: int, features: int) -> None:
-        self.seconds, self.held = seconds, HeldOutcomes(seconds, costs, features)
+    def __init__(self, seconds: float, costs: int, features: int, action_features: int) -> None:
+        self.seconds, self.held = seconds, HeldOutcomes(seconds, costs, features, action_features)
         self.newest: dict[Hashable, int] = {}  # the number of each key's last row
         self.expired, self.due_time = 0, -math.inf
 

@@ -1,6 +1,7 @@
 """States that are rows of numbers and categories, and their encoding as floats."""
 
 import contextlib
+import functools
 import math
 import numbers
 import re
@@ -26,7 +27,8 @@ Kind = type[float] | type[str] | Iterable[Hashable]
 class Features:
     """Declare that a state is a row of numbers and categories. Give it to `Spec` as its `states`.
 
-    A state is then a dictionary with these names. Any value may be None or NaN, for missing.
+    A state is then a dictionary with these names. Any value may be None or NaN, for missing. As a spec's
+    `actions`, it describes candidates that differ from request to request: see `Agent.act`.
 
     Args:
         kinds: a kind for each name. `float` is a number in any units. A list is a fixed set of categories.
@@ -42,9 +44,9 @@ class Features:
     """
 
     def __init__(self, kinds: Mapping[str, Kind]) -> None:
-        if not isinstance(kinds, Mapping) or not 0 < len(kinds) <= MOST_FEATURES:
+        if not isinstance(kinds, Mapping) or len(kinds) > MOST_FEATURES:
             raise InputError(
-                f"Features takes from 1 to {MOST_FEATURES:,} names with their kinds, such as "
+                f"Features takes up to {MOST_FEATURES:,} names with their kinds, such as "
                 f"{{'age': float, 'plan': ['free', 'paid'], 'city': str}}, not {reprlib.repr(kinds)}"
             )
         self.kinds = {name: _checked_kind(name, kind) for name, kind in kinds.items()}
@@ -134,6 +136,12 @@ def _open_category(name: str, value: object) -> tuple[Label, float]:
     return (encoded.decode(), zlib.crc32(encoded)) if encoded else _MISSING
 
 
+@functools.lru_cache(2**16, typed=True)
+def key_code(key: Label) -> float:
+    """Of a candidate's key, which is an open category."""
+    return _open_category("key", str(key))[1]
+
+
 def column_codes(features: Features, name: str, values: Iterable[object]) -> Array:
     """(N,) for one feature."""
     read = _reader(name, features.kinds[name])
@@ -142,7 +150,7 @@ def column_codes(features: Features, name: str, values: Iterable[object]) -> Arr
 
 def is_category(features: Features) -> Array:
     """(d,)."""
-    return np.array([kind is not float for kind in features.kinds.values()])
+    return np.array([kind is not float for kind in features.kinds.values()], bool)
 
 
 def features_to_json(features: Features) -> list[tuple[str, str | list[Label]]]:
@@ -166,7 +174,7 @@ class FeatureState(NamedTuple):
 
 def checked_state(features: Features, state: object) -> FeatureState:
     """From anything with `keys` and values by key, such as a dictionary; or from an observation."""
-    given = cast(Mapping[str, object], state)
+    given = cast(Mapping[str, object], {} if state is None and not features.kinds else state)
     with contextlib.suppress(LookupError, TypeError, InputError):
         if len(given) == len(features.kinds):
             return _read(features, given)
@@ -195,8 +203,8 @@ def checked_state(features: Features, state: object) -> FeatureState:
 
 
 def _read(features: Features, given: Mapping[str, object]) -> FeatureState:
-    values, codes = zip(*[read(given[name]) for name, read in features._readers], strict=True)
-    return FeatureState(list(values), list(codes))
+    pairs = [read(given[name]) for name, read in features._readers]
+    return FeatureState([value for value, _ in pairs], [code for _, code in pairs])
 
 
 def flattened(value: object, whole: Container[str] = (), name: str = "") -> Iterator[tuple[str, object]]:

@@ -12,7 +12,16 @@ from numpy.typing import ArrayLike
 
 from budgetrl.base.checks import LARGEST, Array, amount, flags, floats, require_memory, whole_number
 from budgetrl.base.errors import InputError
-from budgetrl.core.features import Features, features_from_json, features_to_json
+from budgetrl.core.actions import (
+    ActionColumns,
+    Actions,
+    Range,
+    actions_from_json,
+    actions_in_words,
+    actions_to_json,
+    arm_count,
+)
+from budgetrl.core.features import Features, features_from_json, features_to_json, is_category
 from budgetrl.core.labels import Labels, LabelsLike
 from budgetrl.storage.archive import Document
 
@@ -62,14 +71,16 @@ class Spec:
 
     Args:
         states: a count, a list of labels, or `Features`. With features, S is 1 in the shapes below.
-        actions: a count, or a list of labels.
+        actions: a count, a list of labels, a `Range`, or `Features` for candidates that each request
+            brings along. Those need a horizon of 1.
         horizon: the most steps in an episode, or `math.inf` for a system that never ends.
         reward_range: the least and greatest reward of one step.
         max_cost: the greatest cost of one step, or `{name: greatest}` for several costs.
         mask: (S, A) or (H, S, A), true where an action is available.
         time_varying: whether outcomes depend on the step. If not, learners may pool all steps' data.
         action_max_costs: tighter worst cases, of shape (A,), (S, A) or (H, S, A); `{name: array}` for
-            several costs. The attribute has shape (S, A, M) or (H, S, A, M).
+            several costs. The attribute has shape (S, A, M) or (H, S, A, M). For a `Range` of one number,
+            A is 2: give the bounds at its two ends, and those between lie on a line.
         max_return: the greatest total reward that is ever still to come in an episode, if you know it.
 
     Examples:
@@ -86,7 +97,7 @@ class Spec:
     def __init__(
         self,
         states: LabelsLike | Features,
-        actions: LabelsLike,
+        actions: LabelsLike | Range | Features,
         horizon: float,
         reward_range: tuple[float, float],
         max_cost: float | Mapping[str, float],
@@ -97,7 +108,9 @@ class Spec:
         max_return: float | None = None,
     ) -> None:
         self.states = states if isinstance(states, Features) else Labels("state", states)
-        self.actions = Labels("action", actions)
+        self.actions: Actions = (
+            actions if isinstance(actions, Range | Features) else Labels("action", actions)
+        )
         self.horizon = checked_horizon(horizon)
         self.time_varying = bool(time_varying)
         if never_ends(self.horizon) and (time_varying or max_return is not None):
@@ -113,15 +126,16 @@ class Spec:
         self.max_return = None if max_return is None else checked("max_return", max_return)
         pairs = shape_of(self)[1:]
         require_memory(f"{pairs[0]:,} states and {pairs[1]:,} actions", 16 * pairs[0] * pairs[1])
+        _require_fitting_actions(self.actions, self.horizon, mask, action_max_costs)
         self.mask = None if mask is None else flags("mask", mask, pairs, shape_of(self))
         self.action_max_costs = (
-            None if action_max_costs is None else self._checked_action_max_costs(action_max_costs, pairs)
+            None if action_max_costs is None else self._checked_action_max_costs(action_max_costs)
         )
 
-    def _checked_action_max_costs(
-        self, given: ArrayLike | Mapping[str, ArrayLike], pairs: tuple[int, int]
-    ) -> Array:
-        shapes = [pairs[1:], pairs, shape_of(self)]
+    def _checked_action_max_costs(self, given: ArrayLike | Mapping[str, ArrayLike]) -> Array:
+        steps, states, actions = shape_of(self)
+        pairs = states, 2 if isinstance(self.actions, Range) else actions
+        shapes = [pairs[1:], pairs, (steps, *pairs)]
         if isinstance(given, Mapping):
             columns = list(self.max_cost)
             for name, value in given.items():
@@ -143,15 +157,28 @@ class Spec:
         states = self.states
         size = f"{len(states.kinds)} features" if isinstance(states, Features) else f"{len(states)} states"
         return (
-            f"<Spec: {size}, {len(self.actions)} actions, horizon {self.horizon}, "
+            f"<Spec: {size}, {actions_in_words(self.actions)}, horizon {self.horizon}, "
             f"reward_range {self.reward_range}, max_cost {self.max_cost.tolist()}>"
         )
+
+
+def _require_fitting_actions(actions: Actions, horizon: int, mask: object, bounds: object) -> None:
+    if isinstance(actions, Features) and horizon != 1:
+        raise InputError("actions with features need a horizon of 1. With several steps, list the actions")
+    if isinstance(actions, Features) and (mask is not None or bounds is not None):
+        raise InputError(
+            "actions with features come with each request, so give mask and max_costs to act, not to the Spec"
+        )
+    if isinstance(actions, Range) and mask is not None:
+        raise InputError("a mask needs listed actions, not a Range")
+    if isinstance(actions, Range) and bounds is not None and actions.low.size > 1:
+        raise InputError("action_max_costs gives the bounds at the two ends of a Range of one number only")
 
 
 def shape_of(spec: Spec) -> tuple[int, int, int]:
     """(H, S, A). To the account, all states that are features are one, and so are all steps without end."""
     states = 1 if isinstance(spec.states, Features) else len(spec.states)
-    return distinct_steps(spec.horizon), states, len(spec.actions)
+    return distinct_steps(spec.horizon), states, arm_count(spec.actions)
 
 
 def with_finite_horizon(spec: Spec, steps: int) -> Spec:
@@ -175,6 +202,15 @@ def features_of(spec: Spec) -> Features:
     return spec.states
 
 
+def state_categories(spec: Spec) -> Array:
+    """(d,) for a state as a row of numbers, which are categories. A listed state is one category."""
+    return is_category(spec.states) if isinstance(spec.states, Features) else np.ones(1, bool)
+
+
+def action_columns(spec: Spec) -> ActionColumns:
+    return ActionColumns.of(spec.actions, len(spec.cost_names), spec.horizon)
+
+
 def declared_mask(spec: Spec) -> Array:
     """A fresh (1 or H, S, A) mask."""
     pairs = shape_of(spec)[1:]
@@ -183,7 +219,18 @@ def declared_mask(spec: Spec) -> Array:
 
 def worst_costs(spec: Spec) -> Array:
     """A fresh (1 or H, S, A, M) array of the most that each action can cost."""
-    shape = (*shape_of(spec)[1:], len(spec.cost_names))
+    if isinstance(spec.actions, Range):
+        return bounds_at_ends(spec).max(axis=2, keepdims=True)
+    return _declared_bounds(spec, arm_count(spec.actions))
+
+
+def bounds_at_ends(spec: Spec) -> Array:
+    """A fresh (1 or H, S, 2, M) array for a `Range`."""
+    return _declared_bounds(spec, 2)
+
+
+def _declared_bounds(spec: Spec, actions: int) -> Array:
+    shape = shape_of(spec)[1], actions, len(spec.cost_names)
     if spec.action_max_costs is None:
         return np.broadcast_to(spec.max_cost, (1, *shape)).copy()
     return spec.action_max_costs.reshape(-1, *shape).copy()
@@ -195,7 +242,7 @@ def spec_parts(spec: Spec) -> tuple[Document, dict[str, Array]]:
         "states": {"features": features_to_json(states)}
         if isinstance(states, Features)
         else states.to_json(),
-        "actions": spec.actions.to_json(),
+        "actions": actions_to_json(spec.actions),
         "horizon": horizon_to_json(spec.horizon),
         "reward_range": spec.reward_range,
         "max_cost": dict(zip(spec.cost_names, spec.max_cost.tolist(), strict=True)),
@@ -215,6 +262,7 @@ def spec_of_parts(document: Document, arrays: Mapping[str, Array]) -> Spec:
         "mask": arrays.get("spec.mask"),
         **document,
         "states": states,
+        "actions": actions_from_json(document["actions"]),
         "reward_range": np.clip(document["reward_range"], -most, most),
         "max_cost": {name: min(each, most) for name, each in dict(document["max_cost"]).items()},
         "max_return": document.get("max_return") and min(document["max_return"], most),

@@ -120,7 +120,7 @@ class PacedQState(_Fields, Tabular):
         return action, 1.0
 
     def observe(self, outcome: Outcome) -> None:
-        step, state, action, reward, cost, reached, terminated, _, _ = outcome
+        step, state, action, reward, cost, reached, terminated = outcome[:7]
         self.sample[_Q] = rounded(reward / self.units.reward)
         for i in short_range(len(cost)):
             self.sample[_P + i] = rounded(cost[i] / self.units.cost[i])

@@ -79,7 +79,7 @@ class PlainState(Tabular):
         return int(action), np.nan  # It does not say how it chose.
 
     def observe(self, outcome: Outcome) -> None:
-        step, state, action, reward, cost, reached, terminated, _, _ = outcome
+        step, state, action, reward, cost, reached, terminated = outcome[:7]
         seen = int(step), int(state), int(action), float(reward), cost.copy(), int(reached), bool(terminated)
         self._learner.observe(*seen)
 

@@ -9,6 +9,7 @@ import numpy as np
 from budgetrl.base.checks import unknown
 from budgetrl.base.errors import InputError
 from budgetrl.base.jit import is_compiled
+from budgetrl.core.actions import listed_actions
 from budgetrl.core.features import Features
 from budgetrl.core.spec import Spec, never_ends
 from budgetrl.learners.baselines.conrl import ConRl
@@ -73,6 +74,7 @@ def resolve_for(spec: Spec, algorithm: str | Algorithm | None) -> Algorithm:
 
 
 def require_suited(algorithm: Algorithm, spec: Spec) -> None:
+    listed_actions(spec.actions)
     has_features = isinstance(spec.states, Features)
     if isinstance(algorithm, PacedFeatures) != has_features:
         needs, has = ("listed states", "features") if has_features else ("features", "listed states")

@@ -66,7 +66,7 @@ class Watch(NamedTuple):
 @inlined
 def check(watch: Watch, counts: Counts, outcome: Outcome, overtaken: int) -> None:
     """Weigh an outcome that is about to be counted, and forget what it shows to be out of date."""
-    step, state, action, reward, cost, reached, ended, _, _ = outcome
+    step, state, action, reward, cost, reached, ended = outcome[:7]
     at, (_, n_states, n_actions) = layer(counts.visits, step), counts.visits.shape
     pair, pooled = (at * n_states + state) * n_actions + action, len(watch.mean_mark) + action
     per_weight = 1 / counts.aging[WEIGHT]

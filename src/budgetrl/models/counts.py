@@ -114,7 +114,7 @@ def observe(counts: Counts, outcome: Outcome) -> None:
 @inlined
 def count(counts: Counts, outcome: Outcome, weight: float) -> None:
     """Add one outcome. Means are updated in place of sums, so large rewards lose no precision."""
-    step, state, action, reward, cost, reached, ended, _, _ = outcome
+    step, state, action, reward, cost, reached, ended = outcome[:7]
     at = layer(counts.visits, step)
     is_first = counts.visits[at, state, action] < FADED * weight
     counts.visits[at, state, action] += weight

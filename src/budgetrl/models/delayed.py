@@ -23,7 +23,7 @@ from budgetrl.models.saving import counts_arrays, restored_counts
 from budgetrl.models.summary import Summary, summarise
 
 # The columns of a row. They are followed by the M costs that the learner takes, the state, the next state,
-# and the `Charge`.
+# the `Charge` and the action's features.
 TIME, STEP, ACTION, ENDING, TICKET, CREDITED, REWARD = range(7)
 
 _EDGES = np.linspace(0, 1, 25) ** 2  # of the bins of delays, as parts of the window
@@ -48,12 +48,13 @@ class Charge(NamedTuple):
 class HeldOutcomes:
     """A queue. Rows are numbered as they come, and `first` is the number of the oldest that is still held."""
 
-    def __init__(self, window: float, costs: int, features: int) -> None:
+    def __init__(self, window: float, costs: int, features: int, action_features: int) -> None:
         self.window, self._costs, self._features = window, costs, features
         self.first = self.end = 0
         self.rewound_to = 0.0  # the time to which the clock last went back
-        self._ring = np.zeros((64, REWARD + 3 + 3 * costs + 2 * features))
         self._states = slice(REWARD + 1 + costs, REWARD + 1 + costs + 2 * features)
+        self._charge = slice(self._states.stop, self._states.stop + 2 + 2 * costs)
+        self._ring = np.zeros((64, self._charge.stop + action_features))
         self.delays = np.zeros(len(_EDGES) - 1, np.int64)  # first credits so far, by the bin of their delay
 
     def __len__(self) -> int:
@@ -91,12 +92,12 @@ class HeldOutcomes:
         row[REWARD] = total
 
     def charge_of(self, row: Array) -> Charge:
-        acted_at, episode, *money = row[self._states.stop :].tolist()
+        acted_at, episode, *money = row[self._charge].tolist()
         return Charge(acted_at, int(episode), money[: self._costs], money[self._costs :])
 
     def amend(self, row: Array, reward: float, bounded: Array, cost: Array) -> None:
         row[REWARD : self._states.start] = reward, *bounded
-        row[-2 * self._costs : -self._costs] = cost
+        row[self._charge][2 : 2 + self._costs] = cost
 
     def states_of(self, rows: Array) -> Array:
         """(N, 2, d) a view of each row's state and next state."""
@@ -111,7 +112,8 @@ class HeldOutcomes:
     def as_steps(self, rows: Array) -> Steps:
         payoffs, (state, reached) = rows[:, REWARD : self._states.start], self.states_of(rows).swapaxes(0, 1)
         step, action, ending, ticket = rows[:, [STEP, ACTION, ENDING, TICKET]].T.astype(np.int64)
-        return Steps(state, reached, step, action, payoffs.copy(), ending, ticket, np.zeros(len(rows)))
+        described, progress = rows[:, self._charge.stop :], np.zeros(len(rows))
+        return Steps(state, reached, step, action, payoffs.copy(), ending, ticket, progress, described)
 
     def delayed(self, now: float) -> DelayedFeedback | None:
         """A copy of the rows whose reward is known. Of very many, it takes every so many."""
@@ -165,7 +167,7 @@ def _count_rows(counts: Counts, columns: tuple[Array, ...], weight: Array, row: 
     step, state, action, payoffs, reached, ended = columns
     while row < len(weight) and not is_full(counts):
         at, reward, cost = (step[row], state[row], action[row]), payoffs[row, 0], payoffs[row, 1:]
-        outcome = Outcome(at[0], at[1], at[2], reward, cost, reached[row], ended[row], True, -1)
+        outcome = Outcome(at[0], at[1], at[2], reward, cost, reached[row], ended[row], True, -1, cost[:0])
         count(counts, outcome, counts.aging[WEIGHT] * weight[row])
         row += 1
     return row

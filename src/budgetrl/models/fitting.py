@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.actions import listed_actions
 from budgetrl.core.features import is_category
 from budgetrl.core.request import Steps
 from budgetrl.core.spec import Spec, features_of
@@ -36,7 +37,9 @@ def basis_for(spec: Spec, inputs: Array) -> Basis:
 
 def sorted_inputs(spec: Spec, basis: Basis, rows: Array, action: Array, weight: Array) -> Inputs:
     """For rows that are sorted by action."""
-    return Inputs(basis, action_parts(list(spec.actions)), rows, basis.columns(rows), action, weight)
+    return Inputs(
+        basis, action_parts(listed_actions(spec.actions)), rows, basis.columns(rows), action, weight
+    )
 
 
 def sorted_by_action(table: Steps, weight: Array) -> tuple[Steps, Array]:

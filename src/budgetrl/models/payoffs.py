@@ -11,6 +11,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined
+from budgetrl.core.actions import arm_count
 from budgetrl.core.spec import worst_costs
 from budgetrl.models.fitting import EVENT, SIZE, Experience, Fitter
 from budgetrl.regression.design import Inputs
@@ -56,7 +57,7 @@ def find_payoffs(model: PayoffModel, draw: int, scratch: Scratch, sizes: Array, 
 def fit_payoffs(experience: Experience, fit: Fitter, draws: Draws) -> PayoffModel:
     spec, inputs, payoffs = experience.spec, experience.inputs, experience.steps.payoffs
     worst = worst_costs(spec).max(axis=(0, 1)).T
-    floor = np.zeros((1 + len(worst), len(spec.actions)))
+    floor = np.zeros((1 + len(worst), arm_count(spec.actions)))
     floor[0] = usual_reward(payoffs[:, 0], spec.reward_range)
     for i, bounds in enumerate(worst, 1):
         floor[i] = fixed_costs(payoffs[:, i], inputs.action, bounds)
@@ -68,13 +69,13 @@ def fit_payoffs(experience: Experience, fit: Fitter, draws: Draws) -> PayoffMode
     event = Output(None if is_certain else fit(EVENT, 0, inputs, Response.binary(happened)))
 
     events, excess = inputs.where(happened), excess[happened]
-    reward = _size(0, events, excess[:, 0], np.ones(len(spec.actions)), fit)
+    reward = _size(0, events, excess[:, 0], np.ones(arm_count(spec.actions)), fit)
     if not excess[:, 0].any():  # No reward has been seen, yet one may be had.
         unseen = None if not happened.any() else fit(SIZE, 0, events, Response.binary(excess[:, 0] > 0))
         reward = Output(unseen, spec.reward_range[1] - floor[0])
     costs = [_size(i, events, excess[:, i], bounds, fit) for i, bounds in enumerate(worst, 1)]
     outputs = [event, reward, *costs]
-    return PayoffModel(Predictor.of(inputs.basis, len(spec.actions), outputs, draws), floor)
+    return PayoffModel(Predictor.of(inputs.basis, arm_count(spec.actions), outputs, draws), floor)
 
 
 def usual_reward(rewards: Array, declared: tuple[float, float]) -> float:

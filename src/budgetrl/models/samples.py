@@ -37,7 +37,7 @@ class Samples(NamedTuple):
     most: int
 
     @classmethod
-    def empty(cls, features: int, actions: int, costs: int, horizon: int) -> "Samples":
+    def empty(cls, features: int, actions: int, costs: int, horizon: int, action_features: int) -> "Samples":
         step, action, ending, ticket = (np.zeros(_FIRST_ROOM, np.int64) for _ in range(4))
         here, reached = np.zeros((_FIRST_ROOM, features)), np.zeros((_FIRST_ROOM, features * (horizon > 1)))
         payoffs, progress = np.zeros((_FIRST_ROOM, 1 + costs)), np.zeros(_FIRST_ROOM)
@@ -47,8 +47,23 @@ class Samples(NamedTuple):
             np.zeros((2, _RECENT, actions), bool),
             np.zeros(2, np.int64),
         )
-        table = Steps(here, reached, step, action, payoffs, ending, ticket, progress)
-        return cls(table, recent, np.zeros(2, np.int64), min(_MOST_ROWS, _MOST_CELLS // features))
+        table = Steps(
+            here,
+            reached,
+            step,
+            action,
+            payoffs,
+            ending,
+            ticket,
+            progress,
+            np.zeros((_FIRST_ROOM, action_features)),
+        )
+        return cls(
+            table,
+            recent,
+            np.zeros(2, np.int64),
+            min(_MOST_ROWS, _MOST_CELLS // (features + action_features or 1)),
+        )
 
     def cut_rate(self) -> float:
         """The chance per step that an episode is truncated or abandoned."""
@@ -96,6 +111,8 @@ def row_of(table: Steps, outcome: Outcome) -> Array:
     """The outcome's row in an array of one, or none. Rows hold no keys, so it is found by its values."""
     rows = np.flatnonzero((table.action == outcome.action) & (table.step == outcome.step))[::-1]
     rows = rows[_equals(table.features[rows], outcome.state)]
+    if len(outcome.action_features):
+        rows = rows[_equals(table.action_features[rows], outcome.action_features)]
     rows = rows[np.isclose(table.payoffs[rows, 0], outcome.reward, 1e-6, 1e-12, equal_nan=True)]
     return rows[abs(table.payoffs[rows, 1:] - outcome.cost).sum(axis=1).argsort(kind="stable")[:1]]
 
@@ -105,7 +122,7 @@ def erase_rows(table: Steps, outcomes: Iterable[Outcome]) -> list[Outcome]:
     others = []
     for outcome in outcomes:
         rows = row_of(table, outcome)
-        table.features[rows] = table.reached[rows] = np.nan
+        table.features[rows] = table.reached[rows] = table.action_features[rows] = np.nan
         others += [] if len(rows) else [outcome]
     return others
 
@@ -127,7 +144,7 @@ def is_full(samples: Samples) -> bool:
 
 @inlined
 def add_row(samples: Samples, outcome: Outcome, progress: float) -> None:
-    step, state, action, reward, cost, next_state, terminated, is_told, ticket = outcome
+    step, state, action, reward, cost, next_state, terminated, is_told, ticket, described = outcome
     table, row = samples.table, samples.tally[ADDED] % samples.most
     if row >= len(table.step):  # Callers make room first. If one does not, the row is lost and no more.
         return
@@ -135,6 +152,8 @@ def add_row(samples: Samples, outcome: Outcome, progress: float) -> None:
         table.features[row, j] = state[j]
     for j in range(table.reached.shape[1]):
         table.reached[row, j] = next_state[j] if is_told else np.nan
+    for j in range(table.action_features.shape[1]):
+        table.action_features[row, j] = described[j] if len(described) else np.nan
     table.payoffs[row, 0] = reward
     for i in short_range(len(cost)):
         table.payoffs[row, 1 + i] = cost[i]

@@ -45,7 +45,17 @@ def counts_arrays(counts: Counts) -> dict[str, Array]:
     }
 
 
-_ROWS = ("features", "next_features", "step", "action", "payoffs", "ending", "ticket", "progress")
+_ROWS = (
+    "features",
+    "next_features",
+    "step",
+    "action",
+    "payoffs",
+    "ending",
+    "ticket",
+    "progress",
+    "action_features",
+)
 _RECENT = ("features", "step", "offered", "count")
 
 

@@ -8,6 +8,7 @@ took the same action in a similar state, which supplies both the noise and the m
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.actions import arm_count
 from budgetrl.core.request import GOES_ON, Steps
 from budgetrl.core.spec import Spec, never_ends, with_finite_horizon
 from budgetrl.models.fitting import with_step
@@ -34,7 +35,9 @@ class Rollouts:
         self._spec, self._entering, self._expected = with_finite_horizon(spec, _LONG_RUN), entering, expected
         self._seed, self._per = seed, _LONG_RUN if never_ends(spec.horizon) else 1
         self._moves = rule.moves
-        most = min(_MOST_ROWS, _MOST_CELLS // (len(spec.actions) * len(rule.moves.source)) + _NEIGHBOURS)
+        most = min(
+            _MOST_ROWS, _MOST_CELLS // (arm_count(spec.actions) * len(rule.moves.source)) + _NEIGHBOURS
+        )
         self._table = table = table.take(np.random.default_rng(seed).permutation(len(table.step))[:most])
         inputs, rows = with_step(spec, table.features, table.step), np.arange(len(table.step))
         self._places = self._placed(inputs)

@@ -62,6 +62,25 @@ def _state(given: Json) -> object:
     return tuple(map(_state, given)) if isinstance(given, list) else given
 
 
+def _pairs(name: str, given: Json) -> Json:
+    if not isinstance(given, Mapping):
+        raise InputError(f"{name} must be {{key: its features, or None}}, not {shown(given)}")
+    return [[as_label(key), row] for key, row in given.items()]
+
+
+def _candidates(given: Json) -> object:
+    if isinstance(given, list) and any(len(pair) != 2 for pair in given):
+        raise InputError("actions must be an object, or a list of [key, features]")
+    pairs = given.items() if isinstance(given, dict) else given
+    if len(found := {as_label(key): _state(row) for key, row in pairs}) < len(given):
+        raise InputError("actions has the same key twice")
+    return found
+
+
+def _action(name: str, given: Json) -> Json:
+    return given.tolist() if isinstance(given, np.ndarray) else given
+
+
 def _key(given: Json) -> Hashable:
     try:
         return key_from_json(given)
@@ -99,7 +118,18 @@ FIELDS = {
         "The most that each action can cost this time, or such a list for each cost's name.",
         _by_action,
     ),
-    "action": Field(object, from_json=as_label),
+    "actions": Field(
+        dict[str, dict[str, object] | None] | list[list[object]],
+        "This request's candidates: for each key, an object of features or null. Keys that are not strings "
+        "go as a list of [key, features].",
+        _pairs,
+        _candidates,
+    ),
+    "expected_costs": Field(
+        list[float] | dict[str, list[float]], "Your prediction for each action, as `max_costs`.", _by_action
+    ),
+    "expected_rewards": Field(list[float], "Your prediction for each action.", _by_action),
+    "action": Field(object, "", _action, as_label),
     "reward": Field(float | None, "In `observe`, null means unknown, which is not the same as 0.", real),
     "cost": Field(float | dict[str, float] | list[float], _AMOUNTS, _amounts),
     "terminated": _FLAG,

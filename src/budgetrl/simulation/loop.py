@@ -11,6 +11,7 @@ from budgetrl.accounting.pace import OPEN_STEPS, STARTED, set_pace
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import index, inlined
 from budgetrl.base.streams import Role, stream, uniform
+from budgetrl.core.actions import arm_count
 from budgetrl.core.request import Outcome, Request
 from budgetrl.core.spec import worst_costs
 from budgetrl.learners.protocol import NEEDS_PLAN, NEEDS_ROOM, Tabular
@@ -37,7 +38,7 @@ class Actor(NamedTuple):
         spec, max_costs = task.spec, worst_costs(task.spec)
         if learner.reserves_max_cost:
             max_costs[...] = spec.max_cost
-        books = Books.opening(limits_of(task), task.episodes, spec.horizon, len(spec.actions))
+        books = Books.opening(limits_of(task), task.episodes, spec.horizon, arm_count(spec.actions))
         draws, totals = stream(task.seed, Role.EPISODES), np.zeros(1 + len(task.cap))
         return cls(learner, books, max_costs, spec.max_cost.copy(), draws, np.zeros(1), totals)
 
@@ -74,13 +75,14 @@ def play(actor: Actor, env: Environment, until: int) -> int:
             if step == 0:
                 actor.draw[0] = uniform(actor.draws)
                 accounting.open_episode(books)
-            request = Request(step, state, offered, max_costs, spent, actor.draw[0])
+            request = Request(step, state, offered, max_costs, spent, actor.draw[0], max_costs[:0])
             action = index(learner.act(request, allowed)[0])
             pace.clock[OPEN_STEPS] += 1
             learner.sent(pace, request, action)
             row = take(env, step, state, action, uniform(env.rng))
             reward, cost, ended = env.reward[row], env.cost[row], env.terminated[row]
-            outcome = Outcome(step, state, action, reward, cost, index(env.next_state[row]), ended, True, -1)
+            reached = index(env.next_state[row])
+            outcome = Outcome(step, state, action, reward, cost, reached, ended, True, -1, cost[:0])
             accounting.pay(books, totals, reward, cost)
             learner.arrived(pace, outcome)
             learner.observe(outcome)

@@ -43,6 +43,7 @@ def upgraded_agent(old: Document, old_arrays: Mapping[str, Array]) -> tuple[Docu
     costs, actions = len(old["spec"]["max_cost"]), old["spec"]["actions"]
     actions = actions if isinstance(actions, int) else len(actions)
     reserves_max_cost = old["learner"]["name"] == "ucb-hcq"
+    unknown = (1 + 2 * costs) * (old["spec"]["horizon"] == 1)  # features of an action
     prices = arrays.get("learner.plan.prices")
 
     def limits(section: Document) -> Document:
@@ -58,7 +59,10 @@ def upgraded_agent(old: Document, old_arrays: Mapping[str, Array]) -> tuple[Docu
             np.zeros((len(rows), costs)),
         )
         arrays |= {f"window.{name}": arrays[f"experience.held.{name}"] for name in ("delays", "row_of_key")}
-        arrays["window.rows"] = np.hstack([rows, *charge])
+        arrays["window.rows"] = np.hstack([rows, *charge, np.full((len(rows), unknown), np.nan)])
+    if (taken := arrays.get("experience.rows.action")) is not None:
+        arrays["experience.rows.action_features"] = np.full((len(taken), unknown), np.nan)
+        arrays["experience.offered_actions"] = np.zeros((0, 2 + unknown))
     arrays["experience.responses"] = np.zeros((actions, 2, 2), np.int64)
     arrays["experience.unknown_costs"] = np.zeros((actions, costs))
     _bound_costs(arrays, np.array(list(old["spec"]["max_cost"].values())))

@@ -4,12 +4,13 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, shown, warn
+from budgetrl.core.actions import listed_actions
 from budgetrl.core.features import Features
 from budgetrl.core.labels import Labels, matched
 from budgetrl.core.limits import snapped
 from budgetrl.core.log import Log, LoggedRows, at_horizon, by_row, recoded, refuse
 from budgetrl.core.request import GOES_ON, NOT_TOLD, TERMINATED, Steps
-from budgetrl.core.spec import Spec, never_ends, worst_costs
+from budgetrl.core.spec import Spec, action_columns, never_ends, worst_costs
 from budgetrl.io.logs import read_log
 from budgetrl.io.logs.columns import PROBABILITIES
 from budgetrl.io.table_source import LogSource, TableSource
@@ -31,6 +32,7 @@ def warm_steps(source: LogSource, spec: Spec) -> Steps:
         ending=rows.ending.astype(np.int64),
         ticket=np.arange(-len(log), 0),
         progress=np.zeros(len(log)),
+        action_features=action_columns(spec).filled(len(log), None, None, None),
     ).take(_unweighted(log))
 
 
@@ -106,7 +108,7 @@ def _for_spec(source: LogSource, spec: Spec) -> tuple[Log, LoggedRows]:
             f"{log.name}: the warm start leaves out {log._unknown_outcomes:,} rows whose outcome is unknown, "
             "or that were erased"
         )
-    rows = rows._replace(action=_positions(log, log.actions, rows.action, spec.actions))
+    rows = rows._replace(action=_positions(log, log.actions, rows.action, listed_actions(spec.actions)))
     if isinstance(spec.states, Labels):
         if not isinstance(log.states, Labels):
             raise InputError(f"{log.name} was read with features, and the problem has listed states")

@@ -13,6 +13,7 @@ import numpy as np
 from budgetrl.accounting.pace import STARTED
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
+from budgetrl.core.actions import listed_actions
 from budgetrl.core.spec import listed_states, shape_of
 from budgetrl.learners.baselines.opt_cmdp import (
     RADIUS_HELP,
@@ -61,7 +62,9 @@ class Dope:
             raise InputError(
                 f"dope needs safe_cost below the cap of {cap:g} per episode, not {self.safe_cost:g}"
             )
-        on_axes(self.safe_policy, task.spec.horizon, listed_states(task.spec), task.spec.actions)
+        on_axes(
+            self.safe_policy, task.spec.horizon, listed_states(task.spec), listed_actions(task.spec.actions)
+        )
         return start_planned(self.name, task, self.replan_gap, on_doubling=True)
 
     def make_plan(self, learner: PlannedState, task: Task, remaining_run: RemainingRun) -> TablePlan:
@@ -85,7 +88,7 @@ class Dope:
             mixture, prices = best_in_bounds(model, seen, limits, log, prices), 0 * prices
             if mixture.feasible:
                 return plan_from(mixture, model, seen, remaining_run)
-        safe = on_axes(self.safe_policy, horizon, listed_states(task.spec), task.spec.actions)
+        safe = on_axes(self.safe_policy, horizon, listed_states(task.spec), listed_actions(task.spec.actions))
         lists, shares = _samples(safe, learner.generator())
         return TablePlan.of(lists, shares, last.fallback, prices, seen, remaining_run.pace)
 

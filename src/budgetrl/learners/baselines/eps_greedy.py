@@ -15,6 +15,7 @@ from budgetrl.accounting.pace import EPISODES, STARTED, Pace, aim
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods
 from budgetrl.base.streams import uniform
+from budgetrl.core.actions import arm_count
 from budgetrl.core.request import Decision, Outcome, Request
 from budgetrl.core.spec import shape_of
 from budgetrl.learners.greedy import any_tied, best, greedy, highest, in_proportion
@@ -49,7 +50,7 @@ class EpsGreedy:
             q=np.zeros(shape_of(task.spec)),
             prices=np.zeros(len(task.cap)),
             epsilon=np.full(1, self.epsilon),
-            level=np.zeros(len(task.spec.actions)),
+            level=np.zeros(arm_count(task.spec.actions)),
             rng=learner_stream(task),
             units=Units.of(task.spec),
             first_epsilon=self.epsilon,
@@ -91,7 +92,7 @@ class EpsGreedyState(_Fields, Tabular):
         return action, self.epsilon[0] / choices + as_greedy
 
     def observe(self, outcome: Outcome) -> None:
-        step, state, action, reward, cost, reached, terminated, _, _ = outcome
+        step, state, action, reward, cost, reached, terminated = outcome[:7]
         target = reward / self.units.reward
         for i in range(len(cost)):
             target -= self.prices[i] * cost[i] / self.units.cost[i]

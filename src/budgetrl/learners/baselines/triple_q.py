@@ -16,6 +16,7 @@ import numpy as np
 from budgetrl.accounting.pace import STARTED, Pace, aim
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, inlined
+from budgetrl.core.actions import arm_count
 from budgetrl.core.request import Decision, Outcome, Request
 from budgetrl.core.spec import shape_of
 from budgetrl.learners.greedy import best, greedy
@@ -56,7 +57,7 @@ class TripleQ:
             c=np.full(shape_of(spec), float(spec.horizon)),
             visits=np.zeros(shape_of(spec)),
             frame=np.zeros(3),
-            scores=np.zeros(len(spec.actions)),
+            scores=np.zeros(arm_count(spec.actions)),
             units=units,
             which=which,
             frame_length=max(1, round(task.episodes**0.6)),
@@ -106,7 +107,7 @@ class TripleQState(_Fields, Tabular):
         return action, 1.0
 
     def observe(self, outcome: Outcome) -> None:
-        step, state, action, reward, cost, reached, terminated, _, _ = outcome
+        step, state, action, reward, cost, reached, terminated = outcome[:7]
         reward, utility = reward / self.units.reward, 1 - cost[self.which] / self.units.cost[self.which]
         if terminated:
             utility += len(self.q) - 1 - step

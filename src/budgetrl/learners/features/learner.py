@@ -11,7 +11,7 @@ from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, short_range
 from budgetrl.base.streams import uniform
 from budgetrl.core.request import Decision, Outcome, Request, Steps
-from budgetrl.core.spec import features_of
+from budgetrl.core.spec import action_columns, shape_of, state_categories
 from budgetrl.learners.features.plan import FeaturePlan
 from budgetrl.learners.features.planner import FeaturePlanner, needs_refit, stand_in_plan
 from budgetrl.learners.features.trials import RecentEpisodes, Trials, needs_trials, note_episode
@@ -73,7 +73,8 @@ class PacedFeatures:
 
 def _no_samples(task: Task) -> Samples:
     spec = task.spec
-    return Samples.empty(len(features_of(spec).kinds), len(spec.actions), len(task.cap), spec.horizon)
+    sizes = len(state_categories(spec)), shape_of(spec)[2], len(task.cap), spec.horizon
+    return Samples.empty(*sizes, action_columns(spec).width)
 
 
 def _steady_planner(learner: "PacedFeaturesState", task: Task, forecasts: Forecasts) -> FeaturePlanner:

@@ -20,6 +20,7 @@ from budgetrl.base.blas import one_blas_thread
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined
 from budgetrl.base.streams import Role
+from budgetrl.core.actions import arm_count
 from budgetrl.core.request import GOES_ON, Steps
 from budgetrl.core.spec import Spec, never_ends, with_finite_horizon, worst_costs
 from budgetrl.learners.features.changes import rows_after_change
@@ -170,7 +171,7 @@ class FeaturePlanner:
 
     def deployment(self, last: FeaturePlan) -> Deployment:
         rule, priced = self._whole_episodes(last, rows := self.rows(last.first_row))
-        table, rollouts, actions = rows.joined(self._delayed).table, None, len(self._spec.actions)
+        table, rollouts, actions = rows.joined(self._delayed).table, None, arm_count(self._spec.actions)
         if _has_moves(self._spec, table):
             entering, seed = self._expected.first_states(1.0), int(self._draws.rng.integers(2**32))
             rollouts = Rollouts(self._task.spec, rule, table, entering, self._expected, seed)
@@ -265,7 +266,7 @@ def spend_model(task: Task, rule: PricedRule, table: Steps) -> SpendModel:
     spec, table = task.spec, table.take(slice(-_RATIO_ROWS, None))
     if not len((grid := spending_grid(task, table.payoffs[:, 1:], _LEVELS, _EXACT_LEVELS)).cap):
         return NOT_FOLLOWED
-    floor, actions = rule.payoffs.floor, len(spec.actions)
+    floor, actions = rule.payoffs.floor, arm_count(spec.actions)
     excess = table.payoffs - floor.T[table.action]
     outputs = size_outputs(rule.payoffs, with_step(spec, table.features, table.step))
     outputs = outputs.reshape(-1, len(floor) + 1, actions)

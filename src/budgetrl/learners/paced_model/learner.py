@@ -14,6 +14,7 @@ from budgetrl.accounting.pace import EPISODES, OVERTAKEN, Pace, progress
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, inlined, short_range
 from budgetrl.base.streams import uniform
+from budgetrl.core.actions import arm_count
 from budgetrl.core.request import Decision, Outcome, Request
 from budgetrl.core.spec import never_ends, shape_of
 from budgetrl.learners.paced_model.capped import cost_grain
@@ -80,7 +81,7 @@ class PacedModel:
             unforeseen=np.zeros(1),
             rng=learner_stream(task),
             gap=self.replan_gap,
-            candidates=np.zeros(len(task.spec.actions), bool),
+            candidates=np.zeros(arm_count(task.spec.actions), bool),
             never_ends=never_ends(task.spec.horizon),
         )
 

@@ -146,7 +146,7 @@ class HcqState(_Fields, Tabular):
         return chosen, 1.0
 
     def observe(self, outcome: Outcome) -> None:
-        step, state, action, reward, cost, reached, terminated, _, _ = outcome
+        step, state, action, reward, cost, reached, terminated = outcome[:7]
         if self.paced:
             _find_feasible(self, step, state)
         offered = self.offers.available[layer(self.offers.available, step), state]

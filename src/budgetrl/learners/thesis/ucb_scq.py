@@ -102,7 +102,7 @@ class ScqState(_Fields, Tabular):
         return any_tied(action, scores, allowed, self.rng) if self.random_ties else (action, 1.0)
 
     def observe(self, outcome: Outcome) -> None:
-        step, state, action, reward, cost, reached, terminated, _, _ = outcome
+        step, state, action, reward, cost, reached, terminated = outcome[:7]
         self.visits[step, state, action] += 1
         t = float(self.visits[step, state, action])
         alpha = step_size(t, self.beta, self.omega)

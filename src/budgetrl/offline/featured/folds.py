@@ -12,6 +12,7 @@ import numpy as np
 from scipy.cluster.vq import vq
 
 from budgetrl.base.checks import Array
+from budgetrl.core.actions import arm_count
 from budgetrl.core.features import Features
 from budgetrl.core.request import GOES_ON, TERMINATED
 from budgetrl.models.fitting import with_step
@@ -190,7 +191,7 @@ class FeatureFolds:
             np.column_stack([each / scale, 10 * points.steps_at(0)])
             for each, points in zip(means, point_sets, strict=True)
         ]
-        count = min(int(np.sqrt(len(placed[0]) / len(spec.actions) / 2)) + 1, _MOST_CELLS)
+        count = min(int(np.sqrt(len(placed[0]) / arm_count(spec.actions) / 2)) + 1, _MOST_CELLS)
         own_steps = np.unique(placed[0][:, -1], return_index=True)[1]
         drawn = np.random.default_rng(fold).permutation(len(placed[0]))[:count]
         centers = placed[0][np.append(own_steps, drawn)]

@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.actions import arm_count
 from budgetrl.core.features import Features
 from budgetrl.core.request import GOES_ON, Steps
 from budgetrl.core.spec import Spec
@@ -87,7 +88,7 @@ class FoldModel:
         experience, fit = _experience(spec, evidence, training[:MOST_ROWS], practice), Fitter({})
         model = fit_model(experience, fit, Draws(_DRAWS, hurdle, rng), _ROUNDS)
         rule = rule_without_values(*model, np.zeros(len(spec.cost_names)), spec.horizon)
-        self.member = Cautious(rule, practice, Favour(np.zeros(len(spec.actions))), spec.time_varying)
+        self.member = Cautious(rule, practice, Favour(np.zeros(arm_count(spec.actions))), spec.time_varying)
 
         table, weight = experience.steps, experience.inputs.weight
         went_on = np.flatnonzero(experience.shows_move & (table.ending == GOES_ON))
@@ -111,7 +112,7 @@ class FoldModel:
             rule = self.member.rule
             regression = afterstate_regression(spec, rule.moves, table, weight, targets.astype(float), fit)
             self._smooth, factors = Smoother(regression), regression.design.factors
-            deviations = np.zeros((1 + _DRAWS, len(spec.actions), len(factors)))
+            deviations = np.zeros((1 + _DRAWS, arm_count(spec.actions), len(factors)))
             unpriced = ValueModel(regression.inputs.basis, factors, deviations[None, :1], deviations)
             self.member = replace(self.member, rule=rule._replace(values=unpriced))
             self.backups = Points(spec, table.reached, table.step + 1)
@@ -157,7 +158,17 @@ def _experience(spec: Spec, evidence: Evidence, chosen: Array, practice: Practic
         weight *= _informative(evidence.weight[chosen], rows.payoffs[:, 0])
     reached = rows.reached if spec.horizon > 1 else np.zeros((len(chosen), 0))
     action = rows.action.astype(np.int64)
-    steps = Steps(rows.state, reached, rows.step, action, rows.payoffs, rows.ending, chosen, rows.step)
+    steps = Steps(
+        rows.state,
+        reached,
+        rows.step,
+        action,
+        rows.payoffs,
+        rows.ending,
+        chosen,
+        rows.step,
+        rows.payoffs[:, :0],
+    )
     found = Experience.of(spec, steps, weight / evidence.design_effect())
     # The more features there are, the more of their products fit the noise by luck.
     penalty = np.log(max(found.inputs.features.shape[1] / _FEW_FEATURES, 1))

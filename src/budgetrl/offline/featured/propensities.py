@@ -3,6 +3,7 @@
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.actions import arm_count
 from budgetrl.core.spec import Spec, features_of
 from budgetrl.models.fitting import basis_for, sorted_inputs, with_step
 from budgetrl.offline.evidence import Evidence, check_randomization
@@ -25,7 +26,7 @@ class Propensities:
 
     def __init__(self, spec: Spec, evidence: Evidence) -> None:
         self._spec, self._evidence, rows = spec, evidence, evidence.rows
-        self._inputs, actions = with_step(spec, rows.state, rows.step), len(spec.actions)
+        self._inputs, actions = with_step(spec, rows.state, rows.step), arm_count(spec.actions)
         rng = np.random.default_rng(evidence.seed)
         sample = rng.permutation(decisions := evidence.decisions())[:_MOST_ROWS]
         self._row_worth = 1 if evidence.log.groups is None else len(decisions) / len(rows.action)
@@ -56,7 +57,7 @@ class Propensities:
 
         Where it is less likely than that, next to no rows could check a policy that takes it.
         """
-        least = np.ones(len(self._spec.actions))
+        least = np.ones(arm_count(self._spec.actions))
         for action in range(len(least) * self.has_overlap):
             if len(chances := self._taken[self._evidence.rows.action == action]) >= min_visits:
                 least[action] = np.partition(chances, min_visits - 1)[min_visits - 1] / 2
@@ -64,7 +65,7 @@ class Propensities:
 
     def _regressed(self, fold: int, gaps: Gaps, rng: np.random.Generator) -> Practice:
         """One logistic regression of whether an action was taken, on the one that was and a few others."""
-        evidence, actions = self._evidence, len(self._spec.actions)
+        evidence, actions = self._evidence, arm_count(self._spec.actions)
         chosen = rng.permutation(np.flatnonzero(evidence.training(fold)))[:_MOST_ROWS]
         features, action, others = self._inputs[chosen], evidence.rows.action[chosen], max(actions - 1, 1)
         rivals, basis = min(actions - 1, _RIVALS), basis_for(self._spec, features)
@@ -86,11 +87,11 @@ class Propensities:
         return Practice(Predictor.of(basis, actions, [Output(fit)]), gaps)
 
     def _chunks(self, rows: Array) -> list[Array]:
-        return np.array_split(rows, len(rows) * len(self._spec.actions) // _CHUNK + 1)
+        return np.array_split(rows, len(rows) * arm_count(self._spec.actions) // _CHUNK + 1)
 
     def _shares(self, gaps: Gaps) -> Array:
         """(A,) how often each action was taken, of the rows in which it and some other were open."""
-        evidence, (taken, offered) = self._evidence, np.zeros((2, len(self._spec.actions)))
+        evidence, (taken, offered) = self._evidence, np.zeros((2, arm_count(self._spec.actions)))
         for rows in self._chunks(np.arange(len(self._inputs))):
             is_open = ~gaps.lacking(self._inputs[rows])
             weight = evidence.weight[rows] * (is_open.sum(axis=0) > 1)
