@@ -24,6 +24,7 @@ from budgetrl.cli.options import (
     ProblemOptions,
 )
 from budgetrl.cli.output import deliver, say, say_table
+from budgetrl.core.labels import Labels
 from budgetrl.core.spec import checked_horizon
 
 Titles = Annotated[list[str] | None, Parameter(consume_multiple=True)]
@@ -223,8 +224,9 @@ def assign(
     loaded, seed = brl.Policy.load(policy), whole_number("seed", seed, 0)
     rows, actions, allowed, costs = assigned(loaded, table, seed, None, budget, check)
     write_with_actions(rows, column, actions, out)
-    counts = collections.Counter(actions)
-    say_table([["action", "rows"], *([str(each), f"{counts[each]:,}"] for each in loaded.actions)])
+    if isinstance(loaded.actions, Labels):
+        counts = collections.Counter(actions)
+        say_table([["action", "rows"], *([str(each), f"{counts[each]:,}"] for each in loaded.actions)])
     for name, total in costs().items():
         cap = f"a budget of {allowed[name]:,.8g}" if allowed[name] < math.inf else "no budget"
         say(f"Expected {name}: {total:,.6g} in all, or {total / len(actions):.4g} per row, with {cap}.")

@@ -15,6 +15,7 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from budgetrl.base.jit import seconds_compiling, source_digest
+from budgetrl.core.actions import listed_actions
 from budgetrl.core.limits import Cap
 from budgetrl.core.problem import FeatureProblem, Problem, outcomes_of
 from budgetrl.learners import registry
@@ -82,7 +83,7 @@ def _digest(value: object) -> str:
     elif isinstance(value, Problem):
         return _problem_digest(value)
     elif isinstance(value, Policy):
-        parts = [_digest(choices_of(value)), list(states_of(value)), list(value.actions)]
+        parts = [_digest(choices_of(value)), list(states_of(value)), [*listed_actions(value.actions)]]
     elif isinstance(value, Mapping):
         parts = sorted((repr(key), _digest(each)) for key, each in value.items())
     elif isinstance(value, list | tuple):

@@ -19,7 +19,7 @@ from budgetrl.io.tables.states import feature_rows, positions_among, states_in
 from budgetrl.io.tables.table import Table, open_table
 from budgetrl.io.writing import write_table
 from budgetrl.planning.assignment import allocated
-from budgetrl.policies.policy import Policy, Seed, grid_of, requests_for
+from budgetrl.policies.policy import Policy, Seed, grid_of, labels_of, requests_for
 from budgetrl.policies.spending_grid import spent_columns
 from budgetrl.policies.strategy import Requests
 from budgetrl.storage.atomic import PathLike
@@ -72,11 +72,11 @@ def assigned(
 ) -> Assignment:
     """As `Policy.assign` describes it."""
     table, requests = read_requests(source, policy, mask, check)
-    choices, labels, cap = policy._strategy.choose(requests), list(policy.actions), policy.episode_budget
+    choices, cap = policy._strategy.choose(requests), policy.episode_budget
     within = "" if cap is None else f" that fits its episode_budget of {cap}"
     table.refuse(~choices.weights.any(axis=1), f"the policy has no available action there{within}")
     actions, totals, costs = allocated(policy, requests, choices, budget, np.random.default_rng(rng))
-    return Assignment(table, [labels[action] for action in actions.tolist()], totals, costs)
+    return Assignment(table, labels_of(policy, requests, actions), totals, costs)
 
 
 def write_with_actions(table: Table, title: str, actions: list[Label], out: PathLike) -> None:

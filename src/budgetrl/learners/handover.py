@@ -10,7 +10,6 @@ import numpy as np
 from budgetrl.accounting.books import Books
 from budgetrl.accounting.pace import set_pace
 from budgetrl.base.checks import Array
-from budgetrl.core.actions import listed_actions
 from budgetrl.core.features import Features
 from budgetrl.core.limits import EpisodeCap
 from budgetrl.core.spec import Spec, declared_mask, worst_costs
@@ -85,7 +84,7 @@ _FEWEST_LEVELS, _MOST_LEVELS, _MOST_CELLS = 16, 256, 1e7
 
 def policy_of(learner: LearnerState, task: Task, forecasts: Forecasts) -> Policy:
     spec, strategy = task.spec, _strategy(learner.deploy(task, forecasts), task.spec, episode_cap(task))
-    policy = Policy(strategy, spec.states, listed_actions(spec.actions), spec.horizon, spec.cost_names)
+    policy = Policy(strategy, spec.states, spec.actions, spec.horizon, spec.cost_names)
     if spec.horizon != 1:
         return policy
     limit = TableLimit(task.cap, np.ones(len(task.cap)))

@@ -134,7 +134,7 @@ def to_json(algorithm: Algorithm) -> Document:
         )
     settings = settings_of(algorithm)
     policies = {
-        name: [states_of(value).to_json(), value.actions.to_json(), value.probabilities()]
+        name: [states_of(value).to_json(), listed_actions(value.actions).to_json(), value.probabilities()]
         for name, value in settings.items()
         if isinstance(value, Policy)
     }

@@ -12,6 +12,7 @@ from budgetrl.base.blas import one_blas_thread
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, warn
 from budgetrl.base.results import made_from
+from budgetrl.core.actions import listed_actions
 from budgetrl.core.features import Features
 from budgetrl.core.labels import Label, Labels, matched
 from budgetrl.core.log import Log, feature_values, fingerprint, recoded
@@ -124,7 +125,7 @@ def _table(policy: Policy, log: Log, states: Labels) -> tuple[Array, list[Label]
     """(H, S, A + 1), with nothing in the states that the policy does not know."""
     positions = matched(states, states_of(policy))
     return _on_logged_actions(
-        policy.probabilities()[:, positions] * (positions >= 0)[:, None], policy.actions, log
+        policy.probabilities()[:, positions] * (positions >= 0)[:, None], listed_actions(policy.actions), log
     )
 
 
@@ -142,7 +143,7 @@ class _OnFeatures:
         states = points.cache[id(self)]
         if isinstance(policy, Policy):
             own = chances_of(policy, steps, cast(Array, states))
-            chances, absent_actions = _on_logged_actions(own, policy.actions, self._log)
+            chances, absent_actions = _on_logged_actions(own, listed_actions(policy.actions), self._log)
         else:
             function, dictionaries = policy, cast(list[Label], states)
             chances, absent_actions = chances_from(function, steps.tolist(), dictionaries, self._log.actions)

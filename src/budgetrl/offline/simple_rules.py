@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.actions import listed_actions
 from budgetrl.offline.crossfit import CrossFit
 from budgetrl.offline.featured.models import Chooser, Points
 from budgetrl.policies.decision_tree import Leaf, actions_by, imitation_of
@@ -36,7 +37,7 @@ def scored_rules(
 
     def imitation(policies: Sequence[Chooser]) -> _Ruled:
         policy = crossfit.folds.averaged(policies)
-        return _Ruled(imitation_of(policy, sample, thrift), len(policy.actions))
+        return _Ruled(imitation_of(policy, sample, thrift), len(listed_actions(policy.actions)))
 
     thrift, overshoot = 1.0, 1.0
     for _ in range(_ROUNDS):

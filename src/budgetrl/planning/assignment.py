@@ -37,7 +37,7 @@ def allocated(
     if not policy._limit or _is_row_by_row(budget) or not (has_budget or policy._limit.floors.are_given):
         actions = choices.drawn(rng)
     else:
-        own = np.ascontiguousarray(choices.table(len(policy.actions)).T / choices.weights.sum(axis=1))
+        own = np.ascontiguousarray(choices.table(requests.offered.shape[1]).T / choices.weights.sum(axis=1))
         means, hurdles, is_thin = expected()
         is_open = requests.offered.T & np.isfinite(hurdles)
         if policy.episode_budget is not None:  # A dearer action than its own might pass that more often.

@@ -3,7 +3,7 @@
 import copy
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -11,6 +11,17 @@ from numpy.typing import ArrayLike
 
 from budgetrl.base.checks import Array, flags, floats, require_memory, whole_number
 from budgetrl.base.errors import EpisodeBudgetExhausted, InputError
+from budgetrl.core.actions import (
+    ActionColumns,
+    Actions,
+    ByAction,
+    Range,
+    actions_in_words,
+    arm_count,
+    checked_offer,
+    listed_actions,
+    range_label,
+)
 from budgetrl.core.features import Features, checked_state
 from budgetrl.core.floors import NO_FLOORS, Floors
 from budgetrl.core.labels import Label, Labels, LabelsLike
@@ -44,7 +55,8 @@ class Policy:
     episode nears. Plans, runs, agents and fits each carry one, and `from_probabilities` builds your own.
 
     Attributes:
-        states, actions: the labels that array axes follow. `states` may be `Features` instead.
+        states, actions: the labels that array axes follow. `states` may be `Features` instead, and `actions`
+            a `Range` or `Features`.
         horizon: the number of steps, or `math.inf` for a policy that is the same at every step.
         episode_budget: the cap per episode that it was made for, if it goes by what the episode has spent.
 
@@ -64,7 +76,7 @@ class Policy:
         self,
         strategy: Strategy,
         states: Labels | Features,
-        actions: Labels,
+        actions: Actions,
         horizon: int,
         cost_names: Sequence[str] = (),
         state_titles: Sequence[str] = (),
@@ -101,13 +113,23 @@ class Policy:
 
         H is 1 for a policy that is the same at every step. One with an `episode_budget` needs `spent`.
         """
-        shape = (distinct_steps(self.horizon), len(states_of(self)), len(self.actions))
+        shape = (distinct_steps(self.horizon), len(states_of(self)), len(listed_actions(self.actions)))
         require_memory(f"a dense policy of shape {shape}", 8 * shape[0] * shape[1] * shape[2])
         (level,) = (grid := grid_of(self)).levels_of(self._amounts(spent, is_needed=True))
         return Choices(*(each[:, level :: levels(grid)] for each in choices_of(self))).table(shape[2])
 
     def act(
-        self, step: int, state: object, rng: Seed = None, mask: ArrayLike | None = None, *, spent: Cap = None
+        self,
+        step: int,
+        state: object,
+        rng: Seed = None,
+        mask: ArrayLike | None = None,
+        *,
+        spent: Cap = None,
+        actions: Mapping[Label, object] | None = None,
+        max_costs: ByAction | None = None,
+        expected_costs: ByAction | None = None,
+        expected_rewards: ArrayLike | None = None,
     ) -> Label:
         """Draw an action, and return its label.
 
@@ -118,15 +140,22 @@ class Policy:
                 of those. A table has no second choice, so it draws among its own actions that are left.
             spent: what the episode has cost so far, or `{name: amount}`. A policy with an `episode_budget`
                 needs it after step 0, and raises `EpisodeBudgetExhausted` if no action fits what is left.
+            actions, max_costs, expected_costs, expected_rewards: as in `Agent.act`, for a one-step policy
+                that `paced-features` has learned. Give what the agent was given.
         """
         if (step := whole_number("step", step, 0)) >= self.horizon:
             raise InputError(f"step {step} is past the last step, {self.horizon - 1}")
         states = self.states
         code = checked_state(states, state).codes if isinstance(states, Features) else states.index(state)
         where = np.array([step]), np.array([code]), self._amounts(spent, is_needed=step > 0)
-        (action,) = self._strategy.choose(requests_for(self, *where, mask)).drawn(np.random.default_rng(rng))
-        if action >= 0:
-            return self.actions[action]
+        said, keys = (actions, mask, max_costs, expected_costs, expected_rewards), None
+        if isinstance(self.actions, Features) or any(each is not None for each in (actions, *said[2:])):
+            requests, keys = self._described(where, *said)
+        else:
+            requests = requests_for(self, *where, mask)
+        chosen = self._strategy.choose(requests).drawn(np.random.default_rng(rng))
+        if chosen[0] >= 0:
+            return keys[chosen[0]] if keys else labels_of(self, requests, chosen)[0]
         if self.episode_budget is not None and not chances_of(self, *where).any():
             raise EpisodeBudgetExhausted(
                 f"no action in state {state!r} fits the episode_budget of {self.episode_budget}, "
@@ -134,6 +163,23 @@ class Policy:
             )
         among = "" if mask is None else " that the mask allows"
         raise InputError(f"the policy has no action{among} in state {state!r} at step {step}")
+
+    def _described(
+        self, where: tuple[Array, Array, Array], *said: Label
+    ) -> tuple[Requests, list[Label] | None]:
+        """One request with the arguments of `act` that describe its actions, and its candidates' keys."""
+        if not self._strategy.reads_action_features:
+            raise InputError(
+                "this policy goes by the state alone, so it takes no actions, max_costs, expected_costs or "
+                "expected_rewards"
+            )
+        names = Labels("cost", self._cost_names)
+        candidates, bounds, expected, mask = checked_offer(self.actions, names, self.horizon, *said)
+        count = len(candidates.keys) if candidates else arm_count(self.actions)
+        columns = ActionColumns.of(self.actions, len(names), self.horizon)
+        features = columns.filled(count, candidates and candidates.codes, bounds, expected)
+        offered = np.ones(count, bool) if mask is None else np.array(mask)
+        return Requests(*where, offered[None], features[None]), candidates and candidates.keys
 
     def _amounts(self, spent: Cap, is_needed: bool) -> Array:
         """(1, M), or (1, 0) if the policy does not go by them."""
@@ -200,7 +246,9 @@ class Policy:
         A policy that is the same at every step has no `step` column. One with an `episode_budget` has a
         `spent` column: use the rows with the least amount that is at least what the episode has spent.
         """
-        states, actions = ([to_cell(label) for label in axis] for axis in (states_of(self), self.actions))
+        states, actions = (
+            [to_cell(label) for label in axis] for axis in (states_of(self), listed_actions(self.actions))
+        )
         columns = spent_columns(grid := grid_of(self), self._cost_names)
         has_steps = not never_ends(self.horizon)
         spent = [[f"{each[i]:.12g}" for i in columns.values()] for each in grid.amounts()]
@@ -222,22 +270,39 @@ class Policy:
         steps, states = "any step" if never_ends(self.horizon) else f"{self.horizon} steps", self.states
         size = f"{len(states.kinds)} features" if isinstance(states, Features) else f"{len(states)} states"
         cap = "" if self.episode_budget is None else f", episode_budget {self.episode_budget}"
-        return f"<Policy: {steps}, {size}, {len(self.actions)} actions{cap}>"
+        return f"<Policy: {steps}, {size}, {actions_in_words(self.actions)}{cap}>"
 
 
 def requests_for(
     policy: Policy, steps: Array, states: Array, spent: Array | None = None, mask: ArrayLike | None = None
 ) -> Requests:
     """By default, the episodes have spent nothing and every action is offered. `mask` is the user's."""
-    shape = len(steps), len(policy.actions)
+    if isinstance(policy.actions, Features):
+        raise InputError("this policy chooses among each request's candidates: give them to act as actions")
+    if isinstance(policy.actions, Range) and mask is not None:
+        raise InputError("a mask needs listed actions, not a Range")
+    shape = len(steps), arm_count(policy.actions)
     offered = np.ones(shape, bool) & (mask is None or flags("mask", mask, shape[1:], shape))
     spent = np.zeros((len(steps), len(grid_of(policy).cap))) if spent is None else spent
-    return Requests(steps * (not never_ends(policy.horizon)), states, spent, offered)
+    requests = Requests(steps * (not never_ends(policy.horizon)), states, spent, offered)
+    if isinstance(policy.actions, Labels):
+        return requests
+    numbers = policy._strategy.candidates(requests)
+    return requests._replace(offered=np.ones(numbers.shape[:2], bool), action_features=numbers)
+
+
+def labels_of(policy: Policy, requests: Requests, chosen: Array) -> list[Label]:
+    """As the user gets the (N,) chosen actions."""
+    if isinstance(policy.actions, Range) and requests.action_features is not None:
+        numbers = requests.action_features[np.arange(len(chosen)), chosen]
+        return [range_label(policy.actions, each) for each in numbers]
+    return [*map(listed_actions(policy.actions).__getitem__, chosen.tolist())]
 
 
 def chances_of(policy: Policy, steps: Array, states: Array, spent: Array | None = None) -> Array:
-    """(N, A)."""
-    return policy._strategy.choose(requests_for(policy, steps, states, spent)).table(len(policy.actions))
+    """(N, K)."""
+    requests = requests_for(policy, steps, states, spent)
+    return policy._strategy.choose(requests).table(requests.offered.shape[1])
 
 
 def for_tables(policy: Policy, limit: TableLimit, by_state: ExpectedPayoffs | None = None) -> Policy:
@@ -264,7 +329,7 @@ def features_in(policy: Policy) -> Features:
 def choices_of(policy: Policy) -> Choices:
     """For all its listed states."""
     states = np.arange(len(states_of(policy)))
-    return policy._strategy.table(distinct_steps(policy.horizon), states, len(policy.actions))
+    return policy._strategy.table(distinct_steps(policy.horizon), states, len(listed_actions(policy.actions)))
 
 
 def grid_of(policy: Policy) -> Grid:
@@ -288,7 +353,7 @@ def on_states_of(policy: Policy, problem: Problem) -> Lookup:
         raise InputError(f"the policy acts on {policy.states}, which {problem.name} does not have")
     if (policy.horizon, policy.actions) != (problem.horizon, problem.actions):
         raise InputError(f"the policy has other actions or another horizon than {problem.name}")
-    table = policy._strategy.table(distinct_steps(policy.horizon), problem.codes, len(policy.actions))
+    table = policy._strategy.table(distinct_steps(policy.horizon), problem.codes, len(problem.actions))
     return Lookup(table, grid_of(policy))
 
 
@@ -302,7 +367,7 @@ def on_axes(policy: Policy, horizon: int, states: Labels, actions: Labels) -> Ch
     if (policy.horizon, policy.states, policy.actions) == (horizon, states, actions):
         return own
     rows = (count * np.array(states.positions_of(policy.states))[:, None] + np.arange(count)).ravel()
-    renumber = np.array([*actions.positions_of(policy.actions), -1], np.int32)
+    renumber = np.array([*actions.positions_of(listed_actions(policy.actions)), -1], np.int32)
     shape = (distinct_steps(horizon), count * len(states), own.actions.shape[2])
     choices = Choices(np.full(shape, -1, np.int32), np.zeros(shape))
     choices.actions[:, rows], choices.weights[:, rows] = renumber[own.actions], own.weights

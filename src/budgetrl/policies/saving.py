@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from budgetrl.base.checks import Array
+from budgetrl.core.actions import Actions, actions_from_json, actions_to_json, arm_count
 from budgetrl.core.features import Features, features_from_json, features_to_json
 from budgetrl.core.floors import Floors
 from budgetrl.core.labels import Label, Labels
@@ -26,7 +27,7 @@ from budgetrl.policies.spending_grid import Grid, levels
 from budgetrl.policies.strategy import Average, ExpectedPayoffs, KnownPayoffs, Lookup, Strategy
 from budgetrl.regression.basis import WIDTH, Basis
 from budgetrl.regression.predictor import Predictor
-from budgetrl.storage.archive import reading, save_archive, to_plain, unpack
+from budgetrl.storage.archive import Json, reading, save_archive, to_plain, unpack
 from budgetrl.storage.atomic import PathLike
 from budgetrl.storage.version_2 import upgraded_policy
 
@@ -68,7 +69,7 @@ class SavedLimit(msgspec.Struct):
 
 class SavedPolicy(msgspec.Struct):
     states: int | list[Label] | SavedFeatures
-    actions: int | list[Label]
+    actions: Json
     horizon: int | None
     cost_names: list[str]
     state_columns: list[str]
@@ -88,7 +89,7 @@ def save_policy(policy: Policy, path: PathLike) -> None:
         )
     saved = SavedPolicy(
         SavedFeatures(features_to_json(states)) if isinstance(states, Features) else states.to_json(),
-        policy.actions.to_json(),
+        actions_to_json(policy.actions),
         horizon_to_json(policy.horizon),
         [*policy._cost_names],
         [*policy._state_titles],
@@ -109,8 +110,8 @@ def load_policy(path: PathLike) -> Policy:
             if isinstance(saved.states, SavedFeatures)
             else Labels("state", saved.states)
         )
-        actions, horizon = Labels("action", saved.actions), horizon_from_json(saved.horizon)
-        axes = _Axes(states, len(actions), horizon, len(saved.cost_names))
+        actions, horizon = actions_from_json(saved.actions), horizon_from_json(saved.horizon)
+        axes = _Axes(states, actions, horizon, len(saved.cost_names))
         strategy = _restored(saved.strategy, _Reader(arrays, ""), axes)
         if len(strategy.grid.cap) not in (0, axes.costs):
             raise ValueError("its grid of spending does not fit its costs")
@@ -154,13 +155,13 @@ def named_arrays(whole: tuple, prefix: str) -> dict[str, Array]:
 
 class _Axes(NamedTuple):
     states: Labels | Features
-    actions: int
+    actions: Actions
     horizon: int
     costs: int  # 0 if their names are not known
 
 
 def _restored(saved: SavedStrategy, read: "_Reader", axes: _Axes) -> Strategy:
-    states, actions, horizon, costs = axes
+    states, actions, horizon, costs = axes.states, arm_count(axes.actions), axes.horizon, axes.costs
     match saved, states:
         case SavedLookup(), Labels() as listed:
             grid = read.grid("grid", costs)

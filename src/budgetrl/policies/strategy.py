@@ -22,7 +22,8 @@ class Requests(NamedTuple):
     steps: Array  # (N,), and all 0 where the problem never ends
     states: Array  # (N,) positions, or (N, d) codes of features
     spent: Array  # (N, M) by each episode so far, or (N, 0) for a strategy without a grid
-    offered: Array  # (N, A) flags
+    offered: Array  # (N, K) flags. If the actions are listed, K is A.
+    action_features: Array | None = None  # (N, K, e) as in `ActionColumns`; of a range, only the n numbers
 
     def inputs(self, time_varying: bool) -> Array:
         """A model's inputs: the features, and then the step if outcomes depend on it."""
@@ -42,6 +43,15 @@ class ExpectedPayoffs(NamedTuple):
 
 
 class Strategy(ABC):
+    def candidates(self, requests: Requests) -> Array:
+        """(N, K, n) the actions in a range among which it will `choose`."""
+        raise NotImplementedError
+
+    @property
+    def reads_action_features(self) -> bool:
+        """Whether it goes by what a request says of its actions."""
+        return False
+
     @abstractmethod
     def choose(self, requests: Requests) -> Choices:
         """(N, k) offered actions with their weights, which need not sum to 1. A row may have none."""
@@ -98,6 +108,13 @@ class Wrapper(Strategy):
 
     def choose(self, requests: Requests) -> Choices:
         return self.inner.choose(requests)
+
+    def candidates(self, requests: Requests) -> Array:
+        return self.inner.candidates(requests)
+
+    @property
+    def reads_action_features(self) -> bool:
+        return self.inner.reads_action_features
 
     def expected(self, requests: Requests) -> ExpectedPayoffs:
         return self.inner.expected(requests)
