@@ -104,7 +104,7 @@ def test_discounted_totals_agree_with_a_linear_program():
 
 
 def test_a_floor_that_needs_two_closed_classes_is_met_by_one_stationary_policy():
-    """Staying at work makes 1 and earns nothing, staying at home earns 1, and the way between does neither."""
+    """Staying at work makes 1, staying at home earns 1, and the way between does neither."""
     moves = [[[1, 0], [0, 1]], [[0, 1], [1, 0]]]
     problem = brl.Problem.from_arrays(moves, [[0, 0], [1, 0]], [[1, 0], [0, 0]], math.inf, start=0)
     found = brl.evaluate(problem, brl.solve(problem, cost_floor=0.3).policy)

@@ -94,5 +94,9 @@ def require_fitting(calendar: Calendar, limits: Limits) -> None:
     if (calendar.period is not None) != has_period_budget.any():
         raise InputError("period and period_budget go together, as in period='day', period_budget=2400")
     is_endless = calendar.until is None and calendar.episodes is None
+    if is_endless and any(each.floor.argument == "quota" for each in limits.floors):
+        raise InputError(
+            "a quota needs an end: give until or episodes, or use cost_floor, which is per episode"
+        )
     if is_endless and (np.isfinite(budget) & ~has_period_budget).any():
         raise InputError("a budget needs a length to be spread over: give until, episodes or a period_budget")

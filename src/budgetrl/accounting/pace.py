@@ -1,5 +1,6 @@
-"""How far a run has come, and what its caps allow per episode from here on."""
+"""How far a run has come, and what its caps allow and its floors ask per episode from here on."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from budgetrl.accounting.ledger import Ledger, committed
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, short_range
+from budgetrl.core.floors import Floors
+from budgetrl.core.limits import Constraint, Scope
 
 # The entries of `Pace.clock`.
 CLOCK = ("started", "episodes", "open", "open_steps", "adjustments", "overtaken", "exhausted", "over")
@@ -69,6 +72,25 @@ def risk_pace(pace: Pace, risk: float, opening: bool) -> float:
         return risk
     # A chance near 0 can take all the reward, so at most half of the risk goes to repay bad luck.
     return min(risk, max((risk * planned - pace.clock[OVER]) / left, risk / 2))
+
+
+def floors_pace(pace: Pace, floors: Sequence[Constraint], so_far: Array, opening: bool) -> Floors:
+    """What the rest of the run must reach per episode, given the (K,) signed costs so far.
+
+    A shortfall is made up. A surplus counts towards a quota or a return, but not towards a floor per episode,
+    unless the problem never ends. An agent that is kept on makes up over the length of another run.
+    """
+    planned, left, mean = pace.clock[EPISODES], episodes_left(pace, opening), Floors.of(floors)
+    is_per_episode = np.array([each.scope == Scope.EPISODE for each in floors], bool)
+    usual = mean.bounds * is_per_episode
+    if pace.clock[STARTED] + opening > planned:
+        bounds = usual + (mean.bounds * np.where(is_per_episode, progress(pace), 1) - so_far) / planned
+    else:
+        bounds = (mean.bounds * np.where(is_per_episode, planned, 1) - so_far) / left
+    own_share = usual * (unstarted(pace, opening) / left)
+    return mean._replace(
+        bounds=np.where(is_per_episode & (not pace.never_ends), np.minimum(bounds, own_share), bounds)
+    )
 
 
 @inlined

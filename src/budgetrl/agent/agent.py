@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Mapping
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, NoReturn, Self
+from typing import TYPE_CHECKING, NoReturn, Self, cast
 
 from numpy.typing import ArrayLike
 
@@ -56,6 +56,8 @@ class Agent:
         spec: the states, the actions and the bounds on rewards and costs.
         episodes, steps, budget, cost_limit, episode_budget, risk, algorithm, seed, warm_start, half_life: as
             in `learn`.
+        quota, cost_floor, min_return: as in `learn`. The agent makes up for a shortfall, and `status` says
+            when one is out of reach.
         journal: the path of a new file in which to record every call before it returns. `Agent.resume`
             continues from it after a crash.
         background: make plans on another thread, so that no call waits for one. The same seed then no
@@ -89,6 +91,9 @@ class Agent:
         cost_limit: Cap = None,
         episode_budget: Cap = None,
         risk: float | None = None,
+        quota: Cap = None,
+        cost_floor: Cap = None,
+        min_return: Cap = None,
         algorithm: str | Algorithm | None = None,
         seed: int = 0,
         journal: PathLike | None = None,
@@ -110,6 +115,9 @@ class Agent:
             cost_limit=cost_limit,
             episode_budget=episode_budget,
             risk=risk,
+            quota=quota,
+            cost_floor=cost_floor,
+            min_return=min_return,
             seed=seed,
             half_life=half_life,
             background=background,
@@ -331,14 +339,25 @@ class Agent:
         period_budget: Cap = None,
         until: datetime | None = None,
         steps: int | None = None,
+        quota: Cap = None,
+        cost_floor: Cap = None,
+        min_return: Cap = None,
     ) -> None:
-        """Set new totals for the caps or the length of the run. What is not given stays as it is."""
+        """Set new totals for the caps, the floors or the length of the run.
+
+        What is not given stays as it is. A floor counts from the start of the run, and one of 0 is none.
+        """
         length = run_length(self.spec, episodes, steps)
         with self._own_lock():
             now = self._now()
             caps = {"budget": budget, "cost_limit": cost_limit, "period_budget": period_budget}
-            account = self._store.current().account
-            if event := arguments.adjustment(account, self.spec, now, length, until, **caps):
+            caps |= {"quota": quota, "cost_floor": cost_floor, "min_return": min_return}
+            state = self._store.current()
+            if event := arguments.adjustment(state.account, self.spec, now, length, until, **caps):
+                floors = state.account.limits.updated(event.constraints).floors
+                registry.require_floors_kept(
+                    state.learner, cast(Algorithm, state.algorithm), self.spec, floors
+                )
                 self._store.commit(event)
 
     def _now(self) -> float:

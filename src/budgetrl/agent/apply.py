@@ -189,6 +189,8 @@ def _observe(agent: AgentState, event: events.Observed) -> str | None:
     if answer & TAUGHT:
         return None
 
+    if reward is None:
+        agent.unconfirmed.add(event.cost)
     table, reward = in_force.episodes, math.nan if reward is None else reward
     if answer & ABOVE_BOUND:
         complaint = refusals.above_bound(agent.spec, cost, table.reserved[slot])
@@ -232,7 +234,9 @@ def _note_next_offer(agent: AgentState, step: int, state: State, mask: list[bool
 def _credit(agent: AgentState, event: events.Credited) -> None:
     if agent.window is None:
         raise InputError("credit needs an agent that was created with a feedback_window")
-    agent.window.credit(event.key, event.reward, agent.account.now, agent.spec.reward_range)
+    rated = agent.window.credit(event.key, event.reward, agent.account.now, agent.spec.reward_range)
+    if rated is not None:
+        agent.unconfirmed.add(rated, times=-1)
     agent.account.register.earned[0] += event.reward
 
 
@@ -244,6 +248,8 @@ def _give_up(agent: AgentState, event: events.GaveUp) -> None:
         raise refusals.nothing_open(key)
     slot = account.slot_for(key)
     step, answer = account.episodes.step.item(slot), account.give_up(key, how)
+    if how != CANCEL and status >= WAITING:
+        agent.unconfirmed.add(account.episodes.reserved[slot], is_lost=True)
     if agent.window and event.has_expired and status >= WAITING:
         agent.window.expired += 1
     if agent.learning and status >= WAITING:
@@ -260,6 +266,7 @@ def _amend(agent: AgentState, event: events.Amended) -> str | None:
     charged, corrected = np.nan_to_num([old, new])
     totals = charged + np.append(0.0, event.spent or np.zeros(len(event.cost)))
     agent.account.correct(event.key, event.episode, event.acted_at, totals, charged, corrected)
+    agent.unconfirmed.add(np.isnan(new[0]) * new[1:] - np.isnan(old[0]) * old[1:], event.is_lost)
 
     complaint = None
     if (new[1:] > np.maximum(old[1:], agent.spec.max_cost * (1 + SINGLE_PRECISION))).any():
@@ -337,6 +344,7 @@ def _rewind(agent: AgentState, event: events.Rewound) -> None:
 def _restore(agent: AgentState, event: events.Restored) -> None:
     account = agent.account
     account.catch_up(np.array(event.spent), np.array(event.period_spent), event.backed_up_at)
+    agent.unconfirmed.add(event.spent)
     account.adjust(account.limits, account.planned_episodes, account.calendar)
 
 

@@ -39,6 +39,8 @@ def adjustment(
     for name, (scope, kind) in CAPS.items():
         if caps.get(name) is not None and kind == Kind.HARD and scope not in (Scope.RUN, *account.scopes):
             raise InputError(f"{name} can be adjusted only if the agent was created with a {name}")
+    if caps.get("min_return") is not None and np.isnan(account.register.earned[0]):
+        raise InputError("this agent was saved without its reward so far, so it cannot keep a min_return")
     if calendar:
         end = calendar.until if until is None else _moved_end(calendar, until, now)
         calendar = msgspec.structs.replace(calendar, until=end, episodes=episodes or calendar.episodes)

@@ -32,6 +32,7 @@ class LearnerStatus(msgspec.Struct, frozen=True):
 
     prices: list[float | None] | None = None
     changes_noticed: Count = 0
+    nearest: list[float] = []  # the reward and costs per episode of a plan that cannot meet the floors
 
 
 class Acted(Base, tag="act"):

@@ -45,11 +45,19 @@ def replan(agent: AgentState, opening: bool, wait: bool) -> None:
         [PacingPeriod(each.pace, arrivals.expected(each.by_hour_of_day)) for each in pacing.binding()]
         if pacing
         else (),
+        _signed_costs(agent),
     )
     if wait:
         learning.follow(job())
     else:
         learning.planning = BackgroundJob(job)
+
+
+def _signed_costs(agent: AgentState) -> Array | None:
+    if not (floors := agent.account.limits.floors):
+        return None
+    attained = agent.attained(agent.account.now)
+    return np.array([attained.signed_cost(each.floor) for each in floors])
 
 
 def _with_usual_bounds(agent: AgentState, task: Task) -> Task:

@@ -10,7 +10,8 @@ import numpy as np
 
 from budgetrl.accounting.calendars import Calendar, require_fitting, seconds_of, zone_named
 from budgetrl.base.errors import InputError
-from budgetrl.core.limits import CAPS, Cap, Limits, caps_to_json, finite_or_none
+from budgetrl.core.floors import floors_to_json
+from budgetrl.core.limits import CAPS, FLOORS, Cap, Limits, caps_to_json, finite_or_none
 from budgetrl.core.spec import Spec
 from budgetrl.learners.task import Task, length_word, limits_of, run_length, task_within
 from budgetrl.storage.archive import Count, Document
@@ -68,9 +69,10 @@ class Setup(msgspec.Struct, frozen=True):
         return cls(limits_of(task), task.episodes, task.seed, finite_or_none(task.half_life))
 
     def terms(self) -> Document:
-        """Its caps and its length, by the names of their arguments."""
+        """Its caps, its floors and its length, by the names of their arguments."""
         cap, calendar = self.limits.episode_cap, self.calendar
-        caps = {name: caps_to_json(self.limits.cap(name)) for name in CAPS}
+        caps: Document = {name: caps_to_json(self.limits.cap(name)) for name in CAPS}
+        caps |= dict.fromkeys(FLOORS) | floors_to_json(self.limits.floors, self.limits.costs)
         times = dict.fromkeys(Calendar.__struct_fields__) | {"episodes": self.episodes}
         times = msgspec.structs.asdict(calendar) if calendar else times
         return times | caps | {"episode_budget": caps_to_json(cap.budget), "risk": cap.risk}

@@ -11,6 +11,7 @@ from budgetrl.accounting import saving
 from budgetrl.accounting.reservations import WAITING
 from budgetrl.accounting.saving import SavedAccount
 from budgetrl.agent.events import LearnerStatus
+from budgetrl.agent.floors import Unconfirmed
 from budgetrl.agent.learning import Learning
 from budgetrl.agent.setup import Setup
 from budgetrl.agent.starting import with_learner
@@ -42,6 +43,7 @@ class SavedAgent(msgspec.Struct):
     bounded_requests: Count = 0
     mean_bounds: list[list[Amount]] | None = None
     chosen_keys: list[tuple[Json, Count]] = []
+    unconfirmed: Unconfirmed | None = None
 
 
 def take(agent: AgentState) -> tuple[Document, dict[str, Array]]:
@@ -64,6 +66,7 @@ def take(agent: AgentState) -> tuple[Document, dict[str, Array]]:
         agent.bounded_requests,
         agent.mean_bounds.tolist(),
         list(agent.chosen_keys.items()),
+        agent.unconfirmed,
     )
     document = to_plain(saved)
     document |= {"spec": spec, "learner": {**settings, "revision": learner.revision, "state": scalars}}
@@ -88,6 +91,11 @@ def restore(document: Document, arrays: Mapping[str, Array], learns: bool = True
     agent.insight, agent.chosen[:] = saved.insight, np.reshape(saved.chosen, len(agent.chosen)).tolist()
     agent.chosen_keys.update({as_label(key): times for key, times in saved.chosen_keys})
     agent.plans_in_replay = not (is_old or agent.background)
+    if saved.unconfirmed:
+        agent.unconfirmed.add(saved.unconfirmed.lost, is_lost=True)
+        agent.unconfirmed.add(saved.unconfirmed.unrated)
+    if len(saved.insight.nearest) not in (0, 1 + len(agent.cost)):
+        raise ValueError("its learner's status does not fit its costs")
     if saved.mean_bounds:
         agent.bounded_requests, agent.mean_bounds[:] = saved.bounded_requests, saved.mean_bounds
     saving.restore(agent.account, saved.account, arrays)

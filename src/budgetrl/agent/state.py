@@ -16,6 +16,7 @@ from budgetrl.accounting.reservations import CLOSED, WAITING
 from budgetrl.agent import events
 from budgetrl.agent.actions import action_space
 from budgetrl.agent.events import Event, LearnerStatus, Mask, Numbers
+from budgetrl.agent.floors import Attained, Unconfirmed
 from budgetrl.agent.learning import Learning
 from budgetrl.agent.setup import Setup
 from budgetrl.agent.states import State, state_space
@@ -59,6 +60,7 @@ class AgentState:
         self.chosen_keys = Counter[Label]()  # of candidates
         # Under a cap on every episode: the requests that gave their own bounds, and those bounds' mean.
         self.bounded_requests, self.mean_bounds = 0, np.zeros((actions, costs))
+        self.unconfirmed = Unconfirmed.none(costs)
         self.algorithm: Algorithm | None = None
         self.learning: Learning | None = None
         self.background = setup.background  # A server sets it, whatever the setup says.
@@ -84,8 +86,13 @@ class AgentState:
             return self.insight
         prices, changes = self.learner.present_prices(), self.learner.details().get("changes_noticed", 0)
         return LearnerStatus(
-            None if prices is None else list(map(finite_or_none, prices.tolist())), int(changes)
+            None if prices is None else list(map(finite_or_none, prices.tolist())),
+            int(changes),
+            self.learner.nearest_payoffs().tolist(),
         )
+
+    def attained(self, now: float) -> Attained:
+        return Attained.of(self.account.register, self.unconfirmed, self.window, max(now, self.account.now))
 
     def status_of(self, key: Hashable) -> int:
         slot = self.account.slots.get(key)

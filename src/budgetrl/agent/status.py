@@ -12,6 +12,7 @@ from budgetrl.accounting.calendars import as_text
 from budgetrl.accounting.ledger import Ledger, Name
 from budgetrl.accounting.pace import EXHAUSTED, OVER, STARTED, progress, set_pace
 from budgetrl.accounting.reservations import ACTIONS, CLOSED, IN_DOUBT, REFUSED, WAITING
+from budgetrl.agent.floors import FloorStatus
 from budgetrl.agent.state import AgentState
 from budgetrl.base.checks import Array
 from budgetrl.core.labels import Label, Labels
@@ -66,6 +67,7 @@ class Status(TypedDict):
     changes_noticed: int
     period: PeriodStatus | None
     costs: dict[str, CostStatus]
+    floors: list[FloorStatus]
     chosen: list[ActionCount]
 
 
@@ -156,8 +158,21 @@ def _status(agent: AgentState, pacing: Pacing | None, now: float) -> Status:
         "changes_noticed": agent.present_learner_status().changes_noticed,
         "period": period,
         "costs": dict(zip(agent.spec.cost_names, _costs(agent, pacing, period, now), strict=True)),
+        "floors": _floors(agent, to_come, now),
         "chosen": [{"action": each, "times": n} for each, n in _choices(agent)],
     }
+
+
+def _floors(agent: AgentState, unstarted: float, now: float) -> list[FloorStatus]:
+    if not (floors := [each.floor for each in agent.account.limits.floors]):
+        return []
+    attained, books, names = agent.attained(now), agent.account.books, agent.spec.cost_names
+    to_come = unstarted + books.pace.clock.item(STARTED) - attained.episodes
+    most = (to_come if to_come < math.inf else 1) * agent.steps * agent.spec.max_cost
+    if to_come < math.inf:
+        most = np.minimum(most, np.maximum(books.ledger.budget - books.ledger.spent - attained.pending, 0))
+    nearest = np.array(agent.present_learner_status().nearest)
+    return [attained.status(each, names[each.cost], to_come, nearest, most) for each in floors]
 
 
 def _choices(agent: AgentState) -> Iterable[tuple[Label, int]]:

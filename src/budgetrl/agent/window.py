@@ -40,7 +40,10 @@ class Window:
         number = self.newest.get(key, -1)
         return self.held.row(number) if number >= self.held.first else None
 
-    def credit(self, key: Hashable, reward: float, now: float, bounds: tuple[float, float]) -> None:
+    def credit(
+        self, key: Hashable, reward: float, now: float, bounds: tuple[float, float]
+    ) -> list[float] | None:
+        """Returns the step's costs if its reward was unknown until now."""
         row = self.row_of(key)
         if row is None or self.has_elapsed(row[TIME], now):
             raise InputError(
@@ -53,7 +56,9 @@ class Window:
                 f"{naming(key)}this credit would bring the step's reward to {total:g}, "
                 f"outside the declared reward_range {bounds}"
             )
+        rated = self.held.charge_of(row).cost if math.isnan(row[REWARD]) else None
         self.held.credit(row, total, now)
+        return rated
 
     def has_elapsed(self, times: Array, now: float) -> Array:
         return self.held.since(times, now) + self.seconds < now

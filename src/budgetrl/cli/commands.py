@@ -15,14 +15,17 @@ from budgetrl.cli.options import (
     Amounts,
     AsJson,
     Budget,
+    CostFloor,
     CostLimit,
     Discount,
     EpisodeBudget,
     Flag,
     LearnerOptions,
+    MinReturn,
     Out,
     ProblemName,
     ProblemOptions,
+    Quota,
     Risk,
 )
 from budgetrl.cli.output import deliver, say, say_json, say_table
@@ -56,6 +59,8 @@ def solve(
     cost_limit: CostLimit = None,
     episode_budget: EpisodeBudget = None,
     risk: Risk = None,
+    cost_floor: CostFloor = None,
+    min_return: MinReturn = None,
     resolution: Amounts = None,
     discount: Discount = None,
     out: Out = None,
@@ -71,7 +76,14 @@ def solve(
     """
     loaded = problem_options.load(problem)
     plan = brl.solve(
-        loaded, cost_limit, episode_budget=episode_budget, risk=risk, resolution=resolution, discount=discount
+        loaded,
+        cost_limit,
+        cost_floor=cost_floor,
+        min_return=min_return,
+        episode_budget=episode_budget,
+        risk=risk,
+        resolution=resolution,
+        discount=discount,
     )
     deliver(plan, out, json)
 
@@ -86,6 +98,9 @@ def learn(
     cost_limit: CostLimit = None,
     episode_budget: EpisodeBudget = None,
     risk: Risk = None,
+    quota: Quota = None,
+    cost_floor: CostFloor = None,
+    min_return: MinReturn = None,
     discount: Annotated[float | None, Parameter(show=False)] = None,
     algorithm: Annotated[
         str | None,
@@ -127,6 +142,9 @@ def learn(
         cost_limit=cost_limit,
         episode_budget=episode_budget,
         risk=risk,
+        quota=quota,
+        cost_floor=cost_floor,
+        min_return=min_return,
         algorithm=learner,
         seed=seed,
         warm_start=warm_start,

@@ -42,6 +42,9 @@ CostLimit = Annotated[
     Parameter(help=f"A cap on the average cost per episode, or per step if there is no end. {_SEVERAL}"),
 ]
 EpisodeBudget = Annotated[Amounts, Parameter(help=f"A hard cap on the cost of each episode. {_SEVERAL}")]
+Quota = Annotated[Amounts, Parameter(help=f"The least total of a cost over the run. {_SEVERAL}")]
+CostFloor = Annotated[Amounts, Parameter(help=f"The least average of a cost per episode. {_SEVERAL}")]
+MinReturn = Annotated[Amounts, Parameter(help=f"The least reward per unit of a cost. {_SEVERAL}")]
 Risk = Annotated[
     float | None, Parameter(help="The fraction of episodes that may cost more than --episode-budget.")
 ]

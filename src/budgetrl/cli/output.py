@@ -34,13 +34,15 @@ def say_table(rows: Sequence[Sequence[str]]) -> None:
 def deliver(result: Reportable, out: Path | None, as_json: bool, settings: Mapping[str, object] = {}) -> None:
     """Print first, so that a folder that cannot be written does not lose the answer. `settings` are those
     that the result does not know of."""
-    from budgetrl.report.caps_held import caps_held
+    from budgetrl.report.caps_held import caps_held, floor_sentences
     from budgetrl.report.results import described
 
     document, policy, for_the_page = described(result)
     document["settings"] = {**document.get("settings", {}), **settings}
     held, table = caps_held(document)
-    say_json(document) if as_json else say("\n".join([held] * bool(table) + words.answer(document)))
+    say_json(document) if as_json else say(
+        "\n".join([*[held] * bool(table), *floor_sentences(document), *words.answer(document)])
+    )
     if out is not None:
         from budgetrl.report.publishing import save_result
 

@@ -86,3 +86,11 @@ def shortfall_text(floor: Constraint, names: Sequence[str], nearest: Array, epis
     if argument == "min_return":
         return f"{asked}, and the nearest policy earns {nearest[0]:.6g} for {nearest[1 + i]:.6g} per episode"
     return f"{asked}, and its most is {nearest[1 + i] * (episodes if argument == 'quota' else 1):.6g}"
+
+
+def floors_to_json(floors: Sequence[Constraint], costs: int) -> dict[str, list[float | None]]:
+    """For each argument in `FLOORS` that was given, its amount for each cost."""
+    found: dict[str, list[float | None]] = {}
+    for argument, i, amount in (each.floor for each in floors):
+        found.setdefault(argument, [None] * costs)[i] = amount
+    return found

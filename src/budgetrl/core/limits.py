@@ -1,4 +1,4 @@
-"""What a run may spend, and must reach. Every cap, floor and ratio becomes a `Constraint` here, at the door."""
+"""What a run may spend, and must reach. Every cap, floor and ratio becomes a `Constraint` here."""
 
 import enum
 import math

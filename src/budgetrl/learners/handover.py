@@ -8,9 +8,10 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from budgetrl.accounting.books import Books
-from budgetrl.accounting.pace import set_pace
+from budgetrl.accounting.pace import floors_pace, set_pace
 from budgetrl.base.checks import Array
 from budgetrl.core.features import Features
+from budgetrl.core.floors import NO_FLOORS
 from budgetrl.core.limits import EpisodeCap
 from budgetrl.core.spec import Spec, declared_mask, worst_costs
 from budgetrl.learners.paced_q import PacedQState
@@ -54,12 +55,16 @@ def planning_job(
     open_episodes: OpenEpisodes,
     delayed: DelayedFeedback | None = None,
     periods: Sequence[PacingPeriod] = (),
+    signed_costs: Array | None = None,
 ) -> Callable[[], object]:
-    """Call the result on any thread."""
+    """Call the result on any thread. `signed_costs` (K,) are those of the task's floors so far."""
     pace = deepcopy(books.pace)
     set_pace(books.ledger, pace, opening)
+    floors = NO_FLOORS if signed_costs is None else floors_pace(pace, task.floors, signed_costs, opening)
     runs = [
-        RemainingRun(pace._replace(hard=hard), opening, open_episodes, Forecasts(delayed, first_states))
+        RemainingRun(
+            pace._replace(hard=hard), opening, open_episodes, Forecasts(delayed, first_states), floors
+        )
         for hard, first_states in periods or [PacingPeriod(pace.hard, None)]
     ]
     return partial(_plan_for_all, cast(Planner, algorithm), cast(Planning[object], learner), task, runs)
@@ -87,7 +92,7 @@ def policy_of(learner: LearnerState, task: Task, forecasts: Forecasts) -> Policy
     policy = Policy(strategy, spec.states, spec.actions, spec.horizon, spec.cost_names)
     if spec.horizon != 1:
         return policy
-    limit = TableLimit(task.cap, np.ones(len(task.cap)))
+    limit = TableLimit(task.cap, np.ones(len(task.cap)), task.mean_floors)
     if isinstance(spec.states, Features):
         return for_tables(policy, limit)
     learner = cast(Tabular, learner)

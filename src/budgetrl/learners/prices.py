@@ -7,6 +7,7 @@ import numpy as np
 
 from budgetrl.accounting.pace import EPISODES, Pace, episodes_left
 from budgetrl.base.checks import Array
+from budgetrl.core.floors import NO_FLOORS, Floors
 from budgetrl.planning.aims import Attempt, corrected_aim
 from budgetrl.planning.search import Mixture, Stopping, best_mixture, unmet_limits
 from budgetrl.planning.signed import Oracle
@@ -20,19 +21,30 @@ Stationary = TypeVar("Stationary")
 
 
 def mixture_at_pace(
-    oracle: Oracle, last_prices: Array, hard: Array, soft: Array, forfeit: float, tolerance: float
+    oracle: Oracle,
+    last_prices: Array,
+    hard: Array,
+    soft: Array,
+    forfeit: float,
+    tolerance: float,
+    floors: Floors = NO_FLOORS,
 ) -> Mixture:
     """Under a budget, stopping early for `forfeit` is one of the options, which keeps the price finite."""
-    if np.isinf(np.minimum(hard, soft)).all():
+    if np.isinf(np.minimum(hard, soft)).all() and not floors.are_given:
         return best_mixture(oracle, soft)
     known = [oracle(1.0, factor * last_prices) for factor in (_BRACKET if last_prices.any() else (1,))]
     # Where idling is as good as stopping, it must win, or the money would all be spent at the start.
     forfeit -= 3 * tolerance * max(abs(each.reward) for each in known)
     stopping = Stopping(forfeit, hard) if np.isfinite(hard).any() else None
-    mixture = best_mixture(oracle, soft, stopping, known, tolerance)
+    mixture = best_mixture(oracle, soft, stopping, known, tolerance, floors)
     if mixture.corners:
         return mixture
-    return best_mixture(oracle, np.minimum(hard, soft), None, known, tolerance)
+    return best_mixture(oracle, np.minimum(hard, soft), None, known, tolerance, floors)
+
+
+def nearest_payoffs(mixture: Mixture, costs: int) -> Array:
+    """As `LearnerState.nearest_payoffs`, in the oracle's units."""
+    return np.zeros(0) if mixture.meets_floors else mixture.payoffs[: 1 + costs]
 
 
 def cornered(oracle: Oracle, mixture: Mixture, pace: Pace, unit: Array | float = 1.0) -> Array:
@@ -59,10 +71,12 @@ def stationary_within(
     planned_at: Callable[[Array], tuple[Stationary, Array]], limits: Array, prices: Array
 ) -> tuple[Stationary, float]:
     """A stationary policy is not quite the mixture that it is made from, so the aim is corrected by its own
-    costs, which `planned_at` gives with it. Also returns the highest part of a limit that it uses."""
+    costs, which `planned_at` gives with it. Also returns the highest part of a limit that it uses. After the
+    costs that have `prices` may come floors, as costs."""
 
     def attempt_at(aims: Array) -> Attempt[tuple[Stationary, float]]:
         policy, costs = planned_at(aims)
         return Attempt((policy, float(np.max(costs / limits.clip(1e-12)))), costs - limits)
 
-    return corrected_aim(attempt_at, limits, NEAR, NEAR, highest=limits * (1 + (prices > 0)))[0].result
+    may_rise = np.pad(prices > 0, (0, len(limits) - len(prices)))
+    return corrected_aim(attempt_at, limits, NEAR, NEAR, highest=limits * (1 + may_rise))[0].result

@@ -7,8 +7,11 @@ protocols below.
 from abc import abstractmethod
 from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
+import numpy as np
+
 from budgetrl.accounting.pace import Pace
 from budgetrl.base.checks import Array
+from budgetrl.core.floors import NO_FLOORS, Floors
 from budgetrl.core.request import Decision, Outcome, Request, StateCode, Steps
 from budgetrl.learners.plan import Deployed, Playing, TablePlan
 from budgetrl.learners.task import Task
@@ -47,6 +50,8 @@ class LearnerState(Protocol):
     reserves_max_cost: ClassVar[bool] = False
     # Whether it follows the task's `half_life`.
     forgets: ClassVar[bool] = False
+    # Whether it follows the task's `floors`.
+    keeps_floors: ClassVar[bool] = False
     # Whether it takes an outcome whose reward is NaN, for unknown. If not, it is not shown such a step.
     learns_without_reward: ClassVar[bool] = False
 
@@ -116,6 +121,10 @@ class LearnerState(Protocol):
         """(M,) reward per unit of cost, if it sets them by the pace."""
         return None
 
+    def nearest_payoffs(self) -> Array:
+        """(1 + M,) per episode, if its plan cannot meet the floors and comes as near as it can. Or empty."""
+        return np.zeros(0)
+
     def details(self) -> dict[str, float]:
         """Figures of its own, for `Run.details`."""
         return {}
@@ -155,6 +164,7 @@ class RemainingRun(NamedTuple):
     opening: bool  # whether an episode is about to start
     episodes: OpenEpisodes
     forecasts: Forecasts
+    floors: Floors = NO_FLOORS  # per episode that is left
 
 
 @runtime_checkable

@@ -1,7 +1,7 @@
 """The built-in learners by name, and their settings as JSON."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 import numpy as np
@@ -11,6 +11,7 @@ from budgetrl.base.errors import InputError
 from budgetrl.base.jit import is_compiled
 from budgetrl.core.actions import listed_actions
 from budgetrl.core.features import Features
+from budgetrl.core.limits import Constraint
 from budgetrl.core.spec import Spec, never_ends
 from budgetrl.learners.baselines.conrl import ConRl
 from budgetrl.learners.baselines.dope import Dope
@@ -96,7 +97,17 @@ def start(algorithm: Algorithm, task: Task) -> LearnerState:
     learner = cast(LearnerState, started) if is_compiled(started) else PlainState(started, task)
     if task.half_life < np.inf and not learner.forgets:
         raise InputError(f"{name_of(algorithm)} cannot forget, so it takes no half_life: use paced-model")
+    require_floors_kept(learner, algorithm, task.spec, task.floors)
     return learner
+
+
+def require_floors_kept(
+    learner: LearnerState, algorithm: Algorithm, spec: Spec, floors: Sequence[Constraint]
+) -> None:
+    if floors and not learner.keeps_floors:
+        raise InputError(
+            f"{name_of(algorithm)} cannot keep a {floors[0].floor.argument}: use {default_for(spec)}"
+        )
 
 
 def name_of(algorithm: Algorithm) -> str:

@@ -10,7 +10,8 @@ from budgetrl.base.checks import Array, real, require_memory, whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.base.jit import inlined
 from budgetrl.base.streams import Role, stream
-from budgetrl.core.limits import Cap, EpisodeCap, Limits
+from budgetrl.core.floors import Floors
+from budgetrl.core.limits import Cap, Constraint, EpisodeCap, Limits
 from budgetrl.core.spec import Spec, declared_mask, never_ends, shape_of, worst_costs
 from budgetrl.policies.spending_grid import Grid, fits, grid_within
 
@@ -33,11 +34,17 @@ class Task:
     half_life: float = math.inf  # in episodes
     episode_budget: Array | None = None
     risk: float = 0.0  # the fraction of episodes that may pass `episode_budget`
+    floors: tuple[Constraint, ...] = ()  # quotas, floors on costs and least returns
 
     @property
     def cap(self) -> Array:
         """(M,) the mean cost per episode that meets both the budget and the limit."""
         return np.minimum(self.budget / self.episodes, self.cost_limit)
+
+    @property
+    def mean_floors(self) -> Floors:
+        """Per episode, over the whole run."""
+        return Floors.of(self.floors, self.episodes)
 
 
 def make_task(
@@ -75,6 +82,7 @@ def task_within(spec: Spec, episodes: int, limits: Limits, seed: int, half_life:
         whole_number("seed", seed, 0),
         math.inf if half_life is None else float(half_life),
         *cap,
+        limits.floors,
     )
 
 
@@ -110,7 +118,7 @@ def length_word(spec: Spec) -> str:
 
 def limits_of(task: Task) -> Limits:
     caps = {"budget": task.budget, "cost_limit": task.cost_limit, "episode_budget": task.episode_budget}
-    return Limits.of(task.spec.cost_names, task.spec.horizon, task.risk or None, **caps)
+    return Limits.of(task.spec.cost_names, task.spec.horizon, task.risk or None, **caps).updated(task.floors)
 
 
 def episode_cap(task: Task) -> EpisodeCap:
@@ -160,7 +168,7 @@ def learner_stream(task: Task) -> Array:
 
 
 def require_cap(task: Task, name: str) -> None:
-    if np.isinf(task.cap).all() and not episode_cap(task).is_given:
+    if np.isinf(task.cap).all() and not episode_cap(task).is_given and not task.floors:
         raise InputError(f"{name} needs a budget or a cost_limit, or else an episode_budget")
 
 

@@ -117,16 +117,31 @@ class HeldOutcomes:
 
     def delayed(self, now: float) -> DelayedFeedback | None:
         """A copy of the rows whose reward is known. Of very many, it takes every so many."""
+        table, weight, _ = self._weighted(now)
+        return (
+            None
+            if np.isnan(table.payoffs[:, 0]).all()
+            else DelayedFeedback(*with_known_rewards(table, weight))
+        )
+
+    def premature_payoffs(self, now: float) -> Array:
+        """(1 + M,) what to take off the totals, so that reward ÷ cost is what it will be in the end.
+
+        While rewards have come with their outcomes and none was ever late, that is nothing.
+        """
+        table, weight, stride = self._weighted(now)
+        is_known = ~np.isnan(table.payoffs[:, 0])
+        may_grow = self.delays.any() or not table.payoffs[is_known, 0].any()
+        return may_grow * stride * ((1 - weight[is_known]) @ table.payoffs[is_known])
+
+    def _weighted(self, now: float) -> tuple[Steps, Array, int]:
+        """Every so many rows, their weights, and that stride."""
         stride = len(self) // _MOST_ROWS + 1
         rows = self.rows(np.arange(self.first, self.end, stride))
-        if np.isnan(rows[:, REWARD]).all():
-            return None
         table, age = self.as_steps(rows), np.minimum((now - self.since(rows[:, TIME], now)) / self.window, 1)
         waited = self.first * np.diff(_EDGES) + stride * np.diff([np.minimum(age, e).sum() for e in _EDGES])
         arrived = np.maximum(np.interp(age, _EDGES, delay_curve(self.delays, waited)), _LEAST_ARRIVED)
-        return DelayedFeedback(
-            *with_known_rewards(table, weights(arrived, rows[:, CREDITED] > 0, table.action))
-        )
+        return table, weights(arrived, rows[:, CREDITED] > 0, table.action), stride
 
 
 def delay_curve(credits: Array, waited: Array) -> Array:

@@ -10,10 +10,12 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.floors import Floors
 from budgetrl.core.log import by_row
 from budgetrl.core.request import GOES_ON, TERMINATED
 from budgetrl.offline.evidence import CERTAIN, Evidence, goes_by_step
 from budgetrl.offline.intervals import Extremes, Judgement, Powers, Score, Usage, judgement
+from budgetrl.planning.search import Mixture
 from budgetrl.policies.policy import Policy
 
 HURDLE = 0.5  # standard errors, by which an action must beat the logged practice to replace it
@@ -67,8 +69,8 @@ class Folds(Protocol[Fitted]):
     def blind_totals(self, fold: int, chances: Array) -> Array:
         """(K, 1 + M) by the other folds' model, for (K, A) such chances."""
 
-    def best(self, fold: int, aims: Array, support: Support) -> tuple[Fitted, Array]:
-        """The cautious optimum of the other folds' model at (M,) `aims`, or the nearest; and its costs."""
+    def best(self, fold: int, aims: Array, floors: Floors, support: Support) -> tuple[Fitted, Mixture]:
+        """The cautious optimum of the other folds' model at (M,) `aims`, or the nearest; and its figures."""
 
     def least_costs(self, limits: Array, support: Support) -> Array | None:
         """None if some policy seems to meet the limits."""
@@ -144,6 +146,12 @@ class CrossFit(Generic[Fitted]):
         objective = np.append(1, np.zeros(len(self.evidence.log.cost_names)) if prices is None else -prices)
         rival, folds = rival or self.practice, self.folds
         return judgement(self.extremes, score, rival, objective, folds.has_overlap, folds.leeway)
+
+    def errors_of(self, score: Score, floors: Floors) -> Array:
+        """(K,) the standard errors of the signed costs, in which the noise of reward and cost may cancel."""
+        signed, count = floors.signed_costs(score.totals), self.evidence.log.episodes
+        deviations = signed - signed.sum(axis=0) / count * self.evidence.starts[:, None]
+        return np.sqrt(Powers.of(self.evidence.by_cluster(deviations)).squares) / count
 
     def _totals(self, fold: int, found: FoldScore, entries: Entries) -> tuple[Array, Array]:
         """The fold's episodes, and their totals times their sample weights."""

@@ -308,9 +308,7 @@ def floors_out_of_reach(
     for each in floors:
         nearest = best_mixture(criterion.corner, limits, stopping, floors=Floors.of([each], episodes))
         if not nearest.meets_floors:
-            details.append(
-                shortfall_text(each, problem.cost_names, np.append(nearest.reward, nearest.costs), episodes)
-            )
+            details.append(shortfall_text(each, problem.cost_names, nearest.payoffs, episodes))
     within = " within the limits" * bool(np.isfinite(limits).any() or stopping)
     why = "; ".join(details) or "each can be met alone, but not all together"
     least = least_costs(criterion.corner, len(limits))[: len(problem.cost_names)]

@@ -61,6 +61,10 @@ class Mixture(NamedTuple):
             (w * each.costs for w, each in zip(self.shares, self.corners, strict=True)), 0 * self.prices
         )
 
+    @property
+    def payoffs(self) -> Array:
+        return np.append(self.reward, self.costs)
+
 
 def best_mixture(
     oracle: Oracle,

@@ -9,7 +9,7 @@ its cost's net price negative, and a return of ρ raises it from λ towards ρ.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,7 +21,8 @@ from budgetrl.planning.induction import Corner
 Oracle = Callable[[float, Array], Corner]
 
 
-class WithFloors(NamedTuple):
+@dataclass(frozen=True)
+class WithFloors:
     """An `Oracle` of M + K costs, around one of M. The inner one is asked at a weight of 1 or 0 only."""
 
     inner: Oracle

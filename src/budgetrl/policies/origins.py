@@ -7,6 +7,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.core.labels import Labels
+from budgetrl.core.limits import Constraint
 from budgetrl.core.log import Log
 from budgetrl.core.request import Steps
 
@@ -75,3 +76,4 @@ class FromALog(NamedTuple):
     sample: StepSample | None = None
     other_limits: Iterable[AtAnotherLimit] = ()
     rules: Iterable[ScoredRules] = ()  # one, for a policy over features
+    floors: tuple[Constraint, ...] = ()

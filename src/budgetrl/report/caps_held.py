@@ -1,9 +1,19 @@
-"""Whether every cap held: a sentence, and a table of what was allowed beside what was spent."""
+"""Whether every cap held and every floor was met: a sentence, and a table of each beside its figure."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from budgetrl.report.words import TOLERATED_VIOLATION, Result, basis, number, of_cost, overspending, percent
+from budgetrl.report.words import (
+    TOLERATED_VIOLATION,
+    Result,
+    basis,
+    floor_title,
+    floors_in,
+    number,
+    of_cost,
+    overspending,
+    percent,
+)
 
 _ROUNDING = 1e-6
 
@@ -40,6 +50,32 @@ def caps_held(result: Result) -> tuple[str, list[list[str]] | None]:
             *([*row[:-1], row[-1].replace("held", "should hold")] for row in table[1:]),
         ]
     return sentence, table
+
+
+def floor_sentences(result: Result) -> Iterator[str]:
+    names, is_run = result.get("cost_names", ()), result["kind"] == "learn"
+    for argument, i, amount in floors_in(result):
+        reward, cost = result["total_" * is_run + "reward"], result["total_" * is_run + "costs"][i]
+        if argument == "min_return":
+            reached = reward / cost if cost else None
+        else:
+            reached = (
+                cost / max(result["curve"]["episode"][-1], 1) if is_run and argument != "quota" else cost
+            )
+        title = floor_title(argument, names[i], names)
+        yield floor_met(
+            title, amount, reached, "should be" if result["kind"] == "fit" else "was" if is_run else "is"
+        )
+
+
+def floor_met(title: str, amount: float, reached: float | None, verb: str) -> str:
+    """A return is None where nothing is spent."""
+    subject = f"T{title[1:]}, {number(amount)}, {verb}"
+    if reached is None:
+        return f"{subject} met by spending nothing."
+    if reached >= amount * (1 - _ROUNDING):
+        return f"{subject} met, at {number(reached)}."
+    return f"{subject} missed by {percent(1 - reached / amount)}, at {number(reached)}."
 
 
 def _checks(result: Result) -> Iterator[Check]:

@@ -12,7 +12,7 @@ from budgetrl.agent.setup import Setup
 from budgetrl.agent.state import AgentState
 from budgetrl.agent.status import Status, money
 from budgetrl.core.features import Features, column_codes
-from budgetrl.core.limits import Limits, Scope
+from budgetrl.core.limits import Constraint, Limits, Scope
 from budgetrl.core.spec import features_of
 from budgetrl.policies.origins import StepSample
 from budgetrl.report.status_words import is_nearly_gone, left_of
@@ -154,20 +154,25 @@ class Past:
 
     def _note_adjustment(self, event: Adjusted) -> None:
         before = self._settings or self._first_settings(0 < time_of(self._first) <= event.time)
-        self._settings = before | self._settings_in(event, Limits(len(self.uses), event.constraints))
+        self._settings = before | self._settings_in(event, event.constraints)
         self.adjustments.extend(
             Adjustment(event.time, setting, before.get(setting), value)
             for setting, value in self._settings.items()
             if value != before.get(setting)
         )
 
-    def _settings_in(self, terms: Setup | Adjusted, limits: Limits) -> dict[Setting, float | None]:
+    def _settings_in(
+        self, terms: Setup | Adjusted, constraints: tuple[Constraint, ...]
+    ) -> dict[Setting, float | None]:
+        names, limits = list(self.uses), Limits(len(self.uses)).updated(constraints)
         settings: dict[Setting, float | None] = {
             Setting(name, cost): value
             for name in ("budget", "period_budget", "cost_limit")
             for cost, value in zip(self.uses, limits.cap(name).tolist(), strict=True)
             if value < math.inf
         }
+        for argument, cost, amount in (each.floor for each in constraints if each.is_floor):
+            settings[Setting(argument, names[cost])] = amount or None
         calendar = terms.calendar
         until = math.floor(calendar.until) if calendar and calendar.until else None  # as a reading has it
         return settings | {Setting("episodes"): (calendar or terms).episodes, Setting("until"): until}
@@ -175,12 +180,15 @@ class Past:
     def _first_settings(self, were_read: bool) -> dict[Setting, float | None]:
         """An agent that was loaded into this journal may have been adjusted before, as a reading shows."""
         setup, reading = self._agent.setup, self._first
-        settings = self._settings_in(setup, setup.limits)
+        settings = self._settings_in(setup, setup.limits.constraints)
         if not were_read:
             return settings
         for name, cost in reading["costs"].items():
             settings[Setting("budget", name)] = cost["budget"]
             settings[Setting("period_budget", name)] = cost["period"] and cost["period"]["budget"]
+        settings |= {
+            Setting(each["name"], each["cost"]): each["target"] for each in reading.get("floors", ())
+        }
         if not setup.calendar:
             settings[Setting("episodes")] = reading["planned_episodes"]
         elif reading["until"]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from budgetrl.report import figures, words
-from budgetrl.report.caps_held import caps_held
+from budgetrl.report.caps_held import caps_held, floor_sentences
 from budgetrl.report.figures import Point, Series
 from budgetrl.report.page import Opening, Section, Table, fill, policy_sections
 from budgetrl.report.words import Result, number
@@ -16,7 +16,7 @@ _SPEND = "The total so far, against even spending of what is allowed."
 _BANDS = " Bands are 95% intervals for the mean over seeds."
 _SETTINGS = (  # of the problem, the caps and the run
     "command problem horizon start discount reward_range max_cost action_max_costs "
-    "budget cost_limit episode_budget risk resolution "
+    "budget cost_limit episode_budget risk quota cost_floor min_return resolution "
     "algorithm episodes seeds seed half_life warm_start budgetrl"
 )
 
@@ -24,7 +24,11 @@ _SETTINGS = (  # of the problem, the caps and the run
 def opening(result: Result) -> Opening:
     held, table = caps_held(result)
     table = _across_problems(result) if result["kind"] == "compare" else table
-    return Opening(words.title(result), [held, *words.answer(result), *words.explanations(result)], table)
+    return Opening(
+        words.title(result),
+        [held, *floor_sentences(result), *words.answer(result), *words.explanations(result)],
+        table,
+    )
 
 
 def render(result: Result) -> str:

@@ -5,13 +5,15 @@ import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from budgetrl import __version__
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import Infeasible, InputError
 from budgetrl.base.results import Reportable
-from budgetrl.core.limits import EpisodeCap, cap_value, caps_to_json, finite_or_none
+from budgetrl.core.floors import floors_to_json
+from budgetrl.core.limits import Constraint, EpisodeCap, cap_value, caps_to_json, finite_or_none
 from budgetrl.core.problem import Problem
 from budgetrl.core.spec import horizon_to_json, worst_costs
 from budgetrl.learners.task import episode_cap
@@ -85,7 +87,7 @@ def _of_the_cap(cap: EpisodeCap, figures: Evaluation | None) -> Document:
 
 
 def _of_exact_figures(asked: Question, result: Evaluation) -> Described:
-    problem, limits, cap, discount, policy, _ = asked
+    problem, limits, cap, discount, policy, floors = asked
     document = {
         **_about("evaluation", problem),
         "discount": discount if discount < 1 else None,
@@ -98,13 +100,16 @@ def _of_exact_figures(asked: Question, result: Evaluation) -> Described:
         return Described(document, None, lambda: of_a_problem(problem, policy, discount))
     document |= {"kind": "solve", "cost_limit": caps_to_json(limits), "prices": result.prices}
     document |= {"price_holds_to": result.price_holds_to}
+    if floors:
+        document |= floors_to_json(floors, len(limits)) | {"floor_prices": result.floor_prices}
     if result.resolution:
         document |= {"resolution": result.resolution, "rounding_loss": result.rounding_loss}
     return Described(
         document,
         result.policy,
         lambda: (
-            of_a_problem(problem, result.policy, discount) | _at_other_budgets(problem, limits, cap, discount)
+            of_a_problem(problem, result.policy, discount)
+            | _at_other_budgets(problem, limits, floors, cap, discount)
         ),
     )
 
@@ -122,6 +127,7 @@ def _of_run(settings: RunSettings, run: Run) -> Described:
         "episodes": task.episodes,
         "budget": caps_to_json(task.budget),
         "cost_limit": caps_to_json(task.cost_limit),
+        **floors_to_json(task.floors, len(task.cap)),
         "seed": task.seed,
         "half_life": finite_or_none(task.half_life),
         "warm_start": warm_start,
@@ -137,11 +143,18 @@ def _of_run(settings: RunSettings, run: Run) -> Described:
             lambda: of_a_policy(run.policy, sample, names),
         )
     deployed = exact_evaluation(problem, run.policy, cap_value(cap.budget, problem.cost_names))
+    per_episode = tuple(
+        msgspec.structs.replace(each, bound=bound)
+        for each, bound in zip(task.floors, task.mean_floors.bounds.tolist(), strict=True)
+    )
     document |= {"policy_reward": deployed.reward, "policy_costs": deployed.costs, "prices": prices}
     return Described(
         document | _about("learn", problem) | _of_the_cap(cap, deployed),
         run.policy,
-        lambda: of_a_problem(problem, run.policy, 1.0) | _at_other_budgets(problem, task.cap, cap, 1.0),
+        lambda: (
+            of_a_problem(problem, run.policy, 1.0)
+            | _at_other_budgets(problem, task.cap, per_episode, cap, 1.0)
+        ),
     )
 
 
@@ -154,6 +167,7 @@ def _of_estimate(origin: FromALog, result: Reportable) -> Described:
         "budgetrl": __version__,
     }
     document = {**about, "cost_limit": caps_to_json(origin.limits), "settings": origin.settings, **document}
+    document |= floors_to_json(origin.floors, len(origin.limits))
     if policy is None:
         return Described(document, None, dict)
     return Described(
@@ -163,10 +177,12 @@ def _of_estimate(origin: FromALog, result: Reportable) -> Described:
     )
 
 
-def _at_other_budgets(problem: Problem, limits: Array, cap: EpisodeCap, discount: float) -> dict[str, object]:
-    """With the frontier, if there is one. All the limits are scaled together."""
+def _at_other_budgets(
+    problem: Problem, limits: Array, floors: tuple[Constraint, ...], cap: EpisodeCap, discount: float
+) -> dict[str, object]:
+    """With the frontier, if there is one. All the limits are scaled together, and the floors stay."""
     corners, rows = [], []
-    if len(problem.cost_names) == 1 and not cap.is_given:
+    if len(problem.cost_names) == 1 and not cap.is_given and not floors:
         corners = [
             [plan.costs[0], plan.reward] for plan in frontier(problem, _MOST_CORNERS, discount=discount)
         ]
@@ -174,7 +190,7 @@ def _at_other_budgets(problem: Problem, limits: Array, cap: EpisodeCap, discount
     def best_reward(factor: float) -> float | None:
         scaled = EpisodeCap(factor * cap.budget, cap.risk)
         try:
-            return optimal_plan(problem, factor * limits, scaled, discount).reward
+            return optimal_plan(problem, factor * limits, scaled, discount, floors=floors).reward
         except NoStationaryOptimum as refusal:
             return refusal.reward
         except Infeasible:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 from budgetrl.accounting.calendars import Calendar
-from budgetrl.report.words import counted, number, of_cost
+from budgetrl.report.words import counted, floor_title, number, of_cost
 
 if TYPE_CHECKING:
     from budgetrl.agent.status import Spending, Status
@@ -90,6 +90,11 @@ def alerts(status: "Status", gone_at: Mapping[str, "Status"] = {}) -> Iterator[s
     if refused := status.get("refused"):
         asked = counted(refused + sum(each["times"] for each in status["chosen"]), "request")
         yield f"It refused {refused:,} of {asked}, because no action fitted the budget."
+    for each in status.get("floors", ()):
+        if (best := each["at_best"]) is not None:
+            title = floor_title(each["name"], each["cost"], costs)
+            how = "was missed: the run reached" if end else "cannot be met: expect at best about"
+            yield f"T{title[1:]}, {number(each['target'])}, {how} {number(best) if end else _rough(best)}."
     for name, budget in budgets.items():
         subject = "budget" + of_cost(name, costs)
         lost = left_of(costs[name]) - _allowed_by_periods(status, name)
@@ -160,6 +165,12 @@ def details(status: "Status") -> list[str]:
             lines.append(remaining_run)
         if (cap := cost.get("episode_budget")) is not None:
             lines.append(f"Each episode may spend {number(cap)} of {name}.")
+    for each in status.get("floors", ()):
+        title, so_far = floor_title(each["name"], each["cost"], status["costs"]), each["so_far"]
+        reached = (
+            "There is no figure yet" if so_far is None else f"So far the run has reached {number(so_far)}"
+        )
+        lines.append(f"T{title[1:]} is {number(each['target'])}. {reached}.")
     if any(cost.get("episode_budget") is not None for cost in status["costs"].values()):
         lines.append(
             f"Episodes that went over that: {status['over']:,}, where {status['risk']:.1%} may. "

@@ -1,8 +1,9 @@
 """Each kind of result in plain sentences, for the terminal and for the top of its page."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 
+from budgetrl.core.limits import FLOORS, Floor
 from budgetrl.simulation.run import column_of
 from budgetrl.storage.archive import Json
 
@@ -97,6 +98,27 @@ def caps_of(result: Result, episodes: int) -> list[float | None]:
     return [min(caps, default=None) for caps in given]
 
 
+def floors_in(result: Result) -> Iterator[Floor]:
+    for argument in FLOORS:
+        yield from (Floor(argument, i, each) for i, each in enumerate(result.get(argument, ())) if each)
+
+
+def floor_title(argument: str, cost: str, names: Sized) -> str:
+    """Such as "the quota of shown"."""
+    title = {"quota": "the quota", "cost_floor": "the cost floor", "min_return": "the least return"}[argument]
+    return title + f" {'on' if argument == 'min_return' else 'of'} {cost}" * (len(names) > 1)
+
+
+def _floor_price_sentences(result: Result) -> Iterator[str]:
+    for argument, i, amount in floors_in(result):
+        title = floor_title(argument, result["cost_names"][i], result["cost_names"])
+        price = _denoised(result["floor_prices"][argument][i])
+        effect = (
+            f"loses {number(price)} reward for each unit, at first" if price else "loses nothing at first"
+        )
+        yield f"Raising {title} from {number(amount)} {effect}."
+
+
 def _price_sentences(result: Result, caps: Sequence[float | None]) -> list[str]:
     until = f"up to a limit of {number(end)}" if (end := result.get("price_holds_to")) else "at first"
     has_several = sum(cap is not None for cap in caps) > 1
@@ -119,6 +141,7 @@ def _exact(result: Result) -> list[str]:
         f"at a cost of {_costs(result, result['costs'], limits, 'limit')}.",
         *_cap_sentences(result, "it"),
         *(_price_sentences(result, limits) if limits else ()),
+        *_floor_price_sentences(result),
     ]
 
 
@@ -166,7 +189,7 @@ def _learn(result: Result) -> list[str]:
     return [
         *lines,
         *_cap_sentences(result, "that policy"),
-        *_price_sentences(result, caps),
+        *(() if any(floors_in(result)) else _price_sentences(result, caps)),
         *([f"The learner reports: {details}."] if details else []),
     ]
 

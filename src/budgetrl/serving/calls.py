@@ -137,6 +137,9 @@ FIELDS = {
     "budget": _CAP,
     "cost_limit": _CAP,
     "period_budget": _CAP,
+    "quota": _CAP,
+    "cost_floor": _CAP,
+    "min_return": _CAP,
     "episodes": _COUNT,
     "steps": _COUNT,
     "until": Field(

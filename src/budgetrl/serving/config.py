@@ -21,7 +21,7 @@ from budgetrl.agent.stores import JournalStore
 from budgetrl.base.checks import unknown
 from budgetrl.base.errors import InputError, warn
 from budgetrl.core.features import Features, Kind
-from budgetrl.core.limits import CAPS
+from budgetrl.core.limits import CAPS, FLOORS
 from budgetrl.core.spec import Spec, spec_to_json
 from budgetrl.learners import registry
 from budgetrl.learners.protocol import Algorithm
@@ -55,6 +55,9 @@ class _File(BaseModel):
     cost_limit: _Amounts | None = None
     episode_budget: _Amounts | None = None
     risk: float | None = None
+    quota: _Amounts | None = None
+    cost_floor: _Amounts | None = None
+    min_return: _Amounts | None = None
     until: datetime | None = None
     period: str | None = None
     period_budget: _Amounts | None = None
@@ -139,7 +142,7 @@ class Config(NamedTuple):
                 raise unknown("setting", strangers[0], _File.model_fields)
             _require_settings_above_tables(content, text)
             file = _File.model_validate(content)
-            spec, named = file.spec(), {*CAPS, *inspect.signature(Setup.of).parameters} - {"until"}
+            spec, named = file.spec(), {*CAPS, *FLOORS, *inspect.signature(Setup.of).parameters} - {"until"}
             setup = Setup.of(spec, **file.model_dump(include=named), until=file.end(), background=True)
             algorithm = registry.by_name(file.algorithm or registry.default_for(spec), file.settings)
         return cls(path, spec, setup, algorithm, path.parent / file.warm_start if file.warm_start else None)

@@ -28,6 +28,12 @@ _OF_SPENDING = {
     "planned": "What the plan would have spent by now.",
 }
 _OF_A_COST = {"pace": "The cost per episode that is aimed at.", "price": "Reward per unit of cost."}
+_OF_A_FLOOR = {
+    "floor_target": "A quota, a floor on the cost per episode, or a least return.",
+    "floor_so_far": "What the run has reached of it.",
+    "floor_out_of_reach": "1 if it can no longer be met.",
+    "floor_at_best": "What can still be reached of it, in that case.",
+}
 
 
 class Metrics(Collector):
@@ -45,6 +51,11 @@ class Metrics(Collector):
         yield from _gauges(_OF_THE_AGENT, [], {(): self._status})
         yield from _gauges(_OF_SPENDING, ["cost", "over"], spending)
         yield from _gauges(_OF_A_COST, ["cost"], {(name,): cost for name, cost in costs.items()})
+        floors: dict[tuple[str, ...], Mapping[str, object]] = {
+            (each["name"], each["cost"]): {f"floor_{name}": figure for name, figure in each.items()}
+            for each in self._status["floors"]
+        }
+        yield from _gauges(_OF_A_FLOOR, ["floor", "cost"], floors)
 
         chosen = (([str(each["action"])], each["times"]) for each in self._status["chosen"])
         yield _counter("actions", "Times that each action was chosen.", ["action"], chosen)

@@ -22,7 +22,7 @@ from budgetrl.models.dynamics import Dynamics, dynamics_of, layer
 from budgetrl.planning.capped import capped_model, solving_grid
 from budgetrl.planning.criteria import criterion_for, thrifty_oracle
 from budgetrl.planning.induction import Episodic, best_response, follow, mix, policy_values
-from budgetrl.planning.plans import best_within
+from budgetrl.planning.plans import best_within, floors_out_of_reach
 from budgetrl.planning.search import Mixture, Stopping, best_mixture, marginal_prices
 from budgetrl.simulation.environment import SKIPPED, Environment
 from budgetrl.simulation.run import Figures
@@ -49,7 +49,10 @@ def best_at_caps(problem: Problem, task: Task) -> Benchmark:
     oracle = thrifty_oracle(criterion)
     stopping = Stopping(unplayed, budget / task.episodes) if np.isfinite(budget).any() else None
     best = best_mixture(oracle, limits, stopping) if stopping else best_within(problem, criterion, limits)
-    best = best._replace(prices=marginal_prices(oracle, best, limits, stopping)[0])
+    if not task.floors:
+        best = best._replace(prices=marginal_prices(oracle, best, limits, stopping)[0])
+    elif not (best := best_mixture(oracle, limits, stopping, floors=task.mean_floors)).meets_floors:
+        raise floors_out_of_reach(problem, criterion, limits, task.floors, stopping, task.episodes)
     return Benchmark(best, float(best.reward + (1 - best.shares.sum()) * unplayed), unplayed)
 
 

@@ -44,6 +44,9 @@ def learn(
     cost_limit: Cap = None,
     episode_budget: Cap = None,
     risk: float | None = None,
+    quota: Cap = None,
+    cost_floor: Cap = None,
+    min_return: Cap = None,
     algorithm: str | Algorithm | None = None,
     seed: int = 0,
     warm_start: "LogSource | None" = None,
@@ -72,6 +75,10 @@ def learn(
         episode_budget: a hard cap on the cost of every episode. An episode ends when no action fits what is
             left of it.
         risk: makes `episode_budget` a soft cap, which this fraction of the episodes may pass.
+        quota: the least total of a cost over the run, such as impressions that were promised.
+        cost_floor: the least expected amount of a cost per episode.
+        min_return: the least total reward ÷ total cost. These three are soft, and give way to every cap. On a
+            `Problem` in which no policy meets them, they raise `Infeasible`.
         algorithm: a learner's name, or its settings. By default it is paced-model for listed states, and
             paced-features for features.
         seed: the same seed gives the same run.
@@ -117,6 +124,7 @@ def learn(
         spec = Spec(*labels, horizon_of(problem, horizon), reward_range, max_cost, **declared)  # type: ignore[arg-type]
 
     caps = {"budget": budget, "cost_limit": cost_limit, "episode_budget": episode_budget}
+    caps |= {"quota": quota, "cost_floor": cost_floor, "min_return": min_return}
     length = required_length(spec, episodes, steps)
     task = make_task(spec, length, **caps, risk=risk, seed=seed, half_life=half_life)
     algorithm = registry.resolve_for(spec, algorithm)

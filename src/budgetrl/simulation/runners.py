@@ -73,7 +73,9 @@ class ProblemRunner:
         actor, place = self._actor, self._env.under_way()
         steps, states, actions = np.array([(*place, -1)] if place else [], np.int64).reshape(-1, 3).T
         under_way = OpenEpisodes(steps, states, actions, actor.totals[None, 1:][: len(steps)].copy())
-        return planning_job(self.learner, actor.books, self._algorithm, self.task, place is None, under_way)()
+        so_far = np.append(self._env.earned[0] + (actor.totals[0] if place else 0), actor.books.ledger.spent)
+        job = self.learner, actor.books, self._algorithm, self.task, place is None, under_way
+        return planning_job(*job, signed_costs=self.task.mean_floors.signed_costs(so_far))()
 
     def measure(self, episode: int) -> Figures:
         env, actor, forfeit = self._env, self._actor, self.evaluator.forfeit(episode - self.played)

@@ -101,6 +101,7 @@ class _Fields(NamedTuple):
 @compiled_methods
 class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
     forgets = True
+    keeps_floors = True
 
     def needs_plan(self, pace: Pace, opening: bool) -> bool:
         plan, planned = self.plan, pace.clock[EPISODES]
@@ -171,6 +172,9 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
 
     def present_prices(self) -> Array:
         return self.plan.prices
+
+    def nearest_payoffs(self) -> Array:
+        return self.plan.nearest
 
     def details(self) -> dict[str, float]:
         return {"changes_noticed": self.plan.changes} | (

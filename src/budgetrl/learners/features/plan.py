@@ -54,6 +54,7 @@ class FeaturePlan(NamedTuple):
     changes: int  # noticed so far
     trials: int = 0  # of fixed rules, since the lookahead was last found wrong
     trial_from: int = -1  # the first episode that counts for this rule's trial, or −1 if it is not on trial
+    nearest: Array = np.zeros(0)  # (1 + M,) its payoffs per episode, if it cannot meet the floors
 
     def fits(self, other: "FeaturePlan") -> bool:
         """Whether it is for the same problem. Its rule has been checked in itself."""
@@ -63,4 +64,5 @@ class FeaturePlan(NamedTuple):
             if term.part not in PARTS or len(term.features) > MOST_FEATURES or not estimate.variance > 0:
                 return False
         same_costs = self.prices.shape == self.rule.draw_prices.shape == other.prices.shape
+        same_costs &= len(self.nearest) in (0, 1 + len(self.prices))
         return same_costs and min(self.fitted_rows, self.first_row) >= 0

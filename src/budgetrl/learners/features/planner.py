@@ -21,11 +21,12 @@ from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined
 from budgetrl.base.streams import Role
 from budgetrl.core.actions import arm_count
+from budgetrl.core.floors import Floors
 from budgetrl.core.request import GOES_ON, Steps
 from budgetrl.core.spec import Spec, never_ends, with_finite_horizon, worst_costs
 from budgetrl.learners.features.changes import rows_after_change
 from budgetrl.learners.features.plan import FeaturePlan, PackedMemories
-from budgetrl.learners.prices import cornered, mixture_at_pace, stationary_within
+from budgetrl.learners.prices import cornered, mixture_at_pace, nearest_payoffs, stationary_within
 from budgetrl.learners.protocol import Forecasts, RemainingRun
 from budgetrl.learners.task import Task, episode_cap, spending_grid
 from budgetrl.models.delayed import DelayedFeedback
@@ -85,6 +86,12 @@ class _Rows(NamedTuple):
         young = delayed.table._replace(reached=delayed.table.reached[:, : self.table.reached.shape[1]])
         table = Steps(*map(np.concatenate, zip(self.table, young, strict=True)))
         return _Rows(table, np.append(self.weight, delayed.weight), self.added)
+
+
+class _Priced(NamedTuple):
+    rule: PricedRule
+    prices: Array
+    nearest: Array  # as in `FeaturePlan`
 
 
 class Deployment(NamedTuple):
@@ -158,13 +165,15 @@ class FeaturePlanner:
         under_way = self._expected.open_states(states, steps + (actions >= 0), spent, 1 / left * weight)
         entering = entering.joined(under_way)
         risk = risk_pace(pace, self._task.risk, remaining_run.opening)
-        rule, prices = self._pricing(rule, last, rows, entering, risk, pace)(pace.hard, pace.soft)
-        plan = plan._replace(rule=rule, prices=prices, memories=PackedMemories.of(self._fit.memories))
+        priced = self._pricing(rule, last, rows, entering, risk, pace)(
+            pace.hard, pace.soft, remaining_run.floors
+        )
+        plan = plan._replace(**priced._asdict(), memories=PackedMemories.of(self._fit.memories))
         return plan._replace(made_at=float(progress(pace)), adjustments=int(pace.clock[ADJUSTMENTS]))
 
     def _whole_episodes(
         self, last: FeaturePlan, rows: _Rows
-    ) -> tuple[PricedRule, Callable[[Array], tuple[PricedRule, Array]]]:
+    ) -> tuple[PricedRule, Callable[[Array, Floors], _Priced]]:
         rule, entering = self.fitted(rows), self._expected.first_states(1.0)
         priced = self._pricing(rule, last, rows, entering, _DEPLOYED_RISK * self._task.risk)
         return rule, partial(priced, np.full(len(self._prices), np.inf))
@@ -178,13 +187,15 @@ class FeaturePlanner:
         used = table.payoffs[:, 1:] @ (1 / np.maximum(self._task.cap, 1e-12))
         counts = np.bincount(table.action, minlength=actions)
         means = np.bincount(table.action, used, actions) / counts.clip(1)
-        return Deployment(lambda aims: priced(aims)[0], rollouts, np.argsort(means, kind="stable"))
+        return Deployment(
+            lambda aims: priced(aims, self._task.mean_floors).rule, rollouts, np.argsort(means, kind="stable")
+        )
 
     @one_blas_thread()
     def deployed(self, last: FeaturePlan) -> PricedRule:
         """For whole episodes at the cap, where they have one step, no end or no cap."""
         priced, cap = self._whole_episodes(last, rows := self.rows(last.first_row))[1], self._task.cap
-        rule, prices = priced(cap)
+        rule, prices, _ = priced(cap, floors := self._task.mean_floors)
         if not (never_ends(self._task.spec.horizon) and len(rows.weight)):
             return rule
         # The lookahead's long-run cost is too rough. The run's own states are those of a policy at the cap.
@@ -192,12 +203,16 @@ class FeaturePlanner:
         seen = rows.table.features[drawn]
         step, offered = np.zeros(len(seen), int), self._expected.nearest(seen)
 
-        def aiming_at(aims: Array) -> tuple[PricedRule, Array]:
-            rule = priced(aims)[0]
+        def payoffs_of(rule: PricedRule) -> Array:
             found = appraised(rule, step, seen, np.zeros((len(seen), len(cap))), offered)
-            return rule, np.einsum("ian,na->i", found.payoffs[1:], found.chances) / len(seen)
+            return np.einsum("ian,na->i", found.payoffs, found.chances) / len(seen)
 
-        return stationary_within(aiming_at, cap, prices)[0]
+        def aiming_at(aims: Array) -> tuple[PricedRule, Array]:
+            rule = priced(*floors.split(aims)).rule
+            return rule, floors.appended(payoffs_of(rule))[1:]
+
+        floors = floors.sized_for(payoffs_of(rule))
+        return stationary_within(aiming_at, floors.limits_with(cap), prices)[0]
 
     def rows(self, first: int) -> _Rows:
         table, added = self._samples.since(first)
@@ -221,8 +236,8 @@ class FeaturePlanner:
         entering: States,
         risk: float,
         pace: Pace | None = None,
-    ) -> Callable[[Array, Array], tuple[PricedRule, Array]]:
-        """What gives the best rule at a hard and a soft pace, with its prices. With the run's `pace`, it
+    ) -> Callable[[Array, Array, Floors], _Priced]:
+        """What gives the best rule at a hard and a soft pace, above some floors. With the run's `pace`, it
         borrows to explore where the cheapest rule uses up a limit."""
         spec, expected, prices = self._spec, self._expected, self._prices
         entering = entering._replace(weight=entering.weight * self._entry_weight)
@@ -242,16 +257,17 @@ class FeaturePlanner:
             oracle = Myopic(spec, rule, entering, expected)
         forfeit = min(oracle.least_reward, 0) if spec.reward_range[0] < 0 else 0.0
 
-        def priced(hard: Array, soft: Array) -> tuple[PricedRule, Array]:
+        def priced(hard: Array, soft: Array, floors: Floors) -> _Priced:
             if is_capped:
                 hard, soft = np.append(hard, np.inf), np.append(soft, risk or np.inf)
-            mixture = mixture_at_pace(oracle, prices, hard, soft, forfeit, _TOLERANCE)
+            mixture = mixture_at_pace(oracle, prices, hard, soft, forfeit, _TOLERANCE, floors)
             if pace is not None and (flags := np.flatnonzero(cornered(oracle, mixture, pace))).size:
                 raised = soft.copy()
                 least = np.min([each.costs[flags] for each in mixture.corners], axis=0)
                 raised[flags] = np.maximum(soft[flags], least + _ROOM * pace.cost_limit[flags])
-                mixture = mixture_at_pace(oracle, prices, hard, raised, forfeit, _TOLERANCE)
-            return oracle.following(rule, mixture), mixture.prices[: len(self._prices)] * mixture.feasible
+                mixture = mixture_at_pace(oracle, prices, hard, raised, forfeit, _TOLERANCE, floors)
+            found = mixture.prices[: (costs := len(self._prices))] * mixture.feasible
+            return _Priced(oracle.following(rule, mixture), found, nearest_payoffs(mixture, costs))
 
         return priced
 

@@ -14,6 +14,7 @@ from scipy.cluster.vq import vq
 from budgetrl.base.checks import Array
 from budgetrl.core.actions import arm_count
 from budgetrl.core.features import Features
+from budgetrl.core.floors import Floors
 from budgetrl.core.request import GOES_ON, TERMINATED
 from budgetrl.models.fitting import with_step
 from budgetrl.offline.crossfit import HURDLE, Entries, FoldScore, Support
@@ -21,7 +22,7 @@ from budgetrl.offline.evidence import FEW_VISITS, Evidence
 from budgetrl.offline.featured.models import MOST_ROWS, CautiousOracle, Chooser, FoldModel, Points, spec_of
 from budgetrl.offline.featured.propensities import Propensities
 from budgetrl.offline.intervals import Usage
-from budgetrl.planning.search import best_mixture, least_costs
+from budgetrl.planning.search import Mixture, best_mixture, least_costs
 from budgetrl.policies.cautious import RARE, Cautious, Favour, Predictions
 from budgetrl.policies.policy import Policy
 from budgetrl.policies.strategy import Average
@@ -116,11 +117,11 @@ class FeatureFolds:
         leads = (starts.leads() * is_beyond).max(axis=0)
         return favour._replace(least_lead=np.quantile(leads, 1 - support.reach))
 
-    def best(self, fold: int, aims: Array, support: Support) -> tuple[Chooser, Array]:
+    def best(self, fold: int, aims: Array, floors: Floors, support: Support) -> tuple[Chooser, Mixture]:
         model, favour = self._models[fold], self._favour(fold, support)
-        mixture = best_mixture(oracle := CautiousOracle(model, favour), aims, tolerance=1e-4)
+        mixture = best_mixture(oracle := CautiousOracle(model, favour), aims, tolerance=1e-4, floors=floors)
         rule = oracle.following(model.member.rule, mixture)
-        return _Cautious(replace(model.member, rule=rule, favour=favour)), mixture.costs
+        return _Cautious(replace(model.member, rule=rule, favour=favour)), mixture
 
     def least_costs(self, limits: Array, support: Support) -> Array | None:
         oracle = CautiousOracle(self._models[0], self._favour(0, support))

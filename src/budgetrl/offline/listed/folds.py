@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.floors import Floors
 from budgetrl.core.labels import Label, Labels
 from budgetrl.core.request import GOES_ON
 from budgetrl.offline.crossfit import HURDLE, Entries, FoldScore, Support
@@ -16,6 +17,7 @@ from budgetrl.offline.evidence import FEW_VISITS, Evidence, check_randomization
 from budgetrl.offline.intervals import Usage
 from budgetrl.offline.listed.plans import CautiousPlanner
 from budgetrl.offline.listed.tables import Pairs, Tally, propensities
+from budgetrl.planning.search import Mixture
 from budgetrl.policies.choices import Choices
 from budgetrl.policies.policy import Policy
 from budgetrl.policies.spending_grid import Grid
@@ -68,9 +70,9 @@ class ListedFolds:
             return chances @ np.tensordot(starts, model.payoffs[0], 1)
         return np.array([starts @ model.values(self.blind(each))[0] for each in chances])
 
-    def best(self, fold: int, aims: Array, support: Support) -> tuple[Array, Array]:
+    def best(self, fold: int, aims: Array, floors: Floors, support: Support) -> tuple[Array, Mixture]:
         planner = CautiousPlanner(self._models[fold], self._whole.counts, support, self._has_known_costs)
-        return planner.policy(mixture := planner.best(aims)), mixture.costs
+        return planner.policy(mixture := planner.best(aims, floors)), mixture
 
     def least_costs(self, limits: Array, support: Support) -> Array | None:
         planner = CautiousPlanner(self._whole, self._whole.counts, support, self._has_known_costs)

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from budgetrl.base.checks import Array
+from budgetrl.core.floors import NO_FLOORS, Floors
 from budgetrl.models.dynamics import Dynamics
 from budgetrl.models.tables import TableModel
 from budgetrl.offline.crossfit import HURDLE, Support
@@ -69,8 +70,8 @@ class CautiousPlanner:
             np.ones(model.horizon),
         )
 
-    def best(self, aims: Array) -> Mixture:
-        return best_mixture(thrifty_oracle(Episodic(self._dynamics)), aims, tolerance=1e-5)
+    def best(self, aims: Array, floors: Floors = NO_FLOORS) -> Mixture:
+        return best_mixture(thrifty_oracle(Episodic(self._dynamics)), aims, tolerance=1e-5, floors=floors)
 
     def least_costs(self) -> Array:
         return least_costs(thrifty_oracle(Episodic(self._dynamics)), self._dynamics.cost.shape[3])
