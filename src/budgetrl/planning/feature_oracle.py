@@ -1,6 +1,7 @@
 """What the price search asks about features: the best policy at given prices, and its expected totals."""
 
 from abc import ABC, abstractmethod
+from functools import cache, partial
 
 import numpy as np
 
@@ -44,7 +45,12 @@ class PricedOracle(ABC):
         totals, value_weights = self._solve(np.append(weight, -prices))
         self._objectives.append(np.append(weight, prices))
         self._value_weights.append(value_weights)
-        return Corner(totals[0], totals[1:], np.array(len(self._objectives) - 1))
+        plain_reward = partial(self._plain_reward, np.append(weight, -prices), totals[0])
+        return Corner(totals[0], totals[1:], np.array(len(self._objectives) - 1), plain_reward)
+
+    def _plain_reward(self, objective: Array, with_bonuses: float) -> float:
+        """Of the best policy for this objective."""
+        return with_bonuses
 
     def following(self, rule: PricedRule, mixture: Mixture) -> PricedRule:
         """The rule that plays the mixture, with its likeliest policy first."""
@@ -81,6 +87,7 @@ class Myopic(PricedOracle):
         self._payoffs = appraised(rule, last_step, inputs, entering.spent, entering.offered).payoffs
         self._offered = expected.declared(entering.step) & entering.offered.T
         self._steps = entering.weight * (spec.horizon - entering.step)
+        self._plain_rewards = cache(lambda: rule.payoffs.means(inputs)[:1])
         least_reward = float(self._payoffs[0].min(axis=0) @ self._steps)
         values = no_values(rule.payoffs, rule.moves)
         if len((spending := rule.spending).grid.cap):
@@ -94,6 +101,10 @@ class Myopic(PricedOracle):
 
     def _solve(self, objective: Array) -> tuple[Array, Array]:
         return of_best_action(objective, self._payoffs, self._offered) @ self._steps, self._values.weights[0]
+
+    def _plain_reward(self, objective: Array, with_bonuses: float) -> float:
+        payoffs = np.vstack([self._payoffs, self._plain_rewards()])
+        return float(of_best_action(np.append(objective, 0), payoffs, self._offered)[-1] @ self._steps)
 
 
 def of_best_action(objective: Array, totals: Array, offered: Array) -> Array:

@@ -1,5 +1,6 @@
 """Backward and forward passes over the steps of an episode."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ class Corner(NamedTuple):
     reward: float
     costs: Array  # (M,)
     actions: Array  # (H, S), or whatever else tells its oracle which policy it is
+    # If `reward` has bonuses for exploring, this works out the reward without them, on which a return counts.
+    plain_reward: Callable[[], float] | None = None
 
 
 def best_response(dynamics: Dynamics, weight: float, prices: Array) -> tuple[Array, Array]:

@@ -32,6 +32,7 @@ _DIGITS, _PIVOTS_PER_DIGIT = 12, 60  # for each row
 # With many limits, the program's own prices swing widely. So after some calls the oracle is first asked at
 # prices that are pulled towards those of the best bound so far (Wentges smoothing).
 _PLAIN_CALLS, _PULLS = 30, (0.8, 0.4, 0.0)
+_BONUS_ROUNDS = 3
 _FIRM = 1e-6  # Where not all can be met, a cap gives way by this part of what a floor does.
 
 
@@ -65,6 +66,12 @@ class Mixture(NamedTuple):
     def payoffs(self) -> Array:
         return np.append(self.reward, self.costs)
 
+    @property
+    def bonus(self) -> float:
+        """The part of its reward that is only for exploring."""
+        bonuses = [each.reward - each.plain_reward() if each.plain_reward else 0.0 for each in self.corners]
+        return float(self.shares @ bonuses)
+
 
 def best_mixture(
     oracle: Oracle,
@@ -83,12 +90,19 @@ def best_mixture(
     if np.isinf(limits).all() and stopping is None and not floors.are_given:
         return Mixture([oracle(1.0, np.zeros(len(limits)))], np.ones(1), np.zeros(len(limits)), True)
     corners = list(known) or [oracle(1.0, np.zeros(len(limits)))]
-    if floors.are_given:
-        typical = np.max([abs(payoffs_of(each)) for each in corners], axis=0)
-        return _above_floors(
-            WithFloors(oracle, floors.sized_for(typical)), limits, stopping, corners, tolerance
+    if not floors.are_given:
+        return _search(oracle, limits, stopping, corners, tolerance, np.ones(len(limits)))[0]
+    floors, bonus = floors.sized_for(np.max([abs(payoffs_of(each)) for each in corners], axis=0)), 0.0
+    for _ in range(_BONUS_ROUNDS):  # A return is raised by as much as the bonuses flatter it.
+        raised = floors._replace(bounds=floors.bounds + bonus * floors.weights[:, 0])
+        found, allowed_for = (
+            _above_floors(WithFloors(oracle, raised), limits, stopping, corners, tolerance),
+            bonus,
         )
-    return _search(oracle, limits, stopping, corners, tolerance, np.ones(len(limits)))[0]
+        bonus, corners = found.bonus if floors.weights[:, 0].any() else 0.0, found.corners or corners
+        if abs((bonus - allowed_for) * floors.weights[:, 0]).max() <= tolerance:
+            break
+    return found
 
 
 def _search(
