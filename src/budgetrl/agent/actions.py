@@ -10,7 +10,7 @@ from budgetrl.agent.events import Acted
 from budgetrl.agent.states import StateSpace
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
-from budgetrl.core.actions import MOST_CANDIDATES, Range, bounds_between, points_in, range_label
+from budgetrl.core.actions import MOST_CANDIDATES, Range, bounds_between, point_count, points_in, range_label
 from budgetrl.core.features import Features
 from budgetrl.core.labels import Label, Labels, as_label
 from budgetrl.core.limits import snapped
@@ -18,7 +18,6 @@ from budgetrl.core.spec import Spec, action_columns, bounds_at_ends
 from budgetrl.storage.archive import Json
 
 _GOLDEN = 0.6180339887498949  # Its multiples spread evenly.
-_POINTS = 48, 192  # of a range of one number, and of several
 _COUNTED_KEYS = 1000
 
 
@@ -103,7 +102,7 @@ class RangeActions(ListedActions):
     def __init__(self, spec: Spec, states: StateSpace, actions: Range) -> None:
         super().__init__(spec, states)
         self._range, self._ends, is_single = actions, bounds_at_ends(spec), actions.low.size == 1
-        self.most = _POINTS[not is_single] if is_single or spec.horizon == 1 else 2
+        self.most = point_count(actions) if is_single or spec.horizon == 1 else 2
         self._offered = np.ones(self.most, bool)
 
     def options(self, event: Acted, step: int, offered: Array, turn: int) -> Options:

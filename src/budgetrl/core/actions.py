@@ -126,6 +126,11 @@ class ActionColumns(NamedTuple):
 # Ranges
 
 
+def point_count(actions: Range) -> int:
+    """How many of a range's actions are compared in one request, where episodes have one step."""
+    return 48 if actions.low.size == 1 else 192
+
+
 def points_in(actions: Range, count: int, shift: float) -> Array:
     """(K, n) evenly spread actions, from the low end to the high one. `shift` moves those between."""
     low, high = actions.low.ravel(), actions.high.ravel()
@@ -141,10 +146,19 @@ def points_in(actions: Range, count: int, shift: float) -> Array:
 
 
 def bounds_between(actions: Range, ends: Array, points: Array) -> Array:
-    """(K, M) the most that (K, n) actions can cost, in a line between the (2, M) bounds at the two ends."""
-    low, high = actions.low.flat[0], actions.high.flat[0]
+    """(…, K, M) the most that (K, n) actions can cost, in a line between the (…, 2, M) bounds at the ends."""
+    low, high, at_low, at_high = actions.low.flat[0], actions.high.flat[0], ends[..., :1, :], ends[..., 1:, :]
     part = (points[:, :1] - low) / (high - low)
-    return np.clip(ends[0] * (1 - part) + ends[1] * part, ends.min(axis=0), ends.max(axis=0))
+    between = at_low * (1 - part) + at_high * part
+    return between.clip(np.minimum(at_low, at_high), np.maximum(at_low, at_high))
+
+
+def range_features(actions: Range, columns: ActionColumns, count: int, ends: Array) -> Array:
+    """(N, K, e) of evenly spread actions, for N requests' (N, 2, M) bounds at the ends."""
+    points = points_in(actions, count, 0.5)
+    features = np.tile(columns.filled(count, points, None, None), (len(ends), 1, 1))
+    features[..., columns.bounds] = bounds_between(actions, ends, points)
+    return features
 
 
 def range_label(actions: Range, numbers: ArrayLike) -> Label:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.core.actions import listed_actions
-from budgetrl.core.features import is_category
+from budgetrl.core.actions import Range
+from budgetrl.core.labels import Labels
 from budgetrl.core.request import Steps
-from budgetrl.core.spec import Spec, features_of
+from budgetrl.core.spec import Spec, action_columns, state_categories
 from budgetrl.regression.basis import Basis
 from budgetrl.regression.design import Inputs
 from budgetrl.regression.regressor import Memory, Regression
@@ -30,16 +30,23 @@ def with_step(spec: Spec, features: Array, step: Array | int) -> Array:
     return np.column_stack([features, np.broadcast_to(step, len(features))])
 
 
+def model_inputs(spec: Spec, steps: Steps) -> Array:
+    """The state's inputs, and then all the action features. A model may use only the former."""
+    return np.hstack([with_step(spec, steps.features, steps.step), steps.action_features])
+
+
 def basis_for(spec: Spec, inputs: Array) -> Basis:
-    categories = np.append(is_category(features_of(spec)), [False] * spec.time_varying)
-    return Basis.of(inputs, categories.astype(bool))
+    kinds = state_categories(spec), [False] * spec.time_varying, action_columns(spec).is_category
+    return Basis.of(inputs, np.concatenate(kinds).astype(bool)[: inputs.shape[1]])
 
 
 def sorted_inputs(spec: Spec, basis: Basis, rows: Array, action: Array, weight: Array) -> Inputs:
     """For rows that are sorted by action."""
-    return Inputs(
-        basis, action_parts(listed_actions(spec.actions)), rows, basis.columns(rows), action, weight
-    )
+    if isinstance(spec.actions, Labels):
+        return Inputs(basis, action_parts(spec.actions), rows, basis.columns(rows), action, weight)
+    first = len(state_categories(spec)) + spec.time_varying
+    of_action = range(first, min(first + action_columns(spec).own.stop, rows.shape[1]))
+    return Inputs(basis, action_parts([0]), rows, basis.columns(rows), action, weight, of_action=of_action)
 
 
 def sorted_by_action(table: Steps, weight: Array) -> tuple[Steps, Array]:
@@ -57,11 +64,20 @@ class Experience(NamedTuple):
     cut_rate: float = 0.0  # the chance per step that an episode is truncated or abandoned
 
     @classmethod
-    def of(cls, spec: Spec, steps: Steps, weight: Array, waiting: Array | None = None) -> "Experience":
-        """The (n, d) states that are `waiting` for their outcomes help to place the basis's knots."""
+    def of(cls, spec: Spec, steps: Steps, weight: Array, others: Array | None = None) -> "Experience":
+        """The inputs of `others`, such as states that await their outcomes, help to place the basis's knots.
+
+        The action features are inputs if the steps or those others have any.
+        """
         steps, weight = sorted_by_action(steps, weight)
-        rows = with_step(spec, steps.features, steps.step)
-        basis = basis_for(spec, rows if waiting is None else np.vstack([rows, with_step(spec, waiting, 0)]))
+        rows = model_inputs(spec, steps)
+        others, first = rows[:0] if others is None else others, rows.shape[1] - steps.action_features.shape[1]
+        every = np.vstack([rows, np.pad(others, [(0, 0), (0, rows.shape[1] - others.shape[1])], constant_values=np.nan)])
+        if isinstance(spec.actions, Range):  # Its bounds say no more than its numbers.
+            every[:, first:][:, action_columns(spec).bounds] = np.nan
+        elif isinstance(spec.actions, Labels) and np.isnan(every[:, first:]).all():
+            rows, every = np.ascontiguousarray(rows[:, :first]), every[:, :first]
+        basis = basis_for(spec, every)
         inputs = sorted_inputs(spec, basis, rows, steps.action, weight)
         return cls(spec, steps, inputs, np.full(len(weight), spec.horizon > 1))
 
@@ -71,6 +87,7 @@ class Fitter:
 
     def __init__(self, memories: Memories) -> None:
         self.memories = dict(memories)
+        self.degrees: dict[tuple[int, int], float] = {}  # of freedom, by the kind and place of each new fit
 
     def __call__(
         self, kind: int, place: int, inputs: Inputs, outcome: Response, by_action: bool = True
@@ -79,5 +96,5 @@ class Fitter:
         memory = self.memories.get(subject, {})
         fit = Regression(inputs, outcome, memory, 1 if memory else _FIRST_ROUNDS, by_action)
         self.memories.pop((kind, place, not outcome.is_logistic), None)
-        self.memories[subject] = fit.memory
+        self.memories[subject], self.degrees[kind, place] = fit.memory, fit.degrees
         return fit

@@ -5,6 +5,7 @@ It is held as arrays, so that compiled code can ask it about one request, and a 
 
 from typing import NamedTuple
 
+from budgetrl.models.described import UNDESCRIBED, ActionModel, at_declared_bounds, fit_action_model
 from budgetrl.models.fitting import Experience, Fitter
 from budgetrl.models.moves import MoveModel, fit_moves
 from budgetrl.models.payoffs import PayoffModel, fit_payoffs
@@ -21,10 +22,14 @@ class Model(NamedTuple):
 
     payoffs: PayoffModel
     moves: MoveModel
+    actions: ActionModel = UNDESCRIBED
 
 
 def fit_model(experience: Experience, fit: Fitter, draws: Draws, passes: int = 1) -> Model:
     """Each of the `passes` over the payoffs starts from the last, as a live learner's next fit would."""
+    is_described = experience.steps.action_features.shape[1] > 0
+    scaled, scales = at_declared_bounds(experience) if is_described else (experience, UNDESCRIBED.scales)
     for _ in range(passes):
-        payoffs = fit_payoffs(experience, fit, draws)
-    return Model(payoffs, fit_moves(experience, fit))
+        payoffs = fit_payoffs(scaled, fit, draws)
+    actions = fit_action_model(experience, payoffs, scales, fit, draws) if is_described else UNDESCRIBED
+    return Model(payoffs, fit_moves(experience, fit), actions)

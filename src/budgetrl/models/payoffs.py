@@ -18,6 +18,7 @@ from budgetrl.regression.design import Inputs
 from budgetrl.regression.predictor import Draws, Output, Predictor, Scratch, predict
 from budgetrl.regression.response import Response
 
+_ROUNDING = 1e-12
 _LEAST_NOTHING = 0.2  # of the rows: with fewer that hold nothing, telling them apart gains too little
 
 
@@ -55,14 +56,17 @@ def find_payoffs(model: PayoffModel, draw: int, scratch: Scratch, sizes: Array, 
 
 
 def fit_payoffs(experience: Experience, fit: Fitter, draws: Draws) -> PayoffModel:
+    """A cost may be NaN, for a row that says nothing of it."""
     spec, inputs, payoffs = experience.spec, experience.inputs, experience.steps.payoffs
     worst = worst_costs(spec).max(axis=(0, 1)).T
     floor = np.zeros((1 + len(worst), arm_count(spec.actions)))
     floor[0] = usual_reward(payoffs[:, 0], spec.reward_range)
     for i, bounds in enumerate(worst, 1):
-        floor[i] = fixed_costs(payoffs[:, i], inputs.action, bounds)
+        is_known = ~np.isnan(payoffs[:, i])
+        floor[i] = fixed_costs(payoffs[is_known, i], inputs.action[is_known], bounds)
     excess = payoffs - floor.T[inputs.action]
-    happened = (excess != 0).any(axis=1)
+    excess[abs(excess) <= _ROUNDING * abs(payoffs)] = 0
+    happened = (abs(excess) > 0).any(axis=1)
     if len(happened) and (~happened).mean() < _LEAST_NOTHING:
         happened[:] = True
     is_certain = len(happened) > 0 and happened.all()
@@ -91,7 +95,7 @@ def fixed_costs(costs: Array, action: Array, worst: Array) -> Array:
     """
     latest = np.full(len(worst), np.nan)
     latest[action] = costs
-    if (latest[action] != costs).any() or (len(costs) and not costs.any()):
+    if (abs(latest[action] - costs) > _ROUNDING * costs).any() or (len(costs) and not costs.any()):
         return np.zeros(len(worst))
     used = (costs / np.where(worst > 0, worst, np.inf)[action]).max() if len(costs) else 1.0
     return np.where(np.isnan(latest), used * worst, latest)
@@ -99,7 +103,7 @@ def fixed_costs(costs: Array, action: Array, worst: Array) -> Array:
 
 def _size(payoff: int, events: Inputs, amounts: Array, scale: Array, fit: Fitter) -> Output:
     """It regresses amount ÷ (A,) `scale`, since a cost tends to follow its action's bound."""
-    has_scale = scale[events.action] > 0
+    has_scale = (scale[events.action] > 0) & ~np.isnan(amounts)
     parts = amounts[has_scale] / scale[events.action[has_scale]]
     if len(parts) == 0 or np.ptp(parts) <= 1e-9 * abs(parts[0]):
         return Output(None, scale * (parts[0] if len(parts) else 0.0))

@@ -137,10 +137,10 @@ def first_above(values: Array, low: int, high: int, value: float) -> int:
 
 
 @inlined
-def expand(basis: Basis, row: Array, columns: Array) -> None:
-    """Fill (1 + d·WIDTH,) `columns` for one row of features."""
+def expand(basis: Basis, row: Array, columns: Array, first: int = 0) -> None:
+    """Fill (1 + d·WIDTH,) `columns` for one row of features. Those before the `first` stay as they are."""
     columns[0], size = 1.0, basis.knots.shape[1]
-    for j in range(len(basis.knots)):
+    for j in range(first, len(basis.knots)):
         knots, value = basis.knots[j], row[j]
         above = first_above(knots, 0, size, value)
         left, right, part = max(above - 1, 0), min(above, size - 1), 0.0

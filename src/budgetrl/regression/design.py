@@ -25,6 +25,7 @@ class Inputs(NamedTuple):
     action: Array  # (N,)
     weight: Array  # (N,)
     penalty: float = 0.0  # further nats that a term must gain, for each of its features
+    of_action: range = range(0)  # the features that tell what the action is, where actions are not listed
 
     def where(self, chosen: Array) -> "Inputs":
         """The rows that are true in (N,) `chosen`."""

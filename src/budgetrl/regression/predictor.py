@@ -104,15 +104,15 @@ class Scratch(NamedTuple):
 
 
 @inlined
-def take_row(predictor: Predictor, features: Array, scratch: Scratch) -> None:
-    """Prepare `scratch` for `predict`."""
-    expand(predictor.basis, features, scratch.columns)
+def take_row(predictor: Predictor, features: Array, scratch: Scratch, first: int = 0) -> None:
+    """Prepare `scratch` for `predict`. The features before the `first` are those of the last row."""
+    expand(predictor.basis, features, scratch.columns, first)
     products = len(predictor.factors)
     for row in range(products):
         first, second, third = predictor.factors[row, 0], predictor.factors[row, 1], predictor.factors[row, 2]
         scratch.rows[row] = row
         scratch.values[row] = scratch.columns[first] * scratch.columns[second] * scratch.columns[third]
-    for j in range(len(predictor.first_code) - 1):
+    for j in range(first, len(predictor.first_code) - 1):
         low, high = predictor.first_code[j], predictor.first_code[j + 1]
         scratch.rows[products + j], scratch.values[products + j] = 0, 0.0
         if low < high:
@@ -133,9 +133,31 @@ def predict(predictor: Predictor, draw: int, scratch: Scratch, outputs: Array) -
         for k in range(len(sums)):
             sums[k] += value * weights[k]
     for k in range(len(sums)):
-        linear = float(sums[k])
-        mean = 1 / (1 + math.exp(min(-linear, 80.0))) if predictor.is_logistic[k] else linear
-        outputs[k] = predictor.base[k] + predictor.unit[k] * mean
+        outputs[k] = linked(predictor, k, sums[k])
+
+
+@inlined
+def linked(predictor: Predictor, output: int, linear: float) -> float:
+    mean = float(linear)
+    if predictor.is_logistic[output]:
+        mean = 1 / (1 + math.exp(min(-mean, 80.0)))
+    return predictor.base[output] + predictor.unit[output] * mean
+
+
+@inlined
+def sum_draws(predictor: Predictor, action: int, actions: int, scratch: Scratch, sums: Array) -> None:
+    """Fill the ((1 + S)·O,) `sums` with one action's outputs in every draw, before they are `linked`."""
+    weights = predictor.weights.reshape(len(predictor.weights), len(sums) * actions)
+    for k in range(len(sums)):
+        sums[k] = 0.0
+    for i in range(len(scratch.rows)):
+        row, value = weights[scratch.rows[i]], scratch.values[i]
+        if actions == 1:  # The compiler makes this loop several times as fast.
+            for k in range(len(sums)):
+                sums[k] += value * row[k]
+        else:
+            for k in range(len(sums)):
+                sums[k] += value * row[k * actions + action]
 
 
 @allocating_kernel

@@ -1,5 +1,6 @@
 """One outcome's fit. It starts from the last one's terms and weights, so a refit takes a few Newton steps."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from budgetrl.regression.response import Response
 from budgetrl.regression.screening import candidates
 from budgetrl.regression.terms import BEND, PARTS, SHARED, Products, Term
 
-_MOST_WEIGHTS, _MOST_LINEAR_WEIGHTS = 900, 700
+_MOST_WEIGHTS, _MOST_LINEAR_WEIGHTS, _MOST_CROSSED_WEIGHTS = 900, 700, 160
 _MOST_NEW_TERMS = 6  # per round
 _ENTRY = (1.0, 1.5, 3.5, 5.0)  # nats that a term of 0 to 3 features must gain: more where candidates are many
 _STAYING = 0.3  # the part of that which keeps a term in
@@ -71,6 +72,11 @@ class Regression:
         """(N,) in the user's units."""
         return self.outcome.base + self.outcome.unit * self.outcome.mean(self._linear)
 
+    @property
+    def degrees(self) -> float:
+        """Of freedom: how many weights the data have settled."""
+        return self._determined + sum(each.determined for each in self.levels.values())
+
     def _size(self, term: Term) -> int:
         return len(self._products(term)) * len(self.inputs.parts[term.part])
 
@@ -85,7 +91,16 @@ class Regression:
         wanted += [Term((j,), False, part) for part in parts if part != BEND for j in features]
         sizes = np.array([self._size(term) for term in wanted])
         fits = (sizes > 0) & (sizes.cumsum() <= _MOST_LINEAR_WEIGHTS)
-        return [term for term, kept in zip(wanted, fits, strict=True) if kept]
+        return [term for term, kept in zip(wanted, fits, strict=True) if kept] + self._crossed_terms()
+
+    def _crossed_terms(self) -> list[Term]:
+        """What stands for the parts of a listed action: its features' bends, and their effects by state."""
+        of_action = self.inputs.of_action
+        wanted = [Term((k,), True, SHARED) for k in of_action]
+        pairs = (Term((j, k), False, SHARED) for k in of_action for j in range(of_action.start))
+        wanted += sorted(itertools.islice(pairs, _MOST_WEIGHTS), key=self._size)
+        sizes = np.array([self._size(term) for term in wanted])
+        return [wanted[i] for i in np.flatnonzero((sizes > 0) & (sizes.cumsum() <= _MOST_CROSSED_WEIGHTS))]
 
     def _first_guess(self, term: Term) -> float:
         """The features share one unit of variance. Effects that differ by action get more, to be explored."""
@@ -123,8 +138,7 @@ class Regression:
     def _derivatives(self) -> tuple[Array, Array]:
         """Of each row's log-likelihood, by its linear predictor."""
         mean, weight = self.outcome.mean(self._linear), self.inputs.weight
-        fitted = self._determined + sum(each.determined for each in self.levels.values())
-        self.noise = self.outcome.noise(mean, weight, fitted)
+        self.noise = self.outcome.noise(mean, weight, self.degrees)
         weight = weight / self.noise
         return weight * (self.outcome.values - mean), weight * self.outcome.variance(mean)
 
