@@ -10,11 +10,11 @@ from budgetrl.agent.events import Acted
 from budgetrl.agent.states import StateSpace
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
-from budgetrl.core.actions import MOST_CANDIDATES, Range, bounds_between, point_count, points_in, range_label
+from budgetrl.core.actions import Range, bounds_between, points_in, range_label
 from budgetrl.core.features import Features
-from budgetrl.core.labels import Label, Labels, as_label
+from budgetrl.core.labels import Label, as_label
 from budgetrl.core.limits import snapped
-from budgetrl.core.spec import Spec, action_columns, bounds_at_ends
+from budgetrl.core.spec import Spec, action_columns, bounds_at_ends, most_actions
 from budgetrl.storage.archive import Json
 
 _GOLDEN = 0.6180339887498949  # Its multiples spread evenly.
@@ -35,7 +35,7 @@ class ListedActions:
     def __init__(self, spec: Spec, states: StateSpace) -> None:
         self.spec, self._states, self.columns = spec, states, action_columns(spec)
         self.undescribed = np.zeros((0, self.columns.width))
-        self.most = len(spec.actions) if isinstance(spec.actions, Labels) else MOST_CANDIDATES
+        self.most = most_actions(spec)
 
     def options(self, event: Acted, step: int, offered: Array, turn: int) -> Options:
         """For a request with more than a mask, at the run's action number `turn`."""
@@ -101,8 +101,7 @@ class RangeActions(ListedActions):
 
     def __init__(self, spec: Spec, states: StateSpace, actions: Range) -> None:
         super().__init__(spec, states)
-        self._range, self._ends, is_single = actions, bounds_at_ends(spec), actions.low.size == 1
-        self.most = point_count(actions) if is_single or spec.horizon == 1 else 2
+        self._range, self._ends = actions, bounds_at_ends(spec)
         self._offered = np.ones(self.most, bool)
 
     def options(self, event: Acted, step: int, offered: Array, turn: int) -> Options:

@@ -4,8 +4,10 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from budgetrl.accounting.pace import progress
 from budgetrl.agent.events import Acted
 from budgetrl.agent.learning import Learning
+from budgetrl.agent.replanning import plan_first, present_task
 from budgetrl.agent.setup import Setup, require_time_left
 from budgetrl.agent.state import AgentState
 from budgetrl.base.checks import Array
@@ -15,8 +17,11 @@ from budgetrl.base.streams import Role, stream
 from budgetrl.core.request import Outcome
 from budgetrl.core.spec import Spec
 from budgetrl.learners import registry
-from budgetrl.learners.protocol import Algorithm, FromRows, LearnerState, Planning, Tabular
+from budgetrl.learners.features.learner import PacedFeatures
+from budgetrl.learners.paced_model.learner import PacedModel
+from budgetrl.learners.protocol import Algorithm, FromRows, LearnerState, ModelBased, Planning, Tabular
 from budgetrl.learners.task import Task
+from budgetrl.models.summary import rows_like
 from budgetrl.policies.origins import StepSample
 
 if TYPE_CHECKING:
@@ -38,22 +43,37 @@ def new_agent(
     return agent
 
 
-def with_learner(agent: AgentState, algorithm: Algorithm, learner: LearnerState) -> Learning:
+def with_learner(
+    agent: AgentState, algorithm: Algorithm, learner: LearnerState, draws: Array | None = None
+) -> Learning:
     agent.states.code_as_rows(not isinstance(learner, Tabular))
     any_state = agent.states.code(agent.states.of_row(np.zeros(agent.states.width)))
-    learning = Learning(learner, agent.account, stream(agent.setup.seed, Role.EPISODES), any_state)
+    draws = stream(agent.setup.seed, Role.EPISODES) if draws is None else draws
+    learning = Learning(learner, agent.account, draws, any_state)
     agent.algorithm, agent.learning = algorithm, learning
     return learning
 
 
 def require_able(agent: AgentState, event: Acted) -> None:
-    """For what a request says of its actions."""
+    """For what a request says of its actions. At the first predictions, paced-model gives way to
+    paced-features, which takes over what it has seen."""
     if agent.reserves_max_cost and event.max_costs is not None:
         raise InputError(
             "ucb-hcq reserves max_cost for every action, as published: for max_costs, use paced-model"
         )
-    if event.expected is not None:
-        raise InputError("expected_costs and expected_rewards are not supported yet")
+    if event.expected is None or agent.learning is None:
+        return
+    if agent.account.limits.episode_cap.is_given:
+        raise InputError("expected_costs and expected_rewards cannot be used with an episode_budget")
+    if isinstance(agent.algorithm, PacedModel):
+        task, counts = present_task(agent), cast(ModelBased, agent.learner).counts
+        fresh = cast(FromRows, registry.start(algorithm := PacedFeatures(), task))
+        rows = rows_like(counts, agent.actions.columns.width, float(progress(agent.account.books.pace)))
+        with_learner(agent, algorithm, fresh.knowing(rows), agent.learning.draws)
+        plan_first(agent)
+    elif not isinstance(agent.algorithm, PacedFeatures):
+        name = registry.name_of(cast(Algorithm, agent.algorithm))
+        raise InputError(f"{name} takes no expected_costs or expected_rewards: use paced-features")
 
 
 def started(task: Task, algorithm: Algorithm, warm_start: "LogSource | None" = None) -> LearnerState:

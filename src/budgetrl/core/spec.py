@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from budgetrl.base.checks import LARGEST, Array, amount, flags, floats, require_memory, whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.core.actions import (
+    MOST_CANDIDATES,
     ActionColumns,
     Actions,
     Range,
@@ -20,6 +21,7 @@ from budgetrl.core.actions import (
     actions_in_words,
     actions_to_json,
     arm_count,
+    point_count,
 )
 from budgetrl.core.features import Features, features_from_json, features_to_json, is_category
 from budgetrl.core.labels import Labels, LabelsLike
@@ -209,6 +211,13 @@ def state_categories(spec: Spec) -> Array:
 
 def action_columns(spec: Spec) -> ActionColumns:
     return ActionColumns.of(spec.actions, len(spec.cost_names), spec.horizon)
+
+
+def most_actions(spec: Spec) -> int:
+    """That one request can offer. With several steps, a range's points only show what the caps allow."""
+    if isinstance(actions := spec.actions, Range):
+        return point_count(actions) if actions.low.size == 1 or spec.horizon == 1 else 2
+    return MOST_CANDIDATES if isinstance(actions, Features) else len(actions)
 
 
 def declared_mask(spec: Spec) -> Array:

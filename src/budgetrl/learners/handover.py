@@ -10,7 +10,6 @@ import numpy as np
 from budgetrl.accounting.books import Books
 from budgetrl.accounting.pace import floors_pace, set_pace
 from budgetrl.base.checks import Array
-from budgetrl.core.features import Features
 from budgetrl.core.floors import NO_FLOORS
 from budgetrl.core.limits import EpisodeCap
 from budgetrl.core.spec import Spec, declared_mask, worst_costs
@@ -31,8 +30,9 @@ from budgetrl.learners.task import Task, episode_cap
 from budgetrl.models.arrivals import FirstStates
 from budgetrl.models.delayed import DelayedFeedback, summary_with
 from budgetrl.policies.choices import Choices
+from budgetrl.policies.described import following
 from budgetrl.policies.policy import Policy, TableLimit, for_tables
-from budgetrl.policies.rule import Greedy, PricedRule
+from budgetrl.policies.rule import PricedRule
 from budgetrl.policies.spending_grid import Grid, grid_within, levels
 from budgetrl.policies.strategy import ExpectedPayoffs, Lookup, Strategy
 
@@ -93,9 +93,8 @@ def policy_of(learner: LearnerState, task: Task, forecasts: Forecasts) -> Policy
     if spec.horizon != 1:
         return policy
     limit = TableLimit(task.cap, np.ones(len(task.cap)), task.mean_floors)
-    if isinstance(spec.states, Features):
+    if not isinstance(learner, Tabular):
         return for_tables(policy, limit)
-    learner = cast(Tabular, learner)
     if isinstance(learner, ModelBased):
         seen = summary_with(learner.counts, task.spec, forecasts.delayed)
         known = seen.visits[0], seen.means[0], seen.variances[0, ..., 0]
@@ -125,7 +124,7 @@ def _expected(visits: Array, means: Array, variances: Array, available: Array, t
 
 def _strategy(deployed: Deployed, spec: Spec, cap: EpisodeCap) -> Strategy:
     if isinstance(deployed, PricedRule):
-        return Greedy(deployed, declared_mask(spec)[:, 0], spec.time_varying)
+        return following(deployed, spec)
     table = _at_every_level(deployed, spec, cap) if isinstance(deployed, Choices) else deployed
     return _with_fitting_actions(table, spec, is_hard=not cap.risk) if len(table.grid.cap) else table
 

@@ -9,8 +9,9 @@ import numpy as np
 from budgetrl.base.checks import unknown
 from budgetrl.base.errors import InputError
 from budgetrl.base.jit import is_compiled
-from budgetrl.core.actions import listed_actions
+from budgetrl.core.actions import actions_in_words, listed_actions
 from budgetrl.core.features import Features
+from budgetrl.core.labels import Labels
 from budgetrl.core.limits import Constraint
 from budgetrl.core.spec import Spec, never_ends
 from budgetrl.learners.baselines.conrl import ConRl
@@ -66,8 +67,12 @@ def resolve(algorithm: str | Algorithm) -> Algorithm:
     return algorithm
 
 
+def _is_listed(spec: Spec) -> bool:
+    return isinstance(spec.states, Labels) and isinstance(spec.actions, Labels)
+
+
 def default_for(spec: Spec) -> str:
-    return PacedFeatures.name if isinstance(spec.states, Features) else PacedModel.name
+    return PacedModel.name if _is_listed(spec) else PacedFeatures.name
 
 
 def resolve_for(spec: Spec, algorithm: str | Algorithm | None) -> Algorithm:
@@ -75,13 +80,17 @@ def resolve_for(spec: Spec, algorithm: str | Algorithm | None) -> Algorithm:
 
 
 def require_suited(algorithm: Algorithm, spec: Spec) -> None:
-    listed_actions(spec.actions)
-    has_features = isinstance(spec.states, Features)
-    if isinstance(algorithm, PacedFeatures) != has_features:
-        needs, has = ("listed states", "features") if has_features else ("features", "listed states")
+    has_features, name = isinstance(spec.states, Features), name_of(algorithm)
+    is_one_step = (
+        isinstance(algorithm, PacedFeatures) and spec.horizon == 1
+    )  # Any states and actions will do.
+    if not (is_one_step or isinstance(spec.actions, Labels)):
         raise InputError(
-            f"{name_of(algorithm)} needs {needs}, and this problem has {has}: use {default_for(spec)}"
+            f"{name} needs listed actions, not {actions_in_words(spec.actions)}: use {default_for(spec)}"
         )
+    if not is_one_step and isinstance(algorithm, PacedFeatures) != has_features:
+        needs, has = ("listed states", "features") if has_features else ("features", "listed states")
+        raise InputError(f"{name} needs {needs}, and this problem has {has}: use {default_for(spec)}")
     if never_ends(spec.horizon) and not isinstance(algorithm, _DEFAULTS):
         raise InputError(f"{name_of(algorithm)} needs a finite horizon: use {default_for(spec)}")
 

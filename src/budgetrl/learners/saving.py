@@ -82,8 +82,7 @@ def _restored(fresh: Part, prefix: str, scalars: Document, arrays: Mapping[str, 
     for field, part in _own_parts(fresh).items():
         name = prefix + field
         if isinstance(part, PricedRule):
-            inputs, actions = len(part.payoffs.predictor.basis.knots), part.payoffs.floor.shape[1]
-            parts[field] = saved_rule(arrays, f"learner.{name}.", inputs, actions, part.horizon)
+            parts[field] = saved_rule(arrays, f"learner.{name}.", part)
         elif isinstance(part, tuple):
             parts[field] = _restored(part, f"{name}.", scalars, arrays)
         elif isinstance(part, np.ndarray):

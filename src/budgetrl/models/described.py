@@ -3,7 +3,7 @@
 Each action is then a row of its own for the `PayoffModel`: the state's inputs, and after them the action's.
 Two things are added to that model's *own* estimate:
 
-    own cost = (the request's bound ÷ the declared one)·(the model's cost), if costs have followed their bounds
+    own cost = (the request's bound ÷ the declared one)·(the model's cost), if costs follow their bounds
     payoff = w·own + (1 − w)·(intercept + slope·prediction)
 
 The line starts as the prediction itself, and learns its bias. The weight w starts at 0, and is the one that
@@ -39,7 +39,9 @@ class ActionModel(NamedTuple):
     own_weights: Array  # (2, 1 + M) of the own model's mean, and of its draws' deviations
 
 
-UNDESCRIBED = ActionModel(np.zeros(0, np.int64), np.zeros((0, 0, 0)), np.zeros((0, 0, 0, 0)), np.zeros((0, 0)))
+UNDESCRIBED = ActionModel(
+    np.zeros(0, np.int64), np.zeros((0, 0, 0)), np.zeros((0, 0, 0, 0)), np.zeros((0, 0))
+)
 
 
 @inlined
@@ -162,7 +164,9 @@ def fit_action_model(
         without = weight[~is_given].sum()
         model.own_weights[:, i] = first_weight = without / (without + _TAKES_OVER)
         if is_given.any():
-            rows = _Predicted(*(each[is_given] for each in (predictions[:, i], steps.payoffs[:, i], weight, steps.action)))
+            rows = _Predicted(
+                *(each[is_given] for each in (predictions[:, i], steps.payoffs[:, i], weight, steps.action))
+            )
             model.lines[:, :, i], line_degrees = _lines(rows, i > 0, arms, draws)
             intercept, slope = model.lines[0, :, i][:, rows.action]
             degrees = (fit.degrees.get((EVENT, 0), 0) + fit.degrees.get((SIZE, i), 0)) * is_given.mean()
@@ -196,7 +200,9 @@ def _lines(rows: _Predicted, is_cost: bool, arms: int, draws: Draws) -> tuple[Ar
     slopes = [(1, prediction - center)] if is_cost else [(0, 1 + 0 * prediction), (1, prediction - center)]
     groupings = [(0 * action, 1), (action, arms)][: 1 + (arms > 1)]
     effects = [(*each, *groups) for groups in groupings for each in slopes]
-    first = [_FIRST_SLOPE**2 if slope else (_FIRST_BIAS * outcome.std()) ** 2 + 1e-300 for slope, *_ in effects]
+    first = [
+        _FIRST_SLOPE**2 if slope else (_FIRST_BIAS * outcome.std()) ** 2 + 1e-300 for slope, *_ in effects
+    ]
     priors, residual = list(first), outcome - prediction
     means, variances = ([np.zeros(size) for *_, size in effects] for _ in range(2))
     for _ in range(_SWEEPS):
@@ -204,7 +210,9 @@ def _lines(rows: _Predicted, is_cost: bool, arms: int, draws: Draws) -> tuple[Ar
         degrees = 0.0
         for j, (_, column, group, size) in enumerate(effects):
             residual = residual + means[j][group] * column
-            information, score = (np.bincount(group, weight * column * each, size) for each in (column, residual))
+            information, score = (
+                np.bincount(group, weight * column * each, size) for each in (column, residual)
+            )
             variances[j] = noise / (information + noise / priors[j])
             means[j] = score * variances[j] / noise
             residual = residual - means[j][group] * column

@@ -72,7 +72,9 @@ class Experience(NamedTuple):
         steps, weight = sorted_by_action(steps, weight)
         rows = model_inputs(spec, steps)
         others, first = rows[:0] if others is None else others, rows.shape[1] - steps.action_features.shape[1]
-        every = np.vstack([rows, np.pad(others, [(0, 0), (0, rows.shape[1] - others.shape[1])], constant_values=np.nan)])
+        every = np.vstack(
+            [rows, np.pad(others, [(0, 0), (0, rows.shape[1] - others.shape[1])], constant_values=np.nan)]
+        )
         if isinstance(spec.actions, Range):  # Its bounds say no more than its numbers.
             every[:, first:][:, action_columns(spec).bounds] = np.nan
         elif isinstance(spec.actions, Labels) and np.isnan(every[:, first:]).all():

@@ -66,7 +66,7 @@ def fit_payoffs(experience: Experience, fit: Fitter, draws: Draws) -> PayoffMode
         floor[i] = fixed_costs(payoffs[is_known, i], inputs.action[is_known], bounds)
     excess = payoffs - floor.T[inputs.action]
     excess[abs(excess) <= _ROUNDING * abs(payoffs)] = 0
-    happened = (abs(excess) > 0).any(axis=1)
+    happened = np.count_nonzero(abs(excess) > 0, axis=1) > 0
     if len(happened) and (~happened).mean() < _LEAST_NOTHING:
         happened[:] = True
     is_certain = len(happened) > 0 and happened.all()

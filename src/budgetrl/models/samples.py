@@ -8,6 +8,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, short_range
 from budgetrl.core.request import GOES_ON, NOT_TOLD, TERMINATED, Outcome, Steps
+from budgetrl.models.recent_actions import FEATURES, REQUEST, RecentActions
 
 ADDED, CUT_SHORT = range(2)  # of `Samples.tally`: rows so far, and episodes that were truncated or abandoned
 
@@ -33,6 +34,7 @@ class Recent(NamedTuple):
 class Samples(NamedTuple):
     table: Steps  # a ring: row i stands at i modulo `most`
     recent: Recent
+    actions: RecentActions
     tally: Array
     most: int
 
@@ -58,12 +60,8 @@ class Samples(NamedTuple):
             progress,
             np.zeros((_FIRST_ROOM, action_features)),
         )
-        return cls(
-            table,
-            recent,
-            np.zeros(2, np.int64),
-            min(_MOST_ROWS, _MOST_CELLS // (features + action_features or 1)),
-        )
+        most = min(_MOST_ROWS, _MOST_CELLS // (features + action_features or 1))
+        return cls(table, recent, RecentActions.empty(action_features), np.zeros(2, np.int64), most)
 
     def cut_rate(self) -> float:
         """The chance per step that an episode is truncated or abandoned."""
@@ -94,6 +92,8 @@ class Samples(NamedTuple):
 
     def erase(self, features: Array, outcomes: Iterable[Outcome]) -> None:
         blank(self.recent.features, features)
+        is_blank = np.isnan(self.recent.features[0]).all(axis=1) & (features.size > 0)
+        self.actions.rows[is_blank[self.actions.rows[:, REQUEST].astype(int) % _RECENT], FEATURES:] = np.nan
         erase_rows(self.table.take(slice(self.tally[ADDED])), outcomes)
 
     def since(self, first: int) -> tuple[Steps, int]:
@@ -169,7 +169,7 @@ def note_state(recent: Recent, step: int, features: Array, offered: Array) -> No
     row = recent.added[at] % _RECENT
     for j in range(len(features)):
         recent.features[at, row, j] = features[j]
-    for action in range(len(offered)):
+    for action in range(recent.offered.shape[2]):
         recent.offered[at, row, action] = offered[action]
     recent.step[at, row] = step
     recent.added[at] += 1

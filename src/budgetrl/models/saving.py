@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.actions import MOST_CANDIDATES
 from budgetrl.core.outcomes import ENDS
 from budgetrl.core.request import Steps
 from budgetrl.models import counts as layout
 from budgetrl.models.counts import Counts
 from budgetrl.models.offers import Offers
+from budgetrl.models.recent_actions import PLACE, REQUEST
 from budgetrl.models.samples import ADDED, Recent, Samples
 from budgetrl.storage.archive import checked_like, require_positions
 
@@ -64,6 +66,7 @@ def _samples_arrays(samples: Samples) -> dict[str, Array]:
         **{f"experience.rows.{name}": each for name, each in zip(_ROWS, samples.since(0)[0], strict=True)},
         **{f"experience.recent.{name}": each for name, each in zip(_RECENT, samples.recent, strict=True)},
         "experience.tally": samples.tally,
+        "experience.offered_actions": samples.actions.kept(),
     }
 
 
@@ -135,6 +138,11 @@ def _restored_samples(fresh: Samples, arrays: Mapping[str, Array]) -> Samples:
     require_positions("its experience", table.action, recent.offered.shape[2])
     if min(*tally, *recent.added) < 0:
         raise ValueError("its experience holds counts that are out of range")
+    offered, room = arrays["experience.offered_actions"], fresh.actions.rows
+    room[: len(offered)] = checked_like(room[: len(offered)], "experience.offered_actions", offered, True)
+    require_positions("its experience", offered[:, REQUEST], recent.added[0])
+    require_positions("its experience", offered[:, PLACE], MOST_CANDIDATES)
+    fresh.actions.added[0] = len(offered)
     in_ring_order = table.take((np.arange(kept) - (tally[ADDED] - kept)) % max(kept, 1))
     return fresh._replace(table=in_ring_order, recent=recent, tally=tally)
 

@@ -6,10 +6,13 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.core.outcomes import ENDS, offsets
+from budgetrl.core.request import NOT_TOLD, Steps
 from budgetrl.models import counts as layout
 from budgetrl.models.counts import Counts
 from budgetrl.models.dynamics import Dynamics
 from budgetrl.models.missing_rewards import overlooked_costs
+
+_MOST_ROWS_OF_PAIR = 5000
 
 
 class Moves(NamedTuple):
@@ -118,6 +121,23 @@ def summarise(counts: Counts) -> Summary:
         length=1 + np.cumprod(1 - terminated / np.maximum(went_on + terminated, 1e-300))[:-1].sum(),
         ends_early=bool(terminated[:-1].any()),
         continuing=1 - cut_short / (np.maximum(went_on, cut_short) + 1),
+    )
+
+
+def rows_like(counts: Counts, action_features: int, progress: float) -> Steps:
+    """One-step outcomes with the counts' means and extremes. Of a pair with very many, it gives fewer."""
+    seen = summarise(counts)
+    visits = np.minimum(np.ceil(seen.visits[0] - 1e-9), _MOST_ROWS_OF_PAIR).astype(int)
+    pair = np.arange(visits.size).repeat(visits.ravel())
+    state, action = np.divmod(pair, visits.shape[1])
+    mean, low, high = (each[0, state, action] for each in (seen.means, seen.lowest, seen.highest))
+    at_highest = visits[state, action, None] * (mean - low) / np.where(high > low, high - low, np.inf)
+    rank, zeros = np.arange(len(pair)) - pair.searchsorted(pair), np.zeros(len(pair), np.int64)
+    payoffs = low + (high - low) * (at_highest - rank[:, None]).round(9).clip(0, 1)
+    features, unknown = state[:, None].astype(float), np.full((len(pair), action_features), np.nan)
+    ticket = np.arange(-len(pair), 0)
+    return Steps(
+        features, features[:, :0], zeros, action, payoffs, zeros + NOT_TOLD, ticket, zeros + progress, unknown
     )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.core.spec import Spec
+from budgetrl.models.described import ActionModel
 from budgetrl.models.fitting import with_step
 from budgetrl.models.moves import MoveModel
 from budgetrl.models.payoffs import PayoffModel
@@ -67,9 +68,13 @@ class PricedOracle(ABC):
         )
 
 
-def rule_without_values(payoffs: PayoffModel, moves: MoveModel, prices: Array, horizon: int) -> PricedRule:
+def rule_without_values(
+    payoffs: PayoffModel, moves: MoveModel, actions: ActionModel, prices: Array, horizon: int
+) -> PricedRule:
     objectives = np.append(1.0, prices)[None]
-    return PricedRule(payoffs, moves, no_values(payoffs, moves), objectives, np.ones(1), prices, horizon)
+    return PricedRule(
+        payoffs, moves, no_values(payoffs, moves), objectives, np.ones(1), prices, horizon, actions=actions
+    )
 
 
 def no_values(payoffs: PayoffModel, moves: MoveModel) -> ValueModel:

@@ -19,19 +19,24 @@ def recent_requests(spec: Spec, samples: Samples, most: int, most_actions: int) 
     age, place = samples.recent.added[0] - 1 - rows[:, REQUEST].astype(int), rows[:, PLACE].astype(int)
     is_kept = (age >= 0) & (age < len(states))
     rows, age, place, columns = rows[is_kept], age[is_kept], place[is_kept], action_columns(spec)
-    sizes = np.full(len(states), point_count(spec.actions) if isinstance(spec.actions, Range) else offered.shape[1])
+    sizes = np.full(
+        len(states), point_count(spec.actions) if isinstance(spec.actions, Range) else offered.shape[1]
+    )
     if isinstance(spec.actions, Features):
         sizes[:] = 0
         np.maximum.at(sizes, age, place + 1)
     ages = np.flatnonzero(sizes)[:most]
     fits = np.maximum.accumulate(sizes[ages]) * np.arange(len(ages)) < most_actions
-    ages, size = ages[fits], sizes[ages[fits]].max(initial=1)
+    ages, size = ages[fits], sizes[ages[fits]].max(initial=2)
 
     features, offered = np.full((len(ages), size, columns.width), np.nan), offered[ages]
     if isinstance(spec.actions, Range):  # A warm start's states come with no actions.
         ends = bounds_at_ends(spec)[0]
         ends = ends[states[ages, 0].astype(int) if len(ends) > 1 else 0 * ages]
-        features, offered = range_features(spec.actions, columns, size, ends), np.ones((len(ages), size), bool)
+        features, offered = (
+            range_features(spec.actions, columns, size, ends),
+            np.ones((len(ages), size), bool),
+        )
     elif isinstance(spec.actions, Features):
         offered = np.zeros((len(ages), size), bool)
     is_kept = np.isin(age, ages) & (place < size)
@@ -44,10 +49,15 @@ class OneStep(PricedOracle):
     def __init__(self, rule: PricedRule, requests: Requests, episodes: float) -> None:
         """The requests stand for so many `episodes`, in equal parts."""
         steps, states, spent, offered, features = requests
-        self._payoffs, self._offered = appraised(rule, steps, states, spent, offered, features).payoffs, offered.T
+        self._payoffs, self._offered = (
+            appraised(rule, steps, states, spent, offered, features).payoffs,
+            offered.T,
+        )
         self._weights = np.full(len(steps), episodes / len(steps))
         least = self._payoffs[0].min(axis=0, where=self._offered, initial=np.inf)
         super().__init__(no_values(rule.payoffs, rule.moves), float(least @ self._weights))
 
     def _solve(self, objective: Array) -> tuple[Array, Array]:
-        return of_best_action(objective, self._payoffs, self._offered) @ self._weights, self._values.weights[0]
+        return of_best_action(objective, self._payoffs, self._offered) @ self._weights, self._values.weights[
+            0
+        ]

@@ -64,7 +64,11 @@ class OnPoints(Wrapper):
 def following(rule: PricedRule, spec: Spec) -> Strategy:
     """The strategy that takes the best action by a rule that was made for this spec."""
     declared = declared_mask(spec)
-    strategy: Strategy = Greedy(rule, declared.any(axis=1), spec.time_varying)
+    strategy: Strategy = Greedy(rule, declared.max(axis=1), spec.time_varying)
     if not isinstance(spec.states, Features):
         strategy = ByPosition(strategy, declared[0])
-    return OnPoints(strategy, spec.actions, bounds_at_ends(spec)[0]) if isinstance(spec.actions, Range) else strategy
+    return (
+        OnPoints(strategy, spec.actions, bounds_at_ends(spec)[0])
+        if isinstance(spec.actions, Range)
+        else strategy
+    )

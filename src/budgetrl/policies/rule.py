@@ -14,6 +14,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, kernel
+from budgetrl.models.described import UNDESCRIBED, ActionModel, find_described_payoffs, is_described
 from budgetrl.models.moves import MoveModel, find_afterstates
 from budgetrl.models.payoffs import PayoffModel, find_payoffs
 from budgetrl.policies.choices import Choices
@@ -46,6 +47,7 @@ class PricedRule(NamedTuple):
     draw_prices: Array  # (M,) at which a draw's deviation in cost counts as one in reward
     horizon: int
     spending: SpendModel = NOT_FOLLOWED
+    actions: ActionModel = UNDESCRIBED
 
 
 def fitting_actions(rule: PricedRule, steps: Array, spent: Array) -> Array | bool:
@@ -58,40 +60,44 @@ def fitting_actions(rule: PricedRule, steps: Array, spent: Array) -> Array | boo
 class Workspace(NamedTuple):
     """Scratch space for one caller at a time."""
 
-    inputs: Array  # the features, and then the step if outcomes depend on it
+    inputs: Array  # the features, and then the step if outcomes depend on it, and any action features
     payoff_scratch: Scratch
     sizes: Array  # the payoff predictor's outputs
-    payoffs: Array  # (1 + S, 1 + M, A)
+    sums: Array  # its outputs for one action, in every draw
+    payoffs: Array  # (1 + S, 1 + M, K)
     move_scratch: Scratch
     changes: Array  # the move predictor's outputs
     afterstates: Array  # (A, E)
     columns: Array  # of an afterstate
     products: Array  # (D,)
-    bonuses: Array  # (1 + S, A) for each draw, and 0 for the mean
-    futures: Array  # (k, A)
+    bonuses: Array  # (1 + S, K) for each draw, and 0 for the mean
+    futures: Array  # (k, K)
     next_levels: Array  # (A, branches)
     level_chances: Array  # like those, with 0 for the unused
-    chances: Array  # (A,) the answer
+    chances: Array  # (K,) the answer
 
     @classmethod
-    def of(cls, rule: PricedRule) -> "Workspace":
+    def of(cls, rule: PricedRule, most: int = 0) -> "Workspace":
+        """For requests with so many actions at `most`, if those are not listed."""
         (payoffs, floor), moves, values = rule.payoffs, rule.moves.predictor, rule.values
         draws, actions = payoffs.weights.shape[1], floor.shape[1]
+        most = max(most, actions)
         return cls(
             inputs=np.zeros(len(payoffs.basis.knots)),
             payoff_scratch=payoffs.scratch(),
             sizes=np.zeros(len(payoffs.base)),
-            payoffs=np.zeros((draws, *floor.shape)),
+            sums=np.zeros(draws * (1 + len(floor)), np.float32),
+            payoffs=np.zeros((draws, len(floor), most)),
             move_scratch=moves.scratch(),
             changes=np.zeros(len(moves.base)),
             afterstates=np.zeros((actions, len(rule.moves.source))),
             columns=np.zeros(1 + values.basis.values[:, 0].size, np.float32),
             products=np.zeros(len(values.factors)),
-            bonuses=np.zeros((draws, actions)),
-            futures=np.zeros((len(rule.chances), actions)),
+            bonuses=np.zeros((draws, most)),
+            futures=np.zeros((len(rule.chances), most)),
             next_levels=np.zeros((actions, rule.spending.most_branches()), np.int32),
             level_chances=np.zeros((actions, rule.spending.most_branches()), np.float32),
-            chances=np.zeros(actions),
+            chances=np.zeros(most),
         )
 
 
@@ -146,9 +152,9 @@ def _priced_deviation(rule: PricedRule, draw: int, action: int, work: Workspace)
 
 
 @inlined
-def _deviations_to_bonuses(table: Array) -> None:
+def _deviations_to_bonuses(table: Array, actions: int) -> None:
     """In place. Uncertainty that all actions share is no reason to try any, so it is taken off first."""
-    draws, actions = table.shape
+    draws = len(table)
     for draw in range(1, draws):
         shared = 0.0
         for action in range(actions):
@@ -174,24 +180,42 @@ def score_of(rule: PricedRule, k: int, draw: int, action: int, work: Workspace) 
 
 @inlined
 def find_chances(
-    rule: PricedRule, step: int, features: Array, spent: Array, allowed: Array, work: Workspace
+    rule: PricedRule,
+    step: int,
+    features: Array,
+    action_features: Array,
+    spent: Array,
+    allowed: Array,
+    work: Workspace,
 ) -> None:
-    """Fill `work.chances` with the probability of each action. At least one of the (A,) must be `allowed`."""
+    """Fill `work.chances` with the probability of each action. At least one of the (K,) must be `allowed`."""
     for j in range(len(work.inputs)):
         work.inputs[j] = features[j] if j < len(features) else step
-    take_row(rule.payoffs.predictor, work.inputs, work.payoff_scratch)
-    draws, actions = work.bonuses.shape
-    for draw in range(draws):
-        find_payoffs(rule.payoffs, draw, work.payoff_scratch, work.sizes, work.payoffs[draw])
-        if draw == 0:
-            _start_futures(rule, spent, work)
-        for action in range(actions):
-            work.bonuses[draw, action] = _priced_deviation(rule, draw, action, work)
+    draws, actions, scratch = len(work.bonuses), len(allowed), work.payoff_scratch
+    if is_described(rule.actions, work.inputs, action_features):
+        find_described_payoffs(
+            rule.payoffs,
+            rule.actions,
+            work.inputs,
+            action_features,
+            actions,
+            scratch,
+            work.sums,
+            work.payoffs,
+        )
+    else:
+        take_row(rule.payoffs.predictor, work.inputs, scratch)
+        for draw in range(draws):
+            find_payoffs(rule.payoffs, draw, scratch, work.sizes, work.payoffs[draw])
+            if draw == 0:
+                _start_futures(rule, spent, work)
     for action in range(actions):
         work.chances[action] = 0.0
+        for draw in range(draws):
+            work.bonuses[draw, action] = _priced_deviation(rule, draw, action, work)
     if step + 1 < rule.horizon:
         _add_futures(rule, rule.horizon - 1 - step, work)
-    _deviations_to_bonuses(work.bonuses)
+    _deviations_to_bonuses(work.bonuses, actions)
 
     first = min(draws - 1, 1)  # The mean itself acts only where there are no draws.
     for k in range(len(rule.chances)):
@@ -212,14 +236,22 @@ class Appraisal(NamedTuple):
     payoffs: Array  # (1 + M, A, N) means. The reward includes a bonus, for which the draws take turns.
 
 
-def appraised(rule: PricedRule, steps: Array, rows: Array, spent: Array, allowed: Array) -> Appraisal:
+def appraised(
+    rule: PricedRule,
+    steps: Array,
+    rows: Array,
+    spent: Array,
+    allowed: Array,
+    action_features: Array | None = None,
+) -> Appraisal:
     """For (N, d) features. With a further column, that is the step on which the outcomes depend."""
-    payoffs = np.zeros((*rule.payoffs.floor.shape, len(rows)))
-    result = Appraisal(np.zeros(allowed.shape), np.full(len(rows), -np.inf), payoffs)
-    rows, spent = (np.array(each, float, order="C") for each in (rows, spent))
-    _appraise(
-        rule, np.array(steps, np.int64), rows, spent, np.array(allowed, order="C"), Workspace.of(rule), result
-    )
+    count, actions = allowed.shape
+    payoffs = np.zeros((len(rule.payoffs.floor), actions, count))
+    result = Appraisal(np.zeros(allowed.shape), np.full(count, -np.inf), payoffs)
+    described = np.zeros((count, 0, 0)) if action_features is None else action_features
+    rows, described, spent = (np.array(each, float, order="C") for each in (rows, described, spent))
+    requests = np.array(steps, np.int64), rows, described, spent, np.array(allowed, order="C")
+    _appraise(rule, *requests, Workspace.of(rule, actions), result)
     return result
 
 
@@ -228,14 +260,20 @@ def _appraise(
     rule: PricedRule,
     steps: Array,
     rows: Array,
+    described: Array,
     spent: Array,
     allowed: Array,
     work: Workspace,
     result: Appraisal,
 ) -> None:
-    draws, actions = work.bonuses.shape
+    draws = len(work.bonuses)
     for row in range(len(rows)):
-        find_chances(rule, steps[row], rows[row], spent[row], allowed[row], work)
+        actions = allowed.shape[1]
+        while (
+            actions > rule.payoffs.floor.shape[1] and not allowed[row, actions - 1]
+        ):  # They only pad the table.
+            actions -= 1
+        find_chances(rule, steps[row], rows[row], described[row], spent[row], allowed[row, :actions], work)
         for action in range(actions):
             result.chances[row, action] = work.chances[action]
             if allowed[row, action]:
@@ -256,12 +294,19 @@ class Greedy(Strategy):
     def choose(self, requests: Requests) -> Choices:
         allowed = self._allowed(requests)
         is_stuck = ~allowed.any(axis=1, keepdims=True)
-        found = appraised(self.rule, requests.steps, requests.states, requests.spent, allowed | is_stuck)
-        return Choices.dense(found.chances * ~is_stuck)
+        return Choices.dense(self._appraised(requests, allowed | is_stuck).chances * ~is_stuck)
 
     def expected(self, requests: Requests) -> ExpectedPayoffs:
-        means = self.rule.payoffs.means(requests.inputs(self.time_varying))
+        means = self._appraised(requests, np.ones(requests.offered.shape, bool)).payoffs
         return ExpectedPayoffs.among(self._allowed(requests).T, means)
+
+    def _appraised(self, requests: Requests, allowed: Array) -> Appraisal:
+        steps, states, spent, _, described = requests
+        return appraised(self.rule, steps, states, spent, allowed, described)
+
+    @property
+    def reads_action_features(self) -> bool:
+        return len(self.rule.actions.layout) > 0
 
     def _allowed(self, requests: Requests) -> Array:
         declared = self.declared[np.minimum(requests.steps, len(self.declared) - 1)]

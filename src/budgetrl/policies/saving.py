@@ -11,15 +11,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from budgetrl.base.checks import Array
-from budgetrl.core.actions import Actions, actions_from_json, actions_to_json, arm_count
+from budgetrl.core.actions import ActionColumns, Actions, Range, actions_from_json, actions_to_json, arm_count
 from budgetrl.core.features import Features, features_from_json, features_to_json
 from budgetrl.core.floors import Floors
 from budgetrl.core.labels import Label, Labels
 from budgetrl.core.spec import distinct_steps, horizon_from_json, horizon_to_json, never_ends
+from budgetrl.models.described import UNDESCRIBED, ActionModel
 from budgetrl.models.moves import MoveModel
 from budgetrl.models.payoffs import PayoffModel
 from budgetrl.policies.cautious import Cautious, Favour, Gaps, Practice
 from budgetrl.policies.choices import Choices, check_weights
+from budgetrl.policies.described import ByPosition, OnPoints
 from budgetrl.policies.policy import Policy, TableLimit
 from budgetrl.policies.rule import LONG_EPISODE, Greedy, PricedRule, ValueModel
 from budgetrl.policies.spend_model import NOT_FOLLOWED, SpendModel
@@ -50,11 +52,27 @@ class SavedKnownPayoffs(msgspec.Struct, tag="known payoffs"):
     inner: "SavedStrategy"
 
 
+class SavedByPosition(msgspec.Struct, tag="by position"):
+    inner: "SavedStrategy"
+
+
+class SavedOnPoints(msgspec.Struct, tag="on points"):
+    inner: "SavedStrategy"
+
+
 class SavedAverage(msgspec.Struct, tag="average"):
     parts: "list[SavedStrategy]"
 
 
-SavedStrategy: TypeAlias = SavedLookup | SavedGreedy | SavedCautious | SavedKnownPayoffs | SavedAverage
+SavedStrategy: TypeAlias = (
+    SavedLookup
+    | SavedGreedy
+    | SavedCautious
+    | SavedKnownPayoffs
+    | SavedByPosition
+    | SavedOnPoints
+    | SavedAverage
+)
 
 
 class SavedFeatures(msgspec.Struct):
@@ -136,6 +154,12 @@ def _saved(strategy: Strategy, prefix: str, arrays: dict[str, Array]) -> SavedSt
         case KnownPayoffs(inner, by_state):
             arrays |= named_arrays(by_state, f"{prefix}expected.")
             return SavedKnownPayoffs(_saved(inner, prefix, arrays))
+        case ByPosition(inner, declared):
+            arrays[f"{prefix}declared"] = declared
+            return SavedByPosition(_saved(inner, prefix, arrays))
+        case OnPoints(inner, _, ends):
+            arrays[f"{prefix}ends"] = ends
+            return SavedOnPoints(_saved(inner, prefix, arrays))
         case Average(parts=parts):
             return SavedAverage([_saved(each, f"{prefix}{k}.", arrays) for k, each in enumerate(parts)])
     raise TypeError(f"{type(strategy).__name__} has no saved form")
@@ -173,7 +197,8 @@ def _restored(saved: SavedStrategy, read: "_Reader", axes: _Axes) -> Strategy:
             check_weights(weights)
             return Lookup(Choices(chosen, weights), grid)
         case SavedGreedy(time_varying), Features(kinds=kinds):
-            rule = read.rule(len(kinds) + time_varying, actions, horizon, costs)
+            own = ActionColumns.of(axes.actions, costs, horizon).own.stop
+            rule = read.rule(len(kinds) + time_varying, actions, horizon, costs, own)
             return Greedy(rule, read.array("mask", bool, None, actions), time_varying)
         case SavedCautious(time_varying, support, lead), Features(kinds=kinds):
             favour = Favour(np.full(actions, support, float), np.inf if lead is None else lead)
@@ -187,6 +212,12 @@ def _restored(saved: SavedStrategy, read: "_Reader", axes: _Axes) -> Strategy:
                 raise ValueError("its expected payoffs are out of range")
             is_thin = read.array("expected.is_thin", bool, *hurdles.shape)
             return KnownPayoffs(_restored(inner, read, axes), ExpectedPayoffs(means, hurdles, is_thin))
+        case SavedByPosition(inner), Labels() as listed:
+            by_rows = _restored(inner, read, axes._replace(states=Features({"state": listed})))
+            return ByPosition(by_rows, read.array("declared", bool, len(listed), actions))
+        case SavedOnPoints(inner), _ if isinstance(axes.actions, Range):
+            ends = read.array("ends", float, len(states) if isinstance(states, Labels) else 1, 2, costs)
+            return OnPoints(_restored(inner, read, axes), axes.actions, ends)
         case SavedAverage(parts), _:
             first, *others = (_restored(each, read.under(f"{k}."), axes) for k, each in enumerate(parts))
             if any(len(each.grid.cap) != len(first.grid.cap) for each in others):
@@ -207,11 +238,13 @@ def _restored_limit(saved: SavedLimit, axes: _Axes) -> TableLimit:
     )
 
 
-def saved_rule(
-    arrays: Mapping[str, Array], prefix: str, inputs: int, actions: int, horizon: int
-) -> PricedRule:
-    """`inputs` counts the features, and the step if outcomes depend on it."""
-    return _Reader(arrays, prefix).rule(inputs, actions, horizon, 0)
+def saved_rule(arrays: Mapping[str, Array], prefix: str, like: PricedRule) -> PricedRule:
+    """For the same problem as the rule that it is `like`."""
+    layout, (count, actions) = like.actions.layout, like.payoffs.floor.shape
+    inputs = layout[0] if len(layout) else len(like.payoffs.predictor.basis.knots)
+    return _Reader(arrays, prefix).rule(
+        inputs, actions, like.horizon, count - 1, layout[1] if len(layout) else 0
+    )
 
 
 class _Reader:
@@ -276,8 +309,31 @@ class _Reader:
         ranges, is_inside = read.array("ranges", float, *shape, 2), read.array("is_inside", bool, *shape)
         return Gaps(which, ranges, is_inside, read.array("lacks", bool, len(which), actions))
 
-    def rule(self, inputs: int, actions: int, horizon: int, costs: int) -> PricedRule:
+    def action_model(self, inputs: int, own: int, count: int, actions: int) -> ActionModel:
+        if not self.has("actions.layout"):
+            return UNDESCRIBED
+        if (layout := self.array("actions.layout", np.int64, 3)).tolist() != [inputs, own, own + count - 1]:
+            raise ValueError("actions.layout holds positions that are out of range")
+        return ActionModel(
+            layout,
+            self.array("actions.scales", float, 2, count - 1, actions),
+            self.array(
+                "actions.lines",
+                float,
+                self._arrays[f"{self._prefix}payoffs.weights"].shape[1],
+                2,
+                count,
+                actions,
+            ),
+            self.array("actions.own_weights", float, 2, count),
+        )
+
+    def rule(self, inputs: int, actions: int, horizon: int, costs: int, own: int = 0) -> PricedRule:
+        """`inputs` counts the state's, and `own` the features that tell an unlisted action."""
         floor = self.array("payoffs.floor", float, 1 + costs if costs else None, actions)
+        described = self.action_model(inputs, own, len(floor), actions)
+        if len(described.layout) and (own or len(self._arrays[f"{self._prefix}payoffs.knots"]) > inputs):
+            inputs += described.layout[2] + len(floor)
         payoffs = PayoffModel(self.predictor("payoffs", inputs, floor.size + actions), floor)
 
         changes = self.predictor("moves", inputs, None)
@@ -310,4 +366,4 @@ class _Reader:
             if values.weights.shape[1] % levels(grid) or min(spending.ratios.min(), floor[1:].min()) < 0:
                 raise ValueError("its values do not fit its levels of spending")
         moves, steps = MoveModel(changes, source, output), LONG_EPISODE if never_ends(horizon) else horizon
-        return PricedRule(payoffs, moves, values, objectives, chances, prices, steps, spending)
+        return PricedRule(payoffs, moves, values, objectives, chances, prices, steps, spending, described)

@@ -12,13 +12,14 @@ from budgetrl.agent.agent import Agent, agent_for, state_of
 from budgetrl.agent.replanning import present_task
 from budgetrl.agent.starting import started
 from budgetrl.base.checks import Array
-from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted
+from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted, InputError
 from budgetrl.base.jit import kernel_binder
 from budgetrl.core.features import Features, checked_state
 from budgetrl.core.feedback import Feedback, Simulation
 from budgetrl.core.labels import Label
 from budgetrl.core.problem import FeatureProblem, Problem
 from budgetrl.core.spec import features_of, never_ends
+from budgetrl.learners.features.learner import PacedFeatures
 from budgetrl.learners.handover import planning_job, policy_of
 from budgetrl.learners.protocol import (
     NEEDS_PLAN,
@@ -175,6 +176,10 @@ def runner_for(
     problem: Problem, task: Task, algorithm: Algorithm, warm_start: "LogSource | None" = None
 ) -> Runner:
     if not isinstance(problem, FeatureProblem):
+        if isinstance(algorithm, PacedFeatures):
+            raise InputError(
+                "paced-features needs features, and this problem has listed states: use paced-model"
+            )
         return ProblemRunner(problem, task, algorithm, warm_start)
     simulator, agent = FeatureSimulator(problem, task.seed), agent_for(task, algorithm, warm_start)
     return SimulatorRunner(simulator, agent, evaluator_for(problem, task, simulator.env))

@@ -5,7 +5,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.core.request import Steps
 from budgetrl.core.spec import Spec
-from budgetrl.models.fitting import with_step
+from budgetrl.models.described import own_means
 from budgetrl.policies.rule import PricedRule
 
 _THRESHOLD = 6.0  # standard errors
@@ -18,10 +18,9 @@ def rows_after_change(spec: Spec, rule: PricedRule, table: Steps, overtaken: int
     """How many of the newest rows came after a change, or 0."""
     table = table.take(slice(-_MOST_ROWS, None))
     table = table.take(np.argsort(table.ticket, kind="stable"))
-    inputs, rows = with_step(spec, table.features, table.step), np.arange(len(table.step))
-    payoffs = rule.payoffs.means(inputs)
-    split = change_point(table.payoffs, payoffs[:, table.action, rows].T, table.action, overtaken)
-    return 0 if split is None else len(rows) - split
+    expected = own_means(spec, rule.payoffs, rule.actions, table)
+    split = change_point(table.payoffs, expected, table.action, overtaken)
+    return 0 if split is None else len(expected) - split
 
 
 def change_point(outcomes: Array, expected: Array, action: Array, overtaken: int) -> int | None:

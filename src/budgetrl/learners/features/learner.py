@@ -8,28 +8,34 @@ import numpy as np
 
 from budgetrl.accounting.pace import ADJUSTMENTS, EPISODES, Pace, progress
 from budgetrl.base.checks import Array
+from budgetrl.base.errors import InputError
 from budgetrl.base.jit import compiled_methods, short_range
 from budgetrl.base.streams import uniform
+from budgetrl.core.actions import Range
+from budgetrl.core.features import Features
+from budgetrl.core.labels import Labels
 from budgetrl.core.request import Decision, Outcome, Request, Steps
-from budgetrl.core.spec import action_columns, shape_of, state_categories
+from budgetrl.core.spec import action_columns, most_actions, shape_of, state_categories
 from budgetrl.learners.features.plan import FeaturePlan
 from budgetrl.learners.features.planner import FeaturePlanner, needs_refit, stand_in_plan
 from budgetrl.learners.features.trials import RecentEpisodes, Trials, needs_trials, note_episode
 from budgetrl.learners.plan import Playing
 from budgetrl.learners.protocol import Forecasts, Planning, RemainingRun
 from budgetrl.learners.settings import BONUS_HELP, check_settings, setting
-from budgetrl.learners.task import Task, learner_stream
+from budgetrl.learners.task import Task, episode_cap, learner_stream
+from budgetrl.models.recent_actions import note_actions
 from budgetrl.models.samples import ADDED, CUT_SHORT, Samples, add_row, is_full, note_state
 from budgetrl.policies.rule import PricedRule, Workspace, find_chances
 from budgetrl.storage.archive import require_positions
 
+_MOST_NUMBERS = 4  # of a range, which is searched at fixed points
 _PRICE_GAP = 0.15  # of the distance from the nearer end of the run
 _LONGEST_WAIT, _SHORTEST_WAIT = 0.02, 0.002  # of the run; the shortest is at most one episode
 
 
 @dataclass(frozen=True, kw_only=True)
 class PacedFeatures:
-    """The default learner for `Features`.
+    """The default learner for `Features`, and for one-step episodes whose actions are not listed.
 
     It predicts rewards and costs by regression, and adjusts its spending to the budget that is left.
     """
@@ -43,11 +49,21 @@ class PacedFeatures:
         check_settings(self)
 
     def start(self, task: Task) -> "PacedFeaturesState":
+        spec = task.spec
+        if episode_cap(task).is_given and not (
+            isinstance(spec.states, Features) and isinstance(spec.actions, Labels)
+        ):
+            raise InputError(
+                "paced-features takes an episode_budget only with features and listed actions. With one "
+                "step, leave out the actions that may cost more, or narrow the Range"
+            )
+        if spec.horizon == 1 and isinstance(spec.actions, Range) and spec.actions.low.size > _MOST_NUMBERS:
+            raise InputError(f"with one step, a Range may have {_MOST_NUMBERS} numbers at most")
         plan = stand_in_plan(samples := _no_samples(task), task)
         return PacedFeaturesState(
             samples=samples,
             plan=plan,
-            work=Workspace.of(plan.rule),
+            work=Workspace.of(plan.rule, most_actions(task.spec)),
             rng=learner_stream(task),
             clock=np.zeros(1),
             gap=self.refit_gap,
@@ -113,14 +129,25 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
         return progress(pace) - plan.made_at >= max(wait, min(1.0, _SHORTEST_WAIT * planned))
 
     def act(self, request: Request, allowed: Array) -> Decision:
-        find_chances(self.plan.rule, request.step, request.state, request.spent, allowed, self.work)
+        find_chances(
+            self.plan.rule,
+            request.step,
+            request.state,
+            request.action_features,
+            request.spent,
+            allowed,
+            self.work,
+        )
         chances, left, chosen = self.work.chances, uniform(self.rng), 0
-        for action in short_range(len(chances)):
+        for action in short_range(len(allowed)):
             if chances[action] > 0 and left >= 0:
                 chosen, left = action, left - chances[action]
         return chosen, min(chances[chosen], 1.0)
 
     def sent(self, pace: Pace, request: Request, action: int) -> None:
+        note_actions(
+            self.samples.actions, self.samples.recent.added[0], request.offered, request.action_features
+        )
         note_state(self.samples.recent, request.step, request.state, request.offered)
         self.clock[0] = progress(pace)
 
@@ -157,7 +184,7 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
         return self._replace(samples=self.samples.holding(log))
 
     def following(self, plan: FeaturePlan) -> Self:
-        return self._replace(plan=plan, work=Workspace.of(plan.rule))
+        return self._replace(plan=plan, work=Workspace.of(plan.rule, len(self.work.chances)))
 
     def playing(self) -> Playing:
         return []

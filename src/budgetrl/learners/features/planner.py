@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -21,7 +21,9 @@ from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined
 from budgetrl.base.streams import Role
 from budgetrl.core.actions import arm_count
+from budgetrl.core.features import Features
 from budgetrl.core.floors import Floors
+from budgetrl.core.labels import Labels
 from budgetrl.core.request import GOES_ON, Steps
 from budgetrl.core.spec import Spec, never_ends, with_finite_horizon, worst_costs
 from budgetrl.learners.features.changes import rows_after_change
@@ -37,6 +39,7 @@ from budgetrl.models.samples import ADDED, Samples
 from budgetrl.planning.expected_states import ExpectedStates, States
 from budgetrl.planning.feature_oracle import Myopic, PricedOracle, rule_without_values
 from budgetrl.planning.lookahead import Lookahead, SpendingLookahead
+from budgetrl.planning.one_step import OneStep, recent_requests
 from budgetrl.planning.rollouts import Rollouts
 from budgetrl.policies.rule import LONG_EPISODE, PricedRule, appraised
 from budgetrl.policies.spend_model import NOT_FOLLOWED, SpendModel, size_outputs
@@ -48,6 +51,7 @@ _EARLY_ROWS = 1000  # up to which the gap between fits is halved
 _LEAST_WATCHED = 1000  # rows that are tested for a change between two fits
 _WATCH_GAP = 0.01  # of the run, rounded up to a power of two so that a moving forecast does not shift it
 _LEAST_PRICED = 400  # states
+_PRICED_ACTIONS = 12_000  # at most, over those states, where each action is a row of its own
 _MOST_CHECKED = 2000  # states, on which a stationary rule's cost is checked
 _TOLERANCE = 1e-3  # of the price search
 _ROOM = 0.04  # of a limit: how far above the cheapest rule the learner aims while its loan lasts
@@ -223,10 +227,26 @@ class FeaturePlanner:
     def fitted(self, rows: _Rows) -> PricedRule:
         """With payoffs and moves, at the last prices, and without the value of the future."""
         steps, weight, _ = rows.joined(self._delayed)
-        waiting = self._samples.recent.layer(0)[0][: max(_BASIS_ROWS - len(weight), 0)]
-        experience = Experience.of(self._spec, steps, weight, waiting)
+        others = with_step(
+            self._spec, self._samples.recent.layer(0)[0][: max(_BASIS_ROWS - len(weight), 0)], 0
+        )
+        if episode_cap(self._task).is_given:  # Its model of spending is for listed actions alone.
+            steps = steps._replace(action_features=steps.action_features[:, :0])
+        elif self._samples.actions.added[0] or not isinstance(self._spec.actions, Labels):
+            others = self._offered_inputs()
+        experience = Experience.of(self._spec, steps, weight, others)
         model = fit_model(experience._replace(cut_rate=self._samples.cut_rate()), self._fit, self._draws)
         return rule_without_values(*model, self._prices, self._spec.horizon)
+
+    def _offered_inputs(self) -> Array:
+        """Of actions that were lately on offer. The model must tell those apart, and not only the taken."""
+        steps, states, _, offered, features = recent_requests(
+            self._spec, self._samples, _BASIS_ROWS, _PRICED_ACTIONS
+        )
+        request, place = np.nonzero(offered)
+        some = self._draws.rng.permutation(len(request))[:_BASIS_ROWS]
+        described = cast(Array, features)[request[some], place[some]]
+        return np.hstack([with_step(self._spec, states, steps)[request[some]], described])
 
     def _pricing(
         self,
@@ -241,7 +261,7 @@ class FeaturePlanner:
         borrows to explore where the cheapest rule uses up a limit."""
         spec, expected, prices = self._spec, self._expected, self._prices
         entering = entering._replace(weight=entering.weight * self._entry_weight)
-        rule = rule_without_values(rule.payoffs, rule.moves, prices, spec.horizon)
+        rule = rule_without_values(rule.payoffs, rule.moves, rule.actions, prices, spec.horizon)
         valued = last.rule if last.fitted_weight else rule
         if episode_cap(self._task).is_given:
             rule = rule._replace(spending=spend_model(self._task, rule, rows.joined(self._delayed).table))
@@ -253,6 +273,17 @@ class FeaturePlanner:
             oracle: PricedOracle = (SpendingLookahead if is_capped else Lookahead)(
                 spec, rule, valued, table, weight, entering, expected, self._fit, self._draws
             )
+        elif len(layout := rule.actions.layout) and (
+            len(rule.moves.source) > layout[0] or not isinstance(spec.states, Features)
+        ):
+            most = (
+                (_LEAST_PRICED + rows.added // 64, _PRICED_ACTIONS)
+                if pace
+                else (_BASIS_ROWS, 8 * _PRICED_ACTIONS)
+            )
+            if not len((requests := recent_requests(spec, self._samples, *most)).steps):
+                return lambda hard, soft: (_thriftiest(rule, np.minimum(hard, soft)), prices)
+            oracle = OneStep(rule, requests, entering.weight.sum())
         else:
             oracle = Myopic(spec, rule, entering, expected)
         forfeit = min(oracle.least_reward, 0) if spec.reward_range[0] < 0 else 0.0
@@ -270,6 +301,12 @@ class FeaturePlanner:
             return _Priced(oracle.following(rule, mixture), found, nearest_payoffs(mixture, costs))
 
         return priced
+
+
+def _thriftiest(rule: PricedRule, caps: Array) -> PricedRule:
+    """Until a request has shown what actions there are, no price is known to keep the caps."""
+    is_capped = np.isfinite(caps)
+    return rule._replace(objectives=np.append(1e-9, is_capped)[None]) if is_capped.any() else rule
 
 
 _LEVELS, _EXACT_LEVELS = 24, 48
