@@ -120,6 +120,7 @@ class RangeActions(ListedActions):
         if not (np.isfinite(numbers).all() and (snapped(bound, 0.0, most) <= most).all()):
             raise InputError(f"the learner chose {numbers.tolist()}, which the range or a cap does not allow")
         event.label, bounds[event.action] = numbers.tolist(), np.minimum(bound, most)
+        event.probability = None  # That of its point says nothing of a density.
         features[event.action] = self.columns.filled(1, numbers, bounds[event.action], None)
 
     def label(self, action: int, saved: Json) -> Label:

@@ -11,11 +11,12 @@ import polars as pl
 from budgetrl.agent import events
 from budgetrl.agent.history import History, Step
 from budgetrl.base.errors import warn
-from budgetrl.core.actions import listed_actions
+from budgetrl.core.actions import Range
 from budgetrl.core.keys import ErasedKey
 from budgetrl.core.labels import Labels, as_label
 from budgetrl.core.limits import snapped
 from budgetrl.core.spec import Spec, never_ends
+from budgetrl.io.logs.actions import action_titles
 from budgetrl.io.logs.columns import feature_titles
 from budgetrl.io.tables.source import cost_column
 from budgetrl.io.writing import label_column, write_parts
@@ -67,7 +68,7 @@ def _frame(steps: list[Step], spec: Spec) -> pl.DataFrame:
             "episode": pl.Series(column("episode"), dtype=pl.Int64),
             "step": pl.Series(column("place" if never_ends(spec.horizon) else "step"), dtype=pl.Int64),
             **states,
-            "action": label_column(listed_actions(spec.actions), np.array(column("action"), int)),
+            **_action_columns(spec, column("action"), column("label")),
             "reward": reward,
             **next_states,
             **{name: pl.Series(column(name), dtype=pl.Boolean) for name in ("terminated", "truncated")},
@@ -79,6 +80,15 @@ def _frame(steps: list[Step], spec: Spec) -> pl.DataFrame:
             "outcome_unknown": reward.is_null(),
         }
     )
+
+
+def _action_columns(spec: Spec, positions: list[int], labels: list[Json]) -> Columns:
+    if isinstance(spec.actions, Labels):
+        return {"action": label_column(spec.actions, np.array(positions, int))}
+    if not isinstance(spec.actions, Range):
+        return {"action": pl.Series([_as_text(str(as_label(key))) for key in labels], dtype=pl.String)}
+    numbers = np.reshape(labels, (-1, spec.actions.low.size)).T.astype(float)
+    return dict(zip(action_titles(len(numbers)), map(pl.Series, numbers), strict=True))
 
 
 def _state_columns(spec: Spec, states: list[Json], reached: list[Json]) -> tuple[Columns, Columns]:

@@ -41,6 +41,8 @@ class LogOptions:
 
     Attributes:
         action: The action that was taken.
+        actions: LOW HIGH if the actions are numbers in that range, or `listed`. By default, very many
+            different fractions are a range.
         reward: The reward that it earned.
         cost: One column for each cost, or a fixed ACTION=COST for each action.
         state: One or more columns whose values together name the state.
@@ -63,6 +65,7 @@ class LogOptions:
     """
 
     action: str | None = None
+    actions: Titles = None
     reward: str | None = None
     cost: Titles = None
     state: Titles = None
@@ -97,6 +100,10 @@ class LogOptions:
             )
         elif self.state is None and isinstance(policy, brl.Policy):
             arguments |= state_columns_of(policy)
+        if self.actions:
+            if self.actions != ["listed"] and len(self.actions) != 2:
+                raise InputError("--actions takes the two ends of a range, or the word listed")
+            arguments["actions"] = "listed" if len(self.actions) == 1 else brl.Range(*self.actions)
         if self.cost and any("=" in each for each in self.cost):
             arguments["cost"] = options.numbers("cost", self.cost)
         if self.probability and all("=" in each for each in self.probability):

@@ -148,7 +148,7 @@ def points_in(actions: Range, count: int, shift: float) -> Array:
 def bounds_between(actions: Range, ends: Array, points: Array) -> Array:
     """(…, K, M) the most that (K, n) actions can cost, in a line between the (…, 2, M) bounds at the ends."""
     low, high, at_low, at_high = actions.low.flat[0], actions.high.flat[0], ends[..., :1, :], ends[..., 1:, :]
-    part = (points[:, :1] - low) / (high - low)
+    part = (points[..., :1] - low) / (high - low)
     between = at_low * (1 - part) + at_high * part
     return between.clip(np.minimum(at_low, at_high), np.maximum(at_low, at_high))
 
@@ -231,8 +231,8 @@ def costs_by_action(
     if not isinstance(given, Mapping) or given.keys() - costs or (needs_all and len(given) < len(costs)):
         which = "each" if needs_all else "any"
         raise InputError(
-            f"{name} must be a list in the order of the actions, or by name, a list for {which} of the "
-            f"costs {list(costs)}. It is {reprlib.repr(given)}"
+            f"{name} must be a list in the order of the actions, or by name, a list for {which} of "
+            f"{list(costs)}. It is {reprlib.repr(given)}"
         )
     columns = np.full((len(order), len(costs)), np.nan)
     for cost, column in given.items():

@@ -9,6 +9,8 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
+from budgetrl.core.actions import Range, actions_in_words
+from budgetrl.core.bands import Bands
 from budgetrl.core.features import Features, column_codes
 from budgetrl.core.labels import BOOLEAN_WORDS, Label, Labels, matched
 from budgetrl.core.request import GOES_ON, NOT_TOLD, TERMINATED
@@ -31,6 +33,7 @@ class LoggedRows(NamedTuple):
     ending: Array
     is_last: Array  # of its episode
     probability: Array | None
+    numbers: Array | None = None  # (N, n) of actions in a range
 
     def take(self, rows: Array) -> "LoggedRows":
         return self._replace(
@@ -44,7 +47,8 @@ class Log:
 
     Attributes:
         states: labels, or `Features`.
-        actions, cost_names: labels.
+        actions, cost_names: labels. Actions that are numbers in a range are listed by their bands' means.
+        action_range: that `Range`, or None.
         randomized: whether you said that the actions were drawn at random.
         groups: each episode's group, numbered from 0 without gaps, or None.
         weights: each episode's sample weight, which is above 0, or None. It also makes up for episodes whose
@@ -55,6 +59,7 @@ class Log:
     name: str
     states: Labels | Features
     actions: Labels
+    action_range: Range | None
     cost_names: list[str]
     randomized: bool
     groups: Array | None
@@ -69,6 +74,7 @@ class Log:
     _group_title: str | None
     _weight_title: str | None  # None also where the weights only make up for unknown outcomes
     _spellings: dict[str, dict[float, str]]  # the text of each code, for each open category
+    _bands: Bands | None
     _has_costs: bool
     _prices: Array | None  # (A, M), unless the costs were in columns
     _place: Callable[[int], str]  # of a row in the source, for an error
@@ -88,7 +94,7 @@ class Log:
 
     def __repr__(self) -> str:
         states = self.states if isinstance(self.states, Features) else f"{len(self.states):,} states"
-        return f"<Log: {len(self):,} rows, {self.episodes:,} episodes, {len(self.actions)} actions, {states}>"
+        return f"<Log: {len(self):,} rows, {self.episodes:,} episodes, {actions_in_words(self.action_range or self.actions)}, {states}>"
 
 
 def by_row(log: Log, values: Array) -> Array:

@@ -10,9 +10,10 @@ from budgetrl.base.checks import Array, real, require_memory, whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.base.jit import inlined
 from budgetrl.base.streams import Role, stream
+from budgetrl.core.actions import Range
 from budgetrl.core.floors import Floors
 from budgetrl.core.limits import Cap, Constraint, EpisodeCap, Limits
-from budgetrl.core.spec import Spec, declared_mask, never_ends, shape_of, worst_costs
+from budgetrl.core.spec import Spec, bounds_at_ends, declared_mask, never_ends, shape_of, worst_costs
 from budgetrl.policies.spending_grid import Grid, fits, grid_within
 
 Scaled = TypeVar("Scaled", float, Array)
@@ -66,10 +67,8 @@ def task_within(spec: Spec, episodes: int, limits: Limits, seed: int, half_life:
     if half_life is not None and real("half_life", half_life, 0) == 0:
         raise InputError("half_life must be above 0; leave it out to forget nothing")
     cap = limits.episode_cap
-    if (
-        cap.is_given
-        and not (fits(np.zeros(()), worst_costs(spec)[0], cap.hard) & declared_mask(spec)[0]).any()
-    ):
+    cheapest = bounds_at_ends(spec) if isinstance(spec.actions, Range) else worst_costs(spec)
+    if cap.is_given and not (fits(np.zeros(()), cheapest[0], cap.hard) & declared_mask(spec)[0]).any():
         raise InputError(
             "every action may cost more than episode_budget, so none could be taken. Declare tighter bounds "
             "in max_cost and action_max_costs, or allow some episodes to go over with risk"

@@ -29,7 +29,7 @@ from budgetrl.offline.listed.folds import ListedFolds
 from budgetrl.offline.simple_rules import scored_rules
 from budgetrl.planning.aims import Attempt, corrected_aim
 from budgetrl.policies.origins import AtAnotherLimit, FromALog, ScoredRules, StepSample
-from budgetrl.policies.policy import Policy, TableLimit, for_tables
+from budgetrl.policies.policy import Policy, TableLimit, for_tables, in_range
 
 _ROUNDS = 4  # of aiming at the limit
 _OTHER_FACTORS = (0.5, 0.75, 1.5, 2)  # of the limits, for the report
@@ -139,8 +139,11 @@ def fit(
             fitted, policy=for_tables(fitted.policy, TableLimit(limits, usable, on_a_table), payoffs)
         )
     fitted.policy._fitted_to = fingerprint(log)
+    shown = fitted.policy  # A report shows a range by its bands.
+    if log.action_range and log._bands:
+        fitted = replace(fitted, policy=in_range(shown, log.action_range, log._bands.means))
     settings = {"min_visits": min_visits, "caution": caution, "time_varying": time_varying, "seed": seed}
-    asked = FromALog(Path(log.name).name, evidence.horizon, limits, {**settings}, fitted.policy, sample)
+    asked = FromALog(Path(log.name).name, evidence.horizon, limits, {**settings}, shown, sample)
     return made_from(asked._replace(other_limits=others, rules=rules, floors=floors), fitted)
 
 

@@ -1,6 +1,7 @@
 """A user's policy, put on a log's axes and scored there."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,10 +10,10 @@ from typing import cast
 import numpy as np
 
 from budgetrl.base.blas import one_blas_thread
-from budgetrl.base.checks import Array
+from budgetrl.base.checks import Array, real
 from budgetrl.base.errors import InputError, warn
 from budgetrl.base.results import made_from
-from budgetrl.core.actions import listed_actions
+from budgetrl.core.actions import Range, actions_in_words, listed_actions
 from budgetrl.core.features import Features
 from budgetrl.core.labels import Label, Labels, matched
 from budgetrl.core.log import Log, feature_values, fingerprint, recoded
@@ -26,7 +27,7 @@ from budgetrl.offline.featured.folds import FeatureFolds
 from budgetrl.offline.featured.models import Points
 from budgetrl.offline.listed.folds import ListedFolds
 from budgetrl.policies.origins import FromALog
-from budgetrl.policies.policy import Policy, chances_of, features_in, states_of
+from budgetrl.policies.policy import Policy, chances_of, features_in, in_bands, in_range, states_of
 from budgetrl.policies.policy_functions import PolicyFunction, chances_from, tabulated
 
 _OTHER = "(never logged)"  # the one action that stands for all that the log lacks
@@ -58,6 +59,7 @@ def score_on_log(
             has, lacks = ("features", "listed states")[:: 1 if isinstance(policy.states, Features) else -1]
             raise InputError(f"the policy acts on {has}, and {log.name} was read with {lacks}")
     evidence = Evidence.of(log, horizon, time_varying, seed, Labels("action", [*log.actions, _OTHER]))
+    policy = _for_actions_of(log, policy)
     if isinstance(log.states, Features):
         chooser = _OnFeatures(log, log.states, policy)
         crossfit = CrossFit(evidence, partial(FeatureFolds, log.states))
@@ -76,6 +78,43 @@ def score_on_log(
         )
     listed = CrossFit(evidence, partial(ListedFolds, log.states))
     return _scored(listed, np.pad(chances, [(0, 0), (0, 1), (0, 0)]), absent_actions, is_own)
+
+
+def _for_actions_of(log: Log, policy: Policy | PolicyFunction) -> Policy | PolicyFunction:
+    """Where the log's actions are numbers in a range, each of the policy's stands for its band."""
+    if (bands := log._bands) is None:
+        if isinstance(policy, Policy) and isinstance(policy.actions, Range):
+            raise InputError(
+                f"{log.name} was read with listed actions: give read_log actions=brl.{policy.actions}"
+            )
+        return policy
+    labels = Labels("action", [*log.actions, "(beyond the log's range)"])
+    if isinstance(policy, Policy):
+        if isinstance(policy.actions, Labels):
+            numbers = np.array([real("the policy's action", _as_number(each)) for each in policy.actions])
+            policy = in_range(policy, cast(Range, log.action_range), numbers)
+        elif not isinstance(policy.actions, Range) or policy.actions.low.size > 1:
+            raise InputError(
+                f"the policy has {actions_in_words(policy.actions)}, and {log.name} single numbers"
+            )
+        return in_bands(policy, bands, labels)
+    function = policy
+
+    def by_band(step: int, state: Label) -> Label:
+        answer, chances = function(step, state), dict[Label, float]()
+        for action, chance in answer.items() if isinstance(answer, Mapping) else [(answer, 1)]:
+            label = labels[bands.positions(np.array(real("the policy's action", action))).item()]
+            chances[label] = chances.get(label, 0) + chance
+        return chances
+
+    return by_band
+
+
+def _as_number(label: Label) -> Label:
+    """A file's labels are text."""
+    with contextlib.suppress(ValueError, TypeError):
+        return float(label)
+    return label
 
 
 def _scored(

@@ -1,4 +1,4 @@
-"""What lets a rule over rows of features serve listed states, and a range of actions."""
+"""Wrappers that let a strategy serve other kinds of states or actions than its own."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.core.actions import ActionColumns, Range, point_count, points_in, range_features
+from budgetrl.core.bands import Bands
 from budgetrl.core.features import Features
 from budgetrl.core.spec import Spec, bounds_at_ends, declared_mask
 from budgetrl.policies.choices import Choices
@@ -72,3 +73,27 @@ def following(rule: PricedRule, spec: Spec) -> Strategy:
         if isinstance(spec.actions, Range)
         else strategy
     )
+
+
+@dataclass(frozen=True, eq=False)
+class AtNumbers(Wrapper):
+    """A strategy for listed actions, each of which stands for a number in a range."""
+
+    numbers: Array  # (A,)
+
+    def candidates(self, requests: Requests) -> Array:
+        return np.broadcast_to(self.numbers[:, None], (len(requests.steps), len(self.numbers), 1))
+
+
+@dataclass(frozen=True, eq=False)
+class InBands(Wrapper):
+    """A strategy for a range, as one for the listed bands of a log, and one more action for all beyond."""
+
+    bands: Bands
+
+    def choose(self, requests: Requests) -> Choices:
+        numbers = self.inner.candidates(requests)
+        offered = np.ones(numbers.shape[:2], bool)
+        chosen, weights = self.inner.choose(requests._replace(offered=offered, action_features=numbers))
+        positions = self.bands.positions(np.take_along_axis(numbers[..., 0], chosen, axis=1))
+        return Choices.dense(Choices(positions, weights).table(requests.offered.shape[1]))

@@ -22,6 +22,7 @@ from budgetrl.core.actions import (
     listed_actions,
     range_label,
 )
+from budgetrl.core.bands import Bands
 from budgetrl.core.features import Features, checked_state
 from budgetrl.core.floors import NO_FLOORS, Floors
 from budgetrl.core.labels import Label, Labels, LabelsLike
@@ -29,6 +30,7 @@ from budgetrl.core.limits import Cap, cap_array, cap_value
 from budgetrl.core.problem import FeatureProblem, Problem
 from budgetrl.core.spec import checked_horizon, distinct_steps, never_ends
 from budgetrl.policies.choices import Choices
+from budgetrl.policies.described import AtNumbers, InBands
 from budgetrl.policies.spending_grid import Grid, levels, spent_columns
 from budgetrl.policies.strategy import ExpectedPayoffs, KnownPayoffs, Lookup, Requests, Strategy
 from budgetrl.storage.atomic import PathLike, replacing
@@ -311,6 +313,20 @@ def for_tables(policy: Policy, limit: TableLimit, by_state: ExpectedPayoffs | No
     limited._limit = limit
     limited._strategy = policy._strategy if by_state is None else KnownPayoffs(policy._strategy, by_state)
     return limited
+
+
+def in_bands(policy: Policy, bands: Bands, labels: Labels) -> Policy:
+    """A policy for a range, as one whose listed actions are the bands, and last, all that lies beyond."""
+    banded = copy.copy(policy)
+    banded._strategy, banded.actions = InBands(policy._strategy, bands), labels
+    return banded
+
+
+def in_range(policy: Policy, actions: Range, numbers: Array) -> Policy:
+    """A policy for listed actions, as one that takes the (A,) numbers for which they stand."""
+    ranged = copy.copy(policy)
+    ranged._strategy, ranged.actions = AtNumbers(policy._strategy, numbers), actions
+    return ranged
 
 
 def states_of(policy: Policy) -> Labels:

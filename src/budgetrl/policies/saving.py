@@ -21,7 +21,7 @@ from budgetrl.models.moves import MoveModel
 from budgetrl.models.payoffs import PayoffModel
 from budgetrl.policies.cautious import Cautious, Favour, Gaps, Practice
 from budgetrl.policies.choices import Choices, check_weights
-from budgetrl.policies.described import ByPosition, OnPoints
+from budgetrl.policies.described import AtNumbers, ByPosition, OnPoints
 from budgetrl.policies.policy import Policy, TableLimit
 from budgetrl.policies.rule import LONG_EPISODE, Greedy, PricedRule, ValueModel
 from budgetrl.policies.spend_model import NOT_FOLLOWED, SpendModel
@@ -60,6 +60,11 @@ class SavedOnPoints(msgspec.Struct, tag="on points"):
     inner: "SavedStrategy"
 
 
+class SavedAtNumbers(msgspec.Struct, tag="at numbers"):
+    inner: "SavedStrategy"
+    numbers: Annotated[list[float], msgspec.Meta(min_length=1)]
+
+
 class SavedAverage(msgspec.Struct, tag="average"):
     parts: "list[SavedStrategy]"
 
@@ -71,6 +76,7 @@ SavedStrategy: TypeAlias = (
     | SavedKnownPayoffs
     | SavedByPosition
     | SavedOnPoints
+    | SavedAtNumbers
     | SavedAverage
 )
 
@@ -160,6 +166,8 @@ def _saved(strategy: Strategy, prefix: str, arrays: dict[str, Array]) -> SavedSt
         case OnPoints(inner, _, ends):
             arrays[f"{prefix}ends"] = ends
             return SavedOnPoints(_saved(inner, prefix, arrays))
+        case AtNumbers(inner, numbers):
+            return SavedAtNumbers(_saved(inner, prefix, arrays), numbers.tolist())
         case Average(parts=parts):
             return SavedAverage([_saved(each, f"{prefix}{k}.", arrays) for k, each in enumerate(parts)])
     raise TypeError(f"{type(strategy).__name__} has no saved form")
@@ -218,6 +226,9 @@ def _restored(saved: SavedStrategy, read: "_Reader", axes: _Axes) -> Strategy:
         case SavedOnPoints(inner), _ if isinstance(axes.actions, Range):
             ends = read.array("ends", float, len(states) if isinstance(states, Labels) else 1, 2, costs)
             return OnPoints(_restored(inner, read, axes), axes.actions, ends)
+        case SavedAtNumbers(inner, numbers), _ if isinstance(axes.actions, Range):
+            by_band = _restored(inner, read, axes._replace(actions=Labels("action", len(numbers))))
+            return AtNumbers(by_band, np.clip(numbers, axes.actions.low.item(), axes.actions.high.item()))
         case SavedAverage(parts), _:
             first, *others = (_restored(each, read.under(f"{k}."), axes) for k, each in enumerate(parts))
             if any(len(each.grid.cap) != len(first.grid.cap) for each in others):

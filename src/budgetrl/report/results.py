@@ -172,7 +172,7 @@ def _of_estimate(origin: FromALog, result: Reportable) -> Described:
         return Described(document, None, dict)
     return Described(
         document,
-        policy,
+        getattr(result, "policy", policy),
         lambda: of_a_policy(policy, origin.sample, (), origin) | {"other_limits": list(origin.other_limits)},
     )
 

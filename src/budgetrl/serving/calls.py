@@ -129,7 +129,7 @@ FIELDS = {
         list[float] | dict[str, list[float]], "Your prediction for each action, as `max_costs`.", _by_action
     ),
     "expected_rewards": Field(list[float], "Your prediction for each action.", _by_action),
-    "action": Field(object, "", _action, as_label),
+    "action": Field(object, "", _action),
     "reward": Field(float | None, "In `observe`, null means unknown, which is not the same as 0.", real),
     "cost": Field(float | dict[str, float] | list[float], _AMOUNTS, _amounts),
     "terminated": _FLAG,

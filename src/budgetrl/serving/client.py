@@ -10,12 +10,15 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Literal, Self
 
+import numpy as np
+
 from budgetrl.agent.status import OpenEpisode, Status
 from budgetrl.base.checks import Array, real
 from budgetrl.base.errors import CostAboveBound, InputError, warn
+from budgetrl.core.actions import Range
 from budgetrl.core.features import is_missing
 from budgetrl.core.keys import key_from_json
-from budgetrl.core.labels import as_label
+from budgetrl.core.labels import Label, as_label
 from budgetrl.core.limits import caps_from_json
 from budgetrl.core.spec import Spec, spec_from_json
 from budgetrl.policies.policy import Policy
@@ -68,7 +71,11 @@ class RemoteAgent(Calls):
             warn(warning)
         if "complaint" in reply:
             raise CostAboveBound(reply["complaint"])
-        return call.result and FIELDS[call.result].from_json(reply[call.result])
+        return call.result and self._action(reply[call.result])
+
+    def _action(self, given: Json) -> Label:
+        is_array = isinstance(given, list) and isinstance(self.spec.actions, Range)
+        return np.array(given, float) if is_array else as_label(given)
 
     def status(self) -> Status:
         status = self._link.request("status", _having("costs"))
@@ -109,7 +116,7 @@ class RemoteAgent(Calls):
         for each in self._link.request("episodes", lambda reply: isinstance(reply, list)):
             state = each["state"] if isinstance(each["state"], dict) else as_label(each["state"])
             key = None if each["episode"] == own else key_from_json(each["episode"])
-            episodes[key] = OpenEpisode(each["step"], state, as_label(each["action"]))
+            episodes[key] = OpenEpisode(each["step"], state, self._action(each["action"]))
         return episodes
 
     @property

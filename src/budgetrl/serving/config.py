@@ -20,6 +20,7 @@ from budgetrl.agent.status import Status, status_of
 from budgetrl.agent.stores import JournalStore
 from budgetrl.base.checks import unknown
 from budgetrl.base.errors import InputError, warn
+from budgetrl.core.actions import Range
 from budgetrl.core.features import Features, Kind
 from budgetrl.core.limits import CAPS, FLOORS
 from budgetrl.core.spec import Spec, spec_to_json
@@ -35,12 +36,20 @@ _LISTS = ("actions", "reward_range", "action_max_costs", "mask")  # settings tha
 _Amounts = float | dict[str, float]
 
 
+class _Ends(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+    low: float | list[float]
+    high: float | list[float]
+
+
 class _File(BaseModel):
     model_config = ConfigDict(strict=True)
 
     states: int | list[Json] | None = None
     features: dict[str, JsonValue] | None = None
-    actions: int | list[Json]
+    actions: int | list[Json] | _Ends | None = None
+    action_features: dict[str, JsonValue] | None = None
     horizon: int | float = 1
     reward_range: list[float]
     max_cost: _Amounts
@@ -94,7 +103,13 @@ class _File(BaseModel):
             raise InputError("give either states or a [features] table")
         bounds = self.model_dump(include={"mask", "time_varying", "action_max_costs", "max_return"})
         reward_range: Json = self.reward_range
-        return Spec(states, self.actions, self.horizon, reward_range, self.max_cost, **bounds)
+        if (self.actions is None) == (self.action_features is None):
+            raise InputError("give either actions or an [action_features] table")
+        actions: Json = (
+            Range(self.actions.low, self.actions.high) if isinstance(self.actions, _Ends) else self.actions
+        )
+        actions = actions if self.action_features is None else Features(dict(_kinds(self.action_features)))
+        return Spec(states, actions, self.horizon, reward_range, self.max_cost, **bounds)
 
     def end(self) -> datetime | None:
         if self.until is None or self.until.tzinfo:
@@ -115,7 +130,7 @@ def _kinds(features: dict[str, Json]) -> Iterator[tuple[str, Kind]]:
 
 def _require_settings_above_tables(content: Document, text: str) -> None:
     """TOML puts a line in the table above it, so a setting at the end would name a feature or a cost."""
-    for table in re.findall(r"^\s*\[\s*(features|max_cost)\s*\]", text, re.M):
+    for table in re.findall(r"^\s*\[\s*(features|action_features|max_cost)\s*\]", text, re.M):
         for name, value in content.get(table, {}).items():
             is_kind = str(value) in _KINDS or (isinstance(value, list) and name not in _LISTS)
             if name in _File.model_fields and name not in content and not is_kind:

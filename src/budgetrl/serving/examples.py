@@ -7,10 +7,11 @@ import shlex
 import numpy as np
 
 from budgetrl.agent.state import AgentState
+from budgetrl.core.actions import Range
 from budgetrl.core.features import Features
 from budgetrl.core.labels import Labels
 from budgetrl.core.limits import cap_value
-from budgetrl.core.spec import Spec, declared_mask, never_ends, worst_costs
+from budgetrl.core.spec import Spec, bounds_at_ends, declared_mask, never_ends, worst_costs
 from budgetrl.storage.archive import Document, Json
 
 Examples = dict[str, list[str]]  # for each path, lines for a shell that has the page's function `post`
@@ -33,7 +34,10 @@ def _examples(spec: Spec, caps: Document, takes_credit: bool, takes_bounds: bool
     tag, state, (low, high) = secrets.token_hex(3), _state(spec), spec.reward_range
     reward = min(max(0, low), high)
     outcome = {"reward": reward, "cost": cap_value(0 * spec.max_cost, spec.cost_names)}
-    halves = (worst_costs(spec).min(axis=(0, 1)).T / 2).tolist()
+    declared = bounds_at_ends(spec) if isinstance(spec.actions, Range) else worst_costs(spec)
+    halves = (declared.min(axis=(0, 1)).T / 2).tolist()
+    takes_bounds &= not isinstance(spec.actions, Range) or spec.actions.low.size == 1
+    offer = {"actions": {"item 1": _row(spec.actions)}} if isinstance(spec.actions, Features) else {}
     max_costs = dict(zip(spec.cost_names, halves, strict=True)) if len(halves) > 1 else halves[0]
     if spec.horizon > 1:
         outcome |= {"next_state": state, "truncated" if never_ends(spec.horizon) else "terminated": True}
@@ -42,7 +46,7 @@ def _examples(spec: Spec, caps: Document, takes_credit: bool, takes_bounds: bool
         return {"call": name, "id": f"{tag}-{name}-{visit}", "episode": f"{tag}-visit-{visit}", **fields}
 
     def act(visit: int, **fields: Json) -> Document:
-        return call("act", visit, state=state, **fields)
+        return call("act", visit, state=state, **offer, **fields)
 
     bounded = act(4, max_costs=max_costs) if takes_bounds else act(4)
     calls = {
@@ -67,9 +71,13 @@ def _examples(spec: Spec, caps: Document, takes_credit: bool, takes_bounds: bool
 def _state(spec: Spec) -> Json:
     if isinstance(spec.states, Labels):
         return spec.states[np.argmax(declared_mask(spec)[0].any(axis=1))]
+    return _row(spec.states)
+
+
+def _row(features: Features) -> Json:
     return {
         name: kind[0] if isinstance(kind, Labels) else 1.5 if kind is float else "any text"
-        for name, kind in spec.states.kinds.items()
+        for name, kind in features.kinds.items()
     }
 
 

@@ -11,9 +11,11 @@ import numpy as np
 
 from budgetrl.base.checks import Array, real, unknown
 from budgetrl.base.errors import InputError, shown, warn
+from budgetrl.core.actions import Range
 from budgetrl.core.features import Features
 from budgetrl.core.labels import Labels, matched
 from budgetrl.core.log import EARLY_STOPS, Log, LoggedRows, endings
+from budgetrl.io.logs.actions import ActionKind, TakenActions, actions_in
 from budgetrl.io.logs.columns import (
     FeatureColumns,
     StateColumns,
@@ -38,7 +40,8 @@ CostPerAction = Mapping[Hashable, float | Mapping[str, float]]
 def read_log(
     source: TableSource,
     *,
-    action: str | None = None,
+    action: Titles | None = None,
+    actions: ActionKind = None,
     reward: str | None = None,
     cost: Titles | CostPerAction | None = None,
     state: Titles | None = None,
@@ -65,13 +68,16 @@ def read_log(
 
     Args:
         source: a CSV, Parquet or Excel file, a data frame, or `{column: values}`.
-        action, reward: what was done, and what it earned.
+        action, reward: what was done, and what it earned. An action of several numbers has several columns.
+        actions: a `Range`, or "listed". By default, a column with very many different fractions, such as
+            doses or bids, holds numbers in a range, and any other holds labels.
         cost: a column, a list of columns, or `{action: cost}`. Without one, nothing costs.
         state: a column, or several whose values together make a state.
         features: columns of numbers and categories, in place of `state`. To say which is which, give
             `Features`, or `{column: float, str or None}`.
         probability: the chance that the logged action had of being chosen. Or `{action: column}`, for
-            columns that hold one action's chance on every row; one action may be left without.
+            columns that hold one action's chance on every row; one action may be left without. For a
+            range, it is the density.
         randomized: true if the actions were drawn at random, with chances that went by the state at most.
         group: an id, such as a customer's, that episodes share if they were given their actions together
             or are otherwise alike. The intervals then count groups, not episodes.
@@ -100,7 +106,13 @@ def read_log(
     for first, second, both in (("state", "features", (state, features)), ("time", "step", (time, step))):
         if all(each is not None for each in both):
             raise InputError(f"give {first} or {second}, not both")
-    given = {"action": action, "reward": reward, "episode": episode, "time": time, "step": step}
+    if not (isinstance(actions, Range | None) or actions == "listed"):
+        raise InputError(
+            f'actions must be a Range or "listed", not {actions!r}. To name a column, use action'
+        )
+    action, *further = [None] if action is None else listed("action", action)
+    given = {f"action_{j}": title for j, title in enumerate(further, 1)}
+    given |= {"action": action, "reward": reward, "episode": episode, "time": time, "step": step}
     given |= {"terminated": terminated, "truncated": truncated, "group": group, "sample_weight": weight}
     if isinstance(probability, Mapping):
         given |= {f"probability_{title}": title for title in listed("probability", [*probability.values()])}
@@ -130,22 +142,34 @@ def read_log(
         table.start()
         prices = cost if isinstance(cost, Mapping) else None
         return _read(
-            table, columns, prices, probability, bool(randomized), early_stops, wanted.found_note(table)
+            table,
+            columns,
+            actions_in(table, actions),
+            prices,
+            probability,
+            bool(randomized),
+            early_stops,
+            wanted.found_note(table),
         )
 
 
 def _read(
     table: Table,
     columns: StateColumns,
+    logged: TakenActions,
     prices: CostPerAction | None,
     probability: str | ColumnPerAction | None,
     randomized: bool,
     early_stops: str | None,
     found_note: str,
 ) -> Log:
-    episodes, notes = sort_into_episodes(table), [found_note]
+    episodes, notes = sort_into_episodes(table), [found_note, logged.note]
     states, is_unknown = logged_states(table, columns, episodes), table.flags("outcome_unknown")
-    actions, (action,) = labels_in("action", table["action"])
+    actions, action, within, numbers, bands = logged
+    if within and (prices is not None or isinstance(probability, Mapping)):
+        raise InputError(
+            f'{table.name}: the actions are numbers in a range, so cost and probability must each name a column. If they are a list, give actions="listed"'
+        )
     costs = _costs(table, prices, actions, action, is_unknown)
     reward = np.where(is_unknown, np.nan, table["reward"].numbers(may_be_missing=is_unknown))
     if is_unknown.all():
@@ -166,7 +190,8 @@ def _read(
     choices = LoggedActions(
         actions, action, units, np.ones(len(table)) if weights is None else weights / weights.max()
     )
-    probability_title, chances = probabilities_in(table, probability, choices)
+    widths = bands.widths(numbers[:, 0]) if bands and numbers is not None else None
+    probability_title, chances = probabilities_in(table, probability, choices, widths)
     if randomized or chances is not None:
         refuse_confounders(table, choices, chances, states.here, reward)
 
@@ -176,11 +201,14 @@ def _read(
         table.name,
         states.states,
         costs.actions,
+        within,
         costs.names or ["cost"],
         randomized,
         None if groups is None else numbered(groups[is_last]),
         None if weights is None else weights[is_last],
-        LoggedRows(episodes.step, states.here, action, payoffs, states.reached, ending, is_last, chances),
+        LoggedRows(
+            episodes.step, states.here, action, payoffs, states.reached, ending, is_last, chances, numbers
+        ),
         _stops_unexplained=is_last & ~episodes.truncated & ~is_unknown & ("terminated" not in table),
         _early_stops=early_stops or ("ended" if "truncated" in table else None),
         _state_titles=columns.titles,
@@ -190,6 +218,7 @@ def _read(
         _group_title=group_title,
         _weight_title=table["sample_weight"].heading if "sample_weight" in table else None,
         _spellings=states.spellings,
+        _bands=bands,
         _has_costs=bool(costs.names),
         _prices=costs.prices,
         _place=table.places(),
@@ -252,10 +281,15 @@ def _refuse_totals(table: Table, action: Array, reward: Array) -> None:
 def as_log(source: LogSource, policy: Policy | None = None) -> Log:
     """For an estimate, which needs a reward in every row. An unread table has the policy's state columns."""
     log = source if isinstance(source, Log) else read_log(source, **state_columns_of(policy))  # type: ignore[arg-type]
+    if log.action_range and not log._bands:
+        raise InputError(
+            f"{log.name}: an action has several numbers. Such a log can warm-start a learner, but fit and "
+            "evaluate take one number"
+        )
     return with_estimated_rewards(log)
 
 
-def state_columns_of(policy: Policy | None) -> dict[str, Features | Titles]:
+def state_columns_of(policy: Policy | None) -> dict[str, Features | Range | Titles]:
     """As arguments of `read_log`."""
     if policy is not None and isinstance(policy.states, Features):
         return {"features": policy.states}

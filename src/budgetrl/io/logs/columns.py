@@ -1,5 +1,7 @@
 """Which column of a log is which: the user's word, and otherwise the usual names."""
 
+import itertools
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -41,12 +43,16 @@ def feature_titles(names: Sequence[str]) -> list[str]:
     """In an exported log. If a name would be mistaken for another column's, all begin with `state_`."""
     plain, ours = [*map(standard, names)], {*_EXPORTED, *_FLAGS, "outcome_unknown"}
     ours |= {other for name in ours | {"cost"} for other in OTHER_NAMES.get(name, ())}
-    clashes = any(name in ours or is_cost(name) or f"next_{name}" in plain for name in plain)
+    clashes = any(
+        re.sub(r"_\d+$", "", name) == "action" or name in ours or is_cost(name) or f"next_{name}" in plain
+        for name in plain
+    )
     return ["state_" * clashes + name for name in names]
 
 
 def exported_features(titles: list[str]) -> list[str]:
     """The features' names, if these are the columns that `export_log` writes for features."""
+    titles = ["action" if title == "action_0" else title for title in titles]
     if titles[:2] != ["episode", "step"] or titles[2:3] == ["state"] or not {*_EXPORTED} <= {*titles}:
         return []
     own = titles[2 : titles.index("action")]
@@ -91,6 +97,9 @@ class Wanted(NamedTuple):
     def find_in(self, table: Table) -> StateColumns:
         """Gives the table its other columns, under their usual names."""
         exported = exported_features(table.titles)
+        if "action" not in self.titles and "action" not in table.titles:  # An action of several numbers?
+            found = itertools.takewhile(table.titles.__contains__, map("action_{}".format, itertools.count()))
+            table.columns |= {title.removesuffix("_0"): each for title, each in table.named([*found]).items()}
         kinds = self.features or ({} if self.state else dict.fromkeys(exported))
         if callable(ignore := self.ignore):
             table.ignore([column for column in table.unused() if ignore(column.title)])

@@ -33,16 +33,24 @@ class LoggedActions(NamedTuple):
 
 
 def probabilities_in(
-    table: Table, given: str | ColumnPerAction | None, choices: LoggedActions
+    table: Table, given: str | ColumnPerAction | None, choices: LoggedActions, widths: Array | None
 ) -> tuple[str | None, Array | None]:
-    """Their title, and the (N,) chances. `given` is `read_log`'s `probability`."""
+    """Their title, and the (N,) chances. `given` is `read_log`'s `probability`.
+
+    For actions in a range the column holds densities, which (N,) `widths` turn into chances.
+    """
     if isinstance(given, Mapping):
         chances, title = _from_columns(table, given, choices), ", ".join(given.values())
     elif "probability" not in table or (given is None and table["probability"].is_missing().all()):
         return None, None
     else:
         chances, title = table["probability"].numbers(may_be_missing=True), table["probability"].heading
-        wanted = "above 0 and at most 1" + f", unless you give ignore={title!r}" * (given is None)
+        chances = chances if widths is None else np.minimum(chances * widths, 1)
+        wanted = (
+            "above 0"
+            + " and at most 1" * (widths is None)
+            + f", unless you give ignore={title!r}" * (given is None)
+        )
         table["probability"].refuse(~((chances > 0) & (chances <= 1 + 1e-9)), wanted)
         is_unclear = given is None and standard(title) in UNCLEAR_PROBABILITIES
         _refuse_chance_of_treatment(table, chances, choices, is_unclear)

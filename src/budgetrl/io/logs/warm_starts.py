@@ -4,13 +4,13 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, shown, warn
-from budgetrl.core.actions import listed_actions
+from budgetrl.core.actions import Actions, Range, bounds_between, listed_actions
 from budgetrl.core.features import Features
 from budgetrl.core.labels import Labels, matched
 from budgetrl.core.limits import snapped
 from budgetrl.core.log import Log, LoggedRows, at_horizon, by_row, recoded, refuse
 from budgetrl.core.request import GOES_ON, NOT_TOLD, TERMINATED, Steps
-from budgetrl.core.spec import Spec, action_columns, never_ends, worst_costs
+from budgetrl.core.spec import Spec, action_columns, bounds_at_ends, never_ends, worst_costs
 from budgetrl.io.logs import read_log
 from budgetrl.io.logs.columns import PROBABILITIES
 from budgetrl.io.table_source import LogSource, TableSource
@@ -21,10 +21,14 @@ _MOST_STRAY = 0.25  # the share of the costs that may be above their bounds, of 
 
 def warm_steps(source: LogSource, spec: Spec) -> Steps:
     log, rows = _for_spec(source, spec)
-    assert isinstance(spec.states, Features)
-    reached = np.where((rows.ending == GOES_ON)[:, None], recoded(log, rows.reached, spec.states), np.nan)
+    here, reached = (
+        recoded(log, each, spec.states) if isinstance(spec.states, Features) else each[:, None].astype(float)
+        for each in (rows.state, rows.reached)
+    )
+    reached = np.where((rows.ending == GOES_ON)[:, None], reached, np.nan)
+    bounds = None if rows.numbers is None else _bounds(rows, spec)
     return Steps(
-        features=recoded(log, rows.state, spec.states),
+        features=here,
         reached=reached[:, : reached.shape[1] * (spec.horizon > 1)],
         step=rows.step.astype(np.int64),
         action=rows.action.astype(np.int64),
@@ -32,7 +36,7 @@ def warm_steps(source: LogSource, spec: Spec) -> Steps:
         ending=rows.ending.astype(np.int64),
         ticket=np.arange(-len(log), 0),
         progress=np.zeros(len(log)),
-        action_features=action_columns(spec).filled(len(log), None, None, None),
+        action_features=action_columns(spec).filled(len(log), rows.numbers, bounds, None),
     ).take(_unweighted(log))
 
 
@@ -108,7 +112,7 @@ def _for_spec(source: LogSource, spec: Spec) -> tuple[Log, LoggedRows]:
             f"{log.name}: the warm start leaves out {log._unknown_outcomes:,} rows whose outcome is unknown, "
             "or that were erased"
         )
-    rows = rows._replace(action=_positions(log, log.actions, rows.action, listed_actions(spec.actions)))
+    rows = _with_actions_of(spec.actions, log, rows)
     if isinstance(spec.states, Labels):
         if not isinstance(log.states, Labels):
             raise InputError(f"{log.name} was read with features, and the problem has listed states")
@@ -119,20 +123,44 @@ def _for_spec(source: LogSource, spec: Spec) -> tuple[Log, LoggedRows]:
     return log, rows._replace(payoffs=np.column_stack([rewards, _bounded(log, rows, costs, spec)]))
 
 
+def _with_actions_of(actions: Actions, log: Log, rows: LoggedRows) -> LoggedRows:
+    if not isinstance(actions, Range):
+        if log.action_range:
+            raise InputError(f'{log.name} was read with actions in a range: give read_log actions="listed"')
+        return rows._replace(action=_positions(log, log.actions, rows.action, listed_actions(actions)))
+    if rows.numbers is None or rows.numbers.shape[1] != actions.low.size:
+        raise InputError(f"{log.name} was read with other actions: give read_log actions=brl.{actions}")
+    low, high = actions.low.ravel(), actions.high.ravel()
+    numbers = snapped(rows.numbers, low, high)
+    is_outside = ((numbers < low) | (numbers > high)).any(axis=1)
+    refuse(log, is_outside, lambda i: f"the action {numbers[i].squeeze().tolist()} is outside {actions}")
+    return rows._replace(action=0 * rows.action, numbers=numbers)
+
+
+def _bounds(rows: LoggedRows, spec: Spec) -> Array:
+    """(N, M) the most that each row's action can cost."""
+    worst = bounds_at_ends(spec) if isinstance(spec.actions, Range) else worst_costs(spec)
+    at = rows.step * (len(worst) > 1), rows.state if isinstance(spec.states, Labels) else 0
+    if isinstance(spec.actions, Range) and rows.numbers is not None:
+        return bounds_between(spec.actions, worst[at], rows.numbers[:, None])[:, 0]
+    return worst[*at, rows.action]
+
+
 def _read(source: TableSource, spec: Spec) -> Log:
     """A warm start has no use for probabilities, so faulty ones do not stop it."""
     features = spec.states if isinstance(spec.states, Features) else None
     own = features.kinds if features else {}
     return read_log(
-        source, features=features, ignore=lambda title: standard(title) in PROBABILITIES and title not in own
+        source,
+        features=features,
+        actions=spec.actions if isinstance(spec.actions, Range) else "listed",
+        ignore=lambda title: standard(title) in PROBABILITIES and title not in own,
     )
 
 
 def _bounded(log: Log, rows: LoggedRows, costs: Array, spec: Spec) -> Array:
     """A stray cost counts as its action's bound, as it does live. Many are a sign of other units."""
-    worst = worst_costs(spec)
-    state = rows.state if isinstance(spec.states, Labels) else 0
-    bounds = worst[rows.step if len(worst) > 1 else 0, state, rows.action]
+    bounds = _bounds(rows, spec)
     is_above = snapped(costs, 0, bounds) > bounds
     counts = is_above.sum(axis=0)
     is_wholesale = (counts > 1) & (counts > _MOST_STRAY * np.count_nonzero(costs, axis=0))

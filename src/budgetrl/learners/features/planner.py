@@ -282,7 +282,9 @@ class FeaturePlanner:
                 else (_BASIS_ROWS, 8 * _PRICED_ACTIONS)
             )
             if not len((requests := recent_requests(spec, self._samples, *most)).steps):
-                return lambda hard, soft: (_thriftiest(rule, np.minimum(hard, soft)), prices)
+                return lambda hard, soft, _: _Priced(
+                    _thriftiest(rule, np.minimum(hard, soft)), prices, np.zeros(0)
+                )
             oracle = OneStep(rule, requests, entering.weight.sum())
         else:
             oracle = Myopic(spec, rule, entering, expected)
