@@ -94,7 +94,8 @@ class Log:
 
     def __repr__(self) -> str:
         states = self.states if isinstance(self.states, Features) else f"{len(self.states):,} states"
-        return f"<Log: {len(self):,} rows, {self.episodes:,} episodes, {actions_in_words(self.action_range or self.actions)}, {states}>"
+        actions = actions_in_words(self.action_range or self.actions)
+        return f"<Log: {len(self):,} rows, {self.episodes:,} episodes, {actions}, {states}>"
 
 
 def by_row(log: Log, values: Array) -> Array:

@@ -49,10 +49,8 @@ class OneStep(PricedOracle):
     def __init__(self, rule: PricedRule, requests: Requests, episodes: float) -> None:
         """The requests stand for so many `episodes`, in equal parts."""
         steps, states, spent, offered, features = requests
-        self._payoffs, self._offered = (
-            appraised(rule, steps, states, spent, offered, features).payoffs,
-            offered.T,
-        )
+        found = appraised(rule, steps, states, spent, offered, features)
+        self._payoffs, self._rewards, self._offered = found.payoffs, found.rewards, offered.T
         self._weights = np.full(len(steps), episodes / len(steps))
         least = self._payoffs[0].min(axis=0, where=self._offered, initial=np.inf)
         super().__init__(no_values(rule.payoffs, rule.moves), float(least @ self._weights))
@@ -61,3 +59,7 @@ class OneStep(PricedOracle):
         return of_best_action(objective, self._payoffs, self._offered) @ self._weights, self._values.weights[
             0
         ]
+
+    def _plain_reward(self, objective: Array, with_bonuses: float) -> float:
+        payoffs = np.vstack([self._payoffs, self._rewards[None]])
+        return float(of_best_action(np.append(objective, 0), payoffs, self._offered)[-1] @ self._weights)

@@ -234,6 +234,7 @@ class Appraisal(NamedTuple):
     chances: Array  # (N, A)
     values: Array  # (N,) the best score without a bonus, at the first prices
     payoffs: Array  # (1 + M, A, N) means. The reward includes a bonus, for which the draws take turns.
+    rewards: Array  # (A, N) without it
 
 
 def appraised(
@@ -247,7 +248,7 @@ def appraised(
     """For (N, d) features. With a further column, that is the step on which the outcomes depend."""
     count, actions = allowed.shape
     payoffs = np.zeros((len(rule.payoffs.floor), actions, count))
-    result = Appraisal(np.zeros(allowed.shape), np.full(count, -np.inf), payoffs)
+    result = Appraisal(np.zeros(allowed.shape), np.full(count, -np.inf), payoffs, np.zeros((actions, count)))
     described = np.zeros((count, 0, 0)) if action_features is None else action_features
     rows, described, spent = (np.array(each, float, order="C") for each in (rows, described, spent))
     requests = np.array(steps, np.int64), rows, described, spent, np.array(allowed, order="C")
@@ -280,6 +281,7 @@ def _appraise(
                 result.values[row] = max(result.values[row], score_of(rule, 0, 0, action, work))
             for i in range(len(result.payoffs)):
                 result.payoffs[i, action, row] = work.payoffs[0, i, action]
+            result.rewards[action, row] = work.payoffs[0, 0, action]
             result.payoffs[0, action, row] += work.bonuses[draws - 1 - row % max(draws - 1, 1), action]
 
 

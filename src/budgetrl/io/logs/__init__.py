@@ -15,7 +15,7 @@ from budgetrl.core.actions import Range
 from budgetrl.core.features import Features
 from budgetrl.core.labels import Labels, matched
 from budgetrl.core.log import EARLY_STOPS, Log, LoggedRows, endings
-from budgetrl.io.logs.actions import ActionKind, TakenActions, actions_in
+from budgetrl.io.logs.actions import ActionKind, actions_in
 from budgetrl.io.logs.columns import (
     FeatureColumns,
     StateColumns,
@@ -30,7 +30,6 @@ from budgetrl.io.logs.missing import erased_rows, with_estimated_rewards, withou
 from budgetrl.io.logs.probabilities import ColumnPerAction, LoggedActions, probabilities_in
 from budgetrl.io.logs.states import logged_states
 from budgetrl.io.table_source import LogSource, TableSource
-from budgetrl.io.tables.column import labels_in
 from budgetrl.io.tables.table import Table, open_table
 from budgetrl.policies.policy import Policy
 
@@ -144,7 +143,7 @@ def read_log(
         return _read(
             table,
             columns,
-            actions_in(table, actions),
+            actions,
             prices,
             probability,
             bool(randomized),
@@ -156,19 +155,21 @@ def read_log(
 def _read(
     table: Table,
     columns: StateColumns,
-    logged: TakenActions,
+    kind: ActionKind,
     prices: CostPerAction | None,
     probability: str | ColumnPerAction | None,
     randomized: bool,
     early_stops: str | None,
     found_note: str,
 ) -> Log:
-    episodes, notes = sort_into_episodes(table), [found_note, logged.note]
+    episodes, notes = sort_into_episodes(table), [found_note]
     states, is_unknown = logged_states(table, columns, episodes), table.flags("outcome_unknown")
-    actions, action, within, numbers, bands = logged
+    actions, action, within, numbers, bands = logged = actions_in(table, kind)
+    notes.append(logged.note)
     if within and (prices is not None or isinstance(probability, Mapping)):
         raise InputError(
-            f'{table.name}: the actions are numbers in a range, so cost and probability must each name a column. If they are a list, give actions="listed"'
+            f"{table.name}: the actions are numbers in a range, so cost and probability must each name "
+            'a column. If they are a list, give actions="listed"'
         )
     costs = _costs(table, prices, actions, action, is_unknown)
     reward = np.where(is_unknown, np.nan, table["reward"].numbers(may_be_missing=is_unknown))
