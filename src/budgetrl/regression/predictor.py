@@ -109,9 +109,9 @@ def take_row(predictor: Predictor, features: Array, scratch: Scratch, first: int
     expand(predictor.basis, features, scratch.columns, first)
     products = len(predictor.factors)
     for row in range(products):
-        first, second, third = predictor.factors[row, 0], predictor.factors[row, 1], predictor.factors[row, 2]
+        left, middle, right = predictor.factors[row, 0], predictor.factors[row, 1], predictor.factors[row, 2]
         scratch.rows[row] = row
-        scratch.values[row] = scratch.columns[first] * scratch.columns[second] * scratch.columns[third]
+        scratch.values[row] = scratch.columns[left] * scratch.columns[middle] * scratch.columns[right]
     for j in range(first, len(predictor.first_code) - 1):
         low, high = predictor.first_code[j], predictor.first_code[j + 1]
         scratch.rows[products + j], scratch.values[products + j] = 0, 0.0
