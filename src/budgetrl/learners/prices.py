@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from budgetrl.accounting.pace import EPISODES, Pace, episodes_left
+from budgetrl.accounting.pace import EPISODES, Pace, episodes_left, progress
 from budgetrl.base.checks import Array
 from budgetrl.core.floors import NO_FLOORS, Floors
 from budgetrl.planning.aims import Attempt, corrected_aim
@@ -16,6 +16,7 @@ _BRACKET = (0.9, 1.11)  # The new price is seldom far from the last, so corners 
 NEAR = 0.003  # of a limit
 _ROOM = 0.1  # of a limit. With less above the cheapest policy, the pace cannot pay for exploring.
 _LOAN = 0.01  # of the whole run's limit
+_PAID_STEPS = 2.0  # times the root of the steps so far: the fewest by which a return is judged
 
 Stationary = TypeVar("Stationary")
 
@@ -65,6 +66,21 @@ def cornered(oracle: Oracle, mixture: Mixture, pace: Pace, unit: Array | float =
     roomy = np.full(len(mixture.prices), np.inf)
     roomy[:costs] = np.where(is_soft, (1 - _ROOM) * limits / unit, np.inf)
     return may_borrow & unmet_limits(oracle, roomy, mixture.corners)[:costs]
+
+
+def lent(floors: Floors, costs: Array, pace: Pace) -> Floors | None:
+    """The floors with a loan for exploring, if the (N, M) costs of the steps so far call for one.
+
+    Spending nothing keeps any return, so a few poor outcomes could end the spending, and with it the
+    learning. So in the first half of the run, a return gives way enough for 2·√N paid steps.
+    """
+    paid, steps, played = np.count_nonzero(costs, axis=0), len(costs), progress(pace)
+    is_starved = (paid > 0) & (paid < _PAID_STEPS * steps**0.5)
+    if not (floors.weights[:, 0].any() and is_starved.any() and 0 < played < pace.clock[EPISODES] / 2):
+        return None
+    per_episode = is_starved * costs.sum(axis=0) / paid.clip(1) * (_PAID_STEPS * steps**0.5 / played)
+    loans = floors.weights[:, 1:].clip(0) @ per_episode
+    return floors._replace(bounds=np.where(loans > 0, np.maximum(floors.bounds, loans), floors.bounds))
 
 
 def stationary_within(

@@ -1,7 +1,7 @@
 """What the price search asks about features: the best policy at given prices, and its expected totals."""
 
 from abc import ABC, abstractmethod
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
@@ -46,11 +46,16 @@ class PricedOracle(ABC):
         totals, value_weights = self._solve(np.append(weight, -prices))
         self._objectives.append(np.append(weight, prices))
         self._value_weights.append(value_weights)
-        plain_reward = partial(self._plain_reward, np.append(weight, -prices), totals[0])
-        return Corner(totals[0], totals[1:], np.array(len(self._objectives) - 1), plain_reward)
+        number, objective = np.array(len(self._objectives) - 1), np.append(weight, -prices)
+        return Corner(
+            totals[0],
+            totals[1:],
+            number,
+            lambda: np.append(self._plain_reward(objective, totals[0]), totals[1:]),
+        )
 
     def _plain_reward(self, objective: Array, with_bonuses: float) -> float:
-        """Of the best policy for this objective."""
+        """Of the best policy for this objective, without its bonuses for exploring."""
         return with_bonuses
 
     def following(self, rule: PricedRule, mixture: Mixture) -> PricedRule:

@@ -17,8 +17,8 @@ class Corner(NamedTuple):
     reward: float
     costs: Array  # (M,)
     actions: Array  # (H, S), or whatever else tells its oracle which policy it is
-    # If `reward` has bonuses for exploring, this works out the reward without them, on which a return counts.
-    plain_reward: Callable[[], float] | None = None
+    # If those have bonuses or margins, this gives the (1 + M,) totals without them, on which floors count.
+    unbiased: Callable[[], Array] | None = None
 
 
 def best_response(dynamics: Dynamics, weight: float, prices: Array) -> tuple[Array, Array]:

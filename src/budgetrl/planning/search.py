@@ -20,8 +20,8 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.core.floors import NO_FLOORS, Floors
 from budgetrl.models.dynamics import Dynamics
-from budgetrl.planning.induction import Corner, corner, mix
-from budgetrl.planning.signed import Oracle, WithFloors, payoffs_of
+from budgetrl.planning.induction import Corner, corner, follow, mix
+from budgetrl.planning.signed import Oracle, WithFloors, measured_by, payoffs_of
 from budgetrl.policies.choices import Choices
 
 _ROUNDING = 1e-12  # On the scaled program, whose entries are about 1.
@@ -32,7 +32,7 @@ _DIGITS, _PIVOTS_PER_DIGIT = 12, 60  # for each row
 # With many limits, the program's own prices swing widely. So after some calls the oracle is first asked at
 # prices that are pulled towards those of the best bound so far (Wentges smoothing).
 _PLAIN_CALLS, _PULLS = 30, (0.8, 0.4, 0.0)
-_BONUS_ROUNDS = 3
+_BIAS_ROUNDS = 3
 _FIRM = 1e-6  # Where not all can be met, a cap gives way by this part of what a floor does.
 
 
@@ -66,11 +66,11 @@ class Mixture(NamedTuple):
     def payoffs(self) -> Array:
         return np.append(self.reward, self.costs)
 
-    @property
-    def bonus(self) -> float:
-        """The part of its reward that is only for exploring."""
-        bonuses = [each.reward - each.plain_reward() if each.plain_reward else 0.0 for each in self.corners]
-        return float(self.shares @ bonuses)
+    def bias(self) -> Array:
+        """(1 + M,) the part of its payoffs that is bonuses or margins."""
+        pairs = zip(self.shares, self.corners, strict=True)
+        biases = (w * (payoffs_of(each) - each.unbiased()) for w, each in pairs if each.unbiased)
+        return sum(biases, np.zeros(1 + len(self.prices)))
 
 
 def best_mixture(
@@ -92,15 +92,13 @@ def best_mixture(
     corners = list(known) or [oracle(1.0, np.zeros(len(limits)))]
     if not floors.are_given:
         return _search(oracle, limits, stopping, corners, tolerance, np.ones(len(limits)))[0]
-    floors, bonus = floors.sized_for(np.max([abs(payoffs_of(each)) for each in corners], axis=0)), 0.0
-    for _ in range(_BONUS_ROUNDS):  # A return is raised by as much as the bonuses flatter it.
-        raised = floors._replace(bounds=floors.bounds + bonus * floors.weights[:, 0])
-        found, allowed_for = (
-            _above_floors(WithFloors(oracle, raised), limits, stopping, corners, tolerance),
-            bonus,
-        )
-        bonus, corners = found.bonus if floors.weights[:, 0].any() else 0.0, found.corners or corners
-        if abs((bonus - allowed_for) * floors.weights[:, 0]).max() <= tolerance:
+    floors = floors.sized_for(np.max([abs(payoffs_of(each)) for each in corners], axis=0))
+    bias = np.zeros(len(floors.bounds))
+    for _ in range(_BIAS_ROUNDS):  # A floor is raised by as much as the oracle flatters it.
+        aims = floors._replace(bounds=floors.bounds + (allowed_for := bias))
+        found = _above_floors(WithFloors(oracle, aims), limits, stopping, corners, tolerance)
+        bias, corners = floors.signed_costs(found.bias()), found.corners or corners
+        if abs(bias - allowed_for).max() <= tolerance:
             break
     return found
 
@@ -194,9 +192,14 @@ def least_costs(oracle: Oracle, costs: int) -> Array:
     return np.array([oracle(0, price).costs @ price for price in np.eye(costs)])
 
 
-def policy_within(model: Dynamics, limits: Array, floors: Floors = NO_FLOORS) -> Choices:
-    """The best policy under the limits, or the nearest to meeting them."""
-    mixture = best_mixture(partial(corner, model), limits, tolerance=1e-6, floors=floors)
+def policy_within(
+    model: Dynamics, limits: Array, floors: Floors = NO_FLOORS, unbiased: Dynamics | None = None
+) -> Choices:
+    """The best policy under the limits, or the nearest to them. Floors count on the `unbiased` model."""
+    oracle = measured_by(
+        partial(corner, model), lambda actions: follow(unbiased or model, Choices.certain(actions))[0]
+    )
+    mixture = best_mixture(oracle, limits, tolerance=1e-6, floors=floors)
     return mix(model, mixture.corners, mixture.shares)
 
 

@@ -10,6 +10,7 @@ its cost's net price negative, and a return of ρ raises it from λ towards ρ.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -47,6 +48,16 @@ class WithFloors:
 
     def extended(self, corner: Corner) -> Corner:
         return corner._replace(costs=self.floors.appended(payoffs_of(corner))[1:])
+
+
+def measured_by(oracle: Oracle, unbiased: Callable[[Array], Array]) -> Oracle:
+    """For an oracle with bonuses or margins. `unbiased` gives the (1 + M,) payoffs of a corner's actions."""
+
+    def measured(weight: float, prices: Array) -> Corner:
+        found = oracle(weight, prices)
+        return found._replace(unbiased=partial(unbiased, found.actions))
+
+    return measured
 
 
 def payoffs_of(corner: Corner) -> Array:

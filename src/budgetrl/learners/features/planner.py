@@ -28,7 +28,7 @@ from budgetrl.core.request import GOES_ON, Steps
 from budgetrl.core.spec import Spec, never_ends, with_finite_horizon, worst_costs
 from budgetrl.learners.features.changes import rows_after_change
 from budgetrl.learners.features.plan import FeaturePlan, PackedMemories
-from budgetrl.learners.prices import cornered, mixture_at_pace, nearest_payoffs, stationary_within
+from budgetrl.learners.prices import cornered, lent, mixture_at_pace, nearest_payoffs, stationary_within
 from budgetrl.learners.protocol import Forecasts, RemainingRun
 from budgetrl.learners.task import Task, episode_cap, spending_grid
 from budgetrl.models.delayed import DelayedFeedback
@@ -267,7 +267,7 @@ class FeaturePlanner:
             rule = rule._replace(spending=spend_model(self._task, rule, rows.joined(self._delayed).table))
         if is_capped := len(rule.spending.grid.cap) > 0:
             prices = np.append(prices, last.rule.spending.overrun_prices[:1].sum() * (risk > 0))
-        rows = rows.joined(self._delayed if spec.horizon > 1 else None)
+        known, rows = rows, rows.joined(self._delayed if spec.horizon > 1 else None)
         if _has_moves(spec, rows.table):
             table, weight = sorted_by_action(rows.table, rows.weight)
             oracle: PricedOracle = (SpendingLookahead if is_capped else Lookahead)(
@@ -294,13 +294,21 @@ class FeaturePlanner:
             if is_capped:
                 hard, soft = np.append(hard, np.inf), np.append(soft, risk or np.inf)
             mixture = mixture_at_pace(oracle, prices, hard, soft, forfeit, _TOLERANCE, floors)
+            nearest = nearest_payoffs(mixture, costs := len(self._prices))
+            if (
+                pace is not None
+                and floors.are_given
+                and (eased := lent(floors, known.joined(self._delayed).table.payoffs[:, 1:], pace))
+            ):
+                mixture = mixture_at_pace(oracle, prices, hard, soft, forfeit, _TOLERANCE, floors := eased)
             if pace is not None and (flags := np.flatnonzero(cornered(oracle, mixture, pace))).size:
                 raised = soft.copy()
                 least = np.min([each.costs[flags] for each in mixture.corners], axis=0)
                 raised[flags] = np.maximum(soft[flags], least + _ROOM * pace.cost_limit[flags])
                 mixture = mixture_at_pace(oracle, prices, hard, raised, forfeit, _TOLERANCE, floors)
-            found = mixture.prices[: (costs := len(self._prices))] * mixture.feasible
-            return _Priced(oracle.following(rule, mixture), found, nearest_payoffs(mixture, costs))
+            return _Priced(
+                oracle.following(rule, mixture), mixture.prices[:costs] * mixture.feasible, nearest
+            )
 
         return priced
 
