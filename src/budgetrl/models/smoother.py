@@ -31,6 +31,18 @@ def afterstate_products(going_on: Array, afterstates: Array, basis: Basis, facto
     return products * going_on[:, None].astype(np.float32)
 
 
+def leverages(regression: Regression, products: Array) -> Array:
+    """(A, N) about 1 ÷ (the rows that are like each afterstate), and at most 1, for (A, D, N) `products`."""
+    root = regression.design.table(regression.posterior.root).transpose(2, 1, 0).astype(np.float32)
+    return np.minimum(
+        [
+            ((own @ each) ** 2).sum(axis=0) / regression.noise
+            for own, each in zip(root, products, strict=True)
+        ],
+        1,
+    )
+
+
 class Smoother:
     """A regression as a linear map, from targets at its N rows to weights on its D products."""
 

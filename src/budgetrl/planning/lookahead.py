@@ -17,7 +17,7 @@ from budgetrl.base.jit import allocating_kernel
 from budgetrl.core.request import GOES_ON, Steps
 from budgetrl.core.spec import Spec
 from budgetrl.models.fitting import Fitter, with_step
-from budgetrl.models.smoother import Smoother, afterstate_products, afterstate_regression
+from budgetrl.models.smoother import Smoother, afterstate_products, afterstate_regression, leverages
 from budgetrl.planning.expected_states import ExpectedStates, States
 from budgetrl.planning.feature_oracle import PricedOracle, of_best_action
 from budgetrl.policies.rule import OPTIMISM, PricedRule, ValueModel, appraised
@@ -27,6 +27,7 @@ from budgetrl.regression.regressor import Regression
 
 _MOST_STEPS = 50  # of looking ahead
 _TIE = 1e-5  # of a step's reward, which is well above the rounding of single precision
+_NOVELTY = 2.0  # the mean bonus for unfamiliar afterstates, as a multiple of that for uncertain rewards
 _VALUE_SPREAD = 0.3  # The values' noise is mostly that of the moves, which exploring does not reduce.
 
 
@@ -61,13 +62,14 @@ class Lookahead(PricedOracle):
         points = with_step(spec, features, steps)
         going_on, afterstates = rule.moves.means(points)
         self._products = afterstate_products(going_on, afterstates, basis, factors)
-        self._payoffs = _optimistic_payoffs(rule, points)
+        if spec.time_varying:
+            self._products *= steps < spec.horizon - 1
+        self._payoffs = _optimistic_payoffs(rule, points, leverages(regression, self._products))
         # Where rewards tie, rounding could choose the cheap action here and the dear one in the policy.
         reward, *costs = abs(self._payoffs).max(axis=(1, 2))
         self.tie_prices = np.array([_TIE * reward / cost if cost else 0.0 for cost in costs])
         self._steps, self._knows_step = steps, spec.time_varying
         if spec.time_varying:
-            self._products *= steps < spec.horizon - 1
             self._payoffs *= steps < spec.horizon
         self._survival = float(going_on[:, : self._rows].max(axis=0) @ self._smooth.row_shares)
 
@@ -125,12 +127,20 @@ def _value_deviations(regression: Regression, draws: Draws) -> Array:
     return np.ascontiguousarray(regression.design.table(deviations).transpose(1, 2, 0))
 
 
-def _optimistic_payoffs(rule: PricedRule, points: Array) -> Array:
-    """(1 + M, A, N) means. The draws' spread raises the reward, so that uncertainty attracts from afar."""
+def _optimistic_payoffs(rule: PricedRule, points: Array, leverage: Array) -> Array:
+    """(1 + M, A, N) means, with a bonus on the reward so that uncertainty attracts from afar.
+
+    The bonus is the spread of the reward's draws. A regression can be sure of a reward where it has no rows,
+    so more is shared out by the (A, N) `leverage`. Only what exceeds the mean bonus counts, or it would pay
+    to put off the episode's end. It is never negative, or stopping the run would beat idling. It must not
+    grow with the prices: the search would answer a higher bonus with a higher price, and so on from plan to
+    plan, until real rewards counted for nothing.
+    """
     mean, *drawn = rule.payoffs.draws(points)
     if drawn:
-        priced = np.tensordot(np.append(1, -rule.draw_prices), drawn - mean, (0, 1))
-        mean[0] += OPTIMISM * np.sqrt((priced**2).mean(axis=0))
+        bonus = OPTIMISM * np.sqrt(np.mean([(each[0] - mean[0]) ** 2 for each in drawn], axis=0))
+        bonus += _NOVELTY * bonus.mean() * leverage / (leverage.mean() or 1.0)
+        mean[0] += (bonus - bonus.mean()).clip(0)
     return mean.astype(np.float32, order="C")
 
 
