@@ -1,5 +1,6 @@
 """Plays campaigns, fortnights and systems through an `Agent`, and solves the systems on a grid."""
 
+import contextlib
 import heapq
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -89,15 +90,18 @@ def play_system(system, episodes, seed, states=None, describe=None):
         states, system.actions, system.horizon, (0, 1), system.max_cost, action_max_costs=system.worst
     )
     agent = brl.Agent(spec, episodes, budget=system.limit * episodes, seed=seed)
-    for _ in range(episodes):
-        state = system.reset(rng, 1)
-        for _ in range(system.horizon):
-            taken = system.actions.index(agent.act(describe(state[0])))
-            state, reward, cost, ended = system.step(rng, state, [taken])
-            agent.observe(reward.item(), cost.item(), describe(state[0]), ended.item())
-            earned += reward.item()
-            if ended.item():
-                break
+    with contextlib.suppress(
+        brl.BudgetExhausted
+    ):  # Where no action is free, the rest of the run earns nothing.
+        for _ in range(episodes):
+            state = system.reset(rng, 1)
+            for _ in range(system.horizon):
+                taken = system.actions.index(agent.act(describe(state[0])))
+                state, reward, cost, ended = system.step(rng, state, [taken])
+                agent.observe(reward.item(), cost.item(), describe(state[0]), ended.item())
+                earned += reward.item()
+                if ended.item():
+                    break
     return earned / episodes
 
 
