@@ -66,11 +66,6 @@ def with_a_return(seed, size=10_000):
     return auctions(seed, size, sale=2.7, elasticity=0.3)._replace(min_return=RETURN)
 
 
-def with_a_thin_margin(seed, size=10_000):
-    """Winning every auction would return about 2.6, so that each mistake is dear to make up for."""
-    return auctions(seed, size, sale=2.1, elasticity=0.3)._replace(min_return=RETURN)
-
-
 def with_a_quota(seed, size=10_000):
     """The auctions that are worth their price are the dear ones, so the best use of the budget alone would
     win too few. The budget is a quarter more than the quota needs."""

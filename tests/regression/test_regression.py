@@ -9,6 +9,7 @@ from scipy.special import expit
 from budgetrl.regression.basis import Basis
 from budgetrl.regression.design import Design, Inputs
 from budgetrl.regression.posterior import Posterior
+from budgetrl.regression.predictor import Output, Predictor
 from budgetrl.regression.regressor import Regression
 from budgetrl.regression.response import Response
 from budgetrl.regression.terms import PARTS, Products, Term, action_parts
@@ -71,6 +72,15 @@ def test_it_finds_a_wave_and_an_interaction_among_idle_features():
     truth = np.sin(2 * rows[:, 3]) + rows[:, 5] * rows[:, 9] * (action == 2)
     fit = Regression(inputs_of(rows, action), Response.of(truth + rng.normal(size=3000)), {}, rounds=4)
     assert np.mean((fit.fitted - truth) ** 2) < 0.1 * truth.var()
+
+
+def test_the_compiled_predictor_agrees_with_the_fit_where_a_category_has_rare_levels():
+    rng, rows, action = sample(600, 2)
+    rows[:, 0] = rng.integers(30, size=600)
+    values = rng.normal(size=30)[rows[:, 0].astype(int)] + rows[:, 1] + 0.1 * rng.normal(size=600)
+    fit = Regression(inputs := inputs_of(rows, action, categories=[0]), Response.of(values), {})
+    predicted = Predictor.of(inputs.basis, 4, [Output(fit)]).means(rows)
+    assert np.allclose(predicted[action, np.arange(600)], fit.fitted, atol=1e-3)
 
 
 def test_rare_levels_are_shrunk_as_by_the_formula_for_random_effects():

@@ -22,6 +22,8 @@ OVERTAKEN = 5  # pending actions that are older than one whose outcome has come
 EXHAUSTED = 6  # episodes that were ended because no action fitted their own cap
 OVER = 7  # closed episodes that passed their own cap
 
+_HASTE = 2.5  # A return's shortfall is made up so many times sooner than the run ends.
+
 
 class Pace(NamedTuple):
     """The costs are (M,), per episode, and infinite where uncapped."""
@@ -79,6 +81,9 @@ def floors_pace(pace: Pace, floors: Sequence[Constraint], so_far: Array, opening
 
     A shortfall is made up. A surplus counts towards a quota or a return, but not towards a floor per episode,
     unless the problem never ends. An agent that is kept on makes up over the length of another run.
+
+    A plan overrates the rewards of the actions that it picks. A return that was made up evenly would thus fall
+    ever further behind, so it is made up within the first part of what is left.
     """
     planned, left, mean = pace.clock[EPISODES], episodes_left(pace, opening), Floors.of(floors)
     is_per_episode = np.array([each.scope == Scope.EPISODE for each in floors], bool)
@@ -87,6 +92,8 @@ def floors_pace(pace: Pace, floors: Sequence[Constraint], so_far: Array, opening
         bounds = usual + (mean.bounds * np.where(is_per_episode, progress(pace), 1) - so_far) / planned
     else:
         bounds = (mean.bounds * np.where(is_per_episode, planned, 1) - so_far) / left
+    is_behind_a_return = (mean.weights[:, 0] < 0) & (bounds < 0)
+    bounds *= np.where(is_behind_a_return, min(_HASTE, left), 1)
     own_share = usual * (unstarted(pace, opening) / left)
     return mean._replace(
         bounds=np.where(is_per_episode & (not pace.never_ends), np.minimum(bounds, own_share), bounds)
