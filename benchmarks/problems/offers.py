@@ -13,7 +13,7 @@ from scipy.special import expit, ndtr
 import budgetrl as brl
 from benchmarks.problems.playing import rows_of
 
-GRID = np.linspace(0, 1, 401)  # parts of a range, on which its optimum is found
+GRID = np.linspace(0, 1, 201)  # parts of a range, on which its optimum is found
 
 
 def best_total(rewards, costs, budget):
@@ -26,7 +26,7 @@ def best_total(rewards, costs, budget):
     while dual(2 * high) < dual(high):
         high *= 2
     high *= 2
-    for _ in range(60):
+    for _ in range(30):
         left, right = low + (high - low) / 3, high - (high - low) / 3
         low, high = (low, right) if dual(left) < dual(right) else (left, high)
     return dual(low)

@@ -33,7 +33,7 @@ def test_the_factored_design_agrees_with_its_dense_matrix(seed, size):
     terms = [
         Term(features, curved, part) for features in ((), (1,), (0, 2)) for curved in (0, 1) for part in PARTS
     ]
-    products = Products(inputs.basis)
+    products = Products(inputs.basis, range(0))
     dense = np.array(
         [
             inputs.columns[list(product)].prod(axis=0) * of_action[action]

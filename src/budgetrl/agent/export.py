@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import itertools
+import json
 from collections.abc import Hashable, Iterator
 
 import numpy as np
@@ -11,12 +12,14 @@ import polars as pl
 from budgetrl.agent import events
 from budgetrl.agent.history import History, Step
 from budgetrl.base.errors import warn
-from budgetrl.core.actions import Range
+from budgetrl.core.actions import Range, listed_actions
+from budgetrl.core.features import Features
 from budgetrl.core.keys import ErasedKey
 from budgetrl.core.labels import Labels, as_label
 from budgetrl.core.limits import snapped
 from budgetrl.core.spec import Spec, never_ends
 from budgetrl.io.logs.actions import action_titles
+from budgetrl.io.logs.candidates import ARGUMENTS
 from budgetrl.io.logs.columns import feature_titles
 from budgetrl.io.tables.source import cost_column
 from budgetrl.io.writing import label_column, write_parts
@@ -53,7 +56,11 @@ def _parts(history: History, spec: Spec) -> Iterator[pl.DataFrame]:
     titles = {"probability": "recorded_chance"} if history.lacks_probabilities() else {}
     parts = iter(lambda: list(itertools.islice(steps, _ROWS_AT_ONCE)), [])
     for part in itertools.chain([next(parts, [])], parts):
-        yield _frame(part, spec).drop(unused).rename(titles)
+        frame = _frame(part, spec)
+        if history.has_predictions or isinstance(spec.actions, Features):
+            cells = [_request_cells(spec, *(step.request or [None] * 4)) for step in part]
+            frame = frame.hstack(pl.DataFrame(cells, dict.fromkeys(ARGUMENTS, pl.String), orient="row"))
+        yield frame.drop(unused).rename(titles)
 
 
 def _frame(steps: list[Step], spec: Spec) -> pl.DataFrame:
@@ -89,6 +96,26 @@ def _action_columns(spec: Spec, positions: list[int], labels: list[Json]) -> Col
         return {"action": pl.Series([_as_text(str(as_label(key))) for key in labels], dtype=pl.String)}
     numbers = np.reshape(labels, (-1, spec.actions.low.size)).T.astype(float)
     return dict(zip(action_titles(len(numbers)), map(pl.Series, numbers), strict=True))
+
+
+def _request_cells(spec: Spec, actions: Json, mask: Json, bounds: Json, expected: Json) -> list[str | None]:
+    """The arguments of `act`, as JSON."""
+
+    def by_cost(table: Json) -> Json:
+        named = zip(spec.cost_names, zip(*table, strict=True), strict=True) if table else ()
+        columns = {name: column for name, column in named if None not in column}
+        return columns if len(spec.cost_names) > 1 else columns.get(spec.cost_names[0])
+
+    if isinstance(spec.actions, Features):
+        kinds = spec.actions.kinds
+        actions = {
+            str(as_label(key)): row and dict(zip(kinds, row, strict=True)) for key, row in actions or ()
+        }
+    else:
+        actions = list(listed_actions(spec.actions))
+    rewards = [reward for reward, *_ in expected or () if reward is not None]
+    said = actions, mask, by_cost(bounds), by_cost([costs for _, *costs in expected or ()]), rewards
+    return [json.dumps(each) if each else None for each in said]
 
 
 def _state_columns(spec: Spec, states: list[Json], reached: list[Json]) -> tuple[Columns, Columns]:

@@ -10,6 +10,7 @@ from budgetrl.agent import events
 from budgetrl.agent.events import Event, OfStep
 from budgetrl.agent.states import State
 from budgetrl.core.keys import identity_of, key_from_json, key_to_json
+from budgetrl.storage.archive import Json
 
 _LAST = "SELECT id, body FROM steps WHERE key = ? AND is_lost <= ? ORDER BY id DESC LIMIT 1"
 _IN_ORDER = """
@@ -29,6 +30,7 @@ class Step(OfStep, tag="step"):
     truncated: bool = True
     is_lost: bool = False  # whether it was never observed, and so was charged its worst case
     began_earlier: bool = False  # whether its episode's first steps are missing
+    request: list[Json] | None = None  # its candidates, mask, bounds and predictions, if it had any of those
     place: int = 0  # among its episode's steps, which are not numbered where the problem never ends
 
 
@@ -36,7 +38,8 @@ class History:
     """A credit changes an earlier step, so steps are gathered in a temporary database, on disk if many."""
 
     def __init__(self, happened: Iterable[Event]) -> None:
-        self._db, self._acted_at = sqlite3.connect(""), dict[Hashable, float]()
+        self._db, self._acted = sqlite3.connect(""), dict[Hashable, events.Acted]()
+        self.has_predictions = False
         columns = "key, episode, step, probability, is_unknown, is_lost, body"
         self._db.execute(f"CREATE TABLE steps (id INTEGER PRIMARY KEY, {columns})")
         for column in ("key", "episode"):
@@ -47,9 +50,10 @@ class History:
     def _note(self, event: Event) -> None:
         match event:
             case events.Acted():
-                self._acted_at[event.key] = event.time
+                self._acted[event.key] = event
+                self.has_predictions |= event.expected is not None
             case events.GaveUp(cost=None):
-                self._acted_at.pop(event.key, None)
+                self._acted.pop(event.key, None)
             case events.Observed() | events.GaveUp():
                 self._add(event)
             case events.Credited() | events.Amended():
@@ -65,10 +69,10 @@ class History:
 
     def _add(self, event: events.Observed | events.GaveUp) -> None:
         fields = {name: getattr(event, name) for name in Step.__struct_fields__ if hasattr(event, name)}
-        fields |= {
-            "time": self._acted_at.pop(event.key, event.acted_at or event.time),
-            "key": key_to_json(event.key),
-        }
+        fields |= {"time": event.acted_at or event.time, "key": key_to_json(event.key)}
+        if acted := self._acted.pop(event.key, None):
+            said = [acted.actions, acted.mask, acted.max_costs, acted.expected]
+            fields |= {"time": acted.time, "request": said if any(said) else None}
         fields.setdefault("reward", None)
         step = Step(**fields, is_lost=isinstance(event, events.GaveUp))
         row = step.episode, step.step, step.probability, step.reward is None, step.is_lost, _encoded(step)

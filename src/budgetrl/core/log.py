@@ -34,6 +34,7 @@ class LoggedRows(NamedTuple):
     is_last: Array  # of its episode
     probability: Array | None
     numbers: Array | None = None  # (N, n) of actions in a range
+    requests: Array | None = None  # (N, 5) texts, as in `io.logs.candidates`
 
     def take(self, rows: Array) -> "LoggedRows":
         return self._replace(
@@ -49,6 +50,7 @@ class Log:
         states: labels, or `Features`.
         actions, cost_names: labels. Actions that are numbers in a range are listed by their bands' means.
         action_range: that `Range`, or None.
+        action_features: the `Features` of the rows' candidates, or None. `actions` then has their keys.
         randomized: whether you said that the actions were drawn at random.
         groups: each episode's group, numbered from 0 without gaps, or None.
         weights: each episode's sample weight, which is above 0, or None. It also makes up for episodes whose
@@ -78,6 +80,7 @@ class Log:
     _has_costs: bool
     _prices: Array | None  # (A, M), unless the costs were in columns
     _place: Callable[[int], str]  # of a row in the source, for an error
+    action_features: Features | None = None
 
     @property
     def episodes(self) -> int:

@@ -13,7 +13,7 @@ from budgetrl.regression.basis import Basis
 from budgetrl.regression.design import Inputs
 from budgetrl.regression.regressor import Memory, Regression
 from budgetrl.regression.response import Response
-from budgetrl.regression.terms import action_parts
+from budgetrl.regression.terms import UNLISTED_PARTS, action_parts
 
 _FIRST_ROUNDS = 4  # of screening, for a fit that has no earlier one to start from
 
@@ -46,7 +46,7 @@ def sorted_inputs(spec: Spec, basis: Basis, rows: Array, action: Array, weight: 
         return Inputs(basis, action_parts(spec.actions), rows, basis.columns(rows), action, weight)
     first = len(state_categories(spec)) + spec.time_varying
     of_action = range(first, min(first + action_columns(spec).own.stop, rows.shape[1]))
-    return Inputs(basis, action_parts([0]), rows, basis.columns(rows), action, weight, of_action=of_action)
+    return Inputs(basis, UNLISTED_PARTS, rows, basis.columns(rows), action, weight, of_action=of_action)
 
 
 def sorted_by_action(table: Steps, weight: Array) -> tuple[Steps, Array]:

@@ -5,7 +5,7 @@ weighted by how many of the policy's steps that row stands for.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar, cast, runtime_checkable
 
 import numpy as np
 
@@ -52,22 +52,11 @@ class FoldScore(NamedTuple):
 
 
 class Folds(Protocol[Fitted]):
-    """What listed states and features must each do. `Fitted` is the form in which they hold a policy."""
+    """What each kind of log must do. `Fitted` is the form in which it holds a policy."""
 
     has_overlap: bool  # false if the state fixes the logged action
     leeway: float  # times the standard error, for what its weights leave of the model's bias
     may_reach: bool  # whether its model can say anything of actions where they were not logged
-
-    def residuals(self) -> Array:
-        """(N, 1 + M) each row's payoffs, less what a model expects of them."""
-
-    def practice(self, fold: int) -> Fitted: ...
-
-    def blind(self, chances: Array) -> Fitted:
-        """The policy that has these (A,) chances in every state."""
-
-    def blind_totals(self, fold: int, chances: Array) -> Array:
-        """(K, 1 + M) by the other folds' model, for (K, A) such chances."""
 
     def best(self, fold: int, aims: Array, floors: Floors, support: Support) -> tuple[Fitted, Mixture]:
         """The cautious optimum of the other folds' model at (M,) `aims`, or the nearest; and its figures."""
@@ -80,16 +69,33 @@ class Folds(Protocol[Fitted]):
     def mixing_effect(self, policies: Sequence[Fitted]) -> Array | float:
         """(1 + M,) by how much the totals of their `averaged` policy exceed the mean of their own."""
 
+    def averaged(self, policies: Sequence[Fitted]) -> Policy: ...
+
+
+@runtime_checkable
+class FixedActionFolds(Folds[Fitted], Protocol[Fitted]):
+    """For a log in which all rows have the same actions. Only such a log may have several steps."""
+
+    def residuals(self) -> Array:
+        """(N, 1 + M) each row's payoffs, less what a model expects of them."""
+
+    def practice(self, fold: int) -> Fitted: ...
+
+    def blind(self, chances: Array) -> Fitted:
+        """The policy that has these (A,) chances in every state."""
+
+    def blind_totals(self, fold: int, chances: Array) -> Array:
+        """(K, 1 + M) by the other folds' model, for (K, A) such chances."""
+
     def states_after(self, rows: Array) -> Array:
         """Likely next states, for rows that do not show theirs."""
-
-    def averaged(self, policies: Sequence[Fitted]) -> Policy: ...
 
 
 class CrossFit(Generic[Fitted]):
     def __init__(self, evidence: Evidence, kind: Callable[[Evidence], Folds[Fitted]]) -> None:
         folds = kind(evidence)
-        if evidence.horizon > 1 and not evidence.time_varying and goes_by_step(evidence, folds.residuals()):
+        may_vary = evidence.horizon > 1 and not evidence.time_varying
+        if may_vary and goes_by_step(evidence, cast(FixedActionFolds[Fitted], folds).residuals()):
             note = "The outcomes plainly depend on the step, so they are modelled as by time_varying=True."
             folds = kind(evidence := evidence._replace(time_varying=True, notes=[*evidence.notes, note]))
         self.evidence, self.folds = evidence, folds
@@ -172,10 +178,10 @@ class CrossFit(Generic[Fitted]):
         actions = steps / len(self._starts.row)
         is_cut = is_counted & rows.is_last & (rows.step < evidence.horizon - 1) & (rows.ending != TERMINATED)
         if len(cut := np.flatnonzero(is_cut)):
-            state = rows.reached[cut]
+            state, folds = rows.reached[cut], cast(FixedActionFolds[Fitted], self.folds)
             if (is_untold := rows.ending[cut] != GOES_ON).any():
-                state[is_untold] = self.folds.states_after(cut[is_untold])
-            practices = [[(1.0, self.folds.practice(fold))] for fold in range(evidence.folds)]
+                state[is_untold] = folds.states_after(cut[is_untold])
+            practices = [[(1.0, folds.practice(fold))] for fold in range(evidence.folds)]
             rest = self.score_mixtures(practices, Entries(cut, rows.step[cut] + 1, state))
             totals, weights = totals + rest.totals, weights + rest.weights
             actions = actions + rest.usage.actions

@@ -10,7 +10,7 @@ from budgetrl.base.checks import Array
 from budgetrl.base.results import Reportable
 from budgetrl.core.labels import Label, Labels
 from budgetrl.core.log import Log
-from budgetrl.offline.crossfit import CrossFit, Fitted
+from budgetrl.offline.crossfit import CrossFit, Fitted, FixedActionFolds
 from budgetrl.offline.evidence import FEW_VISITS, Evidence
 from budgetrl.offline.intervals import Judgement, Score, Usage
 from budgetrl.planning.induction import Corner
@@ -122,6 +122,8 @@ def _against_blind(crossfit: CrossFit[Fitted], score: Score, costs: Array) -> Ju
     in cost counts at the rivals' dual prices.
     """
     evidence, folds = crossfit.evidence, crossfit.folds
+    if not isinstance(folds, FixedActionFolds):
+        return None
     usage = np.array([each / each.sum() for each in (score.usage.actions, crossfit.practice.usage.actions)])
     is_tried = np.bincount(evidence.rows.action, minlength=usage.shape[1]) >= FEW_VISITS
     alone = np.argsort(-usage.sum(axis=0), kind="stable")

@@ -158,6 +158,8 @@ def _known_costs(log: Log, actions: int) -> tuple[Array, list[str]]:
 
     So are those of a sole action that never earned or cost anything.
     """
+    if log._rows.requests is not None:  # Each request may have had its own prices.
+        return np.full((actions, len(log.cost_names)), np.nan), []
     if log._prices is not None:
         unlogged = np.full((actions - len(log._prices), len(log.cost_names)), np.nan)
         return np.vstack([log._prices, unlogged]), []

@@ -20,6 +20,7 @@ from budgetrl.core.limits import Cap, Constraint, cap_array
 from budgetrl.core.log import fingerprint
 from budgetrl.io.logs import as_log
 from budgetrl.io.table_source import LogSource
+from budgetrl.offline.candidates import CandidateFolds
 from budgetrl.offline.crossfit import CrossFit, Fitted, Support
 from budgetrl.offline.estimate import Estimate, estimate_of
 from budgetrl.offline.evidence import Evidence
@@ -112,7 +113,10 @@ def fit(
     evidence = Evidence.of(log, horizon, time_varying, seed, log.actions)
     sample, payoffs = StepSample.of(log, evidence.weight), None
     rules: Iterable[ScoredRules] = ()
-    if isinstance(log.states, Features):
+    if log._rows.requests is not None:
+        offered = CrossFit(evidence, CandidateFolds)
+        fitted, _, (aims, aimed_floors), others = _fitted(offered, limits, floors, min_visits, caution)
+    elif isinstance(log.states, Features):
         crossfit = CrossFit(evidence, partial(FeatureFolds, log.states))
         fitted, choosers, (aims, aimed_floors), others = _fitted(
             crossfit, limits, floors, min_visits, caution

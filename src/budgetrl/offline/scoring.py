@@ -1,7 +1,7 @@
 """A user's policy, put on a log's axes and scored there."""
 
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from budgetrl.core.log import Log, feature_values, fingerprint, recoded
 from budgetrl.core.spec import never_ends
 from budgetrl.io.logs import as_log
 from budgetrl.io.table_source import LogSource
+from budgetrl.offline.candidates import CandidateFolds, Chosen
 from budgetrl.offline.crossfit import CrossFit, Fitted
 from budgetrl.offline.estimate import UNKNOWN, Estimate, estimate_of, thin_note
 from budgetrl.offline.evidence import Evidence
@@ -28,7 +29,7 @@ from budgetrl.offline.featured.models import Points
 from budgetrl.offline.listed.folds import ListedFolds
 from budgetrl.policies.origins import FromALog
 from budgetrl.policies.policy import Policy, chances_of, features_in, in_bands, in_range, states_of
-from budgetrl.policies.policy_functions import PolicyFunction, chances_from, tabulated
+from budgetrl.policies.policy_functions import PolicyFunction, chances_from, checked_answer, tabulated
 
 _OTHER = "(never logged)"  # the one action that stands for all that the log lacks
 _OWN_LOG = (
@@ -59,6 +60,9 @@ def score_on_log(
             has, lacks = ("features", "listed states")[:: 1 if isinstance(policy.states, Features) else -1]
             raise InputError(f"the policy acts on {has}, and {log.name} was read with {lacks}")
     evidence = Evidence.of(log, horizon, time_varying, seed, Labels("action", [*log.actions, _OTHER]))
+    if log._rows.requests is not None:
+        offered = CrossFit(evidence._replace(actions=log.actions), CandidateFolds)
+        return _scored(offered, Chosen(cast(CandidateFolds, offered.folds).chances_of(policy)), [], is_own)
     policy = _for_actions_of(log, policy)
     if isinstance(log.states, Features):
         chooser = _OnFeatures(log, log.states, policy)
@@ -82,6 +86,8 @@ def score_on_log(
 
 def _for_actions_of(log: Log, policy: Policy | PolicyFunction) -> Policy | PolicyFunction:
     """Where the log's actions are numbers in a range, each of the policy's stands for its band."""
+    if isinstance(policy, Policy) and isinstance(policy.actions, Features):
+        raise InputError(f"the policy chooses among candidates, and {log.name} has no column `candidates`")
     if (bands := log._bands) is None:
         if isinstance(policy, Policy) and isinstance(policy.actions, Range):
             raise InputError(
@@ -101,8 +107,8 @@ def _for_actions_of(log: Log, policy: Policy | PolicyFunction) -> Policy | Polic
     function = policy
 
     def by_band(step: int, state: Label) -> Label:
-        answer, chances = function(step, state), dict[Label, float]()
-        for action, chance in answer.items() if isinstance(answer, Mapping) else [(answer, 1)]:
+        chances: dict[Label, float] = {}
+        for action, chance in checked_answer(function(step, state), step, state):
             label = labels[bands.positions(np.array(real("the policy's action", action))).item()]
             chances[label] = chances.get(label, 0) + chance
         return chances
@@ -125,11 +131,13 @@ def _scored(
     score = crossfit.score([policy] * evidence.folds)
     if score.usage.hardly_tried > _WORTH_A_WARNING * score.usage.actions.sum():
         warn(thin_note(score.usage))
-    if takes_others := score.usage.actions[-1] > 0:
+    if takes_others := score.usage.actions[len(evidence.log.actions) :].any():
         named = ", ".join(list(dict.fromkeys(map(repr, absent_actions)))[:10])
         evidence.notes.append(f"The log never has these actions of the policy: {named}.")
     estimate = estimate_of(crossfit, score)
-    estimate = estimate if takes_others else replace(estimate, actions=estimate.actions[:-1])
+    estimate = (
+        estimate if takes_others else replace(estimate, actions=estimate.actions[: len(evidence.log.actions)])
+    )
     if is_own:
         warn(_OWN_LOG)
         estimate = replace(

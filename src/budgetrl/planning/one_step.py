@@ -25,6 +25,8 @@ def recent_requests(spec: Spec, samples: Samples, most: int, most_actions: int) 
     if isinstance(spec.actions, Features):
         sizes[:] = 0
         np.maximum.at(sizes, age, place + 1)
+    elif len(age) and not isinstance(spec.actions, Range):  # Earlier requests' features are no longer known.
+        sizes[age.max() + 1 :] = 0
     ages = np.flatnonzero(sizes)[:most]
     fits = np.maximum.accumulate(sizes[ages]) * np.arange(len(ages)) < most_actions
     ages, size = ages[fits], sizes[ages[fits]].max(initial=2)
@@ -46,12 +48,12 @@ def recent_requests(spec: Spec, samples: Samples, most: int, most_actions: int) 
 
 
 class OneStep(PricedOracle):
-    def __init__(self, rule: PricedRule, requests: Requests, episodes: float) -> None:
-        """The requests stand for so many `episodes`, in equal parts."""
+    def __init__(self, rule: PricedRule, requests: Requests, weights: Array) -> None:
+        """Each request stands for as many episodes as its weight says."""
         steps, states, spent, offered, features = requests
         found = appraised(rule, steps, states, spent, offered, features)
         self._payoffs, self._rewards, self._offered = found.payoffs, found.rewards, offered.T
-        self._weights = np.full(len(steps), episodes / len(steps))
+        self._weights = weights
         least = self._payoffs[0].min(axis=0, where=self._offered, initial=np.inf)
         super().__init__(no_values(rule.payoffs, rule.moves), float(least @ self._weights))
 

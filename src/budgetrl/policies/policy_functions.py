@@ -24,9 +24,7 @@ def chances_from(
     answers: list[Label] = []
     cells = []
     for row, (step, state) in enumerate(zip(steps, states, strict=False)):
-        answer = function(step, state)
-        answered = _checked(answer, step, state) if isinstance(answer, Mapping) else None
-        for action, chance in [(answer, 1)] if answered is None else answered.items():
+        for action, chance in checked_answer(function(step, state), step, state):
             if (number := numbers.setdefault(str(action), len(numbers))) == len(answers):
                 answers.append(action)
             cells.append((row, number, chance))
@@ -36,13 +34,16 @@ def chances_from(
     return chances, [action for action, position in zip(answers, positions, strict=True) if position < 0]
 
 
-def _checked(answer: Mapping[Label, float], step: int, state: Label) -> dict[Label, float]:
+def checked_answer(answer: Label, step: int, state: Label) -> Iterable[tuple[Label, float]]:
+    """A function's actions, with their probabilities."""
+    if not isinstance(answer, Mapping):
+        return [(answer, 1)]
     chances = {action: real("a policy's probability", chance, 0) for action, chance in answer.items()}
     if chances and abs((total := sum(chances.values())) - 1) > SUM_TOLERANCE:
         raise InputError(
             f"the probabilities at step {step} in state {reprlib.repr(state)} sum to {total:.6g}, not 1"
         )
-    return chances
+    return chances.items()
 
 
 def tabulated(

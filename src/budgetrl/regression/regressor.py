@@ -42,7 +42,7 @@ class Regression:
         self, inputs: Inputs, outcome: Response, memory: Memory, rounds: int = 1, by_action: bool = True
     ) -> None:
         """`rounds` of screening. Without `by_action`, only evidence brings in terms that depend on it."""
-        self.inputs, self.outcome, self._products = inputs, outcome, Products(inputs.basis)
+        self.inputs, self.outcome, self._products = inputs, outcome, Products(inputs.basis, inputs.of_action)
         self._linear_terms, self._determined = self._straight_terms(by_action), 0.0
         self.levels = {
             j: Levels(inputs.features[:, j], inputs.action, inputs.parts, _level_variances(memory, j))
@@ -81,7 +81,8 @@ class Regression:
         return len(self._products(term)) * len(self.inputs.parts[term.part])
 
     def _entry(self, term: Term) -> float:
-        return _ENTRY[len(term.features)] + self.inputs.penalty * len(term.features)
+        order = len(term.features) - any(j in self.inputs.of_action for j in term.features)
+        return _ENTRY[order] + self.inputs.penalty * order
 
     def _straight_terms(self, by_action: bool) -> list[Term]:
         """Those of a linear model, as far as there is room. They stay in, whatever the evidence."""
@@ -96,9 +97,10 @@ class Regression:
     def _crossed_terms(self) -> list[Term]:
         """What stands for the parts of a listed action: its features' bends, and their effects by state."""
         of_action = self.inputs.of_action
-        wanted = [Term((k,), True, SHARED) for k in of_action]
-        pairs = (Term((j, k), False, SHARED) for k in of_action for j in range(of_action.start))
-        wanted += sorted(itertools.islice(pairs, _MOST_WEIGHTS), key=self._size)
+        wanted = [Term((k,), False, BEND) for k in of_action]
+        pairs = list(itertools.islice(itertools.product(range(of_action.start), of_action), _MOST_WEIGHTS))
+        for part in (SHARED, BEND):
+            wanted += sorted((Term(each, False, part) for each in pairs), key=self._size)
         sizes = np.array([self._size(term) for term in wanted])
         return [wanted[i] for i in np.flatnonzero((sizes > 0) & (sizes.cumsum() <= _MOST_CROSSED_WEIGHTS))]
 

@@ -12,7 +12,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.regression.basis import WIDTH
 from budgetrl.regression.design import Inputs, multiplied
-from budgetrl.regression.terms import PARTS, Term, usable
+from budgetrl.regression.terms import BEND, PARTS, SHARED, Term, usable, wave_kinds
 
 _STRENGTHS = np.array([4, 40, 1000], np.float32)  # s·I of a column of unit size
 _MOST_COLUMNS = 80  # that are crossed with each other. Beyond it, waves are left out, and then the last ones.
@@ -27,12 +27,12 @@ def candidates(
     `ranked` are the terms of the fit, strongest first.
     """
     basis, ranked = inputs.basis, list(ranked)
-    is_wave = np.append(False, ~basis.is_straight)
+    is_wave, is_bend = wave_kinds(basis, inputs.of_action)
     singles, paired, thirds = (1 + np.flatnonzero(usable(basis, order)) for order in (1, 2, 3))
     if len(paired) > _MOST_COLUMNS:
         strongest = dict.fromkeys([*(j for term in ranked for j in term.features), *range(len(basis.knots))])
         place = np.argsort([*strongest])[(paired - 1) // WIDTH]
-        paired = np.sort(paired[np.lexsort((place, is_wave[paired]))[:_MOST_COLUMNS]])
+        paired = np.sort(paired[np.lexsort((place, (is_wave | is_bend)[paired]))[:_MOST_COLUMNS]])
         thirds = np.intersect1d(thirds, paired)
     pairs = list(dict.fromkeys(term.features for term in ranked if len(term.features) == 2))[:_MOST_PAIRS]
     of_feature = {j: thirds[(thirds - 1) // WIDTH == j] for pair in pairs for j in pair}
@@ -46,6 +46,9 @@ def candidates(
         if parents:
             factors = np.array(parents)
             gains = _gains(inputs, factors, children, *rounded)
+            if inputs.of_action:
+                holds_bend = is_bend[factors].any(axis=1, keepdims=True) | is_bend[children]
+                gains[SHARED], gains[BEND] = gains[SHARED] * ~holds_bend, gains[BEND] * holds_bend
             for term, gain, strength in _by_term(gains, factors, children, is_wave):
                 yield term, gain, strength / curvatures.sum()
 

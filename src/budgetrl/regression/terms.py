@@ -11,7 +11,8 @@ from scipy.linalg import helmert
 from budgetrl.base.checks import Array
 from budgetrl.regression.basis import LINES, WIDTH, Basis
 
-# How an effect depends on the action: not at all, in line with its label, smoothly, or freely.
+# How an effect depends on the action: not at all, in line with its label, smoothly, or freely. Where features
+# tell the action, a term of the part BEND has the products that hold a wave of those, and SHARED the others.
 SHARED, TREND, BEND, OWN = PARTS = range(4)
 MOST_FEATURES = 3
 _WAVES = (0, WIDTH, 4, 3)  # that a number brings to a term of 0, 1, 2 or 3 features
@@ -20,7 +21,7 @@ _ACTION_WAVES = 4
 
 class Term(NamedTuple):
     features: tuple[int, ...]  # rising
-    is_curved: bool  # whether it has the products that hold a wave, or those that hold none
+    is_curved: bool  # whether it has the products that hold a wave of the state's, or those that hold none
     part: int
 
     @property
@@ -42,6 +43,15 @@ def action_parts(labels: Sequence[object]) -> list[Array]:
     return parts
 
 
+UNLISTED_PARTS = [np.ones((1, 1)), np.zeros((0, 1)), np.ones((1, 1)), np.zeros((0, 1))]
+
+
+def wave_kinds(basis: Basis, of_action: range) -> tuple[Array, Array]:
+    """(1 + d·WIDTH,) whether each column is a wave of one of the state's features, and of the action's."""
+    is_wave, is_own = ~basis.is_straight, np.isin(np.arange(len(basis.knots)), of_action)[:, None]
+    return np.append(False, is_wave & ~is_own), np.append(False, is_wave & is_own)
+
+
 def usable(basis: Basis, order: int) -> Array:
     """(d, WIDTH): the columns that may stand in a product of this many features."""
     return basis.is_used & (basis.is_straight | (np.arange(WIDTH) < LINES + _WAVES[order]))
@@ -50,9 +60,10 @@ def usable(basis: Basis, order: int) -> Array:
 class Products:
     """Lists the products of a basis's columns that a term has."""
 
-    def __init__(self, basis: Basis) -> None:
+    def __init__(self, basis: Basis, of_action: range) -> None:
         positions = 1 + np.arange(basis.values[:, 0].size).reshape(-1, WIDTH)
-        self._straight = {0, *positions[basis.is_straight].tolist()}
+        self._waves, self._bends = ({*np.flatnonzero(each).tolist()} for each in wave_kinds(basis, of_action))
+        self._is_listed = not of_action
         self._choices = [
             [row[mask].tolist() for row, mask in zip(positions, usable(basis, order), strict=True)]
             for order in range(MOST_FEATURES + 1)
@@ -62,6 +73,9 @@ class Products:
         """Each as three positions among the basis's columns, where 0 is the constant."""
         choices = [self._choices[len(term.features)][j] for j in term.features]
         choices += [[0]] * (MOST_FEATURES - len(choices))
-        return [
-            each for each in itertools.product(*choices) if self._straight.issuperset(each) != term.is_curved
+        products = [
+            each for each in itertools.product(*choices) if self._waves.isdisjoint(each) != term.is_curved
         ]
+        if self._is_listed:
+            return products
+        return [each for each in products if self._bends.isdisjoint(each) != (term.part == BEND)]

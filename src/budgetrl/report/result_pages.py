@@ -8,6 +8,7 @@ from budgetrl.report.figures import Point, Series
 from budgetrl.report.page import Opening, Section, Table, fill, policy_sections
 from budgetrl.report.words import Result, number
 from budgetrl.simulation.run import column_of
+from budgetrl.storage.archive import Json
 
 _REGRET = "The expected reward lost so far against the optimum at the cap. A flat line means optimal play."
 _VIOLATION = "Expected cost above the cap."
@@ -122,6 +123,9 @@ def _learn(result: Result) -> Iterator[Section]:
             yield Section(f"Violation{of_cost}", text, drawn("violation", [], {"net": net, "strict": strict}))
 
 
+_MOST_ACTIONS = 100
+
+
 def _from_a_log(result: Result) -> Iterator[Section]:
     subject, names = "new policy" if result["kind"] == "fit" else "policy", result["cost_names"]
     logged, own = ([result[f"{whose}reward"], *result[f"{whose}costs"]] for whose in ("logged_", ""))
@@ -131,7 +135,7 @@ def _from_a_log(result: Result) -> Iterator[Section]:
     rows = [[name, number(old), number(new), words.between(interval)] for name, old, new, interval in amounts]
     rows += (
         [f"times action {action} is taken", _times(logged), _times(times), ""]
-        for action, times, logged in result.get("actions", ())
+        for action, times, logged in _most_taken(result.get("actions", []))
     )
     header = ["per episode", "logged practice", subject, "95% interval"]
     yield Section(f"The logged practice beside the {subject}", table=[header, *rows])
@@ -150,6 +154,15 @@ def _from_a_log(result: Result) -> Iterator[Section]:
         yield Section(
             "Thinly covered states", f"More data would help most in these, in this order: {listed}."
         )
+
+
+def _most_taken(actions: list[tuple[Json, float, float]]) -> list[tuple[Json, float, float]]:
+    """All in their order, unless there is a whole catalogue."""
+    return (
+        actions
+        if len(actions) <= _MOST_ACTIONS
+        else sorted(actions, key=lambda each: -max(each[1:]))[:_MOST_ACTIONS]
+    )
 
 
 def _times(count: float) -> str:

@@ -16,6 +16,7 @@ from budgetrl.core.features import Features
 from budgetrl.core.labels import Labels, matched
 from budgetrl.core.log import EARLY_STOPS, Log, LoggedRows, endings
 from budgetrl.io.logs.actions import ActionKind, actions_in
+from budgetrl.io.logs.candidates import requests_in, with_actions_offered
 from budgetrl.io.logs.columns import (
     FeatureColumns,
     StateColumns,
@@ -164,7 +165,9 @@ def _read(
 ) -> Log:
     episodes, notes = sort_into_episodes(table), [found_note]
     states, is_unknown = logged_states(table, columns, episodes), table.flags("outcome_unknown")
-    actions, action, within, numbers, bands = logged = actions_in(table, kind)
+    actions, action, within, numbers, bands = logged = actions_in(
+        table, "listed" if "candidates" in table else kind
+    )
     notes.append(logged.note)
     if within and (prices is not None or isinstance(probability, Mapping)):
         raise InputError(
@@ -208,7 +211,16 @@ def _read(
         None if groups is None else numbered(groups[is_last]),
         None if weights is None else weights[is_last],
         LoggedRows(
-            episodes.step, states.here, action, payoffs, states.reached, ending, is_last, chances, numbers
+            episodes.step,
+            states.here,
+            action,
+            payoffs,
+            states.reached,
+            ending,
+            is_last,
+            chances,
+            numbers,
+            requests_in(table),
         ),
         _stops_unexplained=is_last & ~episodes.truncated & ~is_unknown & ("terminated" not in table),
         _early_stops=early_stops or ("ended" if "truncated" in table else None),
@@ -229,7 +241,8 @@ def _read(
     lost = {"whose outcome is unknown": is_unknown & lacks_cost}
     if columns.is_export and columns.kinds:
         lost["that were erased"] = erased_rows(table, states.here) & ~(is_unknown & lacks_cost)
-    return without_lost(log, lost)
+    log = without_lost(log, lost)
+    return log if log._rows.requests is None else with_actions_offered(log)
 
 
 class _Costs(NamedTuple):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from budgetrl.base.errors import InputError
 from budgetrl.core.features import Features, Kind
+from budgetrl.io.logs.candidates import ARGUMENTS, find_requests
 from budgetrl.io.tables.column import Column
 from budgetrl.io.tables.source import OTHER_NAMES, Header, is_cost, standard
 from budgetrl.io.tables.table import Table
@@ -41,7 +42,7 @@ def listed(option: str, titles: Titles) -> list[str]:
 
 def feature_titles(names: Sequence[str]) -> list[str]:
     """In an exported log. If a name would be mistaken for another column's, all begin with `state_`."""
-    plain, ours = [*map(standard, names)], {*_EXPORTED, *_FLAGS, "outcome_unknown"}
+    plain, ours = [*map(standard, names)], {*_EXPORTED, *_FLAGS, *ARGUMENTS, "outcome_unknown"}
     ours |= {other for name in ours | {"cost"} for other in OTHER_NAMES.get(name, ())}
     clashes = any(
         re.sub(r"_\d+$", "", name) == "action" or name in ours or is_cost(name) or f"next_{name}" in plain
@@ -159,6 +160,7 @@ class Wanted(NamedTuple):
             table.find(optional=["probability"])
         if "group" in self.titles:  # Only now, since it may also be one of the others.
             (table.columns["group"],) = table.named([self.titles["group"]]).values()
+        find_requests(table)
         if self.finds_costs:
             table.find_costs()
         if not (self.titles or self.state):  # Among the user's own names, one like ours is no sign of a slip.

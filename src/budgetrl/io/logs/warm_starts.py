@@ -4,7 +4,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, shown, warn
-from budgetrl.core.actions import Actions, Range, bounds_between, listed_actions
+from budgetrl.core.actions import Actions, Range, bounds_between
 from budgetrl.core.features import Features
 from budgetrl.core.labels import Labels, matched
 from budgetrl.core.limits import snapped
@@ -12,6 +12,7 @@ from budgetrl.core.log import Log, LoggedRows, at_horizon, by_row, recoded, refu
 from budgetrl.core.request import GOES_ON, NOT_TOLD, TERMINATED, Steps
 from budgetrl.core.spec import Spec, action_columns, bounds_at_ends, never_ends, worst_costs
 from budgetrl.io.logs import read_log
+from budgetrl.io.logs.candidates import offers_in
 from budgetrl.io.logs.columns import PROBABILITIES
 from budgetrl.io.table_source import LogSource, TableSource
 from budgetrl.io.tables.source import standard
@@ -26,7 +27,11 @@ def warm_steps(source: LogSource, spec: Spec) -> Steps:
         for each in (rows.state, rows.reached)
     )
     reached = np.where((rows.ending == GOES_ON)[:, None], reached, np.nan)
-    bounds = None if rows.numbers is None else _bounds(rows, spec)
+    described = action_columns(spec).filled(
+        len(log), rows.numbers, None if rows.numbers is None else _bounds(rows, spec), None
+    )
+    if rows.requests is not None and spec.horizon == 1 and not isinstance(spec.actions, Range):
+        described = offers_in(log, spec.actions, spec.cost_names).of_taken
     return Steps(
         features=here,
         reached=reached[:, : reached.shape[1] * (spec.horizon > 1)],
@@ -36,7 +41,7 @@ def warm_steps(source: LogSource, spec: Spec) -> Steps:
         ending=rows.ending.astype(np.int64),
         ticket=np.arange(-len(log), 0),
         progress=np.zeros(len(log)),
-        action_features=action_columns(spec).filled(len(log), rows.numbers, bounds, None),
+        action_features=described,
     ).take(_unweighted(log))
 
 
@@ -124,10 +129,16 @@ def _for_spec(source: LogSource, spec: Spec) -> tuple[Log, LoggedRows]:
 
 
 def _with_actions_of(actions: Actions, log: Log, rows: LoggedRows) -> LoggedRows:
+    if isinstance(actions, Features):
+        if rows.requests is None:
+            raise InputError(
+                f"{log.name}: the spec's actions have features, so a log needs the column `candidates`"
+            )
+        return rows._replace(action=0 * rows.action)
     if not isinstance(actions, Range):
         if log.action_range:
             raise InputError(f'{log.name} was read with actions in a range: give read_log actions="listed"')
-        return rows._replace(action=_positions(log, log.actions, rows.action, listed_actions(actions)))
+        return rows._replace(action=_positions(log, log.actions, rows.action, actions))
     if rows.numbers is None or rows.numbers.shape[1] != actions.low.size:
         raise InputError(f"{log.name} was read with other actions: give read_log actions=brl.{actions}")
     low, high = actions.low.ravel(), actions.high.ravel()

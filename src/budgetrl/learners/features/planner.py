@@ -285,7 +285,9 @@ class FeaturePlanner:
                 return lambda hard, soft, _: _Priced(
                     _thriftiest(rule, np.minimum(hard, soft)), prices, np.zeros(0)
                 )
-            oracle = OneStep(rule, requests, entering.weight.sum())
+            oracle = OneStep(
+                rule, requests, np.full(len(requests.steps), entering.weight.sum() / len(requests.steps))
+            )
         else:
             oracle = Myopic(spec, rule, entering, expected)
         forfeit = min(oracle.least_reward, 0) if spec.reward_range[0] < 0 else 0.0
