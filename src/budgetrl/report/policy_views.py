@@ -8,8 +8,8 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.core.actions import listed_actions
 from budgetrl.core.features import Features
+from budgetrl.core.labels import Labels
 from budgetrl.core.problem import FeatureProblem, GridMap, Problem
 from budgetrl.planning.evaluations import visits_of
 from budgetrl.policies.choices import Choices
@@ -179,7 +179,9 @@ def of_a_policy(
     policy: Policy, log: StepSample | None, cost_names: Sequence[str], origin: FromALog | None = None
 ) -> dict[str, object]:
     """Without a model. A policy over features is shown on a log's states."""
-    actions = [*map(str, listed_actions(policy.actions))]
+    if not isinstance(policy.actions, Labels):
+        return {}
+    actions = [*map(str, policy.actions)]
     if isinstance(policy.states, Features):
         return {"feature_view": on_a_log(policy, log, actions, origin)} if log else {}
     table, states = Lookup(choices_of(policy), grid_of(policy)), [*map(str, policy.states)]
