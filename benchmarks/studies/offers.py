@@ -12,7 +12,7 @@ def range_share(family, points, seed):
     return play_range(RANGES[family](np.random.default_rng(seed), sized(4000, 60)), seed, points)[0]
 
 
-@measurement("agent, features")
+@measurement("traffic, features, one step")
 def on_a_range(family, points):
     return summary(over_seeds(range_share, SEEDS, family, points))
 
@@ -29,7 +29,7 @@ def predicted_share(kind, has_features, seed):
     return play_offers(predicted(np.random.default_rng(seed), sized(6000, 60), kind, has_features), seed)[0]
 
 
-@measurement("agent, features")
+@measurement("traffic, features, one step")
 def with_predictions(kind, has_features):
     return summary(over_seeds(predicted_share, SEEDS, kind, has_features))
 

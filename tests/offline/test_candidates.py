@@ -40,8 +40,8 @@ def test_fit_and_evaluate_reach_the_closed_forms(tmp_path):
     assert largest.reward_interval[0] < 0.75 < largest.reward_interval[1]
 
     fitted, best = brl.fit(log, cost_limit=0.5), 0.75 * (1 - 2 ** (-4 / 3))
-    fitted.save(tmp_path / "out")
-    policy = brl.Policy.load(tmp_path / "out" / "policy.zip")
+    fitted.write_report(tmp_path / "report.html"), fitted.policy.save(tmp_path / "policy.zip")
+    policy = brl.Policy.load(tmp_path / "policy.zip")
     for figures in (fitted, brl.evaluate(other, policy)):
         assert (figures.reward, *figures.costs) == pytest.approx((best - 0.015, 0.485), abs=0.025)
     offers = {"small": {"size": 0.1}, "large": {"size": 0.95}, "none": None}

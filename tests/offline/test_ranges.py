@@ -25,8 +25,8 @@ def trial(size, seed=0, follows_x=False):
 @pytest.mark.slow
 def test_fit_finds_each_patients_dose(tmp_path):
     fitted = brl.fit(brl.read_log(trial(4000), **COLUMNS, randomized=True), cost_limit=3)
-    fitted.save(tmp_path / "out")
-    policy, x = brl.Policy.load(tmp_path / "out" / "policy.zip"), np.linspace(1, 3, 500)
+    fitted.write_report(tmp_path / "report.html"), fitted.policy.save(tmp_path / "policy.zip")
+    policy, x = brl.Policy.load(tmp_path / "policy.zip"), np.linspace(1, 3, 500)
     doses = np.array(policy.assign({"x": x}))
     assert isinstance(policy.actions, brl.Range)
     assert 2.85 < 2 * doses.mean() <= 3.02

@@ -15,6 +15,7 @@ from budgetrl.regression.regressor import Memory, Regression
 from budgetrl.regression.response import Response
 from budgetrl.regression.terms import UNLISTED_PARTS, action_parts
 
+_ENOUGH_OFFERED = 256
 _FIRST_ROUNDS = 4  # of screening, for a fit that has no earlier one to start from
 
 # What a regression is of: its kind, its place among those of that kind, and whether its link is logistic.
@@ -72,16 +73,30 @@ class Experience(NamedTuple):
         steps, weight = sorted_by_action(steps, weight)
         rows = model_inputs(spec, steps)
         others, first = rows[:0] if others is None else others, rows.shape[1] - steps.action_features.shape[1]
-        every = np.vstack(
-            [rows, np.pad(others, [(0, 0), (0, rows.shape[1] - others.shape[1])], constant_values=np.nan)]
-        )
-        if isinstance(spec.actions, Range):  # Its bounds say no more than its numbers.
-            every[:, first:][:, action_columns(spec).bounds] = np.nan
-        elif isinstance(spec.actions, Labels) and np.isnan(every[:, first:]).all():
+        every = np.vstack([rows, np.full((len(others), rows.shape[1]), np.nan)])
+        every[len(rows) :, : others.shape[1]] = others
+        if not isinstance(spec.actions, Labels):
+            _as_offered(spec, every[:, first:], len(others))
+        elif np.isnan(every[:, first:]).all():
             rows, every = np.ascontiguousarray(rows[:, :first]), every[:, :first]
         basis = basis_for(spec, every)
         inputs = sorted_inputs(spec, basis, rows, steps.action, weight)
         return cls(spec, steps, inputs, np.full(len(weight), spec.horizon > 1))
+
+
+def _as_offered(spec: Spec, action_features: Array, offered: int) -> None:
+    """Make (N, e) rows, of which the last were `offered`, into those that a basis should go by.
+
+    The taken actions crowd where the policy is. A candidate with no features is told by its key, and would
+    give every feature a column for "missing" that says the same. A range's bounds add nothing to its numbers.
+    """
+    columns = action_columns(spec)
+    if offered >= _ENOUGH_OFFERED:
+        action_features[:] = np.resize(action_features[-offered:], action_features.shape)
+    if isinstance(spec.actions, Range):
+        action_features[:, columns.bounds] = np.nan
+    elif (is_blank := np.isnan(own := action_features[:, 1 : columns.own.stop]).all(axis=1)).sum() < len(own):
+        own[is_blank] = np.resize(own[~is_blank], own[is_blank].shape)
 
 
 class Fitter:

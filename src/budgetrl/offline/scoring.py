@@ -61,7 +61,7 @@ def score_on_log(
             raise InputError(f"the policy acts on {has}, and {log.name} was read with {lacks}")
     evidence = Evidence.of(log, horizon, time_varying, seed, Labels("action", [*log.actions, _OTHER]))
     if log._rows.requests is not None:
-        offered = CrossFit(evidence._replace(actions=log.actions), CandidateFolds)
+        offered = CrossFit(evidence, CandidateFolds)
         return _scored(offered, Chosen(cast(CandidateFolds, offered.folds).chances_of(policy)), [], is_own)
     policy = _for_actions_of(log, policy)
     if isinstance(log.states, Features):
