@@ -45,12 +45,12 @@ plugins:
 nav:
   - index.md
   - getting-started.md
-  - Your situation: [live.md, logs.md, simulators.md, models.md, comparing.md]
+  - Your situation: [live.md, logs.md, simulators.md, control.md, models.md, comparing.md]
   - Going further: [features.md, ranges.md, candidates.md, production.md, server.md, episode-caps.md, never-ending.md, reports.md, options.md]
   - Measurements: [results.md, performance.md, thesis.md]
   - Learners:
       - learners.md
-      - Ours: [learners/paced-model.md, learners/paced-features.md, learners/paced-q.md]
+      - Ours: [learners/paced-model.md, learners/paced-features.md, learners/paced-control.md, learners/paced-q.md]
       - From the thesis: [learners/ucb-scq.md, learners/ucb-hcq.md]
       - Other baselines:
           [learners/eps-greedy.md, learners/triple-q.md, learners/conrl.md, learners/opt-cmdp.md, learners/dope.md, learners/psrl.md]

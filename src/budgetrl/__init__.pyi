@@ -22,6 +22,7 @@ from .learners.baselines.eps_greedy import EpsGreedy as EpsGreedy
 from .learners.baselines.opt_cmdp import OptCmdp as OptCmdp
 from .learners.baselines.psrl import Psrl as Psrl
 from .learners.baselines.triple_q import TripleQ as TripleQ
+from .learners.control.settings import PacedControl as PacedControl
 from .learners.features.learner import PacedFeatures as PacedFeatures
 from .learners.paced_model.learner import PacedModel as PacedModel
 from .learners.paced_q import PacedQ as PacedQ

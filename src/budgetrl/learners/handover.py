@@ -30,6 +30,7 @@ from budgetrl.learners.task import Task, episode_cap
 from budgetrl.models.arrivals import FirstStates
 from budgetrl.models.delayed import DelayedFeedback, summary_with
 from budgetrl.policies.choices import Choices
+from budgetrl.policies.controller import Steering
 from budgetrl.policies.described import following
 from budgetrl.policies.policy import Policy, TableLimit, for_tables
 from budgetrl.policies.rule import PricedRule
@@ -123,6 +124,8 @@ def _expected(visits: Array, means: Array, variances: Array, available: Array, t
 
 
 def _strategy(deployed: Deployed, spec: Spec, cap: EpisodeCap) -> Strategy:
+    if isinstance(deployed, Steering):
+        return deployed
     if isinstance(deployed, PricedRule):
         return following(deployed, spec)
     table = _at_every_level(deployed, spec, cap) if isinstance(deployed, Choices) else deployed

@@ -13,11 +13,12 @@ from budgetrl.models.dynamics import layer
 from budgetrl.models.offers import Offers
 from budgetrl.models.summary import Summary
 from budgetrl.policies.choices import Choices
+from budgetrl.policies.controller import Steering
 from budgetrl.policies.rule import PricedRule
 from budgetrl.policies.spending_grid import Grid, level_of, levels
 from budgetrl.policies.strategy import Lookup
 
-Deployed = Choices | Lookup | PricedRule  # what a learner hands over
+Deployed = Choices | Lookup | PricedRule | Steering  # what a learner hands over
 # Policies with the chance of playing each for a whole episode.
 Playing = list[tuple[float, Choices]]
 

@@ -20,6 +20,7 @@ from budgetrl.learners.baselines.eps_greedy import EpsGreedy
 from budgetrl.learners.baselines.opt_cmdp import OptCmdp
 from budgetrl.learners.baselines.psrl import Psrl
 from budgetrl.learners.baselines.triple_q import TripleQ
+from budgetrl.learners.control.settings import PacedControl, is_control, require_control
 from budgetrl.learners.features.learner import PacedFeatures
 from budgetrl.learners.paced_model.learner import PacedModel
 from budgetrl.learners.paced_q import PacedQ
@@ -35,6 +36,7 @@ from budgetrl.storage.archive import Document, Json
 _BUILT_IN: list[type[Settings]] = [
     PacedModel,
     PacedFeatures,
+    PacedControl,
     PacedQ,
     UcbScq,
     UcbHcq,
@@ -45,7 +47,7 @@ _BUILT_IN: list[type[Settings]] = [
     Dope,
     Psrl,
 ]
-_DEFAULTS = PacedModel, PacedFeatures
+_DEFAULTS = PacedModel, PacedFeatures, PacedControl
 LEARNERS = {cls.name: cls for cls in _BUILT_IN}
 
 
@@ -72,6 +74,8 @@ def _is_listed(spec: Spec) -> bool:
 
 
 def default_for(spec: Spec) -> str:
+    if is_control(spec):
+        return PacedControl.name
     return PacedModel.name if _is_listed(spec) else PacedFeatures.name
 
 
@@ -80,6 +84,9 @@ def resolve_for(spec: Spec, algorithm: str | Algorithm | None) -> Algorithm:
 
 
 def require_suited(algorithm: Algorithm, spec: Spec) -> None:
+    if isinstance(algorithm, PacedControl):
+        require_control(spec)
+        return
     has_features, name = isinstance(spec.states, Features), name_of(algorithm)
     is_one_step = (
         isinstance(algorithm, PacedFeatures) and spec.horizon == 1
@@ -103,9 +110,14 @@ def start(algorithm: Algorithm, task: Task) -> LearnerState:
             "which makes episode_budget a hard cap"
         )
     started = algorithm.start(task)
-    learner = cast(LearnerState, started) if is_compiled(started) else PlainState(started, task)
+    learner = (
+        cast(LearnerState, started)
+        if type(algorithm) is PacedControl or is_compiled(started)
+        else PlainState(started, task)
+    )
     if task.half_life < np.inf and not learner.forgets:
-        raise InputError(f"{name_of(algorithm)} cannot forget, so it takes no half_life: use paced-model")
+        instead = "leave it out" if is_control(task.spec) else "use paced-model"
+        raise InputError(f"{name_of(algorithm)} cannot forget, so it takes no half_life: {instead}")
     require_floors_kept(learner, algorithm, task.spec, task.floors)
     return learner
 
@@ -114,9 +126,8 @@ def require_floors_kept(
     learner: LearnerState, algorithm: Algorithm, spec: Spec, floors: Sequence[Constraint]
 ) -> None:
     if floors and not learner.keeps_floors:
-        raise InputError(
-            f"{name_of(algorithm)} cannot keep a {floors[0].floor.argument}: use {default_for(spec)}"
-        )
+        instead = "list the actions" if is_control(spec) else f"use {default_for(spec)}"
+        raise InputError(f"{name_of(algorithm)} cannot keep a {floors[0].floor.argument}: {instead}")
 
 
 def name_of(algorithm: Algorithm) -> str:

@@ -16,6 +16,33 @@ if TYPE_CHECKING:
     from budgetrl.policies.policy import Policy
 
 _SAMPLED = 2000
+DRAWN = 5  # episodes from each end of a run
+
+
+class Trajectory(NamedTuple):
+    """One episode's T steps, with the state that each reached."""
+
+    states: Array  # (T + 1, d)
+    costs: Array  # (T, M)
+
+
+def trajectories(steps: Steps) -> tuple[Trajectory, ...]:
+    """Of the first few episodes and the last few. A step is joined to the one that reached its state."""
+    steps, episodes, at = (
+        steps.take(steps.ticket >= 0),
+        list[list[int]](),
+        dict[tuple[int, bytes], list[int]](),
+    )
+    for row, (step, state, reached) in enumerate(zip(steps.step.tolist(), *steps[:2], strict=True)):
+        if step == 0:
+            episodes.append([])
+        rows = episodes[-1] if step == 0 else at.pop((step, state.tobytes()), [])
+        rows.append(row)
+        at[step + 1, reached.tobytes()] = rows
+    return tuple(
+        Trajectory(np.vstack([steps.features[rows], steps.reached[rows[-1]]]), steps.payoffs[rows, 1:])
+        for rows in episodes[:DRAWN] + episodes[max(DRAWN, len(episodes) - DRAWN) :]
+    )
 
 
 class StepSample(NamedTuple):
@@ -26,6 +53,7 @@ class StepSample(NamedTuple):
     states: Array
     actions: Array
     spellings: dict[str, dict[float, str]]
+    trajectories: tuple[Trajectory, ...] = ()  # if actions are numbers, over several steps
 
     @property
     def rows(self) -> Array:
@@ -48,7 +76,8 @@ class StepSample(NamedTuple):
     @classmethod
     def of_steps(cls, steps: Steps) -> "StepSample":
         some = steps.take(np.random.default_rng(0).permutation(len(steps.step))[:_SAMPLED])
-        return cls(np.zeros((0, 0), int), some.step, some.features, some.action, {})
+        paths = trajectories(steps) if steps.reached.size and steps.action_features.size else ()
+        return cls(np.zeros((0, 0), int), some.step, some.features, some.action, {}, paths)
 
 
 class AtAnotherLimit(NamedTuple):

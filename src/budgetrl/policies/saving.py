@@ -12,15 +12,17 @@ from numpy.typing import DTypeLike
 
 from budgetrl.base.checks import Array
 from budgetrl.core.actions import ActionColumns, Actions, Range, actions_from_json, actions_to_json, arm_count
-from budgetrl.core.features import Features, features_from_json, features_to_json
+from budgetrl.core.features import Features, features_from_json, features_to_json, is_category
 from budgetrl.core.floors import Floors
 from budgetrl.core.labels import Label, Labels
 from budgetrl.core.spec import distinct_steps, horizon_from_json, horizon_to_json, never_ends
 from budgetrl.models.described import UNDESCRIBED, ActionModel
 from budgetrl.models.moves import MoveModel
+from budgetrl.models.networks import Network, Scale
 from budgetrl.models.payoffs import PayoffModel
 from budgetrl.policies.cautious import Cautious, Favour, Gaps, Practice
 from budgetrl.policies.choices import Choices, check_weights
+from budgetrl.policies.controller import Controller, Steering, situation_width
 from budgetrl.policies.described import AtNumbers, ByPosition, OnPoints
 from budgetrl.policies.policy import Policy, TableLimit
 from budgetrl.policies.rule import LONG_EPISODE, Greedy, PricedRule, ValueModel
@@ -48,6 +50,10 @@ class SavedCautious(msgspec.Struct, tag="cautious"):
     least_lead: float | None
 
 
+class SavedSteering(msgspec.Struct, tag="steering"):
+    pass
+
+
 class SavedKnownPayoffs(msgspec.Struct, tag="known payoffs"):
     inner: "SavedStrategy"
 
@@ -72,6 +78,7 @@ class SavedAverage(msgspec.Struct, tag="average"):
 SavedStrategy: TypeAlias = (
     SavedLookup
     | SavedGreedy
+    | SavedSteering
     | SavedCautious
     | SavedKnownPayoffs
     | SavedByPosition
@@ -157,6 +164,9 @@ def _saved(strategy: Strategy, prefix: str, arrays: dict[str, Array]) -> SavedSt
         case Cautious(rule, practice, (support, lead), time_varying):
             arrays |= named_arrays(rule, prefix) | named_arrays(practice, f"{prefix}practice.")
             return SavedCautious(time_varying, support.tolist(), lead if lead < np.inf else None)
+        case Steering(controller, bounds=bounds):
+            arrays |= named_arrays(controller, prefix) | {f"{prefix}bounds": bounds}
+            return SavedSteering()
         case KnownPayoffs(inner, by_state):
             arrays |= named_arrays(by_state, f"{prefix}expected.")
             return SavedKnownPayoffs(_saved(inner, prefix, arrays))
@@ -213,6 +223,9 @@ def _restored(saved: SavedStrategy, read: "_Reader", axes: _Axes) -> Strategy:
             inputs = len(kinds) + time_varying
             practice = Practice(read.predictor("practice", inputs, actions), read.gaps(inputs, actions))
             return Cautious(read.rule(inputs, actions, horizon, costs), practice, favour, time_varying)
+        case SavedSteering(), Features() as features if isinstance(axes.actions, Range):
+            controller = read.controller(len(is_category(features)), axes.actions.low.size, costs)
+            return Steering(controller, axes.actions, horizon, read.array("bounds", float, None, 2, costs))
         case SavedKnownPayoffs(inner), Labels() as listed:
             means = read.array("expected.means", float, 1 + costs, actions, len(listed))
             hurdles = read.array("expected.hurdles", float, *means.shape[1:])
@@ -312,6 +325,17 @@ class _Reader:
         if not grid.is_sound(costs):
             raise ValueError("its grid of spending does not fit its costs")
         return grid
+
+    def controller(self, features: int, actions: int, costs: int) -> Controller:
+        layers, inputs = [], situation_width(features, costs)
+        for name, outputs in {"first": None, "second": None, "last": actions}.items():
+            weights = self.array(f"actor.{name}", np.float32, inputs, outputs)
+            layers += [weights, self.array(f"actor.{name}_bias", np.float32, 1, inputs := weights.shape[1])]
+        scale = Scale(*(self.array(f"states.{name}", float, features) for name in Scale._fields))
+        prices, cap = self.array("log_prices", float, costs + 1), self.array("episode_budget", float, costs)
+        if not all(np.isfinite(each).all() for each in (*layers, *scale, prices)) or scale.spread.min() <= 0:
+            raise ValueError("its network is out of range")
+        return Controller(Network(*layers), scale, prices, cap)
 
     def gaps(self, inputs: int, actions: int) -> Gaps:
         if not (read := self.under("practice.gaps.")).has("lacks"):

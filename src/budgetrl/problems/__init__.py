@@ -3,12 +3,16 @@
 import inspect
 from collections.abc import Callable
 from types import MappingProxyType
+from typing import TYPE_CHECKING
 
 from budgetrl.base.checks import unknown
 from budgetrl.core.problem import Problem, Start
 from budgetrl.problems import campaigns, chains, control, generated, grids, legends, packaged
 
-__all__ = ["SUITE", "describe", "load", "names"]
+if TYPE_CHECKING:
+    import gymnasium
+
+__all__ = ["SUITE", "describe", "hovercraft", "load", "names"]
 
 SUITE = MappingProxyType(
     {
@@ -81,6 +85,22 @@ def load(name: str, *, start: Start | None = None, **options: object) -> Problem
     problem.name = f"{name}({varied})" if options else name
     problem._legend = legends.legend_of(name)
     return problem
+
+
+def hovercraft(horizon: int = 50) -> "gymnasium.Env":
+    """A Gymnasium environment with a range of actions: steer to the far corner, round a costly reef.
+
+    The observation is the position and the velocity in the unit square, and the action is a thrust in each
+    direction. A step's reward, from 0 to 1, rises with nearness to the harbour. A step over the reef costs 1.
+
+    Examples:
+        >>> import budgetrl as brl
+        >>> brl.problems.hovercraft().action_space
+        Box(-1.0, 1.0, (2,), float32)
+    """
+    from budgetrl.problems.vehicles import make_hovercraft
+
+    return make_hovercraft(horizon)
 
 
 def _builder(name: str) -> Callable[..., Problem]:

@@ -7,6 +7,8 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
+from budgetrl.base.checks import Array
+
 Trace = dict[str, object]
 
 
@@ -211,3 +213,35 @@ def policy(view: PolicyView, rows_are: str) -> Figure:
         xaxis={"showgrid": False, "zeroline": False, "fixedrange": True},
         yaxis={**ticks, "range": [rows - 0.5, -0.5], "showgrid": False, "zeroline": False},
     )
+
+
+def paths(
+    groups: Sequence[Series], starts: Array, points: Array, costs: Array, x: str, y: str, cost: str
+) -> Figure:
+    """Lines through a plane, with their (n, 2) starts, and a mark at each costly one of (N, 2) points."""
+    traces: list[Trace] = [
+        {
+            "name": each.name,
+            "x": each.x,
+            "y": each.y,
+            "mode": "lines",
+            "line": {"color": colour, "width": 1.5},
+        }
+        for each, colour in zip(groups, ("#AAAAAA", _COLOURS[0]), strict=False)
+    ]
+
+    def marks(name: str, at: Array, **marker: object) -> Trace:
+        return {
+            "name": name,
+            "x": at[:, 0].tolist(),
+            "y": at[:, 1].tolist(),
+            "mode": "markers",
+            "marker": marker,
+        }
+
+    traces.append(marks("start", starts, color=_COLOURS[2], symbol="square", size=7))
+    if len(paid := costs[costs > 0]):
+        sizes = (9 * np.sqrt(paid / paid.max())).round(1).tolist()
+        costly = marks("costly step", points[costs > 0], color=_COLOURS[1], size=sizes, line={"width": 0})
+        traces.append(costly | {"text": [f"{_text(cost)} {each:.3g}" for each in paid]})
+    return _figure(traces, x, y, height=520)

@@ -9,6 +9,7 @@ import jinja2
 from budgetrl.report import figures
 from budgetrl.report.figures import Figure
 from budgetrl.report.policy_views import Rule
+from budgetrl.report.trajectories import trajectory_figures
 from budgetrl.report.words import Result
 
 Table = list[list[str]]  # header first
@@ -62,6 +63,8 @@ def policy_sections(result: Result) -> Iterator[Section]:
     if arrows := result.get("arrow_maps"):
         text = f"{arrows['key']} A yellow cell mixes its action with another. Faint arrows are not reached."
         yield Section("Map", text, arrow_maps=arrows)
+    if paths := result.get("trajectories"):
+        yield from (Section(*each) for each in trajectory_figures(paths))
     if rules := result.get("policy_rules"):
         yield _rules(rules, result.get("logged_choices"))
     for state, view in result.get("spending_maps", {}).items():

@@ -19,6 +19,7 @@ from budgetrl.policies.spending_grid import Grid, levels, spent_columns
 from budgetrl.policies.strategy import Lookup
 from budgetrl.report.feature_views import on_a_log, on_a_problem, tally
 from budgetrl.report.figures import PolicyView
+from budgetrl.report.trajectories import trajectory_view
 from budgetrl.report.words import mixture, number
 
 _MOST_CELLS, _MOST_RULES = 300_000, 20_000
@@ -179,6 +180,8 @@ def of_a_policy(
     policy: Policy, log: StepSample | None, cost_names: Sequence[str], origin: FromALog | None = None
 ) -> dict[str, object]:
     """Without a model. A policy over features is shown on a log's states."""
+    if log and log.trajectories and isinstance(policy.states, Features):
+        return {"trajectories": trajectory_view(log.trajectories, [*policy.states.kinds], cost_names)}
     if not isinstance(policy.actions, Labels):
         return {}
     actions = [*map(str, policy.actions)]

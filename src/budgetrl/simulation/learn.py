@@ -79,8 +79,8 @@ def learn(
         cost_floor: the least expected amount of a cost per episode.
         min_return: the least total reward ÷ total cost. These three are soft, and give way to every cap. On a
             `Problem` in which no policy meets them, they raise `Infeasible`.
-        algorithm: a learner's name, or its settings. By default it is paced-model for listed states, and
-            paced-features for features.
+        algorithm: a learner's name, or its settings. By default it is paced-model for listed states,
+            paced-features for features, and paced-control for a `Box` of actions.
         seed: the same seed gives the same run.
         warm_start: a log to learn from first, as a path or a data frame.
         half_life: for a world that drifts. What was seen this many episodes ago counts half.

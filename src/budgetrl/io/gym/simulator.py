@@ -12,7 +12,15 @@ from budgetrl.base.errors import InputError
 from budgetrl.core.feedback import Feedback
 from budgetrl.core.labels import Label
 from budgetrl.io.gym.models import CostFunction, RewardFunction
-from budgetrl.io.gym.spaces import Bins, Element, FeatureSpace, ListedSpace, needs_features
+from budgetrl.io.gym.spaces import (
+    Bins,
+    Element,
+    FeatureSpace,
+    ListedSpace,
+    RangeSpace,
+    action_space,
+    needs_features,
+)
 
 
 class Simulator:
@@ -31,9 +39,10 @@ class Simulator:
             )
         self._env, self._cost, self._reward = env, cost, reward
         space = env.observation_space
+        self.actions = action_space(env.action_space)
+        wants_features |= isinstance(self.actions, RangeSpace)
         has_features = bins is None and (wants_features or needs_features(space))
         self.states = FeatureSpace(space) if has_features else ListedSpace("state", space, bins)
-        self.actions = ListedSpace("action", env.action_space)
 
     def reset(self, seed: int | None) -> tuple[Label, ArrayLike | None]:
         """The first state and its mask."""

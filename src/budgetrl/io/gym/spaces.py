@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from budgetrl.base.checks import Array, floats, require_memory
 from budgetrl.base.errors import InputError
+from budgetrl.core.actions import Range
 from budgetrl.core.features import MOST_FEATURES, Features, flattened
 from budgetrl.core.labels import Label, Labels
 
@@ -81,8 +82,8 @@ class ListedSpace:
             raise InputError(f"bins has more lists of edges than {space} has continuous coordinates")
         if len(edges) < continuous:
             raise InputError(
-                f"{space} is continuous. Actions must be discrete, and bins for observations need a list "
-                f"of edges for each of the {continuous} coordinates"
+                f"{space} is continuous, so its {kind}s cannot be listed without bins: a list of edges for "
+                f"each of the {continuous} coordinates"
             )
         self._axes = [each if isinstance(each, range) else edges.pop(0) for each in coordinates]
         ranges = [axis if isinstance(axis, range) else range(len(axis) + 1) for axis in self._axes]
@@ -103,6 +104,29 @@ class ListedSpace:
 
     def element(self, label: Label) -> Element:
         return _element(self._space, iter(label if isinstance(label, tuple) else [label]))
+
+
+class RangeSpace:
+    """Has the interface of `ListedSpace`, for actions in a `Box` of real numbers."""
+
+    def __init__(self, space: spaces.Box) -> None:
+        if not (space.is_bounded() and (space.low < space.high).all()):
+            raise InputError(
+                f"the actions {space} need finite ends, with each low below its high: give the environment "
+                "an action_space with the ends that make sense"
+            )
+        self._space, self.labels = space, Range(space.low, space.high)
+
+    def element(self, label: Label) -> Element:
+        return np.array(label, self._space.dtype)
+
+
+def action_space(space: spaces.Space[Element]) -> "ListedSpace | RangeSpace":
+    if isinstance(space, spaces.Box) and np.dtype(space.dtype).kind == "f":
+        return RangeSpace(space)
+    if float in _coordinates(space):
+        raise InputError(f"the actions {space} are not supported: continuous ones must be a single Box")
+    return ListedSpace("action", space)
 
 
 def _has_names(space: spaces.Space[Element]) -> bool:

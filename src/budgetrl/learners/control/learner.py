@@ -1,0 +1,175 @@
+"""What paced-control does at each step, and when it plans. No guarantee is proved."""
+
+import math
+from typing import NamedTuple, Self, cast
+
+import numpy as np
+
+from budgetrl.accounting.pace import ADJUSTMENTS, EPISODES, Pace, episodes_left, progress, risk_pace
+from budgetrl.base.blas import one_blas_thread
+from budgetrl.base.checks import Array
+from budgetrl.base.streams import Role
+from budgetrl.core.actions import Range
+from budgetrl.core.request import Decision, Outcome, Request, Steps
+from budgetrl.core.spec import bounds_at_ends, state_categories
+from budgetrl.learners.control.planner import ControlPlan, ControlPlanner, Record
+from budgetrl.learners.control.settings import PacedControl
+from budgetrl.learners.plan import Playing
+from budgetrl.learners.protocol import Forecasts, Planning
+from budgetrl.learners.task import Task, episode_cap
+from budgetrl.models.samples import ADDED, Samples, add_row, is_full
+from budgetrl.models.strides import in_strides
+from budgetrl.policies.controller import Steering
+from budgetrl.storage.archive import require_positions
+
+_FIRST_ROWS, _GROWTH = (
+    24,
+    1.35,
+)  # A plan is due after that many rows, and when they have grown by that factor.
+_MOST_FITS = 16  # in one plan, to catch up with a log
+_RECKLESS, _RETRIES = 2.5, 2  # times the cap; further rounds of training
+_LEAST_AIM, _MOST_AIM = 0.3, 1.25  # of the cap
+_STRIDES, _LONGEST_STRIDE = 65, 4  # in an episode, at least; in steps
+_RESERVE = 0.3  # ÷ √(episodes left) of a budget's pace is held back, so that the budget lasts
+_MEMORY, _LEAST_MEMORY = 1 / 6, 8  # of the record, as a part of the run and in episodes
+
+
+class _Fields(NamedTuple):
+    samples: Samples
+    plan: ControlPlan
+    record: Record
+    ends: Array  # (2, e) of the range
+    horizon: int
+    bonus_scale: float
+    effort: float
+    plans: float
+    stride: float
+
+
+class PacedControlState(_Fields, Planning[ControlPlan]):
+    @classmethod
+    def fresh(cls, settings: PacedControl, task: Task) -> Self:
+        spec, costs, actions = task.spec, len(task.cap), cast(Range, task.spec.actions)
+        ends = np.array([actions.low.ravel(), actions.high.ravel()])
+        samples = Samples.empty(len(state_categories(spec)), 1, costs, spec.horizon, ends.shape[1])
+        own = settings.bonus_scale, settings.effort, settings.plans, settings.stride
+        return cls(samples, ControlPlan.blank(task), Record.empty(costs), ends, spec.horizon, *own)
+
+    def needs_plan(self, pace: Pace, opening: bool) -> bool:
+        plan, added = self.plan, self.samples.tally[ADDED]
+        if plan.adjustments != pace.clock[ADJUSTMENTS] or added >= max(
+            plan.rows + _FIRST_ROWS, _GROWTH * plan.rows
+        ):
+            return True
+        wait = max(pace.clock[EPISODES], plan.made_at) / self.plans
+        return bool(opening and added > plan.rows and progress(pace) - plan.made_at >= wait - 0.5)
+
+    def act(self, request: Request, allowed: Array) -> Decision:
+        """The actor's action with noise, brought within those that the caps allow. Its chance is unknown."""
+        to_go = np.array([1 - request.step / self.horizon])
+        (action,) = self.plan.braking(request.spent).actions(request.state[None], to_go, request.spent[None])
+        if self.plan.jitter:
+            action = action + self.plan.jitter * _noise(request.draw, request.step, self.horizon, len(action))
+        (low, high), on_offer, option = self.ends, request.action_features[allowed], int(allowed.argmax())
+        numbers = low + (high - low) * (action + 1) / 2
+        request.action_features[option] = numbers.clip(on_offer.min(axis=0), on_offer.max(axis=0))
+        return option, math.nan
+
+    def needs_room(self) -> bool:
+        return is_full(self.samples)
+
+    def observe(self, outcome: Outcome) -> None:
+        add_row(self.samples, outcome, 0.0)
+
+    def end(self, pace: Pace, totals: Array, cut_at: int) -> None:
+        if self.plan.rows and progress(pace) >= self.plan.made_at + 1:  # Else several plans had a hand in it.
+            real = np.append(totals[1:], (totals[1:] > self.plan.episode_budget).any())
+            self.record.add(self.plan.expected, real, max(_MEMORY * pace.clock[EPISODES], _LEAST_MEMORY))
+
+    def next_plan(self, task: Task, pace: Pace) -> ControlPlan:
+        now, left = progress(pace), episodes_left(pace, False)
+        paced = np.minimum(pace.hard * (1 - _RESERVE / left**0.5), pace.soft)
+        aims = np.append(
+            paced.clip(_LEAST_AIM * task.cap, _MOST_AIM * task.cap), risk_pace(pace, task.risk, False)
+        )
+        plan = self._planned(task, self.record.corrected(aims), now / max(pace.clock[EPISODES], 1))
+        return plan._replace(made_at=float(now), adjustments=float(pace.clock[ADJUSTMENTS]))
+
+    def _planned(self, task: Task, aims: Array, played: float) -> ControlPlan:
+        """Many new rows, such as a log's, get as many fits as if they had come one by one."""
+        plan, (planner, added) = (
+            self.plan._replace(cap=task.cap, episode_budget=episode_cap(task).budget),
+            self._planner(task),
+        )
+        if planner is None:
+            return plan._replace(rows=float(added))
+        fitted = plan.rows if plan.is_trained else 0
+        growth, is_new = math.log(max(added, _FIRST_ROWS) / max(fitted, _FIRST_ROWS), _GROWTH), added > fitted
+        with one_blas_thread():
+            for _ in range(min(max(int(growth), 1), _MOST_FITS)):
+                plan = planner.trained(plan, played, self.effort) if is_new else plan
+                plan = planner.exploring(plan, aims, played)
+            # An actor that no price holds back is not let loose before it has been trained with more caution.
+            for _ in range(_RETRIES):
+                if (plan.expected[:-1] > _RECKLESS * task.cap).any():
+                    plan = planner.exploring(planner.restrained(plan, played, self.effort), aims, played)
+        return plan._replace(rows=float(added))
+
+    def _planner(self, task: Task) -> tuple[ControlPlanner | None, int]:
+        """For the rows so far, unless none can be used, and their number."""
+        steps, added = self.samples.since(0)
+        low, high = self.ends
+        steps = steps._replace(action_features=2 * (steps.action_features - low) / (high - low) - 1)
+        steps = steps.take(np.isfinite(steps.action_features[:, 0]))  # An erased row has none.
+        stride = int(self.stride) or min(max(self.horizon // _STRIDES, 1), _LONGEST_STRIDE)
+        steps, horizon = in_strides(steps, stride), self.horizon / stride
+        rng = np.random.default_rng([task.seed, Role.LEARNER, added])
+        return ControlPlanner(task, steps, horizon, self.bonus_scale, rng) if len(steps.step) else None, added
+
+    def deploy(self, task: Task, forecasts: Forecasts) -> Steering:
+        """The actor that played last, since the record speaks for that one, at the prices for the caps."""
+        aims, cap = self.record.corrected(np.append(task.cap, task.risk), errors=1), episode_cap(task)
+        plan = self.plan if self.plan.is_trained else self._planned(task, aims, 1.0)
+        plan, (planner, _) = plan._replace(episode_budget=cap.budget), self._planner(task)
+        with one_blas_thread():
+            plan = planner.steady(plan, aims) if planner else plan
+        bounds = bounds_at_ends(task.spec)[:, 0] * (not cap.risk)
+        return Steering(plan.controller, cast(Range, task.spec.actions), self.horizon, bounds)
+
+    def revised(self, old: Outcome, new: Outcome, progress: float) -> Self:
+        self.samples.correct(old, new)
+        return self
+
+    def erased(self, features: Array, outcomes: list[Outcome], task: Task) -> Self:
+        """The model keeps states that were seen, and the networks have learned from them: all start anew."""
+        self.samples.erase(features, outcomes)
+        return self._replace(plan=ControlPlan.blank(task))
+
+    def loaded(self) -> Self:
+        require_positions("its experience", self.samples.table.step, self.horizon)
+        return self
+
+    def with_room(self) -> Self:
+        return self._replace(samples=self.samples.grown())
+
+    def knowing(self, log: Steps) -> Self:
+        return self._replace(samples=self.samples.holding(log))
+
+    def following(self, plan: ControlPlan) -> Self:
+        return self._replace(plan=plan)
+
+    def playing(self) -> Playing:
+        return []
+
+    def present_prices(self) -> Array:
+        return self.plan.prices
+
+
+def _noise(draw: float, step: int, horizon: int, count: int) -> Array:
+    """(count,) of variance 1, and smooth in time: four waves, which the episode's draw fixes.
+
+    Noise that is new at each step would average out before it moved anything heavy.
+    """
+    speeds, phases = np.random.default_rng(int(draw * 2**53)).random((2, count, 4))
+    speeds = (0.5 + speeds) * [2 / horizon, 8 / horizon, 0.35, 1.1]
+    return np.sin(speeds * step + 2 * np.pi * phases).sum(axis=1) / 2**0.5

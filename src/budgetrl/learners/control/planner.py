@@ -1,0 +1,190 @@
+"""A plan of paced-control: fit the model, train the actor on it, and set the prices that keep the pace."""
+
+from typing import NamedTuple, Self
+
+import jax
+import numpy as np
+
+from budgetrl.base.checks import Array
+from budgetrl.base.streams import Role
+from budgetrl.core.request import TERMINATED, Steps
+from budgetrl.core.spec import action_columns, bounds_at_ends, state_categories
+from budgetrl.learners.task import Task, episode_cap
+from budgetrl.models.ensemble import ControlModel, fit_ensemble
+from budgetrl.planning.imagination import (
+    HIGHEST,
+    ActorCritic,
+    Objective,
+    Room,
+    Simulation,
+    improve,
+    search_prices,
+)
+from budgetrl.policies.controller import Controller
+
+_MODEL_UPDATES, _ACTOR_UPDATES, _ACTOR_RATE = 250, 60, 1e-2  # in one plan
+_CURIOSITY, _CAUTION, _JITTER = 2.0, 0.2, 0.3
+_LEAST_JITTER = 0.1  # in imagined steps, so that the actor keeps a margin
+_EXPLORED_BY = 0.6  # of the run
+_FAR_MORE = 1.5  # times the cap
+_FIRST_STATES = 256
+
+
+class ControlPlan(NamedTuple):
+    model: ControlModel
+    networks: ActorCritic
+    log_prices: Array  # (M + 1,)
+    prices: Array  # (M,) the same, as reward per unit of cost
+    expected: Array  # (M + 1,) an episode's costs on the model, and its chance of passing its cap
+    cap: Array  # (M,) on the mean cost of an episode
+    episode_budget: Array  # (M,)
+    jitter: float = 2 * _JITTER  # the spread of the noise on its actions
+    made_at: float = 0.0  # the run's progress then
+    rows: float = 0.0  # that had been added by then
+    adjustments: float = 0.0  # of the caps by then
+
+    @classmethod
+    def blank(cls, task: Task) -> Self:
+        """With no experience, the actor stays near the middle of the range, and noise explores."""
+        features, actions, costs = (
+            len(state_categories(task.spec)),
+            action_columns(task.spec).width,
+            len(task.cap),
+        )
+        rng, zeros = np.random.default_rng([task.seed, Role.LEARNER]), np.zeros(costs + 1)
+        networks, model = (
+            ActorCritic.drawn(features, actions, costs, rng),
+            ControlModel.blank(features, actions, costs, rng),
+        )
+        return cls(model, networks, zeros + 1, zeros[1:], zeros, task.cap, episode_cap(task).budget)
+
+    @property
+    def is_trained(self) -> bool:
+        return bool(self.model.ensemble.visits.counts.any())
+
+    @property
+    def controller(self) -> Controller:
+        return Controller(self.networks.actor, self.model.states, self.log_prices, self.episode_budget)
+
+    def braking(self, spent: Array) -> Controller:
+        """While it explores, an episode that has spent far more than its share meets higher prices."""
+        if not self.jitter or (spent <= _FAR_MORE * self.cap).all():
+            return self.controller
+        rise = np.clip(4 * (spent / np.maximum(self.cap, 1e-100) - _FAR_MORE), 0, 3)
+        return self.controller._replace(log_prices=np.minimum(self.log_prices + np.append(rise, 0), HIGHEST))
+
+
+class Record(NamedTuple):
+    """What recent episodes cost, beside what their plans expected. Older episodes fade."""
+
+    sums: Array  # (4, M + 1) of weights, and weighted: expected costs, real costs and squared differences
+
+    @classmethod
+    def empty(cls, costs: int) -> Self:
+        return cls(np.zeros((4, costs + 1)))
+
+    def add(self, expected: Array, real: Array, memory: float) -> None:
+        self.sums[:] *= 1 - 1 / memory
+        self.sums[:] += [np.ones(len(real)), expected, real, (real - expected) ** 2]
+
+    def corrected(self, aims: Array, errors: float = 0.0) -> Array:
+        """What to aim at on the model, so that the real costs stay that many standard errors below `aims`."""
+        count, expected, real, squares = self.sums
+        finite = np.where(np.isfinite(aims), aims, 0)
+        prior = 2 * finite + 1e-12  # as if two more episodes had cost what was expected
+        margin = np.minimum(errors * np.sqrt(squares / 2) / np.maximum(count, 1), finite / 2)
+        return (aims - margin) * np.minimum((expected + prior) / (real + prior), 1.5)
+
+
+def _eagerness(played: float) -> float:
+    """To explore, from 1 down to 0."""
+    return float(max(1 - played / _EXPLORED_BY, 0))
+
+
+class ControlPlanner:
+    """For these steps, whose actions have been brought within [−1, 1]. A step may be a stride of several.
+
+    `played` is a part of the run.
+    """
+
+    def __init__(
+        self, task: Task, steps: Steps, horizon: float, bonus_scale: float, rng: np.random.Generator
+    ) -> None:
+        self._task, self._steps, self._bonus_scale, self._rng = task, steps, bonus_scale, rng
+        self._horizon = horizon
+
+    def trained(self, last: ControlPlan, played: float, effort: float) -> ControlPlan:
+        """With a new model and actor. The actor changes less late in the run, so that the record holds."""
+        spec, steps = self._task.spec, self._steps
+        time = spec.time_varying * (2 * steps.step / self._horizon - 1)
+        model = fit_ensemble(last.model, steps, time, effort * _MODEL_UPDATES, self._rng)
+        return self._improved(last._replace(model=model), _eagerness(played), played, effort)
+
+    def restrained(self, plan: ControlPlan, played: float, effort: float) -> ControlPlan:
+        """With its actor trained on, and no longer to explore."""
+        return self._improved(plan, 0.0, played, effort)
+
+    def _improved(self, plan: ControlPlan, eagerness: float, played: float, effort: float) -> ControlPlan:
+        goal = self._objective(plan.model, eagerness, _LEAST_JITTER + _JITTER * _eagerness(played))
+        seen = plan.model.states.standard(self._steps.features), self._steps.step
+        work = effort * _ACTOR_UPDATES, _ACTOR_RATE * np.clip(2.2 * (1 - played), 0.2, 1)
+        return plan._replace(
+            networks=improve(
+                plan.networks, plan.model.ensemble, goal, seen, plan.log_prices, *work, self._rng
+            )
+        )
+
+    def exploring(self, plan: ControlPlan, aims: Array, played: float) -> ControlPlan:
+        eagerness = _eagerness(played)
+        return self._priced(plan._replace(jitter=_JITTER * eagerness), aims, eagerness, passes=2, repeats=1)
+
+    def steady(self, plan: ControlPlan, aims: Array) -> ControlPlan:
+        """With no exploring, and a longer search."""
+        return self._priced(plan._replace(jitter=0.0), aims, 0.0, passes=3, repeats=6)
+
+    def _priced(
+        self, plan: ControlPlan, aims: Array, eagerness: float, passes: int, repeats: int
+    ) -> ControlPlan:
+        """With the prices at which its actor keeps the (M + 1,) aims on its model."""
+        model, steps = plan.model, self._steps
+        goal, units = self._objective(model, eagerness, plan.jitter), np.append(model.cost_units, 1)
+        first = model.states.standard(steps.features[steps.step == steps.step.min()][-_FIRST_STATES:])
+        simulation = Simulation(model.ensemble, goal, plan.networks.actor, first, self._task.seed, repeats)
+        aims = np.where(goal.is_priced, aims / units, np.inf)
+        log_prices, costs = search_prices(simulation, plan.log_prices, aims, passes)
+        prices = (goal.is_priced * np.exp(log_prices) * goal.reward[1] / units)[:-1]
+        return plan._replace(log_prices=log_prices, prices=prices, expected=costs * units)
+
+    def _objective(self, model: ControlModel, eagerness: float, jitter: float) -> Objective:
+        task, cap = self._task, episode_cap(self._task)
+        is_hard = cap.is_given and not cap.risk
+        shift, unit = self._reward_scale(is_hard)
+        per_cap = 1 / np.maximum(cap.budget, 1e-3 * model.cost_units)
+        cheapest = bounds_at_ends(task.spec).min(axis=(0, 1, 2))
+        forfeit = np.nanmin(self._steps.payoffs[:, 0], initial=0) / unit
+        room = Room(
+            model.cost_units * per_cap, np.minimum(is_hard * cheapest * per_cap, 0.8), is_hard, forfeit
+        )
+        goal = Objective(
+            horizon=self._horizon,
+            time_varying=task.spec.time_varying,
+            reward=np.array([shift, unit]),
+            curiosity=_CURIOSITY * self._bonus_scale * eagerness,
+            caution=_CAUTION,
+            daring=np.clip(3 * self._bonus_scale * eagerness - 0.3, -0.3, 1),
+            jitter=jitter,
+            is_priced=np.append(np.isfinite(task.cap), cap.risk > 0),
+            cap=room if cap.is_given else None,
+        )
+        return jax.tree.map(lambda each: np.array(each, np.float32), goal)
+
+    def _reward_scale(self, can_be_stopped: bool) -> tuple[float, float]:
+        """A shift and a unit. Rewards may be shifted only while all episodes are equally long."""
+        rewards, ended = self._steps.payoffs[:, 0], self._steps.ending == TERMINATED
+        usual, last = (rewards[rows & ~np.isnan(rewards)] for rows in (~ended, ended))
+        shift = 0.0 if ended.any() or can_be_stopped or not len(usual) else usual.mean()
+        # A prize at the end, or a rare one, counts as if it were spread over a part of the episode.
+        largest = abs(np.append(usual, last) - shift).max(initial=0)
+        spread = np.sqrt(((usual - shift) ** 2).sum() / max(len(usual), 1))
+        unit = max(spread, abs(usual - shift).max(initial=0) / 4, largest / (self._horizon / 2))
+        return shift, unit if unit > 1e-9 * abs(shift) else max(map(abs, self._task.spec.reward_range)) or 1.0

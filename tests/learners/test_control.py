@@ -1,0 +1,172 @@
+"""A first plan compiles for some seconds, so the tests that plan are slow, and share a shape."""
+
+import subprocess
+import sys
+
+import gymnasium
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import budgetrl as brl
+
+HORIZON, QUICK = 8, brl.PacedControl(plans=5)
+LEVEL = brl.Features({"level": float})
+BOUNDS = {"reward_range": (0, 2), "max_cost": {"fuel": 4, "noise": 2}}
+SPEC = brl.Spec(LEVEL, brl.Range(0, 2), HORIZON, **BOUNDS)
+
+
+def pump(level, power):
+    """The level follows the power, and pays a step later. Fuel is the square of the power."""
+    return min(level, 2.0), {"fuel": power**2, "noise": power}, power
+
+
+class Pump(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(0, 2, (1,), np.float64)
+    action_space = gymnasium.spaces.Box(0, 2, (1,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        self.level = 0.0
+        return np.zeros(1), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        reward, cost, self.level = pump(self.level, action.item())
+        return np.array([self.level]), reward, False, False, {"cost": cost}
+
+
+def played(policy):
+    """The reward, fuel and noise of an episode."""
+    level, totals = 0.0, np.zeros(3)
+    for step in range(HORIZON):
+        reward, cost, level = pump(level, np.ravel(policy.act(step, [level])).item())
+        totals += reward, *cost.values()
+    return totals
+
+
+def drive(agent, steps, level=0.0):
+    powers = []
+    for _ in range(steps):
+        powers.append(agent.act({"level": level}))
+        reward, cost, level = pump(level, powers[-1])
+        agent.observe(reward, cost, {"level": level})
+        level *= len(powers) % HORIZON > 0
+    return powers
+
+
+@pytest.mark.slow
+def test_policy_is_near_the_optimum_and_its_report_draws_the_costly_steps(tmp_path):
+    # Seven steps can pay. With 3.5 of fuel, the best power for each is √0.5, and the noise does not bind.
+    run = brl.learn(
+        Pump(), 30, budget={"fuel": 105, "noise": 300}, horizon=HORIZON, algorithm=QUICK, **BOUNDS
+    )
+    reward, fuel, _ = played(run.policy)
+    assert fuel <= 3.5 * 1.05
+    assert reward >= 0.9 * 7 * 0.5**0.5
+    page = run.write_report(tmp_path / "run.html").read_text()
+    assert "Trajectories, with fuel" in page
+    assert "costly step" in page
+
+
+@pytest.mark.slow
+def test_log_alone_gives_a_policy_that_keeps_the_second_cost(tmp_path):
+    powers = np.random.default_rng(0).uniform(0, 2, (10, HORIZON))
+    levels = np.column_stack([np.zeros(10), powers[:, :-1]]).ravel()
+    log = {"episode": np.arange(10).repeat(HORIZON), "step": np.tile(range(HORIZON), 10), "level": levels}
+    log |= {
+        "action": powers.ravel(),
+        "reward": levels,
+        "cost_fuel": powers.ravel() ** 2,
+        "cost_noise": powers.ravel(),
+    }
+    reward, _, noise = played(brl.Agent(SPEC, 10, cost_limit={"noise": 6}, warm_start=log).policy)
+    assert noise <= 6 * 1.1
+    assert reward >= 0.85 * 6
+
+
+@pytest.mark.slow
+def test_resumed_and_loaded_agents_go_on_as_the_original_would(tmp_path):
+    def agent(**more):
+        return brl.Agent(
+            SPEC, 20, budget={"fuel": 200}, algorithm=brl.PacedControl(plans=2, effort=0.2), **more
+        )
+
+    expected = drive(agent(), 6 * HORIZON + 3)[4 * HORIZON :]
+    with agent(journal=tmp_path / "pump.db") as journalled:
+        drive(journalled, 4 * HORIZON)
+    with brl.Agent.resume(tmp_path / "pump.db") as resumed:
+        assert drive(resumed, len(expected)) == expected
+    drive(saved := agent(), 4 * HORIZON)
+    saved.save(tmp_path / "agent.zip")
+    assert drive(brl.Agent.load(tmp_path / "agent.zip"), len(expected)) == expected
+
+
+def dosing(**caps):
+    spec = brl.Spec(LEVEL, brl.Range(0, 2), HORIZON, (0, 2), 2, action_max_costs=[0, 2])
+    return brl.Agent(spec, 2, **caps)
+
+
+@settings(max_examples=10, deadline=None, derandomize=True)
+@given(st.floats(0, 12), st.floats(0, 6), st.integers(0, 99))
+def test_neither_agent_nor_policy_passes_a_hard_cap(budget, cap, seed):
+    agent = dosing(budget=budget, episode_budget=cap, seed=seed)
+    policy, spent, doses = agent.policy, 0.0, []
+    for step in range(HORIZON):
+        spent += policy.act(step, [0.0], spent=spent)
+    for _ in range(2 * HORIZON):
+        doses.append(agent.act([0.0]))
+        agent.observe(0, doses[-1], [0.0])
+    assert spent <= cap + 1e-9
+    assert np.reshape(doses, (2, -1)).sum(axis=1).max() <= cap + 1e-9
+    assert sum(doses) <= budget + 1e-9
+
+
+def test_policy_stops_when_no_action_fits_the_episode():
+    policy = brl.Agent(SPEC, 2, episode_budget={"fuel": 10}).policy
+    assert 0 <= policy.act(1, [0.0], spent={"fuel": 6}) <= 2
+    with pytest.raises(brl.EpisodeBudgetExhausted):
+        policy.act(1, [0.0], spent={"fuel": 6.5})
+
+
+def test_saved_policy_acts_alike_without_jax(tmp_path):
+    spec = brl.Spec(brl.Features({"x": float, "y": float}), brl.Range([[-1, 0]], [[1, 5]]), 5, (0, 1), 1)
+    (policy := brl.Agent(spec, 3, budget=3).policy).save(tmp_path / "policy.zip")
+    program = (
+        "import sys; sys.modules['jax'] = None; import budgetrl as brl; "
+        "print(brl.Policy.load(sys.argv[1]).act(2, [0.3, None]).tolist())"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program, tmp_path / "policy.zip"], text=True)
+    assert printed.strip() == str(policy.act(2, [0.3, None]).tolist())
+    assert (
+        policy.assign({"step": [2], "x": [0.3], "y": [1.0]})[0].tolist() == policy.act(2, [0.3, 1]).tolist()
+    )
+
+
+def test_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax", None)
+    with pytest.raises(brl.InputError, match=r"paced-control needs the 'control' extra"):
+        dosing(budget=1)
+
+
+@pytest.mark.parametrize(
+    ("states", "actions", "horizon", "more", "message"),
+    [
+        (3, brl.Range(0, 1), 5, {}, "needs states that are numbers: give Features"),
+        (brl.Features({"gear": ["low", "high", "back"]}), brl.Range(0, 1), 5, {}, "'gear' is a category"),
+        (LEVEL, brl.Range(0, 1), 5, {"algorithm": "paced-features"}, "use paced-control"),
+        (LEVEL, 2, 5, {"algorithm": "paced-control"}, "needs a Range of actions"),
+        (LEVEL, brl.Range(0, 1), 5, {"half_life": 5}, "cannot forget"),
+        (LEVEL, brl.Range(0, 1), np.inf, {"steps": 9, "episodes": None}, "needs a finite horizon"),
+    ],
+)
+def test_what_it_cannot_do_is_refused(states, actions, horizon, more, message):
+    with pytest.raises(brl.InputError, match=message):
+        brl.Agent(brl.Spec(states, actions, horizon, (0, 1), 1), **{"episodes": 9, "budget": 5, **more})
+
+
+def test_box_without_ends_is_refused():
+    env = Pump()
+    env.action_space = gymnasium.spaces.Box(0, np.inf, (1,))
+    with pytest.raises(brl.InputError, match="need finite ends"):
+        brl.learn(env, 1, horizon=HORIZON, **BOUNDS)
