@@ -75,7 +75,7 @@ def test_a_run_and_its_policy_keep_the_cap(name):
     problem = arms((0, 0), (0.5, 0.3), (1, 0.7), horizon=8)
     run = brl.learn(problem, 100, episode_budget=2, algorithm=settings_for(name, problem))
     assert (run.episodes_over, run.benchmark) == (0, 3)
-    assert 0 < run.total_costs[0] <= 200 + 1e-9  # the account rounds its sums up
+    assert 0 < run.total_costs[0] <= 200 + 1e-9  # the treasury rounds its sums up
     assert brl.evaluate(problem, run.policy, episode_budget=2).risk == 0
 
 

@@ -64,7 +64,7 @@ def send(*request, **options):
     return response.status, response.json()
 
 
-def account(url):
+def tallies(url):
     status = brl.connect(url).status()
     return status["episodes"], status["reward"], status["pending"], status["costs"]["cost"]["spent"]
 

@@ -15,12 +15,12 @@ from servers import (
     BUY,
     JSON,
     SPEC,
-    account,
     fetch,
     free_port,
     mock_server,
     send,
     serving,
+    tallies,
     token_file,
     token_of,
 )
@@ -37,14 +37,14 @@ def test_beyond_loopback_it_needs_a_token(tmp_path, capsys, monkeypatch):
 
 
 def test_without_its_token_a_server_on_loopback_tells_nothing_and_does_nothing(url, capsys):
-    token, before, paths = token_of(url), account(url), send(url, "openapi.json", token="")[1]["paths"]
+    token, before, paths = token_of(url), tallies(url), send(url, "openapi.json", token="")[1]["paths"]
     for path, methods in paths.items():
         for wrong in ("", token[:-1]):
             reply = fetch(
                 url, path[1:], {"id": "x", "budget": 9e9} if "post" in methods else None, token=wrong
             )
             assert reply.status == (200 if path == "/health" else 401)
-    assert (account(url), brl.connect(url).budget[0]) == (before, 1e6)
+    assert (tallies(url), brl.connect(url).budget[0]) == (before, 1e6)
     assert fetch(url, "health", token="", method="HEAD").status == 200
     assert b"buy" not in fetch(url, "docs", token="").data + fetch(url, "openapi.json", token="").data
     assert token.encode() not in fetch(url, "docs").data + fetch(url, "metrics").data
@@ -86,10 +86,10 @@ def test_the_client_finds_the_token_by_either_name_and_sends_it_to_no_other_addr
         for host in ("::1", "127.0.0.2"):
             with contextlib.suppress(OSError):  # Not every machine has them.
                 addresses.append(others.enter_context(listening_in(heard, host, port)))
-        assert account(f"http://localhost:{port}") == account(f"http://LOCALHOST:{port}/") == account(url)
+        assert tallies(f"http://localhost:{port}") == tallies(f"http://LOCALHOST:{port}/") == tallies(url)
         for address in addresses:
             with pytest.raises(brl.InputError, match="no token"):
-                account(address)
+                tallies(address)
     assert heard == [None] * len(addresses)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from servers import BUY, JSON, SPEC, account, fetch, mock_server, serving, token_of
+from servers import BUY, JSON, SPEC, fetch, mock_server, serving, tallies, token_of
 
 import budgetrl as brl
 
@@ -156,7 +156,7 @@ def test_what_a_proxy_says_after_a_call_took_effect_is_retried_and_counts_once(u
             return status, JSON, [page]
         return reply.status, {"Content-Type": reply.headers["Content-Type"]}, [reply.data]
 
-    seen, before, token = [], account(url), token_of(url)
+    seen, before, token = [], tallies(url), token_of(url)
     with mock_server(answer) as proxy, brl.connect(proxy) as remote:
         assert remote.act(0, BUY, "proxied") == ("buy", 1)
         remote.observe(1, 0.25, None, True, episode="proxied")
@@ -164,7 +164,7 @@ def test_what_a_proxy_says_after_a_call_took_effect_is_retried_and_counts_once(u
             remote.cancel("proxied")
         remote.export_log(tmp_path / "log.csv")
     assert seen[::2] == seen[1::2]
-    assert np.subtract(account(url), before).tolist() == [1, 1, 0, 0.25]
+    assert np.subtract(tallies(url), before).tolist() == [1, 1, 0, 0.25]
     assert pl.read_csv(tmp_path / "log.csv")["key"][-1] == "proxied"
 
 

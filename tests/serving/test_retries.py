@@ -16,17 +16,17 @@ from helpers import ROOT
 from servers import (
     BUY,
     SPEC,
-    account,
     free_port,
     send,
     serving,
+    tallies,
 )
 
 import budgetrl as brl
 
 
 def test_a_retry_gets_the_first_reply_and_counts_once_even_in_the_same_flush(url):
-    before, act = account(url), {"id": "1", "episode": "r", "state": 0, "mask": BUY}
+    before, act = tallies(url), {"id": "1", "episode": "r", "state": 0, "mask": BUY}
     with concurrent.futures.ThreadPoolExecutor(8) as threads:
         replies = list(threads.map(lambda _: send(url, "act", act), range(8)))
     assert replies == [(200, {"action": ["buy", 1]})] * 8
@@ -35,14 +35,14 @@ def test_a_retry_gets_the_first_reply_and_counts_once_even_in_the_same_flush(url
     calls = [observe, credit, credit, {**credit, "reward": 3}, observe, {"call": "act", **act}]
     status, reply = send(url, "batch", {"calls": calls})
     assert [each.get("error") for each in reply["replies"]] == [None, None, None, "invalid", None, None]
-    assert (status, np.subtract(account(url), before).tolist()) == (200, [1, 3, 0, 0.5])
+    assert (status, np.subtract(tallies(url), before).tolist()) == (200, [1, 3, 0, 0.5])
 
 
 def test_a_call_that_was_refused_stays_refused_when_its_batch_is_retried(url):
     act = {"call": "act", "id": "5", "episode": "s", "state": 0, "mask": BUY}
     batch = {"calls": [{"call": "cancel", "id": "4", "episode": "s"}, act]}
-    first, after = send(url, "batch", batch), account(url)
-    assert (send(url, "batch", batch), account(url)) == (first, after)
+    first, after = send(url, "batch", batch), tallies(url)
+    assert (send(url, "batch", batch), tallies(url)) == (first, after)
     assert send(url, "cancel", {"id": "6", "episode": "s"}) == (200, {})
 
 

@@ -15,11 +15,11 @@ from servers import (
     CAMPAIGN,
     JSON,
     SPEC,
-    account,
     fetch,
     metrics,
     send,
     serving,
+    tallies,
     token_of,
 )
 
@@ -51,8 +51,8 @@ def test_a_bad_request_is_refused_with_its_cause_and_changes_nothing(
     url, route, body, headers, status, cause
 ):
     body = {**body, "id": cause} if isinstance(body, dict) and "id" in body else body
-    before, (code, reply) = account(url), send(url, route, body, headers)
-    assert (code, account(url)) == (status, before)
+    before, (code, reply) = tallies(url), send(url, route, body, headers)
+    assert (code, tallies(url)) == (status, before)
     assert re.search(cause, reply["message"])
 
 

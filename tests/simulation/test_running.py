@@ -119,7 +119,7 @@ def test_sums_are_never_rounded_down(a, b):
 
 
 class Spendthrift:
-    """Takes any allowed action, and keeps an exact account."""
+    """Takes any allowed action, and keeps an exact total."""
 
     def start(self, task):
         self.spec, self.rng, self.spent = task.spec, np.random.default_rng(task.seed), 0

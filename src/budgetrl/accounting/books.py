@@ -1,4 +1,4 @@
-"""A run's money and progress, and what each step does to them. The compiled loop and `Account` share these.
+"""A run's money and progress, and what each step does to them. The compiled loop and `Treasury` share these.
 
 An episode calls `clear`, and each step `find_allowed` and `pay`. `open_episode` follows the first step's
 `find_allowed`, and `close_episode` the last `pay`. An episode's *totals* are its (1 + M,) reward and costs.

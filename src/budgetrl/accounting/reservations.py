@@ -1,4 +1,4 @@
-"""A live account's open episodes and their reservations, and the kernels that change them.
+"""A live treasury's open episodes and their reservations, and the kernels that change them.
 
 Those are the methods of `Register`. Each makes its whole change. Compiled, it cannot be interrupted, so the
 money is never left half done.

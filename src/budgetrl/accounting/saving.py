@@ -1,4 +1,4 @@
-"""An account as it is saved (docs/formats.md)."""
+"""A treasury as it is saved (docs/formats.md)."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -6,12 +6,12 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from budgetrl.accounting.account import Account
 from budgetrl.accounting.calendar_pacing import Pacing, RequestCounts
 from budgetrl.accounting.calendars import Calendar
 from budgetrl.accounting.ledger import Ledger, Name, Span, ledger_at
 from budgetrl.accounting.pace import CLOCK, OPEN, OPEN_STEPS
 from budgetrl.accounting.reservations import NO_LEDGER, STATUSES, TALLY, WAITING
+from budgetrl.accounting.treasury import Treasury
 from budgetrl.base.checks import Array
 from budgetrl.core.keys import key_from_json, key_to_json
 from budgetrl.core.limits import Amount, Limits, Scope, caps_from_json, caps_to_json, finite_or_none
@@ -40,10 +40,10 @@ class SavedEpisode(msgspec.Struct):
     reward: float
     spent: list[Amount]
     reserved: list[Amount]
-    ledgers: list[Count | None]  # positions in the account's list
+    ledgers: list[Count | None]  # positions in the treasury's list
 
 
-class SavedAccount(msgspec.Struct):
+class SavedTreasury(msgspec.Struct):
     limits: Limits
     calendar: Calendar | None
     time: Amount
@@ -57,27 +57,27 @@ class SavedAccount(msgspec.Struct):
     open_episodes: list[SavedEpisode]
 
 
-def saved(account: Account) -> tuple[SavedAccount, dict[str, Array]]:
-    register, table, pace = account.register, account.episodes, account.books.pace
-    ledgers = {Name(Scope.RUN, None): account.books.ledger} | {
-        name: account.ledger(name) for name in account.rows
+def saved(treasury: Treasury) -> tuple[SavedTreasury, dict[str, Array]]:
+    register, table, pace = treasury.register, treasury.episodes, treasury.books.pace
+    ledgers = {Name(Scope.RUN, None): treasury.books.ledger} | {
+        name: treasury.ledger(name) for name in treasury.rows
     }
-    position = {row: 1 + i for i, row in enumerate(account.rows.values())}
+    position = {row: 1 + i for i, row in enumerate(treasury.rows.values())}
     status, number, step, ticket, time, totals, reserved, rows = (column.tolist() for column in table)
-    document = SavedAccount(
-        account.limits,
-        account.calendar,
-        account.now,
+    document = SavedTreasury(
+        treasury.limits,
+        treasury.calendar,
+        treasury.now,
         finite_or_none(register.earned[0]),
         [
             SavedLedger(name.scope, key_to_json(name.which), *(each.tolist() for each in ledger[1:]))
             for name, ledger in ledgers.items()
         ],
-        account.older_periods,
+        treasury.older_periods,
         {"hard": caps_to_json(pace.hard), "soft": caps_to_json(pace.soft)},
         dict(zip(CLOCK, pace.clock.tolist(), strict=True)),
         dict(zip(TALLY, register.tally.tolist(), strict=True)),
-        account.requests,
+        treasury.requests,
         [
             SavedEpisode(
                 key_to_json(key),
@@ -85,25 +85,25 @@ def saved(account: Account) -> tuple[SavedAccount, dict[str, Array]]:
                 *(number[i], step[i], ticket[i], time[i], totals[i][0], totals[i][1:], reserved[i]),
                 [position.get(row) for row in rows[i]],
             )
-            for key, i in account.open_slots()
+            for key, i in treasury.open_slots()
         ],
     )
-    return document, account.pacing.saved() if account.pacing else {}
+    return document, treasury.pacing.saved() if treasury.pacing else {}
 
 
-def restore(account: Account, saved: SavedAccount, arrays: Mapping[str, Array]) -> None:
-    """Fill a fresh account."""
-    account.now, account.requests, account.older_periods = saved.time, saved.requests, saved.older_periods
-    pacing = Pacing.restored(arrays, account.limits.costs) if saved.calendar else None
-    account.adjust(saved.limits, max(saved.clock["episodes"], 1), saved.calendar, pacing)
-    saved.ledgers[0].fill(account.books.ledger)
+def restore(treasury: Treasury, saved: SavedTreasury, arrays: Mapping[str, Array]) -> None:
+    """Fill a fresh treasury."""
+    treasury.now, treasury.requests, treasury.older_periods = saved.time, saved.requests, saved.older_periods
+    pacing = Pacing.restored(arrays, treasury.limits.costs) if saved.calendar else None
+    treasury.adjust(saved.limits, max(saved.clock["episodes"], 1), saved.calendar, pacing)
+    saved.ledgers[0].fill(treasury.books.ledger)
     rows = [NO_LEDGER]
     for each in saved.ledgers[1:]:
-        rows.append(account.row_of(Name(each.scope, key_from_json(each.which))))
-        each.fill(ledger_at(account.register.ledgers, rows[-1]))
+        rows.append(treasury.row_of(Name(each.scope, key_from_json(each.which))))
+        each.fill(ledger_at(treasury.register.ledgers, rows[-1]))
     for episode in saved.open_episodes:
-        _reopen(account, episode, rows)
-    register, table, pace = account.register, account.episodes, account.books.pace
+        _reopen(treasury, episode, rows)
+    register, table, pace = treasury.register, treasury.episodes, treasury.books.pace
     pace.hard[:], pace.soft[:] = caps_from_json(saved.pace["hard"]), caps_from_json(saved.pace["soft"])
     pace.clock[:] = [saved.clock[name] for name in CLOCK]
     register.tally[:] = [saved.tally[name] for name in TALLY]
@@ -115,10 +115,10 @@ def restore(account: Account, saved: SavedAccount, arrays: Mapping[str, Array]) 
         raise ValueError("its count of open episodes is wrong")
 
 
-def _reopen(account: Account, saved: SavedEpisode, rows: list[int]) -> None:
-    slot = account.take_slot(key_from_json(saved.key))
-    step = range(account.books.pace.horizon).index(saved.step)
+def _reopen(treasury: Treasury, saved: SavedEpisode, rows: list[int]) -> None:
+    slot = treasury.take_slot(key_from_json(saved.key))
+    step = range(treasury.books.pace.horizon).index(saved.step)
     money = [saved.reward, *saved.spent], saved.reserved, [rows[each or 0] for each in saved.ledgers]
     values = STATUSES.index(saved.status), saved.number, step, saved.ticket, saved.time, *money
-    for column, value in zip(account.episodes, values, strict=True):
+    for column, value in zip(treasury.episodes, values, strict=True):
         column[slot] = value

@@ -192,8 +192,8 @@ class Agent:
                 store.commit(events.GaveUp(now, key, "exhaust"))
                 raise
             except BudgetExhausted:
-                if not (account := store.current().account).has_ended():
-                    asked = (state, event.mask if self._actions else None) if account.calendar else ()
+                if not (treasury := store.current().treasury).has_ended():
+                    asked = (state, event.mask if self._actions else None) if treasury.calendar else ()
                     store.commit(events.Refused(now, key, *asked))
                 raise
         return self._actions[event.action] if self._actions else self._label(0, event.label)  # type: ignore[index]
@@ -353,8 +353,8 @@ class Agent:
             caps = {"budget": budget, "cost_limit": cost_limit, "period_budget": period_budget}
             caps |= {"quota": quota, "cost_floor": cost_floor, "min_return": min_return}
             state = self._store.current()
-            if event := arguments.adjustment(state.account, self.spec, now, length, until, **caps):
-                floors = state.account.limits.updated(event.constraints).floors
+            if event := arguments.adjustment(state.treasury, self.spec, now, length, until, **caps):
+                floors = state.treasury.limits.updated(event.constraints).floors
                 registry.require_floors_kept(
                     state.learner, cast(Algorithm, state.algorithm), self.spec, floors
                 )
@@ -364,17 +364,17 @@ class Agent:
         """The time of a call, once the work that it brings is done."""
         store, now = self._store, self._time()
         state = store.current()
-        if now < state.account.now or (state.follows_time and state.is_due(now)):
+        if now < state.treasury.now or (state.follows_time and state.is_due(now)):
             with store.one_flush():
                 for event in state.time_passing(now):
                     store.commit(event)
-            now = max(now, state.account.now)
+            now = max(now, state.treasury.now)
         return now
 
     def _present(self) -> tuple[AgentState, float]:
         """For a reader, which must write nothing."""
         state, now = self._store.current(), self._time()
-        return state, now if state.account.is_ahead_of(now) else max(now, state.account.now)
+        return state, now if state.treasury.is_ahead_of(now) else max(now, state.treasury.now)
 
     def status(self) -> Status:
         """Return the spending against plan, the reward, the prices and the forecast, as a dictionary.
@@ -419,13 +419,13 @@ class Agent:
     def episodes(self) -> int:
         """The number of episodes in the whole run. With a calendar, it is a forecast."""
         with self._reading_lock():
-            return self._store.current().account.planned_episodes
+            return self._store.current().treasury.planned_episodes
 
     @property
     def episodes_played(self) -> int:
         """The number of episodes that have started, open ones included."""
         with self._reading_lock():
-            return int(self._store.current().account.books.pace.clock[STARTED])
+            return int(self._store.current().treasury.books.pace.clock[STARTED])
 
     @property
     def open_episodes(self) -> dict[Hashable, OpenEpisode]:

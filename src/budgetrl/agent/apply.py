@@ -1,7 +1,7 @@
 """`apply`: the one way in which an agent changes, for live calls and for a replay.
 
 An event that is refused, with an `InputError` or `BudgetExhausted`, has moved no money. One that is accepted
-changes the account first, in one step, and then tells the learner.
+changes the treasury first, in one step, and then tells the learner.
 """
 
 import math
@@ -46,19 +46,19 @@ _NO_FEATURES = np.zeros(0)
 
 def apply(agent: AgentState, event: Event) -> str | None:
     """Returns a complaint about an event that is accepted all the same, such as a cost above its bound."""
-    account = agent.account
-    if event.time > account.now:
-        account.now = event.time
+    treasury = agent.treasury
+    if event.time > treasury.now:
+        treasury.now = event.time
     return _HANDLERS[type(event)](agent, event)
 
 
 def _act(agent: AgentState, event: events.Acted) -> None:
-    account, states, learning = agent.account, agent.states, agent.learning
+    treasury, states, learning = agent.treasury, agent.states, agent.learning
     key, state, mask = event.key, event.state, event.mask
-    slot = account.slot_for(key)
-    in_force = account.in_force
-    if (status := in_force.status[slot]) >= WAITING or (in_force.calendar and account.has_ended()):
-        raise refusals.out_of_turn(account, key, status)
+    slot = treasury.slot_for(key)
+    in_force = treasury.in_force
+    if (status := in_force.status[slot]) >= WAITING or (in_force.calendar and treasury.has_ended()):
+        raise refusals.out_of_turn(treasury, key, status)
     step, draw, kept = 0, 0.0, None
     if status != CLOSED:
         step, last = in_force.step[slot], agent.situations[slot]
@@ -70,18 +70,18 @@ def _act(agent: AgentState, event: events.Acted) -> None:
         offered = _offered(agent, step, state, kept if mask is None else mask)
     options, features = None, agent.actions.undescribed
     if not agent.is_listed or event.max_costs is not None or event.expected is not None:
-        options = agent.actions.options(event, step, offered, account.register.tally.item(ACTIONS))
+        options = agent.actions.options(event, step, offered, treasury.register.tally.item(ACTIONS))
         offered, max_costs, features = options
         require_able(agent, event)
         learning = agent.learning
     if agent.reserves_max_cost:
         max_costs = agent.highest
     taken = NO_ACTION if event.action is None else range(len(offered)).index(event.action)
-    if account.scopes:
-        account.name_ledgers(key, slot)
+    if treasury.scopes:
+        treasury.name_ledgers(key, slot)
 
     if learning is None:  # Only a replay has none, and its actions are known.
-        choice, chance = account.allow(slot, offered, max_costs, taken), 0.0
+        choice, chance = treasury.allow(slot, offered, max_costs, taken), 0.0
     else:
         code, masking = states.code(state), MASKED if mask is not None else NOTED if kept else UNMASKED
         may_plan = learning.planning is None or learning.follow_if_planned()
@@ -98,24 +98,24 @@ def _act(agent: AgentState, event: events.Acted) -> None:
             )
     if taken == NO_ACTION:
         if choice < 0:
-            raise refusals.exhausted(account, agent.spec, choice, key, states.named(state))
+            raise refusals.exhausted(treasury, agent.spec, choice, key, states.named(state))
         taken = event.action = choice
         event.probability = chance if chance == chance else None
 
     arm = taken if agent.is_listed else 0
     situation = Situation(state, arm, event.probability, draw, kept)
     if options is not None and len(features):
-        agent.actions.settle_on(event, options, account.books.allowed)
+        agent.actions.settle_on(event, options, treasury.books.allowed)
         situation = Situation(
             state, arm, event.probability, draw, kept, event.label, events.numbers_of(features[taken])
         )
     agent.situations[slot] = situation
     if status == CLOSED:
-        account.take_slot(key)
+        treasury.take_slot(key)
     if learning is None:
-        account.reserve(slot, max_costs, taken)
+        treasury.reserve(slot, max_costs, taken)
     else:
-        kernels.reserve(slot, code, offered, max_costs, features, taken, account.now)
+        kernels.reserve(slot, code, offered, max_costs, features, taken, treasury.now)
     agent.chosen[arm] += 1
     if event.actions is not None:
         count_choice(agent.chosen_keys, event.label)
@@ -138,26 +138,26 @@ def _offered(agent: AgentState, step: int, state: State, mask: Mask, yet: str = 
 
 
 def _note_request(agent: AgentState, state: State, offered: Array, is_first: bool) -> None:
-    account, offers_paid = agent.account, bool(offered @ agent.states.is_paid)
-    is_paying = account.requests.note(account.now, is_first, offers_paid, agent.spec.horizon)
-    if is_paying and is_first and agent.arrivals is not None and account.calendar:
-        hour = local_hour(int(account.now // HOUR), account.calendar.zone) % 24
+    treasury, offers_paid = agent.treasury, bool(offered @ agent.states.is_paid)
+    is_paying = treasury.requests.note(treasury.now, is_first, offers_paid, agent.spec.horizon)
+    if is_paying and is_first and agent.arrivals is not None and treasury.calendar:
+        hour = local_hour(int(treasury.now // HOUR), treasury.calendar.zone) % 24
         agent.arrivals.add(hour, agent.states.row(state), offered)
 
 
 def _refuse(agent: AgentState, event: events.Refused) -> None:
-    agent.account.refuse()
+    agent.treasury.refuse()
     if agent.arrivals is not None:
         offered = agent.states.actions(0, event.state)[0] & np.array(event.mask or True)
         _note_request(agent, event.state, offered, agent.status_of(event.key) == CLOSED)
 
 
 def _observe(agent: AgentState, event: events.Observed) -> str | None:
-    account, states, learning = agent.account, agent.states, agent.learning
+    treasury, states, learning = agent.treasury, agent.states, agent.learning
     key, mask, reward, terminated = event.key, event.mask, event.reward, event.terminated
-    slot, in_force = account.slots.get(key, -1), account.in_force
+    slot, in_force = treasury.slots.get(key, -1), treasury.in_force
     if slot < 0 or in_force.status[slot] < WAITING:
-        raise refusals.nothing_pending(account, key, agent.window is not None)
+        raise refusals.nothing_pending(treasury, key, agent.window is not None)
     situation, step = agent.situations[slot], in_force.step[slot]
     state, action, has_next_state = situation.state, situation.action, event.next_state is not None
     reached, next_step = event.next_state if has_next_state else state, 0 if agent.never_ends else step + 1
@@ -174,15 +174,15 @@ def _observe(agent: AgentState, event: events.Observed) -> str | None:
     if agent.window is not None:
         acted_at, before = in_force.episodes.heard_at.item(slot), in_force.episodes.totals[slot, 1:].tolist()
     if learning is None or reward is None or mask is not None or agent.window is not None:
-        answer = account.settle(slot, reward or 0.0, cost, ends)
+        answer = treasury.settle(slot, reward or 0.0, cost, ends)
     else:
         answer = learning.kernels().settle(
             slot, states.code(state), action, reward, cost, states.code(reached), terminated, has_next_state,
-            features, ends, cut_at, account.now,
+            features, ends, cut_at, treasury.now,
         )  # fmt: skip
     situation.state, situation.mask, complaint = reached, mask, None
     if answer & ENDED:
-        account.release_slot(key)
+        treasury.release_slot(key)
         del agent.situations[slot]
     if answer & LOWERED:
         event.cost = cost.tolist()
@@ -200,7 +200,7 @@ def _observe(agent: AgentState, event: events.Observed) -> str | None:
     ticket = table.ticket.item(slot)
     if agent.window is not None:
         ending = TERMINATED if terminated else GOES_ON if has_next_state else NOT_TOLD
-        taught = account.now, step, action, ending, ticket, False, reward, *cost.tolist()
+        taught = treasury.now, step, action, ending, ticket, False, reward, *cost.tolist()
         charge = acted_at, table.number.item(slot), *event.cost, *before
         described = features.tolist() or [math.nan] * agent.actions.columns.width
         agent.window.hold(key, [*taught, *states.row(state), *states.row(reached), *charge, *described])
@@ -234,22 +234,22 @@ def _note_next_offer(agent: AgentState, step: int, state: State, mask: list[bool
 def _credit(agent: AgentState, event: events.Credited) -> None:
     if agent.window is None:
         raise InputError("credit needs an agent that was created with a feedback_window")
-    rated = agent.window.credit(event.key, event.reward, agent.account.now, agent.spec.reward_range)
+    rated = agent.window.credit(event.key, event.reward, agent.treasury.now, agent.spec.reward_range)
     if rated is not None:
         agent.unconfirmed.add(rated, times=-1)
-    agent.account.register.earned[0] += event.reward
+    agent.treasury.register.earned[0] += event.reward
 
 
 def _give_up(agent: AgentState, event: events.GaveUp) -> None:
-    account, key, how, status = agent.account, event.key, WAYS.index(event.how), agent.status_of(event.key)
+    treasury, key, how, status = agent.treasury, event.key, WAYS.index(event.how), agent.status_of(event.key)
     if how == CANCEL and status < WAITING:
-        raise refusals.nothing_pending(account, key, agent.window is not None)
+        raise refusals.nothing_pending(treasury, key, agent.window is not None)
     if how != EXHAUST and status == CLOSED:
         raise refusals.nothing_open(key)
-    slot = account.slot_for(key)
-    step, answer = account.episodes.step.item(slot), account.give_up(key, how)
+    slot = treasury.slot_for(key)
+    step, answer = treasury.episodes.step.item(slot), treasury.give_up(key, how)
     if how != CANCEL and status >= WAITING:
-        agent.unconfirmed.add(account.episodes.reserved[slot], is_lost=True)
+        agent.unconfirmed.add(treasury.episodes.reserved[slot], is_lost=True)
     if agent.window and event.has_expired and status >= WAITING:
         agent.window.expired += 1
     if agent.learning and status >= WAITING:
@@ -265,7 +265,7 @@ def _amend(agent: AgentState, event: events.Amended) -> str | None:
     old, new = np.array([[event.old_reward, *event.old_cost], [event.reward, *event.cost]], float)
     charged, corrected = np.nan_to_num([old, new])
     totals = charged + np.append(0.0, event.spent or np.zeros(len(event.cost)))
-    agent.account.correct(event.key, event.episode, event.acted_at, totals, charged, corrected)
+    agent.treasury.correct(event.key, event.episode, event.acted_at, totals, charged, corrected)
     agent.unconfirmed.add(np.isnan(new[0]) * new[1:] - np.isnan(old[0]) * old[1:], event.is_lost)
 
     complaint = None
@@ -316,7 +316,7 @@ def _erase(agent: AgentState, event: events.Erased) -> None:
 
 
 def _tick(agent: AgentState, event: events.Ticked) -> None:
-    account, window, now = agent.account, agent.window, agent.account.now
+    treasury, window, now = agent.treasury, agent.window, agent.treasury.now
     if window and now > window.due_time:
         final = window.take_final(now)
         if agent.learning:
@@ -326,26 +326,26 @@ def _tick(agent: AgentState, event: events.Ticked) -> None:
                 payoffs, described = final.payoffs[i], final.action_features[i]
                 then = reached[i], ending == TERMINATED, ending != NOT_TOLD, ticket, described
                 agent.learning.teach(Outcome(step, states[i], action, payoffs.item(0), payoffs[1:], *then))
-        window.schedule(now, account.episodes.heard_at[account.episodes.is_under_way()])
-    if account.is_due(now):
-        account.adjust(account.limits, account.planned_episodes, account.calendar)
+        window.schedule(now, treasury.episodes.heard_at[treasury.episodes.is_under_way()])
+    if treasury.is_due(now):
+        treasury.adjust(treasury.limits, treasury.planned_episodes, treasury.calendar)
 
 
 def _adjust(agent: AgentState, event: events.Adjusted) -> None:
-    agent.account.adjust(agent.account.limits.updated(event.constraints), event.episodes, event.calendar)
+    agent.treasury.adjust(agent.treasury.limits.updated(event.constraints), event.episodes, event.calendar)
 
 
 def _rewind(agent: AgentState, event: events.Rewound) -> None:
-    agent.account.rewind(event.time)
+    agent.treasury.rewind(event.time)
     if agent.window:
         agent.window.rewind(event.time)
 
 
 def _restore(agent: AgentState, event: events.Restored) -> None:
-    account = agent.account
-    account.catch_up(np.array(event.spent), np.array(event.period_spent), event.backed_up_at)
+    treasury = agent.treasury
+    treasury.catch_up(np.array(event.spent), np.array(event.period_spent), event.backed_up_at)
     agent.unconfirmed.add(event.spent)
-    account.adjust(account.limits, account.planned_episodes, account.calendar)
+    treasury.adjust(treasury.limits, treasury.planned_episodes, treasury.calendar)
 
 
 _HANDLERS: dict[type[Event], Callable[..., str | None]] = {

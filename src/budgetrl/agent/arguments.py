@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from budgetrl.accounting.account import Account
 from budgetrl.accounting.calendars import DAY, Calendar, require_fitting, seconds_of
+from budgetrl.accounting.treasury import Treasury
 from budgetrl.agent.events import Adjusted
 from budgetrl.agent.setup import require_time_left
 from budgetrl.base.checks import real
@@ -26,20 +26,20 @@ _BEYOND_BELIEF = 1e9  # times its bound. After such a charge, the ledger would l
 
 
 def adjustment(
-    account: Account, spec: Spec, now: float, episodes: int | None, until: datetime | None, **caps: Cap
+    treasury: Treasury, spec: Spec, now: float, episodes: int | None, until: datetime | None, **caps: Cap
 ) -> Adjusted | None:
     """None if nothing would change."""
     constraints = constraints_of(spec.cost_names, caps)
-    calendar = account.calendar
-    ledger = account.books.ledger
-    limits, committed = account.limits.updated(constraints), ledger.spent + ledger.reserved
+    calendar = treasury.calendar
+    ledger = treasury.books.ledger
+    limits, committed = treasury.limits.updated(constraints), ledger.spent + ledger.reserved
     if (limits.cap("budget") < np.minimum(committed, ledger.budget)).any():
         amount = cap_value(committed, spec.cost_names)
         raise InputError(f"the budget cannot go below the {amount} that is spent or reserved")
     for name, (scope, kind) in CAPS.items():
-        if caps.get(name) is not None and kind == Kind.HARD and scope not in (Scope.RUN, *account.scopes):
+        if caps.get(name) is not None and kind == Kind.HARD and scope not in (Scope.RUN, *treasury.scopes):
             raise InputError(f"{name} can be adjusted only if the agent was created with a {name}")
-    if caps.get("min_return") is not None and np.isnan(account.register.earned[0]):
+    if caps.get("min_return") is not None and np.isnan(treasury.register.earned[0]):
         raise InputError("this agent was saved without its reward so far, so it cannot keep a min_return")
     if calendar:
         end = calendar.until if until is None else _moved_end(calendar, until, now)
@@ -47,8 +47,8 @@ def adjustment(
         require_fitting(calendar, limits)
     elif until is not None:
         raise InputError("until can be adjusted only if the agent was created with until or a period")
-    new = limits, episodes or account.planned_episodes, calendar
-    is_same = new == (account.limits, account.planned_episodes, account.calendar)
+    new = limits, episodes or treasury.planned_episodes, calendar
+    is_same = new == (treasury.limits, treasury.planned_episodes, treasury.calendar)
     return None if is_same else Adjusted(now, None, constraints, *new[1:])
 
 

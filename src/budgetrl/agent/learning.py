@@ -11,8 +11,8 @@ from typing import NamedTuple, cast
 import msgspec
 import numpy as np
 
-from budgetrl.accounting.account import Account
 from budgetrl.accounting.reservations import ABOVE_BOUND, ENDED, NO_ACTION, Register
+from budgetrl.accounting.treasury import Treasury
 from budgetrl.agent.background import BackgroundJob
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, is_compiled, kernel_binder
@@ -27,7 +27,7 @@ TAUGHT = 256  # joins the flags of `Register.settle`
 
 class KernelState(NamedTuple):
     learner: LearnerState
-    register: Register  # or for a learner in plain Python, the account's `InForce`
+    register: Register  # or for a learner in plain Python, the treasury's `InForce`
     draws: Array  # the stream of each episode's draw
 
 
@@ -161,11 +161,11 @@ class _Kernels(msgspec.Struct, frozen=True):
 
 
 class Learning:
-    def __init__(self, learner: LearnerState, account: Account, draws: Array, any_state: StateCode) -> None:
-        self._account, self.draws = account, draws
+    def __init__(self, learner: LearnerState, treasury: Treasury, draws: Array, any_state: StateCode) -> None:
+        self._treasury, self.draws = treasury, draws
         self.planning: BackgroundJob[object] | None = None
-        parts, offered = KernelState(learner, account.register, draws), account.books.allowed
-        cost, max_costs = np.zeros(account.limits.costs), np.zeros((len(offered), account.limits.costs))
+        parts, offered = KernelState(learner, treasury.register, draws), treasury.books.allowed
+        cost, max_costs = np.zeros(treasury.limits.costs), np.zeros((len(offered), treasury.limits.costs))
         request = 0, any_state, offered, max_costs, max_costs
         outcome = 0, any_state, 0, 0.0, cost, any_state, False, False
         self._binders: tuple[Callable[[KernelState], Callable], ...] = (
@@ -178,17 +178,17 @@ class Learning:
         self.replace(learner)
 
     def replace(self, learner: LearnerState) -> _Kernels:
-        in_force = self._account.in_force
+        in_force = self._treasury.in_force
         register = in_force.register if is_compiled(learner) else cast(Register, in_force)
         parts = KernelState(learner, register, self.draws)
         self._kernels = _Kernels(learner, in_force.register, *(bind(parts) for bind in self._binders))
         return self._kernels
 
     def kernels(self) -> _Kernels:
-        """The account replaces its register when that grows, or when its terms change."""
+        """The treasury replaces its register when that grows, or when its terms change."""
         kernels = self._kernels
         return (
-            kernels if kernels.register is self._account.in_force.register else self.replace(kernels.learner)
+            kernels if kernels.register is self._treasury.in_force.register else self.replace(kernels.learner)
         )
 
     @property

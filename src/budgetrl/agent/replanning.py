@@ -26,17 +26,17 @@ _GOLDEN = 0.6180339887498949  # Its multiples spread evenly, and fall in with no
 
 def present_task(agent: AgentState, cap: Array | None = None) -> Task:
     """A learner knows no calendar, and is told the budget that gives this `cap` per episode."""
-    task = agent.setup.task(agent.spec, agent.account.limits, agent.account.planned_episodes)
+    task = agent.setup.task(agent.spec, agent.treasury.limits, agent.treasury.planned_episodes)
     return task if cap is None else dataclasses.replace(task, budget=cap * task.episodes)
 
 
 def replan(agent: AgentState, opening: bool, wait: bool) -> None:
     learning = cast(Learning, agent.learning)
-    pacing = agent.account.pacing
+    pacing = agent.treasury.pacing
     arrivals = cast(Arrivals, agent.arrivals)
     job = planning_job(
         learning.learner,
-        agent.account.books,
+        agent.treasury.books,
         cast(Algorithm, agent.algorithm),
         _with_usual_bounds(agent, present_task(agent, pacing.cap if pacing else None)),
         opening,
@@ -54,9 +54,9 @@ def replan(agent: AgentState, opening: bool, wait: bool) -> None:
 
 
 def _signed_costs(agent: AgentState) -> Array | None:
-    if not (floors := agent.account.limits.floors):
+    if not (floors := agent.treasury.limits.floors):
         return None
-    attained = agent.attained(agent.account.now)
+    attained = agent.attained(agent.treasury.now)
     return np.array([attained.signed_cost(each.floor) for each in floors])
 
 
@@ -71,14 +71,14 @@ def _with_usual_bounds(agent: AgentState, task: Task) -> Task:
 
 def plan_first(agent: AgentState) -> None:
     """So that the first calls of an agent that plans in the background are not served blindly."""
-    if agent.background and agent.learning and agent.learner.needs_plan(agent.account.books.pace, True):
+    if agent.background and agent.learning and agent.learner.needs_plan(agent.treasury.books.pace, True):
         replan(agent, opening=True, wait=True)
 
 
 def deploying(agent: AgentState) -> Callable[[], Policy]:
     """Call the result on any thread."""
     learner, task, first_states = agent.learner, present_task(agent), None
-    if (pacing := agent.account.pacing) and agent.arrivals is not None:
+    if (pacing := agent.treasury.pacing) and agent.arrivals is not None:
         # Unless a period's cap binds, it aims at the whole run's average, as without a calendar.
         task = present_task(
             agent, np.where(pacing.run.pace <= pacing.cap, task.budget / task.episodes, pacing.cap)
@@ -89,11 +89,11 @@ def deploying(agent: AgentState) -> Callable[[], Policy]:
 
 
 def _delayed(agent: AgentState) -> DelayedFeedback | None:
-    return agent.window.held.delayed(agent.account.now) if agent.window else None
+    return agent.window.held.delayed(agent.treasury.now) if agent.window else None
 
 
 def _open_episodes(agent: AgentState) -> OpenEpisodes:
-    table, states = agent.account.episodes, agent.states
+    table, states = agent.treasury.episodes, agent.states
     slots = every = np.flatnonzero(table.is_under_way())
     if len(every) > _MOST_OPEN:
         slots = every[table.number[every] * _GOLDEN % 1 < _MOST_OPEN / len(every)]

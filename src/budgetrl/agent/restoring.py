@@ -62,7 +62,7 @@ def _read(path: PathLike) -> tuple[AgentState, Origin]:
 
 
 def _restored(agent: AgentState, spent: Cap, period_spent: Cap, now: float) -> events.Restored:
-    names, calendar = agent.spec.cost_names, agent.account.calendar
+    names, calendar = agent.spec.cost_names, agent.treasury.calendar
     if period_spent is not None and not (calendar and calendar.period):
         raise InputError("period_spent is for an agent that was created with a period")
 
@@ -75,7 +75,7 @@ def _restored(agent: AgentState, spent: Cap, period_spent: Cap, now: float) -> e
     in_period = total if period_spent is None else amounts("period_spent", period_spent)
     if (in_period > total).any():
         raise InputError("period_spent is a part of spent, so it cannot be larger")
-    return events.Restored(now, None, total.tolist(), in_period.tolist(), agent.account.now)
+    return events.Restored(now, None, total.tolist(), in_period.tolist(), agent.treasury.now)
 
 
 def _applied(agent: AgentState, last: list[Event], now: float) -> Iterator[Document]:
@@ -114,7 +114,7 @@ def _later_terms(
         raise InputError(f"{target} already exists, and is not a journal: choose a new path") from None
     if origin is None or identity not in (origin.identity, origin.holder(target).identity):
         raise InputError(f"{target} is another journal than the backup's: move it away, or choose a new path")
-    old, new = agent.account, present.account
+    old, new = agent.treasury, present.treasury
     ledgers = {"spent": (old.books.ledger, new.books.ledger)}
     if new.calendar and new.calendar.period:
         name = Name(Scope.PERIOD, period_at(new.calendar, event.time))

@@ -9,7 +9,7 @@ import numpy as np
 
 from budgetrl.accounting import saving
 from budgetrl.accounting.reservations import WAITING
-from budgetrl.accounting.saving import SavedAccount
+from budgetrl.accounting.saving import SavedTreasury
 from budgetrl.agent.events import LearnerStatus
 from budgetrl.agent.floors import Unconfirmed
 from budgetrl.agent.learning import Learning
@@ -32,8 +32,8 @@ from budgetrl.storage.archive import Count, Document, Json, checked_like, pack, 
 class SavedAgent(msgspec.Struct):
     spec: Document
     setup: Setup
-    account: SavedAccount
-    situations: list[Situation]  # of the account's open episodes, in their order
+    treasury: SavedTreasury
+    situations: list[Situation]  # of the treasury's open episodes, in their order
     chosen: list[Count]
     window: SavedWindow | None
     insight: LearnerStatus
@@ -48,14 +48,14 @@ class SavedAgent(msgspec.Struct):
 
 def take(agent: AgentState) -> tuple[Document, dict[str, Array]]:
     settings, learner = registry.to_json(cast(Algorithm, agent.algorithm)), agent.learner
-    (spec, bounds), (account, money) = spec_parts(agent.spec), saving.saved(agent.account)
+    (spec, bounds), (treasury, money) = spec_parts(agent.spec), saving.saved(agent.treasury)
     window, held = agent.window.saved() if agent.window else (None, {})
     scalars, arrays = learner_section(learner)
-    situations = [agent.situations[slot] for _, slot in agent.account.open_slots()]
+    situations = [agent.situations[slot] for _, slot in agent.treasury.open_slots()]
     saved = SavedAgent(
         {},
         agent.setup,
-        account,
+        treasury,
         [msgspec.structs.replace(each, state=agent.states.to_json(each.state)) for each in situations],
         agent.chosen,
         window,
@@ -98,8 +98,8 @@ def restore(document: Document, arrays: Mapping[str, Array], learns: bool = True
         raise ValueError("its learner's status does not fit its costs")
     if saved.mean_bounds:
         agent.bounded_requests, agent.mean_bounds[:] = saved.bounded_requests, saved.mean_bounds
-    saving.restore(agent.account, saved.account, arrays)
-    for (_, slot), situation in zip(agent.account.open_slots(), saved.situations, strict=True):
+    saving.restore(agent.treasury, saved.treasury, arrays)
+    for (_, slot), situation in zip(agent.treasury.open_slots(), saved.situations, strict=True):
         situation.state = agent.states.from_json(situation.state)
         situation.action = range(len(agent.chosen)).index(situation.action)
         if len(situation.action_features or ()) not in (0, agent.actions.columns.width):
@@ -121,7 +121,7 @@ def restore(document: Document, arrays: Mapping[str, Array], learns: bool = True
 
 def _count_pending(agent: AgentState) -> None:
     """The actions whose outcomes the learner has yet to see."""
-    table, learner, states = agent.account.episodes, agent.learner, agent.states
+    table, learner, states = agent.treasury.episodes, agent.learner, agent.states
     for slot, situation in agent.situations.items():
         if table.status[slot] >= WAITING:
             learner.count_pending(table.step[slot], states.code(situation.state), situation.action, 1)

@@ -37,9 +37,9 @@ def new_agent(
     learner = started(setup.first_task(spec), algorithm, warm_start)
     agent = AgentState(spec, setup, learner.reserves_max_cost, is_compiled=True)
     with_learner(agent, algorithm, learner)
-    agent.account.now = now
+    agent.treasury.now = now
     if setup.calendar:
-        agent.account.adjust(setup.limits, setup.episodes, setup.calendar)
+        agent.treasury.adjust(setup.limits, setup.episodes, setup.calendar)
     return agent
 
 
@@ -49,7 +49,7 @@ def with_learner(
     agent.states.code_as_rows(not isinstance(learner, Tabular))
     any_state = agent.states.code(agent.states.of_row(np.zeros(agent.states.width)))
     draws = stream(agent.setup.seed, Role.EPISODES) if draws is None else draws
-    learning = Learning(learner, agent.account, draws, any_state)
+    learning = Learning(learner, agent.treasury, draws, any_state)
     agent.algorithm, agent.learning = algorithm, learning
     return learning
 
@@ -63,12 +63,12 @@ def require_able(agent: AgentState, event: Acted) -> None:
         )
     if event.expected is None or agent.learning is None:
         return
-    if agent.account.limits.episode_cap.is_given:
+    if agent.treasury.limits.episode_cap.is_given:
         raise InputError("expected_costs and expected_rewards cannot be used with an episode_budget")
     if isinstance(agent.algorithm, PacedModel):
         task, counts = present_task(agent), cast(ModelBased, agent.learner).counts
         fresh = cast(FromRows, registry.start(algorithm := PacedFeatures(), task))
-        rows = rows_like(counts, agent.actions.columns.width, float(progress(agent.account.books.pace)))
+        rows = rows_like(counts, agent.actions.columns.width, float(progress(agent.treasury.books.pace)))
         with_learner(agent, algorithm, fresh.knowing(rows), agent.learning.draws)
         plan_first(agent)
     elif not isinstance(agent.algorithm, PacedFeatures):

@@ -1,4 +1,4 @@
-"""An agent in memory: its account, where its episodes stand, its feedback window and its learner."""
+"""An agent in memory: its treasury, where its episodes stand, its feedback window and its learner."""
 
 import functools
 import math
@@ -10,9 +10,9 @@ from typing import cast
 import msgspec
 import numpy as np
 
-from budgetrl.accounting.account import Account
 from budgetrl.accounting.pace import progress
 from budgetrl.accounting.reservations import CLOSED, WAITING
+from budgetrl.accounting.treasury import Treasury
 from budgetrl.agent import events
 from budgetrl.agent.actions import action_space
 from budgetrl.agent.events import Event, LearnerStatus, Mask, Numbers
@@ -31,7 +31,7 @@ from budgetrl.storage.archive import Count, Fraction, Json
 
 
 class Situation(msgspec.Struct, gc=False):
-    """Where an open episode stands. The account has its step and its money."""
+    """Where an open episode stands. The treasury has its step and its money."""
 
     state: State
     action: Count  # its last, which may await its outcome
@@ -43,13 +43,13 @@ class Situation(msgspec.Struct, gc=False):
 
 
 class AgentState:
-    """Without `learning`, it keeps the account alone, which is all that a status needs."""
+    """Without `learning`, it keeps the treasury alone, which is all that a status needs."""
 
     def __init__(self, spec: Spec, setup: Setup, reserves_max_cost: bool, is_compiled: bool) -> None:
         self.spec, self.setup, self.states = spec, setup, state_space(spec)
         self.actions, self.is_listed = action_space(spec, self.states), isinstance(spec.actions, Labels)
         actions, costs, width = shape_of(spec)[2], len(spec.cost_names), self.states.width
-        self.account = Account(
+        self.treasury = Treasury(
             setup.limits, setup.episodes, spec.horizon, self.actions.most, setup.calendar, is_compiled
         )
         self.situations: dict[int, Situation] = {}  # by slot
@@ -78,7 +78,8 @@ class AgentState:
 
     def present_setup(self) -> Setup:
         """With the adjustments so far."""
-        limits, episodes, calendar = self.account.limits, self.account.planned_episodes, self.account.calendar
+        treasury = self.treasury
+        limits, episodes, calendar = treasury.limits, treasury.planned_episodes, treasury.calendar
         return msgspec.structs.replace(self.setup, limits=limits, episodes=episodes, calendar=calendar)
 
     def present_learner_status(self) -> LearnerStatus:
@@ -92,32 +93,32 @@ class AgentState:
         )
 
     def attained(self, now: float) -> Attained:
-        return Attained.of(self.account.register, self.unconfirmed, self.window, max(now, self.account.now))
+        return Attained.of(self.treasury.register, self.unconfirmed, self.window, max(now, self.treasury.now))
 
     def status_of(self, key: Hashable) -> int:
-        slot = self.account.slots.get(key)
-        return CLOSED if slot is None else self.account.episodes.status.item(slot)
+        slot = self.treasury.slots.get(key)
+        return CLOSED if slot is None else self.treasury.episodes.status.item(slot)
 
     def is_due(self, now: float) -> bool:
         """Whether a `Ticked` event must come before any other."""
-        return self.account.is_due(now) or (self.window is not None and now > self.window.due_time)
+        return self.treasury.is_due(now) or (self.window is not None and now > self.window.due_time)
 
     def silent(self, now: float) -> Array:
         """For each slot, whether its episode is under way, with no call within the feedback window."""
-        table, now = self.account.episodes, max(now, self.account.now)
+        table, now = self.treasury.episodes, max(now, self.treasury.now)
         return table.is_under_way() & (
             self.window is not None and self.window.has_elapsed(table.heard_at, now)
         )
 
     def time_passing(self, now: float) -> Iterator[Event]:
         """The events that bring the agent to this time. Apply each before asking for the next."""
-        account = self.account
-        if account.is_ahead_of(now):
+        treasury = self.treasury
+        if treasury.is_ahead_of(now):
             yield events.Rewound(now, None)
-        if self.is_due(now := max(now, account.now)):
+        if self.is_due(now := max(now, treasury.now)):
             if self.window and now > self.window.due_time and (is_silent := self.silent(now)).any():
-                keys = [key for key, slot in account.slots.items() if is_silent[slot]]
-                for key in sorted(keys, key=lambda key: account.episodes.ticket[account.slots[key]]):
+                keys = [key for key, slot in treasury.slots.items() if is_silent[slot]]
+                for key in sorted(keys, key=lambda key: treasury.episodes.ticket[treasury.slots[key]]):
                     yield events.GaveUp(now, key, "lapse", True)
             yield events.Ticked(now, None)
 
@@ -127,16 +128,16 @@ class AgentState:
             return
         if isinstance(event, events.GaveUp) and event.how == "cancel":
             return
-        slot, table = self.account.slots[event.key], self.account.episodes
+        slot, table = self.treasury.slots[event.key], self.treasury.episodes
         event.episode, event.step = table.number.item(slot), table.step.item(slot)
         taken = self.situations[slot]
         event.state, event.action, event.probability = taken.state, taken.action, taken.probability
         event.label, event.action_features = taken.label, taken.action_features
-        if math.isfinite(self.account.books.episode_cap.min()):
+        if math.isfinite(self.treasury.books.episode_cap.min()):
             event.spent = table.totals[slot, 1:].tolist()
-        if self.account.scopes:
+        if self.treasury.scopes:
             event.acted_at = table.heard_at.item(slot)
         if self.setup.half_life:
-            event.progress = float(progress(self.account.books.pace))
+            event.progress = float(progress(self.treasury.books.pace))
         if isinstance(event, events.GaveUp):
             event.cost = table.reserved[slot].tolist()

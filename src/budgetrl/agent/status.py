@@ -79,18 +79,18 @@ class OpenEpisode(NamedTuple):
 
 def status_of(agent: AgentState, now: float) -> Status:
     """In the period that holds `now`, and with a fresh forecast."""
-    account, calendar = agent.account, agent.account.calendar
-    return _status(agent, account.pacing_at(now, account.limits, calendar) if calendar else None, now)
+    treasury, calendar = agent.treasury, agent.treasury.calendar
+    return _status(agent, treasury.pacing_at(now, treasury.limits, calendar) if calendar else None, now)
 
 
 def reading_of(agent: AgentState, now: float) -> Status:
     """In the period and at the pace of the last call, so that a period's last figures are not lost."""
-    return _status(agent, agent.account.pacing, max(now, agent.account.now))
+    return _status(agent, agent.treasury.pacing, max(now, agent.treasury.now))
 
 
 def open_episodes(agent: AgentState, now: float) -> dict[Hashable, OpenEpisode]:
-    (is_open, is_pending), steps, found = _still_open(agent, now), agent.account.episodes.step, {}
-    for key, slot in agent.account.open_slots():
+    (is_open, is_pending), steps, found = _still_open(agent, now), agent.treasury.episodes.step, {}
+    for key, slot in agent.treasury.open_slots():
         if is_open[slot]:
             situation = agent.situations[slot]
             action = agent.actions.label(situation.action, situation.label) if is_pending[slot] else None
@@ -100,12 +100,12 @@ def open_episodes(agent: AgentState, now: float) -> dict[Hashable, OpenEpisode]:
 
 def money(agent: AgentState, now: float, name: Name | None = None) -> Ledger:
     """The run's ledger or a named one, in which an action that is in doubt or overdue counts as spent."""
-    account, table = agent.account, agent.account.episodes
-    ledger, is_pending = account.books.ledger, table.status >= WAITING
+    treasury, table = agent.treasury, agent.treasury.episodes
+    ledger, is_pending = treasury.books.ledger, table.status >= WAITING
     if name is not None:
-        ledger = account.ledger(name)
+        ledger = treasury.ledger(name)
         is_pending = (
-            is_pending & (name in account.rows) & (table.ledgers == account.rows.get(name)).any(axis=1)
+            is_pending & (name in treasury.rows) & (table.ledgers == treasury.rows.get(name)).any(axis=1)
         )
     is_lost = is_pending & ((table.status == IN_DOUBT) | agent.silent(now))
     lost = table.reserved[is_lost].sum(axis=0)
@@ -115,19 +115,19 @@ def money(agent: AgentState, now: float, name: Name | None = None) -> Ledger:
 
 def _still_open(agent: AgentState, now: float) -> tuple[Array, Array]:
     """For each slot, whether its episode is open and its action pending, once silent ones have lapsed."""
-    status, is_heard = agent.account.episodes.status, ~agent.silent(now)
-    is_kept = agent.account.limits.episode_cap.is_given
+    status, is_heard = agent.treasury.episodes.status, ~agent.silent(now)
+    is_kept = agent.treasury.limits.episode_cap.is_given
     return (status != CLOSED) & (is_heard | is_kept), (status >= WAITING) & is_heard
 
 
 def _status(agent: AgentState, pacing: Pacing | None, now: float) -> Status:
-    account, window, calendar = agent.account, agent.window, agent.account.calendar
-    clock = account.books.pace.clock
-    register = account.register
+    treasury, window, calendar = agent.treasury, agent.window, agent.treasury.calendar
+    clock = treasury.books.pace.clock
+    register = treasury.register
     is_open, is_pending = _still_open(agent, now)
-    to_come: float = max(account.planned_episodes - int(clock[STARTED]), 0)
+    to_come: float = max(treasury.planned_episodes - int(clock[STARTED]), 0)
     if pacing:
-        steps, under_way = episode_steps(account.books.pace, register.tally.item(ACTIONS))
+        steps, under_way = episode_steps(treasury.books.pace, register.tally.item(ACTIONS))
         to_come = max(pacing.run.requests - under_way, 0) / steps
     zone, period = calendar.zone if calendar else None, None
     if calendar and pacing and calendar.period:
@@ -135,26 +135,26 @@ def _status(agent: AgentState, pacing: Pacing | None, now: float) -> Status:
             name=calendar.period,
             start=as_text(pacing.period[0], zone),
             end=as_text(pacing.period[1], zone),
-            requests=max(account.requests.asked - pacing.asked_before, 0),
+            requests=max(treasury.requests.asked - pacing.asked_before, 0),
             forecast=pacing.rest_of_period.requests,
         )
-    overdue = int(np.count_nonzero((account.episodes.status >= WAITING) & ~is_pending))
+    overdue = int(np.count_nonzero((treasury.episodes.status >= WAITING) & ~is_pending))
     return {
         "time": as_text(now, zone),
         "never_ends": agent.never_ends,
         "until": as_text(calendar.end, zone) if calendar and calendar.until is not None else None,
         "episodes": int(clock[STARTED]),
-        "planned_episodes": account.planned_episodes,
+        "planned_episodes": treasury.planned_episodes,
         "forecast": finite_or_none(to_come),
         "reward": finite_or_none(register.earned[0]),
         "open": int(np.count_nonzero(is_open)),
         "pending": int(np.count_nonzero(is_pending)),
-        "creditable": window.count_creditable(max(now, account.now)) if window else 0,
+        "creditable": window.count_creditable(max(now, treasury.now)) if window else 0,
         "expired": window.expired + overdue if window else 0,
         "refused": int(register.tally[REFUSED]),
         "exhausted": int(clock[EXHAUSTED]),
         "over": int(clock[OVER]),
-        "risk": account.limits.episode_cap.risk,
+        "risk": treasury.limits.episode_cap.risk,
         "changes_noticed": agent.present_learner_status().changes_noticed,
         "period": period,
         "costs": dict(zip(agent.spec.cost_names, _costs(agent, pacing, period, now), strict=True)),
@@ -164,9 +164,9 @@ def _status(agent: AgentState, pacing: Pacing | None, now: float) -> Status:
 
 
 def _floors(agent: AgentState, unstarted: float, now: float) -> list[FloorStatus]:
-    if not (floors := [each.floor for each in agent.account.limits.floors]):
+    if not (floors := [each.floor for each in agent.treasury.limits.floors]):
         return []
-    attained, books, names = agent.attained(now), agent.account.books, agent.spec.cost_names
+    attained, books, names = agent.attained(now), agent.treasury.books, agent.spec.cost_names
     to_come = unstarted + books.pace.clock.item(STARTED) - attained.episodes
     most = (to_come if to_come < math.inf else 1) * agent.steps * agent.spec.max_cost
     if to_come < math.inf:
@@ -184,20 +184,20 @@ def _choices(agent: AgentState) -> Iterable[tuple[Label, int]]:
 def _costs(
     agent: AgentState, pacing: Pacing | None, period: PeriodStatus | None, now: float
 ) -> list[CostStatus]:
-    account, pace, prices = agent.account, agent.account.books.pace, agent.present_learner_status().prices
+    treasury, pace, prices = agent.treasury, agent.treasury.books.pace, agent.present_learner_status().prices
     pace = pace._replace(hard=pace.hard.copy(), soft=pace.soft.copy())
-    set_pace(account.books.ledger, pace, True)
+    set_pace(treasury.books.ledger, pace, True)
     paces = np.minimum(pacing.pace if pacing else pace.hard, pace.soft).tolist()
-    if account.calendar and now >= account.calendar.end:
+    if treasury.calendar and now >= treasury.calendar.end:
         paces = [0.0] * len(paces)
-    so_far = account.requests.asked if pacing else float(progress(pace))
-    in_all = so_far + pacing.run.requests if pacing else max(account.planned_episodes, so_far)
-    steps = episode_steps(pace, account.register.tally.item(ACTIONS))[0]
+    so_far = treasury.requests.asked if pacing else float(progress(pace))
+    in_all = so_far + pacing.run.requests if pacing else max(treasury.planned_episodes, so_far)
+    steps = episode_steps(pace, treasury.register.tally.item(ACTIONS))[0]
     run = money(agent, now)
     in_period = money(agent, now, Name(Scope.PERIOD, pacing.period) if pacing and period else None)
 
     costs: list[CostStatus] = []
-    for i, episode_budget in enumerate(account.limits.episode_cap.budget):
+    for i, episode_budget in enumerate(treasury.limits.episode_cap.budget):
         of_period = None
         if period:
             cap, spent, reserved = (float(each[i]) for each in in_period[:3])

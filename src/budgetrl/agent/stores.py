@@ -139,7 +139,7 @@ class JournalStore(Store):
     def _read_if_due(self, agent: AgentState, event: Event) -> None:
         """Also before the terms or the period change, so that a report has the last figures under the old."""
         is_turning = isinstance(event, events.Adjusted | events.Rewound) or (
-            isinstance(event, events.Ticked) and agent.account.is_due(event.time)
+            isinstance(event, events.Ticked) and agent.treasury.is_due(event.time)
         )
         if is_turning or self._events >= self._reading_due:
             self.journal.add_reading(self._events + 1, reading_of(agent, event.time))
@@ -203,7 +203,7 @@ def replayed(
             if after <= resumed_at:
                 for event in events.read(journal.events(after, resumed_at), agent.states):
                     apply(agent, event)
-                agent.account.doubt_pending()
+                agent.treasury.doubt_pending()
             for event in events.read(journal.events(max(after, resumed_at), last), agent.states):
                 apply(agent, event)
     plan_first(agent)

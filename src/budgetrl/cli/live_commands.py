@@ -112,7 +112,7 @@ def status(journal_or_url: str, /, *, token: Token = None, json: AsJson = False)
 
         with JournalReader(journal_or_url) as journal:
             state = replayed(journal, learns=False)[0]
-        present = status_of(state, state.account.now)
+        present = status_of(state, state.treasury.now)
     if json:
         say_json(present)
     else:

@@ -178,7 +178,7 @@ def _require_fitting_actions(actions: Actions, horizon: int, mask: object, bound
 
 
 def shape_of(spec: Spec) -> tuple[int, int, int]:
-    """(H, S, A). To the account, all states that are features are one, and so are all steps without end."""
+    """(H, S, A). To the treasury, all states that are features are one, and so are all steps without end."""
     states = 1 if isinstance(spec.states, Features) else len(spec.states)
     return distinct_steps(spec.horizon), states, arm_count(spec.actions)
 

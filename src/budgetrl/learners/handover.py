@@ -133,7 +133,7 @@ def _strategy(deployed: Deployed, spec: Spec, cap: EpisodeCap) -> Strategy:
 
 
 def _at_every_level(choices: Choices, spec: Spec, cap: EpisodeCap) -> Lookup:
-    """For a learner that did not plan with the cap, and was held to it by the account."""
+    """For a learner that did not plan with the cap, and was held to it by the treasury."""
     if not cap.is_given:
         return Lookup(choices, Grid.none())
     most = np.clip(_MOST_CELLS / choices.actions.size, _FEWEST_LEVELS, _MOST_LEVELS)

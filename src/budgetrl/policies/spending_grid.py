@@ -95,7 +95,7 @@ def level_of(grid: Grid, spent: Array) -> int:
 
 
 def fits(spent: Array, worst: Array, cap: Array) -> Array:
-    """(...) for (..., M) amounts. This is the account's rule: a free action fits whatever has been spent."""
+    """(...) for (..., M) amounts. This is the treasury's rule: a free action fits whatever has been spent."""
     return np.asarray(((spent + worst <= cap * (1 + ROUNDING)) | (worst == 0)).all(axis=-1))
 
 

@@ -56,7 +56,7 @@ class Past:
         events: Iterable[Event],
         sample: StepSample | None,
     ) -> None:
-        self._agent, calendar = agent, agent.account.calendar
+        self._agent, calendar = agent, agent.treasury.calendar
         self.zone = calendar.zone if calendar else None
         self.sampled: list[Status] = []  # evenly, with the first and the last
         self.changes_noticed = collections.deque[str](maxlen=MOST_KEPT)  # their times
@@ -118,11 +118,11 @@ class Past:
 
         A restore does not: it charges its amount to every period in which that may have been spent.
         """
-        account = self._agent.account
-        for name in account.rows:
+        treasury = self._agent.treasury
+        for name in treasury.rows:
             if name.scope != Scope.PERIOD:
                 continue
-            (start, end), ledger = cast(Period, name.which), money(self._agent, account.now, name)
+            (start, end), ledger = cast(Period, name.which), money(self._agent, treasury.now, name)
             if not any(each.backed_up_at < end and start <= each.time for each in self._restores):
                 for uses, spent, reserved in zip(
                     self.uses.values(), ledger.spent, ledger.reserved, strict=True

@@ -33,7 +33,7 @@ _STRETCHES, _MOST_ACTIONS = 60, 20
 def write_journal_page(path: Path, page: Path) -> None:
     with JournalReader(path) as journal:
         agent, _, last_event = replayed(journal)
-        last, sample = status_of(agent, agent.account.now), step_sample(agent.learner)
+        last, sample = status_of(agent, agent.treasury.now), step_sample(agent.learner)
         with reading(path, "journal"):
             earlier = cast(Iterator[Status], journal.readings())
             # A running agent may have gone on since it was replayed.

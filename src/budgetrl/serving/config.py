@@ -166,7 +166,7 @@ class Config(NamedTuple):
         with _naming(self.path):
             agent = new_agent(self.spec, self.setup, self.algorithm, self.warm_start, time.time())
         JournalStore.create(journal, agent).close()
-        return status_of(agent, agent.account.now)
+        return status_of(agent, agent.treasury.now)
 
     def require_same(self, agent: AgentState, journal: Path) -> None:
         """Each setting must be what the journal's agent began with, or what it was adjusted to."""

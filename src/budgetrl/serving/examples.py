@@ -19,7 +19,7 @@ Examples = dict[str, list[str]]  # for each path, lines for a shell that has the
 
 def examples_for(agent: AgentState) -> Examples:
     spec, adjustable = agent.spec, ("budget", "cost_limit", "period_budget")
-    present = {name: cap_value(agent.account.limits.cap(name), spec.cost_names) for name in adjustable}
+    present = {name: cap_value(agent.treasury.limits.cap(name), spec.cost_names) for name in adjustable}
     caps = {name: cap for name, cap in present.items() if cap is not None}
     return _examples(spec, caps, agent.window is not None, not agent.reserves_max_cost)
 

@@ -109,7 +109,7 @@ class SimulatorRunner:
 
     @property
     def clock(self) -> Array:
-        return state_of(self._agent).account.books.pace.clock
+        return state_of(self._agent).treasury.books.pace.clock
 
     @property
     def played(self) -> int:

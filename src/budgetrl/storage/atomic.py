@@ -42,7 +42,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
     path = Path(path)
     if is_journal(path):
         raise InputError(
-            f"{path} is an agent's journal, and writing over it would lose its account: choose another path"
+            f"{path} is an agent's journal, and writing over it would lose its ledgers: choose another path"
         )
     draft = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.tmp")
     try:

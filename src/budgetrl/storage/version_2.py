@@ -86,7 +86,7 @@ def upgraded_agent(old: Document, old_arrays: Mapping[str, Array]) -> tuple[Docu
     return {
         "spec": old["spec"],
         "setup": {**start, "limits": limits(start)},
-        "account": upgraded,
+        "treasury": upgraded,
         "situations": [{**each, "action": each["action"] or 0} for each in account["open_episodes"]],
         "chosen": account.get("chosen", [0] * actions),
         "window": old.get("window"),

@@ -53,7 +53,7 @@ class RecentEpisodes(NamedTuple):
 
 @inlined
 def note_episode(record: RecentEpisodes, pace: Pace, totals: Array) -> None:
-    """With the money nearly gone, it is the account that decides what an episode costs."""
+    """With the money nearly gone, it is the treasury that decides what an episode costs."""
     row, counts = record.ended[0] % _KEPT, True
     for i in short_range(len(pace.cap)):
         counts &= pace.hard[i] >= pace.cap[i] / 4

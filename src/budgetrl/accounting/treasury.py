@@ -44,7 +44,7 @@ from budgetrl.base.checks import Array
 from budgetrl.base.jit import kernel_binder
 from budgetrl.core.limits import Kind, Limits, Scope
 
-_JITTER = 60.0  # seconds that the clock may go back within a period, while the account's time stands still
+_JITTER = 60.0  # seconds that the clock may go back within a period, while the treasury's time stands still
 
 
 class InForce(msgspec.Struct, frozen=True):
@@ -67,7 +67,7 @@ class InForce(msgspec.Struct, frozen=True):
     give_up: Callable[[int, int], int]
 
 
-class Account:
+class Treasury:
     """With a calendar, call `adjust` once `now` is set. Unless `is_compiled`, it needs no Numba."""
 
     def __init__(
@@ -247,7 +247,7 @@ class Account:
         self._binder(Register.correct, self.register, *arguments)(self.register)(*arguments)
 
     def catch_up(self, spent: Array, in_period: Array, since: float) -> None:
-        """Charge what was spent after this account was saved. Any open episode may have had all of it, and so
+        """Charge what was spent after this was saved. Any open episode may have had all of it, and so
         may any period since then, to which a clock that is now wrong could return."""
         table, cap = self.episodes, self.limits.episode_cap.hard
         charge(self.books.ledger, spent)

@@ -1,4 +1,4 @@
-"""Any calls, interrupts, kills and restarts keep an agent equal to a plain model of its account."""
+"""Any calls, interrupts, kills and restarts keep an agent equal to a plain model of its treasury."""
 
 import contextlib
 import os
@@ -27,7 +27,7 @@ mishaps = st.none() | st.tuples(st.sampled_from(["interrupt", "kill"]), st.integ
 
 
 @dataclass
-class Account:
+class Treasury:
     """Each call returns the error that it must raise, or None."""
 
     budget: float
@@ -130,14 +130,14 @@ def error_of(call, agent):
     return None
 
 
-class AgentAndAccount(RuleBasedStateMachine):
+class AgentAndModel(RuleBasedStateMachine):
     @initialize(
         algorithm=st.sampled_from(["paced-model", "paced-q"]),
         budget=st.integers(1, 6),
         has_journal=st.sampled_from([True, True, False]),
     )
     def start(self, algorithm, budget, has_journal):
-        self.folder, self.files, self.account = tempfile.TemporaryDirectory(), 0, Account(budget)
+        self.folder, self.files, self.treasury = tempfile.TemporaryDirectory(), 0, Treasury(budget)
         self.agent = brl.Agent(
             SPEC, 8, budget=budget, algorithm=algorithm, journal=self.new_journal(has_journal)
         )
@@ -154,7 +154,7 @@ class AgentAndAccount(RuleBasedStateMachine):
 
     def new_journal(self, has_one):
         self.journal = self.new_file() if has_one else None
-        self.account.begin_journal(has_one)
+        self.treasury.begin_journal(has_one)
         return self.journal
 
     def figures(self):
@@ -179,22 +179,22 @@ class AgentAndAccount(RuleBasedStateMachine):
         assert os.waitpid(child, 0)[1] == signal.SIGKILL
         self.agent = brl.Agent.resume(self.journal)
 
-    def both(self, mishap, call, on_account, may_repeat_in_vain=False):
+    def both(self, mishap, call, on_model, may_repeat_in_vain=False):
         """A call that is struck has happened whole, or not at all. Then it is repeated."""
-        account, errors = self.account, []
+        treasury, errors = self.treasury, []
         is_killed = bool(mishap and mishap[0] == "kill" and self.journal)
-        account.in_doubt |= set(account.pending) if is_killed else set()
-        before = account.figures()
+        treasury.in_doubt |= set(treasury.pending) if is_killed else set()
+        before = treasury.figures()
         if is_killed:
             self.kill_in(mishap[1], call)
         elif mishap:
             interrupted_at(mishap[1], lambda: errors.append(error_of(call, self.agent)))
         if mishap and not errors and self.figures() != before:
-            assert on_account(account) is None
-            account.in_doubt |= set(account.pending) if is_killed else set()
+            assert on_model(treasury) is None
+            treasury.in_doubt |= set(treasury.pending) if is_killed else set()
             return
         error = errors[0] if errors else error_of(call, self.agent)
-        assert error == on_account(account) or (mishap and may_repeat_in_vain)
+        assert error == on_model(treasury) or (mishap and may_repeat_in_vain)
 
     @rule(
         key=keys,
@@ -204,16 +204,16 @@ class AgentAndAccount(RuleBasedStateMachine):
         mishap=mishaps,
     )
     def act(self, key, state, mask, part, mishap):
-        if key in self.account.pending:
+        if key in self.treasury.pending:
             mishap = None
-        if key in self.account.in_doubt:  # The old episode is abandoned first.
-            self.account.abandon(key)
+        if key in self.treasury.in_doubt:  # The old episode is abandoned first.
+            self.treasury.abandon(key)
         bounds = None if part is None else [part * each for each in WORST]
 
-        def on_account(account):
-            return account.act(key, mask, bounds or WORST, self.figures()[-1].get(key, (0, None))[1])
+        def on_model(treasury):
+            return treasury.act(key, mask, bounds or WORST, self.figures()[-1].get(key, (0, None))[1])
 
-        self.both(mishap, lambda agent: agent.act(state, mask, key, max_costs=bounds), on_account)
+        self.both(mishap, lambda agent: agent.act(state, mask, key, max_costs=bounds), on_model)
 
     @rule(
         key=keys,
@@ -223,38 +223,38 @@ class AgentAndAccount(RuleBasedStateMachine):
         mishap=mishaps,
     )
     def observe(self, key, reward, part, ending, mishap):
-        key = key if key in self.account.pending else next(iter(self.account.pending), key)
-        cost = part * self.account.pending.get(key, (0, 0))[1]
+        key = key if key in self.treasury.pending else next(iter(self.treasury.pending), key)
+        cost = part * self.treasury.pending.get(key, (0, 0))[1]
         self.both(
             mishap,
             lambda agent: agent.observe(reward, cost, key % 2, *ending, episode=key),
-            lambda account: account.settle(key, [reward, cost], 1, any(ending)),
+            lambda treasury: treasury.settle(key, [reward, cost], 1, any(ending)),
         )
 
     @rule(key=keys, reward=st.none() | quarters, cost=st.sampled_from([None, 0, 0.25, 2, 8]), mishap=mishaps)
     def amend(self, key, reward, cost, mishap):
-        key = key if key in self.account.last else next(iter(self.account.last), key)
+        key = key if key in self.treasury.last else next(iter(self.treasury.last), key)
         self.both(
             mishap,
             lambda agent: agent.amend(key, cost=cost, reward=reward),
-            lambda account: account.amend(key, reward, cost),
+            lambda treasury: treasury.amend(key, reward, cost),
         )
 
     @rule(key=keys, mishap=mishaps)
     def erase(self, key, mishap):
-        self.both(mishap, lambda agent: agent.erase(key), lambda account: account.erase(key), True)
+        self.both(mishap, lambda agent: agent.erase(key), lambda treasury: treasury.erase(key), True)
 
     @rule(key=keys, mishap=mishaps)
     def cancel(self, key, mishap):
-        self.both(mishap, lambda agent: agent.cancel(key), lambda account: account.cancel(key))
+        self.both(mishap, lambda agent: agent.cancel(key), lambda treasury: treasury.cancel(key))
 
     @rule(key=keys, mishap=mishaps)
     def abandon(self, key, mishap):
-        self.both(mishap, lambda agent: agent.abandon(key), lambda account: account.abandon(key))
+        self.both(mishap, lambda agent: agent.abandon(key), lambda treasury: treasury.abandon(key))
 
     @rule(budget=st.integers(0, 9), mishap=mishaps)
     def adjust(self, budget, mishap):
-        self.both(mishap, lambda agent: agent.adjust(budget=budget), lambda account: account.adjust(budget))
+        self.both(mishap, lambda agent: agent.adjust(budget=budget), lambda treasury: treasury.adjust(budget))
 
     @rule(has_journal=st.sampled_from([True, True, False]))
     def save_and_load(self, has_journal):
@@ -269,18 +269,18 @@ class AgentAndAccount(RuleBasedStateMachine):
         policy = self.agent.policy.probabilities()
         self.agent.close()
         self.agent = brl.Agent.resume(self.journal)
-        self.account.in_doubt = set(self.account.pending)
+        self.treasury.in_doubt = set(self.treasury.pending)
         assert (self.agent.policy.probabilities() == policy).all()
 
     def log_agrees(self):
         if self.journal:
             self.agent.export_log(log := self.new_file(".parquet"))
-            assert pl.read_parquet(log).select("reward", "cost").rows() == list(map(tuple, self.account.log))
+            assert pl.read_parquet(log).select("reward", "cost").rows() == list(map(tuple, self.treasury.log))
 
     @invariant()
     def agrees(self):
-        assert self.figures() == self.account.figures()
+        assert self.figures() == self.treasury.figures()
 
 
-TestAgentAndAccount = AgentAndAccount.TestCase
-TestAgentAndAccount.settings = settings(max_examples=40, stateful_step_count=40)
+TestAgentAndModel = AgentAndModel.TestCase
+TestAgentAndModel.settings = settings(max_examples=40, stateful_step_count=40)
