@@ -1,5 +1,6 @@
 from . import problems as problems
 from .agent.agent import Agent as Agent
+from .base.errors import AccountBudgetExhausted as AccountBudgetExhausted
 from .base.errors import BudgetExhausted as BudgetExhausted
 from .base.errors import EpisodeBudgetExhausted as EpisodeBudgetExhausted
 from .base.errors import Infeasible as Infeasible

@@ -16,7 +16,7 @@ from budgetrl.base.jit import inlined, short_range
 from budgetrl.core.limits import ROUNDING, Limits
 from budgetrl.core.spec import distinct_steps, never_ends
 
-UNAFFORDABLE, EPISODE_EXHAUSTED = -1, -2  # why no action is allowed
+UNAFFORDABLE, EPISODE_EXHAUSTED, ACCOUNT_EXHAUSTED = -1, -2, -5  # why no action is allowed
 
 
 class Books(NamedTuple):

@@ -89,14 +89,23 @@ def zone_named(name: str | zoneinfo.ZoneInfo) -> zoneinfo.ZoneInfo:
         raise InputError(f"unknown timezone {name!r}: give a name such as 'Europe/Berlin' or 'UTC'") from None
 
 
-def require_fitting(calendar: Calendar, limits: Limits) -> None:
+def require_fitting(calendar: Calendar, limits: Limits, has_accounts: bool) -> None:
+    """With accounts, the periods may be theirs alone."""
     budget, has_period_budget = limits.cap("budget"), np.isfinite(limits.cap("period_budget"))
-    if (calendar.period is not None) != has_period_budget.any():
+    has_period = calendar.period is not None
+    if has_period != has_period_budget.any() and not (has_period and has_accounts):
         raise InputError("period and period_budget go together, as in period='day', period_budget=2400")
     is_endless = calendar.until is None and calendar.episodes is None
     if is_endless and any(each.floor.argument == "quota" for each in limits.floors):
         raise InputError(
             "a quota needs an end: give until or episodes, or use cost_floor, which is per episode"
         )
-    if is_endless and (np.isfinite(budget) & ~has_period_budget).any():
-        raise InputError("a budget needs a length to be spread over: give until, episodes or a period_budget")
+    if (np.isfinite(budget) & ~has_period_budget).any():
+        require_length(calendar, "a budget")
+
+
+def require_length(calendar: Calendar | None, budget: str) -> None:
+    if calendar and calendar.until is None and calendar.episodes is None:
+        raise InputError(
+            f"{budget} needs a length to be spread over: give until, episodes or a period_budget"
+        )

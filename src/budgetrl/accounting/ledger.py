@@ -55,14 +55,21 @@ def permit(ledger: Ledger, worst: Array, offered: Array, allowed: Array) -> bool
     """Fill (A,) `allowed` with the `offered` actions whose (A, M) worst case fits. False if none does."""
     found = False
     for action in short_range(len(worst)):
-        fits = offered[action]
-        for i in short_range(len(ledger.budget)):
-            # A free action can do no harm, even after a cost above its bound has broken the budget.
-            total = add_up(add_up(ledger.spent[i], ledger.reserved[i]), worst[action, i])
-            fits &= (total <= ledger.budget[i]) | (worst[action, i] == 0)
+        fits = offered[action] & has_room(ledger, worst[action])
         allowed[action] = fits
         found |= fits
     return found
+
+
+@inlined
+def has_room(ledger: Ledger, worst: Array) -> bool:
+    """For an action with this (M,) worst case."""
+    fits = True
+    for i in short_range(len(ledger.budget)):
+        # A free action can do no harm, even after a cost above its bound has broken the budget.
+        total = add_up(add_up(ledger.spent[i], ledger.reserved[i]), worst[i])
+        fits &= (total <= ledger.budget[i]) | (worst[i] == 0)
+    return fits
 
 
 @inlined
@@ -122,6 +129,7 @@ def committed(ledger: Ledger, i: int) -> float:
 
 
 KEPT_PERIODS, _KEPT_SPANS = 400, 32
+NO_LEDGER = -1  # in place of a row
 
 
 class Name(NamedTuple):

@@ -9,8 +9,24 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from budgetrl.accounting import books as shared
-from budgetrl.accounting.books import UNAFFORDABLE, Books
-from budgetrl.accounting.ledger import charge, empty_table, ledger_at, permit, recharge, release, reserve
+from budgetrl.accounting.account_table import (
+    EARNED,
+    NO_ACCOUNT,
+    AccountTable,
+    ledger_rows,
+    permit_by_accounts,
+)
+from budgetrl.accounting.books import ACCOUNT_EXHAUSTED, UNAFFORDABLE, Books
+from budgetrl.accounting.ledger import (
+    NO_LEDGER,
+    charge,
+    empty_table,
+    ledger_at,
+    permit,
+    recharge,
+    release,
+    reserve,
+)
 from budgetrl.accounting.pace import OPEN, OPEN_STEPS, OVER, OVERTAKEN, STARTED, set_pace
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, inlined, short_range
@@ -29,7 +45,7 @@ _EPISODES, ACTIONS, _SETTLED, _NEWEST_SETTLED, REFUSED = range(5)
 # Flags in the answers. OVER_FOR_NOW: it no longer counts as under way, although it may be suspended.
 # LOWERED: only rounding had taken a cost past its bound.
 ENDED, OVER_FOR_NOW, ABOVE_BOUND, LOWERED = 1, 2, 4, 8
-NO_ACTION = NO_LEDGER = -1
+NO_ACTION = -1
 
 
 class EpisodeTable(NamedTuple):
@@ -43,12 +59,14 @@ class EpisodeTable(NamedTuple):
     totals: Array  # (N, 1 + M) reward and costs so far
     reserved: Array  # (N, M) for that action
     ledgers: Array  # (N, R) the rows of the ledgers, beside the run's, in which it is reserved
+    account_ledgers: Array  # (N, 2) likewise, of its account's total and period
 
     @classmethod
     def empty(cls, costs: int, ledgers: int) -> Self:
         status, number, step, ticket = (np.zeros(1, np.int64) for _ in range(4))
         money = np.zeros((1, 1 + costs)), np.zeros((1, costs))
-        return cls(status, number, step, ticket, np.zeros(1), *money, np.zeros((1, ledgers), np.int64))
+        rows = np.zeros((1, ledgers), np.int64), np.zeros((1, 2), np.int64)
+        return cls(status, number, step, ticket, np.zeros(1), *money, *rows)
 
     def grown(self) -> "EpisodeTable":
         return EpisodeTable(*(np.concatenate([each, np.zeros_like(each)]) for each in self))
@@ -66,12 +84,14 @@ class Register(NamedTuple):
     tally: Array
     calendar_pace: Array  # (M,) takes the place of `pace.hard`; empty without a calendar
     earned: Array  # (1,) NaN if a saved agent did not record it
+    accounts: AccountTable
 
     @classmethod
-    def opening(cls, books: Books, ledgers_per_action: int) -> Self:
+    def opening(cls, books: Books, ledgers_per_action: int, ledgers_per_account: int) -> Self:
         costs, tally = len(books.episode_cap), np.zeros(len(TALLY), np.int64)
         episodes = EpisodeTable.empty(costs, ledgers_per_action)
-        return cls(books, empty_table(0, costs), episodes, tally, np.zeros(0), np.zeros(1))
+        accounts = AccountTable.empty(costs, ledgers_per_account)
+        return cls(books, empty_table(0, costs), episodes, tally, np.zeros(0), np.zeros(1), accounts)
 
     def allow(self, slot: int, offered: Array, max_costs: Array, taken: int) -> int:
         """Fill `books.allowed`, and for a first step set the pace. Returns 0, or why no action is allowed.
@@ -89,6 +109,10 @@ class Register(NamedTuple):
             ledger = ledger_at(self.ledgers, episodes.ledgers[slot, k])
             if not permit(ledger, max_costs, books.allowed, books.allowed):
                 refusal = refusal or UNAFFORDABLE
+        if len(self.accounts.payers.account) and not permit_by_accounts(
+            self.accounts, max_costs, books.allowed
+        ):
+            refusal = refusal or ACCOUNT_EXHAUSTED
         if taken != NO_ACTION:
             refusal, books.allowed[taken] = 0, True
         if opening and not refusal:
@@ -104,8 +128,11 @@ class Register(NamedTuple):
         for i in short_range(max_costs.shape[1]):
             episodes.reserved[slot, i] = max_costs[action, i]
         reserve(books.ledger, episodes.reserved[slot])
-        for k in short_range(episodes.ledgers.shape[1]):
-            reserve(ledger_at(self.ledgers, episodes.ledgers[slot, k]), episodes.reserved[slot])
+        _reserve_in(self.ledgers, episodes.ledgers[slot], episodes.reserved[slot])
+        payers, rows = self.accounts.payers, episodes.account_ledgers[slot]
+        account = payers.account[action] if len(payers.account) else NO_ACCOUNT
+        rows[0], rows[1] = ledger_rows(self.accounts, account, payers.period[0])
+        _reserve_in(self.accounts.ledgers, rows, episodes.reserved[slot])
         if status == CLOSED:
             episodes.number[slot] = tally[_EPISODES]
             tally[_EPISODES] += 1
@@ -163,7 +190,9 @@ class Register(NamedTuple):
         episodes.status[slot] = BETWEEN_STEPS if not ends else SUSPENDED if is_kept else CLOSED
         return answer | (ENDED if episodes.status[slot] == CLOSED else 0)
 
-    def correct(self, rows: Array, totals: Array, is_counted: bool, old: Array, new: Array) -> None:
+    def correct(
+        self, rows: Array, account_rows: Array, totals: Array, is_counted: bool, old: Array, new: Array
+    ) -> None:
         """Replace a step's (1 + M,) reward and costs, in these rows' ledgers and in its episode's totals.
 
         The episode `is_counted` if it is already among those that did or did not pass their cap.
@@ -172,7 +201,10 @@ class Register(NamedTuple):
         recharge(books.ledger, old[1:], new[1:])
         for row in rows:
             recharge(ledger_at(self.ledgers, row), old[1:], new[1:])
-        self.earned[0] += new[0] - old[0]
+        for row in account_rows:
+            if row != NO_LEDGER:
+                recharge(ledger_at(self.accounts.ledgers, row), old[1:], new[1:])
+        _earn(self, account_rows[0], new[0] - old[0])
         books.pace.clock[OVER] -= is_counted and shared.is_over(books, totals)
         totals[0] += new[0] - old[0]
         for i in range(1, len(totals)):
@@ -181,19 +213,46 @@ class Register(NamedTuple):
 
 
 @inlined
+def request_count(register: Register) -> int:
+    return register.tally[ACTIONS] + register.tally[REFUSED]
+
+
+@inlined
+def _earn(register: Register, account_ledger: int, reward: float) -> None:
+    register.earned[0] += reward
+    if account_ledger != NO_LEDGER:
+        register.accounts.records[account_ledger // register.accounts.width, EARNED] += reward
+
+
+@inlined
+def _reserve_in(ledgers: Array, rows: Array, worst: Array) -> None:
+    for k in short_range(len(rows)):
+        if rows[k] != NO_LEDGER:
+            reserve(ledger_at(ledgers, rows[k]), worst)
+
+
+@inlined
+def _settle_in(
+    ledgers: Array, rows: Array, worst: Array, cost: Array, is_charged: bool, is_last: bool
+) -> None:
+    for k in short_range(len(rows)):
+        if rows[k] != NO_LEDGER:
+            ledger = ledger_at(ledgers, rows[k])
+            if is_charged:
+                charge(ledger, cost)
+            release(ledger, worst, is_charged, is_last)
+
+
+@inlined
 def _settle(register: Register, slot: int, reward: float, cost: Array, is_charged: bool) -> None:
     books, episodes, tally = register.books, register.episodes, register.tally
     reserved, is_last = episodes.reserved[slot], tally[_SETTLED] + 1 == tally[ACTIONS]
     if is_charged:
         shared.pay(books, episodes.totals[slot], reward, cost)
-        register.earned[0] += reward
+        _earn(register, episodes.account_ledgers[slot, 0], reward)
     release(books.ledger, reserved, is_charged, is_last)
-    for k in short_range(episodes.ledgers.shape[1]):
-        if episodes.ledgers[slot, k] != NO_LEDGER:
-            ledger = ledger_at(register.ledgers, episodes.ledgers[slot, k])
-            if is_charged:
-                charge(ledger, cost)
-            release(ledger, reserved, is_charged, is_last)
+    _settle_in(register.ledgers, episodes.ledgers[slot], reserved, cost, is_charged, is_last)
+    _settle_in(register.accounts.ledgers, episodes.account_ledgers[slot], reserved, cost, is_charged, is_last)
     tally[_SETTLED] += 1
     tally[_NEWEST_SETTLED] = max(tally[_NEWEST_SETTLED], episodes.ticket[slot] + 1)
     books.pace.clock[OVERTAKEN] = tally[_NEWEST_SETTLED] - tally[_SETTLED]

@@ -8,9 +8,9 @@ import numpy as np
 
 from budgetrl.accounting.calendar_pacing import Pacing, RequestCounts
 from budgetrl.accounting.calendars import Calendar
-from budgetrl.accounting.ledger import Ledger, Name, Span, ledger_at
+from budgetrl.accounting.ledger import NO_LEDGER, Ledger, Name, Span, ledger_at
 from budgetrl.accounting.pace import CLOCK, OPEN, OPEN_STEPS
-from budgetrl.accounting.reservations import NO_LEDGER, STATUSES, TALLY, WAITING
+from budgetrl.accounting.reservations import STATUSES, TALLY, WAITING
 from budgetrl.accounting.treasury import Treasury
 from budgetrl.base.checks import Array
 from budgetrl.core.keys import key_from_json, key_to_json
@@ -41,6 +41,7 @@ class SavedEpisode(msgspec.Struct):
     spent: list[Amount]
     reserved: list[Amount]
     ledgers: list[Count | None]  # positions in the treasury's list
+    account_ledgers: tuple[int, int] = (NO_LEDGER, NO_LEDGER)
 
 
 class SavedTreasury(msgspec.Struct):
@@ -63,7 +64,7 @@ def saved(treasury: Treasury) -> tuple[SavedTreasury, dict[str, Array]]:
         name: treasury.ledger(name) for name in treasury.rows
     }
     position = {row: 1 + i for i, row in enumerate(treasury.rows.values())}
-    status, number, step, ticket, time, totals, reserved, rows = (column.tolist() for column in table)
+    status, number, step, ticket, time, totals, reserved, rows, paying = (column.tolist() for column in table)
     document = SavedTreasury(
         treasury.limits,
         treasury.calendar,
@@ -84,6 +85,7 @@ def saved(treasury: Treasury) -> tuple[SavedTreasury, dict[str, Array]]:
                 STATUSES[status[i]],  # type: ignore[arg-type]
                 *(number[i], step[i], ticket[i], time[i], totals[i][0], totals[i][1:], reserved[i]),
                 [position.get(row) for row in rows[i]],
+                tuple(paying[i]),
             )
             for key, i in treasury.open_slots()
         ],
@@ -119,6 +121,14 @@ def _reopen(treasury: Treasury, saved: SavedEpisode, rows: list[int]) -> None:
     slot = treasury.take_slot(key_from_json(saved.key))
     step = range(treasury.books.pace.horizon).index(saved.step)
     money = [saved.reward, *saved.spent], saved.reserved, [rows[each or 0] for each in saved.ledgers]
-    values = STATUSES.index(saved.status), saved.number, step, saved.ticket, saved.time, *money
+    values = (
+        STATUSES.index(saved.status),
+        saved.number,
+        step,
+        saved.ticket,
+        saved.time,
+        *money,
+        saved.account_ledgers,
+    )
     for column, value in zip(treasury.episodes, values, strict=True):
         column[slot] = value

@@ -11,11 +11,13 @@ from typing import cast
 import msgspec
 import numpy as np
 
+from budgetrl.accounting.account_table import AccountTable
 from budgetrl.accounting.books import Books
 from budgetrl.accounting.calendar_pacing import Pacing, RequestCounts, paced, period_at
 from budgetrl.accounting.calendars import Calendar, Period
 from budgetrl.accounting.ledger import (
     KEPT_PERIODS,
+    NO_LEDGER,
     Ledger,
     Name,
     Span,
@@ -25,7 +27,7 @@ from budgetrl.accounting.ledger import (
     spent_before,
     with_period,
 )
-from budgetrl.accounting.pace import ADJUSTMENTS, EPISODES
+from budgetrl.accounting.pace import ADJUSTMENTS, EPISODES, STARTED
 from budgetrl.accounting.reservations import (
     ACTIONS,
     CANCEL,
@@ -33,17 +35,18 @@ from budgetrl.accounting.reservations import (
     ENDED,
     IN_DOUBT,
     NO_ACTION,
-    NO_LEDGER,
     REFUSED,
     SUSPENDED,
     WAITING,
     EpisodeTable,
     Register,
+    request_count,
 )
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import kernel_binder
 from budgetrl.core.limits import Kind, Limits, Scope
 
+_ACCOUNT_PERIODS = 3  # that have a ledger in each account
 _JITTER = 60.0  # seconds that the clock may go back within a period, while the treasury's time stands still
 
 
@@ -59,6 +62,7 @@ class InForce(msgspec.Struct, frozen=True):
     register: Register
     books: Books
     episodes: EpisodeTable
+    accounts: AccountTable
     status: memoryview  # of the episodes, as is `step`: NumPy takes three times as long to read a number
     step: memoryview
     allow: Callable[[int, Array, Array, int], int]
@@ -85,8 +89,11 @@ class Treasury:
         self.older_periods: list[Span] = []
         self._free, self._is_compiled = [0], is_compiled
         hard = {each.scope for each in limits.constraints if each.kind == Kind.HARD}
+        has_periods = bool(calendar and calendar.period)
+        hard |= {Scope.PERIOD} if has_periods else set()
         self.scopes = sorted(hard - {Scope.RUN, Scope.EPISODE})  # Those two are in the books.
-        register = Register.opening(Books.opening(limits, episodes, horizon, actions), len(self.scopes))
+        books = Books.opening(limits, episodes, horizon, actions)
+        register = Register.opening(books, len(self.scopes), 1 + _ACCOUNT_PERIODS * has_periods)
         costs, max_costs = np.zeros(limits.costs), np.zeros((actions, limits.costs))
         self._binders = (
             self._binder(Register.allow, register, 0, register.books.allowed, max_costs, 0),
@@ -99,14 +106,19 @@ class Treasury:
     def _binder(self, kernel: Callable[..., object], register: Register, *example: object) -> Callable:
         return kernel_binder(kernel, register if self._is_compiled else None, register, *example)
 
+    def bound(self, kernel: Callable[..., object], *example: object) -> Callable:
+        """Another kernel of the present register, as a function of its other arguments."""
+        return self._binder(kernel, self.register, *example)(self.register)
+
     def _bind(
         self, limits: Limits, calendar: Calendar | None, pacing: Pacing | None, register: Register
     ) -> None:
         table, kernels = register.episodes, (bind(register) for bind in self._binders)
-        parts = register, register.books, table, table.status.data, table.step.data
+        parts = register, register.books, table, register.accounts, table.status.data, table.step.data
         self.in_force = InForce(limits, calendar, pacing, *parts, *kernels)
 
-    def _replace(self, **parts: object) -> None:
+    def replace(self, **parts: object) -> None:
+        """Parts of the register."""
         self._bind(self.limits, self.calendar, self.pacing, self.register._replace(**parts))  # type: ignore[arg-type]
 
     @property
@@ -139,15 +151,19 @@ class Treasury:
 
     # Which ledgers pay
 
+    def period_at(self, time: float) -> Period | None:
+        calendar, pacing = self.in_force.calendar, self.in_force.pacing
+        if not (calendar and pacing and calendar.period):
+            return None
+        return pacing.period if pacing.period[0] <= time < pacing.period[1] else period_at(calendar, time)
+
     def _ledger_names(self, key: Hashable, time: float) -> list[Name]:
         """For each scope with a hard cap, the ledger that pays for this episode's action at this time."""
-        pacing, calendar = cast(Pacing, self.pacing), cast(Calendar, self.calendar)
         names = []
         for scope in self.scopes:
             match scope:
                 case Scope.PERIOD:
-                    start, end = period = pacing.period
-                    names.append(Name(scope, period if start <= time < end else period_at(calendar, time)))
+                    names.append(Name(scope, self.period_at(time)))
                 case _:
                     raise NotImplementedError(f"no ledger is kept for the scope {scope}")
         return names
@@ -171,7 +187,7 @@ class Treasury:
             periods = [each for each in self.rows if each.scope == Scope.PERIOD]
             row = self._close(periods[0]) if len(periods) >= KEPT_PERIODS else row
         if row == len(table):
-            self._replace(ledgers=np.concatenate([table, empty_table(row + 1, self.limits.costs)]))
+            self.replace(ledgers=np.concatenate([table, empty_table(row + 1, self.limits.costs)]))
         self.register.ledgers[row], self.rows[name] = opening, row
         return row
 
@@ -189,7 +205,7 @@ class Treasury:
             return slot
         if not self._free:
             size = len(self.episodes.status)
-            self._replace(episodes=self.episodes.grown())
+            self.replace(episodes=self.episodes.grown())
             self._free = list(range(2 * size - 1, size - 1, -1))
         return self._free[-1]
 
@@ -219,8 +235,10 @@ class Treasury:
         """Call it after `allow` and `take_slot`."""
         self.in_force.set_aside(slot, max_costs, action, self.now)
 
-    def refuse(self) -> None:
+    def refuse(self, is_played: bool) -> None:
+        """A request that only its account could not pay for has still used up one of the run's episodes."""
         self.register.tally[REFUSED] += 1
+        self.books.pace.clock[STARTED] += is_played
 
     def settle(self, slot: int, reward: float, cost: Array, ends: bool) -> int:
         """Of a pending action. Returns the flags of `reservations`. Release the slot if it has ENDED."""
@@ -236,15 +254,25 @@ class Treasury:
         return answer
 
     def correct(
-        self, key: Hashable, episode: int, acted_at: float, totals: Array, old: Array, new: Array
+        self,
+        key: Hashable,
+        episode: int,
+        acted_at: float,
+        paid_by: Array,
+        totals: Array,
+        old: Array,
+        new: Array,
     ) -> None:
-        """Replace a settled step's (1 + M,) reward and costs. `totals` serve if its episode has closed."""
+        """Replace a settled step's (1 + M,) reward and costs. `totals` serve if its episode has closed.
+
+        `paid_by` has the rows of its account's ledgers.
+        """
         rows = np.array([self.row_of(name) for name in self._ledger_names(key, acted_at)], np.int64)
         slot, table, is_counted = self.slots.get(key), self.episodes, True
         if slot is not None and table.status[slot] != CLOSED and table.number[slot] == episode:
             totals, is_counted = table.totals[slot], bool(table.status[slot] == SUSPENDED)
-        arguments = rows, totals, is_counted, old, new
-        self._binder(Register.correct, self.register, *arguments)(self.register)(*arguments)
+        arguments = rows, paid_by, totals, is_counted, old, new
+        self.bound(Register.correct, *arguments)(*arguments)
 
     def catch_up(self, spent: Array, in_period: Array, since: float) -> None:
         """Charge what was spent after this was saved. Any open episode may have had all of it, and so
@@ -310,7 +338,11 @@ class Treasury:
         cap = budget / episodes
         if calendar:
             pacing = pacing or self.pacing_at(self.now, limits, calendar)
-            episodes, cap, register = pacing.planned, pacing.cap, register._replace(calendar_pace=pacing.pace)
+            ends = request_count(register) + np.array([pacing.run.requests, pacing.rest_of_period.requests])
+            register = register._replace(
+                calendar_pace=pacing.pace, accounts=register.accounts._replace(ends=ends)
+            )
+            episodes, cap = pacing.planned, pacing.cap
         clock, ledgers = register.books.pace.clock.copy(), register.ledgers.copy()
         clock[EPISODES], clock[ADJUSTMENTS] = episodes, clock[ADJUSTMENTS] + 1
         if limits != self.limits:

@@ -6,25 +6,41 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Mapping
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, NoReturn, Self, cast
+from typing import TYPE_CHECKING, NoReturn, Self, cast, overload
 
 from numpy.typing import ArrayLike
 
+from budgetrl.accounting.accounts import (
+    AccountByAction,
+    AccountName,
+    CapsByAccount,
+    account_name,
+    named_in,
+    payers_of,
+)
 from budgetrl.accounting.calendars import seconds_of
 from budgetrl.accounting.ledger import Ledger
 from budgetrl.accounting.pace import STARTED
 from budgetrl.agent import arguments, corrections, events
+from budgetrl.agent.account_status import AccountStatus, account_status
 from budgetrl.agent.arguments import Costs
 from budgetrl.agent.refusals import ActionInDoubt, no_next_state
 from budgetrl.agent.replanning import deploying, plan_first
-from budgetrl.agent.restoring import loaded, restore
+from budgetrl.agent.restoring import SpentByAccount, loaded, restore
 from budgetrl.agent.setup import Setup
 from budgetrl.agent.starting import new_agent
 from budgetrl.agent.state import AgentState
 from budgetrl.agent.status import OpenEpisode, Status, money, open_episodes, status_of
 from budgetrl.agent.stores import JournalStore, Store
 from budgetrl.base.checks import Array, real
-from budgetrl.base.errors import BudgetExhausted, CostAboveBound, EpisodeBudgetExhausted, InputError, warn
+from budgetrl.base.errors import (
+    AccountBudgetExhausted,
+    BudgetExhausted,
+    CostAboveBound,
+    EpisodeBudgetExhausted,
+    InputError,
+    warn,
+)
 from budgetrl.core.actions import ByAction, checked_offer
 from budgetrl.core.features import Features
 from budgetrl.core.keys import as_key
@@ -68,6 +84,8 @@ class Agent:
             the wall clock of a time zone such as "Europe/Berlin". The default zone is UTC.
         feedback_window: a timedelta: how long after `observe` a `credit` may come, and how long after
             `act` its `observe` may come.
+        accounts: budgets within the run's, as `{name: {"budget": ..., "period_budget": ...}}`. Each is a hard
+            cap, and is paced by its own price. `act` names the account that pays, and `adjust` opens more.
         clock: a function that returns the present as a datetime with a time zone, for tests and simulations.
 
     Examples:
@@ -105,9 +123,10 @@ class Agent:
         period_budget: Cap = None,
         timezone: str | None = None,
         feedback_window: timedelta | None = None,
+        accounts: CapsByAccount | None = None,
         clock: Clock | None = None,
     ) -> None:
-        setup = Setup.of(
+        setup, terms = Setup.of(
             spec,
             episodes=episodes,
             steps=steps,
@@ -126,8 +145,11 @@ class Agent:
             period_budget=period_budget,
             timezone=timezone,
             feedback_window=feedback_window,
+            accounts=accounts,
         )
-        state = new_agent(spec, setup, registry.resolve_for(spec, algorithm), warm_start, _timer(clock)())
+        state = new_agent(
+            spec, setup, registry.resolve_for(spec, algorithm), warm_start, _timer(clock)(), terms
+        )
         self._adopt(Store(state), journal, clock)
 
     def _adopt(self, store: Store, journal: PathLike | None = None, clock: Clock | None = None) -> Self:
@@ -150,6 +172,7 @@ class Agent:
         max_costs: ByAction | None = None,
         expected_costs: ByAction | None = None,
         expected_rewards: ArrayLike | None = None,
+        account: AccountByAction | None = None,
     ) -> Label:
         """Return the action to take, and reserve its worst-case cost until `observe` reports the real one.
 
@@ -165,11 +188,14 @@ class Agent:
                 the bounds at its two ends.
             expected_costs, expected_rewards: your own predictions, in the same form, if episodes have one
                 step. The agent starts from them, learns their bias, and drops them if they are useless.
+            account: the one that pays for this step beside the run, or a list with an account or None for
+                each action.
 
         Raises:
             BudgetExhausted: no available action fits the budget, or the run has ended.
             EpisodeBudgetExhausted: no action fits what is left of `episode_budget`. This episode has then
                 ended, and others can go on.
+            AccountBudgetExhausted: no action fits what is left of its account. Other accounts can go on.
         """
         key, state = None if episode is None else as_key(episode), self._checked(state)
         event = events.Acted(0.0, key, state)
@@ -179,6 +205,8 @@ class Agent:
             event.actions, event.mask = offer.candidates, offer.mask
             event.max_costs = None if offer.max_costs is None else offer.max_costs.tolist()
             event.expected = None if offer.expected is None else events.numbers_of(offer.expected)
+        if account is not None:
+            event.account = payers_of(account)
         with self._own_lock():
             event.time = now = self._now()
             store = self._store
@@ -186,15 +214,21 @@ class Agent:
                 try:
                     store.commit(event)
                 except ActionInDoubt:
+                    list(
+                        map(store.current().accounts.row_of, named_in(event.account))
+                    )  # A slip lapses nothing.
                     store.commit(events.GaveUp(now, key, "lapse"))
                     store.commit(event)
             except EpisodeBudgetExhausted:
                 store.commit(events.GaveUp(now, key, "exhaust"))
                 raise
-            except BudgetExhausted:
-                if not (treasury := store.current().treasury).has_ended():
-                    asked = (state, event.mask if self._actions else None) if treasury.calendar else ()
-                    store.commit(events.Refused(now, key, *asked))
+            except BudgetExhausted as error:
+                if not (agent := store.current()).treasury.has_ended():
+                    refusal = events.Refused(now, key, accounts=named_in(event.account))
+                    refusal.is_played = isinstance(error, AccountBudgetExhausted) and agent.would_begin(key)
+                    if agent.treasury.calendar:
+                        refusal.state, refusal.mask = state, event.mask if self._actions else None
+                    store.commit(refusal)
                 raise
         return self._actions[event.action] if self._actions else self._label(0, event.label)  # type: ignore[index]
 
@@ -342,12 +376,21 @@ class Agent:
         quota: Cap = None,
         cost_floor: Cap = None,
         min_return: Cap = None,
+        account: AccountName | None = None,
     ) -> None:
         """Set new totals for the caps, the floors or the length of the run.
 
         What is not given stays as it is. A floor counts from the start of the run, and one of 0 is none.
+        With `account`, `budget` and `period_budget` are that account's, which is opened if it is new.
         """
         length = run_length(self.spec, episodes, steps)
+        if account is not None:
+            if any(each is not None for each in (length, cost_limit, until, quota, cost_floor, min_return)):
+                raise InputError(
+                    "an account has only a budget and a period_budget: adjust the run in another call"
+                )
+            self._adjust_account(account_name(account), budget=budget, period_budget=period_budget)
+            return
         with self._own_lock():
             now = self._now()
             caps = {"budget": budget, "cost_limit": cost_limit, "period_budget": period_budget}
@@ -358,6 +401,12 @@ class Agent:
                 registry.require_floors_kept(
                     state.learner, cast(Algorithm, state.algorithm), self.spec, floors
                 )
+                self._store.commit(event)
+
+    def _adjust_account(self, name: str, **caps: Cap) -> None:
+        with self._own_lock():
+            now = self._now()
+            if event := arguments.account_adjustment(self._store.current(), now, name, **caps):
                 self._store.commit(event)
 
     def _now(self) -> float:
@@ -376,13 +425,24 @@ class Agent:
         state, now = self._store.current(), self._time()
         return state, now if state.treasury.is_ahead_of(now) else max(now, state.treasury.now)
 
-    def status(self) -> Status:
+    @overload
+    def status(self, account: None = None) -> Status: ...
+
+    @overload
+    def status(self, account: AccountName) -> AccountStatus: ...
+
+    def status(self, account: AccountName | None = None) -> Status | AccountStatus:
         """Return the spending against plan, the reward, the prices and the forecast, as a dictionary.
 
-        docs/production.md lists its fields.
+        docs/production.md lists its fields, and docs/accounts.md those of one `account`.
         """
         with self._reading_lock():
-            return status_of(*self._present())
+            state, now = self._present()
+            return (
+                status_of(state, now)
+                if account is None
+                else account_status(state, account_name(account), now)
+            )
 
     def _own_lock(self) -> "threading.RLock":
         if os.getpid() != self._process:
@@ -471,6 +531,7 @@ class Agent:
         *,
         spent: Cap,
         period_spent: Cap = None,
+        account_spent: SpentByAccount | None = None,
         clock: Clock | None = None,
     ) -> Self:
         """Continue from a backup, a copy of a journal or a saved agent, which is left as it is.
@@ -480,8 +541,10 @@ class Agent:
                 under another name.
             spent: what was spent after the backup was made, from your own records.
             period_spent: the part of that which was spent in the present period. By default, all of it.
+            account_spent: `{account: its part of spent}`, which an agent with accounts needs. Those that
+                are left out have spent nothing.
         """
-        restore(backup, journal, spent, period_spent, _timer(clock)())
+        restore(backup, journal, spent, period_spent, account_spent, _timer(clock)())
         return cls.resume(journal, clock=clock)
 
     @classmethod

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from budgetrl.accounting.books import ACCOUNT_EXHAUSTED
 from budgetrl.accounting.calendars import HOUR
 from budgetrl.accounting.reservations import (
     ABOVE_BOUND,
@@ -34,8 +35,9 @@ from budgetrl.agent.state import AgentState, Situation
 from budgetrl.agent.states import State
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
+from budgetrl.core.actions import Range
 from budgetrl.core.features import Features
-from budgetrl.core.limits import SINGLE_PRECISION
+from budgetrl.core.limits import SINGLE_PRECISION, caps_from_json
 from budgetrl.core.request import GOES_ON, NOT_TOLD, TERMINATED, Outcome
 from budgetrl.learners.protocol import NEEDS_PLAN
 from budgetrl.models.offers import pooled_shape
@@ -56,7 +58,7 @@ def _act(agent: AgentState, event: events.Acted) -> None:
     treasury, states, learning = agent.treasury, agent.states, agent.learning
     key, state, mask = event.key, event.state, event.mask
     slot = treasury.slot_for(key)
-    in_force = treasury.in_force
+    in_force, paying, has_accounts = treasury.in_force, event.account, bool(agent.accounts.rows)
     if (status := in_force.status[slot]) >= WAITING or (in_force.calendar and treasury.has_ended()):
         raise refusals.out_of_turn(treasury, key, status)
     step, draw, kept = 0, 0.0, None
@@ -79,6 +81,10 @@ def _act(agent: AgentState, event: events.Acted) -> None:
     taken = NO_ACTION if event.action is None else range(len(offered)).index(event.action)
     if treasury.scopes:
         treasury.name_ledgers(key, slot)
+    if has_accounts or paying is not None:
+        if isinstance(paying, list) and isinstance(agent.spec.actions, Range):
+            raise InputError("the actions are a Range, so give one account for all of them, not a list")
+        agent.accounts.name_payers(paying, len(offered))
 
     if learning is None:  # Only a replay has none, and its actions are known.
         choice, chance = treasury.allow(slot, offered, max_costs, taken), 0.0
@@ -86,17 +92,19 @@ def _act(agent: AgentState, event: events.Acted) -> None:
         code, masking = states.code(state), MASKED if mask is not None else NOTED if kept else UNMASKED
         may_plan = learning.planning is None or learning.follow_if_planned()
         may_plan = may_plan and (taken == NO_ACTION or agent.plans_in_replay)
-        kernels = learning.kernels()
+        kernels = learning.priced(len(offered)) if has_accounts else learning.kernels()
         choice, chance, draw = kernels.decide(
             slot, code, offered, max_costs, features, draw, masking, taken, may_plan
         )
         if choice == NEEDS_PLAN:
             replan(agent, opening=status == CLOSED or agent.never_ends, wait=not agent.background)
-            kernels = learning.kernels()
+            kernels = learning.priced(len(offered)) if has_accounts else learning.kernels()
             choice, chance, draw = kernels.decide(
                 slot, code, offered, max_costs, features, draw, masking, taken, False
             )
     if taken == NO_ACTION:
+        if choice == ACCOUNT_EXHAUSTED:
+            raise refusals.accounts_exhausted(agent.accounts, agent.spec, paying, states.named(state))
         if choice < 0:
             raise refusals.exhausted(treasury, agent.spec, choice, key, states.named(state))
         taken = event.action = choice
@@ -109,6 +117,8 @@ def _act(agent: AgentState, event: events.Acted) -> None:
         situation = Situation(
             state, arm, event.probability, draw, kept, event.label, events.numbers_of(features[taken])
         )
+    if paying is not None:
+        situation.account = paying[taken] if isinstance(paying, list) else paying
     agent.situations[slot] = situation
     if status == CLOSED:
         treasury.take_slot(key)
@@ -116,6 +126,10 @@ def _act(agent: AgentState, event: events.Acted) -> None:
         treasury.reserve(slot, max_costs, taken)
     else:
         kernels.reserve(slot, code, offered, max_costs, features, taken, treasury.now)
+    if has_accounts:
+        agent.accounts.note_request(len(offered), False)
+        if learning is not None:
+            learning.appraise(slot, code, offered, max_costs, features)
     agent.chosen[arm] += 1
     if event.actions is not None:
         count_choice(agent.chosen_keys, event.label)
@@ -146,7 +160,11 @@ def _note_request(agent: AgentState, state: State, offered: Array, is_first: boo
 
 
 def _refuse(agent: AgentState, event: events.Refused) -> None:
-    agent.treasury.refuse()
+    if event.accounts:
+        agent.accounts.name_payers([*event.accounts], len(event.accounts))
+    agent.treasury.refuse(event.is_played)
+    if event.accounts:
+        agent.accounts.note_request(len(event.accounts), True)
     if agent.arrivals is not None:
         offered = agent.states.actions(0, event.state)[0] & np.array(event.mask or True)
         _note_request(agent, event.state, offered, agent.status_of(event.key) == CLOSED)
@@ -203,7 +221,9 @@ def _observe(agent: AgentState, event: events.Observed) -> str | None:
         taught = treasury.now, step, action, ending, ticket, False, reward, *cost.tolist()
         charge = acted_at, table.number.item(slot), *event.cost, *before
         described = features.tolist() or [math.nan] * agent.actions.columns.width
-        agent.window.hold(key, [*taught, *states.row(state), *states.row(reached), *charge, *described])
+        agent.window.hold(
+            key, [*taught, *states.row(state), *states.row(reached), *charge, *described], situation.account
+        )
     elif learning is not None:
         then = states.code(reached), terminated, has_next_state, ticket
         learning.teach(Outcome(step, states.code(state), action, reward, cost, *then, features))
@@ -238,6 +258,8 @@ def _credit(agent: AgentState, event: events.Credited) -> None:
     if rated is not None:
         agent.unconfirmed.add(rated, times=-1)
     agent.treasury.register.earned[0] += event.reward
+    if (account := agent.window.account_of(event.key)) is not None:
+        agent.accounts.credit(account, event.reward)
 
 
 def _give_up(agent: AgentState, event: events.GaveUp) -> None:
@@ -265,7 +287,8 @@ def _amend(agent: AgentState, event: events.Amended) -> str | None:
     old, new = np.array([[event.old_reward, *event.old_cost], [event.reward, *event.cost]], float)
     charged, corrected = np.nan_to_num([old, new])
     totals = charged + np.append(0.0, event.spent or np.zeros(len(event.cost)))
-    agent.treasury.correct(event.key, event.episode, event.acted_at, totals, charged, corrected)
+    paid_by = agent.accounts.paid_by(event.account, event.acted_at)
+    agent.treasury.correct(event.key, event.episode, event.acted_at, paid_by, totals, charged, corrected)
     agent.unconfirmed.add(np.isnan(new[0]) * new[1:] - np.isnan(old[0]) * old[1:], event.is_lost)
 
     complaint = None
@@ -335,6 +358,15 @@ def _adjust(agent: AgentState, event: events.Adjusted) -> None:
     agent.treasury.adjust(agent.treasury.limits.updated(event.constraints), event.episodes, event.calendar)
 
 
+def _adjust_account(agent: AgentState, event: events.AccountAdjusted) -> None:
+    treasury = agent.treasury
+    if treasury.calendar and not agent.accounts.rows:  # The forecast for accounts is saved only with them.
+        treasury.adjust(treasury.limits, treasury.planned_episodes, treasury.calendar)
+    agent.accounts.set_caps(
+        event.account, np.array([*map(caps_from_json, (event.budget, event.period_budget))])
+    )
+
+
 def _rewind(agent: AgentState, event: events.Rewound) -> None:
     agent.treasury.rewind(event.time)
     if agent.window:
@@ -343,6 +375,7 @@ def _rewind(agent: AgentState, event: events.Rewound) -> None:
 
 def _restore(agent: AgentState, event: events.Restored) -> None:
     treasury = agent.treasury
+    agent.accounts.catch_up(event.account_spent, np.array(event.period_spent), event.backed_up_at)
     treasury.catch_up(np.array(event.spent), np.array(event.period_spent), event.backed_up_at)
     agent.unconfirmed.add(event.spent)
     treasury.adjust(treasury.limits, treasury.planned_episodes, treasury.calendar)
@@ -357,6 +390,7 @@ _HANDLERS: dict[type[Event], Callable[..., str | None]] = {
     events.Amended: _amend,
     events.Erased: _erase,
     events.Adjusted: _adjust,
+    events.AccountAdjusted: _adjust_account,
     events.Ticked: _tick,
     events.Rewound: _rewind,
     events.Restored: _restore,

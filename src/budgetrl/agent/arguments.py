@@ -11,14 +11,17 @@ from numpy.typing import ArrayLike
 
 from budgetrl.accounting.calendars import DAY, Calendar, require_fitting, seconds_of
 from budgetrl.accounting.treasury import Treasury
-from budgetrl.agent.events import Adjusted
+from budgetrl.agent.events import AccountAdjusted, Adjusted
+from budgetrl.agent.refusals import require_pacing_of_accounts
 from budgetrl.agent.setup import require_time_left
+from budgetrl.agent.state import AgentState
 from budgetrl.base.checks import real
 from budgetrl.base.errors import InputError
 from budgetrl.core.actions import actions_in_words, checked_mask
 from budgetrl.core.labels import Labels
-from budgetrl.core.limits import CAPS, Cap, Kind, Scope, cap_value, constraints_of, snapped
+from budgetrl.core.limits import CAPS, Cap, Kind, Scope, cap_value, caps_to_json, constraints_of, snapped
 from budgetrl.core.spec import Spec
+from budgetrl.learners.protocol import Algorithm
 
 Costs = float | Mapping[str, float] | ArrayLike
 
@@ -44,12 +47,23 @@ def adjustment(
     if calendar:
         end = calendar.until if until is None else _moved_end(calendar, until, now)
         calendar = msgspec.structs.replace(calendar, until=end, episodes=episodes or calendar.episodes)
-        require_fitting(calendar, limits)
+        require_fitting(
+            calendar, limits, has_accounts=True
+        )  # Its creation has settled whose the periods are.
     elif until is not None:
         raise InputError("until can be adjusted only if the agent was created with until or a period")
     new = limits, episodes or treasury.planned_episodes, calendar
     is_same = new == (treasury.limits, treasury.planned_episodes, treasury.calendar)
     return None if is_same else Adjusted(now, None, constraints, *new[1:])
+
+
+def account_adjustment(agent: AgentState, now: float, name: str, **caps: Cap) -> AccountAdjusted | None:
+    """None if nothing would change."""
+    if all(cap is None for cap in caps.values()):
+        raise InputError(f"to open or change account {name!r}, give its budget, its period_budget or both")
+    require_pacing_of_accounts(cast(Algorithm, agent.algorithm), agent.learner)
+    new = agent.accounts.adjusted(name, caps, agent.spec.cost_names)
+    return None if new is None else AccountAdjusted(now, None, name, *map(caps_to_json, new))
 
 
 def _moved_end(calendar: Calendar, until: datetime, now: float) -> float:

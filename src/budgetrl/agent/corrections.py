@@ -74,6 +74,7 @@ def _from_window(agent: AgentState, key: Hashable) -> Step | None:
     state = agent.states.of_row(agent.window.held.states_of(row[None])[0, 0])
     where = {"step": int(row[STEP]), "state": state, "action": int(row[ACTION])}
     where["action_features"] = events.numbers_of(agent.window.held.as_steps(row[None]).action_features[0])
+    where["account"] = agent.window.account_of(key)
     return Step(
         charge.acted_at, key, reward, charge.cost, episode=charge.episode, spent=charge.spent, **where
     )
@@ -122,6 +123,8 @@ def _without(document: Document, key: Hashable, stand_in: Document) -> Document:
     expired = {"expired": list(map(replaced, document["expired"]))} if "expired" in document else {}
     for name in ("max_costs", "expected", "actions", "action_features"):  # They may follow from the features.
         document.pop(name, None)
+    if document["kind"] in ("act", "refusal"):  # The account that paid stays with the outcome.
+        document = {name: value for name, value in document.items() if name not in ("account", "accounts")}
     return document | blanked | expired | {"key": replaced(document["key"])}
 
 

@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 import msgspec
 import numpy as np
 
+from budgetrl.accounting.accounts import Paying
 from budgetrl.accounting.calendars import Calendar
 from budgetrl.agent.states import State, StateSpace
 from budgetrl.base.checks import Array
@@ -43,6 +44,7 @@ class Acted(Base, tag="act"):
     max_costs: list[list[Amount]] | None = None  # (K, M), if the request has its own
     expected: list[Numbers] | None = None  # (K, 1 + M), the user's predictions
     actions: Json = None  # its `Candidates`
+    account: Paying = None
     action: Count | None = None  # among those of the request
     label: Json = None  # of an action that is not listed: its key, or its numbers
     probability: float | None = None
@@ -54,6 +56,8 @@ class Refused(Base, tag="refusal"):
 
     state: State = None
     mask: Mask = None
+    accounts: list[str] = []  # that it named
+    is_played: bool = False  # whether it would have begun an episode, and only its accounts lacked the money
 
 
 class OfStep(Base, kw_only=True):
@@ -69,6 +73,7 @@ class OfStep(Base, kw_only=True):
     spent: list[Amount] | None = None  # by the episode before this step, if it has a cap
     acted_at: Amount = 0.0  # if there are periods
     progress: Amount = 0.0  # of the run, if the learner has a half-life
+    account: str | None = None  # that paid
 
 
 class Observed(OfStep, tag="observe"):
@@ -115,6 +120,14 @@ class Adjusted(Base, tag="adjust"):
     calendar: Calendar | None
 
 
+class AccountAdjusted(Base, tag="account"):
+    """With all of its caps. One that is new is opened."""
+
+    account: str
+    budget: list[Amount | None]
+    period_budget: list[Amount | None]
+
+
 class Ticked(Base, tag="tick"):
     """Time has brought work: outcomes to teach at the end of their window, or a calendar's pace to set."""
 
@@ -129,10 +142,22 @@ class Restored(Base, tag="restore"):
     spent: list[Amount]
     period_spent: list[Amount]
     backed_up_at: float
+    account_spent: dict[str, list[Amount]] = {}
 
 
 Event: TypeAlias = (
-    Acted | Refused | Observed | GaveUp | Credited | Amended | Erased | Adjusted | Ticked | Rewound | Restored
+    Acted
+    | Refused
+    | Observed
+    | GaveUp
+    | Credited
+    | Amended
+    | Erased
+    | Adjusted
+    | AccountAdjusted
+    | Ticked
+    | Rewound
+    | Restored
 )
 
 

@@ -21,7 +21,7 @@ from budgetrl.core.spec import Spec, never_ends
 from budgetrl.io.logs.actions import action_titles
 from budgetrl.io.logs.candidates import ARGUMENTS
 from budgetrl.io.logs.columns import feature_titles
-from budgetrl.io.tables.source import cost_column
+from budgetrl.io.tables.source import cost_column, standard
 from budgetrl.io.writing import label_column, write_parts
 from budgetrl.storage.archive import Json, reading
 from budgetrl.storage.atomic import PathLike
@@ -49,6 +49,7 @@ def _parts(history: History, spec: Spec) -> Iterator[pl.DataFrame]:
     steps = iter(history)
     needed = {
         "outcome_unknown": history.has_unknown_rewards(),
+        _account_title(spec): history.has_accounts(),
         "began_earlier": history.has_continued_episodes(),
     }
     unused = [name for name in needed if not needed[name]]
@@ -83,6 +84,7 @@ def _frame(steps: list[Step], spec: Spec) -> pl.DataFrame:
             "time": pl.Series(map(_as_time, column("time")), dtype=pl.String),
             "key": pl.Series(map(_as_text, column("key")), dtype=pl.String),
             **{cost_column(name): costs[:, i] for i, name in enumerate(spec.cost_names)},
+            _account_title(spec): pl.Series(column("account"), dtype=pl.String),
             "began_earlier": pl.Series(column("began_earlier"), dtype=pl.Boolean),
             "outcome_unknown": reward.is_null(),
         }
@@ -116,6 +118,12 @@ def _request_cells(spec: Spec, actions: Json, mask: Json, bounds: Json, expected
     rewards = [reward for reward, *_ in expected or () if reward is not None]
     said = actions, mask, by_cost(bounds), by_cost([costs for _, *costs in expected or ()]), rewards
     return [json.dumps(each) if each else None for each in said]
+
+
+def _account_title(spec: Spec) -> str:
+    """A feature may have the name."""
+    taken = [] if isinstance(spec.states, Labels) else list(map(standard, spec.states.kinds))
+    return next(title for n in itertools.count() if (title := "paying_" * n + "account") not in taken)
 
 
 def _state_columns(spec: Spec, states: list[Json], reached: list[Json]) -> tuple[Columns, Columns]:

@@ -40,7 +40,7 @@ class History:
     def __init__(self, happened: Iterable[Event]) -> None:
         self._db, self._acted = sqlite3.connect(""), dict[Hashable, events.Acted]()
         self.has_predictions = False
-        columns = "key, episode, step, probability, is_unknown, is_lost, body"
+        columns = "key, episode, step, probability, account, is_unknown, is_lost, body"
         self._db.execute(f"CREATE TABLE steps (id INTEGER PRIMARY KEY, {columns})")
         for column in ("key", "episode"):
             self._db.execute(f"CREATE INDEX by_{column} ON steps ({column})")
@@ -75,9 +75,17 @@ class History:
             fields |= {"time": acted.time, "request": said if any(said) else None}
         fields.setdefault("reward", None)
         step = Step(**fields, is_lost=isinstance(event, events.GaveUp))
-        row = step.episode, step.step, step.probability, step.reward is None, step.is_lost, _encoded(step)
+        row = (
+            step.episode,
+            step.step,
+            step.probability,
+            step.account,
+            step.reward is None,
+            step.is_lost,
+            _encoded(step),
+        )
         self._db.execute(
-            "INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", (identity_of(event.key), *row)
+            "INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", (identity_of(event.key), *row)
         )
 
     def last(self, key: Hashable, or_lost: bool) -> tuple[int, Step] | None:
@@ -90,6 +98,9 @@ class History:
 
     def has_unknown_rewards(self) -> bool:
         return bool(self._db.execute("SELECT 1 FROM steps WHERE is_unknown").fetchone())
+
+    def has_accounts(self) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM steps WHERE account IS NOT NULL").fetchone())
 
     def lacks_probabilities(self) -> bool:
         """Format version 1 recorded none."""

@@ -11,6 +11,7 @@ from typing import NamedTuple, cast
 import msgspec
 import numpy as np
 
+from budgetrl.accounting.account_prices import note_demand, set_surcharges
 from budgetrl.accounting.reservations import ABOVE_BOUND, ENDED, NO_ACTION, Register
 from budgetrl.accounting.treasury import Treasury
 from budgetrl.agent.background import BackgroundJob
@@ -41,8 +42,10 @@ def _request(
     features: Array,
     draw: float,
 ) -> Request:
-    episodes = parts.register.episodes
-    return Request(episodes.step[slot], state, offered, max_costs, episodes.totals[slot, 1:], draw, features)
+    episodes, surcharges = parts.register.episodes, parts.register.accounts.payers.surcharges
+    return Request(
+        episodes.step[slot], state, offered, max_costs, episodes.totals[slot, 1:], draw, features, surcharges
+    )
 
 
 def _decide(
@@ -88,6 +91,24 @@ def _reserve(
     parts.learner.sent(
         parts.register.books.pace, _request(parts, slot, state, offered, max_costs, features, 0.0), action
     )
+
+
+def _surcharge(parts: KernelState, actions: int, prices: Array) -> None:
+    set_surcharges(parts.register, actions, prices)
+
+
+def _appraise(
+    parts: KernelState,
+    slot: int,
+    state: StateCode,
+    offered: Array,
+    max_costs: Array,
+    features: Array,
+    prices: Array,
+) -> None:
+    table, request = parts.register.accounts, _request(parts, slot, state, offered, max_costs, features, 0.0)
+    parts.learner.appraise(request, table.payers.scores, table.payers.costs)
+    note_demand(table, parts.register.books.allowed, len(offered), prices)
 
 
 def _settle(
@@ -158,6 +179,9 @@ class _Kernels(msgspec.Struct, frozen=True):
     settle: Callable[..., int]
     teach: Callable[..., int]
     end: Callable[[int, int], None]
+    # Only an agent with accounts compiles these. `decide` comes between the two.
+    surcharge: Callable[[int, Array], None] | None = None
+    appraise: Callable[..., None] | None = None
 
 
 class Learning:
@@ -175,12 +199,20 @@ class Learning:
             kernel_binder(_teach, learner, parts, *outcome, 0, cost),
             kernel_binder(_end, learner, parts, 0, 0),
         )
+        self._example, self._has_accounts = (request, cost), False
         self.replace(learner)
 
     def replace(self, learner: LearnerState) -> _Kernels:
         in_force = self._treasury.in_force
         register = in_force.register if is_compiled(learner) else cast(Register, in_force)
         parts = KernelState(learner, register, self.draws)
+        if len(in_force.accounts.records) and not self._has_accounts:
+            request, prices = self._example
+            more = (
+                kernel_binder(_surcharge, learner, parts, 0, prices),
+                kernel_binder(_appraise, learner, parts, *request, prices),
+            )
+            self._binders, self._has_accounts = self._binders + more, True
         self._kernels = _Kernels(learner, in_force.register, *(bind(parts) for bind in self._binders))
         return self._kernels
 
@@ -189,6 +221,21 @@ class Learning:
         kernels = self._kernels
         return (
             kernels if kernels.register is self._treasury.in_force.register else self.replace(kernels.learner)
+        )
+
+    def priced(self, actions: int) -> _Kernels:
+        """As `kernels`, with the surcharges set for the payers that were named."""
+        kernels = self.kernels()
+        cast(Callable, kernels.surcharge)(actions, kernels.learner.present_prices())
+        return kernels
+
+    def appraise(
+        self, slot: int, state: StateCode, offered: Array, max_costs: Array, features: Array
+    ) -> None:
+        """Extend the demand curves of the accounts of the request that was just decided."""
+        kernels = self._kernels
+        cast(Callable, kernels.appraise)(
+            slot, state, offered, max_costs, features, kernels.learner.present_prices()
         )
 
     @property

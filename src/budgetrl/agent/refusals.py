@@ -4,15 +4,24 @@ from collections.abc import Hashable
 
 import numpy as np
 
+from budgetrl.accounting.accounts import Accounts, Paying, named_in
 from budgetrl.accounting.books import EPISODE_EXHAUSTED
 from budgetrl.accounting.ledger import Ledger, ledger_at
 from budgetrl.accounting.reservations import IN_DOUBT
 from budgetrl.accounting.treasury import Treasury
 from budgetrl.base.checks import Array
-from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted, InputError
+from budgetrl.base.errors import (
+    AccountBudgetExhausted,
+    BudgetExhausted,
+    EpisodeBudgetExhausted,
+    InputError,
+    shown,
+)
 from budgetrl.core.keys import naming
 from budgetrl.core.limits import Scope
 from budgetrl.core.spec import Spec
+from budgetrl.learners.protocol import Algorithm, LearnerState
+from budgetrl.learners.registry import name_of
 
 
 class ActionInDoubt(InputError):
@@ -26,32 +35,46 @@ def out_of_turn(treasury: Treasury, key: Hashable, status: int) -> Exception:
     return kind(f"{naming(key)}the last action awaits its outcome: call observe or cancel")
 
 
+def _amounts(spec: Spec, amounts: Array, cap: Array) -> str:
+    """Of the costs that have a cap."""
+    capped = [
+        (name, x) for name, x, bound in zip(spec.cost_names, amounts, cap, strict=True) if bound < np.inf
+    ]
+    return " and ".join(f"{x:.10g}" + f" {name}" * (len(cap) > 1) for name, x in capped)
+
+
+def _ledger(spec: Spec, what: str, ledger: Ledger, renewal: str = "") -> str:
+    budget, spent, reserved = (_amounts(spec, each, ledger.budget) for each in ledger[:3])
+    return budget and f"{what} of {budget}{renewal}: {spent} is spent and {reserved} is reserved"
+
+
+def accounts_exhausted(accounts: Accounts, spec: Spec, paying: Paying, state: str) -> AccountBudgetExhausted:
+    name, *others = named_in(paying)
+    if others:
+        return AccountBudgetExhausted(f"no action in {state} fits its account, of {shown([name, *others])}")
+    caps = zip(("its budget", "its period_budget"), accounts.paying_ledgers(name), strict=False)
+    limits = filter(None, (_ledger(spec, *each) for each in caps))
+    return AccountBudgetExhausted(f"no action in {state} fits account {name!r}, with {'; and '.join(limits)}")
+
+
 def exhausted(treasury: Treasury, spec: Spec, why: int, key: Hashable, state: str) -> BudgetExhausted:
-    def shown(amounts: Array, cap: Array) -> str:
-        capped = [
-            (name, x) for name, x, bound in zip(spec.cost_names, amounts, cap, strict=True) if bound < np.inf
-        ]
-        return " and ".join(f"{x:.10g}" + f" {name}" * (len(cap) > 1) for name, x in capped)
-
-    def of(what: str, ledger: Ledger, renewal: str = "") -> str:
-        budget, spent, reserved = (shown(each, ledger.budget) for each in ledger[:3])
-        return budget and f"{what} of {budget}{renewal}: {spent} is spent and {reserved} is reserved"
-
     slot = treasury.slot_for(key)
     if why == EPISODE_EXHAUSTED:
         cap = treasury.limits.episode_cap.budget
         return EpisodeBudgetExhausted(
-            f"{naming(key)}no action in {state} fits the episode_budget of {shown(cap, cap)}, of which "
-            f"{shown(treasury.episodes.totals[slot, 1:], cap)} is spent. The episode has ended, and the next "
-            "call to act begins a new one"
+            f"{naming(key)}no action in {state} fits the episode_budget of {_amounts(spec, cap, cap)}, of "
+            f"which {_amounts(spec, treasury.episodes.totals[slot, 1:], cap)} is spent. The episode has "
+            "ended, and the next call to act begins a new one"
         )
-    limits = [of("the budget", treasury.books.ledger)]
+    limits = [_ledger(spec, "the budget", treasury.books.ledger)]
     for scope, row in zip(treasury.scopes, treasury.episodes.ledgers[slot], strict=True):
         name, renewal = str(scope), ""
         if scope == Scope.PERIOD and treasury.calendar and treasury.pacing:
             name = str(treasury.calendar.period)
             renewal = f", which renews at {treasury.calendar.text(treasury.pacing.period[1])}"
-        limits.append(of(f"this {name}'s budget", ledger_at(treasury.register.ledgers, row), renewal))
+        limits.append(
+            _ledger(spec, f"this {name}'s budget", ledger_at(treasury.register.ledgers, row), renewal)
+        )
     return BudgetExhausted(f"no action in {state} fits {'; and '.join(filter(None, limits))}")
 
 
@@ -70,6 +93,11 @@ def nothing_pending(treasury: Treasury, key: Hashable, has_window: bool) -> Inpu
     return InputError(
         f"{naming(key)}no action awaits its outcome: call act first, unless it was {unless}{hint}"
     )
+
+
+def require_pacing_of_accounts(algorithm: Algorithm, learner: LearnerState) -> None:
+    if not learner.paces_accounts:
+        raise InputError(f"{name_of(algorithm)} cannot pace accounts: use paced-model or paced-features")
 
 
 def nothing_open(key: Hashable) -> InputError:

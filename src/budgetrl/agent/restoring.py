@@ -3,11 +3,12 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
+from budgetrl.accounting.accounts import account_name
 from budgetrl.accounting.calendar_pacing import period_at
 from budgetrl.accounting.ledger import Name
 from budgetrl.agent import events, snapshots
@@ -17,12 +18,14 @@ from budgetrl.agent.state import AgentState
 from budgetrl.agent.stores import replayed
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, warn
-from budgetrl.core.limits import Cap, Scope, cap_array, cap_value
+from budgetrl.core.limits import Cap, Scope, cap_array, cap_value, caps_to_json
 from budgetrl.storage.archive import Document, reading, unpack
 from budgetrl.storage.atomic import BACKUP_MARK, PathLike, is_journal, mark_of
 from budgetrl.storage.copies import Origin, locked
 from budgetrl.storage.journal import create, require_folder, require_no_original, set_aside
 from budgetrl.storage.journal_reader import JournalReader, size_of
+
+SpentByAccount = Mapping[str, Cap] | Mapping[int, Cap]
 
 
 def loaded(path: PathLike) -> tuple[AgentState, Origin | None]:
@@ -33,7 +36,14 @@ def loaded(path: PathLike) -> tuple[AgentState, Origin | None]:
         return snapshots.restore(document, arrays), origin
 
 
-def restore(backup: PathLike, journal: PathLike, spent: Cap, period_spent: Cap, now: float) -> None:
+def restore(
+    backup: PathLike,
+    journal: PathLike,
+    spent: Cap,
+    period_spent: Cap,
+    account_spent: SpentByAccount | None,
+    now: float,
+) -> None:
     require_folder(target := Path(os.path.realpath(journal)))
     source, has_events = Path(os.path.realpath(backup)), is_journal(backup)
     with locked(target), contextlib.ExitStack() as others:
@@ -42,9 +52,11 @@ def restore(backup: PathLike, journal: PathLike, spent: Cap, period_spent: Cap, 
             require_no_original(origin, target, source)
             others.enter_context(origin.idle(source, target))
         event = _restored(agent, spent, period_spent, now)
+        event.account_spent = _by_account(agent, account_spent, np.array(event.spent))
         last_words: list[Event] = [event]
         if size_of(target) and not (target == source and _may_replace_itself(source, origin)):
-            last_words += _later_terms(target, agent, origin, event)
+            last_words = _with_later_terms(target, agent, origin, event)
+        _require_accounts(agent, event, last_words)
         happened = list(_applied(agent, last_words, now))
         if (aside := set_aside(target)) is not None:
             warn(f"the journal that was at {journal} is kept as {aside}")
@@ -78,6 +90,25 @@ def _restored(agent: AgentState, spent: Cap, period_spent: Cap, now: float) -> e
     return events.Restored(now, None, total.tolist(), in_period.tolist(), agent.treasury.now)
 
 
+def _by_account(agent: AgentState, given: SpentByAccount | None, total: Array) -> dict[str, list[float]]:
+    if given is None and agent.accounts.rows and total.any():
+        raise InputError(
+            "this agent has accounts, so give account_spent too: what each of them spent after the backup, "
+            "as in {'acme': 12.5}, or {} if none did"
+        )
+    if not isinstance(given := {} if given is None else given, Mapping):
+        raise InputError("account_spent must have an amount for each account, as in {'acme': 12.5}")
+    found: dict[str, Array] = {}
+    for account, spent in given.items():
+        amounts = cap_array(
+            f"account_spent of {(name := account_name(account))!r}", spent, agent.spec.cost_names
+        )
+        found[name] = found.get(name, 0) + np.where(amounts < np.inf, amounts, 0)
+    if (sum(found.values()) > total * (1 + 1e-9)).any():
+        raise InputError("account_spent is a part of spent, so its sum cannot be larger")
+    return {name: amounts.tolist() for name, amounts in found.items()}
+
+
 def _applied(agent: AgentState, last: list[Event], now: float) -> Iterator[Document]:
     for event in itertools.chain(agent.time_passing(now), last):
         agent.describe(event)
@@ -92,9 +123,9 @@ def _may_replace_itself(source: Path, origin: Origin | None) -> bool:
     )
 
 
-def _later_terms(
+def _with_later_terms(
     target: Path, agent: AgentState, origin: Origin | None, event: events.Restored
-) -> list[events.Adjusted]:
+) -> list[Event]:
     """Of the journal that is to be replaced. It must be damaged, or else be the backup's own journal and show
     no more spending than we are told."""
     if mark_of(target) == BACKUP_MARK:
@@ -104,13 +135,12 @@ def _later_terms(
             present, _, last = replayed(reader, learns=False)
             identity = reader.origin().identity
             # What an earlier restore was told may be the very slip that this one corrects.
-            restores = (each for each in reader.events(0, last) if each["kind"] == "restore")
-            told = np.sum(
-                [each["spent"] for each in restores if each["backed_up_at"] >= event.backed_up_at], axis=0
-            )
+            restores = [each for each in reader.events(0, last) if each["kind"] == "restore"]
+            restores = [each for each in restores if each["backed_up_at"] >= event.backed_up_at]
+            told = np.sum([each["spent"] for each in restores], axis=0)
     except (InputError, OSError):
         if is_journal(target) or (origin is not None and origin.home == target):
-            return []
+            return [event]
         raise InputError(f"{target} already exists, and is not a journal: choose a new path") from None
     if origin is None or identity not in (origin.identity, origin.holder(target).identity):
         raise InputError(f"{target} is another journal than the backup's: move it away, or choose a new path")
@@ -131,4 +161,42 @@ def _later_terms(
     is_same = (new.limits, new.calendar) == (old.limits, old.calendar) and (
         new.calendar or new.planned_episodes == old.planned_episodes
     )
-    return [] if is_same else [adjusted]
+    return [
+        *_later_accounts(target, agent, present, event, restores),
+        event,
+        *([] if is_same else [adjusted]),
+    ]
+
+
+def _later_accounts(
+    target: Path, agent: AgentState, present: AgentState, event: events.Restored, restores: list[Document]
+) -> Iterator[events.AccountAdjusted]:
+    """Those that the journal has opened or changed since the backup. None may show more than we are told."""
+    old, new = agent.accounts, present.accounts
+    (_, old_caps), (names, caps) = old.terms(), new.terms()
+    before, after = (each.ledgers[:, 0, 1:3].sum(axis=1) for each in (old, new))
+    for name, own_caps, gone in zip(names, caps, after, strict=True):
+        row, parts = (
+            old.rows.get(name),
+            [event.account_spent, *(each.get("account_spent", {}) for each in restores)],
+        )
+        known = sum(np.array(each.get(name, 0.0)) for each in parts) + (0 if row is None else before[row])
+        if ((missing := gone - known * (1 + 1e-9)) > 0).any():
+            amount = cap_value(np.maximum(missing, 0).round(6), agent.spec.cost_names)
+            raise InputError(
+                f"{target} can still be read, and shows {amount} more spent or reserved by account {name!r} "
+                "than you gave in account_spent. Continue it with Agent.resume or budgetrl serve, or give a "
+                "larger amount"
+            )
+        if row is None or (own_caps != old_caps[row]).any():
+            yield events.AccountAdjusted(event.time, None, name, *map(caps_to_json, own_caps))
+
+
+def _require_accounts(agent: AgentState, event: events.Restored, last_words: list[Event]) -> None:
+    opened = {each.account for each in last_words if isinstance(each, events.AccountAdjusted)}
+    for name in event.account_spent:
+        if name not in agent.accounts.rows and name not in opened:
+            raise InputError(
+                f"the backup has no account {name!r}. If it was opened later, leave it out of account_spent, "
+                "and open it again with what is left of its budget"
+            )

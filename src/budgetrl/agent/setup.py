@@ -8,11 +8,12 @@ from typing import Annotated, Self
 import msgspec
 import numpy as np
 
+from budgetrl.accounting.accounts import Terms
 from budgetrl.accounting.calendars import Calendar, require_fitting, seconds_of, zone_named
 from budgetrl.base.errors import InputError
 from budgetrl.core.floors import floors_to_json
 from budgetrl.core.limits import CAPS, FLOORS, Cap, Limits, caps_to_json, finite_or_none
-from budgetrl.core.spec import Spec
+from budgetrl.core.spec import Spec, distinct_steps
 from budgetrl.learners.task import Task, length_word, limits_of, run_length, task_within
 from budgetrl.storage.archive import Count, Document
 
@@ -29,6 +30,7 @@ class Setup(msgspec.Struct, frozen=True):
     calendar: Calendar | None = None
     feedback_window: Positive | None = None  # in seconds
     background: bool = False
+    accounts: str | None = None  # the digest of those that it was created with, if it was given any, even {}
 
     @classmethod
     def of(
@@ -45,9 +47,10 @@ class Setup(msgspec.Struct, frozen=True):
         period: str | None,
         timezone: str | None,
         feedback_window: timedelta | None,
+        accounts: object,
         **caps: Cap,
-    ) -> Self:
-        """From the arguments of `Agent`."""
+    ) -> tuple[Self, Terms]:
+        """From the arguments of `Agent`, with the accounts that it is to open."""
         length = run_length(spec, episodes, steps)
         limits = Limits.of(spec.cost_names, spec.horizon, risk, **caps)
         task = task_within(spec, length or _GUESSED_EPISODES, limits, seed, half_life)
@@ -56,13 +59,17 @@ class Setup(msgspec.Struct, frozen=True):
             end = None if until is None else seconds_of("until", until)
             zone = "UTC" if timezone is None else timezone
             calendar = Calendar(end, period, zone_named(zone).key, length)
-            require_fitting(calendar, limits)
+            require_fitting(calendar, limits, accounts is not None)
         elif length is None:
             raise InputError(f"give {length_word(spec)}, or a calendar: until, or period with period_budget")
         elif timezone is not None:
             raise InputError("timezone has no effect without until or period")
         half_life, window = finite_or_none(task.half_life), _seconds(feedback_window)
-        return cls(limits, task.episodes, task.seed, half_life, calendar, window, bool(background))
+        terms = Terms.of({} if accounts is None else accounts, spec.cost_names, calendar)
+        digest = None if accounts is None else terms.digest()
+        return cls(
+            limits, task.episodes, task.seed, half_life, calendar, window, bool(background), digest
+        ), terms
 
     @classmethod
     def of_task(cls, task: Task) -> Self:
@@ -81,11 +88,15 @@ class Setup(msgspec.Struct, frozen=True):
         return task_within(spec, episodes, limits, self.seed, self.half_life)
 
     def first_task(self, spec: Spec) -> Task:
-        """Some learners refuse to start without a cap, so a period's budget stands in for a missing total."""
+        """Some learners refuse to start without a cap, so a period's budget stands in for a missing total.
+
+        Where only accounts have caps, the most that the run can cost does.
+        """
         task = self.task(spec, self.limits, self.episodes)
-        return replace(
-            task, budget=np.where(task.budget < math.inf, task.budget, self.limits.cap("period_budget"))
-        )
+        budget = np.where(task.budget < math.inf, task.budget, self.limits.cap("period_budget"))
+        if self.accounts is not None and np.isinf(budget).all():
+            budget = spec.max_cost * float(self.episodes * distinct_steps(spec.horizon))
+        return replace(task, budget=budget)
 
 
 def require_time_left(calendar: Calendar | None, now: float) -> None:

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from budgetrl.accounting import saving
+from budgetrl.accounting.accounts import SavedAccounts
 from budgetrl.accounting.reservations import WAITING
 from budgetrl.accounting.saving import SavedTreasury
 from budgetrl.agent.events import LearnerStatus
@@ -44,13 +45,14 @@ class SavedAgent(msgspec.Struct):
     mean_bounds: list[list[Amount]] | None = None
     chosen_keys: list[tuple[Json, Count]] = []
     unconfirmed: Unconfirmed | None = None
+    accounts: SavedAccounts | None = None
 
 
 def take(agent: AgentState) -> tuple[Document, dict[str, Array]]:
     settings, learner = registry.to_json(cast(Algorithm, agent.algorithm)), agent.learner
     (spec, bounds), (treasury, money) = spec_parts(agent.spec), saving.saved(agent.treasury)
     window, held = agent.window.saved() if agent.window else (None, {})
-    scalars, arrays = learner_section(learner)
+    (scalars, arrays), (accounts, of_accounts) = learner_section(learner), agent.accounts.saved()
     situations = [agent.situations[slot] for _, slot in agent.treasury.open_slots()]
     saved = SavedAgent(
         {},
@@ -67,12 +69,13 @@ def take(agent: AgentState) -> tuple[Document, dict[str, Array]]:
         agent.mean_bounds.tolist(),
         list(agent.chosen_keys.items()),
         agent.unconfirmed,
+        accounts,
     )
     document = to_plain(saved)
     document |= {"spec": spec, "learner": {**settings, "revision": learner.revision, "state": scalars}}
     if agent.arrivals is not None:
         arrays |= {f"experience.arrivals.{name}": each for name, each in agent.arrivals._asdict().items()}
-    return document, arrays | experience_section(learner) | bounds | money | held
+    return document, arrays | experience_section(learner) | bounds | money | held | of_accounts
 
 
 def packed(document: Document, arrays: Mapping[str, Array]) -> bytes:
@@ -99,6 +102,7 @@ def restore(document: Document, arrays: Mapping[str, Array], learns: bool = True
     if saved.mean_bounds:
         agent.bounded_requests, agent.mean_bounds[:] = saved.bounded_requests, saved.mean_bounds
     saving.restore(agent.treasury, saved.treasury, arrays)
+    agent.accounts.restore(saved.accounts, arrays)
     for (_, slot), situation in zip(agent.treasury.open_slots(), saved.situations, strict=True):
         situation.state = agent.states.from_json(situation.state)
         situation.action = range(len(agent.chosen)).index(situation.action)

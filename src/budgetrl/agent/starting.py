@@ -4,9 +4,11 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from budgetrl.accounting.accounts import Terms
 from budgetrl.accounting.pace import progress
 from budgetrl.agent.events import Acted
 from budgetrl.agent.learning import Learning
+from budgetrl.agent.refusals import require_pacing_of_accounts
 from budgetrl.agent.replanning import plan_first, present_task
 from budgetrl.agent.setup import Setup, require_time_left
 from budgetrl.agent.state import AgentState
@@ -31,11 +33,20 @@ _BATCH = 2**16  # rows of a log between chances to notice Ctrl-C
 
 
 def new_agent(
-    spec: Spec, setup: Setup, algorithm: Algorithm, warm_start: "LogSource | None", now: float
+    spec: Spec,
+    setup: Setup,
+    algorithm: Algorithm,
+    warm_start: "LogSource | None",
+    now: float,
+    accounts: Terms | None = None,
 ) -> AgentState:
     require_time_left(setup.calendar, now)
     learner = started(setup.first_task(spec), algorithm, warm_start)
+    if setup.accounts is not None:
+        require_pacing_of_accounts(algorithm, learner)
     agent = AgentState(spec, setup, learner.reserves_max_cost, is_compiled=True)
+    if accounts is not None:
+        agent.accounts.open(accounts)
     with_learner(agent, algorithm, learner)
     agent.treasury.now = now
     if setup.calendar:

@@ -10,6 +10,7 @@ from typing import cast
 import msgspec
 import numpy as np
 
+from budgetrl.accounting.accounts import Accounts
 from budgetrl.accounting.pace import progress
 from budgetrl.accounting.reservations import CLOSED, WAITING
 from budgetrl.accounting.treasury import Treasury
@@ -40,6 +41,7 @@ class Situation(msgspec.Struct, gc=False):
     mask: Mask  # that came with the last outcome
     label: Json = None  # of that action, as in its event
     action_features: Numbers | None = None
+    account: str | None = None  # that pays for the last action
 
 
 class AgentState:
@@ -52,6 +54,7 @@ class AgentState:
         self.treasury = Treasury(
             setup.limits, setup.episodes, spec.horizon, self.actions.most, setup.calendar, is_compiled
         )
+        self.accounts = Accounts(self.treasury)
         self.situations: dict[int, Situation] = {}  # by slot
         seconds = setup.feedback_window
         self.window = Window(seconds, costs, width, self.actions.columns.width) if seconds else None
@@ -99,6 +102,10 @@ class AgentState:
         slot = self.treasury.slots.get(key)
         return CLOSED if slot is None else self.treasury.episodes.status.item(slot)
 
+    def would_begin(self, key: Hashable) -> bool:
+        """Whether the key's next action opens an episode, as the run counts them."""
+        return self.never_ends or self.status_of(key) == CLOSED
+
     def is_due(self, now: float) -> bool:
         """Whether a `Ticked` event must come before any other."""
         return self.treasury.is_due(now) or (self.window is not None and now > self.window.due_time)
@@ -133,6 +140,7 @@ class AgentState:
         taken = self.situations[slot]
         event.state, event.action, event.probability = taken.state, taken.action, taken.probability
         event.label, event.action_features = taken.label, taken.action_features
+        event.account = taken.account
         if math.isfinite(self.treasury.books.episode_cap.min()):
             event.spent = table.totals[slot, 1:].tolist()
         if self.treasury.scopes:

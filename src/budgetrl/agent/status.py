@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from typing_extensions import TypedDict
 
+from budgetrl.accounting.accounts import Accounts
 from budgetrl.accounting.calendar_pacing import Pacing, episode_steps
-from budgetrl.accounting.calendars import as_text
+from budgetrl.accounting.calendars import Period, as_text
 from budgetrl.accounting.ledger import Ledger, Name
 from budgetrl.accounting.pace import EXHAUSTED, OVER, STARTED, progress, set_pace
 from budgetrl.accounting.reservations import ACTIONS, CLOSED, IN_DOUBT, REFUSED, WAITING
@@ -16,7 +17,9 @@ from budgetrl.agent.floors import FloorStatus
 from budgetrl.agent.state import AgentState
 from budgetrl.base.checks import Array
 from budgetrl.core.labels import Label, Labels
-from budgetrl.core.limits import Scope, finite_or_none
+from budgetrl.core.limits import SINGLE_PRECISION, Scope, finite_or_none
+
+_EMPTY = 0.99  # of a cap
 
 _SHOWN_KEYS = 50  # of the candidates that were chosen most
 
@@ -48,6 +51,12 @@ class ActionCount(TypedDict):
     times: int
 
 
+class AccountCounts(TypedDict):
+    open: int
+    empty: int
+    over: int
+
+
 class Status(TypedDict):
     time: str
     never_ends: bool
@@ -69,6 +78,7 @@ class Status(TypedDict):
     costs: dict[str, CostStatus]
     floors: list[FloorStatus]
     chosen: list[ActionCount]
+    accounts: AccountCounts | None
 
 
 class OpenEpisode(NamedTuple):
@@ -101,12 +111,16 @@ def open_episodes(agent: AgentState, now: float) -> dict[Hashable, OpenEpisode]:
 def money(agent: AgentState, now: float, name: Name | None = None) -> Ledger:
     """The run's ledger or a named one, in which an action that is in doubt or overdue counts as spent."""
     treasury, table = agent.treasury, agent.treasury.episodes
-    ledger, is_pending = treasury.books.ledger, table.status >= WAITING
-    if name is not None:
-        ledger = treasury.ledger(name)
-        is_pending = (
-            is_pending & (name in treasury.rows) & (table.ledgers == treasury.rows.get(name)).any(axis=1)
-        )
+    if name is None:
+        return counting_lost(agent, now, treasury.books.ledger, True)
+    is_in_it = (name in treasury.rows) & (table.ledgers == treasury.rows.get(name)).any(axis=1)
+    return counting_lost(agent, now, treasury.ledger(name), is_in_it)
+
+
+def counting_lost(agent: AgentState, now: float, ledger: Ledger, is_in_it: Array | bool) -> Ledger:
+    """As `money`, for any ledger, given whether each slot's action is in it."""
+    table = agent.treasury.episodes
+    is_pending = (table.status >= WAITING) & is_in_it
     is_lost = is_pending & ((table.status == IN_DOUBT) | agent.silent(now))
     lost = table.reserved[is_lost].sum(axis=0)
     reserved = np.maximum(ledger.reserved - lost, 0) * (is_pending & ~is_lost).any()
@@ -120,6 +134,29 @@ def _still_open(agent: AgentState, now: float) -> tuple[Array, Array]:
     return (status != CLOSED) & (is_heard | is_kept), (status >= WAITING) & is_heard
 
 
+def period_status(agent: AgentState, pacing: Pacing | None) -> PeriodStatus | None:
+    if not ((calendar := agent.treasury.calendar) and pacing and calendar.period):
+        return None
+    return PeriodStatus(
+        name=calendar.period,
+        start=as_text(pacing.period[0], calendar.zone),
+        end=as_text(pacing.period[1], calendar.zone),
+        requests=max(agent.treasury.requests.asked - pacing.asked_before, 0),
+        forecast=pacing.rest_of_period.requests,
+    )
+
+
+def _account_counts(accounts: Accounts, period: Period | None) -> AccountCounts | None:
+    if not accounts.rows:
+        return None
+    total = accounts.ledgers[:, 0]
+    is_over = (total[:, 1] > total[:, 0] * (1 + SINGLE_PRECISION)).any(axis=1)
+    is_empty = np.zeros(len(total), bool)
+    for each in (total, accounts.in_period(slice(None), period)) if period else (total,):
+        is_empty |= (each[:, 1] + each[:, 2] >= _EMPTY * each[:, 0]).any(axis=1)
+    return {"open": len(total), "empty": int(is_empty.sum()), "over": int(is_over.sum())}
+
+
 def _status(agent: AgentState, pacing: Pacing | None, now: float) -> Status:
     treasury, window, calendar = agent.treasury, agent.window, agent.treasury.calendar
     clock = treasury.books.pace.clock
@@ -129,15 +166,7 @@ def _status(agent: AgentState, pacing: Pacing | None, now: float) -> Status:
     if pacing:
         steps, under_way = episode_steps(treasury.books.pace, register.tally.item(ACTIONS))
         to_come = max(pacing.run.requests - under_way, 0) / steps
-    zone, period = calendar.zone if calendar else None, None
-    if calendar and pacing and calendar.period:
-        period = PeriodStatus(
-            name=calendar.period,
-            start=as_text(pacing.period[0], zone),
-            end=as_text(pacing.period[1], zone),
-            requests=max(treasury.requests.asked - pacing.asked_before, 0),
-            forecast=pacing.rest_of_period.requests,
-        )
+    zone, period = calendar.zone if calendar else None, period_status(agent, pacing)
     overdue = int(np.count_nonzero((treasury.episodes.status >= WAITING) & ~is_pending))
     return {
         "time": as_text(now, zone),
@@ -160,6 +189,7 @@ def _status(agent: AgentState, pacing: Pacing | None, now: float) -> Status:
         "costs": dict(zip(agent.spec.cost_names, _costs(agent, pacing, period, now), strict=True)),
         "floors": _floors(agent, to_come, now),
         "chosen": [{"action": each, "times": n} for each, n in _choices(agent)],
+        "accounts": _account_counts(agent.accounts, pacing.period if pacing and period else None),
     }
 
 
@@ -203,11 +233,11 @@ def _costs(
             cap, spent, reserved = (float(each[i]) for each in in_period[:3])
             to_come = paces[i] / steps * period["forecast"] if period["forecast"] else 0
             aim, requests = min(cap, spent + reserved + to_come), period["requests"]
-            of_period = _spending(cap, spent, reserved, aim, requests, requests + period["forecast"])
+            of_period = spending(cap, spent, reserved, aim, requests, requests + period["forecast"])
         budget, spent, reserved = (float(each[i]) for each in run[:3])
         costs.append(
             {
-                **_spending(budget, spent, reserved, budget, so_far, in_all),
+                **spending(budget, spent, reserved, budget, so_far, in_all),
                 "pace": finite_or_none(paces[i]),
                 "price": prices[i] if prices and paces[i] else None,
                 "period": of_period,
@@ -217,7 +247,7 @@ def _costs(
     return costs
 
 
-def _spending(
+def spending(
     budget: float, spent: float, reserved: float, aim: float, so_far: float, in_all: float
 ) -> Spending:
     """The plan is an equal part of the `aim` for each request."""

@@ -23,15 +23,19 @@ class SavedWindow(msgspec.Struct):
     expired: Count
     due_time: float | None
     rewound_to: Amount = 0.0
+    accounts: dict[int, str] = {}
 
 
 class Window:
     def __init__(self, seconds: float, costs: int, features: int, action_features: int) -> None:
         self.seconds, self.held = seconds, HeldOutcomes(seconds, costs, features, action_features)
         self.newest: dict[Hashable, int] = {}  # the number of each key's last row
+        self.accounts: dict[int, str] = {}  # that paid, by the number of a row
         self.expired, self.due_time = 0, -math.inf
 
-    def hold(self, key: Hashable, row: list[float]) -> None:
+    def hold(self, key: Hashable, row: list[float], account: str | None) -> None:
+        if account is not None:
+            self.accounts[self.held.end] = account
         self.held.add(row)
         self.newest[key] = self.held.end - 1
 
@@ -39,6 +43,9 @@ class Window:
         """The key's last observed step, if the learner has not had it yet."""
         number = self.newest.get(key, -1)
         return self.held.row(number) if number >= self.held.first else None
+
+    def account_of(self, key: Hashable) -> str | None:
+        return self.accounts.get(self.newest[key])
 
     def credit(
         self, key: Hashable, reward: float, now: float, bounds: tuple[float, float]
@@ -78,6 +85,8 @@ class Window:
         first = self.held.first
         if self.newest and len(self.newest) > 1.1 * len(self.held):
             self.newest = {key: number for key, number in self.newest.items() if number >= first}
+        if len(self.accounts) > 1.1 * len(self.held):
+            self.accounts = {number: name for number, name in self.accounts.items() if number >= first}
         oldest_open = self.held.since(heard_at, now).min(initial=now)
         oldest_held = float(self.held.since(self.held.row(first)[TIME], now)) if len(self.held) else now
         self.due_time = float(min(oldest_open, oldest_held + self.seconds / _BATCHES)) + self.seconds
@@ -87,7 +96,8 @@ class Window:
 
     def saved(self) -> tuple[SavedWindow, dict[str, Array]]:
         held, keys = self.held, list(map(key_to_json, self.newest))
-        return SavedWindow(held.first, keys, self.expired, finite_or_none(self.due_time), held.rewound_to), {
+        times = finite_or_none(self.due_time), held.rewound_to
+        return SavedWindow(held.first, keys, self.expired, *times, self.accounts), {
             "window.rows": held.rows(),
             "window.delays": held.delays,
             "window.row_of_key": np.fromiter(self.newest.values(), np.int64),
@@ -101,5 +111,5 @@ class Window:
         held.delays = checked_like(held.delays, "its window", arrays["window.delays"])
         require_positions("its window", numbers, held.end)
         self.newest = dict(zip(map(key_from_json, saved.keys), numbers.astype(int).tolist(), strict=True))
-        self.expired, held.rewound_to = saved.expired, saved.rewound_to
+        self.expired, held.rewound_to, self.accounts = saved.expired, saved.rewound_to, saved.accounts
         self.due_time = -math.inf if saved.due_time is None else saved.due_time

@@ -40,6 +40,10 @@ class EpisodeBudgetExhausted(BudgetExhausted):
     """No available action fits what is left of `episode_budget`, so that episode has ended."""
 
 
+class AccountBudgetExhausted(BudgetExhausted):
+    """No available action fits what is left of its account. The run, and the other accounts, can go on."""
+
+
 def missing_extra(need: str, extra: str) -> InputError:
     return InputError(
         f"{need} needs the {extra!r} extra: in a clone of budgetrl, run  pip install '.[{extra}]'"

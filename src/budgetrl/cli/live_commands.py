@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 from cyclopts import Parameter
 
 import budgetrl as brl
@@ -13,6 +14,7 @@ from budgetrl.cli.options import Amounts, AsJson
 from budgetrl.cli.output import say, say_json, say_table
 from budgetrl.core.keys import keys_spelt
 from budgetrl.report.status_words import sentences, spending_table
+from budgetrl.storage.archive import reading
 from budgetrl.storage.copies import JournalError
 from budgetrl.storage.journal_reader import JournalReader
 
@@ -98,21 +100,26 @@ def token(url: str, /) -> None:
     say(local.secret)
 
 
-def status(journal_or_url: str, /, *, token: Token = None, json: AsJson = False) -> None:
+def status(
+    journal_or_url: str, /, *, account: str | None = None, token: Token = None, json: AsJson = False
+) -> None:
     """Show an agent's spending against plan, its reward, its prices and its forecast.
 
     Args:
         journal_or_url: A journal, which is shown as of its last call, or a server's http:// address.
+        account: Show this account, and not the whole run.
     """
     if "://" in journal_or_url:
-        present = brl.connect(journal_or_url, token, timeout=10).status()
+        present = brl.connect(journal_or_url, token, timeout=10).status(account)
     else:
+        from budgetrl.agent.account_status import account_status
         from budgetrl.agent.status import status_of
         from budgetrl.agent.stores import replayed
 
         with JournalReader(journal_or_url) as journal:
             state = replayed(journal, learns=False)[0]
-        present = status_of(state, state.treasury.now)
+        now = state.treasury.now
+        present = status_of(state, now) if account is None else account_status(state, account, now)
     if json:
         say_json(present)
     else:
@@ -133,7 +140,15 @@ def backup(journal: Path, copy: Path, /) -> None:
         say(f"Copied {reader.back_up(copy):,} events to {copy}")
 
 
-def restore(backup: Path, journal: Path, /, *, spent: Amounts, period_spent: Amounts = None) -> None:
+def restore(
+    backup: Path,
+    journal: Path,
+    /,
+    *,
+    spent: Amounts,
+    period_spent: Amounts = None,
+    account_spent: Path | None = None,
+) -> None:
     """Put a backup to work, given what was spent after it was made.
 
     For example: `budgetrl restore monday.sqlite campaign.sqlite --spent 1250`
@@ -143,8 +158,15 @@ def restore(backup: Path, journal: Path, /, *, spent: Amounts, period_spent: Amo
         journal: The journal to write. One that it replaces is kept beside it.
         spent: What was spent after the backup was made. For several costs, NAME=VALUE for each.
         period_spent: The part of that spent in the present period. By default, all.
+        account_spent: For an agent with accounts, a JSON file with the part of each, as {"acme": 12.5}.
     """
-    with brl.Agent.restore(backup, journal, spent=spent, period_spent=period_spent) as agent:
+    by_account = None
+    if account_spent is not None:
+        with reading(account_spent, "JSON"):
+            by_account = msgspec.json.decode(account_spent.read_bytes())
+    with brl.Agent.restore(
+        backup, journal, spent=spent, period_spent=period_spent, account_spent=by_account
+    ) as agent:
         say(f"Restored {journal}.\n")
         say_table(spending_table(agent.status()))
 

@@ -20,6 +20,7 @@ class Request(NamedTuple):
     spent: Array  # (M,) by the episode so far
     draw: float  # uniform, and fixed for the episode
     action_features: Array  # (K, e) as in `ActionColumns`, or (0, e) if the request has none
+    surcharges: Array  # (≥ K, M) what each action's account adds to the prices, or (0, M) with no accounts
 
 
 class Outcome(NamedTuple):

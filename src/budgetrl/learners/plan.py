@@ -6,7 +6,7 @@ import numpy as np
 
 from budgetrl.accounting.pace import ADJUSTMENTS, Pace, progress
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import index, inlined
+from budgetrl.base.jit import index, inlined, short_range
 from budgetrl.core.request import Decision, Request
 from budgetrl.learners.greedy import best
 from budgetrl.models.dynamics import layer
@@ -101,6 +101,37 @@ def follow_plan(plan: TablePlan, request: Request, allowed: Array, draw: float) 
         if other == policy or _first_allowed(plan, other, step, state, row, allowed) == action:
             chance += chances[other]
     return action, min(chance, 1.0)
+
+
+@inlined
+def is_surcharged(request: Request) -> bool:
+    found = False
+    for action in short_range(min(len(request.surcharges), len(request.offered))):
+        for i in short_range(request.surcharges.shape[1]):
+            found |= request.surcharges[action, i] != 0
+    return found
+
+
+@inlined
+def surcharged_score(plan: TablePlan, request: Request, costs: Array, action: int) -> float:
+    """Given the (A, M) expected costs of the request's step. Later steps keep the plan's prices."""
+    score = plan.fallback[layer(plan.fallback, request.step), request.state, action]
+    for i in short_range(costs.shape[1]):
+        score -= request.surcharges[action, i] * costs[action, i]
+    return score
+
+
+@inlined
+def best_surcharged(plan: TablePlan, request: Request, costs: Array, allowed: Array, planned: int) -> int:
+    """The scores know no cap on every episode. Under one, nothing dearer than the `planned` is taken."""
+    chosen, highest = planned, -np.inf
+    for action in short_range(len(request.offered)):
+        is_open, score = allowed[action], surcharged_score(plan, request, costs, action)
+        for i in short_range(len(plan.grid.cap)):
+            is_open &= plan.grid.cap[i] == np.inf or costs[action, i] <= costs[planned, i]
+        if is_open and (score > highest or (score == highest and action == planned)):
+            chosen, highest = action, score
+    return chosen
 
 
 @inlined

@@ -54,6 +54,8 @@ class LearnerState(Protocol):
     keeps_floors: ClassVar[bool] = False
     # Whether it takes an outcome whose reward is NaN, for unknown. If not, it is not shown such a step.
     learns_without_reward: ClassVar[bool] = False
+    # Whether `act` adds a request's `surcharges` to its `present_prices`, and it can `appraise`.
+    paces_accounts: ClassVar[bool] = False
 
     def begin(self, pace: Pace) -> None:
         """An episode is about to start."""
@@ -73,6 +75,11 @@ class LearnerState(Protocol):
 
     def sent(self, pace: Pace, request: Request, action: int) -> None:
         """The action is now pending."""
+        return
+
+    def appraise(self, request: Request, scores: Array, costs: Array) -> None:
+        """For the request that it has just acted on, fill in each action's score, in units of reward and with
+        the surcharges, and the (A, M) costs that it expects of this step."""
         return
 
     def count_pending(self, step: int, state: StateCode, action: int, change: int) -> None:

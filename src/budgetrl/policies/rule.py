@@ -72,6 +72,7 @@ class Workspace(NamedTuple):
     products: Array  # (D,)
     bonuses: Array  # (1 + S, K) for each draw, and 0 for the mean
     futures: Array  # (k, K)
+    charges: Array  # (K,) the surcharges on each action's mean costs
     next_levels: Array  # (A, branches)
     level_chances: Array  # like those, with 0 for the unused
     chances: Array  # (K,) the answer
@@ -95,6 +96,7 @@ class Workspace(NamedTuple):
             products=np.zeros(len(values.factors)),
             bonuses=np.zeros((draws, most)),
             futures=np.zeros((len(rule.chances), most)),
+            charges=np.zeros(most),
             next_levels=np.zeros((actions, rule.spending.most_branches()), np.int32),
             level_chances=np.zeros((actions, rule.spending.most_branches()), np.float32),
             chances=np.zeros(most),
@@ -152,6 +154,17 @@ def _priced_deviation(rule: PricedRule, draw: int, action: int, work: Workspace)
 
 
 @inlined
+def _surcharge(surcharges: Array, action: int, work: Workspace) -> None:
+    """Add an account's (M,) surcharges to the prices of an action's costs, in the mean and in each draw."""
+    work.charges[action] = 0.0
+    for i in range(len(surcharges)):
+        mean = work.payoffs[0, 1 + i, action]
+        work.charges[action] += surcharges[i] * mean
+        for draw in range(1, len(work.bonuses)):
+            work.bonuses[draw, action] -= surcharges[i] * (work.payoffs[draw, 1 + i, action] - mean)
+
+
+@inlined
 def _deviations_to_bonuses(table: Array, actions: int) -> None:
     """In place. Uncertainty that all actions share is no reason to try any, so it is taken off first."""
     draws = len(table)
@@ -172,7 +185,7 @@ def _deviations_to_bonuses(table: Array, actions: int) -> None:
 @inlined
 def score_of(rule: PricedRule, k: int, draw: int, action: int, work: Workspace) -> float:
     score = rule.objectives[k, 0] * (work.payoffs[0, 0, action] + work.bonuses[draw, action])
-    score += work.futures[k, action]
+    score += work.futures[k, action] - work.charges[action]
     for i in range(1, rule.objectives.shape[1]):
         score -= rule.objectives[k, i] * work.payoffs[0, i, action]
     return score
@@ -184,6 +197,7 @@ def find_chances(
     step: int,
     features: Array,
     action_features: Array,
+    surcharges: Array,
     spent: Array,
     allowed: Array,
     work: Workspace,
@@ -213,6 +227,8 @@ def find_chances(
         work.chances[action] = 0.0
         for draw in range(draws):
             work.bonuses[draw, action] = _priced_deviation(rule, draw, action, work)
+    for action in range(min(actions, len(surcharges))):
+        _surcharge(surcharges[action], action, work)
     if step + 1 < rule.horizon:
         _add_futures(rule, rule.horizon - 1 - step, work)
     _deviations_to_bonuses(work.bonuses, actions)
@@ -274,7 +290,9 @@ def _appraise(
             actions > rule.payoffs.floor.shape[1] and not allowed[row, actions - 1]
         ):  # They only pad the table.
             actions -= 1
-        find_chances(rule, steps[row], rows[row], described[row], spent[row], allowed[row, :actions], work)
+        find_chances(
+            rule, steps[row], rows[row], described[row], spent[:0], spent[row], allowed[row, :actions], work
+        )
         for action in range(actions):
             result.chances[row, action] = work.chances[action]
             if allowed[row, action]:

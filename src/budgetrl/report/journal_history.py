@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import NamedTuple, cast
 
 from budgetrl.accounting.calendars import Period
-from budgetrl.agent.events import Acted, Adjusted, Amended, Event, Observed, Restored
+from budgetrl.agent.events import AccountAdjusted, Acted, Adjusted, Amended, Event, Observed, Restored
 from budgetrl.agent.setup import Setup
 from budgetrl.agent.state import AgentState
 from budgetrl.agent.status import Status, money
@@ -63,6 +63,7 @@ class Past:
         self.gone_at: dict[str, Status] = {}  # for each cost, since when its money has been nearly gone
         self.uses = {name: dict[Period | None, CapUse]() for name in agent.spec.cost_names}  # None is the run
         self.adjustments = collections.deque[Adjustment](maxlen=MOST_KEPT)
+        self.account_adjustments = collections.deque[AccountAdjusted](maxlen=MOST_KEPT)
         self.amendments = collections.deque[Amended](maxlen=MOST_KEPT)
         self.unknown_rewards = 0  # when their steps were reported
         self.spellings: dict[str, dict[float, str]] = {}  # of the open categories in `sample`
@@ -138,6 +139,8 @@ class Past:
                 self.unknown_rewards += 1
             case Adjusted():
                 self._note_adjustment(event)
+            case AccountAdjusted():
+                self.account_adjustments.append(event)
             case Amended():
                 self.amendments.append(event)
             case Restored():

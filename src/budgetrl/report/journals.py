@@ -9,10 +9,12 @@ from typing import cast
 
 import numpy as np
 
+from budgetrl.accounting.account_table import EARNED, REFUSALS, REQUESTS
 from budgetrl.accounting.calendars import as_text
 from budgetrl.agent.events import read
 from budgetrl.agent.replanning import deploying
 from budgetrl.agent.starting import step_sample
+from budgetrl.agent.state import AgentState
 from budgetrl.agent.status import Status, status_of
 from budgetrl.agent.stores import replayed
 from budgetrl.report import figures
@@ -27,7 +29,7 @@ from budgetrl.storage.archive import reading
 from budgetrl.storage.atomic import write_bytes
 from budgetrl.storage.journal_reader import JournalReader
 
-_STRETCHES, _MOST_ACTIONS = 60, 20
+_STRETCHES, _MOST_ACTIONS, _MOST_ACCOUNTS = 60, 20, 100
 
 
 def write_journal_page(path: Path, page: Path) -> None:
@@ -42,12 +44,14 @@ def write_journal_page(path: Path, page: Path) -> None:
     sample = sample and sample._replace(spellings=past.spellings)
     sections = [
         Section("Spending", table=spending_table(last)),
+        *_accounts(agent),
         *_adjustments(past),
+        *_account_adjustments(past),
         *_amendments(past),
         *policy_sections(of_a_policy(deploying(agent)(), sample, agent.spec.cost_names)),
         *_over_time(past),
     ]
-    held, table = said(list(_checks(past)))
+    held, table = said([*_checks(past), *_account_checks(agent)])
     held = held if table else "It has no hard cap on the run or on a period."
     lines = [" ".join([held, *alerts(last, past.gone_at)]), *details(last)]
     if past.unknown_rewards:
@@ -69,6 +73,54 @@ def _checks(past: Past) -> Iterator[Check]:
         for cap, use in (("the budget", uses[None]), ("the fullest period's budget", fullest)):
             if use and use.allowed < math.inf:
                 yield check(cap + of_cost(name, past.uses), use.allowed, use.spent)
+
+
+def _account_checks(agent: AgentState) -> Iterator[Check]:
+    """For each cost, the account that has used most of its total."""
+    names, costs, ledgers = list(agent.accounts.rows), agent.spec.cost_names, agent.accounts.ledgers[:, 0]
+    for cost, (budget, spent) in zip(costs, ledgers[:, :2].T, strict=True):
+        if np.isfinite(budget).any():
+            k = int(np.where(np.isfinite(budget), spent / budget.clip(1e-100), -1).argmax())
+            yield check(
+                f"the budget{of_cost(cost, costs)} of the fullest account, {names[k]!r}", budget[k], spent[k]
+            )
+
+
+def _accounts(agent: AgentState) -> Iterator[Section]:
+    if not (names := list(agent.accounts.rows)):
+        return
+    costs, ledgers, records = (
+        agent.spec.cost_names,
+        agent.accounts.ledgers[:, 0],
+        agent.accounts.table.records,
+    )
+    parts = ledgers[:, 1] / ledgers[:, 1].sum(axis=0).clip(1e-100)
+    rows = [["account", "requests", "refused", "reward"]]
+    rows[0] += [word + of_cost(cost, costs) for cost in costs for word in ("spending", "budget")]
+    for k in np.argsort(-parts.sum(axis=1), kind="stable")[:_MOST_ACCOUNTS]:
+        figures = *records[k, [REQUESTS, REFUSALS, EARNED]], *ledgers[k, [1, 0]].T.ravel()
+        rows.append([names[k], *(number(each) if each < math.inf else "none" for each in figures)])
+    some = f" Only {_MOST_ACCOUNTS} of {len(names):,} are listed." * (len(names) > _MOST_ACCOUNTS)
+    yield Section("Accounts", f"Those that have spent most come first.{some}", table=rows)
+
+
+def _account_adjustments(past: Past) -> Iterator[Section]:
+    rows = [
+        [
+            _moment(past, each.time),
+            each.account,
+            cost,
+            *("none" if cap is None else number(cap) for cap in caps),
+        ]
+        for each in reversed(past.account_adjustments)
+        for cost, *caps in zip(past.uses, each.budget, each.period_budget, strict=True)
+    ]
+    if rows:
+        text = "The latest first." + f" Only {MOST_KEPT:,} are listed." * (
+            len(past.account_adjustments) == MOST_KEPT
+        )
+        header = ["when", "account", "of", "budget", "period_budget"]
+        yield Section("Accounts that were opened or changed", text, table=[header, *rows])
 
 
 def _moment(past: Past, time: float) -> str:

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from budgetrl.accounting.calendars import Calendar
 from budgetrl.report.words import counted, floor_title, number, of_cost
 
 if TYPE_CHECKING:
+    from budgetrl.agent.account_status import AccountStatus
     from budgetrl.agent.status import Spending, Status
 
 _NEARLY = 0.1  # Money is nearly gone if each request to come gets this part of an even share, or less.
@@ -95,6 +96,8 @@ def alerts(status: "Status", gone_at: Mapping[str, "Status"] = {}) -> Iterator[s
             title = floor_title(each["name"], each["cost"], costs)
             how = "was missed: the run reached" if end else "cannot be met: expect at best about"
             yield f"T{title[1:]}, {number(each['target'])}, {how} {number(best) if end else _rough(best)}."
+    if (accounts := status.get("accounts")) and accounts["over"]:
+        yield f"The budget of {counted(accounts['over'], 'account')} has been passed."
     for name, budget in budgets.items():
         subject = "budget" + of_cost(name, costs)
         lost = left_of(costs[name]) - _allowed_by_periods(status, name)
@@ -143,7 +146,23 @@ def _outlook(status: "Status", name: str) -> Iterator[str]:
         yield f"One more unit would buy {_rough(cost['price'])} reward."
 
 
-def sentences(status: "Status") -> list[str]:
+def _of_an_account(status: "AccountStatus") -> Iterator[str]:
+    to_come = "" if status["forecast"] is None else f" It expects {status['forecast']:,.0f} more."
+    yield (
+        f"As of {moment(status['time'])}: account {status['account']!r} has had "
+        f"{counted(status['requests'], 'request')}, and earned {number(status['reward'])}.{to_come}"
+    )
+    for name, cost in status["costs"].items():
+        if cost["pace"] is not None:
+            worth = f" One more unit would buy {_rough(cost['price'])} reward." if cost["price"] else ""
+            named = f" {name}" * (len(status["costs"]) > 1)
+            yield f"Its caps now allow {_rough(cost['pace'])}{named} per request.{worth}"
+    yield f"Refused requests: {status['refused']:,}. Pending actions: {status['pending']:,}."
+
+
+def sentences(status: "Status | AccountStatus") -> list[str]:
+    if "account" in status:
+        return list(_of_an_account(cast("AccountStatus", status)))
     return [*alerts(status), *details(status)]
 
 
@@ -176,6 +195,10 @@ def details(status: "Status") -> list[str]:
             f"Episodes that went over that: {status['over']:,}, where {status['risk']:.1%} may. "
             f"Episodes that were ended because no action fitted it: {status['exhausted']:,}."
         )
+    if accounts := status.get("accounts"):
+        lines.append(
+            f"Accounts: {accounts['open']:,}, of which {accounts['empty']:,} are empty or nearly so."
+        )
     lines.append(f"Open episodes: {status['open']:,}. Pending actions: {status['pending']:,}.")
     if status["creditable"] or status["expired"]:
         lines[-1] += (
@@ -185,7 +208,7 @@ def details(status: "Status") -> list[str]:
     return [*lines, f"Changes noticed: {status['changes_noticed'] or 'none'}."]
 
 
-def spending_table(status: "Status") -> list[list[str]]:
+def spending_table(status: "Status | AccountStatus") -> list[list[str]]:
     def row(name: str, stretch: str, each: "Spending") -> list[str]:
         figures = each["spent"], each["reserved"], each["planned"], each["budget"]
         return [name, stretch, *("none" if figure is None else number(figure) for figure in figures)]

@@ -22,6 +22,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from budgetrl import __version__
+from budgetrl.agent.account_status import AccountStatus
 from budgetrl.agent.export import export_log
 from budgetrl.agent.replanning import deploying
 from budgetrl.agent.status import Status
@@ -126,9 +127,14 @@ def _add_views(router: APIRouter, dispatcher: Dispatcher) -> None:
     agent = dispatcher.agent
 
     @router.get("/status")
-    async def status() -> Status:
-        """Spending against plan, reward, prices, pending actions and the forecast."""
-        return await dispatcher.run(agent.status)
+    async def status(account: str | None = None) -> Status | AccountStatus:
+        """Spending against plan, reward, prices, pending actions and the forecast. `?account=NAME` gives
+        those of one account."""
+        if account is None:
+            return await dispatcher.run(agent.status)
+        # An error inside `run` would fail the calls that share its turn.
+        (await dispatcher.run(lambda: dispatcher.store.current().accounts)).row_of(account)
+        return await dispatcher.run(partial(agent.status, account))
 
     @router.get("/episodes")
     async def episodes() -> list[messages.OpenEpisode]:

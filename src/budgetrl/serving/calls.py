@@ -13,6 +13,7 @@ from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
+from budgetrl.accounting.accounts import payers_of
 from budgetrl.accounting.calendars import seconds_of
 from budgetrl.agent.agent import Agent
 from budgetrl.base.checks import floats, real, whole_number
@@ -132,6 +133,11 @@ FIELDS = {
     "action": Field(object, "", _action),
     "reward": Field(float | None, "In `observe`, null means unknown, which is not the same as 0.", real),
     "cost": Field(float | dict[str, float] | list[float], _AMOUNTS, _amounts),
+    "account": Field(
+        str | int | list[str | int | None],
+        "An account's name. In `act`, also a list with a name or null for each action.",
+        lambda name, given: payers_of(given),
+    ),
     "terminated": _FLAG,
     "truncated": _FLAG,
     "budget": _CAP,
@@ -204,4 +210,8 @@ class Calls:
     abandon = _declared(
         Agent.abandon, "Close an episode that will not go on. An action with no outcome costs its worst case."
     )
-    adjust = _declared(Agent.adjust, "Raise or lower the caps, or move the end. What is left out stays.")
+    adjust = _declared(
+        Agent.adjust,
+        "Raise or lower the caps, or move the end. What is left out stays. With `account`, open that "
+        "account or change its caps.",
+    )

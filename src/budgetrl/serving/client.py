@@ -8,10 +8,13 @@ import time
 import uuid
 from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, Self, overload
+from urllib.parse import urlencode
 
 import numpy as np
 
+from budgetrl.accounting.accounts import AccountName, account_name
+from budgetrl.agent.account_status import AccountStatus
 from budgetrl.agent.status import OpenEpisode, Status
 from budgetrl.base.checks import Array, real
 from budgetrl.base.errors import CostAboveBound, InputError, warn
@@ -77,7 +80,17 @@ class RemoteAgent(Calls):
         is_array = isinstance(given, list) and isinstance(self.spec.actions, Range)
         return np.array(given, float) if is_array else as_label(given)
 
-    def status(self) -> Status:
+    @overload
+    def status(self, account: None = None) -> Status: ...
+
+    @overload
+    def status(self, account: AccountName) -> AccountStatus: ...
+
+    def status(self, account: AccountName | None = None) -> Status | AccountStatus:
+        if account is not None:
+            return self._link.request(
+                f"status?{urlencode({'account': account_name(account)})}", _having("account")
+            )
         status = self._link.request("status", _having("costs"))
         for each in status["chosen"]:
             each["action"] = as_label(each["action"])

@@ -12,6 +12,7 @@ from typing import NamedTuple, Self, cast
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, field_validator
 
+from budgetrl.accounting.accounts import Terms
 from budgetrl.accounting.calendars import zone_named
 from budgetrl.agent.setup import Setup
 from budgetrl.agent.starting import new_agent
@@ -77,6 +78,7 @@ class _File(BaseModel):
     seed: int = 0
     half_life: float | None = None
     warm_start: str | None = Field(None, min_length=1)
+    accounts: dict[str, dict[str, _Amounts]] | None = None
 
     @field_validator("until", mode="before")
     @classmethod
@@ -144,6 +146,7 @@ class Config(NamedTuple):
     path: Path
     spec: Spec
     setup: Setup
+    accounts: Terms
     algorithm: Algorithm
     warm_start: Path | None
 
@@ -158,13 +161,19 @@ class Config(NamedTuple):
             _require_settings_above_tables(content, text)
             file = _File.model_validate(content)
             spec, named = file.spec(), {*CAPS, *FLOORS, *inspect.signature(Setup.of).parameters} - {"until"}
-            setup = Setup.of(spec, **file.model_dump(include=named), until=file.end(), background=True)
+            setup, accounts = Setup.of(
+                spec, **file.model_dump(include=named), until=file.end(), background=True
+            )
             algorithm = registry.by_name(file.algorithm or registry.default_for(spec), file.settings)
-        return cls(path, spec, setup, algorithm, path.parent / file.warm_start if file.warm_start else None)
+        return cls(
+            path, spec, setup, accounts, algorithm, path.parent / file.warm_start if file.warm_start else None
+        )
 
     def create(self, journal: Path) -> Status:
         with _naming(self.path):
-            agent = new_agent(self.spec, self.setup, self.algorithm, self.warm_start, time.time())
+            agent = new_agent(
+                self.spec, self.setup, self.algorithm, self.warm_start, time.time(), self.accounts
+            )
         JournalStore.create(journal, agent).close()
         return status_of(agent, agent.treasury.now)
 
@@ -172,13 +181,15 @@ class Config(NamedTuple):
         """Each setting must be what the journal's agent began with, or what it was adjusted to."""
         algorithm = cast(Algorithm, agent.algorithm)
         first, now = (_settings(agent.spec, each, algorithm) for each in (agent.setup, agent.present_setup()))
+        now["accounts"] = agent.accounts.terms().digest() if agent.accounts.rows else first["accounts"]
         described = _settings(self.spec, self.setup, self.algorithm)
         if changed := [name for name in first if described[name] not in (first[name], now[name])]:
             raise InputError(
                 f"{self.path} differs from the agent in {journal} in its {', '.join(changed)}. `serve` only "
                 "checks a config: leave out --config to go on, and change caps with the /adjust route"
             )
-        if adjusted := [f"{name} is {now[name]}" for name in now if described[name] != now[name]]:
+        words = {name: f"{name} is {value}" for name, value in now.items()} | {"accounts": "accounts differ"}
+        if adjusted := [words[name] for name in now if described[name] != now[name]]:
             warn(f"the agent was adjusted after {self.path} created it, so its {' and its '.join(adjusted)}")
 
 
@@ -191,6 +202,7 @@ def _settings(spec: Spec, setup: Setup, algorithm: Algorithm) -> Document:
         "settings": registry.summary_of(algorithm),
         "seed": setup.seed,
         "half_life": setup.half_life,
+        "accounts": setup.accounts,
     }
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted, InputError
+from budgetrl.base.errors import AccountBudgetExhausted, BudgetExhausted, EpisodeBudgetExhausted, InputError
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
@@ -16,6 +16,7 @@ FAILURES = {
     "not_found": (404, "There is no such route."),
     "wrong_method": (405, "The route takes another method."),
     "episode_budget_exhausted": (409, "No action fits the episode's own cap, so that episode has ended."),
+    "account_budget_exhausted": (409, "No action fits what is left of its account."),
     "budget_exhausted": (409, "No action fits the budget, or the run has ended."),
     "too_large": (413, "The body is too large."),
     "not_json": (415, "The content type is not application/json."),
@@ -25,6 +26,7 @@ FAILURES = {
 # The agent's refusals, a subclass before its parent.
 EXCEPTIONS = {
     "episode_budget_exhausted": EpisodeBudgetExhausted,
+    "account_budget_exhausted": AccountBudgetExhausted,
     "budget_exhausted": BudgetExhausted,
     "invalid": InputError,
 }

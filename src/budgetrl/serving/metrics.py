@@ -27,6 +27,12 @@ _OF_SPENDING = {
     "reserved": "Money held for pending actions.",
     "planned": "What the plan would have spent by now.",
 }
+# No account's name is a label, since there may be a million.
+_OF_ACCOUNTS = {
+    "accounts_open": "Accounts.",
+    "accounts_empty": "Accounts that have spent or reserved 99% of their total, or of this period's cap.",
+    "accounts_over": "Accounts that a cost above its bound has taken past their total.",
+}
 _OF_A_COST = {"pace": "The cost per episode that is aimed at.", "price": "Reward per unit of cost."}
 _OF_A_FLOOR = {
     "floor_target": "A quota, a floor on the cost per episode, or a least return.",
@@ -49,6 +55,8 @@ class Metrics(Collector):
         for name, cost in costs.items():
             spending |= {(name, "run"): cost, (name, "period"): cost["period"] or {}}
         yield from _gauges(_OF_THE_AGENT, [], {(): self._status})
+        accounts = {f"accounts_{name}": count for name, count in (self._status["accounts"] or {}).items()}
+        yield from _gauges(_OF_ACCOUNTS, [], {(): accounts})
         yield from _gauges(_OF_SPENDING, ["cost", "over"], spending)
         yield from _gauges(_OF_A_COST, ["cost"], {(name,): cost for name, cost in costs.items()})
         floors: dict[tuple[str, ...], Mapping[str, object]] = {

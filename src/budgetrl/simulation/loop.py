@@ -75,7 +75,8 @@ def play(actor: Actor, env: Environment, until: int) -> int:
             if step == 0:
                 actor.draw[0] = uniform(actor.draws)
                 accounting.open_episode(books)
-            request = Request(step, state, offered, max_costs, spent, actor.draw[0], max_costs[:0])
+            none = max_costs[:0]  # of the actions' features, and of surcharges
+            request = Request(step, state, offered, max_costs, spent, actor.draw[0], none, none)
             action = index(learner.act(request, allowed)[0])
             pace.clock[OPEN_STEPS] += 1
             learner.sent(pace, request, action)

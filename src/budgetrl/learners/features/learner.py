@@ -25,7 +25,7 @@ from budgetrl.learners.settings import BONUS_HELP, check_settings, setting
 from budgetrl.learners.task import Task, episode_cap, learner_stream
 from budgetrl.models.recent_actions import note_actions
 from budgetrl.models.samples import ADDED, CUT_SHORT, Samples, add_row, is_full, note_state
-from budgetrl.policies.rule import PricedRule, Workspace, find_chances
+from budgetrl.policies.rule import PricedRule, Workspace, find_chances, score_of
 from budgetrl.storage.archive import require_positions
 
 _MOST_NUMBERS = 4  # of a range, which is searched at fixed points
@@ -118,6 +118,7 @@ class _Fields(NamedTuple):
 class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
     forgets = True
     keeps_floors = True
+    paces_accounts = True
 
     def needs_plan(self, pace: Pace, opening: bool) -> bool:
         plan, planned = self.plan, pace.clock[EPISODES]
@@ -134,6 +135,7 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
             request.step,
             request.state,
             request.action_features,
+            request.surcharges,
             request.spent,
             allowed,
             self.work,
@@ -150,6 +152,19 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
         )
         note_state(self.samples.recent, request.step, request.state, request.offered)
         self.clock[0] = progress(pace)
+
+    def appraise(self, request: Request, scores: Array, costs: Array) -> None:
+        rule, work = self.plan.rule, self.work
+        draws = len(work.bonuses)
+        for action in range(len(request.offered)):
+            scores[action] = 0.0
+            for k in range(len(rule.chances)):
+                for draw in range(min(draws - 1, 1), draws):
+                    scores[action] += (
+                        rule.chances[k] * score_of(rule, k, draw, action, work) / max(draws - 1, 1)
+                    )
+            for i in range(costs.shape[1]):
+                costs[action, i] = work.payoffs[0, 1 + i, action]
 
     def needs_room(self) -> bool:
         return is_full(self.samples)

@@ -78,7 +78,7 @@ def plan_without_end(
     gains, chances = _local_chances(model, lists, mixture.shares, masks)
     prices = bounded_prices(mixture, gains - forfeit, target) * scale.reward / scale.cost
     fallback = values + NEW_FIRST * (seen.visits + seen.pending == 0)
-    return TablePlan.of(lists, chances, fallback, prices, seen, pace)
+    return TablePlan.of(lists, chances, fallback * scale.reward, prices, seen, pace)
 
 
 def stationary_policy(seen: Summary, offers: Offers, task: Task) -> Choices:

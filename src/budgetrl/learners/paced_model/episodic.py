@@ -98,7 +98,9 @@ def plan_to_learn(
     prices = bounded_prices(mixture, np.array(totals)[:, 0] - forfeit, np.minimum(hard, soft))
     prices, risk_price = prices[: len(target)] * scale.reward / scale.cost, prices[len(target) :].sum()
     chances = local_shares([each[:-1] for each in occupancies], mixture.shares)
-    plan = TablePlan.of(lists, chances, values + NEW_FIRST * (bonuses.tries == 0), prices, seen, pace)
+    plan = TablePlan.of(
+        lists, chances, (values + NEW_FIRST * (bonuses.tries == 0)) * scale.reward, prices, seen, pace
+    )
     return plan._replace(grid=grid, risk_price=float(risk_price))
 
 

@@ -20,12 +20,20 @@ from budgetrl.core.spec import never_ends, shape_of
 from budgetrl.learners.paced_model.capped import cost_grain
 from budgetrl.learners.paced_model.episodic import plan_to_learn, policy_to_deploy
 from budgetrl.learners.paced_model.estimate import STAND_IN_HORIZON
-from budgetrl.learners.plan import Playing, TablePlan, follow_plan, is_for_other_caps
+from budgetrl.learners.plan import (
+    Playing,
+    TablePlan,
+    best_surcharged,
+    follow_plan,
+    is_for_other_caps,
+    is_surcharged,
+    surcharged_score,
+)
 from budgetrl.learners.protocol import Forecasts, ModelBased, RemainingRun
 from budgetrl.learners.settings import BONUS_HELP, check_settings, setting
 from budgetrl.learners.task import Task, learner_stream, require_cap, require_tables
 from budgetrl.models.changes import Watch, check
-from budgetrl.models.counts import Counts, add_pending, age, count_cut, observe, recount, tries
+from budgetrl.models.counts import MEAN, Counts, add_pending, age, count_cut, observe, recount, tries
 from budgetrl.models.delayed import summary_with
 from budgetrl.models.dynamics import layer
 from budgetrl.models.offers import Offers
@@ -115,6 +123,7 @@ class _Fields(NamedTuple):
 class PacedModelState(_Fields, ModelBased):
     revision = 2
     forgets = True
+    paces_accounts = True
 
     def needs_plan(self, pace: Pace, opening: bool) -> bool:
         pairs = self.counts.visits
@@ -127,7 +136,21 @@ class PacedModelState(_Fields, ModelBased):
     def act(self, request: Request, allowed: Array) -> Decision:
         """It draws afresh at each step, so that the action's chance depends on the situation alone."""
         take_turns(self, layer(self.counts.visits, request.step), request.state, allowed)
-        return follow_plan(self.plan, request, self.candidates, uniform(self.rng))
+        has_surcharge = is_surcharged(request)
+        action, chance = follow_plan(
+            self.plan, request, self.candidates, 0.0 if has_surcharge else uniform(self.rng)
+        )
+        if not has_surcharge:
+            return action, chance
+        expected = self.counts.payoffs[layer(self.counts.visits, request.step), request.state, :, 1:, MEAN]
+        return best_surcharged(self.plan, request, expected, self.candidates, action), 1.0
+
+    def appraise(self, request: Request, scores: Array, costs: Array) -> None:
+        expected = self.counts.payoffs[layer(self.counts.visits, request.step), request.state, :, 1:, MEAN]
+        for action in short_range(len(request.offered)):
+            scores[action] = surcharged_score(self.plan, request, expected, action)
+            for i in short_range(costs.shape[1]):
+                costs[action, i] = expected[action, i]
 
     def sent(self, pace: Pace, request: Request, action: int) -> None:
         age(self.counts, progress(pace))

@@ -1,0 +1,106 @@
+"""Many accounts that share what is learned: two everyday jobs, and the time of a call as accounts grow."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import budgetrl as brl
+from benchmarks.peers.payers import bidder, recommender
+from benchmarks.problems.payers import HIGHEST_BID, auctions, shop
+from benchmarks.runner import measurement, over_seeds, sized, summary
+
+SEEDS = range(1000, 1003)
+
+
+def bidding(auctions, seed):
+    kinds = dict.fromkeys(["x0", "x1", "x2", "x3", "value"], float) | {"advertiser": str}
+    ends = [0, HIGHEST_BID]
+    spec = brl.Spec(brl.Features(kinds), brl.Range(*ends), 1, (0, 20), HIGHEST_BID, action_max_costs=ends)
+    accounts = {each: {"budget": budget} for each, budget in enumerate(auctions.budgets)}
+    agent, taken = brl.Agent(spec, len(auctions.advertiser), accounts=accounts, seed=seed), []
+    for t, (numbers, payer) in enumerate(
+        zip(auctions.numbers.tolist(), auctions.advertiser.tolist(), strict=True)
+    ):
+        state = dict(zip(kinds, [*numbers, auctions.value[payer], str(payer)], strict=True))
+        taken.append(agent.act(state, account=payer))
+        agent.observe(*auctions.outcome(t, taken[-1]), None)
+    return taken
+
+
+def showing(shop, seed):
+    visitor, item = (brl.Features(dict.fromkeys(each, float)) for each in ("xyz", ["a", "b", "c", "margin"]))
+    accounts = {each: {"budget": stock} for each, stock in shop.stock.items()}
+    agent = brl.Agent(
+        brl.Spec(visitor, item, 1, (0, 10), 1), len(shop.visitors), accounts=accounts, seed=seed
+    )
+    rows = np.column_stack([shop.attributes, shop.margin]).tolist()
+    described, taken = [dict(zip(item.kinds, row, strict=True)) for row in rows], []
+    for t, candidates in enumerate(shop.candidates.tolist()):
+        shown = agent.act(
+            dict(zip("xyz", shop.visitors[t], strict=True)),
+            actions={each: described[each] for each in candidates},
+            max_costs=[float(each in accounts) for each in candidates],
+            account=[each if each in accounts else None for each in candidates],
+        )
+        taken.append(candidates.index(shown))
+        is_sold = shop.is_sold[t, taken[-1]]
+        agent.observe(is_sold * shop.margin[shown], float(is_sold and shown in accounts), None)
+    return taken
+
+
+PLAYERS = {
+    "advertisers": {"budgetrl": bidding, "script": bidder},
+    "items": {"budgetrl": showing, "script": recommender},
+}
+
+
+def _share(name, player, seed):
+    made = auctions(seed, sized(8000, 300)) if name == "advertisers" else shop(seed, sized(6000, 300))
+    return made.share(np.array(PLAYERS[name][player](made, seed)))
+
+
+@measurement(paths=["src"])
+def ours(name):
+    return summary(over_seeds(_share, SEEDS, name, "budgetrl"))
+
+
+@measurement()
+def script(name):
+    return summary(over_seeds(_share, SEEDS, name, "script"))
+
+
+COSTS = [0.0, 0.25, 0.5, 1.0]
+
+
+def _seconds_per_request(agent, names, requests):
+    """Of the processor, so that waiting for the disk hides nothing."""
+    rng = np.random.default_rng(0)
+    asked = zip(*(rng.integers(each, size=requests).tolist() for each in (16, len(names), 10)), strict=True)
+    began = time.process_time()
+    for state, payer, luck in asked:
+        action = agent.act(state, account=names[payer])
+        agent.observe(float(luck <= action + state % 4), COSTS[action], None)
+    return (time.process_time() - began) / requests
+
+
+@measurement(paths=["src"])
+def timed(accounts):
+    """In memory, and then with a journal, by when most accounts have a demand curve to be saved."""
+    first, second = sized((200_000, 40_000), (100, 50))
+    names = [f"account {each}" for each in range(sized(accounts, min(accounts, 20)))]
+    budget = 0.2 * (first + second)
+    caps = (
+        {"accounts": {each: {"budget": max(budget / len(names), 2)} for each in names}}
+        if names
+        else {"budget": budget}
+    )
+    spec = brl.Spec(16, 4, 1, (0, 1), 1.0, action_max_costs=COSTS)
+    _seconds_per_request(brl.Agent(spec, 100, accounts={"a": {"budget": 9}}), ["a"], 100)  # It may compile.
+    agent = brl.Agent(spec, first + second, **caps)
+    in_memory = _seconds_per_request(agent, names or [None], first)
+    with tempfile.TemporaryDirectory() as folder:
+        agent.save(saved := Path(folder, "saved"))
+        with brl.Agent.load(saved, Path(folder, "journal")) as agent:
+            return in_memory, _seconds_per_request(agent, names or [None], second)
