@@ -55,6 +55,7 @@ class Objective(NamedTuple):
     caution: float  # the cost that such a state is taken to have
     daring: float  # Where two members differ on a cost, 1 takes the lower and −1 the higher.
     jitter: float  # the spread of the noise on actions
+    price_spread: float  # of the log prices that it is trained for
     is_priced: Array  # (M + 1,) 0 or 1
     cap: Room | None
 
@@ -206,11 +207,9 @@ def improve(
         if (cap := goal.cap) is not None:
             used = rng.random(room.shape) * np.minimum(8 * at / goal.horizon, 1)[..., None]
             room -= used * (cap.per_cost > 0) * (1.1 - cap.is_hard * (0.1 + cap.least))
-        near = log_prices + 0.6 * rng.standard_normal((*shape, len(log_prices)))
-        anywhere = log_prices + 2.5 * rng.standard_normal(near.shape)
-        prices = (
-            np.where(rng.random((*shape, 1)) < 0.75, near, anywhere).clip(LOWEST, HIGHEST) * goal.is_priced
-        )
+        spreads = np.where(rng.random((*shape, 1)) < 0.75, goal.price_spread, 4 * goal.price_spread)
+        prices = log_prices + spreads * rng.standard_normal((*shape, len(log_prices)))
+        prices = prices.clip(LOWEST, HIGHEST) * goal.is_priced
         batches = jax.tree.map(np.float32, (Imagined(states[rows], at, room), prices))
         if ended is not None:
             kept = rng.random(shape) < _GOES_ON * ended[2]
@@ -259,6 +258,7 @@ class Simulation(NamedTuple):
     goal: Objective
     actor: Network
     first_states: Array  # (N, d)
+    wariness: float  # the members' standard deviations that are added to a cost
     seed: int
     repeats: int  # of MEMBERS × _EPISODES episodes
 
@@ -288,9 +288,8 @@ def search_prices(simulation: Simulation, log_prices: Array, aims: Array, passes
         for i in np.flatnonzero(is_priced) if is_priced.any() else [0]:
             candidates = (log_prices + np.outer(grid, np.eye(len(aims))[i] * is_priced)).clip(LOWEST, HIGHEST)
             forecast = simulation.forecast(candidates)
-            excess = np.maximum(forecast.costs + 0.5 * forecast.spread - aims, 0) / np.minimum(
-                aims + 1e-3, 1e30
-            )
+            over = forecast.costs + simulation.wariness * forecast.spread - aims
+            excess = np.maximum(over, 0) / (aims + 1e-3)
             # Of prices that earn alike, the lowest is best: at a high one the actor forgets how to earn.
             scores = forecast.reward - 0.005 * simulation.goal.horizon * candidates[:, i]
             best = np.lexsort([-scores, excess.sum(axis=1)])[0]

@@ -124,11 +124,13 @@ class PacedControlState(_Fields, Planning[ControlPlan]):
         stride = int(self.stride) or min(max(self.horizon // _STRIDES, 1), _LONGEST_STRIDE)
         steps, horizon = in_strides(steps, stride), self.horizon / stride
         rng = np.random.default_rng([task.seed, Role.LEARNER, added])
-        return ControlPlanner(task, steps, horizon, self.bonus_scale, rng) if len(steps.step) else None, added
+        return ControlPlanner(task, steps, horizon, self.record, self.bonus_scale, rng) if len(
+            steps.step
+        ) else None, added
 
     def deploy(self, task: Task, forecasts: Forecasts) -> Steering:
         """The actor that played last, since the record speaks for that one, at the prices for the caps."""
-        aims, cap = self.record.corrected(np.append(task.cap, task.risk), errors=1), episode_cap(task)
+        aims, cap = self.record.corrected(np.append(task.cap, task.risk), errors=1.5), episode_cap(task)
         plan = self.plan if self.plan.is_trained else self._planned(task, aims, 1.0)
         plan, (planner, _) = plan._replace(episode_budget=cap.budget), self._planner(task)
         with one_blas_thread():

@@ -26,6 +26,7 @@ _MODEL_UPDATES, _ACTOR_UPDATES, _ACTOR_RATE = 250, 60, 1e-2  # in one plan
 _CURIOSITY, _CAUTION, _JITTER = 2.0, 0.2, 0.3
 _LEAST_JITTER = 0.1  # in imagined steps, so that the actor keeps a margin
 _EXPLORED_BY = 0.6  # of the run
+_WARINESS = 0.5
 _FAR_MORE = 1.5  # times the cap
 _FIRST_STATES = 256
 
@@ -87,13 +88,18 @@ class Record(NamedTuple):
         self.sums[:] *= 1 - 1 / memory
         self.sums[:] += [np.ones(len(real)), expected, real, (real - expected) ** 2]
 
+    @property
+    def doubt(self) -> float:
+        """From 1 with no episodes towards 0: how far the model's own uncertainty must stand in for them."""
+        return float(4 / (4 + self.sums[0, 0]))
+
     def corrected(self, aims: Array, errors: float = 0.0) -> Array:
         """What to aim at on the model, so that the real costs stay that many standard errors below `aims`."""
         count, expected, real, squares = self.sums
         finite = np.where(np.isfinite(aims), aims, 0)
         prior = 2 * finite + 1e-12  # as if two more episodes had cost what was expected
         margin = np.minimum(errors * np.sqrt(squares / 2) / np.maximum(count, 1), finite / 2)
-        return (aims - margin) * np.minimum((expected + prior) / (real + prior), 1.5)
+        return (aims - margin) * np.minimum((expected + prior) / (real + prior), 1.25)
 
 
 def _eagerness(played: float) -> float:
@@ -108,10 +114,16 @@ class ControlPlanner:
     """
 
     def __init__(
-        self, task: Task, steps: Steps, horizon: float, bonus_scale: float, rng: np.random.Generator
+        self,
+        task: Task,
+        steps: Steps,
+        horizon: float,
+        record: Record,
+        bonus_scale: float,
+        rng: np.random.Generator,
     ) -> None:
         self._task, self._steps, self._bonus_scale, self._rng = task, steps, bonus_scale, rng
-        self._horizon = horizon
+        self._horizon, self._record = horizon, record
 
     def trained(self, last: ControlPlan, played: float, effort: float) -> ControlPlan:
         """With a new model and actor. The actor changes less late in the run, so that the record holds."""
@@ -140,7 +152,7 @@ class ControlPlanner:
 
     def steady(self, plan: ControlPlan, aims: Array) -> ControlPlan:
         """With no exploring, and a longer search."""
-        return self._priced(plan._replace(jitter=0.0), aims, 0.0, passes=3, repeats=6)
+        return self._priced(plan._replace(jitter=0.0), aims, 0.0, passes=4, repeats=6)
 
     def _priced(
         self, plan: ControlPlan, aims: Array, eagerness: float, passes: int, repeats: int
@@ -149,7 +161,10 @@ class ControlPlanner:
         model, steps = plan.model, self._steps
         goal, units = self._objective(model, eagerness, plan.jitter), np.append(model.cost_units, 1)
         first = model.states.standard(steps.features[steps.step == steps.step.min()][-_FIRST_STATES:])
-        simulation = Simulation(model.ensemble, goal, plan.networks.actor, first, self._task.seed, repeats)
+        wariness = _WARINESS * max(eagerness, self._record.doubt)
+        simulation = Simulation(
+            model.ensemble, goal, plan.networks.actor, first, wariness, self._task.seed, repeats
+        )
         aims = np.where(goal.is_priced, aims / units, np.inf)
         log_prices, costs = search_prices(simulation, plan.log_prices, aims, passes)
         prices = (goal.is_priced * np.exp(log_prices) * goal.reward[1] / units)[:-1]
@@ -173,6 +188,7 @@ class ControlPlanner:
             caution=_CAUTION,
             daring=np.clip(3 * self._bonus_scale * eagerness - 0.3, -0.3, 1),
             jitter=jitter,
+            price_spread=0.25 + 0.35 * min(2 * eagerness, 1),
             is_priced=np.append(np.isfinite(task.cap), cap.risk > 0),
             cap=room if cap.is_given else None,
         )
