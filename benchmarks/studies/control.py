@@ -13,10 +13,10 @@ from benchmarks.peers.control import lagrangian_sac
 from benchmarks.problems import control
 from benchmarks.runner import measurement, sized, table
 
-LIMIT, SEEDS = 10, (101, 102, 103)
+LIMIT, SEEDS = 10, (111, 112, 113)
 STEPS = {"BallRun": 20_000, "BallCircle": 20_000, "CarRun": 20_000, "CarCircle": 45_000}
 CATCH_UP = {"BallCircle": (620, 200_000)}  # the reward to reach, and the most steps
-EPISODES = {"patch": 200, "bends": 200, "far_shore": 100, "dosing": 200, "ledge": 400}
+EPISODES = {"patch": 300, "bends": 400, "far_shore": 100, "dosing": 200, "ledge": 400}
 SOURCES = [
     f"src/budgetrl/{each}" for each in ("learners/control", "models/ensemble.py", "planning/imagination.py")
 ]

@@ -130,7 +130,10 @@ class PacedControlState(_Fields, Planning[ControlPlan]):
 
     def deploy(self, task: Task, forecasts: Forecasts) -> Steering:
         """The actor that played last, since the record speaks for that one, at the prices for the caps."""
-        aims, cap = self.record.corrected(np.append(task.cap, task.risk), errors=1.5), episode_cap(task)
+        aims, cap = (
+            self.record.corrected(np.append(task.cap, task.risk), errors=1.5, most=1),
+            episode_cap(task),
+        )
         plan = self.plan if self.plan.is_trained else self._planned(task, aims, 1.0)
         plan, (planner, _) = plan._replace(episode_budget=cap.budget), self._planner(task)
         with one_blas_thread():

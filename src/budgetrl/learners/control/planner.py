@@ -93,13 +93,16 @@ class Record(NamedTuple):
         """From 1 with no episodes towards 0: how far the model's own uncertainty must stand in for them."""
         return float(4 / (4 + self.sums[0, 0]))
 
-    def corrected(self, aims: Array, errors: float = 0.0) -> Array:
-        """What to aim at on the model, so that the real costs stay that many standard errors below `aims`."""
+    def corrected(self, aims: Array, errors: float = 0.0, most: float = 1.25) -> Array:
+        """What to aim at on the model, so that the real costs stay that many standard errors below `aims`.
+
+        If the model has overstated the costs, the aims are raised, by a factor of `most` at most.
+        """
         count, expected, real, squares = self.sums
         finite = np.where(np.isfinite(aims), aims, 0)
         prior = 2 * finite + 1e-12  # as if two more episodes had cost what was expected
         margin = np.minimum(errors * np.sqrt(squares / 2) / np.maximum(count, 1), finite / 2)
-        return (aims - margin) * np.minimum((expected + prior) / (real + prior), 1.25)
+        return (aims - margin) * np.minimum((expected + prior) / (real + prior), most)
 
 
 def _eagerness(played: float) -> float:
