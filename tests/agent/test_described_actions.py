@@ -58,6 +58,7 @@ def test_a_dose_follows_the_patient_and_the_price(tmp_path):
     policy = brl.Policy.load(tmp_path / "policy")
     assert [policy.act(0, {"x": x}) for x in (1.3, 2, 2.7)] == pytest.approx([0.8, 1.5, 2.2], abs=0.2)
     assert 2 * sum(policy.assign({"x": np.linspace(1, 3, 200)}, budget=400)) == pytest.approx(400, rel=0.01)
+    assert policy.act(0, {"x": 2}, max_costs=[0, 0.1]) == pytest.approx(2, abs=0.2)  # It is then nearly free.
 
 
 @pytest.mark.slow
@@ -169,12 +170,37 @@ def test_amend_and_erase_find_the_step(tmp_path, spec, ask):
             agent.observe(*ask(agent, rng, key)[1:], None, episode=key)
         agent.amend(episode=1, reward=-7)
         assert (learner_of(agent).samples.since(0)[0].payoffs[:, 0] == -7).tolist() == [False, True, False]
-        if spec is not PLAIN:
-            agent.erase(0)
-            samples = learner_of(agent).samples
-            assert np.isnan(samples.table.action_features[:3]).all(axis=1).tolist() == [True, False, False]
-            offered = samples.actions.kept()
-            assert (np.isnan(offered[:, 2:]).all(axis=1) == (offered[:, 0] == 0)).all()
+        agent.erase(0)
+        samples = learner_of(agent).samples
+        assert np.isnan(samples.table.action_features[:3]).all(axis=1).tolist() == [True, False, False]
+        assert set(samples.actions.kept()[:, 0]) == {1, 2}
+
+
+@pytest.mark.parametrize("window", [None, timedelta(hours=1)])
+@pytest.mark.parametrize("states", [PEOPLE, [1.0]])
+@pytest.mark.parametrize("actions", [brl.Range(0, 1), 2])
+def test_erase_takes_a_requests_bounds_out_of_all_that_is_saved(tmp_path, actions, states, window):
+    """A later customer has the same state."""
+    spec, secret = brl.Spec(states, actions, 1, (0, 1), 8), 3.14159
+    with brl.Agent(spec, 9, budget=99, journal=tmp_path / "journal", feedback_window=window) as agent:
+        for key, bound in enumerate([secret, 2.5]):
+            agent.act(1.0, episode=key, max_costs=[bound, bound])
+            agent.observe(1, 0.5, None, episode=key)
+        for is_erased in (False, True):
+            agent.save(tmp_path / "saved")
+            with np.load(tmp_path / "saved") as saved:
+                arrays = [each for each in saved.values() if isinstance(each, np.ndarray)]
+            is_kept = window or states is PEOPLE or actions != 2  # Counts keep no bounds.
+            assert any(np.isclose(each, secret).any() for each in arrays) == bool(is_kept and not is_erased)
+            assert any((each == 2.5).any() for each in arrays) == bool(is_kept)
+            is_erased or agent.erase(0)
+
+
+def test_a_refused_request_does_not_change_the_learner():
+    agent = brl.Agent(PLAIN, 9, budget=1)
+    with pytest.raises(brl.BudgetExhausted):
+        agent.act("request", [False, True, True], expected_rewards=[0, 1, 1])
+    assert hasattr(learner_of(agent), "counts")
 
 
 @pytest.mark.parametrize(
@@ -217,8 +243,27 @@ def test_a_bad_request_changes_nothing(spec, arguments, message):
         (lambda: brl.Agent(DOSES, 9, algorithm="paced-q"), "paced-q needs listed actions"),
         (lambda: brl.Agent(DOSES, 9, episode_budget=3), "narrow the Range"),
         (lambda: predicted(brl.Agent(PLAIN, 9, budget=9, algorithm="psrl"), np.random), "psrl takes no"),
+        (
+            lambda: predicted(
+                brl.Agent(PLAIN, 9, budget=9, algorithm=brl.PacedModel(bonus_scale=0.2)), np.random
+            ),
+            "settings of its own",
+        ),
     ],
 )
 def test_what_is_not_supported_is_refused(make, message):
     with pytest.raises(brl.InputError, match=message):
         make()
+
+
+def test_neither_states_nor_candidates_need_any_features(tmp_path):
+    nothing, costs = brl.Features({}), {"a": 1, "b": 0}
+    with brl.Agent(brl.Spec(nothing, nothing, 1, (0, 1), 1), 8, budget=4, journal=tmp_path / "j") as agent:
+        for key in range(8):
+            chosen = agent.act(
+                None, episode=key, actions={"a": {}, "b": None}, max_costs=[1, 0], expected_rewards=[1, 0]
+            )
+            agent.observe(costs[chosen], costs[chosen], None, episode=key)
+        agent.erase(0), agent.export_log(tmp_path / "log.csv"), agent.policy.save(tmp_path / "policy")
+    assert brl.Agent.resume(tmp_path / "j").spent[0] == 4
+    assert brl.Policy.load(tmp_path / "policy").act(0, {}, actions={"c": None}) == "c"

@@ -106,3 +106,17 @@ def test_an_exported_log_warm_starts_the_next_agent(tmp_path, states, actions):
         sorted(np.hstack([rows.payoffs[:, :1], rows.action_features[:, : actions.low.size]]).tolist())
         == taken
     )
+
+
+@pytest.mark.parametrize("amount", [1.9, 2.1, 7])
+def test_an_amount_in_a_gap_of_the_log_cannot_be_judged(amount):
+    rng = np.random.default_rng(0)
+    doses = rng.uniform(4, 6, 400) * (rng.random(400) < 0.6)
+    log = brl.read_log(
+        {"dose": doses, "gain": doses + rng.normal(0, 0.1, 400)},
+        action="dose",
+        reward="gain",
+        randomized=True,
+    )
+    assert brl.evaluate(log, lambda step, state: amount).verdict == "cannot be judged"
+    assert brl.evaluate(log, lambda step, state: 5.0).reward == pytest.approx(5, abs=0.4)

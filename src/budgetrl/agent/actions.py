@@ -1,4 +1,4 @@
-"""The actions of one request, as the treasury and the learner see them, for each kind that a spec can have."""
+"""The actions of one request, as the treasury and the learner see them, for each kind of spec."""
 
 import reprlib
 from collections import Counter

@@ -30,7 +30,7 @@ from budgetrl.agent.actions import count_choice
 from budgetrl.agent.events import Event, Mask, Numbers
 from budgetrl.agent.learning import MASKED, NOTED, TAUGHT, UNMASKED
 from budgetrl.agent.replanning import plan_first, present_task, replan
-from budgetrl.agent.starting import require_able
+from budgetrl.agent.starting import give_way, must_give_way, require_able
 from budgetrl.agent.state import AgentState, Situation
 from budgetrl.agent.states import State
 from budgetrl.base.checks import Array
@@ -39,7 +39,7 @@ from budgetrl.core.actions import Range
 from budgetrl.core.features import Features
 from budgetrl.core.limits import SINGLE_PRECISION, caps_from_json
 from budgetrl.core.request import GOES_ON, NOT_TOLD, TERMINATED, Outcome
-from budgetrl.learners.protocol import NEEDS_PLAN
+from budgetrl.learners.protocol import NEEDS_PLAN, FromRows
 from budgetrl.models.offers import pooled_shape
 from budgetrl.models.samples import blank
 
@@ -75,7 +75,6 @@ def _act(agent: AgentState, event: events.Acted) -> None:
         options = agent.actions.options(event, step, offered, treasury.register.tally.item(ACTIONS))
         offered, max_costs, features = options
         require_able(agent, event)
-        learning = agent.learning
     if agent.reserves_max_cost:
         max_costs = agent.highest
     taken = NO_ACTION if event.action is None else range(len(offered)).index(event.action)
@@ -85,6 +84,12 @@ def _act(agent: AgentState, event: events.Acted) -> None:
         if isinstance(paying, list) and isinstance(agent.spec.actions, Range):
             raise InputError("the actions are a Range, so give one account for all of them, not a list")
         agent.accounts.name_payers(paying, len(offered))
+    if (
+        event.expected is not None
+        and must_give_way(agent)
+        and not treasury.allow(slot, offered, max_costs, taken)
+    ):
+        learning = give_way(agent)
 
     if learning is None:  # Only a replay has none, and its actions are known.
         choice, chance = treasury.allow(slot, offered, max_costs, taken), 0.0
@@ -321,20 +326,35 @@ def _outcome(agent: AgentState, step: events.Amended | events.Observed, payoffs:
 
 
 def _erase(agent: AgentState, event: events.Erased) -> None:
-    """Features become missing values. A listed state is a label that many share, and its counts stay."""
-    if agent.window:
-        agent.window.newest.pop(event.key, None)
-    if not isinstance(agent.spec.states, Features):
-        return
-    features = np.reshape([agent.states.row(each) for each in event.states], (-1, agent.states.width))
+    """Features become missing values, and so does what its requests said of their actions.
+
+    A listed state is a label that many share, and its counts stay.
+    """
+    has_features = isinstance(agent.spec.states, Features)
+    features = np.reshape(
+        [agent.states.row(each) for each in event.states], (len(event.states), agent.states.width)
+    )
     outcomes = [_outcome(agent, each, np.array([each.reward, *each.cost], float)) for each in event.steps]
     if agent.window:
-        outcomes = agent.window.held.erase(outcomes)
-    if agent.arrivals is not None:
+        agent.window.newest.pop(event.key, None)
+        outcomes = agent.window.held.erase(outcomes, keeps_states=not has_features)
+    if agent.arrivals is not None and has_features:
         blank(agent.arrivals.states, features)
-    if agent.learning:
+    if agent.learning and isinstance(learner := agent.learner, FromRows):
+        for each in event.requests if agent.spec.horizon == 1 else ():
+            offered = agent.states.actions(0, each.state)[0] & (
+                each.mask if agent.is_listed and each.mask else True
+            )
+            options = agent.actions.options(each, 0, offered, 0)
+            learner.samples.erase_offer(
+                np.array(agent.states.row(each.state)), options.offered, options.features
+            )
         agent.learning.planning = None
-        agent.learning.replace(agent.learning.learner.erased(features, outcomes, present_task(agent)))
+        agent.learning.replace(
+            agent.learning.learner.erased(
+                features[: len(features) * has_features], outcomes, present_task(agent)
+            )
+        )
         plan_first(agent)
 
 

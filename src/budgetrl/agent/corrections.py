@@ -93,7 +93,7 @@ def erase(store: JournalStore, now: float, key: Hashable) -> None:
             store.commit(events.GaveUp(now, key, "abandon"))
         stand_in, found = key_to_json(ErasedKey(uuid.uuid4().hex[:12])), list(_documents_of(journal, key))
         documents = [document for _, document in reversed(found)]
-        requests = (each for each in events.read(documents, agent.states) if isinstance(each, _REQUESTS))
+        requests = [each for each in events.read(documents, agent.states) if isinstance(each, _REQUESTS)]
         states = [each.state for each in requests if each.state is not None]
         with contextlib.closing(History(events.read(documents))) as history:
             observed = [_with_states(each, agent) for each in history.observed()]
@@ -106,7 +106,8 @@ def erase(store: JournalStore, now: float, key: Hashable) -> None:
         for number, document in found:
             journal.rewrite(number, _without(document, key, stand_in), _digest(key))
         journal.forget(naming(key).removeprefix("episode ").removesuffix(": "))
-        store.commit(events.Erased(now, key, states or [each.state for each in steps], steps))
+        acted = [each for each in requests if isinstance(each, events.Acted)]
+        store.commit(events.Erased(now, key, states or [each.state for each in steps], steps, acted))
     if journal.holds_erased_bytes:
         warn(
             "another program is reading the journal, so the erased bytes stay in its files until a later call"

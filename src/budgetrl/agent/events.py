@@ -112,6 +112,7 @@ class Erased(Base, tag="erase"):
 
     states: list[State] = []  # in which it acted
     steps: list[Observed] = []  # with their final rewards and costs
+    requests: list[Acted] = []
 
 
 class Adjusted(Base, tag="adjust"):

@@ -66,8 +66,7 @@ def with_learner(
 
 
 def require_able(agent: AgentState, event: Acted) -> None:
-    """For what a request says of its actions. At the first predictions, paced-model gives way to
-    paced-features, which takes over what it has seen."""
+    """For what a request says of its actions."""
     if agent.reserves_max_cost and event.max_costs is not None:
         raise InputError(
             "ucb-hcq reserves max_cost for every action, as published: for max_costs, use paced-model"
@@ -76,15 +75,24 @@ def require_able(agent: AgentState, event: Acted) -> None:
         return
     if agent.treasury.limits.episode_cap.is_given:
         raise InputError("expected_costs and expected_rewards cannot be used with an episode_budget")
-    if isinstance(agent.algorithm, PacedModel):
-        task, counts = present_task(agent), cast(ModelBased, agent.learner).counts
-        fresh = cast(FromRows, registry.start(algorithm := PacedFeatures(), task))
-        rows = rows_like(counts, agent.actions.columns.width, float(progress(agent.treasury.books.pace)))
-        with_learner(agent, algorithm, fresh.knowing(rows), agent.learning.draws)
-        plan_first(agent)
-    elif not isinstance(agent.algorithm, PacedFeatures):
+    if not (isinstance(agent.algorithm, PacedFeatures) or agent.algorithm == PacedModel()):
         name = registry.name_of(cast(Algorithm, agent.algorithm))
+        name += " with settings of its own" * isinstance(agent.algorithm, PacedModel)
         raise InputError(f"{name} takes no expected_costs or expected_rewards: use paced-features")
+
+
+def must_give_way(agent: AgentState) -> bool:
+    return isinstance(agent.algorithm, PacedModel)
+
+
+def give_way(agent: AgentState) -> Learning:
+    """At the first predictions, paced-features takes over what paced-model has seen."""
+    task, counts = present_task(agent), cast(ModelBased, agent.learner).counts
+    fresh = cast(FromRows, registry.start(algorithm := PacedFeatures(), task))
+    rows = rows_like(counts, agent.actions.columns.width, float(progress(agent.treasury.books.pace)))
+    learning = with_learner(agent, algorithm, fresh.knowing(rows), cast(Learning, agent.learning).draws)
+    plan_first(agent)
+    return learning
 
 
 def started(task: Task, algorithm: Algorithm, warm_start: "LogSource | None" = None) -> LearnerState:

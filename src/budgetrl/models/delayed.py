@@ -103,9 +103,9 @@ class HeldOutcomes:
         """(N, 2, d) a view of each row's state and next state."""
         return rows[:, self._states].reshape(len(rows), 2, self._features)
 
-    def erase(self, outcomes: list[Outcome]) -> list[Outcome]:
+    def erase(self, outcomes: list[Outcome], keeps_states: bool) -> list[Outcome]:
         """As `erase_rows`."""
-        others = erase_rows(self.as_steps(rows := self.rows()), outcomes)
+        others = erase_rows(self.as_steps(rows := self.rows()), outcomes, keeps_states)
         self._ring[np.arange(self.first, self.end) % len(self._ring)] = rows
         return others
 

@@ -116,7 +116,10 @@ def at_declared_bounds(experience: Experience) -> tuple[Experience, Array]:
             continue
         scales[0, i] *= _follows(costs, own, steps.action)
         factors = _factors(scales[0, i], steps.action, own, np.ones(arms))
-        payoffs[:, 1 + i] = costs / np.where(factors > 0, factors, np.nan)
+        scaled = costs / np.where(factors > 0, factors, np.nan)
+        payoffs[:, 1 + i] = np.minimum(
+            scaled, declared[i, steps.action]
+        )  # A slip must not become an outlier.
         totals = (np.bincount(steps.action, weight * each, arms) for each in (factors, 1))
         scales[1, i] = np.divide(*(each + 1e-9 for each in totals))
     return experience._replace(steps=steps._replace(payoffs=payoffs)), scales

@@ -25,6 +25,9 @@ class RecentActions(NamedTuple):
         added = int(self.added[0])
         return self.rows[np.arange(max(added - len(self.rows), 0), added) % len(self.rows)]
 
+    def refill(self, rows: Array) -> None:
+        self.rows[: len(rows)], self.rows[len(rows) :], self.added[0] = rows, 0, len(rows)
+
     def of_whole_requests(self) -> Array:
         """Without the oldest request, if the ring has lost a part of it."""
         rows = self.kept()

@@ -8,7 +8,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, short_range
 from budgetrl.core.request import GOES_ON, NOT_TOLD, TERMINATED, Outcome, Steps
-from budgetrl.models.recent_actions import FEATURES, REQUEST, RecentActions
+from budgetrl.models.recent_actions import FEATURES, PLACE, REQUEST, RecentActions
 
 ADDED, CUT_SHORT = range(2)  # of `Samples.tally`: rows so far, and episodes that were truncated or abandoned
 
@@ -92,9 +92,17 @@ class Samples(NamedTuple):
 
     def erase(self, features: Array, outcomes: Iterable[Outcome]) -> None:
         blank(self.recent.features, features)
-        is_blank = np.isnan(self.recent.features[0]).all(axis=1) & (features.size > 0)
-        self.actions.rows[is_blank[self.actions.rows[:, REQUEST].astype(int) % _RECENT], FEATURES:] = np.nan
         erase_rows(self.table.take(slice(self.tally[ADDED])), outcomes)
+
+    def erase_offer(self, state: Array, offered: Array, action_features: Array) -> None:
+        """Drop the recent requests in this state whose first and last actions on offer were described so."""
+        rows = self.actions.of_whole_requests()
+        is_like = _equals(self.recent.features[0, rows[:, REQUEST].astype(int) % _RECENT], state)
+        is_like |= rows[:, REQUEST] < self.recent.added[0] - _RECENT  # whose states are no longer known
+        for place in np.flatnonzero(offered)[[0, -1]] if len(action_features) else ():
+            is_same = (rows[:, PLACE] == place) & _equals(rows[:, FEATURES:], action_features[place])
+            is_like &= np.isin(rows[:, REQUEST], rows[is_same, REQUEST])
+        self.actions.refill(rows[~is_like])
 
     def since(self, first: int) -> tuple[Steps, int]:
         """A copy of the rows from that one on, as far as they are kept, and the number added so far.
@@ -117,12 +125,13 @@ def row_of(table: Steps, outcome: Outcome) -> Array:
     return rows[abs(table.payoffs[rows, 1:] - outcome.cost).sum(axis=1).argsort(kind="stable")[:1]]
 
 
-def erase_rows(table: Steps, outcomes: Iterable[Outcome]) -> list[Outcome]:
-    """Make their states all missing. Returns those that the table does not hold."""
+def erase_rows(table: Steps, outcomes: Iterable[Outcome], keeps_states: bool = False) -> list[Outcome]:
+    """Make their states and action features all missing. Returns those that the table does not hold."""
     others = []
     for outcome in outcomes:
         rows = row_of(table, outcome)
-        table.features[rows] = table.reached[rows] = table.action_features[rows] = np.nan
+        for column in (table.action_features, *(() if keeps_states else table[:2])):
+            column[rows] = np.nan
         others += [] if len(rows) else [outcome]
     return others
 

@@ -138,11 +138,12 @@ def _restored_samples(fresh: Samples, arrays: Mapping[str, Array]) -> Samples:
     require_positions("its experience", table.action, recent.offered.shape[2])
     if min(*tally, *recent.added) < 0:
         raise ValueError("its experience holds counts that are out of range")
-    offered, room = arrays["experience.offered_actions"], fresh.actions.rows
-    room[: len(offered)] = checked_like(room[: len(offered)], "experience.offered_actions", offered, True)
+    offered = arrays["experience.offered_actions"]
+    fresh.actions.refill(
+        checked_like(fresh.actions.rows[: len(offered)], "experience.offered_actions", offered, True)
+    )
     require_positions("its experience", offered[:, REQUEST], recent.added[0])
     require_positions("its experience", offered[:, PLACE], MOST_CANDIDATES)
-    fresh.actions.added[0] = len(offered)
     in_ring_order = table.take((np.arange(kept) - (tally[ADDED] - kept)) % max(kept, 1))
     return fresh._replace(table=in_ring_order, recent=recent, tally=tally)
 

@@ -94,7 +94,7 @@ def _for_actions_of(log: Log, policy: Policy | PolicyFunction) -> Policy | Polic
                 f"{log.name} was read with listed actions: give read_log actions=brl.{policy.actions}"
             )
         return policy
-    labels = Labels("action", [*log.actions, "(beyond the log's range)"])
+    labels = Labels("action", [*log.actions, "(far from all that were logged)"])
     if isinstance(policy, Policy):
         if isinstance(policy.actions, Labels):
             numbers = np.array([real("the policy's action", _as_number(each)) for each in policy.actions])

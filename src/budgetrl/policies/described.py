@@ -1,6 +1,7 @@
 """Wrappers that let a strategy serve other kinds of states or actions than its own."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -50,12 +51,11 @@ class OnPoints(Wrapper):
     def expected(self, requests: Requests) -> ExpectedPayoffs:
         return self.inner.expected(self._described(requests))
 
-    @property
-    def reads_action_features(self) -> bool:
-        return False
-
     def _described(self, requests: Requests) -> Requests:
         columns, (rows, count) = ActionColumns.of(self.actions, self.ends.shape[2], 1), requests.offered.shape
+        given = cast(Array, requests.action_features)[:, [0, -1], columns.bounds]
+        if given.size:  # The requests have bounds of their own.
+            return requests._replace(action_features=range_features(self.actions, columns, count, given))
         features = range_features(self.actions, columns, count, self.ends)
         if len(features) > 1:
             return requests._replace(action_features=features[requests.states])

@@ -4,7 +4,7 @@ import copy
 import csv
 import io
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,7 @@ from budgetrl.core.actions import (
     Range,
     actions_in_words,
     arm_count,
+    bounds_between,
     checked_offer,
     listed_actions,
     range_label,
@@ -177,6 +178,11 @@ class Policy:
             )
         names = Labels("cost", self._cost_names)
         candidates, bounds, expected, mask = checked_offer(self.actions, names, self.horizon, *said)
+        if isinstance(self.actions, Range) and bounds is not None:
+            requests = requests_for(self, *where)
+            numbers = cast(Array, requests.action_features)
+            described = np.concatenate([numbers, bounds_between(self.actions, bounds, numbers)], axis=2)
+            return requests._replace(action_features=described), None
         count = len(candidates.keys) if candidates else arm_count(self.actions)
         columns = ActionColumns.of(self.actions, len(names), self.horizon)
         features = columns.filled(count, candidates and candidates.codes, bounds, expected)
@@ -296,7 +302,7 @@ def requests_for(
 def labels_of(policy: Policy, requests: Requests, chosen: Array) -> list[Label]:
     """As the user gets the (N,) chosen actions."""
     if isinstance(policy.actions, Range) and requests.action_features is not None:
-        numbers = requests.action_features[np.arange(len(chosen)), chosen]
+        numbers = requests.action_features[np.arange(len(chosen)), chosen, : policy.actions.low.size]
         return [range_label(policy.actions, each) for each in numbers]
     return [*map(listed_actions(policy.actions).__getitem__, chosen.tolist())]
 

@@ -23,7 +23,7 @@ class Requests(NamedTuple):
     states: Array  # (N,) positions, or (N, d) codes of features
     spent: Array  # (N, M) by each episode so far, or (N, 0) for a strategy without a grid
     offered: Array  # (N, K) flags. If the actions are listed, K is A.
-    action_features: Array | None = None  # (N, K, e) as in `ActionColumns`; of a range, only the n numbers
+    action_features: Array | None = None  # (N, K, e) as in `ActionColumns`; a range's may end early
 
     def inputs(self, time_varying: bool) -> Array:
         """A model's inputs: the features, and then the step if outcomes depend on it."""
