@@ -128,19 +128,23 @@ def _value_deviations(regression: Regression, draws: Draws) -> Array:
 
 
 def _optimistic_payoffs(rule: PricedRule, points: Array, leverage: Array) -> Array:
-    """(1 + M, A, N) means, with a bonus on the reward so that uncertainty attracts from afar.
+    """(1 + M, A, N) means, made optimistic so that uncertainty attracts from afar.
 
-    The bonus is the spread of the reward's draws. A regression can be sure of a reward where it has no rows,
+    The reward's bonus is the spread of its draws. A regression can be sure of a reward where it has no rows,
     so more is shared out by the (A, N) `leverage`. Only what exceeds the mean bonus counts, or it would pay
-    to put off the episode's end. It is never negative, or stopping the run would beat idling. It must not
-    grow with the prices: the search would answer a higher bonus with a higher price, and so on from plan to
-    plan, until real rewards counted for nothing.
+    to put off the episode's end. It is never negative, or stopping the run would beat idling.
+
+    An uncertain cost is lowered where the leverage is high, or the near edge of a costly patch would pass for
+    a wall. That doubt must not enter the reward at a price: the search would answer a higher bonus with a
+    higher price, and so on from plan to plan, until real rewards counted for nothing.
     """
     mean, *drawn = rule.payoffs.draws(points)
     if drawn:
-        bonus = OPTIMISM * np.sqrt(np.mean([(each[0] - mean[0]) ** 2 for each in drawn], axis=0))
-        bonus += _NOVELTY * bonus.mean() * leverage / (leverage.mean() or 1.0)
+        doubt = OPTIMISM * np.sqrt(np.mean([(each - mean) ** 2 for each in drawn], axis=0))
+        novelty = leverage / (leverage.mean() or 1.0)
+        bonus = doubt[0] + _NOVELTY * doubt[0].mean() * novelty
         mean[0] += (bonus - bonus.mean()).clip(0)
+        mean[1:] = (mean[1:] - doubt[1:] * (novelty - 1).clip(0)).clip(0)
     return mean.astype(np.float32, order="C")
 
 
