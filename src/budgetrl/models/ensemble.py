@@ -18,7 +18,7 @@ import optax
 
 from budgetrl.base.checks import Array
 from budgetrl.core.request import GOES_ON, TERMINATED, Steps
-from budgetrl.models.networks import Network, Scale
+from budgetrl.models.networks import Network, Standardiser
 
 MEMBERS = 4
 _BATCH, _ROUND = 64, 50  # rows for each member in an update; updates in one compiled call
@@ -59,7 +59,7 @@ class Visits(NamedTuple):
         return jax.lax.rsqrt(1 + jnp.exp(-jnp.clip(squares / (2 * self.radius**2), 0, 30)) @ self.counts)
 
 
-class Units(NamedTuple):
+class OutputScales(NamedTuple):
     """What turns the networks' outputs into moves and rewards."""
 
     low: Array  # (d,) the least that an imagined state can be
@@ -80,7 +80,7 @@ class Prediction(NamedTuple):
 class Ensemble(NamedTuple):
     moves: Network
     payoffs: Network
-    units: Units
+    units: OutputScales
     visits: Visits
 
     def pair(self, members: Array) -> Self:
@@ -106,15 +106,19 @@ class ControlModel(NamedTuple):
     """An ensemble, with the scales between it and the user's units."""
 
     ensemble: Ensemble
-    states: Scale
+    states: Standardiser
     cost_units: Array  # (M,)
 
     @classmethod
     def blank(cls, features: int, actions: int, costs: int, rng: np.random.Generator) -> Self:
         inputs, none = features + actions + 1, np.zeros((0, features), np.float32)
         moves, payoffs = (Network.drawn(rng, inputs, n, (MEMBERS,)) for n in (2 * features, 3 + 2 * costs))
-        units = Units(*(np.zeros(n, np.float32) for n in (features, features, (2, features), (2, 2), 1)))
-        return cls(Ensemble(moves, payoffs, units, Visits.of(none, rng)), Scale.of(none), np.ones(costs))
+        units = OutputScales(
+            *(np.zeros(n, np.float32) for n in (features, features, (2, features), (2, 2), 1))
+        )
+        return cls(
+            Ensemble(moves, payoffs, units, Visits.of(none, rng)), Standardiser.of(none), np.ones(costs)
+        )
 
 
 class _Rows(NamedTuple):
@@ -201,7 +205,7 @@ def fit_ensemble(
 ) -> ControlModel:
     """Train on from the last model. Actions must lie in [−1, 1]. `time` is the (N,) input for the step."""
     goes_on, ended = steps.ending == GOES_ON, steps.ending == TERMINATED
-    scale = Scale.of(np.vstack([steps.features, steps.reached[goes_on]]))
+    scale = Standardiser.of(np.vstack([steps.features, steps.reached[goes_on]]))
     states = scale.standard(steps.features)
     seen = np.vstack([states, scale.standard(steps.reached[goes_on])])
     change = np.where(goes_on[:, None], (steps.reached - steps.features) / scale.spread, np.nan)
@@ -233,7 +237,7 @@ def fit_ensemble(
     units = low - _MARGIN * (high - low), high + _MARGIN * (high - low), move, rewards, [ended.any()]
     moves, payoffs = jax.device_get(now[0])
     ensemble = Ensemble(
-        moves, payoffs, Units(*(np.array(each, np.float32) for each in units)), Visits.of(seen, rng)
+        moves, payoffs, OutputScales(*(np.array(each, np.float32) for each in units)), Visits.of(seen, rng)
     )
     return ControlModel(ensemble, scale, cost_units)
 

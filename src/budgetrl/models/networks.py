@@ -41,7 +41,7 @@ class Network(NamedTuple):
         return inputs @ self.last + self.last_bias
 
 
-class Scale(NamedTuple):
+class Standardiser(NamedTuple):
     """What brings each column of a table to a mean of 0 and a variance of 1."""
 
     centre: Array

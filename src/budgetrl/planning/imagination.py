@@ -30,6 +30,9 @@ _GOES_ON = (
     0.75  # the chance that an update starts where an earlier one ended, so that values there are learned
 )
 _SLOPE = 0.05  # given to a cost that is saturated, so that the actor finds the way out
+_PASSING = (
+    0.2  # of the horizon: what passing an episode's cap counts as, so that its price is like the others
+)
 _EDGE = 0.04  # of an episode's cap: the width of the smooth step that stands for reaching it
 
 
@@ -37,9 +40,14 @@ class Room(NamedTuple):
     """An episode's own cap. What is left of it, as a part of the whole, is its *room*."""
 
     per_cost: Array  # (M,) 1 ÷ the cap, or 0 for a cost that has none
+    lump: Array  # (M,) the least cost above 0 that has been seen
     least: Array  # (M,) the room below which the episode is stopped, or has gone over
     is_hard: float  # 1 if it is stopped
     forfeit: float  # what each step that is lost in that way earns
+
+    def in_lumps(self, costs: Array, uniform: Array) -> Array:
+        """Rounded up or down at random, with the same mean and slope: an accident happens, or it does not."""
+        return costs + jax.lax.stop_gradient(self.lump * jnp.floor(costs / self.lump + uniform) - costs)
 
     def is_within(self, room: Array) -> Array:
         return jnp.where(self.per_cost > 0, jax.nn.sigmoid((room - self.least) / _EDGE), 1).prod(-1)
@@ -89,7 +97,7 @@ class Imagined(NamedTuple):
 class _Step(NamedTuple):
     reward: Array  # with the bonus
     costs: Array  # (…, M + 1)
-    doubt: Array  # (…, M) the cost that caution adds
+    doubt: Array  # (…, M + 1) what is added to them in training
     goes_on: Array  # a chance
     strain: Array  # how far the actor's outputs are into saturation, where they stop learning
 
@@ -108,28 +116,31 @@ def _step(
     actions += jax.lax.stop_gradient(jnp.clip(actions + goal.jitter * noise[..., width:], -1, 1) - actions)
     time = goal.time_varying * (2 * now.steps / goal.horizon - 1)
     states, reward, costs, ends, depth = model.predict(now.states, actions, time, noise[..., :width])
-    if reward.ndim > now.steps.ndim:  # Two members have judged the same step.
+    if is_training := reward.ndim > now.steps.ndim:  # Two members have judged the same step.
         costs = costs.mean(axis=0) - goal.daring * abs(costs[0] - costs[1]) / 2
         reward, ends, depth = reward.mean(axis=0), ends.mean(axis=0), depth.mean(axis=0)
     novelty, goes_on = model.visits.novelty(states), (1 - ends) * (now.steps + 1 < goal.horizon)
     reward = (reward - goal.reward[0]) / goal.reward[1] + goal.curiosity * novelty
-    room, passes = now.room, 0 * now.steps
+    doubt = goal.caution * novelty[..., None] ** 2 + _SLOPE * (depth - jax.lax.stop_gradient(depth))
+    room, passes, overrun = now.room, 0 * now.steps, 0 * now.steps
     if (cap := goal.cap) is not None:
-        room, before = room - costs * cap.per_cost, cap.is_within(room)
+        # The last digits of the action's noise serve as a uniform draw.
+        feared = costs + is_training * doubt
+        room = room - cap.in_lumps(feared, 1000 * noise[..., -1:] % 1) * cap.per_cost
+        before = cap.is_within(now.room)
         passes = before - cap.is_within(room)
+        # An episode that is far over gains nothing by a small change, so what it spends beyond counts too.
+        is_beyond = jax.lax.stop_gradient(1 - cap.is_within(now.room - cap.lump * cap.per_cost))
+        overrun = is_beyond * (feared * cap.per_cost).sum(-1)
         is_stopped = cap.is_hard * passes / (before + 1e-3)
         reward += goes_on * is_stopped * cap.forfeit * (goal.horizon - now.steps - 1)
         goes_on *= 1 - is_stopped
-    # Passing the cap counts as a whole episode of costs, so that its price has the same range as theirs.
-    costs = jnp.concatenate([costs, passes[..., None] * goal.horizon], axis=-1)
-    strain = (jnp.maximum(abs(drive) - 1.5, 0) ** 2).sum(-1)
-    return Imagined(states, now.steps + 1, room), _Step(
-        reward,
-        costs,
-        goal.caution * novelty[..., None] ** 2 + _SLOPE * (depth - jax.lax.stop_gradient(depth)),
-        goes_on,
-        strain,
+    costs, doubt = (
+        jnp.concatenate([each, last[..., None] * _PASSING * goal.horizon], axis=-1)
+        for each, last in [(costs, passes), (doubt, overrun)]
     )
+    strain = (jnp.maximum(abs(drive) - 1.5, 0) ** 2).sum(-1)
+    return Imagined(states, now.steps + 1, room), _Step(reward, costs, doubt, goes_on, strain)
 
 
 def _value(networks: ActorCritic, goal: Objective, now: Imagined, log_prices: Array) -> Array:
@@ -158,8 +169,7 @@ def _loss(model: Ensemble, goal: Objective, networks: ActorCritic, batch: tuple)
         return value, value
 
     end, (visited, steps) = jax.lax.scan(advance, start, noise)
-    charge = (prices * steps.costs).sum(-1) + (prices[..., :-1] * steps.doubt).sum(-1)
-    payoffs = (steps.reward - charge) / (1 + prices[..., :-1].sum(-1))
+    payoffs = (steps.reward - (prices * (steps.costs + steps.doubt)).sum(-1)) / (1 + prices.sum(-1))
     beyond = _value(frozen(networks), goal, end, log_prices)
     _, returns = jax.lax.scan(back_up, beyond, (payoffs, steps.goes_on), reverse=True)
     visited, targets = jax.tree.map(lambda each: frozen(each[::_CRITIC_EVERY]), (visited, returns))
@@ -206,7 +216,7 @@ def improve(
         room = np.ones((*shape, len(log_prices) - 1))
         if (cap := goal.cap) is not None:
             used = rng.random(room.shape) * np.minimum(8 * at / goal.horizon, 1)[..., None]
-            room -= used * (cap.per_cost > 0) * (1.1 - cap.is_hard * (0.1 + cap.least))
+            room -= used * (cap.per_cost > 0) * (1.1 - 0.1 * cap.is_hard - cap.least)
         spreads = np.where(rng.random((*shape, 1)) < 0.75, goal.price_spread, 4 * goal.price_spread)
         prices = log_prices + spreads * rng.standard_normal((*shape, len(log_prices)))
         prices = prices.clip(LOWEST, HIGHEST) * goal.is_priced
@@ -222,7 +232,7 @@ def improve(
     return jax.device_get(now[0])
 
 
-class Forecast(NamedTuple):
+class ImaginedTotals(NamedTuple):
     """Of an episode at each of K prices."""
 
     reward: Array  # (K,)
@@ -251,7 +261,7 @@ def _play(
     return jax.lax.scan(advance, (start, alive), noise)[1].sum(0)
 
 
-class Simulation(NamedTuple):
+class ImaginedEpisodes(NamedTuple):
     """Whole episodes of an actor on a model."""
 
     model: Ensemble
@@ -262,7 +272,7 @@ class Simulation(NamedTuple):
     seed: int
     repeats: int  # of MEMBERS × _EPISODES episodes
 
-    def forecast(self, log_prices: Array) -> Forecast:
+    def forecast(self, log_prices: Array) -> ImaginedTotals:
         rng, found = np.random.default_rng(self.seed), []
         order = np.resize(rng.permutation(len(self.first_states)), (self.repeats, MEMBERS, _EPISODES))
         width, horizon = self.first_states.shape[1] + self.actor.last.shape[1], int(self.goal.horizon)
@@ -270,28 +280,30 @@ class Simulation(NamedTuple):
             noise = rng.standard_normal((horizon, MEMBERS, _EPISODES, width), np.float32)
             found.append(_play(*self[:3], np.float32(log_prices), self.first_states[rows], noise))
         by_member = np.mean(found, axis=0, dtype=float)
-        by_member[..., -1] /= horizon
+        by_member[..., -1] /= _PASSING * self.goal.horizon
         mean = by_member.mean(axis=0)
-        return Forecast(mean[:, 0], mean[:, 1:], by_member[..., 1:].std(axis=0))
+        return ImaginedTotals(mean[:, 0], mean[:, 1:], by_member[..., 1:].std(axis=0))
 
 
-def search_prices(simulation: Simulation, log_prices: Array, aims: Array, passes: int) -> tuple[Array, Array]:
+def search_prices(
+    episodes: ImaginedEpisodes, log_prices: Array, aims: Array, passes: int
+) -> tuple[Array, Array]:
     """The (M + 1,) log prices that earn most within the aims, and the costs that are expected at them.
 
     Each pass moves one price at a time over a grid, which narrows from pass to pass. Where no price keeps the
     aims, it takes the one that comes nearest.
     """
-    is_priced = simulation.goal.is_priced > 0
+    is_priced = episodes.goal.is_priced > 0
     grid = np.array([0, -2, -1, -0.4, 0.4, 1, 2, 3])
     log_prices, costs = log_prices * is_priced, np.zeros(len(aims))
     for _ in range(passes):
         for i in np.flatnonzero(is_priced) if is_priced.any() else [0]:
             candidates = (log_prices + np.outer(grid, np.eye(len(aims))[i] * is_priced)).clip(LOWEST, HIGHEST)
-            forecast = simulation.forecast(candidates)
-            over = forecast.costs + simulation.wariness * forecast.spread - aims
+            forecast = episodes.forecast(candidates)
+            over = forecast.costs + episodes.wariness * forecast.spread - aims
             excess = np.maximum(over, 0) / (aims + 1e-3)
             # Of prices that earn alike, the lowest is best: at a high one the actor forgets how to earn.
-            scores = forecast.reward - 0.005 * simulation.goal.horizon * candidates[:, i]
+            scores = forecast.reward - 0.005 * episodes.goal.horizon * candidates[:, i]
             best = np.lexsort([-scores, excess.sum(axis=1)])[0]
             log_prices, costs = candidates[best], forecast.costs[best]
         grid = np.array([0, -0.7, -0.45, -0.3, -0.15, 0.15, 0.3, 0.6]) * abs(grid[1]) / 2

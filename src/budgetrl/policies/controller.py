@@ -9,7 +9,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.core.actions import Range
-from budgetrl.models.networks import Network, Scale
+from budgetrl.models.networks import Network, Standardiser
 from budgetrl.policies.choices import Choices
 from budgetrl.policies.spending_grid import Grid, fits
 from budgetrl.policies.strategy import Requests, Strategy
@@ -36,7 +36,7 @@ class Controller(NamedTuple):
     """An actor at fixed prices."""
 
     actor: Network
-    states: Scale
+    states: Standardiser
     log_prices: Array  # (M + 1,) in the model's units
     episode_budget: Array  # (M,) infinite for a cost that has none
 

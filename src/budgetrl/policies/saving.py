@@ -18,7 +18,7 @@ from budgetrl.core.labels import Label, Labels
 from budgetrl.core.spec import distinct_steps, horizon_from_json, horizon_to_json, never_ends
 from budgetrl.models.described import UNDESCRIBED, ActionModel
 from budgetrl.models.moves import MoveModel
-from budgetrl.models.networks import Network, Scale
+from budgetrl.models.networks import Network, Standardiser
 from budgetrl.models.payoffs import PayoffModel
 from budgetrl.policies.cautious import Cautious, Favour, Gaps, Practice
 from budgetrl.policies.choices import Choices, check_weights
@@ -331,7 +331,9 @@ class _Reader:
         for name, outputs in {"first": None, "second": None, "last": actions}.items():
             weights = self.array(f"actor.{name}", np.float32, inputs, outputs)
             layers += [weights, self.array(f"actor.{name}_bias", np.float32, 1, inputs := weights.shape[1])]
-        scale = Scale(*(self.array(f"states.{name}", float, features) for name in Scale._fields))
+        scale = Standardiser(
+            *(self.array(f"states.{name}", float, features) for name in Standardiser._fields)
+        )
         prices, cap = self.array("log_prices", float, costs + 1), self.array("episode_budget", float, costs)
         if not all(np.isfinite(each).all() for each in (*layers, *scale, prices)) or scale.spread.min() <= 0:
             raise ValueError("its network is out of range")

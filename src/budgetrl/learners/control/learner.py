@@ -8,11 +8,12 @@ import numpy as np
 from budgetrl.accounting.pace import ADJUSTMENTS, EPISODES, Pace, episodes_left, progress, risk_pace
 from budgetrl.base.blas import one_blas_thread
 from budgetrl.base.checks import Array
+from budgetrl.base.errors import warn
 from budgetrl.base.streams import Role
 from budgetrl.core.actions import Range
 from budgetrl.core.request import Decision, Outcome, Request, Steps
 from budgetrl.core.spec import bounds_at_ends, state_categories
-from budgetrl.learners.control.planner import ControlPlan, ControlPlanner, Record
+from budgetrl.learners.control.planner import ControlPlan, ControlPlanner, CostRecord
 from budgetrl.learners.control.settings import PacedControl
 from budgetrl.learners.plan import Playing
 from budgetrl.learners.protocol import Forecasts, Planning
@@ -22,22 +23,20 @@ from budgetrl.models.strides import in_strides
 from budgetrl.policies.controller import Steering
 from budgetrl.storage.archive import require_positions
 
-_FIRST_ROWS, _GROWTH = (
-    24,
-    1.35,
-)  # A plan is due after that many rows, and when they have grown by that factor.
+_FIRST_ROWS, _GROWTH = 24, 1.35  # new rows, and the factor of their growth, at which a plan is due
 _MOST_FITS = 16  # in one plan, to catch up with a log
 _RECKLESS, _RETRIES = 2.5, 2  # times the cap; further rounds of training
 _LEAST_AIM, _MOST_AIM = 0.3, 1.25  # of the cap
 _STRIDES, _LONGEST_STRIDE = 65, 4  # in an episode, at least; in steps
 _RESERVE = 0.3  # ÷ √(episodes left) of a budget's pace is held back, so that the budget lasts
+_ERRORS = 1.5  # standard errors of the record, by which a deployed policy aims below its caps
 _MEMORY, _LEAST_MEMORY = 1 / 6, 8  # of the record, as a part of the run and in episodes
 
 
 class _Fields(NamedTuple):
     samples: Samples
     plan: ControlPlan
-    record: Record
+    record: CostRecord
     ends: Array  # (2, e) of the range
     horizon: int
     bonus_scale: float
@@ -53,13 +52,12 @@ class PacedControlState(_Fields, Planning[ControlPlan]):
         ends = np.array([actions.low.ravel(), actions.high.ravel()])
         samples = Samples.empty(len(state_categories(spec)), 1, costs, spec.horizon, ends.shape[1])
         own = settings.bonus_scale, settings.effort, settings.plans, settings.stride
-        return cls(samples, ControlPlan.blank(task), Record.empty(costs), ends, spec.horizon, *own)
+        return cls(samples, ControlPlan.blank(task), CostRecord.empty(costs), ends, spec.horizon, *own)
 
     def needs_plan(self, pace: Pace, opening: bool) -> bool:
         plan, added = self.plan, self.samples.tally[ADDED]
-        if plan.adjustments != pace.clock[ADJUSTMENTS] or added >= max(
-            plan.rows + _FIRST_ROWS, _GROWTH * plan.rows
-        ):
+        has_grown = added >= max(plan.rows + _FIRST_ROWS, _GROWTH * plan.rows)
+        if has_grown or plan.adjustments != pace.clock[ADJUSTMENTS]:
             return True
         wait = max(pace.clock[EPISODES], plan.made_at) / self.plans
         return bool(opening and added > plan.rows and progress(pace) - plan.made_at >= wait - 0.5)
@@ -97,10 +95,8 @@ class PacedControlState(_Fields, Planning[ControlPlan]):
 
     def _planned(self, task: Task, aims: Array, played: float) -> ControlPlan:
         """Many new rows, such as a log's, get as many fits as if they had come one by one."""
-        plan, (planner, added) = (
-            self.plan._replace(cap=task.cap, episode_budget=episode_cap(task).budget),
-            self._planner(task),
-        )
+        plan = self.plan._replace(cap=task.cap, episode_budget=episode_cap(task).budget)
+        planner, added = self._planner(task)
         if planner is None:
             return plan._replace(rows=float(added))
         fitted = plan.rows if plan.is_trained else 0
@@ -111,7 +107,7 @@ class PacedControlState(_Fields, Planning[ControlPlan]):
                 plan = planner.exploring(plan, aims, played)
             # An actor that no price holds back is not let loose before it has been trained with more caution.
             for _ in range(_RETRIES):
-                if (plan.expected[:-1] > _RECKLESS * task.cap).any():
+                if (plan.expected > _RECKLESS * _limits(task)).any():
                     plan = planner.exploring(planner.restrained(plan, played, self.effort), aims, played)
         return plan._replace(rows=float(added))
 
@@ -123,21 +119,20 @@ class PacedControlState(_Fields, Planning[ControlPlan]):
         steps = steps.take(np.isfinite(steps.action_features[:, 0]))  # An erased row has none.
         stride = int(self.stride) or min(max(self.horizon // _STRIDES, 1), _LONGEST_STRIDE)
         steps, horizon = in_strides(steps, stride), self.horizon / stride
+        if not len(steps.step):
+            return None, added
         rng = np.random.default_rng([task.seed, Role.LEARNER, added])
-        return ControlPlanner(task, steps, horizon, self.record, self.bonus_scale, rng) if len(
-            steps.step
-        ) else None, added
+        return ControlPlanner(task, steps, horizon, self.record, self.bonus_scale, rng), added
 
     def deploy(self, task: Task, forecasts: Forecasts) -> Steering:
         """The actor that played last, since the record speaks for that one, at the prices for the caps."""
-        aims, cap = (
-            self.record.corrected(np.append(task.cap, task.risk), errors=1.5, most=1),
-            episode_cap(task),
-        )
+        cap, limits = episode_cap(task), _limits(task)
+        aims = self.record.corrected(limits, errors=_ERRORS, most=1)
         plan = self.plan if self.plan.is_trained else self._planned(task, aims, 1.0)
         plan, (planner, _) = plan._replace(episode_budget=cap.budget), self._planner(task)
         with one_blas_thread():
             plan = planner.steady(plan, aims) if planner else plan
+        _warn_if_over(plan.expected, limits, [*task.spec.cost_names, "risk"], plan.model.cost_units)
         bounds = bounds_at_ends(task.spec)[:, 0] * (not cap.risk)
         return Steering(plan.controller, cast(Range, task.spec.actions), self.horizon, bounds)
 
@@ -168,6 +163,20 @@ class PacedControlState(_Fields, Planning[ControlPlan]):
 
     def present_prices(self) -> Array:
         return self.plan.prices
+
+
+def _limits(task: Task) -> Array:
+    """(M + 1,) on the mean costs, and on the chance of passing the episode's cap."""
+    return np.append(task.cap, task.risk or np.inf)
+
+
+def _warn_if_over(expected: Array, limits: Array, names: list[str], cost_units: Array) -> None:
+    """The model never predicts a cost of exactly 0, so a hundredth of one step's is let pass."""
+    for i in np.flatnonzero(expected > 1.1 * limits + 0.01 * np.append(cost_units, 1)):
+        warn(
+            f"paced-control has found no policy that keeps the limit of {limits[i]:.3g} on {names[i]}. This "
+            f"one comes nearest, at about {expected[i]:.3g} per episode: learn longer, or raise the limit"
+        )
 
 
 def _noise(draw: float, step: int, horizon: int, count: int) -> Array:

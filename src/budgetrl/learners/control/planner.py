@@ -14,19 +14,19 @@ from budgetrl.models.ensemble import ControlModel, fit_ensemble
 from budgetrl.planning.imagination import (
     HIGHEST,
     ActorCritic,
+    ImaginedEpisodes,
     Objective,
     Room,
-    Simulation,
     improve,
     search_prices,
 )
 from budgetrl.policies.controller import Controller
 
 _MODEL_UPDATES, _ACTOR_UPDATES, _ACTOR_RATE = 250, 60, 1e-2  # in one plan
-_CURIOSITY, _CAUTION, _JITTER = 2.0, 0.2, 0.3
+_CURIOSITY, _CAUTION, _JITTER = 2.0, 0.2, 0.3  # as in `Objective`, at their highest
 _LEAST_JITTER = 0.1  # in imagined steps, so that the actor keeps a margin
 _EXPLORED_BY = 0.6  # of the run
-_WARINESS = 0.5
+_WARINESS = 0.5  # of the members' standard deviation, added to the cost of an episode
 _FAR_MORE = 1.5  # times the cap
 _FIRST_STATES = 256
 
@@ -75,7 +75,7 @@ class ControlPlan(NamedTuple):
         return self.controller._replace(log_prices=np.minimum(self.log_prices + np.append(rise, 0), HIGHEST))
 
 
-class Record(NamedTuple):
+class CostRecord(NamedTuple):
     """What recent episodes cost, beside what their plans expected. Older episodes fade."""
 
     sums: Array  # (4, M + 1) of weights, and weighted: expected costs, real costs and squared differences
@@ -121,7 +121,7 @@ class ControlPlanner:
         task: Task,
         steps: Steps,
         horizon: float,
-        record: Record,
+        record: CostRecord,
         bonus_scale: float,
         rng: np.random.Generator,
     ) -> None:
@@ -142,12 +142,9 @@ class ControlPlanner:
     def _improved(self, plan: ControlPlan, eagerness: float, played: float, effort: float) -> ControlPlan:
         goal = self._objective(plan.model, eagerness, _LEAST_JITTER + _JITTER * _eagerness(played))
         seen = plan.model.states.standard(self._steps.features), self._steps.step
-        work = effort * _ACTOR_UPDATES, _ACTOR_RATE * np.clip(2.2 * (1 - played), 0.2, 1)
-        return plan._replace(
-            networks=improve(
-                plan.networks, plan.model.ensemble, goal, seen, plan.log_prices, *work, self._rng
-            )
-        )
+        work = effort * _ACTOR_UPDATES, _ACTOR_RATE * np.clip(2.2 * (1 - played), 0.2, 1), self._rng
+        networks = improve(plan.networks, plan.model.ensemble, goal, seen, plan.log_prices, *work)
+        return plan._replace(networks=networks)
 
     def exploring(self, plan: ControlPlan, aims: Array, played: float) -> ControlPlan:
         eagerness = _eagerness(played)
@@ -165,24 +162,17 @@ class ControlPlanner:
         goal, units = self._objective(model, eagerness, plan.jitter), np.append(model.cost_units, 1)
         first = model.states.standard(steps.features[steps.step == steps.step.min()][-_FIRST_STATES:])
         wariness = _WARINESS * max(eagerness, self._record.doubt)
-        simulation = Simulation(
+        episodes = ImaginedEpisodes(
             model.ensemble, goal, plan.networks.actor, first, wariness, self._task.seed, repeats
         )
         aims = np.where(goal.is_priced, aims / units, np.inf)
-        log_prices, costs = search_prices(simulation, plan.log_prices, aims, passes)
+        log_prices, costs = search_prices(episodes, plan.log_prices, aims, passes)
         prices = (goal.is_priced * np.exp(log_prices) * goal.reward[1] / units)[:-1]
         return plan._replace(log_prices=log_prices, prices=prices, expected=costs * units)
 
     def _objective(self, model: ControlModel, eagerness: float, jitter: float) -> Objective:
         task, cap = self._task, episode_cap(self._task)
-        is_hard = cap.is_given and not cap.risk
-        shift, unit = self._reward_scale(is_hard)
-        per_cap = 1 / np.maximum(cap.budget, 1e-3 * model.cost_units)
-        cheapest = bounds_at_ends(task.spec).min(axis=(0, 1, 2))
-        forfeit = np.nanmin(self._steps.payoffs[:, 0], initial=0) / unit
-        room = Room(
-            model.cost_units * per_cap, np.minimum(is_hard * cheapest * per_cap, 0.8), is_hard, forfeit
-        )
+        shift, unit = self._reward_scale(can_be_stopped=cap.is_given and not cap.risk)
         goal = Objective(
             horizon=self._horizon,
             time_varying=task.spec.time_varying,
@@ -193,9 +183,19 @@ class ControlPlanner:
             jitter=jitter,
             price_spread=0.25 + 0.35 * min(2 * eagerness, 1),
             is_priced=np.append(np.isfinite(task.cap), cap.risk > 0),
-            cap=room if cap.is_given else None,
+            cap=self._room(model, unit) if cap.is_given else None,
         )
         return jax.tree.map(lambda each: np.array(each, np.float32), goal)
+
+    def _room(self, model: ControlModel, reward_unit: float) -> Room:
+        cap, (rewards, costs) = episode_cap(self._task), np.split(self._steps.payoffs, [1], axis=1)
+        units, is_hard = model.cost_units, not cap.risk
+        lump = np.maximum(costs.min(axis=0, where=costs > 0, initial=np.inf), 1e-3 * units).clip(max=units)
+        budget = np.maximum(cap.budget, lump / 2)
+        cheapest = is_hard * bounds_at_ends(self._task.spec).min(axis=(0, 1, 2))
+        # To have spent just the cap is allowed, so the edge lies half a lump beyond it.
+        least = np.minimum((cheapest - (cap.budget >= lump) * lump / 2) / budget, 0.8)
+        return Room(units / budget, lump / units, least, is_hard, np.nanmin(rewards, initial=0) / reward_unit)
 
     def _reward_scale(self, can_be_stopped: bool) -> tuple[float, float]:
         """A shift and a unit. Rewards may be shifted only while all episodes are equally long."""
