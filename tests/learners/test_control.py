@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from datetime import timedelta
 
 import gymnasium
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import budgetrl as brl
+from budgetrl.agent.agent import state_of
 
 HORIZON, QUICK = 8, brl.PacedControl(plans=5)
 LEVEL = brl.Features({"level": float})
@@ -102,6 +104,72 @@ def test_resumed_and_loaded_agents_go_on_as_the_original_would(tmp_path):
     assert drive(brl.Agent.load(tmp_path / "agent.zip"), len(expected)) == expected
 
 
+def quick_agent(**more):
+    """Its first plan, and the next, come after three episodes each."""
+    algorithm = brl.PacedControl(plans=2, effort=0.2)
+    return brl.Agent(SPEC, 20, cost_limit={"fuel": 4}, algorithm=algorithm, **more)
+
+
+def forecast_ratio(agent):
+    return state_of(agent).learner.details()["cost_over_forecast"]
+
+
+@pytest.mark.slow
+def test_mistyped_cost_and_abandoned_episodes_do_not_count_against_the_forecast():
+    drive(agent := quick_agent(), 5 * HORIZON)
+    before = forecast_ratio(agent)
+    drive(agent, HORIZON - 1)
+    agent.act({"level": 1.0})
+    with pytest.raises(brl.CostAboveBound):
+        agent.observe(1, {"fuel": 1000, "noise": 1}, {"level": 1.0})
+    assert forecast_ratio(agent) == before
+    drive(agent := quick_agent(), 4 * HORIZON)
+    for _ in range(8):
+        drive(agent, 2)
+        agent.abandon()
+    assert forecast_ratio(agent) > 0.6 * before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("more", [{}, {"background": True}, {"feedback_window": timedelta(days=1)}])
+def test_erasing_leaves_no_value_of_the_state_and_keeps_what_was_learned(more, tmp_path):
+    with quick_agent(journal=tmp_path / "pump.db", **more) as agent:
+        agent.act({"level": 77.7}, episode="her")
+        agent.observe(1, {"fuel": 3, "noise": 1}, {"level": 1.0}, episode="her")
+        agent.amend(episode="her", cost={"fuel": 1, "noise": 1})
+        agent.abandon(episode="her")
+        drive(agent, 4 * HORIZON)
+        assert 0 <= agent.policy.act(0, [0.0]) <= 2
+        agent.erase(episode="her")
+        if not more:
+            model = state_of(agent).learner.plan.model
+            kept = model.ensemble.visits.landmarks * model.states.spread + model.states.centre
+            assert model.ensemble.visits.counts.any()
+            assert not np.isclose(kept, 77.7, 1e-3).any()
+        assert 77.7 not in state_of(agent).learner.samples.table.features
+        assert all(0 <= each <= 2 for each in drive(agent, 3 * HORIZON))
+
+
+class Gamble(Pump):
+    """A power of p earns p, and has a chance of p² ÷ 8 of an accident."""
+
+    def reset(self, *, seed=None, options=None):
+        gymnasium.Env.reset(self, seed=seed)
+        return np.zeros(1), {}
+
+    def step(self, action):
+        accident = float(self.np_random.random() < action.item() ** 2 / 8)
+        return np.zeros(1), action.item(), False, False, {"cost": accident}
+
+
+@pytest.mark.slow
+def test_policy_keeps_a_risk_of_any_accident_with_a_stride_that_does_not_divide_the_horizon():
+    caps = {"episode_budget": 0, "risk": 0.3, "algorithm": brl.PacedControl(plans=6, stride=3)}
+    policy = brl.learn(Gamble(), 200, horizon=HORIZON, reward_range=(0, 2), max_cost=1, **caps).policy
+    powers = np.array([policy.act(step, [0.0], spent=0).item() for step in range(HORIZON)])
+    assert 0.1 <= 1 - (1 - powers**2 / 8).prod() <= 0.36
+
+
 def dosing(**caps):
     spec = brl.Spec(LEVEL, brl.Range(0, 2), HORIZON, (0, 2), 2, action_max_costs=[0, 2])
     return brl.Agent(spec, 2, **caps)
@@ -155,6 +223,8 @@ def test_missing_extra_is_named(monkeypatch):
         (3, brl.Range(0, 1), 5, {}, "needs states that are numbers: give Features"),
         (brl.Features({"gear": ["low", "high", "back"]}), brl.Range(0, 1), 5, {}, "'gear' is a category"),
         (LEVEL, brl.Range(0, 1), 5, {"algorithm": "paced-features"}, "use paced-control"),
+        (LEVEL, brl.Range(0, 1), 5, {"accounts": {"a": {"budget": 1}}}, "account"),
+        (LEVEL, brl.Range(0, 1), 5, {"quota": 1}, "cannot keep a quota"),
         (LEVEL, 2, 5, {"algorithm": "paced-control"}, "needs a Range of actions"),
         (LEVEL, brl.Range(0, 1), 5, {"half_life": 5}, "cannot forget"),
         (LEVEL, brl.Range(0, 1), np.inf, {"steps": 9, "episodes": None}, "needs a finite horizon"),

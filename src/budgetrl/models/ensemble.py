@@ -1,7 +1,7 @@
 """A model of continuous dynamics: an ensemble of networks, and a count of the visits near each state.
 
 Each member predicts the change of state with its noise, the chance that the episode ends, and the payoffs if
-it ends and if it goes on. The members differ where the data leave doubt (Chua et al. 2018). They can still
+it ends and if it goes on. The members differ where the data leave doubt. They can still
 agree far from all data, for instance that nothing costs, so the visits say where that is.
 
 Inside the model, states are standardised, actions lie in [−1, 1], and costs are parts of the highest seen.
@@ -18,7 +18,7 @@ import optax
 
 from budgetrl.base.checks import Array
 from budgetrl.core.request import GOES_ON, TERMINATED, Steps
-from budgetrl.models.networks import Network, Standardiser
+from budgetrl.models.networks import FARTHEST, Network, Standardiser
 
 MEMBERS = 4
 _BATCH, _ROUND = 64, 50  # rows for each member in an update; updates in one compiled call
@@ -120,6 +120,13 @@ class ControlModel(NamedTuple):
             Ensemble(moves, payoffs, units, Visits.of(none, rng)), Standardiser.of(none), np.ones(costs)
         )
 
+    def without_states(self) -> Self:
+        """Its landmarks and its bounds are values of states that were seen. The next fit sets them again."""
+        _, _, units, visits = self.ensemble
+        far = np.full_like(units.low, FARTHEST)
+        units, visits = units._replace(low=-far, high=far), visits._replace(landmarks=0 * visits.landmarks)
+        return self._replace(ensemble=self.ensemble._replace(units=units, visits=visits))
+
 
 class _Rows(NamedTuple):
     inputs: Array
@@ -146,7 +153,7 @@ def _loss(sparsity: Array, networks: tuple[Network, Network], rows: _Rows) -> tu
     moves, payoffs = (each.outputs(rows.inputs, jnp) for each in networks)
     change, log_noise = jnp.split(moves, 2, axis=-1)
     misses, noise = _misses(change, rows.change), _noise(log_noise)
-    # The likelihood, weighted by the noise so that hard rows are not written off (Seitzer et al. 2022).
+    # The likelihood, weighted by the noise so that hard rows are not written off.
     weight = jax.lax.stop_gradient(noise + 0.02) * ~jnp.isnan(rows.change)
     of_moves = (weight * (misses**2 / (2 * (noise**2 + 1e-4)) + jnp.log(noise**2 + 1e-4) / 2)).mean(-1)
     end_logit, rewards, cost_logits = _heads(payoffs)

@@ -9,6 +9,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 
 WIDTH = 64
+FARTHEST = 100  # spreads from the mean, for a standardised value
 
 
 class Network(NamedTuple):
@@ -57,5 +58,5 @@ class Standardiser(NamedTuple):
         return cls(centre, np.where(spread > 1e-12 * abs(centre), spread, 1.0))
 
     def standard(self, table: Array) -> Array:
-        """A missing value stands at the mean, and one that is far out is brought within 100 spreads."""
-        return np.nan_to_num((table - self.centre) / self.spread).clip(-100, 100).astype(np.float32)
+        """A missing value stands at the mean, and one that is far out is brought nearer."""
+        return np.nan_to_num((table - self.centre) / self.spread).clip(-FARTHEST, FARTHEST).astype(np.float32)

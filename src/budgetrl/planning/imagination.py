@@ -2,12 +2,13 @@
 
 `improve` trains an actor to earn the most of reward − prices · costs, at all prices at once. From states that
 were seen, it imagines a few steps, adds a critic's value of the state reached, and follows the gradient of
-that sum through the model (Heess et al. 2015; Xu et al. 2022). `search_prices` then plays whole episodes on
+that sum through the model. `search_prices` then plays whole episodes on
 the model, and finds the prices at which the actor keeps the pace.
 
 There are M + 1 prices. The last is that of passing the episode's own cap.
 """
 
+import math
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -253,6 +254,7 @@ def _play(
 
     def advance(carried: tuple[Imagined, Array], noise: Array) -> tuple[tuple[Imagined, Array], Array]:
         now, alive = carried
+        alive *= jnp.minimum(goal.horizon - now.steps, 1)  # The last stride may be a part of one.
         now, step = _step(model, goal, actor, log_prices, now, jnp.tile(noise, (1, _CANDIDATES, 1)))
         payoffs = alive[..., None] * jnp.concatenate([step.reward[..., None], step.costs], axis=-1)
         return (now, alive * step.goes_on), payoffs.reshape(MEMBERS, _CANDIDATES, count, -1).mean(2)
@@ -275,7 +277,7 @@ class ImaginedEpisodes(NamedTuple):
     def forecast(self, log_prices: Array) -> ImaginedTotals:
         rng, found = np.random.default_rng(self.seed), []
         order = np.resize(rng.permutation(len(self.first_states)), (self.repeats, MEMBERS, _EPISODES))
-        width, horizon = self.first_states.shape[1] + self.actor.last.shape[1], int(self.goal.horizon)
+        width, horizon = self.first_states.shape[1] + self.actor.last.shape[1], math.ceil(self.goal.horizon)
         for rows in order:
             noise = rng.standard_normal((horizon, MEMBERS, _EPISODES, width), np.float32)
             found.append(_play(*self[:3], np.float32(log_prices), self.first_states[rows], noise))

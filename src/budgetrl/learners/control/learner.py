@@ -11,6 +11,7 @@ from budgetrl.base.checks import Array
 from budgetrl.base.errors import warn
 from budgetrl.base.streams import Role
 from budgetrl.core.actions import Range
+from budgetrl.core.limits import SINGLE_PRECISION
 from budgetrl.core.request import Decision, Outcome, Request, Steps
 from budgetrl.core.spec import bounds_at_ends, state_categories
 from budgetrl.learners.control.planner import ControlPlan, ControlPlanner, CostRecord
@@ -38,6 +39,7 @@ class _Fields(NamedTuple):
     plan: ControlPlan
     record: CostRecord
     ends: Array  # (2, e) of the range
+    most_costs: Array  # (M,) of an episode, by the declared bounds
     horizon: int
     bonus_scale: float
     effort: float
@@ -52,7 +54,8 @@ class PacedControlState(_Fields, Planning[ControlPlan]):
         ends = np.array([actions.low.ravel(), actions.high.ravel()])
         samples = Samples.empty(len(state_categories(spec)), 1, costs, spec.horizon, ends.shape[1])
         own = settings.bonus_scale, settings.effort, settings.plans, settings.stride
-        return cls(samples, ControlPlan.blank(task), CostRecord.empty(costs), ends, spec.horizon, *own)
+        most = spec.horizon * spec.max_cost * (1 + SINGLE_PRECISION)
+        return cls(samples, ControlPlan.blank(task), CostRecord.empty(costs), ends, most, spec.horizon, *own)
 
     def needs_plan(self, pace: Pace, opening: bool) -> bool:
         plan, added = self.plan, self.samples.tally[ADDED]
@@ -80,9 +83,12 @@ class PacedControlState(_Fields, Planning[ControlPlan]):
         add_row(self.samples, outcome, 0.0)
 
     def end(self, pace: Pace, totals: Array, cut_at: int) -> None:
-        if self.plan.rows and progress(pace) >= self.plan.made_at + 1:  # Else several plans had a hand in it.
-            real = np.append(totals[1:], (totals[1:] > self.plan.episode_budget).any())
-            self.record.add(self.plan.expected, real, max(_MEMORY * pace.clock[EPISODES], _LEAST_MEMORY))
+        """An episode tests its plan's forecast, unless several plans played it or a cost was a slip."""
+        plan, costs = self.plan, totals[1:]
+        if plan.rows and progress(pace) >= plan.made_at + 1 and (costs <= self.most_costs).all():
+            expected = plan.expected * (cut_at / self.horizon or 1)
+            real = np.append(costs, (costs > plan.episode_budget).any())
+            self.record.add(expected, real, max(_MEMORY * pace.clock[EPISODES], _LEAST_MEMORY))
 
     def next_plan(self, task: Task, pace: Pace) -> ControlPlan:
         now, left = progress(pace), episodes_left(pace, False)
@@ -141,9 +147,9 @@ class PacedControlState(_Fields, Planning[ControlPlan]):
         return self
 
     def erased(self, features: Array, outcomes: list[Outcome], task: Task) -> Self:
-        """The model keeps states that were seen, and the networks have learned from them: all start anew."""
+        """The networks hold no state's values, and stay: without them it would have to act at random."""
         self.samples.erase(features, outcomes)
-        return self._replace(plan=ControlPlan.blank(task))
+        return self._replace(plan=self.plan._replace(model=self.plan.model.without_states()))
 
     def loaded(self) -> Self:
         require_positions("its experience", self.samples.table.step, self.horizon)
@@ -160,6 +166,10 @@ class PacedControlState(_Fields, Planning[ControlPlan]):
 
     def playing(self) -> Playing:
         return []
+
+    def details(self) -> dict[str, float]:
+        _, expected, real, _ = self.record.sums[:, :-1].sum(axis=1)
+        return {"cost_over_forecast": float(real / expected)} if expected else {}
 
     def present_prices(self) -> Array:
         return self.plan.prices
