@@ -19,6 +19,16 @@ BOUNDS = {"reward_range": (0, 2), "max_cost": {"fuel": 4, "noise": 2}}
 SPEC = brl.Spec(LEVEL, brl.Range(0, 2), HORIZON, **BOUNDS)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _quick_compilation():
+    import jax
+
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+    jax.clear_caches()
+
+
 def pump(level, power):
     """The level follows the power, and pays a step later. Fuel is the square of the power."""
     return min(level, 2.0), {"fuel": power**2, "noise": power}, power
@@ -120,7 +130,7 @@ def test_mistyped_cost_and_abandoned_episodes_do_not_count_against_the_forecast(
     before = forecast_ratio(agent)
     drive(agent, HORIZON - 1)
     agent.act({"level": 1.0})
-    with pytest.raises(brl.CostAboveBound):
+    with pytest.raises(brl.InputError, match="above its declared bound"):
         agent.observe(1, {"fuel": 1000, "noise": 1}, {"level": 1.0})
     assert forecast_ratio(agent) == before
     drive(agent := quick_agent(), 4 * HORIZON)
