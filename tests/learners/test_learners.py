@@ -23,7 +23,6 @@ import budgetrl as brl
 from budgetrl.agent.agent import state_of
 from budgetrl.agent.replanning import present_task
 from budgetrl.learners.baselines.opt_cmdp import best_in_bounds, log_term, optimistic_estimate
-from budgetrl.learners.paced_model.estimate import cost_fractions
 from budgetrl.learners.task import Units
 from budgetrl.models.summary import summarise
 
@@ -178,13 +177,6 @@ def test_a_warm_start_raises_the_share():
     ]
     cold, warm = np.mean(shares, axis=0)
     assert warm > cold + 0.15
-
-
-def test_the_cost_prior_learns_that_a_step_is_nearly_safe_or_nearly_fatal():
-    visits = np.array([200.0] * 40 + [10, 10, 2])
-    falls = np.array([6.0] * 30 + [180] * 10 + [0, 1, 2])
-    rate = falls / visits
-    assert cost_fractions(visits, rate, np.ones(43), 0)[-3:] == pytest.approx([0.03, 0.03, 0.9], abs=0.03)
 
 
 @pytest.mark.slow

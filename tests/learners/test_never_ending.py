@@ -10,8 +10,6 @@ from helpers import ROOT, Clock, arms, learner_of
 from limit_problems import ENDLESS, endless
 
 import budgetrl as brl
-from budgetrl.learners.paced_model.shifts import shared_moves
-from budgetrl.models.summary import summarise
 
 QUEUE = brl.problems.load("queue")
 
@@ -61,29 +59,6 @@ def test_a_policy_meets_its_limit_where_the_optimum_shares_its_time_between_clos
     machine = brl.read_problem(ROOT / "examples" / "machine.csv", math.inf, "new")
     deployed = brl.evaluate(machine, brl.learn(machine, steps=20_000, cost_limit=2).policy)
     assert (deployed.reward, *deployed.costs) == pytest.approx((25.5, 2), rel=0.2)
-
-
-def test_moves_are_shared_only_where_positions_mean_something():
-    agent, env = brl.Agent(QUEUE.spec, steps=10**6, cost_limit=9), brl.to_gymnasium(QUEUE)
-    jobs, _ = env.reset(seed=0)
-    for step in range(900):
-        speed = step % 3 if jobs < 8 else 2
-        agent.act(jobs, np.arange(3) == speed)
-        jobs, reward, _, _, info = env.step(speed)
-        agent.observe(reward, info["cost"], jobs)
-    seen = summarise(learner_of(agent).counts)
-    moves = shared_moves(seen, np.ones(seen.visits.shape, bool)).moves
-    slow_at_25 = moves.pair == 25 * 3
-    assert seen.visits[0, 25, 0] < 5
-    assert moves.chance[slow_at_25] @ moves.target[slow_at_25] == pytest.approx(25 + 0.38 - 0.2, abs=0.12)
-
-    shuffled = np.random.default_rng(0).permutation(31)
-    pair = shuffled[seen.moves.pair // 3] * 3 + seen.moves.pair % 3
-    seen = seen._replace(
-        moves=seen.moves._replace(pair=pair, target=shuffled[seen.moves.target]),
-        visits=seen.visits[:, shuffled.argsort()],
-    )
-    assert shared_moves(seen, np.ones(seen.visits.shape, bool)).precision.sum() < 1.1 * seen.visits.sum()
 
 
 def test_a_stream_goes_on_after_a_save_and_after_a_crash(tmp_path):

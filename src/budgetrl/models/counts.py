@@ -3,8 +3,9 @@
 A *pair* is a state and an action, at a step if the problem is time-varying. A *move* is a pair and a next
 state. With a half-life, each sample weighs more than the one before, which is forgetting at no cost per step.
 
-Under a cap on every episode, a plan must know how costs go with next states. A move then also has a cost, and
-an outcome after which nothing follows is a move too.
+Each move keeps its mean reward and costs. One after which nothing follows has the complement of its state,
+−1 − state, as its target. Under a cap on every episode, a plan must know how costs go with next states, so
+outcomes with different costs are then different moves.
 """
 
 from typing import NamedTuple
@@ -13,7 +14,6 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, short_range
-from budgetrl.core.outcomes import ENDS
 from budgetrl.core.request import Outcome
 from budgetrl.core.spec import Spec, distinct_steps
 from budgetrl.models.dynamics import layer
@@ -36,7 +36,7 @@ class Counts(NamedTuple):
     endings: Array  # (L, S, A) weight of the outcomes after which nothing could follow
     moves: Array  # (room, 3)
     move_weights: Array  # (room,)
-    move_costs: Array  # (room, M) means, or (room, 0) if moves have no costs
+    move_payoffs: Array  # (room, 1 + M) means
     cost_grain: Array  # (M,) or (0,): costs that are closer than this make one move
     newest_move: Array  # (L, S, A) row, or −1
     moves_used: Array  # (1,)
@@ -59,7 +59,7 @@ class Counts(NamedTuple):
             endings=np.zeros(shape),
             moves=np.zeros((64, 3), np.int64),
             move_weights=np.zeros(64),
-            move_costs=np.zeros((64, len(cost_grain))),
+            move_payoffs=np.zeros((64, 1 + len(spec.cost_names))),
             cost_grain=cost_grain,
             newest_move=np.full(shape, -1),
             moves_used=np.zeros(1, np.int64),
@@ -78,7 +78,7 @@ class Counts(NamedTuple):
         return self._replace(
             moves=np.concatenate([self.moves, np.zeros_like(self.moves)]),
             move_weights=np.concatenate([self.move_weights, np.zeros_like(self.move_weights)]),
-            move_costs=np.concatenate([self.move_costs, np.zeros_like(self.move_costs)]),
+            move_payoffs=np.concatenate([self.move_payoffs, np.zeros_like(self.move_payoffs)]),
         )
 
 
@@ -132,18 +132,22 @@ def count(counts: Counts, outcome: Outcome, weight: float) -> None:
         counts.starts[state] += weight
     counts.steps[step + 1, ENDED_AT if ended else WENT_ON] += weight
     counts.is_terminal[reached] |= ended
-    is_last = ended or counts.has_one_step
-    if is_last:
+    if ended or counts.has_one_step:
         counts.endings[at, state, action] += weight
-    if not is_last or len(counts.cost_grain):
-        _count_move(counts, at, state, action, ENDS if is_last else reached, cost, weight)
+    if not counts.has_one_step or len(counts.cost_grain):
+        _count_move(counts, at, state, action, _target(counts, reached, ended), reward, cost, weight)
+
+
+@inlined
+def _target(counts: Counts, reached: int, ended: bool) -> int:
+    return -1 if counts.has_one_step else -1 - reached if ended else reached
 
 
 @inlined
 def _is_same_move(counts: Counts, move: int, reached: int, cost: Array) -> bool:
     is_same = counts.moves[move, TARGET] == reached
     for i in short_range(len(counts.cost_grain)):
-        is_same &= abs(cost[i] - counts.move_costs[move, i]) <= counts.cost_grain[i]
+        is_same &= abs(cost[i] - counts.move_payoffs[move, 1 + i]) <= counts.cost_grain[i]
     return is_same
 
 
@@ -157,7 +161,7 @@ def _find_move(counts: Counts, at: int, state: int, action: int, reached: int, c
 
 @inlined
 def _count_move(
-    counts: Counts, at: int, state: int, action: int, reached: int, cost: Array, weight: float
+    counts: Counts, at: int, state: int, action: int, reached: int, reward: float, cost: Array, weight: float
 ) -> None:
     move = _find_move(counts, at, state, action, reached, cost)
     if move < 0:
@@ -170,9 +174,9 @@ def _count_move(
         counts.newest_move[at, state, action] = move
         counts.moves_used[0] += 1
     counts.move_weights[move] += weight
-    for i in short_range(len(counts.cost_grain)):
-        share = weight / counts.move_weights[move]
-        counts.move_costs[move, i] += share * (cost[i] - counts.move_costs[move, i])
+    share, means = weight / counts.move_weights[move], counts.move_payoffs[move]
+    for i in short_range(1 + len(cost)):
+        means[i] += share * ((cost[i - 1] if i else reward) - means[i])
 
 
 def recount(counts: Counts, old: Outcome, new: Outcome, progress: float) -> Counts:
@@ -204,11 +208,13 @@ def recount(counts: Counts, old: Outcome, new: Outcome, progress: float) -> Coun
     reach = np.sqrt(squares / weight * (1 - weight / visits))
     lowest[:], highest[:] = np.maximum(lowest, means - reach), np.minimum(highest, means + reach)
 
-    reached = ENDS if old.terminated or counts.has_one_step else old.next_state
-    if len(counts.cost_grain) and (move := _find_move(counts, *pair, reached, old.cost)) >= 0:
+    reached = _target(counts, old.next_state, old.terminated)
+    if (move := _find_move(counts, *pair, reached, old.cost)) >= 0 and counts.move_weights[move] > 0:
         counts.move_weights[move] -= (moved := min(weight, counts.move_weights[move]))
-        if moved:
-            _count_move(counts, *pair, reached, new.cost, moved)
+        if (rest := counts.move_weights[move]) > 1e-9 * moved:
+            counts.move_payoffs[move] += moved / rest * (counts.move_payoffs[move] - before)
+            counts.move_payoffs[move] = counts.move_payoffs[move].clip(lowest, highest)
+        _count_move(counts, *pair, reached, new.reward, new.cost, moved)
     return counts
 
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.core.actions import MOST_CANDIDATES
-from budgetrl.core.outcomes import ENDS
 from budgetrl.core.request import Steps
 from budgetrl.models import counts as layout
 from budgetrl.models.counts import Counts
@@ -43,7 +42,7 @@ def counts_arrays(counts: Counts) -> dict[str, Array]:
     return _tables(counts) | {
         "experience.moves": counts.moves[:used, [layout.PAIR, layout.TARGET]],
         "experience.move_weights": counts.move_weights[:used],
-        **({"experience.move_costs": counts.move_costs[:used]} if len(counts.cost_grain) else {}),
+        "experience.move_payoffs": counts.move_payoffs[:used],
     }
 
 
@@ -86,18 +85,13 @@ def restored_counts(fresh: Counts, arrays: Mapping[str, Array]) -> Counts:
     used = len(weights)
     moves, move_weights = np.zeros((used + len(fresh.moves), 3), np.int64), np.zeros(used + len(fresh.moves))
     pair, target = checked_like(moves[:used, :2], "experience.moves", saved).T
-    if (
-        (saved < [0, ENDS * bool(len(fresh.cost_grain))]) | (saved >= [fresh.visits.size, len(fresh.starts)])
-    ).any():
+    if ((saved < [0, -len(fresh.starts)]) | (saved >= [fresh.visits.size, len(fresh.starts)])).any():
         raise ValueError("experience.moves holds positions that are out of range")
     move_weights[:used] = checked_like(move_weights[:used], "experience.move_weights", weights)
-    move_costs = np.zeros((len(moves), len(fresh.cost_grain)))
-    if len(fresh.cost_grain):
-        move_costs[:used] = checked_like(
-            move_costs[:used], "experience.move_costs", arrays["experience.move_costs"]
-        )
+    move_payoffs, name = np.zeros((len(moves), fresh.move_payoffs.shape[1])), "experience.move_payoffs"
+    move_payoffs[:used] = checked_like(move_payoffs[:used], name, arrays[name])
     amounts = (
-        move_costs,
+        move_payoffs[:, 1:],
         fresh.responses,
         fresh.unknown_costs,
         fresh.visits,
@@ -116,7 +110,7 @@ def restored_counts(fresh: Counts, arrays: Mapping[str, Array]) -> Counts:
     moves[:used, [layout.PAIR, layout.TARGET, layout.EARLIER]] = np.column_stack([pair, target, earlier])
     np.maximum.at(fresh.newest_move.ravel(), pair, np.arange(used))
     return fresh._replace(
-        moves=moves, move_weights=move_weights, move_costs=move_costs, moves_used=np.array([used])
+        moves=moves, move_weights=move_weights, move_payoffs=move_payoffs, moves_used=np.array([used])
     )
 
 

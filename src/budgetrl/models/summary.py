@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.core.outcomes import ENDS, offsets
+from budgetrl.core.outcomes import offsets
 from budgetrl.core.request import NOT_TOLD, Steps
 from budgetrl.models import counts as layout
 from budgetrl.models.counts import Counts
@@ -32,16 +32,14 @@ class Moves(NamedTuple):
         return self.joined(Moves(np.flatnonzero(pairs), np.nonzero(pairs)[1], np.ones(pairs.sum())))
 
 
-class Spends(NamedTuple):
-    """Outcomes with their costs, in any order. A pair's chances sum to 1."""
+class Branches(NamedTuple):
+    """The distinct outcomes, sorted by pair. A pair's chances sum to 1."""
 
     pair: Array
-    target: Array  # or ENDS
+    reached: Array
+    ends: Array  # whether nothing follows
     chance: Array
-    cost: Array  # (N, M)
-
-    def joined(self, other: "Spends") -> "Spends":
-        return Spends(*map(np.concatenate, zip(self, other, strict=True)))
+    payoffs: Array  # (N, 1 + M) means
 
 
 class Summary(NamedTuple):
@@ -54,7 +52,7 @@ class Summary(NamedTuple):
     lowest: Array  # like means
     highest: Array  # like means
     moves: Moves
-    spends: Spends  # of use only if the counts have costs for their moves
+    branches: Branches  # With a horizon of 1, there are some only under a cap on every episode.
     ending: Array  # (L, S, A) the chance that nothing follows
     starts: Array  # (S,) episodes that began there
     is_terminal: Array  # (S,)
@@ -100,10 +98,11 @@ def summarise(counts: Counts) -> Summary:
     kept = kept[np.argsort(pair[kept], kind="stable")]
     pair = pair[kept]
     move_weights = move_weights[kept]
-    endings = counts.endings.ravel() * (visits.ravel() > 0)
     target = counts.moves[kept, layout.TARGET]
-    total = np.maximum(np.bincount(pair, move_weights * (target != ENDS), visits.size) + endings, 1e-300)
-    spends = Spends(pair, target, move_weights / total[pair], counts.move_costs[kept])
+    chance = move_weights / np.bincount(pair, move_weights)[pair]
+    branches = Branches(pair, np.maximum(target, ~target), target < 0, chance, counts.move_payoffs[kept])
+    moves = Moves(*(each[target >= 0] for each in (pair, target, chance)))
+    ending = np.bincount(pair, chance * (target < 0), visits.size).reshape(visits.shape)
 
     went_on, cut_short, terminated = counts.steps[1:].T / weight
     return Summary(
@@ -113,9 +112,9 @@ def summarise(counts: Counts) -> Summary:
         variances=payoffs[..., layout.SQUARES] / (weight * np.maximum(visits, layout.FADED))[..., None],
         lowest=payoffs[..., layout.LOWEST],
         highest=payoffs[..., layout.HIGHEST],
-        moves=_without_costs(spends, len(counts.starts)),
-        spends=spends,
-        ending=(endings / total).reshape(visits.shape),
+        moves=_merged(moves, len(counts.starts)) if len(counts.cost_grain) else moves,
+        branches=branches,
+        ending=np.where(counts.has_one_step, visits > 0, ending).astype(float),
         starts=counts.starts / weight,
         is_terminal=counts.is_terminal.copy(),
         length=1 + np.cumprod(1 - terminated / np.maximum(went_on + terminated, 1e-300))[:-1].sum(),
@@ -141,9 +140,6 @@ def rows_like(counts: Counts, action_features: int, progress: float) -> Steps:
     )
 
 
-def _without_costs(spends: Spends, states: int) -> Moves:
-    if not spends.cost.shape[1]:
-        return Moves(*spends[:3])
-    goes_on = spends.target != ENDS
-    keys, move = np.unique((spends.pair * states + spends.target)[goes_on], return_inverse=True)
-    return Moves(*np.divmod(keys, states), np.bincount(move, spends.chance[goes_on]).astype(float))
+def _merged(moves: Moves, states: int) -> Moves:
+    keys, move = np.unique(moves.pair * states + moves.target, return_inverse=True)
+    return Moves(*np.divmod(keys, states), np.bincount(move, moves.chance).astype(float))

@@ -66,6 +66,8 @@ def upgraded_agent(old: Document, old_arrays: Mapping[str, Array]) -> tuple[Docu
     arrays["experience.responses"] = np.zeros((actions, 2, 2), np.int64)
     arrays["experience.unknown_costs"] = np.zeros((actions, costs))
     _bound_costs(arrays, np.array(list(old["spec"]["max_cost"].values())))
+    if "experience.moves" in arrays:
+        _add_move_payoffs(arrays, old["spec"]["horizon"] == 1)
     upgraded = {
         "limits": limits(account),
         "calendar": account.get("calendar"),
@@ -111,6 +113,22 @@ def _bound_costs(arrays: dict[str, Array], most: Array) -> None:
         one_slip = excess / np.maximum(visits, 1)
         means[:] = np.where(excess > 0, np.clip(means - one_slip, lowest, highest), means)
         squares[:] = np.where(excess > 0, visits * (highest - means) * (means - lowest), squares)
+
+
+def _add_move_payoffs(arrays: dict[str, Array], has_one_step: bool) -> None:
+    """Each move gets its pair's means. Where an episode ended was not kept, so it ends where it stood."""
+    moves, weights, means = (arrays[f"experience.{name}"] for name in ("moves", "move_weights", "means"))
+    (_, states, actions, width), endings = means.shape, arrays["experience.endings"].ravel()
+    if "experience.move_costs" not in arrays and not has_one_step:
+        ended = np.flatnonzero(endings > 1e-9)
+        moves = np.vstack([moves, np.column_stack([ended, np.full(len(ended), -1)])])
+        weights = np.append(weights, endings[ended])
+    pair, target = moves.T
+    payoffs = means.reshape(-1, width)[pair.clip(0, len(endings) - 1)]
+    payoffs[:, 1:] = arrays.pop("experience.move_costs", payoffs[:, 1:])
+    target = np.where((target == -1) & (not has_one_step), -1 - pair // actions % states, target)
+    arrays["experience.moves"], arrays["experience.move_weights"] = np.column_stack([pair, target]), weights
+    arrays["experience.move_payoffs"] = payoffs
 
 
 def _list(numbers: Json) -> list[float]:

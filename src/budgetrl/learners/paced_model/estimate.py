@@ -1,23 +1,20 @@
 """The model that paced-model plans on, in units that come from the data."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from budgetrl.base.checks import LARGEST, Array
+from budgetrl.core.labels import Labels
 from budgetrl.core.spec import Spec, worst_costs
 from budgetrl.learners.task import best_returns
 from budgetrl.models.dynamics import Dynamics
-from budgetrl.models.summary import Summary
+from budgetrl.models.positions import positions_of
+from budgetrl.models.posterior import Posterior, posterior
+from budgetrl.models.summary import Moves, Summary
 
 STAND_IN_HORIZON = 100  # steps that stand for an episode, where the problem never ends
 _LEAST_UNIT = 1 / LARGEST  # so that no amount overflows when it is scaled, and no square underflows
-# The fractions of its worst case that a pair may cost on average: dense near 0 and 1, for rare events.
-_LEVELS = 1 / (1 + np.exp(-np.array([-20, *np.linspace(-6, 6, 23), 20])))
-_LOG_ODDS = np.log([_LEVELS, 1 - _LEVELS])
-_ROUNDS = 15  # of EM: stopping early keeps the prior smooth
-_OWN_SAMPLES = 300  # beyond which a pair's own mean is finer than the levels, and takes over
-_LEAST_TAIL, _TAIL_PER_STRAIN, _UNTRIED_PER_STRAIN = 0.5, 15.0, 2.0
 
 
 class Scale(NamedTuple):
@@ -27,13 +24,22 @@ class Scale(NamedTuple):
     reward: float
     cost: Array  # (M,)
     worst: Array  # (L, S, A, M) scaled: the most that each action is thought to cost
-    ceiling: Array  # (H,) scaled: the most reward to go that the spec allows
+    best: float  # scaled: the most reward that the spec allows in a step
 
     def rewards(self, values: Array) -> Array:
         return on_grid((values - self.shift) / self.reward)
 
     def costs(self, values: Array) -> Array:
         return on_grid(values / self.cost)
+
+
+class Estimate(NamedTuple):
+    """All in the scale's units."""
+
+    seen: Summary
+    scale: Scale
+    posterior: Posterior
+    model: Dynamics  # the posterior mean, in which no episode is cut short
 
 
 def on_grid(scaled: Array) -> Array:
@@ -47,8 +53,8 @@ def scale_of(seen: Summary, spec: Spec) -> Scale:
     worst = np.broadcast_to(worst if len(seen.visits) > 1 else worst.max(axis=0), seen.highest[..., 1:].shape)
     used = part_of_bounds_used(seen, worst)
     cost = np.where(spec.max_cost > 0, np.maximum(spec.max_cost * used, _LEAST_UNIT), 1.0)
-    ceiling = (best_returns(spec) - shift * np.arange(spec.horizon, 0, -1)) / reward
-    return Scale(shift, reward, cost, on_grid(worst * (used / cost)), on_grid(ceiling))
+    best = float(on_grid((best_returns(spec)[-1] - shift) / reward))
+    return Scale(shift, reward, cost, on_grid(worst * (used / cost)), best)
 
 
 def reward_units(seen: Summary, spec: Spec) -> tuple[float, float]:
@@ -71,24 +77,23 @@ def part_of_bounds_used(seen: Summary, worst: Array) -> Array:
     return np.where(used > 0, used, 1.0)
 
 
-def estimated_model(
-    seen: Summary, scale: Scale, available: Array, funds: Array, overlapping: bool
-) -> Dynamics:
-    """`funds` (M,) is the scaled money for trying things. `overlapping` says whether several episodes run
-    side by side."""
-    tried, worst = seen.visits > 0, scale.worst * available[..., None]
-    payoffs = np.empty(seen.means.shape)
-    payoffs[..., 0] = scale.rewards(seen.means[..., 0]) * tried
-    means = scale.costs(seen.means[..., 1:])
-    for i in range(len(scale.cost)):
-        payoffs[..., 1 + i] = cost_fractions(seen.visits, means[..., i], worst[..., i], funds[i])
-    moves = seen.moves
-    if overlapping:
-        payoffs = stand_in_payoffs(payoffs, tried, worst)
-        moves = moves.staying(available & ~tried & (len(seen.continuing) > 1))
-    payoffs[..., 1:] *= worst
-    seen = seen._replace(starts=with_new_starts(seen.starts, available[0]))
-    return seen.dynamics(available, payoffs, moves)
+def estimate_of(seen: Summary, spec: Spec, available: Array) -> Estimate:
+    scale = scale_of(seen, spec)
+    seen = _scaled(seen, scale)._replace(starts=with_new_starts(seen.starts, available[0]))
+    fitted = posterior(seen, available, scale.worst, positions_of(cast(Labels, spec.states)))
+    pair, reached, ends, chance, _ = fitted.branches
+    moves = Moves(pair[~ends], reached[~ends], chance[~ends])
+    return Estimate(seen, scale, fitted, seen.dynamics(available, on_grid(fitted.payoffs), moves))
+
+
+def _scaled(seen: Summary, scale: Scale) -> Summary:
+    shift, unit = np.append(scale.shift, 0 * scale.cost), np.append(scale.reward, scale.cost)
+    means, lowest, highest = on_grid((np.array([seen.means, seen.lowest, seen.highest]) - shift) / unit) * (
+        seen.visits[..., None] > 0
+    )
+    branches = seen.branches._replace(payoffs=on_grid((seen.branches.payoffs - shift) / unit))
+    variances = on_grid(seen.variances / unit**2)
+    return seen._replace(means=means, variances=variances, lowest=lowest, highest=highest, branches=branches)
 
 
 def with_new_starts(starts: Array, available: Array) -> Array:
@@ -98,60 +103,3 @@ def with_new_starts(starts: Array, available: Array) -> Array:
     """
     is_rare = (starts <= 1) & available.any(axis=1)
     return np.where(is_rare, starts[is_rare].sum() / max(is_rare.sum(), 1), starts)
-
-
-def stand_in_payoffs(payoffs: Array, tried: Array, worst: Array) -> Array:
-    """Rewards and cost fractions for unseen pairs, which overlapping episodes must use before any is seen.
-
-    A pair gets the mean of its state and action at other steps. Failing that, it gets the mean reward of all
-    pairs; and until any cost has been seen, its worst case.
-    """
-    known = tried[..., None] & np.concatenate([tried[..., None], worst > 0], axis=-1)
-    overall = payoffs.copy()
-    overall[..., 0] = payoffs[tried, 0].mean() if tried.any() else 0.0
-    overall[..., 1:][..., ~known[..., 1:].any(axis=(0, 1, 2))] = 1.0
-    other_steps = ((payoffs * known).sum(axis=0) + overall) / (known.sum(axis=0) + 1)
-    return np.where(tried[..., None], payoffs, other_steps)
-
-
-def cost_fractions(visits: Array, means: Array, worst: Array, funds: float) -> Array:
-    """Each pair's cost as a part of its worst case, from arrays of one shape, by empirical Bayes.
-
-    A cost is treated as flips of a coin between 0 and its worst case. The *strain* is the cost of
-    trying every pair once, over the `funds`. The lower it is, the more it is worth finding out, and the
-    cheaper a doubtful pair is taken to be. With no funds, the answer is the posterior mean.
-    """
-    tried = (visits > 0) & (worst > 0)
-    flips, mean = visits[tried], np.minimum(means[tried] / worst[tried], 1)
-    evidence = np.column_stack([flips * mean, flips * (1 - mean)]) @ _LOG_ODDS
-    likelihood = np.exp(np.maximum(evidence - evidence.max(axis=1, keepdims=True), -50))
-    prior = learned_prior(likelihood)
-    typical = prior @ _LEVELS
-    strain = typical * worst.sum() / max(funds, 1e-9)
-    below = (likelihood * prior).cumsum(axis=1)
-    low_end = np.diff(np.minimum(below / (posterior_tail(strain) * below[:, -1:]), 1), prepend=0) @ _LEVELS
-    fractions = np.full(visits.shape, typical * untried_discount(strain))
-    fractions[tried] = mean + (low_end - mean) * _OWN_SAMPLES / (_OWN_SAMPLES + flips)
-    return fractions
-
-
-def posterior_tail(strain: float) -> float:
-    """A tried pair is valued at the mean of this low part of its posterior: 15·strain, within [½, 1]."""
-    return min(max(_TAIL_PER_STRAIN * strain, _LEAST_TAIL), 1)
-
-
-def untried_discount(strain: float) -> float:
-    """An untried pair is valued at this part of the typical cost: min(1, 2·strain)."""
-    return min(1, _UNTRIED_PER_STRAIN * strain)
-
-
-def learned_prior(likelihood: Array) -> Array:
-    """The prior over a coin's bias that makes all pairs' flips likeliest, by EM.
-
-    On a grid with hazards it learns that a step is either nearly safe or nearly fatal, which no single mean
-    and variance could express.
-    """
-    uniform = prior = np.full(len(_LEVELS), 1 / len(_LEVELS))
-    for _ in range(_ROUNDS):
-        prior = (prior * ((1 / (likelihood @ prior)) @ likelihood) + uniform) / (len(likelihood) + 1)
-    return prior

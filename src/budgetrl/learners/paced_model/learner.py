@@ -1,8 +1,9 @@
 """The default learner: plan optimistically on the counted model, at the price that keeps the pace.
 
-This file holds what happens at each step, and when to plan. `episodic` plans, with the model of `estimate`
-and the bonuses of `optimism`. `capped` adds a cap on every episode, and `endless` plans where the problem
-never ends. The constants were chosen by trial, and no guarantee is proved.
+This file holds what happens at each step, and when to plan. `episodic` plans, with the model of
+`models.posterior` in the units of `estimate`, and the bonuses of `optimism`. `capped` adds a cap on every
+episode, and `endless` plans where the problem never ends. The constants were chosen by trial, and no
+guarantee is proved.
 """
 
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from budgetrl.core.spec import never_ends, shape_of
 from budgetrl.learners.paced_model.capped import cost_grain
 from budgetrl.learners.paced_model.episodic import plan_to_learn, policy_to_deploy
 from budgetrl.learners.paced_model.estimate import STAND_IN_HORIZON
+from budgetrl.learners.paced_model.optimism import Plan
 from budgetrl.learners.plan import (
     Playing,
     TablePlan,
@@ -42,11 +44,12 @@ from budgetrl.policies.strategy import Lookup
 
 # A step is unforeseen if it takes its pair's tries past this many times what the plan knew of.
 UNFORESEEN_GROWTH = 3.0
-_UNFORESEEN_PER_EPISODE = 0.2  # A plan that aims at untried pairs brings more than 1.
+_UNFORESEEN_PER_EPISODE = 0.05  # Under a tight budget, only about so many episodes explore.
+_FEW_TRIES = 5  # An accident on a pair with fewer is unforeseen too, as is any after an unforeseen step.
 _SHORTEST_WAIT = 0.002  # of the run, or one episode if that is less
 
 # A plan's work is the cells that one backward pass visits. A cell stands for about 20 ns of a whole plan.
-_SETUP_PASSES = 10  # Estimating and the bonuses take about this many passes over the pairs.
+_SETUP_PASSES = 40  # Fitting the model takes about this many passes over the pairs and moves.
 _WORK_PER_STEP = 500
 _EARLY_WORK = 2e7
 _POLICY_ITERATION = 3e5  # the least work of a stationary plan
@@ -70,7 +73,7 @@ class PacedModel:
 
     bonus_scale: float = setting(1.0, BONUS_HELP)
     replan_gap: float = setting(
-        0.07,
+        0.1,
         "Plan again after this fraction of the episodes so far, or sooner if rarely tried actions are taken.",
     )
 
@@ -86,6 +89,8 @@ class PacedModel:
             counts=counts,
             watch=Watch.over(counts),
             plan=TablePlan.none_yet(offers, shape_of(task.spec)[0], len(task.cap)),
+            takes_turns=np.ones(counts.visits.shape, bool),
+            most_pending=np.ones(counts.visits.shape),
             unforeseen=np.zeros(1),
             rng=learner_stream(task),
             gap=self.replan_gap,
@@ -93,7 +98,7 @@ class PacedModel:
             never_ends=never_ends(task.spec.horizon),
         )
 
-    def make_plan(self, learner: "PacedModelState", task: Task, remaining_run: RemainingRun) -> TablePlan:
+    def make_plan(self, learner: "PacedModelState", task: Task, remaining_run: RemainingRun) -> Plan:
         changes = int(learner.watch.changes[0])
         seen = summary_with(learner.counts, task.spec, remaining_run.forecasts.delayed)
         if learner.never_ends:
@@ -104,7 +109,7 @@ class PacedModel:
             )
         else:
             plan = plan_to_learn(seen, learner.offers, learner.plan, task, remaining_run, self.bonus_scale)
-        return plan._replace(changes=changes)
+        return plan._replace(table=plan.table._replace(changes=changes))
 
 
 class _Fields(NamedTuple):
@@ -112,6 +117,8 @@ class _Fields(NamedTuple):
     counts: Counts
     watch: Watch
     plan: TablePlan
+    takes_turns: Array  # as in `Plan`
+    most_pending: Array
     unforeseen: Array  # (1,) steps since the plan was made that it knew little about
     rng: Array
     gap: float
@@ -121,7 +128,7 @@ class _Fields(NamedTuple):
 
 @compiled_methods
 class PacedModelState(_Fields, ModelBased):
-    revision = 2
+    revision = 3
     forgets = True
     paces_accounts = True
 
@@ -162,8 +169,11 @@ class PacedModelState(_Fields, ModelBased):
     def arrived(self, pace: Pace, outcome: Outcome) -> None:
         check(self.watch, self.counts, outcome, pace.clock[OVERTAKEN])
         add_pending(self.counts, outcome.step, outcome.state, outcome.action, -1)
-        if self.counts.visits[layer(self.counts.visits, outcome.step), outcome.state, outcome.action] == 0:
+        pair = layer(self.counts.visits, outcome.step), outcome.state, outcome.action
+        if self.counts.visits[pair] == 0:
             self.unforeseen[0] += 1
+        if self.plan.tries[pair] < _FEW_TRIES or self.unforeseen[0] > 0:
+            self.unforeseen[0] += paces_spent(pace, outcome.cost)
 
     def observe(self, outcome: Outcome) -> None:
         observe(self.counts, outcome)
@@ -178,8 +188,13 @@ class PacedModelState(_Fields, ModelBased):
     def with_room(self) -> Self:
         return self._replace(counts=self.counts.grown())
 
-    def following(self, plan: TablePlan) -> Self:
-        return self._replace(plan=plan, unforeseen=np.zeros(1))
+    def following(self, plan: Plan) -> Self:  # type: ignore[override]
+        return self._replace(
+            plan=plan.table,
+            takes_turns=plan.takes_turns,
+            most_pending=plan.most_pending,
+            unforeseen=np.zeros(1),
+        )
 
     def playing(self) -> Playing:
         return [] if self.never_ends or len(self.plan.grid.cap) else self.plan.playing()
@@ -201,19 +216,31 @@ class PacedModelState(_Fields, ModelBased):
 
 @inlined
 def take_turns(learner: PacedModelState, at: int, state: int, allowed: Array) -> None:
-    """Fill `candidates` with the allowed actions. Of those that the plan knew nothing of, keep the least
-    tried.
+    """Fill `candidates` with the allowed actions that need not wait, if there are any.
 
-    A plan that wants something new would otherwise repeat the first new action until the next plan.
+    Of the new actions that take turns, all but the least tried wait: a plan that wants something new would
+    otherwise repeat the first until the next plan. So does an action with too many outcomes pending.
     """
-    fewest = np.inf
+    fewest, has_room, pending = np.inf, False, learner.counts.pending[at, state]
+    takes_turns, most = learner.takes_turns[at, state], learner.most_pending[at, state]
     for action in short_range(len(allowed)):
-        if allowed[action] and learner.plan.tries[at, state, action] == 0:
+        has_room |= allowed[action] and pending[action] < most[action]
+    for action in short_range(len(allowed)):
+        learner.candidates[action] = allowed[action] and (pending[action] < most[action] or not has_room)
+        if learner.candidates[action] and takes_turns[action]:
             fewest = min(fewest, tries(learner.counts, at, state, action))
     for action in short_range(len(allowed)):
-        is_new = learner.plan.tries[at, state, action] == 0
-        must_wait = is_new and tries(learner.counts, at, state, action) > fewest
-        learner.candidates[action] = allowed[action] and not must_wait
+        if takes_turns[action] and tries(learner.counts, at, state, action) > fewest:
+            learner.candidates[action] = False
+
+
+@inlined
+def paces_spent(pace: Pace, cost: Array) -> float:
+    """By how many episodes' worth a step's cost exceeds the pace, as an accident's does."""
+    most = 0.0
+    for i in short_range(len(cost)):
+        most = max(most, cost[i] / (max(min(pace.hard[i], pace.soft[i]), 0.0) + 1e-3 * cost[i] + 1e-300) - 1)
+    return most
 
 
 @inlined
@@ -241,4 +268,4 @@ def is_affordable(work: float, steps_waited: float, steps_from_either_end: float
 def work_of_a_plan(horizon: int, pairs: int, moves: int, layers: int, never_ends: bool) -> float:
     if never_ends:
         return STAND_IN_HORIZON * (pairs + moves) + _POLICY_ITERATION
-    return horizon * (pairs + moves) / layers + _SETUP_PASSES * pairs
+    return horizon * (pairs + 2 * moves) / layers + _SETUP_PASSES * (pairs + moves)  # half are borrowed

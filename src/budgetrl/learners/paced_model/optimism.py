@@ -1,10 +1,10 @@
-"""paced-model's exploration bonuses. A pair with n tries gets
+"""paced-model's rule for exploring. A pair with n tries, pending ones included, gets the bonus
 
-    width·√(variance of its backed-up value)  +  unseen/(unseen + n)·(target − its value)  +  insurance/n
+    √ln(1 + rivals/n) · (width·deviation + luck·(the best outcome seen − its value)/n)  +  prize/n
 
-The first term covers the noise among the outcomes that were seen. The second covers an outcome that was not
-seen, but is like the best that was. The third covers a prize that only the declared bounds speak of. Each
-rule below has a row in the ablation table of docs/learners/paced-model.md.
+The deviation is the posterior's, of the pair's reward − prices·costs + the value of what follows. The other
+two terms are for what the model cannot know: a run of bad luck, and a reward that was declared but never
+seen. The ablation table of docs/learners/paced-model.md shows what each part earns.
 """
 
 import math
@@ -15,254 +15,187 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import kernel, short_range
-from budgetrl.learners.paced_model.estimate import Scale, estimated_model, on_grid
-from budgetrl.models.dynamics import Dynamics, layer
+from budgetrl.learners.paced_model.estimate import Estimate, on_grid
+from budgetrl.learners.plan import TablePlan
+from budgetrl.models.dynamics import Dynamics, layer, move_matrix
 from budgetrl.models.summary import Summary
 from budgetrl.planning.induction import best_response
 from budgetrl.planning.search import Mixture
 
-WIDTH = 0.65  # Less loses arms of noisy bandits for good, and more burns small budgets.
-_LONGEST_CANCELLING = 100  # steps
-_PLENTY = 1000  # tries per pair, over the whole run
-UNSEEN = 0.1  # samples, at the start
-_JACKPOT_TRIES = 2.0  # in units of the tries that a jackpot takes on average, if it is just worth having
+WIDTH = 0.75  # Less loses arms of noisy bandits for good, and more burns small budgets.
+_PRIZE = 2.0  # in units of the tries that a jackpot takes on average, if it is just worth having
 _PREMIUM = 0.1  # of the run's reward
-_HINT = 0.1
+_PRIOR_TRIES = 0.1
+_PROBING = 200
+_RETURNS = 30
+LUCK = 0.15
+_FAR = 0.2
 CAUTION = 0.5  # samples of the worst outcome, and the part of the width, in a policy to deploy
 TOLERANCE = 2e-3  # of the price search: far below the estimate's own error
-HIGHEST_PRICE = 1e3  # scaled, for the penalties of a policy that cannot meet its limits
+_HIGHEST_PRICE = 1e3  # scaled, for the penalties of a policy that cannot meet its limits
 _DOUBT = 1.5  # times the usual bonus, since an action that is written off may be the only way out
 _WELL_KNOWN = 0.25  # the most that those bonuses may be of the costs so far
-NEW_FIRST = 1e6  # scaled: where a plan's own action is ruled out, an untried one takes its place
 
 
-class Bonuses(NamedTuple):
-    """With negative widths and weights they are penalties, and the targets are floors."""
+class Plan(NamedTuple):
+    """With what keeps it sensible until the next one."""
 
-    tries: Array  # (L, S, A)
-    width: Array  # (L, S, A)
-    unseen_weight: Array  # (L, S, A)
-    insurance: Array  # (L, S, A)
-    target: Array  # (H,) for a tried pair
-    untried_target: Array  # (H,)
-    ceiling: Array  # (H,)
+    table: TablePlan
+    takes_turns: Array  # (L, S, A)
+    most_pending: Array  # (L, S, A)
 
-
-def optimism(
-    seen: Summary,
-    scale: Scale,
-    model: Dynamics,
-    prices: Array,
-    pace: Array,
-    steps_left: float,
-    strength: float,
-) -> Bonuses:
-    """`prices` and `pace` are (M,) and scaled. `strength` multiplies the bonuses of tried pairs."""
-    tries, is_certain = seen.visits + seen.pending, has_one_outcome(seen, scale)
-    steps_seen = max(tries.sum(), 1)
-    usual_tries, steps = steps_seen / max(int(np.count_nonzero(tries)), 1), steps_seen + steps_left
-    neglected = neglect(tries, usual_tries, steps_left / steps_seen)
-    width = strength * WIDTH * np.sqrt(neglected / np.maximum(tries, 1))
-    width *= cancelling_errors(seen.length) * scarcity(usual_tries * steps / steps_seen)
-    unseen = strength * UNSEEN * noisy_share(seen, is_certain)
-    unseen *= unseen_growth(usual_tries) * late_fading(steps_left / steps)
-
-    values = best_response(model, 1, prices)[1]
-    best_state, best_step = values.max(axis=1).clip(0), best_reward_seen(seen, scale)
-    best_at_every_step = best_step * np.arange(model.horizon, 0, -1)
-    per_episode = max(model.start @ values[0] + prices @ np.where(prices > 0, pace, 0), 0)
-    premium = premium_per_pair(per_episode * steps / seen.length, int(np.count_nonzero(model.available)))
-    only_declared = np.maximum(scale.ceiling - best_at_every_step, 0)
-    unentered = unentered_share(seen, model.available)
-
-    prize = far_prize(only_declared[0], unseen, is_certain, unentered)
-    prize = prize + strength * jackpot(only_declared[-1], is_certain)
-    believed = np.minimum(only_declared, premium)
-    bonuses = Bonuses(
-        tries=tries,
-        width=width,
-        unseen_weight=unseen / (unseen + tries + 1e-300),
-        insurance=np.minimum(prize, premium),
-        target=np.minimum(best_outcome(seen, scale, best_step, best_state), scale.ceiling),
-        untried_target=best_step + best_state[1:] + believed,
-        ceiling=scale.ceiling,
-    )
-    untried_target = bonuses.untried_target + rival_bonuses(seen, scale, model, prices, bonuses, best_state)
-    return bonuses._replace(untried_target=np.minimum(untried_target, scale.ceiling))
+    @classmethod
+    def of(cls, table: TablePlan, estimate: Estimate, values: Array, bonus: Array, funds: Array) -> "Plan":
+        """`values` are the actions', with their `bonus`. `funds` (M,) is the money that is left."""
+        return cls(table, worth_a_turn(estimate, values, bonus), most_pending(estimate, funds))
 
 
-def neglect(tries: Array, usual_tries: float, left_per_seen: float) -> Array:
+def bonuses(estimate: Estimate, prices: Array, steps_left: float, strength: float) -> Array:
+    """(H, S, A). `prices` are (M,) and scaled."""
+    seen = estimate.seen
+    tries = seen.visits + seen.pending
+    growth = strength * np.sqrt(neglect(tries, steps_left))
+    width = WIDTH * growth * np.where(tries > 0, cancelling(seen), 1)
+    luck = LUCK * growth * (seen.visits > 0) / np.maximum(tries, 1)
+    left = (seen.visits + _PRIOR_TRIES) / (tries + _PRIOR_TRIES)
+    unseen = strength * prize(estimate, tries.sum() + steps_left) / (tries + _PRIOR_TRIES)
+    return _with_values(estimate, prices, width, luck, left) + on_grid(unseen)
+
+
+def neglect(tries: Array, steps_left: float) -> Array:
     """ln(1 + rivals/n): a pair's width grows while others are tried and it is not, so that no action is
     written off for good. It fades in the second half of the run, when less is left to gain."""
-    rivals = tries.sum(axis=2, keepdims=True) + 2 * usual_tries
-    return np.log1p(rivals * min(1, left_per_seen) / np.maximum(tries, 1))
+    steps = max(tries.sum(), 1)
+    rivals = tries.sum(axis=2, keepdims=True) + 2 * steps / max(int(np.count_nonzero(tries)), 1)
+    return np.log1p(rivals * min(1, steps_left / steps) / np.maximum(tries, 1))
 
 
-def cancelling_errors(length: float) -> float:
-    """min(steps per episode, 100)^−0.6: the errors of an episode's steps partly cancel, so their widths must
-    not simply add up. In a longer episode the same pairs return, and their errors with them."""
-    return min(length, _LONGEST_CANCELLING) ** -0.6
+def cancelling(seen: Summary) -> float:
+    """(steps per episode)^−0.65: the errors of an episode's steps partly cancel, so their widths must not
+    simply add up. They do where it returns to each state again and again."""
+    return max(seen.length**-0.65, min(seen.length / (_RETURNS * len(seen.starts)), 1))
 
 
-def scarcity(tries_per_pair: float) -> float:
-    """min(1, the whole run's tries per pair ÷ 1000)^0.4: few tries cannot settle close contests."""
-    return min(1, tries_per_pair / _PLENTY) ** 0.4
+class _Pairs(NamedTuple):
+    """(L, S, A) each."""
+
+    width: Array  # negative for penalties
+    luck: Array
+    charge: Array  # the priced costs
+    of_reward: Array  # variances
+    of_costs: Array
+    doubt: Array  # as in `Successors`
+    novelty: Array
 
 
-def has_one_outcome(seen: Summary, scale: Scale) -> Array:
-    """(L, S, A)."""
-    branches = np.bincount(seen.moves.pair, minlength=seen.visits.size).reshape(seen.visits.shape)
-    spread = (seen.highest - seen.lowest) / np.append(scale.reward, scale.cost)
-    return (branches + (seen.ending > 0) <= 1) & (spread < 1e-6).all(axis=3)
-
-
-def noisy_share(seen: Summary, is_certain: Array) -> float:
-    """√(the part of repeated pairs that had several outcomes): in a certain world, none is left unseen."""
-    repeated = seen.visits > 1
-    return math.sqrt((np.count_nonzero(repeated & ~is_certain) + 1) / (np.count_nonzero(repeated) + 1))
-
-
-def unseen_growth(usual_tries: float) -> float:
-    """(tries per pair)^¼: the same cure for bad luck as `neglect`."""
-    return usual_tries**0.25
-
-
-def late_fading(part_left: float) -> float:
-    """√(the part of the run that is left): a late find has little time to pay."""
-    return math.sqrt(part_left)
-
-
-def best_outcome(seen: Summary, scale: Scale, best_step: float, best_state: Array) -> Array:
-    """(H,) the best reward seen, or the best of a pair that never ends the episode followed by the best
-    state. A prize that ends the episode cannot be had twice."""
-    goes_on = (seen.visits > 0) & (seen.ending == 0)
-    return np.maximum(best_step, scale.rewards(seen.highest[goes_on, 0]).max(initial=0) + best_state[1:])
-
-
-def best_reward_seen(seen: Summary, scale: Scale) -> float:
-    """Scaled. While none is above 0, the declared one stands in."""
-    return scale.rewards(seen.highest[seen.visits > 0, 0]).max(initial=0) or min(scale.ceiling[-1], 1.0)
-
-
-def unentered_share(seen: Summary, available: Array) -> float:
-    entered = (seen.visits + seen.pending).any(axis=2) | seen.is_terminal | ~available.any(axis=2)
-    return float(1 - entered.mean())
-
-
-def premium_per_pair(run_reward: float, pairs: int) -> float:
-    """0.1·(the run's expected reward)/pairs: the most that a pair may lose in looking for a reward that was
-    declared but never seen. So loose bounds can cost only so much."""
-    return _PREMIUM * run_reward / pairs
-
-
-def far_prize(only_declared: float, unseen: float, is_certain: Array, unentered: float) -> Array:
-    """unseen·(declared − seen best return)·√(unentered share): the prize may lie in a state that was never
-    entered. A pair with one outcome so far gets it in full."""
-    return unseen * only_declared * np.maximum(is_certain, math.sqrt(unentered))
-
-
-def jackpot(only_declared: float, is_certain: Array) -> Array:
-    """2·(declared − seen best reward): an arm with a rare jackpot looks just like a certain, worthless
-    one."""
-    return _JACKPOT_TRIES * only_declared * is_certain
-
-
-def rival_bonuses(
-    seen: Summary, scale: Scale, model: Dynamics, prices: Array, bonuses: Bonuses, best_state: Array
-) -> Array | float:
-    """(H,) what the tried pairs' bonuses add to the best state's value from the next step on. In the model
-    nothing follows an untried pair, so in a long episode it would lose to any path that collects them."""
-    known = model.available & (bonuses.tries > 0)
-    if seen.ends_early or (known == model.available).all():
-        return 0.0
-    values = with_bonuses(seen, scale, model._replace(available=known), known, prices, bonuses)[1]
-    return np.maximum(np.append(values[1:].max(axis=(1, 2)), 0) - best_state[1:], 0)
-
-
-def hint_from_other_states(seen: Summary, model: Dynamics) -> Array:
-    """(A,) 0.1·(the action's mean reward wherever it was tried, or 1). Where most states are new, all their
-    actions would otherwise tie, and the money would never be spent."""
-    tried = np.count_nonzero(seen.visits, axis=(0, 1))
-    totals = (model.reward * (seen.visits > 0)).sum(axis=(0, 1))
-    return _HINT * np.where(tried > 0, totals / np.maximum(tried, 1), 1)
-
-
-def pessimism(seen: Summary, scale: Scale, model: Dynamics) -> Bonuses:
-    """For a policy to deploy, which must not rest on a few lucky samples."""
-    floor = np.minimum(-best_response(model, -1, np.zeros(len(scale.cost)))[1][:-1].max(axis=1), 0)
-    width = -CAUTION * WIDTH / np.sqrt(seen.length * np.maximum(seen.visits, 1))
-    return Bonuses(seen.visits, width, -worst_case_weight(seen), 0 * width, floor, floor, scale.ceiling)
-
-
-def worst_case_weight(seen: Summary) -> Array:
-    """(L, S, A): half a sample of the worst outcome."""
-    return CAUTION / (CAUTION + seen.visits)
-
-
-def with_bonuses(
-    seen: Summary, scale: Scale, model: Dynamics, offered: Array, prices: Array, bonuses: Bonuses
-) -> tuple[Array, Array]:
-    """(H, S, A) rewards with their bonuses, and the priced values that they lead to, in one backward pass."""
-    weights = np.append(1, prices**2)
-    noise = on_grid(seen.variances / np.append(scale.reward, scale.cost) ** 2) @ weights
-    reward, values = np.zeros((2, model.horizon, *offered.shape[1:]))
-    scratch = np.zeros(offered.shape[1]), np.zeros(offered.shape[1:])
-    _add_bonuses(
-        model, offered, model.cost @ prices, noise, weights.sum() / 4, bonuses, reward, values, *scratch
-    )
-    return reward, values
+def _with_values(estimate: Estimate, prices: Array, width: Array, luck: Array, left: Array | float) -> Array:
+    """(H, S, A) the terms that depend on what follows. `left` is the part of a pair's variance that its
+    pending outcomes will leave."""
+    seen, _, (_, variances, _, novelty, doubt), model = estimate
+    unsure = variances[..., 0], variances[..., 1:] @ prices**2, doubt, novelty
+    pairs = _Pairs(width, luck, model.cost @ prices, *(each * left for each in unsure))
+    is_visited, added = seen.visits.any(axis=(0, 2)), np.zeros((model.horizon, *width.shape[1:]))
+    # The best outcome. A reward that ends the episode cannot be followed by the best state.
+    best_state = best_response(model, 1, prices)[1][1:].max(axis=1, where=is_visited, initial=0)
+    rewards = seen.highest[..., 0]
+    target = np.maximum(rewards.max(), (rewards * (seen.ending == 0)).max() + best_state)
+    _add_bonuses(model, pairs, is_visited, rewards.max(), target, added, np.zeros((2, len(is_visited))))
+    return on_grid(added)
 
 
 @kernel
 def _add_bonuses(
-    model: Dynamics,
-    offered: Array,
-    charge: Array,
-    noise: Array,
-    widest: float,
-    bonuses: Bonuses,
-    reward: Array,
-    values: Array,
-    later: Array,
-    variance: Array,
+    model: Dynamics, pairs: _Pairs, is_visited: Array, top: float, target: Array, added: Array, room: Array
 ) -> None:
-    """`noise` is the variance of a pair's priced payoff, and `widest` that of a fair coin over its range."""
-    tries, width, unseen_weight, insurance, target, untried_target, ceiling = bonuses
-    _, n_states, n_actions = offered.shape
+    """Backward induction, on the values with their bonuses.
+
+    Doubt about costs and moves adds no more than could come true: that the action is free, and leads to the
+    best state. It would otherwise pay to go round and round beside a danger.
+    """
+    width, luck, charge, of_reward, of_costs, doubt, novelty = pairs
+    _, n_states, n_actions = width.shape
     for step in range(model.horizon - 1, -1, -1):
-        at, q = layer(offered, step), values[step]
-        # A few equal samples show no variance, so each pair borrows one sample's worth from all the others.
-        pooled, pairs = widest, 1.0
+        at, later, values, best = layer(width, step), room[step % 2], room[1 - step % 2], 0.0
         for state in range(n_states):
+            later[state] *= model.continuing[step]
+            best = max(best, later[state] * is_visited[state])
+        for state in range(n_states):
+            value = -np.inf
             for action in short_range(n_actions):
-                if model.available[at, state, action]:
+                i = at, state, action
+                if model.available[i]:
                     pair, mean, square = (at * n_states + state) * n_actions + action, 0.0, 0.0
                     for move in range(model.first[pair], model.first[pair + 1]):
-                        value = model.continuing[step] * later[model.target[move]]
-                        mean += model.chance[move] * value
-                        square += model.chance[move] * value * value
-                    q[state, action] = model.reward[at, state, action] + mean
-                    variance[state, action] = max(square - mean * mean, 0.0) + noise[at, state, action]
-                    pooled += variance[state, action]
-                    pairs += 1 - 1 / max(tries[at, state, action], 1.0)
-        pooled /= pairs
-        for state in range(n_states):
-            best = -np.inf
-            for action in short_range(n_actions):
-                if model.available[at, state, action]:
-                    n, price = tries[at, state, action], charge[at, state, action]
-                    weight, value = unseen_weight[at, state, action], q[state, action]
-                    bonus = untried_target[step] - value
-                    if n > 0:
-                        bonus = width[at, state, action] * math.sqrt(variance[state, action] + pooled / n)
-                        bonus += max(weight * (target[step] - value), 0.0) * np.sign(weight)
-                        bonus += insurance[at, state, action] / n
-                        bonus = min(bonus, max(ceiling[step] - value + price, 0.0))
-                    reward[step, state, action] = model.reward[at, state, action] + bonus
-                    q[state, action] += bonus - price
-                    if offered[at, state, action]:
-                        best = max(best, q[state, action])
-            later[state] = best if best > -np.inf else 0.0
+                        part = model.chance[move] * later[model.target[move]]
+                        mean, square = mean + part, square + part * later[model.target[move]]
+                    variance = of_reward[i] + of_costs[i] + doubt[i] * max(square - mean**2, 0.0)
+                    gap = max(best - mean, 0.0)
+                    bonus = width[i] * math.sqrt(variance + (novelty[i] * gap) ** 2)
+                    bonus = min(bonus, width[i] * math.sqrt(of_reward[i]) + abs(charge[i]) + gap)
+                    bonus += luck[i] * max(min(target[step] - mean, top) - model.reward[i], 0.0)
+                    added[step, state, action] = bonus
+                    value = max(value, model.reward[i] + bonus - charge[i] + mean)
+            values[state] = value if value > -np.inf else 0.0
+
+
+def prize(estimate: Estimate, steps: float) -> Array:
+    """(L, S, A) 2·√(steps per episode)·(the best reward declared − the best seen).
+
+    A pair that has had one outcome so far gets it in full, since a rare jackpot looks just like that. Any
+    other may still lead to a state that was never entered. So that loose bounds can cost only so much, it is
+    at most a pair's part of a tenth of the run's reward.
+    """
+    seen, scale, _, model = estimate
+    unseen = max(scale.best - seen.highest[seen.visits > 0, 0].max(initial=0), 0)
+    per_step = abs(np.vdot(seen.visits, seen.means[..., 0])) / max(seen.visits.sum(), 1)
+    premium = 1 + _PREMIUM * per_step * steps / np.count_nonzero(model.available)
+    branches = np.bincount(seen.branches.pair, minlength=seen.visits.size).reshape(seen.visits.shape)
+    is_certain = (branches <= 1) & (seen.highest - seen.lowest < 1e-6).all(axis=3)
+    is_new = ~seen.visits.any(axis=(0, 2)) & ~seen.is_terminal & model.available.any(axis=(0, 2))
+    size = min(_PRIZE * math.sqrt(min(seen.length, model.horizon)) * unseen, premium)
+    return size * np.maximum(is_certain, _FAR * math.sqrt(is_new.mean()))
+
+
+def action_values(hopeful: Dynamics, prices: Array) -> Array:
+    """(H, S, A) for when the plan's own action is ruled out."""
+    later, moves, shape = (
+        best_response(hopeful, 1, prices)[1][1:],
+        move_matrix(hopeful),
+        hopeful.cost.shape[:3],
+    )
+    later *= hopeful.continuing[:, None]
+    if shape[0] == 1:
+        ahead = (moves @ later.T).T
+    else:
+        pair = np.repeat(np.arange(moves.shape[0]), np.diff(hopeful.first))
+        ahead = np.bincount(
+            pair, hopeful.chance * later[pair // (shape[1] * shape[2]), hopeful.target], moves.shape[0]
+        )
+    return hopeful.reward - hopeful.cost @ prices + ahead.reshape(-1, *shape[1:])
+
+
+def worth_a_turn(estimate: Estimate, values: Array, bonus: Array) -> Array:
+    """(L, S, A) the untried actions that would be their state's best, once the others lost their bonuses."""
+    is_new, available = estimate.seen.visits + estimate.seen.pending == 0, estimate.model.available
+    to_beat = (values - bonus * is_new).max(axis=2, keepdims=True, where=available, initial=-np.inf)
+    is_worth = values >= to_beat - 1e-9
+    return is_new & (is_worth if len(is_new) > 1 else is_worth[0])
+
+
+def most_pending(estimate: Estimate, funds: Array) -> Array:
+    """(L, S, A) funds/(200·the variance of the cost), and at least 1.
+
+    Where episodes overlap, they might all take an action before its cost is known, so a few go first, and the
+    state's safest action takes the rest. Sharing may be wrong, so the variance is at least a coin's/(n + 1)².
+    """
+    seen, scale, posterior, model = estimate
+    variances = np.maximum(
+        posterior.variances[..., 1:], (scale.worst / (2 + 2 * seen.visits[..., None])) ** 2
+    )
+    most = np.maximum(((funds + 1e-9) / (_PROBING * variances + 1e-20)).min(axis=3), 1)
+    dearness = (model.cost + np.sqrt(posterior.variances[..., 1:])) @ (1 / (funds + 1e-9))
+    np.put_along_axis(most, np.where(model.available, dearness, np.inf).argmin(axis=2)[..., None], 1e18, 2)
+    return most
 
 
 def bounded_prices(mixture: Mixture, gains: Array, target: Array) -> Array:
@@ -273,25 +206,33 @@ def bounded_prices(mixture: Mixture, gains: Array, target: Array) -> Array:
     return np.minimum(mixture.prices, max(mixture.shares @ gains, 0) / np.maximum(target, 1e-6))
 
 
-def cost_bonuses(
-    seen: Summary, model: Dynamics, rewards_at: Callable[[Array], Array], is_cornered: Array
-) -> Array:
+def cost_bonuses(estimate: Estimate, bonuses_at: Callable[[Array], Array], is_cornered: Array) -> Array:
     """(L, S, A, M) to take off the costs that are `cornered`: each pair's bonus at a very high price, over
-    that price. `rewards_at` gives the (1 or H, S, A) rewards with their bonuses at (M,) prices.
+    that price.
 
     There are none while the costs of most steps so far are in doubt, for then the corner is in doubt too.
     """
-    found = np.zeros(model.cost.shape)
+    visits, cost = estimate.seen.visits, estimate.model.cost
+    found = np.zeros(cost.shape)
     for i in np.flatnonzero(is_cornered):
-        bonus = rewards_at(HIGHEST_PRICE * np.eye(len(is_cornered))[i]) - model.reward
-        bonus = _DOUBT * (bonus if len(bonus) == len(found) else bonus.mean(axis=0)) / HIGHEST_PRICE
-        if np.vdot(seen.visits, bonus) <= _WELL_KNOWN * np.vdot(seen.visits, model.cost[..., i]):
+        bonus = _DOUBT * bonuses_at(_HIGHEST_PRICE * np.eye(len(is_cornered))[i]) / _HIGHEST_PRICE
+        bonus = bonus if len(bonus) == len(found) else bonus.mean(axis=0)
+        if np.vdot(visits, bonus) <= _WELL_KNOWN * np.vdot(visits, cost[..., i]):
             found[..., i] = bonus
     return found
 
 
-def at_cautious_costs(seen: Summary, scale: Scale, usable: Array) -> Dynamics:
-    """With half a sample of the worst case in each cost."""
-    model = estimated_model(seen, scale, usable, np.zeros(len(scale.cost)), overlapping=False)
-    caution = worst_case_weight(seen)[..., None] * (model.cost > 0)
-    return model._replace(cost=model.cost + caution * (scale.worst - model.cost))
+def cautious(estimate: Estimate) -> Estimate:
+    """For a policy to deploy, which must not rest on a few lucky samples. Each pair gets half a sample of the
+    worst reward and costs."""
+    seen, scale, _, model = estimate
+    weight, worst = CAUTION / (CAUTION + seen.visits), seen.lowest[..., 0].min(initial=0)
+    reward = model.reward + weight * (worst - model.reward)
+    cost = model.cost + weight[..., None] * (scale.worst - model.cost)
+    return estimate._replace(model=model._replace(reward=reward, cost=cost))
+
+
+def with_penalties(estimate: Estimate, prices: Array) -> Dynamics:
+    width = np.full(estimate.seen.visits.shape, -CAUTION * WIDTH * cancelling(estimate.seen))
+    penalties = _with_values(estimate, prices.clip(-_HIGHEST_PRICE, _HIGHEST_PRICE), width, 0 * width, 1.0)
+    return estimate.model._replace(reward=estimate.model.reward + penalties)
