@@ -227,3 +227,12 @@ def test_what_cannot_be_kept_is_refused_before_the_run():
         pytest.raises(brl.InputError, match="tighter"),
     ):
         brl.learn(env, 10, episode_budget=1, reward_range=(0, 1), max_cost=2)
+
+
+def test_a_risk_is_kept_in_one_step_episodes_whose_costs_vary():
+    costs = np.arange(1, 11.0)
+    rows = {"state": [0] * 11, "action": [0] + [1] * 10, "next_state": [0] * 11, "cost": [0, *costs]}
+    problem = brl.read_problem(rows | {"probability": [1] + [0.1] * 10, "reward": rows["action"]}, horizon=1)
+    run = brl.learn(problem, 2000, episode_budget=6, risk=0.05)
+    assert run.episodes_over == pytest.approx(100, abs=15)
+    assert brl.evaluate(problem, run.policy, episode_budget=6).risk == pytest.approx(0.045, abs=0.015)

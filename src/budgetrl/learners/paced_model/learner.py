@@ -35,7 +35,7 @@ from budgetrl.learners.protocol import Forecasts, ModelBased, RemainingRun
 from budgetrl.learners.settings import BONUS_HELP, check_settings, setting
 from budgetrl.learners.task import Task, learner_stream, require_cap, require_tables
 from budgetrl.models.changes import Watch, check
-from budgetrl.models.counts import MEAN, Counts, add_pending, age, count_cut, observe, recount, tries
+from budgetrl.models.counts import Counts, add_pending, age, count_cut, observe, recount, tries
 from budgetrl.models.delayed import summary_with
 from budgetrl.models.dynamics import layer
 from budgetrl.models.offers import Offers
@@ -89,6 +89,7 @@ class PacedModel:
             counts=counts,
             watch=Watch.over(counts),
             plan=TablePlan.none_yet(offers, shape_of(task.spec)[0], len(task.cap)),
+            costs=np.zeros((*counts.visits.shape, len(task.cap))),
             takes_turns=np.ones(counts.visits.shape, bool),
             most_pending=np.ones(counts.visits.shape),
             unforeseen=np.zeros(1),
@@ -104,12 +105,12 @@ class PacedModel:
         if learner.never_ends:
             from budgetrl.learners.paced_model.endless import plan_without_end
 
-            plan = plan_without_end(
+            made = plan_without_end(
                 seen, learner.offers, learner.plan.prices, task, remaining_run, self.bonus_scale
             )
         else:
-            plan = plan_to_learn(seen, learner.offers, learner.plan, task, remaining_run, self.bonus_scale)
-        return plan._replace(table=plan.table._replace(changes=changes))
+            made = plan_to_learn(seen, learner.offers, learner.plan, task, remaining_run, self.bonus_scale)
+        return made._replace(plan=made.plan._replace(changes=changes))
 
 
 class _Fields(NamedTuple):
@@ -117,7 +118,8 @@ class _Fields(NamedTuple):
     counts: Counts
     watch: Watch
     plan: TablePlan
-    takes_turns: Array  # as in `Plan`
+    costs: Array  # This and the next two are as in `Plan`.
+    takes_turns: Array
     most_pending: Array
     unforeseen: Array  # (1,) steps since the plan was made that it knew little about
     rng: Array
@@ -149,11 +151,11 @@ class PacedModelState(_Fields, ModelBased):
         )
         if not has_surcharge:
             return action, chance
-        expected = self.counts.payoffs[layer(self.counts.visits, request.step), request.state, :, 1:, MEAN]
+        expected = self.costs[layer(self.costs, request.step), request.state]
         return best_surcharged(self.plan, request, expected, self.candidates, action), 1.0
 
     def appraise(self, request: Request, scores: Array, costs: Array) -> None:
-        expected = self.counts.payoffs[layer(self.counts.visits, request.step), request.state, :, 1:, MEAN]
+        expected = self.costs[layer(self.costs, request.step), request.state]
         for action in short_range(len(request.offered)):
             scores[action] = surcharged_score(self.plan, request, expected, action)
             for i in short_range(costs.shape[1]):
@@ -189,12 +191,7 @@ class PacedModelState(_Fields, ModelBased):
         return self._replace(counts=self.counts.grown())
 
     def following(self, plan: Plan) -> Self:  # type: ignore[override]
-        return self._replace(
-            plan=plan.table,
-            takes_turns=plan.takes_turns,
-            most_pending=plan.most_pending,
-            unforeseen=np.zeros(1),
-        )
+        return self._replace(**plan._asdict(), unforeseen=np.zeros(1))
 
     def playing(self) -> Playing:
         return [] if self.never_ends or len(self.plan.grid.cap) else self.plan.playing()

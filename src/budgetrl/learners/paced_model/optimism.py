@@ -40,14 +40,16 @@ _WELL_KNOWN = 0.25  # the most that those bonuses may be of the costs so far
 class Plan(NamedTuple):
     """With what keeps it sensible until the next one."""
 
-    table: TablePlan
+    plan: TablePlan
+    costs: Array  # (L, S, A, M) expected, in the user's units
     takes_turns: Array  # (L, S, A)
     most_pending: Array  # (L, S, A)
 
     @classmethod
-    def of(cls, table: TablePlan, estimate: Estimate, values: Array, bonus: Array, funds: Array) -> "Plan":
+    def of(cls, plan: TablePlan, estimate: Estimate, values: Array, bonus: Array, funds: Array) -> "Plan":
         """`values` are the actions', with their `bonus`. `funds` (M,) is the money that is left."""
-        return cls(table, worth_a_turn(estimate, values, bonus), most_pending(estimate, funds))
+        costs = estimate.model.cost * estimate.scale.cost
+        return cls(plan, costs, worth_a_turn(estimate, values, bonus), most_pending(estimate, funds))
 
 
 def bonuses(estimate: Estimate, prices: Array, steps_left: float, strength: float) -> Array:
