@@ -142,7 +142,7 @@ def _grid_moves(size, slip):
     return moves
 
 
-def hazards(seed):
+def hazards(seed, is_shuffled=False):
     """A slippery grid where hazards and the far corner end the episode. The budget allows few falls."""
     rng = np.random.default_rng(seed)
     while True:
@@ -154,7 +154,17 @@ def hazards(seed):
         problem = brl.Problem.from_arrays(moves, *payoffs, 4 * size, 0, terminal=hazard | goal)
         ends = brl.frontier(problem, max_corners=2)
         if ends[0].costs[0] < 0.01 and 0.03 < ends[-1].costs[0] < 0.2 and ends[-1].reward > 0.5:
-            return problem, 0.02
+            break
+    if is_shuffled:
+        order = rng.permutation(size * size)
+        arrays = (each[order][..., order] for each in (moves, *payoffs))
+        problem = brl.Problem.from_arrays(*arrays, 4 * size, order.argmin(), terminal=(hazard | goal)[order])
+    return problem, 0.02
+
+
+def shuffled_hazards(seed):
+    """The same grids, with their cells numbered at random."""
+    return hazards(seed, is_shuffled=True)
 
 
 def maze(seed):

@@ -9,7 +9,7 @@ import numpy as np
 
 import budgetrl as brl
 from benchmarks.problems import traffic
-from benchmarks.problems.listed import FAMILIES
+from benchmarks.problems.listed import FAMILIES, shuffled_hazards
 from benchmarks.runner import measurement, over_seeds, sized, summary, table
 
 LIMITS = {**brl.problems.SUITE, "ad-bidding": 10}
@@ -21,10 +21,6 @@ def constant(value):
 
 def declared_units(seen, spec):
     return 0.0, max(map(abs, spec.reward_range))
-
-
-def best_of_both(seen, scale, best_step, best_state):
-    return best_step + best_state[1:]
 
 
 def crowd(seed):
@@ -106,7 +102,8 @@ def rule(place, stand_in, *trial):
 
 
 # Compiled rules cannot be patched, so they are switched off through the state that they read.
-NEVER_NEW = altered("learner.plan_to_learn", lambda plan: plan._replace(tries=plan.tries + 1e-9))
+NO_TURNS = altered("optimism.worth_a_turn", lambda flags: flags & False)
+NO_PROBING = altered("optimism.most_pending", lambda most: most + 1e18)
 ALL_FORESEEN = altered(
     "learner.PacedModelState.following", lambda new: new._replace(unforeseen=np.full(1, -np.inf))
 )
@@ -115,33 +112,31 @@ NEVER_CUT = altered("learner.summary_with", lambda seen: seen._replace(continuin
 
 # The rule's name, the patch that switches it off, and (problems, episodes, seeds, condition).
 RULES = [
+    (
+        "the pool of shifts",
+        altered(".models.successors.pools_of", lambda pools: pools[1:]),
+        ("hazards", 2000, 6, ""),
+    ),
+    (
+        "the state entered",
+        replaced(".models.posterior._Entries.explain", constant(None)),
+        ("hazards", 2000, 6, ""),
+    ),
     rule("optimism.WIDTH", 0.0, "bandit", 10_000, 24, ""),
+    rule("optimism.LUCK", 0.0, "frozen-lake", 10_000, 24, ""),
     rule("optimism.neglect", constant(1.0), "segments", 10_000, 24, ""),
-    rule("optimism.cancelling_errors", constant(1.0), "mars-rover", 10_000, 24, ""),
-    rule("optimism.UNSEEN", 0.0, "frozen-lake", 10_000, 24, ""),
-    rule("optimism.noisy_share", constant(1.0), "maze", 2000, 6, ""),
-    rule("optimism.unseen_growth", constant(1.0), "frozen-lake", 10_000, 24, ""),
-    rule("optimism.scarcity", constant(1.0), "icu-sepsis", 10_000, 2, ""),
-    rule("optimism.late_fading", constant(1.0), "frozen-lake-8x8", 1000, 24, ""),
-    rule("optimism.best_outcome", best_of_both, "frozen-lake-8x8", 1000, 24, ""),
-    rule("optimism.rival_bonuses", constant(0.0), "river", 4000, 8, "one_long_episode"),
-    rule("optimism.far_prize", constant(0.0), "river", 2000, 24, ""),
-    rule("optimism.jackpot", constant(0.0), "jackpot", 10_000, 24, ""),
-    rule("optimism.premium_per_pair", constant(np.inf), "maze", 2000, 4, "loose_bounds"),
-    ("`learned_prior`", replaced("estimate._ROUNDS", 0), ("mars-rover", 10_000, 24, "")),
-    rule("estimate.posterior_tail", constant(1.0), "frozen-lake", 10_000, 16, "no_bounds_by_action"),
-    rule("estimate.untried_discount", constant(1.0), "mars-rover", 100_000, 12, ""),
-    rule("optimism.hint_from_other_states", constant(0.0), "crowd", 2000, 4, ""),
+    rule("optimism.cancelling", constant(1.0), "shuffled hazards", 10_000, 6, ""),
+    rule("optimism.prize", constant(0.0), "river", 2000, 6, ""),
+    rule("optimism._PREMIUM", np.inf, "maze", 2000, 4, "loose_bounds"),
+    rule("optimism.bounded_prices", lambda mixture, *rest: mixture.prices, "shuffled hazards", 10_000, 6, ""),
     rule("estimate.with_new_starts", lambda starts, available: starts, "crowd", 2000, 4, ""),
     rule("estimate.reward_units", declared_units, "random", 2000, 6, "shifted_rewards"),
     rule("estimate.part_of_bounds_used", constant(np.ones(1)), "frozen-lake", 5000, 12, "loose_bounds"),
-    rule("estimate.stand_in_payoffs", lambda payoffs, *rest: payoffs, "ad-bidding", 2000, 4, "cohorts"),
-    rule("episodic.cost_beyond_the_known", constant(np.zeros(1)), "river", 4000, 8, "one_long_episode"),
-    rule("episodic.bounded_prices", lambda mixture, *rest: mixture.prices, "hazards", 10_000, 20, ""),
     rule("remaining.recent_masks", constant(None), "bandit", 10_000, 12, "flickering_masks"),
     ("`continuing`", NEVER_CUT, ("random", 1000, 6, "cut_short")),
-    ("`take_turns`", NEVER_NEW, ("obstacle-grid", 1000, 2, "")),
-    ("`unforeseen` steps", ALL_FORESEEN, ("mars-rover", 10_000, 24, "")),
+    ("`worth_a_turn`", NO_TURNS, ("obstacle-grid", 1000, 2, "")),
+    ("`most_pending`", NO_PROBING, ("hazards", 10_000, 4, "cohorts")),
+    ("`unforeseen` steps", ALL_FORESEEN, ("hazards", 2000, 6, "")),
     ("the test for change", NO_ALARMS, ("bandit", 10_000, 12, "abrupt_change")),
 ]
 
@@ -151,7 +146,7 @@ BY_NAME = {label.replace("`", ""): (patch, trial) for label, patch, trial in RUL
 
 def share(without, trial, seed):
     name, episodes, _, way = trial
-    makers = {**FAMILIES, "crowd": crowd}
+    makers = {**FAMILIES, "crowd": crowd, "shuffled hazards": shuffled_hazards}
     problem, limit = makers[name](seed) if name in makers else (brl.problems.load(name), LIMITS[name])
     with BY_NAME[without][0]() if without else contextlib.nullcontext():
         return WAYS[way](problem, limit, sized(episodes, 100), seed)

@@ -3,7 +3,7 @@
 import numpy as np
 
 import budgetrl as brl
-from benchmarks.problems.listed import FAMILIES
+from benchmarks.problems.listed import FAMILIES, hazards, shuffled_hazards
 from benchmarks.runner import cell, compared, measurement, sized, summary, table
 
 SUITE = brl.problems.SUITE
@@ -83,6 +83,20 @@ def model_on_family(family):
 @measurement(Q)
 def q_on_family(family):
     return on_family(family, "paced-q")
+
+
+@measurement(MODEL)
+def on_hazards(labels, episodes):
+    make = {"in order": hazards, "shuffled": shuffled_hazards}[labels]
+    problems = [make(seed) for seed in range(1000, sized(1012, 1002))]
+    return summary(compared(problems, ["paced-model"], episodes, 1)["share"])
+
+
+@table("hazards")
+def hazards_table():
+    yield "labels", "2,000 episodes", "10⁴"
+    yield "in order", cell(on_hazards("in order", 2000)), cell(model_on_family("hazards"))
+    yield "shuffled", cell(on_hazards("shuffled", 2000)), cell(on_hazards("shuffled", 10_000))
 
 
 @table("families")
