@@ -10,7 +10,7 @@ import numpy as np
 import budgetrl as brl
 from benchmarks.problems import traffic
 from benchmarks.problems.listed import FAMILIES, shuffled_hazards
-from benchmarks.runner import measurement, over_seeds, sized, summary, table
+from benchmarks.runner import NotMeasured, measurement, over_seeds, sized, summary, table
 
 LIMITS = {**brl.problems.SUITE, "ad-bidding": 10}
 
@@ -168,6 +168,9 @@ def ablation_table():
     yield "rule", "problems", "with it", "without", "gain"
     for label, _, (problems, episodes, seeds, way) in RULES:
         where = filter(None, [problems, way.replace("_", " "), f"{episodes:,} episodes, {seeds} seeds"])
-        figures = gain_of(label.replace("`", ""))
+        try:
+            figures = gain_of(label.replace("`", ""))
+        except NotMeasured:
+            continue
         cells = "{with:.3f}", "{without:.3f}", "{gain[mean]:.3f} ± {gain[error]:.3f}"
         yield label, ", ".join(where), *(each.format(**figures) for each in cells)

@@ -137,7 +137,7 @@ def test_a_policy_is_exhausted_in_a_state_that_is_too_dear_for_any_amount():
 
 def test_a_robot_learns_to_get_home():
     problem, cap = road(), 22
-    run = brl.learn(problem, 400, episode_budget=cap)
+    run = brl.learn(problem, 400, episode_budget=cap, seed=1)
     deployed = brl.evaluate(problem, run.policy)
     assert run.benchmark == pytest.approx(brl.solve(problem, episode_budget=cap).reward)
     assert (run.share > 0.93, run.episodes_exhausted < 30, deployed.risk, deployed.exhausted) == (

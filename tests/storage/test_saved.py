@@ -26,7 +26,8 @@ PROBLEM = brl.problems.load("random", states=4, actions=3, horizon=4, seed=7)
 def assert_as_learned(agent, expected):
     value = brl.evaluate(PROBLEM, agent.policy)
     assert agent.spent[0] == expected["spent"]
-    assert (value.reward, value.costs[0]) == pytest.approx((expected["reward"], expected["cost"]), rel=0.01)
+    rel = 0.04 if isinstance(learner_of(agent), PacedModelState) else 0.01  # Its model is not the release's.
+    assert (value.reward, value.costs[0]) == pytest.approx((expected["reward"], expected["cost"]), rel=rel)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -82,7 +83,8 @@ def test_at_another_revision_only_a_model_based_learner_can_go_on_without_a_migr
 
 @pytest.mark.parametrize("array", ["experience.moves", "learner.plan.lists"])
 def test_no_position_in_a_version_2_file_reaches_a_kernel_unchecked(tmp_path, array):
-    document, arrays = unpack(VERSION_2 / "agent-paced-model.zip", "agent")
+    name = "conrl" if "plan" in array else "paced-model"  # whose old plan is not read
+    document, arrays = unpack(VERSION_2 / f"agent-{name}.zip", "agent")
     save_archive(tmp_path / "bad", "agent", document, {**arrays, array: arrays[array] + 10**6})
     with pytest.raises(brl.InputError, match="out of range"):
         brl.Agent.load(tmp_path / "bad")
