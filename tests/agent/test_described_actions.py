@@ -267,3 +267,11 @@ def test_neither_states_nor_candidates_need_any_features(tmp_path):
         agent.erase(0), agent.export_log(tmp_path / "log.csv"), agent.policy.save(tmp_path / "policy")
     assert brl.Agent.resume(tmp_path / "j").spent[0] == 4
     assert brl.Policy.load(tmp_path / "policy").act(0, {}, actions={"c": None}) == "c"
+
+
+def test_an_action_has_the_precision_of_its_ranges_ends(tmp_path):
+    ends = np.float32([[0.1, 0.1], [0.7, 0.7]])
+    brl.Agent(brl.Spec(1, brl.Range(*ends), 1, (0, 1), 1), 5, budget=5).save(tmp_path / "saved")
+    action = brl.Agent.load(tmp_path / "saved").act(0)
+    assert action.dtype == np.float32
+    assert ((ends[0] <= action) & (action <= ends[1])).all()

@@ -120,3 +120,25 @@ def test_an_amount_in_a_gap_of_the_log_cannot_be_judged(amount):
     )
     assert brl.evaluate(log, lambda step, state: amount).verdict == "cannot be judged"
     assert brl.evaluate(log, lambda step, state: 5.0).reward == pytest.approx(5, abs=0.4)
+
+
+def linear(doses, logged=None):
+    table = {"dose": doses if logged is None else logged, "gain": doses, "price": 2 * doses}
+    return brl.read_log(table, action="dose", reward="gain", cost="price", randomized=True)
+
+
+@pytest.mark.parametrize("amount", [0, 2.3, 6])
+def test_an_amount_is_scored_as_itself_and_not_as_its_band(amount):
+    estimate = brl.evaluate(linear(np.random.default_rng(0).uniform(0, 6, 1500)), lambda step, state: amount)
+    assert (estimate.reward, *estimate.costs) == pytest.approx((amount, 2 * amount), abs=0.03)
+
+
+def test_one_mistyped_amount_does_not_move_the_fitted_ones():
+    doses = np.random.default_rng(0).uniform(0, 6, 1500)
+    fitted = brl.fit(linear(doses, np.append(250, doses[1:])), cost_limit=12)
+    assert all(5 < fitted.policy.act(0, "all", seed) <= 6 for seed in range(20))
+
+
+def test_amounts_that_are_read_as_labels_get_a_warning(caplog):
+    linear(np.arange(600) % 61 / 10)
+    assert "61 separate labels. If they are amounts" in caplog.text

@@ -62,7 +62,7 @@ class ListedActions:
             raise InputError(
                 f"max_costs gives action {reprlib.repr(labels[action])} a {self.spec.cost_names[i]} of "
                 f"{given[action, i]:g}, above the {declared[action, i]:g} that the spec declares: "
-                "raise max_cost there, or mask the action"
+                "raise the bound there" + ", or mask the action" * (not isinstance(self.spec.actions, Range))
             )
         return given
 

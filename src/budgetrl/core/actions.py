@@ -35,6 +35,7 @@ class Range:
     """Declare that an action is any number between two ends, or several such numbers.
 
     Give it to `Spec` as its `actions`. `act` then returns a float, or an array of the shape of the ends.
+    That has single precision if both ends do, as those of a Gymnasium `Box` usually have.
 
     Examples:
         A bid of 0 is free, and a bid of 6 costs at most 6.
@@ -50,6 +51,8 @@ class Range:
         if len({end.shape for end in ends if end.ndim}) > 1:
             raise InputError(f"a Range's low has shape {ends[0].shape}, and its high {ends[1].shape}")
         self.low, self.high = map(np.array, np.broadcast_arrays(*ends))
+        is_single = all(getattr(end, "dtype", None) == np.float32 for end in (low, high))
+        self.dtype = "float32" if is_single else "float64"
         if not 0 < self.low.size <= MOST_NUMBERS:
             raise InputError(f"a Range has from 1 to {MOST_NUMBERS} numbers, not {self.low.size:,}")
         if not ((self.low >= -LARGEST) & (self.low < self.high) & (self.high <= LARGEST)).all():
@@ -59,7 +62,7 @@ class Range:
         return f"Range({reprlib.repr(self.low.tolist())}, {reprlib.repr(self.high.tolist())})"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Range) and actions_to_json(self) == actions_to_json(other)
+        return isinstance(other, Range) and np.array_equal([self.low, self.high], [other.low, other.high])
 
 
 Actions: TypeAlias = Labels | Range | Features
@@ -67,14 +70,16 @@ Actions: TypeAlias = Labels | Range | Features
 
 def actions_to_json(actions: Actions) -> Json:
     if isinstance(actions, Range):
-        return {"low": actions.low.tolist(), "high": actions.high.tolist()}
+        return {"low": actions.low.tolist(), "high": actions.high.tolist(), "dtype": actions.dtype}
     return {"features": features_to_json(actions)} if isinstance(actions, Features) else actions.to_json()
 
 
 def actions_from_json(saved: Json) -> Actions:
     if not isinstance(saved, dict):
         return Labels("action", saved)
-    return features_from_json(saved["features"]) if "features" in saved else Range(**saved)
+    if "features" in saved:
+        return features_from_json(saved["features"])
+    return Range(*(np.array(saved[end], saved["dtype"]) for end in ("low", "high")))
 
 
 def actions_in_words(actions: Actions) -> str:
@@ -164,7 +169,7 @@ def range_features(actions: Range, columns: ActionColumns, count: int, ends: Arr
 def range_label(actions: Range, numbers: ArrayLike) -> Label:
     """As the user gets it."""
     value = np.array(numbers, float).reshape(actions.low.shape)
-    return value if value.ndim else value.item()
+    return value.astype(actions.dtype) if value.ndim else value.item()
 
 
 # Candidates

@@ -1,7 +1,7 @@
 """Logged episodes, once they have been read."""
 
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -173,6 +173,16 @@ def feature_values(log: Log, name: str, codes: Array) -> list[Label]:
     if kind is str and value_of and BOOLEAN_WORDS.keys() >= {*value_of.values()}:
         value_of = {code: BOOLEAN_WORDS[text] for code, text in log._spellings[name].items()}
     return [None if code != code else code if value_of is None else value_of[code] for code in codes.tolist()]
+
+
+def states_by_row(log: Log, rows: Array) -> Iterator[Label]:
+    """Of the rows at these positions, as the user would write them."""
+    if isinstance(log.states, Labels):
+        return map(log.states.__getitem__, log._rows.state[rows].tolist())
+    columns = {
+        name: feature_values(log, name, log._rows.state[rows, j]) for j, name in enumerate(log.states.kinds)
+    }
+    return ({name: column[i] for name, column in columns.items()} for i in range(len(rows)))
 
 
 def recoded(log: Log, rows: Array, features: Features) -> Array:

@@ -4,7 +4,7 @@ Each request has actions of its own, so there is no practice to model and keep t
 action by the other folds' model, and a row's weight is its chance of the logged action ÷ the logged chance.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -14,8 +14,8 @@ from budgetrl.base.errors import InputError, shown
 from budgetrl.core.actions import ActionColumns, Range
 from budgetrl.core.features import Features
 from budgetrl.core.floors import Floors
-from budgetrl.core.labels import Label, Labels, Matcher, matched
-from budgetrl.core.log import Log, feature_values, recoded, refuse
+from budgetrl.core.labels import Labels, Matcher, matched
+from budgetrl.core.log import recoded, refuse, states_by_row
 from budgetrl.core.request import Steps
 from budgetrl.core.spec import Spec
 from budgetrl.io.logs.candidates import LoggedOffers, candidates_by_row, offers_in
@@ -158,7 +158,11 @@ class CandidateFolds:
     def _answers_of(self, function: PolicyFunction) -> Array:
         log, (offered, _, keys, _) = self._evidence.log, self.offers
         position, chances = Matcher(log.actions), np.zeros(offered.shape)
-        asked = zip(_states_of(log), *([candidates_by_row(log)] if log.action_features else []), strict=True)
+        asked = zip(
+            states_by_row(log, np.arange(len(log))),
+            *([candidates_by_row(log)] if log.action_features else []),
+            strict=True,
+        )
         for row, arguments in enumerate(asked):
             answer = function(0, *arguments)
             for action, chance in checked_answer(answer, 0, arguments[0]):
@@ -176,15 +180,6 @@ class CandidateFolds:
         spec = self._spec
         first, *others = (following(each.rule, spec) for each in policies if each.rule)
         return Policy(Average(first, others), spec.states, spec.actions, 1, spec.cost_names)
-
-
-def _states_of(log: Log) -> Iterator[Label]:
-    if isinstance(log.states, Labels):
-        return map(log.states.__getitem__, log._rows.state.tolist())
-    columns = {
-        name: feature_values(log, name, log._rows.state[:, j]) for j, name in enumerate(log.states.kinds)
-    }
-    return ({name: column[row] for name, column in columns.items()} for row in range(len(log)))
 
 
 def _spec_of(evidence: Evidence, offers: LoggedOffers) -> Spec:

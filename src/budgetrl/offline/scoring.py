@@ -1,6 +1,5 @@
 """A user's policy, put on a log's axes and scored there."""
 
-import contextlib
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -10,26 +9,28 @@ from typing import cast
 import numpy as np
 
 from budgetrl.base.blas import one_blas_thread
-from budgetrl.base.checks import Array, real
+from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, warn
 from budgetrl.base.results import made_from
-from budgetrl.core.actions import Range, actions_in_words, listed_actions
+from budgetrl.core.actions import listed_actions
 from budgetrl.core.features import Features
 from budgetrl.core.labels import Label, Labels, matched
 from budgetrl.core.log import Log, feature_values, fingerprint, recoded
 from budgetrl.core.spec import never_ends
 from budgetrl.io.logs import as_log
 from budgetrl.io.table_source import LogSource
+from budgetrl.offline.amounts import for_actions_of
 from budgetrl.offline.candidates import CandidateFolds, Chosen
 from budgetrl.offline.crossfit import CrossFit, Fitted
 from budgetrl.offline.estimate import UNKNOWN, Estimate, estimate_of, thin_note
 from budgetrl.offline.evidence import Evidence
 from budgetrl.offline.featured.folds import FeatureFolds
 from budgetrl.offline.featured.models import Points
+from budgetrl.offline.intervals import Z
 from budgetrl.offline.listed.folds import ListedFolds
 from budgetrl.policies.origins import FromALog
-from budgetrl.policies.policy import Policy, chances_of, features_in, in_bands, in_range, states_of
-from budgetrl.policies.policy_functions import PolicyFunction, chances_from, checked_answer, tabulated
+from budgetrl.policies.policy import Policy, chances_of, features_in, states_of
+from budgetrl.policies.policy_functions import PolicyFunction, chances_from, tabulated
 
 _OTHER = "(never logged)"  # the one action that stands for all that the log lacks
 _OWN_LOG = (
@@ -63,11 +64,11 @@ def score_on_log(
     if log._rows.requests is not None:
         offered = CrossFit(evidence, CandidateFolds)
         return _scored(offered, Chosen(cast(CandidateFolds, offered.folds).chances_of(policy)), [], is_own)
-    policy = _for_actions_of(log, policy)
+    policy, effect = for_actions_of(log, policy)
     if isinstance(log.states, Features):
         chooser = _OnFeatures(log, log.states, policy)
         crossfit = CrossFit(evidence, partial(FeatureFolds, log.states))
-        return _scored(crossfit, chooser, chooser.absent_actions, is_own)
+        return _scored(crossfit, chooser, chooser.absent_actions, is_own, effect)
     chances, absent_actions = (
         _table(policy, log, log.states)
         if isinstance(policy, Policy)
@@ -81,54 +82,23 @@ def score_on_log(
             f"the policy has an action for none of the states of {log.name}, such as {log.states[0]!r}"
         )
     listed = CrossFit(evidence, partial(ListedFolds, log.states))
-    return _scored(listed, np.pad(chances, [(0, 0), (0, 1), (0, 0)]), absent_actions, is_own)
-
-
-def _for_actions_of(log: Log, policy: Policy | PolicyFunction) -> Policy | PolicyFunction:
-    """Where the log's actions are numbers in a range, each of the policy's stands for its band."""
-    if isinstance(policy, Policy) and isinstance(policy.actions, Features):
-        raise InputError(f"the policy chooses among candidates, and {log.name} has no column `candidates`")
-    if (bands := log._bands) is None:
-        if isinstance(policy, Policy) and isinstance(policy.actions, Range):
-            raise InputError(
-                f"{log.name} was read with listed actions: give read_log actions=brl.{policy.actions}"
-            )
-        return policy
-    labels = Labels("action", [*log.actions, "(far from all that were logged)"])
-    if isinstance(policy, Policy):
-        if isinstance(policy.actions, Labels):
-            numbers = np.array([real("the policy's action", _as_number(each)) for each in policy.actions])
-            policy = in_range(policy, cast(Range, log.action_range), numbers)
-        elif not isinstance(policy.actions, Range) or policy.actions.low.size > 1:
-            raise InputError(
-                f"the policy has {actions_in_words(policy.actions)}, and {log.name} single numbers"
-            )
-        return in_bands(policy, bands, labels)
-    function = policy
-
-    def by_band(step: int, state: Label) -> Label:
-        chances: dict[Label, float] = {}
-        for action, chance in checked_answer(function(step, state), step, state):
-            label = labels[bands.positions(np.array(real("the policy's action", action))).item()]
-            chances[label] = chances.get(label, 0) + chance
-        return chances
-
-    return by_band
-
-
-def _as_number(label: Label) -> Label:
-    """A file's labels are text."""
-    with contextlib.suppress(ValueError, TypeError):
-        return float(label)
-    return label
+    return _scored(listed, np.pad(chances, [(0, 0), (0, 1), (0, 0)]), absent_actions, is_own, effect)
 
 
 def _scored(
-    crossfit: CrossFit[Fitted], policy: Fitted, absent_actions: list[Label], is_own: bool
+    crossfit: CrossFit[Fitted],
+    policy: Fitted,
+    absent_actions: list[Label],
+    is_own: bool,
+    effect: Array | float = 0.0,
 ) -> Estimate:
     """`absent_actions` may be filled while the policy is scored. The log `is_own` if it chose the policy."""
     evidence = crossfit.evidence
     score = crossfit.score([policy] * evidence.folds)
+    if np.any(effect):
+        score = score._replace(
+            totals=score.totals + effect * evidence.starts[:, None], model_error=effect / Z
+        )
     if score.usage.hardly_tried > _WORTH_A_WARNING * score.usage.actions.sum():
         warn(thin_note(score.usage))
     if takes_others := score.usage.actions[len(evidence.log.actions) :].any():

@@ -11,14 +11,12 @@ from pathlib import Path
 from typing import Literal, Self, overload
 from urllib.parse import urlencode
 
-import numpy as np
-
 from budgetrl.accounting.accounts import AccountName, account_name
 from budgetrl.agent.account_status import AccountStatus
 from budgetrl.agent.status import OpenEpisode, Status
 from budgetrl.base.checks import Array, real
 from budgetrl.base.errors import CostAboveBound, InputError, warn
-from budgetrl.core.actions import Range
+from budgetrl.core.actions import Range, range_label
 from budgetrl.core.features import is_missing
 from budgetrl.core.keys import key_from_json
 from budgetrl.core.labels import Label, as_label
@@ -77,8 +75,9 @@ class RemoteAgent(Calls):
         return call.result and self._action(reply[call.result])
 
     def _action(self, given: Json) -> Label:
-        is_array = isinstance(given, list) and isinstance(self.spec.actions, Range)
-        return np.array(given, float) if is_array else as_label(given)
+        if isinstance(given, list) and isinstance(self.spec.actions, Range):
+            return range_label(self.spec.actions, given)
+        return as_label(given)
 
     @overload
     def status(self, account: None = None) -> Status: ...

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.errors import InputError
+from budgetrl.base.errors import InputError, warn
 from budgetrl.core.actions import Range
 from budgetrl.core.bands import Bands
 from budgetrl.core.features import LARGEST
@@ -15,6 +15,7 @@ from budgetrl.io.tables.column import Column, labels_in
 from budgetrl.io.tables.table import Table
 
 ActionKind = Range | Literal["listed"] | None
+_FRACTION = r"^[-+−\p{Sc}\s]*\d*[.,]\d*[1-9]\d*([eE][-+]?\d+)?[%\p{Sc}\s]*$"
 _MANY, _SOME = 100, 20  # distinct amounts, from which on they are a range; or where few rows share one
 
 
@@ -31,7 +32,7 @@ class TakenActions(NamedTuple):
             return ""
         return (
             f"The actions are numbers, which are judged in {len(self.labels)} bands. Each band is named by "
-            "its mean, and its figures are for actions that are spread over it as the log's were."
+            "its mean, and a policy that takes other amounts is moved along the slope between the bands."
         )
 
 
@@ -46,6 +47,11 @@ def actions_in(table: Table, kind: ActionKind) -> TakenActions:
         columns.append(table[name])
     if not (isinstance(kind, Range) or len(columns) > 1 or (kind is None and _are_amounts(columns[0]))):
         labels, (taken,) = labels_in("action", columns[0])
+        if kind is None and len(labels) > _SOME and _has_fractions(columns[0]):
+            warn(
+                f"{table.name}: the actions are read as {len(labels)} separate labels. If they are amounts, "
+                'give actions=brl.Range(least, greatest); if not, actions="listed"'
+            )
         return TakenActions(labels, taken)
 
     numbers = np.column_stack([column.numbers(largest=LARGEST) for column in columns])
@@ -71,7 +77,10 @@ def actions_in(table: Table, kind: ActionKind) -> TakenActions:
 
 def _are_amounts(column: Column) -> bool:
     """Whole numbers may be ids, and a few fractions a list. A stray word among amounts is refused later."""
+    distinct = len(column.coded()[0])
+    return (distinct > _MANY or distinct > max(_SOME, len(column.table) / 2)) and _has_fractions(column)
+
+
+def _has_fractions(column: Column) -> bool:
     distinct = column.coded()[0]
-    fractions = distinct.str.contains(r"^[-+−]?\d*[.,]\d*[1-9]\d*([eE][-+]?\d+)?$").sum()
-    is_many = len(distinct) > _MANY or len(distinct) > max(_SOME, len(column.table) / 2)
-    return is_many and fractions > len(distinct) / 3
+    return distinct.str.contains(_FRACTION).sum() > len(distinct) / 3
