@@ -38,7 +38,8 @@ def posterior(seen: Summary, available: Array, worst: Array, positions: Position
     means, noise = (each.reshape(pairs, -1).T.copy() for each in (seen.means, seen.variances))
     entered, doubts = np.zeros((2, *bounds.shape))
     level, ahead = np.append(0, np.full(len(bounds) - 1, 0.5)), np.zeros((2, *shape))
-    branches = Branches(np.arange(pairs), np.zeros(pairs, int), *np.ones((2, pairs), bool), 0 * bounds.T)
+    surely = np.ones(pairs, bool)  # With a horizon of 1, nothing follows.
+    branches = Branches(np.arange(pairs), np.zeros(pairs, int), surely, surely, 0 * bounds.T)
     if len(seen.continuing) > 1:
         entries = _Entries(seen, available, positions)
         branches, ahead = entries.branches, np.reshape(entries.ahead[1:], ahead.shape)
@@ -48,7 +49,7 @@ def posterior(seen: Summary, available: Array, worst: Array, positions: Position
                 level[i] = 0
     unit = np.where(bounds > 0, bounds, 1)
     tables = np.reshape([seen.visits.ravel() * (bounds > 0), means / unit, noise / unit**2], (3, -1, *shape))
-    fitted, variances = (each.reshape(bounds.shape) for each in _additive(*tables, level, positions))
+    fitted, variances = (each.reshape(bounds.shape) for each in _additive(tables, level, positions))
     payoffs, variances = entered + fitted * bounds, (doubts + variances * bounds**2) * (bounds > 0)
     payoffs[1:] = payoffs[1:].clip(0, bounds[1:])
     return Posterior(payoffs.T.reshape(*shape, -1), variances.T.reshape(*shape, -1), branches, *ahead)
@@ -137,11 +138,10 @@ class _Entries:
         return np.array([mean + novelty * unknown, unsure + doubt * one_draw])
 
 
-def _additive(
-    tries: Array, means: Array, noise: Array, level: Array, positions: Positions
-) -> tuple[Array, Array]:
-    """Posterior means and their variances, by backfitting with MacKay's updates. The arrays are
-    (1 + M, L, S, A), and `level` is (1 + M,) the mean beforehand."""
+def _additive(tables: Array, level: Array, positions: Positions) -> tuple[Array, Array]:
+    """Posterior means and their variances, by backfitting with MacKay's updates. The `tables` of tries, means
+    and noise are each (1 + M, L, S, A), and `level` is (1 + M,) the mean beforehand."""
+    tries, means, noise = tables
 
     def total(values: Array, axes: tuple[int, ...] = (1, 2, 3)) -> Array:
         return np.add.reduce(values, axes, keepdims=True)

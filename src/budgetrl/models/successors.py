@@ -164,9 +164,8 @@ class _Slips:
     def lend(self, pairs: Array) -> Moves:
         owner, row = spans(offsets(self._from, len(self._evenly)), self._state[pairs])
         chance = self._rate * self._evenly[self._from[row]]
-        main = Moves(
-            *(each[self._is_main] for each in self._own[:2]), np.full(self._is_main.sum(), 1 - self._rate)
-        )
+        pair, target = self._own.pair[self._is_main], self._own.target[self._is_main]
+        main = Moves(pair, target, np.full(len(pair), 1 - self._rate))
         return Moves(pairs[owner], self._targets[row], chance).joined(main)
 
 

@@ -96,7 +96,7 @@ def _with_values(estimate: Estimate, prices: Array, width: Array, luck: Array, l
     seen, _, (_, variances, _, novelty, doubt), model = estimate
     unsure = variances[..., 0], variances[..., 1:] @ prices**2, doubt, novelty
     pairs = _Pairs(width, luck, model.cost @ prices, *(each * left for each in unsure))
-    is_visited, added = seen.visits.any(axis=(0, 2)), np.zeros((model.horizon, *width.shape[1:]))
+    is_visited, added = seen.visits.sum(axis=(0, 2)) > 0, np.zeros((model.horizon, *width.shape[1:]))
     # The best outcome. A reward that ends the episode cannot be followed by the best state.
     best_state = best_response(model, 1, prices)[1][1:].max(axis=1, where=is_visited, initial=0)
     rewards = seen.highest[..., 0]
