@@ -82,7 +82,7 @@ def floors_pace(pace: Pace, floors: Sequence[Constraint], so_far: Array, opening
     A shortfall is made up. A surplus counts towards a quota or a return, but not towards a floor per episode,
     unless the problem never ends. An agent that is kept on makes up over the length of another run.
 
-    A plan overrates the rewards of the actions that it picks. A return that was made up evenly would thus fall
+    A plan overrates the rewards of the actions that it picks. A return that was made up evenly would fall
     ever further behind, so it is made up within the first part of what is left.
     """
     planned, left, mean = pace.clock[EPISODES], episodes_left(pace, opening), Floors.of(floors)
