@@ -58,7 +58,9 @@ def by_enumeration(rows, horizon):
     return figures_of
 
 
-@pytest.mark.parametrize("cap", [{}, {"episode_budget": {"c0": 5}, "risk": 0.3}])
+@pytest.mark.parametrize(
+    "cap", [{}, pytest.param({"episode_budget": {"c0": 5}, "risk": 0.3}, marks=pytest.mark.slow)]
+)
 def test_episodes_that_may_terminate_agree_with_a_linear_program(cap):
     solved = 0
     for seed in range(15 if cap else 30):
@@ -71,6 +73,7 @@ def test_episodes_that_may_terminate_agree_with_a_linear_program(cap):
     assert solved >= 4
 
 
+@pytest.mark.slow
 def test_long_run_averages_agree_with_a_linear_program():
     solved = 0
     for seed in range(20):

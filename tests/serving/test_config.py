@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from helpers import Clock
-from servers import serving
+from servers import metrics, serving
 
 import budgetrl as brl
 from budgetrl.cli import main
@@ -142,3 +142,15 @@ def test_a_wrong_config_names_the_file_and_the_cause_and_makes_no_journal(tmp_pa
     assert init(tmp_path, text) == 2
     assert re.search(f"agent.toml.*({cause})", capsys.readouterr().err)
     assert not (tmp_path / "journal").exists()
+
+
+@pytest.mark.slow
+def test_floors_are_settings_and_can_be_adjusted_and_watched(tmp_path, capsys):
+    assert init(tmp_path, PLAIN + "quota = 8\nmin_return = 0.5\n") == 0
+    with serving(tmp_path / "journal", "--config", str(tmp_path / "agent.toml")) as (url, _):
+        remote = brl.connect(url)
+        remote.adjust(quota=40, min_return=0)
+        assert [(each["name"], each["at_best"]) for each in remote.status()["floors"]] == [("quota", 10)]
+        assert metrics(url)["floor_out_of_reach", "cost", "quota"] == 1
+    assert main(["report", str(tmp_path / "journal"), "--out", str(tmp_path / "page.html")]) == 0
+    assert "The quota, 40, cannot be met: expect at best about 10." in (tmp_path / "page.html").read_text()

@@ -36,6 +36,7 @@ class TablePlan(NamedTuple):
     changes: int = 0  # that had been noticed by then
     grid: Grid = Grid.none()  # of the levels of spending
     risk_price: float = 0.0
+    nearest: Array = np.zeros(0)  # (1 + M,) its payoffs per episode, if it cannot meet the floors
 
     @classmethod
     def none_yet(cls, offers: Offers, horizon: int, costs: int) -> "TablePlan":
@@ -75,6 +76,7 @@ class TablePlan(NamedTuple):
             self.grid.is_sound(len(other.prices))
             and (horizon, rows) == (other.lists.shape[1], states * levels(self.grid))
             and policies * depth > 0
+            and len(self.nearest) in (0, 1 + len(other.prices))
             and -1 <= self.lists.min() <= self.lists.max() < actions
             and self.chances.shape in ((1, 1, policies), (horizon, rows, policies))
             and self.fallback.shape in ((1, states, actions), (horizon, states, actions))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.floors import Floors
 from budgetrl.core.outcomes import ENDS
 from budgetrl.core.spec import worst_costs
 from budgetrl.learners.paced_model.estimate import Estimate, Scale
@@ -108,28 +109,30 @@ def _in_units(cost: Array, scale: Scale) -> Array:
     return np.maximum(cost - 2.0**-28, 0) * scale.cost
 
 
-def capped_policy(seen: Summary, estimate: Estimate, task: Task, limits: Array) -> Lookup:
+def capped_policy(seen: Summary, estimate: Estimate, task: Task, limits: Array, floors: Floors) -> Lookup:
     """To deploy. The estimate has the cautious rewards and costs, and `limits` (M,) are scaled."""
     (_, scale, _, model), grid = estimate, learning_grid(seen, task)
     spends = _with_worst_case(spends_of(seen, estimate), seen, scale)
     larger = at_levels(model, spends, grid, scale, task)
     if not (task.risk and len(grid.cap)):
-        return Lookup(policy_within(larger, np.append(limits, np.inf)), grid)
+        return Lookup(policy_within(larger, np.append(limits, np.inf), floors), grid)
 
     # A policy that is chosen for its estimated risk has a higher true one. The bootstrap shows by how much.
     rng, excesses = np.random.default_rng(task.seed), []
     for _ in range(_RESAMPLES):
         weight = rng.gamma(spends.chance * seen.visits.ravel()[spends.pair].clip(1)) + 1e-300
         resampled = spends._replace(chance=weight / np.bincount(spends.pair, weight)[spends.pair])
-        claimed, choices = _within_risk(at_levels(model, resampled, grid, scale, task), limits, task.risk)
+        claimed, choices = _within_risk(
+            at_levels(model, resampled, grid, scale, task), limits, floors, task.risk
+        )
         excesses.append(follow(larger, choices)[0][-1] - claimed)
     margin = max(np.mean(excesses) + _RISK_MARGIN * np.std(excesses), 0)
     aim = task.risk * task.risk / (task.risk + margin)
-    return Lookup(_within_risk(larger, limits, aim)[1], grid)
+    return Lookup(_within_risk(larger, limits, floors, aim)[1], grid)
 
 
-def _within_risk(larger: Dynamics, limits: Array, risk: float) -> tuple[float, Choices]:
-    best = best_mixture(partial(corner, larger), np.append(limits, risk), tolerance=1e-3)
+def _within_risk(larger: Dynamics, limits: Array, floors: Floors, risk: float) -> tuple[float, Choices]:
+    best = best_mixture(partial(corner, larger), np.append(limits, risk), tolerance=1e-3, floors=floors)
     return best.costs[-1], mix(larger, best.corners, best.shares)
 
 

@@ -5,7 +5,7 @@ long-run average without its fragile cases. Nothing here depends on the length o
 The bonuses are those of `optimism`, for a stand-in episode.
 """
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -26,7 +26,8 @@ from budgetrl.models.offers import Offers
 from budgetrl.models.summary import Summary
 from budgetrl.planning.induction import local_shares
 from budgetrl.planning.rankings import shares_of
-from budgetrl.planning.search import best_mixture
+from budgetrl.planning.search import Mixture, best_mixture
+from budgetrl.planning.signed import Oracle, measured_by
 from budgetrl.planning.stationary import Stationary
 from budgetrl.policies.choices import Choices
 
@@ -55,16 +56,23 @@ def plan_without_end(
     criterion = _stationary(hopeful, _LOOKAHEAD, masks)
 
     forfeit = float(scale.rewards(np.array(min(task.spec.reward_range[0], 0.0))))
-    mixture = mixture_at_pace(criterion.corner, prices, hard, soft, forfeit, TOLERANCE)
+    floors = scale.floors(remaining_run.floors, 1)
+
+    def at_pace(criterion: Stationary) -> Mixture:
+        return mixture_at_pace(
+            _measured(criterion, model, masks), prices, hard, soft, forfeit, TOLERANCE, floors
+        )
+
+    mixture = at_pace(criterion)
     is_cornered = cornered(criterion.corner, mixture, pace, scale.cost)
     if (saved := optimism.cost_bonuses(estimate, bonuses_at, is_cornered)).any():
-        criterion = _stationary(hopeful._replace(cost=model.cost - saved), _LOOKAHEAD, masks)
-        mixture = mixture_at_pace(criterion.corner, prices, hard, soft, forfeit, TOLERANCE)
+        mixture = at_pace(_stationary(hopeful._replace(cost=model.cost - saved), _LOOKAHEAD, masks))
     lists = [each.actions.reshape(1, len(model.start), -1) for each in mixture.corners]
     gains, chances = _local_chances(model, lists, mixture.shares, masks)
     values = optimism.action_values(hopeful, mixture.prices)[:1]
     prices = optimism.bounded_prices(mixture, gains - forfeit, target) * scale.reward / scale.cost
     plan = TablePlan.of(lists, chances, values * scale.reward, prices, seen, pace)
+    plan = plan._replace(nearest=scale.nearest(mixture, 1))
     return Plan.of(plan, estimate, values, bonus, left * target)
 
 
@@ -72,29 +80,48 @@ def stationary_policy(seen: Summary, offers: Offers, task: Task) -> Choices:
     """To deploy: at the cap, among tried actions, with the bonuses reversed."""
     is_seen, is_known = seen.visits > 0, _is_known(seen.visits, offers.available)
     usable = np.where(is_known, seen.tried_or_all(offers.available), offers.available)
-    estimate = optimism.cautious(_estimate(seen, task, usable))
+    estimate = optimism.cautious(mean := _estimate(seen, task, usable))
     model, limits = estimate.model, estimate.scale.costs(task.cap)
-    prices = best_mixture(_stationary(model, _LOOKAHEAD, None).corner, limits, tolerance=TOLERANCE).prices
+    floors = estimate.scale.floors(task.mean_floors, 1)
+    first = best_mixture(
+        _stationary(model, _LOOKAHEAD, None).corner, limits, tolerance=TOLERANCE, floors=floors
+    )
+    prices, floors = first.prices, floors.sized_for(first.payoffs)
     reward = optimism.with_penalties(estimate, prices).reward[:1]
     criterion = _stationary(model._replace(reward=reward), _LOOKAHEAD, None)
     long_run = _stationary(model, _LONG_RUN, None)
 
     def aiming_at(aims: Array, noise: float) -> tuple[Choices, Array]:
-        best = best_mixture(criterion.corner, aims, tolerance=1e-6)
+        aims, aimed_floors = floors.split(aims)
+        best = best_mixture(_measured(criterion, mean.model, None), aims, tolerance=1e-6, floors=aimed_floors)
         lists = [each.actions[..., None] for each in best.corners]
         mixed = Choices(np.concatenate(lists, axis=2), _local_chances(model, lists, best.shares, None)[1])
         chances = mixed.table(is_seen.shape[2])[0] + noise
         chances = in_proportion((chances * model.available[0])[None]).weights[0]
         choices = Choices.dense(_like_the_known(chances, is_known[0, :, 0], offers.available[0])[None])
         costs = long_run.costs_from_each_state(choices)[:, is_seen[0].any(axis=1)]
-        return choices, costs.max(axis=1, initial=0) / _LONG_RUN
+        costs = costs.max(axis=1, initial=0) / _LONG_RUN
+        if floors.are_given:
+            costs = np.append(
+                costs, floors.as_costs(_stationary(mean.model, _LONG_RUN, None).follow(choices)[0])
+            )
+        return choices, costs
 
     # A little noise connects the states, where the policy would otherwise stay for good in some of them.
     for noise in (0.0, _NOISE):
-        choices, use = stationary_within(partial(aiming_at, noise=noise), limits, prices)
+        choices, use = stationary_within(partial(aiming_at, noise=noise), floors.limits_with(limits), prices)
         if use <= 1 + NEAR and (use > _MOSTLY_USED or not prices.any()):
             break
     return choices
+
+
+def _measured(criterion: Stationary, mean: Dynamics, masks: Array | None) -> Oracle:
+    """Its corners, with their payoffs on the model that has neither bonuses nor penalties."""
+    unbiased = cache(partial(_stationary, mean, _LOOKAHEAD, masks))
+    return measured_by(
+        criterion.corner,
+        lambda actions: unbiased().follow(shares_of(actions.reshape(1, len(mean.start), -1), masks))[0],
+    )
 
 
 def _local_chances(

@@ -19,7 +19,8 @@ from budgetrl.models.offers import Offers
 from budgetrl.models.summary import Summary
 from budgetrl.planning.induction import Corner, best_response, corner, follow, local_shares
 from budgetrl.planning.rankings import best_rankings, shares_of
-from budgetrl.planning.search import best_mixture, least_costs, policy_within
+from budgetrl.planning.search import Mixture, best_mixture, least_costs, policy_within
+from budgetrl.planning.signed import Oracle, measured_by
 from budgetrl.policies.choices import Choices
 from budgetrl.policies.spending_grid import Grid, levels
 from budgetrl.policies.strategy import Lookup
@@ -72,7 +73,8 @@ def plan_to_learn(
             np.append(prices, last.risk_price),
         )
     oracle = partial(_best_policy, hopeful, masks, entering)
-    if others and _has_found_nothing(estimate.seen):
+    floors = scale.floors(remaining_run.floors, steps)
+    if others and _has_found_nothing(estimate.seen) and not floors.are_given:
         # A few episodes find as much as a crowd does. The plan is for those that are open and one more, or it
         # could leave the search to later ones for ever.
         entering = entering * left / (others + 1)
@@ -80,13 +82,17 @@ def plan_to_learn(
         oracle = partial(_best_policy, hopeful, masks, entering)
         allowed = np.minimum(hard, soft) * min(1, _UNDER_WAY * left / others)
         hard, soft = hard + np.inf, np.minimum(soft, least_costs(oracle, len(hard)) + allowed)
-    mixture = mixture_at_pace(oracle, prices, hard, soft, forfeit, tolerance)
+
+    def at_pace(oracle: Oracle) -> Mixture:
+        oracle = measured_by(oracle, lambda actions: follow(model, shares_of(actions, masks), entering)[0])
+        return mixture_at_pace(oracle, prices, hard, soft, forfeit, tolerance, floors)
+
+    mixture = at_pace(oracle)
     is_cornered = cornered(oracle, mixture, pace, scale.cost)
     if (saved := optimism.cost_bonuses(estimate, bonuses_at, is_cornered)).any():
         cost = hopeful.cost.copy()
         cost[..., : len(target)] -= saved.repeat(levels(grid), axis=1)
-        oracle = partial(_best_policy, hopeful._replace(cost=cost), masks, entering)
-        mixture = mixture_at_pace(oracle, prices, hard, soft, forfeit, tolerance)
+        mixture = at_pace(partial(_best_policy, hopeful._replace(cost=cost), masks, entering))
 
     lists = [each.actions for each in mixture.corners]
     totals, occupancies = zip(
@@ -97,7 +103,7 @@ def plan_to_learn(
     prices, risk_price = prices[: len(target)] * scale.reward / scale.cost, prices[len(target) :].sum()
     chances = local_shares([each[:-1] for each in occupancies], mixture.shares)
     plan = TablePlan.of(lists, chances, values * scale.reward, prices, seen, pace)
-    plan = plan._replace(grid=grid, risk_price=float(risk_price))
+    plan = plan._replace(grid=grid, risk_price=float(risk_price), nearest=scale.nearest(mixture, steps))
     return Plan.of(plan, estimate, values, bonus, left * target)
 
 
@@ -129,10 +135,13 @@ def _forfeit(model: Dynamics, scale: Scale, task: Task, entering: Array, steps: 
 
 def policy_to_deploy(seen: Summary, offers: Offers, task: Task) -> Choices | Lookup:
     """For whole episodes at the cap, among tried actions, with the bonuses reversed."""
-    estimate = optimism.cautious(estimate_of(seen, task.spec, seen.tried_or_all(offers.available)))
-    limits = estimate.scale.costs(task.cap)
-    prices = best_mixture(partial(corner, estimate.model), limits, tolerance=TOLERANCE).prices
+    estimate = optimism.cautious(mean := estimate_of(seen, task.spec, seen.tried_or_all(offers.available)))
+    limits, floors = (
+        estimate.scale.costs(task.cap),
+        estimate.scale.floors(task.mean_floors, task.spec.horizon),
+    )
+    prices = best_mixture(partial(corner, estimate.model), limits, tolerance=TOLERANCE, floors=floors).prices
     model = optimism.with_penalties(estimate, prices)
     if episode_cap(task).is_given:
-        return capped.capped_policy(seen, estimate._replace(model=model), task, limits)
-    return policy_within(model, limits)
+        return capped.capped_policy(seen, estimate._replace(model=model), task, limits, floors)
+    return policy_within(model, limits, floors, mean.model)

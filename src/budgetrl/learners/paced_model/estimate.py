@@ -5,13 +5,16 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from budgetrl.base.checks import LARGEST, Array
+from budgetrl.core.floors import Floors
 from budgetrl.core.labels import Labels
 from budgetrl.core.spec import Spec, worst_costs
+from budgetrl.learners.prices import nearest_payoffs
 from budgetrl.learners.task import best_returns
 from budgetrl.models.dynamics import Dynamics
 from budgetrl.models.positions import positions_of
 from budgetrl.models.posterior import Posterior, posterior
 from budgetrl.models.summary import Moves, Summary
+from budgetrl.planning.search import Mixture
 
 STAND_IN_HORIZON = 100  # steps that stand for an episode, where the problem never ends
 _LEAST_UNIT = 1 / LARGEST  # so that no amount overflows when it is scaled, and no square underflows
@@ -31,6 +34,18 @@ class Scale(NamedTuple):
 
     def costs(self, values: Array) -> Array:
         return on_grid(values / self.cost)
+
+    def floors(self, floors: Floors, steps: float) -> Floors:
+        """For the scaled totals of so many steps."""
+        return floors.in_units(np.append(self.reward, self.cost), self.shift * steps)
+
+    def nearest(self, mixture: Mixture, steps: float) -> Array:
+        """As `TablePlan.nearest`, from its scaled totals."""
+        if not len(payoffs := nearest_payoffs(mixture, len(self.cost))):
+            return payoffs
+        return np.append(
+            payoffs[0] * self.reward + self.shift * steps * mixture.shares.sum(), payoffs[1:] * self.cost
+        )
 
 
 class Estimate(NamedTuple):

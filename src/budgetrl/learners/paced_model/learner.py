@@ -132,6 +132,7 @@ class _Fields(NamedTuple):
 class PacedModelState(_Fields, ModelBased):
     revision = 3
     forgets = True
+    keeps_floors = True
     paces_accounts = True
 
     def needs_plan(self, pace: Pace, opening: bool) -> bool:
@@ -206,6 +207,9 @@ class PacedModelState(_Fields, ModelBased):
 
     def present_prices(self) -> Array:
         return self.plan.prices
+
+    def nearest_payoffs(self) -> Array:
+        return self.plan.nearest
 
     def details(self) -> dict[str, float]:
         return {"changes_noticed": int(self.watch.changes[0])}

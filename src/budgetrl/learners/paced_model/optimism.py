@@ -204,8 +204,13 @@ def bounded_prices(mixture: Mixture, gains: Array, target: Array) -> Array:
     """min(price, reward without bonuses ÷ cost), for the next bonuses.
 
     Bonuses grow with the price and the price with the bonuses, so without this they could chase each other.
+    Under a floor, a cost may have a price without a cap, and a negative one.
     """
-    return np.minimum(mixture.prices, max(mixture.shares @ gains, 0) / np.maximum(target, 1e-6))
+    gain, costs = (
+        max(mixture.shares @ gains, 0),
+        np.where(np.isfinite(target), target, mixture.costs).clip(1e-6),
+    )
+    return mixture.prices.clip(-max(gain, 1) / costs, gain / costs)
 
 
 def cost_bonuses(estimate: Estimate, bonuses_at: Callable[[Array], Array], is_cornered: Array) -> Array:
