@@ -206,10 +206,8 @@ def bounded_prices(mixture: Mixture, gains: Array, target: Array) -> Array:
     Bonuses grow with the price and the price with the bonuses, so without this they could chase each other.
     Under a floor, a cost may have a price without a cap, and a negative one.
     """
-    gain, costs = (
-        max(mixture.shares @ gains, 0),
-        np.where(np.isfinite(target), target, mixture.costs).clip(1e-6),
-    )
+    gain = max(float(mixture.shares @ gains), 0.0)
+    costs = np.where(np.isfinite(target), target, mixture.costs).clip(1e-6)
     return mixture.prices.clip(-max(gain, 1) / costs, gain / costs)
 
 
