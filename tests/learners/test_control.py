@@ -182,7 +182,7 @@ def test_policy_keeps_a_risk_of_any_accident_with_a_stride_that_does_not_divide_
 
 def dosing(**caps):
     spec = brl.Spec(LEVEL, brl.Range(0, 2), HORIZON, (0, 2), 2, action_max_costs=[0, 2])
-    return brl.Agent(spec, 2, **caps)
+    return brl.Agent(spec, 1000, **caps)  # so many that no plan is due in the first few
 
 
 @settings(max_examples=10, deadline=None, derandomize=True)
@@ -212,10 +212,10 @@ def test_saved_policy_acts_alike_without_jax(tmp_path):
     (policy := brl.Agent(spec, 3, budget=3).policy).save(tmp_path / "policy.zip")
     program = (
         "import sys; sys.modules['jax'] = None; import budgetrl as brl; "
-        "print(brl.Policy.load(sys.argv[1]).act(2, [0.3, None]).tolist())"
+        "print(brl.Policy.load(sys.argv[1]).act(2, [0.3, 1]).tolist())"
     )
     printed = subprocess.check_output([sys.executable, "-c", program, tmp_path / "policy.zip"], text=True)
-    assert printed.strip() == str(policy.act(2, [0.3, None]).tolist())
+    assert printed.strip() == str(policy.act(2, [0.3, 1]).tolist())
     assert (
         policy.assign({"step": [2], "x": [0.3], "y": [1.0]})[0].tolist() == policy.act(2, [0.3, 1]).tolist()
     )
@@ -245,8 +245,34 @@ def test_what_it_cannot_do_is_refused(states, actions, horizon, more, message):
         brl.Agent(brl.Spec(states, actions, horizon, (0, 1), 1), **{"episodes": 9, "budget": 5, **more})
 
 
+def test_missing_number_is_refused_by_its_name():
+    with pytest.raises(brl.InputError, match="feature 'level' is missing"):
+        dosing(budget=1).policy.act(0, [None])
+    env = Pump()
+    env.reset = lambda seed: (np.array([np.nan]), {})
+    with pytest.raises(brl.InputError, match=r"episode 1, step 0: feature 'x.*' is missing"):
+        brl.learn(env, 1, horizon=HORIZON, **BOUNDS)
+
+
+def test_learn_names_the_step_of_a_cost_above_its_bound_and_asks_for_a_finite_horizon():
+    with pytest.raises(brl.InputError, match=r"episode 1, step \d: fuel .* Declare a higher one"):
+        brl.learn(Pump(), 1, horizon=HORIZON, reward_range=(0, 2), max_cost={"fuel": 1e-3, "noise": 2})
+    with pytest.raises(brl.InputError, match="needs a finite horizon"):
+        brl.learn(Pump(), 1, horizon=np.inf, **BOUNDS)
+
+
 def test_box_without_ends_is_refused():
     env = Pump()
     env.action_space = gymnasium.spaces.Box(0, np.inf, (1,))
     with pytest.raises(brl.InputError, match="need finite ends"):
         brl.learn(env, 1, horizon=HORIZON, **BOUNDS)
+
+
+def test_record_holds_the_price_up_only_for_a_cost_whose_forecasts_were_rough():
+    from budgetrl.learners.control.planner import CostRecord
+
+    record = CostRecord.empty(2)
+    for error, log_price in [(4, 1.0), (-4, 2.0)]:
+        real = np.array([5 + error, 5 + error / 4, 0])
+        record.add(np.array([5, 5, 0]), real, np.full(3, log_price), memory=1e9)
+    assert record.least_log_prices(np.array([10, 10, np.inf])) == pytest.approx([1.5, -5, -5])

@@ -288,19 +288,19 @@ class ImaginedEpisodes(NamedTuple):
 
 
 def search_prices(
-    episodes: ImaginedEpisodes, log_prices: Array, aims: Array, passes: int
+    episodes: ImaginedEpisodes, log_prices: Array, aims: Array, passes: int, least: Array | float
 ) -> tuple[Array, Array]:
     """The (M + 1,) log prices that earn most within the aims, and the costs that are expected at them.
 
     Each pass moves one price at a time over a grid, which narrows from pass to pass. Where no price keeps the
-    aims, it takes the one that comes nearest.
+    aims, it takes the one that comes nearest. None is below `least`.
     """
     is_priced = episodes.goal.is_priced > 0
     grid = np.array([0, -2, -1, -0.4, 0.4, 1, 2, 3])
     log_prices, costs = log_prices * is_priced, np.zeros(len(aims))
     for _ in range(passes):
         for i in np.flatnonzero(is_priced) if is_priced.any() else [0]:
-            candidates = (log_prices + np.outer(grid, np.eye(len(aims))[i] * is_priced)).clip(LOWEST, HIGHEST)
+            candidates = (log_prices + np.outer(grid, np.eye(len(aims))[i] * is_priced)).clip(least, HIGHEST)
             forecast = episodes.forecast(candidates)
             over = forecast.costs + episodes.wariness * forecast.spread - aims
             excess = np.maximum(over, 0) / (aims + 1e-3)

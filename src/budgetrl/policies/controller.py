@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.base.errors import InputError
 from budgetrl.core.actions import Range
+from budgetrl.core.features import Features
 from budgetrl.models.networks import Network, Standardiser
 from budgetrl.policies.choices import Choices
 from budgetrl.policies.spending_grid import Grid, fits
@@ -47,16 +49,31 @@ class Controller(NamedTuple):
         return np.tanh(self.actor.outputs(situation(self.states.standard(states), to_go, room, log_prices)))
 
 
+def require_whole(features: Features, states: Array) -> None:
+    """Of (N, d) states. To steer by a guess at a failed sensor would be worse than to stop."""
+    if np.isnan(states).any():
+        row, column = np.argwhere(np.isnan(states))[0]
+        names = [*features.kinds]
+        which = (
+            f"feature {names[column]!r}" if len(names) == states.shape[1] else f"number {column} of the state"
+        )
+        raise InputError(
+            f"{which} is missing{f' in row {row}' * (len(states) > 1)}, and a controller needs them all"
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Steering(Strategy):
     """It takes the controller's action, or the nearest that fits a hard cap on the episode."""
 
     controller: Controller
+    features: Features
     actions: Range
     horizon: int
     bounds: Array  # (1 or H, 2, M) the most that the range's two ends can cost. 0 unless the cap is hard.
 
     def candidates(self, requests: Requests) -> Array:
+        require_whole(self.features, requests.states)
         cap, low, high = self.controller.episode_budget, self.actions.low.ravel(), self.actions.high.ravel()
         spent = requests.spent if len(self.grid.cap) else np.zeros((len(requests.steps), len(cap)))
         parts = (1 + self.controller.actions(requests.states, 1 - requests.steps / self.horizon, spent)) / 2

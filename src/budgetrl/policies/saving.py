@@ -225,7 +225,9 @@ def _restored(saved: SavedStrategy, read: "_Reader", axes: _Axes) -> Strategy:
             return Cautious(read.rule(inputs, actions, horizon, costs), practice, favour, time_varying)
         case SavedSteering(), Features() as features if isinstance(axes.actions, Range):
             controller = read.controller(len(is_category(features)), axes.actions.low.size, costs)
-            return Steering(controller, axes.actions, horizon, read.array("bounds", float, None, 2, costs))
+            return Steering(
+                controller, features, axes.actions, horizon, read.array("bounds", float, None, 2, costs)
+            )
         case SavedKnownPayoffs(inner), Labels() as listed:
             means = read.array("expected.means", float, 1 + costs, actions, len(listed))
             hurdles = read.array("expected.hurdles", float, *means.shape[1:])

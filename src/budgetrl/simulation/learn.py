@@ -19,6 +19,7 @@ from budgetrl.core.limits import Cap
 from budgetrl.core.problem import Problem
 from budgetrl.core.spec import Spec
 from budgetrl.learners import registry
+from budgetrl.learners.control.settings import is_control, require_control
 from budgetrl.learners.features.learner import PacedFeatures
 from budgetrl.learners.protocol import Algorithm
 from budgetrl.learners.task import episode_cap, length_word, make_task, required_length
@@ -125,6 +126,8 @@ def learn(
 
     caps = {"budget": budget, "cost_limit": cost_limit, "episode_budget": episode_budget}
     caps |= {"quota": quota, "cost_floor": cost_floor, "min_return": min_return}
+    if is_control(spec):  # Before the length, since `steps` would not help it.
+        require_control(spec)
     length = required_length(spec, episodes, steps)
     task = make_task(spec, length, **caps, risk=risk, seed=seed, half_life=half_life)
     algorithm = registry.resolve_for(spec, algorithm)

@@ -12,13 +12,14 @@ from budgetrl.agent.agent import Agent, agent_for, state_of
 from budgetrl.agent.replanning import present_task
 from budgetrl.agent.starting import started
 from budgetrl.base.checks import Array
-from budgetrl.base.errors import BudgetExhausted, EpisodeBudgetExhausted, InputError
+from budgetrl.base.errors import BudgetExhausted, CostAboveBound, EpisodeBudgetExhausted, InputError
 from budgetrl.base.jit import kernel_binder
 from budgetrl.core.features import Features, checked_state
 from budgetrl.core.feedback import Feedback, Simulation
 from budgetrl.core.labels import Label
 from budgetrl.core.problem import FeatureProblem, Problem
 from budgetrl.core.spec import features_of, never_ends
+from budgetrl.learners.control.settings import is_control
 from budgetrl.learners.features.learner import PacedFeatures
 from budgetrl.learners.handover import planning_job, policy_of
 from budgetrl.learners.protocol import (
@@ -32,6 +33,7 @@ from budgetrl.learners.protocol import (
     Tabular,
 )
 from budgetrl.learners.task import Task
+from budgetrl.policies.controller import require_whole
 from budgetrl.policies.policy import Policy
 from budgetrl.simulation import loop
 from budgetrl.simulation.environment import STEPS, Environment, FeatureSimulator
@@ -134,12 +136,22 @@ class SimulatorRunner:
             for name, text, code in zip(features.kinds, *checked_state(features, state), strict=True):
                 if name in self.spellings and text is not None and len(self.spellings[name]) < _MOST_NAMES:
                     self.spellings[name][code] = str(text)
+        if is_control(spec := self.task.spec):
+            require_whole(features_of(spec), np.array([checked_state(features_of(spec), state).codes]))
         return self._agent.act(state, mask)
 
     def _play_an_episode(self) -> None:
         state, mask = self._reset()
-        for _ in range(self.task.spec.horizon):
-            self._report(feedback := self._simulator.step(self._act(state, mask)))
+        episode = self.played + 1
+        for step in range(self.task.spec.horizon):
+            try:
+                self._report(feedback := self._simulator.step(self._act(state, mask)))
+            except InputError as error:
+                # Only an agent's owner can amend a cost.
+                cause = str(error).partition(" It has been charged")[0]
+                cause += " Declare a higher one" * isinstance(error, CostAboveBound)
+                error.args = (f"episode {episode}, step {step}: {cause}",)
+                raise
             state, mask = feedback.next_state, feedback.next_mask
             if feedback.terminated or feedback.truncated:
                 break

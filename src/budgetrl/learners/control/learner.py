@@ -13,7 +13,7 @@ from budgetrl.base.streams import Role
 from budgetrl.core.actions import Range
 from budgetrl.core.limits import SINGLE_PRECISION
 from budgetrl.core.request import Decision, Outcome, Request, Steps
-from budgetrl.core.spec import bounds_at_ends, state_categories
+from budgetrl.core.spec import bounds_at_ends, features_of, state_categories
 from budgetrl.learners.control.planner import ControlPlan, ControlPlanner, CostRecord
 from budgetrl.learners.control.settings import PacedControl
 from budgetrl.learners.plan import Playing
@@ -88,7 +88,9 @@ class PacedControlState(_Fields, Planning[ControlPlan]):
         if plan.rows and progress(pace) >= plan.made_at + 1 and (costs <= self.most_costs).all():
             expected = plan.expected * (cut_at / self.horizon or 1)
             real = np.append(costs, (costs > plan.episode_budget).any())
-            self.record.add(expected, real, max(_MEMORY * pace.clock[EPISODES], _LEAST_MEMORY))
+            self.record.add(
+                expected, real, plan.log_prices, max(_MEMORY * pace.clock[EPISODES], _LEAST_MEMORY)
+            )
 
     def next_plan(self, task: Task, pace: Pace) -> ControlPlan:
         now, left = progress(pace), episodes_left(pace, False)
@@ -137,10 +139,12 @@ class PacedControlState(_Fields, Planning[ControlPlan]):
         plan = self.plan if self.plan.is_trained else self._planned(task, aims, 1.0)
         plan, (planner, _) = plan._replace(episode_budget=cap.budget), self._planner(task)
         with one_blas_thread():
-            plan = planner.steady(plan, aims) if planner else plan
+            plan = planner.steady(plan, aims, self.record.least_log_prices(limits)) if planner else plan
         _warn_if_over(plan.expected, limits, [*task.spec.cost_names, "risk"], plan.model.cost_units)
         bounds = bounds_at_ends(task.spec)[:, 0] * (not cap.risk)
-        return Steering(plan.controller, cast(Range, task.spec.actions), self.horizon, bounds)
+        return Steering(
+            plan.controller, features_of(task.spec), cast(Range, task.spec.actions), self.horizon, bounds
+        )
 
     def revised(self, old: Outcome, new: Outcome, progress: float) -> Self:
         self.samples.correct(old, new)
@@ -168,7 +172,7 @@ class PacedControlState(_Fields, Planning[ControlPlan]):
         return []
 
     def details(self) -> dict[str, float]:
-        _, expected, real, _ = self.record.sums[:, :-1].sum(axis=1)
+        expected, real = self.record.sums[1:3, :-1].sum(axis=1)
         return {"cost_over_forecast": float(real / expected)} if expected else {}
 
     def present_prices(self) -> Array:

@@ -13,6 +13,7 @@ from budgetrl.learners.task import Task, episode_cap
 from budgetrl.models.ensemble import ControlModel, fit_ensemble
 from budgetrl.planning.imagination import (
     HIGHEST,
+    LOWEST,
     ActorCritic,
     ImaginedEpisodes,
     Objective,
@@ -26,6 +27,7 @@ _MODEL_UPDATES, _ACTOR_UPDATES, _ACTOR_RATE = 250, 60, 1e-2  # in one plan
 _CURIOSITY, _CAUTION, _JITTER = 2.0, 0.2, 0.3  # as in `Objective`, at their highest
 _LEAST_JITTER = 0.1  # in imagined steps, so that the actor keeps a margin
 _EXPLORED_BY = 0.6  # of the run
+_ROUGH = 0.25  # of a limit: a forecast's error above which it is not trusted at untried prices
 _WARINESS = 0.5  # of the members' standard deviation, added to the cost of an episode
 _FAR_MORE = 1.5  # times the cap
 _FIRST_STATES = 256
@@ -78,27 +80,36 @@ class ControlPlan(NamedTuple):
 class CostRecord(NamedTuple):
     """What recent episodes cost, beside what their plans expected. Older episodes fade."""
 
-    sums: Array  # (4, M + 1) of weights, and weighted: expected costs, real costs and squared differences
+    sums: Array  # (5, M + 1) of weights, and weighted: expected and real costs, squared errors, log prices
 
     @classmethod
     def empty(cls, costs: int) -> Self:
-        return cls(np.zeros((4, costs + 1)))
+        return cls(np.zeros((5, costs + 1)))
 
-    def add(self, expected: Array, real: Array, memory: float) -> None:
+    def add(self, expected: Array, real: Array, log_prices: Array, memory: float) -> None:
         self.sums[:] *= 1 - 1 / memory
-        self.sums[:] += [np.ones(len(real)), expected, real, (real - expected) ** 2]
+        self.sums[:] += [np.ones(len(real)), expected, real, (real - expected) ** 2, log_prices]
 
     @property
     def doubt(self) -> float:
         """From 1 with no episodes towards 0: how far the model's own uncertainty must stand in for them."""
         return float(4 / (4 + self.sums[0, 0]))
 
+    def least_log_prices(self, limits: Array) -> Array:
+        """The recent mean, for each cost whose forecasts have missed by a good part of its limit.
+
+        That the forecasts were right on average at those prices says little about lower ones.
+        """
+        count, _, _, squares, log_prices = self.sums
+        is_rough = squares > np.maximum(count, 1) * (_ROUGH * limits) ** 2
+        return np.where(is_rough, log_prices / np.maximum(count, 1), LOWEST)
+
     def corrected(self, aims: Array, errors: float = 0.0, most: float = 1.25) -> Array:
         """What to aim at on the model, so that the real costs stay that many standard errors below `aims`.
 
         If the model has overstated the costs, the aims are raised, by a factor of `most` at most.
         """
-        count, expected, real, squares = self.sums
+        count, expected, real, squares, _ = self.sums
         finite = np.where(np.isfinite(aims), aims, 0)
         prior = 2 * finite + 1e-12  # as if two more episodes had cost what was expected
         margin = np.minimum(errors * np.sqrt(squares / 2) / np.maximum(count, 1), finite / 2)
@@ -150,12 +161,18 @@ class ControlPlanner:
         eagerness = _eagerness(played)
         return self._priced(plan._replace(jitter=_JITTER * eagerness), aims, eagerness, passes=2, repeats=1)
 
-    def steady(self, plan: ControlPlan, aims: Array) -> ControlPlan:
+    def steady(self, plan: ControlPlan, aims: Array, least: Array) -> ControlPlan:
         """With no exploring, and a longer search."""
-        return self._priced(plan._replace(jitter=0.0), aims, 0.0, passes=4, repeats=6)
+        return self._priced(plan._replace(jitter=0.0), aims, 0.0, passes=4, repeats=6, least=least)
 
     def _priced(
-        self, plan: ControlPlan, aims: Array, eagerness: float, passes: int, repeats: int
+        self,
+        plan: ControlPlan,
+        aims: Array,
+        eagerness: float,
+        passes: int,
+        repeats: int,
+        least: Array | float = LOWEST,
     ) -> ControlPlan:
         """With the prices at which its actor keeps the (M + 1,) aims on its model."""
         model, steps = plan.model, self._steps
@@ -166,7 +183,7 @@ class ControlPlanner:
             model.ensemble, goal, plan.networks.actor, first, wariness, self._task.seed, repeats
         )
         aims = np.where(goal.is_priced, aims / units, np.inf)
-        log_prices, costs = search_prices(episodes, plan.log_prices, aims, passes)
+        log_prices, costs = search_prices(episodes, plan.log_prices, aims, passes, least)
         prices = (goal.is_priced * np.exp(log_prices) * goal.reward[1] / units)[:-1]
         return plan._replace(log_prices=log_prices, prices=prices, expected=costs * units)
 
