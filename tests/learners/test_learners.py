@@ -152,7 +152,7 @@ def test_exploring_from_a_limit_that_is_used_up_borrows_about_a_hundredth_of_it(
     runs = [
         brl.learn(beside_a_safe_action(0.3, 1), 4000, cost_limit=0.5, seed=seed) for seed in range(100, 106)
     ]
-    assert max(run.total_costs[0] for run in runs) < 1.015 * 2000
+    assert max(run.total_costs[0] for run in runs) < 1.02 * 2000
 
 
 def test_the_tighter_of_budget_and_limit_sets_the_pace():

@@ -73,7 +73,7 @@ def plan_without_end(
     prices = optimism.bounded_prices(mixture, gains - forfeit, target) * scale.reward / scale.cost
     plan = TablePlan.of(lists, chances, values * scale.reward, prices, seen, pace)
     plan = plan._replace(nearest=scale.nearest(mixture, 1))
-    return Plan.of(plan, estimate, values, bonus, left * target)
+    return Plan.of(plan, estimate, values, bonus, left * target, task.cap)
 
 
 def stationary_policy(seen: Summary, offers: Offers, task: Task) -> Choices:

@@ -40,6 +40,8 @@ def plan_to_learn(
     model = estimate.model._replace(
         continuing=seen.continuing, start=starts_to_come(estimate.model, remaining_run)
     )
+    if others and not seen.visits.any():  # Many episodes may act before the first outcome comes.
+        model = model._replace(cost=scale.worst.copy())
     estimate = estimate._replace(model=model._replace(available=offered))
     entering = work_left(model, remaining_run) / left
     steps = float(entering.sum(axis=1) @ steps_to_go(model))
@@ -104,7 +106,7 @@ def plan_to_learn(
     chances = local_shares([each[:-1] for each in occupancies], mixture.shares)
     plan = TablePlan.of(lists, chances, values * scale.reward, prices, seen, pace)
     plan = plan._replace(grid=grid, risk_price=float(risk_price), nearest=scale.nearest(mixture, steps))
-    return Plan.of(plan, estimate, values, bonus, left * target)
+    return Plan.of(plan, estimate, values, bonus, left * target, task.cap)
 
 
 def _has_found_nothing(seen: Summary) -> bool:

@@ -26,7 +26,7 @@ WIDTH = 0.75  # Less loses arms of noisy bandits for good, and more burns small 
 _PRIZE = 2.0  # in units of the tries that a jackpot takes on average, if it is just worth having
 _PREMIUM = 0.1  # of the run's reward
 _PRIOR_TRIES = 0.1
-_PROBING = 200
+_PROBING, _ACCIDENT = 200, 10
 _RETURNS = 30
 LUCK = 0.15
 _FAR = 0.2
@@ -46,10 +46,12 @@ class Plan(NamedTuple):
     most_pending: Array  # (L, S, A)
 
     @classmethod
-    def of(cls, plan: TablePlan, estimate: Estimate, values: Array, bonus: Array, funds: Array) -> "Plan":
+    def of(
+        cls, plan: TablePlan, estimate: Estimate, values: Array, bonus: Array, funds: Array, cap: Array
+    ) -> "Plan":
         """`values` are the actions', with their `bonus`. `funds` (M,) is the money that is left."""
         costs = estimate.model.cost * estimate.scale.cost
-        return cls(plan, costs, worth_a_turn(estimate, values, bonus), most_pending(estimate, funds))
+        return cls(plan, costs, worth_a_turn(estimate, values, bonus), most_pending(estimate, funds, cap))
 
 
 def bonuses(estimate: Estimate, prices: Array, steps_left: float, strength: float) -> Array:
@@ -184,8 +186,9 @@ def worth_a_turn(estimate: Estimate, values: Array, bonus: Array) -> Array:
     return is_new & (is_worth if len(is_new) > 1 else is_worth[0])
 
 
-def most_pending(estimate: Estimate, funds: Array) -> Array:
-    """(L, S, A) funds/(200·the variance of the cost), and at least 1.
+def most_pending(estimate: Estimate, funds: Array, cap: Array) -> Array:
+    """(L, S, A) funds/(200·the variance of the cost), and at least 1, where an accident could cost ten times
+    the (M,) `cap` of an episode.
 
     Where episodes overlap, they might all take an action before its cost is known, so a few go first, and the
     state's safest action takes the rest. Sharing may be wrong, so the variance is at least a coin's/(n + 1)².
@@ -194,6 +197,7 @@ def most_pending(estimate: Estimate, funds: Array) -> Array:
     variances = np.maximum(
         posterior.variances[..., 1:], (scale.worst / (2 + 2 * seen.visits[..., None])) ** 2
     )
+    variances *= scale.worst > _ACCIDENT * scale.costs(cap)
     most = np.maximum(((funds + 1e-9) / (_PROBING * variances + 1e-20)).min(axis=3), 1)
     dearness = (model.cost + np.sqrt(posterior.variances[..., 1:])) @ (1 / (funds + 1e-9))
     np.put_along_axis(most, np.where(model.available, dearness, np.inf).argmin(axis=2)[..., None], 1e18, 2)
@@ -213,7 +217,7 @@ def bounded_prices(mixture: Mixture, gains: Array, target: Array) -> Array:
 
 def cost_bonuses(estimate: Estimate, bonuses_at: Callable[[Array], Array], is_cornered: Array) -> Array:
     """(L, S, A, M) to take off the costs that are `cornered`: each pair's bonus at a very high price, over
-    that price.
+    that price, and one sample that was free.
 
     There are none while the costs of most steps so far are in doubt, for then the corner is in doubt too.
     """
@@ -222,6 +226,7 @@ def cost_bonuses(estimate: Estimate, bonuses_at: Callable[[Array], Array], is_co
     for i in np.flatnonzero(is_cornered):
         bonus = _DOUBT * bonuses_at(_HIGHEST_PRICE * np.eye(len(is_cornered))[i]) / _HIGHEST_PRICE
         bonus = bonus if len(bonus) == len(found) else bonus.mean(axis=0)
+        bonus += cost[..., i] / (visits + 1)
         if np.vdot(visits, bonus) <= _WELL_KNOWN * np.vdot(visits, cost[..., i]):
             found[..., i] = bonus
     return found
