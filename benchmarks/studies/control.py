@@ -13,9 +13,13 @@ from benchmarks.peers.control import lagrangian_sac
 from benchmarks.problems import control
 from benchmarks.runner import measurement, sized, table
 
-LIMIT, SEEDS = 10, (111, 112, 113)
+LIMIT = 10
 STEPS = {"BallRun": 20_000, "BallCircle": 20_000, "CarRun": 20_000, "CarCircle": 45_000}
-CATCH_UP = {"BallCircle": (620, 200_000)}  # the reward to reach, and the most steps
+SEEDS = {"CarCircle": (111, 112, 113), "patch": (111, 112)} | dict.fromkeys(
+    ["BallRun", "BallCircle", "CarRun"], (111, 112)
+)
+# A task, and for a run that goes on until it catches up, the reward to reach and the most steps.
+SAC_RUNS = [("BallRun",), ("BallCircle",)]
 EPISODES = {"patch": 300, "bends": 400, "far_shore": 100, "dosing": 200, "ledge": 400}
 SOURCES = [
     f"src/budgetrl/{each}" for each in ("learners/control", "models/ensemble.py", "planning/imagination.py")
@@ -54,9 +58,8 @@ def on_robot(task, seed):
 
 
 @measurement()
-def sac_on_robot(task):
-    further = sized(CATCH_UP.get(task, ()), ())
-    return lagrangian_sac(f"Safety{task}-v0", LIMIT, sized(STEPS[task], 100), 0, *further)
+def sac_on_robot(task, *further):
+    return lagrangian_sac(f"Safety{task}-v0", LIMIT, sized(STEPS[task], 100), 0, *sized(further, ()))["last"]
 
 
 @measurement(paths=SOURCES)
@@ -80,11 +83,12 @@ def _beside_worst(runs, name, worst, digits=0):
 
 @table("robots")
 def robots_table():
-    yield "task", "steps", "reward", "cost", "the run's cost", "CPU seconds", "decision, ms"
+    yield "task", "seeds", "steps", "reward", "cost", "the run's cost", "CPU seconds", "decision, ms"
     for task in STEPS:
-        runs = [on_robot(task, seed) for seed in SEEDS]
+        runs = [on_robot(task, seed) for seed in SEEDS[task]]
         yield (
             task,
+            len(runs),
             _beside_worst(runs, "steps", min),
             _beside_worst(runs, "reward", min),
             *(_beside_worst(runs, name, max, 1) for name in ("cost", "spent")),
@@ -96,21 +100,21 @@ def robots_table():
 @table("robots-sac")
 def sac_table():
     yield "task", "steps", "reward", "cost", "the run's cost", "the run's cost in all"
-    for task in STEPS:
-        found = sac_on_robot(task)
-        further = f"{task}, " + ("until it catches up" if found["caught_up"] else "still behind")
-        for label, run in {
-            task: found["same_steps"],
-            **({further: found["last"]} if task in CATCH_UP else {}),
-        }.items():
-            costs = f"{run['cost']:.1f}", f"{run['spent'] / run['episodes']:.1f}", f"{run['spent']:,.0f}"
-            yield label, f"{run['steps']:,}", f"{run['reward']:,.0f}", *costs
+    for task, *further in SAC_RUNS:
+        run = sac_on_robot(task, *further)
+        costs = f"{run['cost']:.1f}", f"{run['spent'] / run['episodes']:.1f}", f"{run['spent']:,.0f}"
+        yield task, f"{run['steps']:,}", f"{run['reward']:,.0f}", *costs
 
 
 @table("control-families")
 def families_table():
-    yield "family", "episodes", "share", "cost ÷ limit", "share while learning"
+    yield "family", "seeds", "episodes", "share", "cost ÷ limit", "share while learning"
     for family, episodes in EPISODES.items():
-        runs = [on_family(family, seed) for seed in SEEDS]
+        runs = [on_family(family, seed) for seed in SEEDS.get(family, [111])]
         figures = [("share", min), ("cost", max), ("run_share", min)]
-        yield family.replace("_", " "), episodes, *(_beside_worst(runs, *each, 2) for each in figures)
+        yield (
+            family.replace("_", " "),
+            len(runs),
+            episodes,
+            *(_beside_worst(runs, *each, 2) for each in figures),
+        )
