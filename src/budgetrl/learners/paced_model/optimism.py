@@ -225,7 +225,7 @@ def cost_bonuses(estimate: Estimate, bonuses_at: Callable[[Array], Array], is_co
     found = np.zeros(cost.shape)
     for i in np.flatnonzero(is_cornered):
         bonus = _DOUBT * bonuses_at(_HIGHEST_PRICE * np.eye(len(is_cornered))[i]) / _HIGHEST_PRICE
-        bonus = bonus if len(bonus) == len(found) else bonus.mean(axis=0)
+        bonus = bonus if len(bonus) == len(found) else bonus.mean(axis=0, keepdims=True)
         bonus += cost[..., i] / (visits + 1)
         if np.vdot(visits, bonus) <= _WELL_KNOWN * np.vdot(visits, cost[..., i]):
             found[..., i] = bonus
