@@ -192,7 +192,7 @@ def test_background_planning_learns_too():
 
 @pytest.mark.parametrize(
     ("spec", "name", "instead"),
-    [(SPEC, "paced-q", "paced-features"), (brl.Spec(2, 2, 1, (0, 1), 1), "paced-features", "paced-model")],
+    [(SPEC, "paced-q", "paced-features"), (brl.Spec(2, 2, 3, (0, 1), 1), "paced-features", "paced-model")],
 )
 def test_a_learner_of_the_wrong_kind_is_refused(spec, name, instead):
     with pytest.raises(brl.InputError, match=f"use {instead}"):

@@ -58,7 +58,8 @@ def test_a_short_run_does_not_count_on_stopping_early():
 def test_a_policy_meets_its_limit_where_the_optimum_shares_its_time_between_closed_classes():
     machine = brl.read_problem(ROOT / "examples" / "machine.csv", math.inf, "new")
     deployed = brl.evaluate(machine, brl.learn(machine, steps=20_000, cost_limit=2).policy)
-    assert (deployed.reward, *deployed.costs) == pytest.approx((25.5, 2), rel=0.3)
+    assert deployed.costs[0] == pytest.approx(2, rel=0.2)
+    assert deployed.reward > 0.7 * 25.5  # That is the optimum.
 
 
 def test_a_stream_goes_on_after_a_save_and_after_a_crash(tmp_path):
