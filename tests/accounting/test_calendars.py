@@ -248,6 +248,7 @@ def test_a_days_money_waits_for_the_evenings_better_visitors():
 
 
 @pytest.mark.parametrize(("hours_apart", "size"), [(24, 400), (1, 20)])
+@pytest.mark.slow
 def test_episodes_that_come_in_batches_get_the_days_money(hours_apart, size):
     seconds, clock = np.repeat(np.arange(9, 7 * 24, hours_apart) * 3600, size), Clock(MONDAY)
     by_day = np.bincount(seconds // 86400, play(capped(clock, period_budget=100), clock, seconds))
@@ -256,6 +257,7 @@ def test_episodes_that_come_in_batches_get_the_days_money(hours_apart, size):
 
 
 @pytest.mark.parametrize(("gap", "leaving"), [(1, 0), (86400, 0), (3600, 0.2)])
+@pytest.mark.slow
 def test_a_days_money_is_spent_when_episodes_span_days_or_are_never_closed(gap, leaving):
     spec, clock = brl.Spec(1, 2, 3, (0, 1), 1, action_max_costs=[0, 1]), Clock(MONDAY)
     agent = brl.Agent(spec, period="day", period_budget=60, timezone="Europe/Berlin", clock=clock)
@@ -369,6 +371,7 @@ CLOSED = pytest.mark.parametrize("closed_mask", [[True, False], None], ids=["no 
 @EITHER_LEARNER
 @CLOSED
 @pytest.mark.parametrize(("opens", "closes", "per_hour"), [(9, 17, 60), (22.5, 2.25, 120)])
+@pytest.mark.slow
 def test_a_days_money_is_spent_within_the_opening_hours(spec, closed_mask, opens, closes, per_hour):
     seconds = arrivals(np.full(4 * 24, per_hour))
     is_open = in_opening_hours(seconds, opens, closes)
@@ -380,6 +383,7 @@ def test_a_days_money_is_spent_within_the_opening_hours(spec, closed_mask, opens
 @EITHER_LEARNER
 @CLOSED
 @pytest.mark.parametrize("days", [5, 7])
+@pytest.mark.slow
 def test_a_weeks_money_is_spent_within_the_opening_days_and_evenly_from_the_second(spec, closed_mask, days):
     seconds = arrivals(np.full(14 * 24, 25))
     is_open = in_opening_hours(seconds, days=days)
@@ -391,6 +395,7 @@ def test_a_weeks_money_is_spent_within_the_opening_days_and_evenly_from_the_seco
 
 @CLOSED
 @pytest.mark.parametrize("spec", [SKIP_OR_BUY, THREE_STEPS], ids=["one step", "three steps"])
+@pytest.mark.slow
 def test_a_total_is_spent_by_the_last_opening_hour(spec, closed_mask):
     seconds = arrivals(np.full(7 * 24, 60 // spec.horizon))
     is_open, end = in_opening_hours(seconds, days=5), MONDAY + timedelta(7)
@@ -407,6 +412,7 @@ def test_a_total_is_spent_by_the_last_opening_hour(spec, closed_mask):
     ],
     ids=["a cheap action stays", "three steps", "three steps with features", "no end"],
 )
+@pytest.mark.slow
 def test_the_plan_expects_the_offers_of_the_hours_that_are_left(spec, closed_mask, per_hour):
     seconds = arrivals(np.full(4 * 24, per_hour))
     by_day = spent_by_day(

@@ -185,6 +185,7 @@ def dosing(**caps):
     return brl.Agent(spec, 1000, **caps)  # so many that no plan is due in the first few
 
 
+@pytest.mark.slow
 @settings(max_examples=10, deadline=None, derandomize=True)
 @given(st.floats(0, 12), st.floats(0, 6), st.integers(0, 99))
 def test_neither_agent_nor_policy_passes_a_hard_cap(budget, cap, seed):
