@@ -24,6 +24,7 @@ from budgetrl.planning.induction import Corner, corner, follow, mix
 from budgetrl.planning.signed import Oracle, WithFloors, measured_by, payoffs_of
 from budgetrl.policies.choices import Choices
 
+_SMALL_RATE = 1e-6  # of a pivot's largest
 _ROUNDING = 1e-12  # On the scaled program, whose entries are about 1.
 _TINY = 1e-200  # Dividing by less could overflow.
 _OF_PRICES = 1e-10  # the tolerance of a search for a price alone
@@ -342,7 +343,12 @@ class _Program:
         moved a little along `shift`. That prevents cycles, and avoids dividing by a tiny rate."""
         sides = np.array([self.columns[:, entering], self.bounds, shift]).T
         rates, values, shifts = np.linalg.solve(basis, sides).T.tolist()
-        floor = _ROUNDING * max(map(abs, rates))
+        floor = _ROUNDING * (largest := max(map(abs, rates)))
+        if any(floor < rate < _SMALL_RATE * largest for rate in rates):
+            # Where the basis is nearly singular, such a rate may be rounding alone.
+            floor = largest * np.clip(
+                10 * np.finfo(float).eps * np.linalg.cond(basis), _ROUNDING, _SMALL_RATE
+            )
         blocking = [row for row, rate in enumerate(rates) if rate > floor]
         step = min((max(values[row], 0) + _ROUNDING) / rates[row] for row in blocking)
         tied = [row for row in blocking if values[row] / rates[row] <= step]
