@@ -55,6 +55,7 @@ def test_an_episode_under_a_cap_goes_on_with_its_total(tmp_path, mishap, steps_b
 CALLS = st.tuples(st.sampled_from(["act", "act", "observe", "cancel", "wait", "restart"]), st.integers(0, 1))
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.lists(CALLS, min_size=15, max_size=40))
 def test_no_mishap_gives_an_episode_more_than_its_cap(tmp_path_factory, calls):
