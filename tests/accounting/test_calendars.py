@@ -224,6 +224,7 @@ def arrivals(per_hour, seed=0):
     return np.sort(hours + rng.random(len(hours))) * 3600
 
 
+@pytest.mark.slow
 def test_money_follows_the_daily_and_weekly_traffic_and_is_all_spent():
     hours = np.arange(21 * 24)
     seconds = arrivals(np.where(hours % 24 < 8, 4, 30) * np.where(hours // 24 % 7 > 4, 0.3, 1))
@@ -238,6 +239,7 @@ def test_money_follows_the_daily_and_weekly_traffic_and_is_all_spent():
     assert 2480 <= agent.spent[0] <= 2500
 
 
+@pytest.mark.slow
 def test_a_days_money_waits_for_the_evenings_better_visitors():
     seconds, clock = arrivals(np.full(5 * 24, 40)), Clock(MONDAY)
     is_evening = seconds % 86400 > 18 * 3600
@@ -428,6 +430,7 @@ def test_a_weekend_without_traffic_is_expected_again():
     assert traffic.forecast(time, BERLIN, 60).by(time + 7 * 86400) == pytest.approx(5 * 480, rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_first_step_that_never_has_a_paid_action_is_no_closure():
     agent = brl.Agent(THREE_STEPS, period="day", period_budget=60, clock=(clock := Clock(MONDAY)))
     bought = np.zeros((4, 12))

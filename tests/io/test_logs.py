@@ -397,6 +397,7 @@ def test_a_price_counts_for_an_action_that_was_never_logged_and_a_policy_table_h
     )
 
 
+@pytest.mark.slow
 def test_codes_stay_categories_in_a_users_file_and_in_an_export(tmp_path):
     (tmp_path / "own.csv").write_text("zip,age,action,reward\n01001,3,a,1\n20002,4,b,0\n")
     kinds = brl.Features({"zip": str, "age": float})

@@ -46,6 +46,7 @@ def test_the_policy_is_saved_whole_and_takes_a_mask(fitted, tmp_path):
     assert set(policy.assign(table, mask=[action in "ab" for action in policy.actions])) == {"a", "b"}
 
 
+@pytest.mark.slow
 def test_with_features_and_no_evidence_the_policy_mostly_stays_with_the_practice():
     """The practice would score 0.9 here, and a policy that followed the noise 0.5."""
 
@@ -89,6 +90,7 @@ def test_with_features_it_plans_ahead_from_an_id_and_a_time(time_varying, floor)
     assert earned > floor
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "share"), [(900, 0.1), (400, 0.1), (20_000, 0.002)])
 def test_a_noise_feature_does_not_hide_the_gain_of_a_small_arm(rows, share):
     rng = np.random.default_rng(0)

@@ -44,6 +44,7 @@ def test_sample_weights_restore_the_population(states):
     assert fitted.verdict == "proven"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("states", [{"state": "state"}, {"features": ["state"]}])
 def test_over_several_steps_a_weight_counts_like_copies_of_its_episode(states):
     problem = brl.problems.load("random", states=4, actions=2, horizon=3, seed=1)

@@ -121,6 +121,7 @@ def test_unknown_outcomes_neither_hide_a_late_column_nor_pass_for_one(states, sh
         brl.fit(brl.read_log(table, randomized=True, **states))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("states", [{"state": "x"}, {"features": ["x"]}])
 def test_outcomes_that_plainly_go_by_the_step_are_modelled_so(states):
     """A call earns 3 at the last of three steps, where most calls were made, and loses 1 before."""
@@ -154,6 +155,7 @@ def test_a_column_that_was_recorded_after_a_random_action_is_refused(claim, colu
             work(log)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("states", [{"state": "x"}, {"features": ["x"]}])
 @pytest.mark.parametrize(("chances", "logged"), [([0.1, 0.9], [0.1, 0.9]), ([0.49, 0.51], [0.5, 0.5])])
 def test_chances_that_go_by_the_state_or_are_slightly_off_are_not_refused(states, chances, logged):

@@ -23,6 +23,7 @@ def figures(url):
     return found
 
 
+@pytest.mark.slow
 def test_each_new_call_counts_once_and_keeps_its_reply_across_a_kill(tmp_path):
     brl.Agent(SPEC, 9, budget=3, journal=(journal := tmp_path / "journal")).close()
     calls = [
