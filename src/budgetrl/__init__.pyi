@@ -7,6 +7,7 @@ from .base.errors import Infeasible as Infeasible
 from .base.errors import InputError as InputError
 from .core.actions import Range as Range
 from .core.features import Features as Features
+from .core.features import Vector as Vector
 from .core.log import Log as Log
 from .core.problem import Problem as Problem
 from .core.spec import Spec as Spec

@@ -5,6 +5,8 @@ import pytest
 from helpers import learner_of
 
 import budgetrl as brl
+from budgetrl.planning import lookahead
+from budgetrl.planning.lookahead import Lookahead
 
 WINDY = brl.Spec(brl.Features({"place": float, "wind": float}), ["sail", "row"], 2, (0, 1), 1)
 
@@ -53,3 +55,22 @@ def test_doubt_about_costs_does_not_drive_the_price_up_from_plan_to_plan():
             agent.observe(float(place[0] > 0.9), np.exp(-((np.hypot(*place - 0.5) / 0.13) ** 4)), place)
         prices.append(learner_of(agent).present_prices()[0])
     assert max(prices) < 50
+
+
+@pytest.mark.slow
+def test_a_return_is_counted_on_rewards_without_their_bonuses(monkeypatch):
+    """Each of the two steps earns 0 or 1 by the toss of a coin."""
+    found, solve = [], Lookahead.__call__
+
+    def recorded(oracle, weight, prices):
+        found.append((corner := solve(oracle, weight, prices), oracle._entering))
+        return corner
+
+    monkeypatch.setattr(lookahead, "_NOVELTY", 1000.0)
+    monkeypatch.setattr(Lookahead, "__call__", recorded)
+    agent, rng = brl.Agent(WINDY, 1000), np.random.default_rng(0)
+    for _ in range(24):
+        agent.act(rng.normal(size=2))
+        agent.observe(rng.integers(2), 0, rng.normal(size=2))
+    corner, entering = found[-1]
+    assert 0 < corner.unbiased()[0] <= entering.weight @ (2 - entering.step) < corner.reward

@@ -4,6 +4,7 @@ import json
 import re
 from datetime import UTC, datetime, timedelta
 
+import numpy as np
 import pytest
 from helpers import Clock
 from servers import metrics, serving
@@ -154,3 +155,15 @@ def test_floors_are_settings_and_can_be_adjusted_and_watched(tmp_path, capsys):
         assert metrics(url)["floor_out_of_reach", "cost", "quota"] == 1
     assert main(["report", str(tmp_path / "journal"), "--out", str(tmp_path / "page.html")]) == 0
     assert "The quota, 40, cannot be met: expect at best about 10." in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.slow
+def test_a_vector_is_declared_by_its_length_and_served_as_a_list(tmp_path):
+    text = BOUNDS + "episodes = 100\nbudget = 10\n[features]\nprompt = { vector = 3 }\n"
+    with agent_from(tmp_path, text) as agent:
+        assert agent.spec.states == brl.Features({"prompt": brl.Vector(3)})
+    with serving(tmp_path / "journal") as (url, _), brl.connect(url) as client:
+        client.act({"prompt": np.array([1, 2, 0.5], "f4")}, episode=1)
+        client.observe(1, 0, None, episode=1)
+        with pytest.raises(brl.InputError, match=r"'prompt'.*2 of them"):
+            client.act({"prompt": [1, 2]}, episode=2)

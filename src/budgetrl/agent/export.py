@@ -13,7 +13,7 @@ from budgetrl.agent import events
 from budgetrl.agent.history import History, Step
 from budgetrl.base.errors import warn
 from budgetrl.core.actions import Range, listed_actions
-from budgetrl.core.features import Features
+from budgetrl.core.features import Features, Vector
 from budgetrl.core.keys import ErasedKey
 from budgetrl.core.labels import Labels, as_label
 from budgetrl.core.limits import snapped
@@ -139,6 +139,8 @@ def _state_columns(spec: Spec, states: list[Json], reached: list[Json]) -> tuple
         values = [None if row is None else row[j] for row in rows]
         if kinds[j] is float:
             return pl.Series(values, dtype=pl.Float64)
+        if isinstance(kinds[j], Vector):
+            return pl.Series(values, dtype=pl.List(pl.Float64))
         return pl.Series((_as_text(as_label(each)) for each in values), dtype=pl.String)
 
     following = {f"next_{title}": column(reached, j) for j, title in enumerate(titles) if spec.horizon > 1}

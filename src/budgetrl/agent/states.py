@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.core.features import Features, FeatureState, as_dict, checked_state, state_of_values
+from budgetrl.core.features import Features, FeatureState, as_dict, checked_state, row_width, state_of_values
 from budgetrl.core.labels import Label
 from budgetrl.core.request import StateCode
 from budgetrl.core.spec import Spec, declared_mask, features_of, listed_states, worst_costs
@@ -126,7 +126,7 @@ class FeatureStates(StateSpace):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self._features = features_of(spec)
-        self.width = len(self._features.kinds)
+        self.width = row_width(self._features)
 
     def table_row(self, state: FeatureState) -> int:
         return 0  # The spec declares the same for every row of features.

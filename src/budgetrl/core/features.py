@@ -9,19 +9,48 @@ import reprlib
 import unicodedata
 import zlib
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, SupportsFloat, cast
 
 import numpy as np
 
-from budgetrl.base.checks import Array, unknown
+from budgetrl.base.checks import Array, unknown, whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.core.labels import Label, Labels
 
 LARGEST = 1e100  # so that squares stay finite
 MOST_FEATURES = 2000
+MOST_VECTOR_NUMBERS = 16_384  # in all the vectors of one `Features`
 
-Kind = type[float] | type[str] | Iterable[Hashable]
+
+@dataclass(frozen=True)
+class Vector:
+    """Declare a feature that is many numbers in the same units, such as an embedding.
+
+    Its value is a list or an array of that `length`, or None if it is missing as a whole. The vectors of one
+    `Features` may have 16,384 numbers in all. They need episodes of one step.
+
+    Examples:
+        >>> import budgetrl as brl
+        >>> states = brl.Features({"prompt": brl.Vector(384), "team": str})
+        >>> spec = brl.Spec(states, ["small", "large"], 1, (0, 1), max_cost=1, action_max_costs=[0, 1])
+        >>> brl.Agent(spec, episodes=1000, budget=0).act({"prompt": [0.05] * 384, "team": "search"})
+        'small'
+    """
+
+    length: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "length", whole_number("a Vector's length", self.length, 1))
+        if self.length > MOST_VECTOR_NUMBERS:
+            raise InputError(f"a Vector has at most {MOST_VECTOR_NUMBERS:,} numbers, not {self.length:,}")
+
+    def __repr__(self) -> str:
+        return f"Vector({self.length})"
+
+
+Kind = type[float] | type[str] | Vector | Iterable[Hashable]
 
 
 class Features:
@@ -32,7 +61,8 @@ class Features:
 
     Args:
         kinds: a kind for each name. `float` is a number in any units. A list is a fixed set of categories.
-            `str` is an open set of categories, to which new values may come at any time.
+            `str` is an open set of categories, to which new values may come at any time. A `Vector` is an
+            embedding.
 
     Examples:
         >>> import budgetrl as brl
@@ -51,22 +81,38 @@ class Features:
             )
         self.kinds = {name: _checked_kind(name, kind) for name, kind in kinds.items()}
         self._readers = [(name, _reader(name, kind)) for name, kind in self.kinds.items()]
+        # A row of codes has one for each feature, and then the numbers of each vector.
+        self._spans: dict[str, slice] = {}
+        self._width = len(self.kinds)
+        for name, kind in self.kinds.items():
+            if isinstance(kind, Vector):
+                self._spans[name] = slice(self._width, self._width + kind.length)
+                self._width += kind.length
+        if (count := self._width - len(self.kinds)) > MOST_VECTOR_NUMBERS:
+            raise InputError(
+                f"the vectors {reprlib.repr([*self._spans])} have {count:,} numbers in all, "
+                f"and the most is {MOST_VECTOR_NUMBERS:,}"
+            )
 
     def __repr__(self) -> str:
-        shown = (kind if isinstance(kind, Labels) else kind.__name__ for kind in self.kinds.values())
+        shown = (kind.__name__ if isinstance(kind, type) else kind for kind in self.kinds.values())
         return f"Features({{{', '.join(f'{n!r}: {k}' for n, k in zip(self.kinds, shown, strict=True))}}})"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Features) and features_to_json(self) == features_to_json(other)
 
 
-def _checked_kind(name: str, kind: Kind) -> type[float] | type[str] | Labels:
+def _checked_kind(name: str, kind: Kind) -> type[float] | type[str] | Vector | Labels:
     if not isinstance(name, str) or not name.strip():
         raise InputError(f"a feature's name must be a non-empty string, not {name!r}")
+    if isinstance(kind, Vector):
+        return kind
     if isinstance(kind, type) and issubclass(kind, numbers.Real | str):
         return str if issubclass(kind, str) else float
     if isinstance(kind, str | type | Mapping) or not isinstance(kind, Iterable):
-        raise InputError(f"feature {name!r} must be float, str or a list of categories, not {kind!r}")
+        raise InputError(
+            f"feature {name!r} must be float, str, a list of categories or a Vector(length), not {kind!r}"
+        )
     listed = [each for each in kind if each is not None]
     # A set's order differs between processes, and a seed must fix the run.
     return Labels(
@@ -74,7 +120,9 @@ def _checked_kind(name: str, kind: Kind) -> type[float] | type[str] | Labels:
     )
 
 
-def _reader(name: str, kind: type | Labels) -> Callable[[object], tuple[Label, float]]:
+def _reader(name: str, kind: type | Vector | Labels) -> Callable[[object], tuple[Label, float]]:
+    if isinstance(kind, Vector):
+        return partial(_vector, name, kind.length)
     if isinstance(kind, Labels):
         return partial(_listed_category, kind)
     return partial(_number if kind is float else _open_category, name)
@@ -104,6 +152,29 @@ def _number(name: str, value: object) -> tuple[Label, float]:
             f"not {reprlib.repr(value)}"
         )
     return _MISSING if number != number else (number, number)
+
+
+def _vector(name: str, length: int, value: object) -> tuple[Label, float]:
+    """Its own code only tells that it was given."""
+    if is_missing(value):
+        return _MISSING
+    try:
+        given = np.asarray(value)
+    except (TypeError, ValueError):
+        given = np.array("")
+    if given.dtype.kind not in "biuf" or not given.ndim:
+        found = reprlib.repr(value)
+    elif given.shape != (length,):
+        found = f"{len(given):,} of them" if given.ndim == 1 else f"an array of shape {given.shape}"
+    elif not abs(given := given.astype(float, copy=False)).max() <= LARGEST:
+        at = int(np.argmin(abs(given) <= LARGEST))
+        found = f"one with {given[at]} at position {at}"
+    else:
+        return tuple(given.tolist()), 1.0
+    raise InputError(
+        f"feature {name!r} must be a list or array of {length:,} finite numbers within ±{LARGEST:g}, "
+        f"or None if it is missing as a whole, not {found}"
+    )
 
 
 def _listed_category(categories: Labels, value: object) -> tuple[Label, float]:
@@ -148,28 +219,68 @@ def column_codes(features: Features, name: str, values: Iterable[object]) -> Arr
     return np.array([read(value)[1] for value in values], float)
 
 
+def row_width(features: Features) -> int:
+    """d: a code for each feature, and then the numbers of each vector."""
+    return features._width
+
+
+def vector_columns(features: Features) -> Mapping[str, slice]:
+    """Where each vector's numbers stand in a row. They are NaN if it is missing."""
+    return features._spans
+
+
+def vector_spans(features: object, first: int = 0) -> Array:
+    """(n, 2) where each vector begins and ends, if the row begins at `first`. Only `Features` have any."""
+    spans = features._spans.values() if isinstance(features, Features) else ()
+    return first + np.array([(each.start, each.stop) for each in spans], np.int64).reshape(-1, 2)
+
+
+def feature_columns(features: Features) -> dict[str, Array]:
+    """All the positions of each feature in a row."""
+    return {name: np.r_[j, features._spans.get(name, slice(0, 0))] for j, name in enumerate(features.kinds)}
+
+
 def is_category(features: Features) -> Array:
     """(d,)."""
-    return np.array([kind is not float for kind in features.kinds.values()], bool)
+    flags = [kind is str or isinstance(kind, Labels) for kind in features.kinds.values()]
+    return np.pad(np.array(flags, bool), (0, features._width - len(flags)))
 
 
-def features_to_json(features: Features) -> list[tuple[str, str | list[Label]]]:
+def require_one_step(features: Features, horizon: float) -> None:
+    """No model says how a vector moves."""
+    if features._spans and horizon != 1:
+        raise InputError(
+            f"the feature {next(iter(features._spans))!r} is a Vector, which needs episodes of one step. "
+            "With several steps, give a few of its principal components as numbers"
+        )
+
+
+def features_to_json(features: Features) -> list[tuple[str, str | int | list[Label]]]:
+    """A vector is its length."""
     return [
-        (name, list(kind) if isinstance(kind, Labels) else kind.__name__)
+        (
+            name,
+            kind.__name__ if isinstance(kind, type) else kind.length if isinstance(kind, Vector) else [*kind],
+        )
         for name, kind in features.kinds.items()
     ]
 
 
-def features_from_json(saved: Iterable[tuple[str, str | list[Label]]]) -> Features:
+def features_from_json(saved: Iterable[tuple[str, str | int | list[Label]]]) -> Features:
     types: dict[str, Kind] = {"float": float, "str": str}
-    return Features({name: types[kind] if isinstance(kind, str) else kind for name, kind in saved})
+    return Features(
+        {
+            name: types[kind] if isinstance(kind, str) else Vector(kind) if isinstance(kind, int) else kind
+            for name, kind in saved
+        }
+    )
 
 
 class FeatureState(NamedTuple):
-    """A state that has been checked. Each list has an entry for each feature."""
+    """A state that has been checked."""
 
-    values: list[Label]  # as the user would write them, with None for a missing one
-    codes: list[float]  # a number, a category's position or hash, or NaN
+    values: list[Label]  # of each feature, as the user would write it, or None if it is missing
+    codes: list[float]  # its row: a number, a category's position or hash, or NaN; and then the vectors
 
 
 def checked_state(features: Features, state: object) -> FeatureState:
@@ -178,6 +289,8 @@ def checked_state(features: Features, state: object) -> FeatureState:
     with contextlib.suppress(LookupError, TypeError, InputError):
         if len(given) == len(features.kinds):
             return _read(features, given)
+    if len(features.kinds) == len(features._spans) == 1 and not hasattr(state, "keys"):
+        return _read(features, as_dict(features, [state]))
     if isinstance(state, str) or not (hasattr(state, "keys") or isinstance(state, Sequence | np.ndarray)):
         if len(features.kinds) == 1:
             return _read(features, as_dict(features, [state]))
@@ -185,7 +298,10 @@ def checked_state(features: Features, state: object) -> FeatureState:
             f"a state must be a dictionary with the features {reprlib.repr(list(features.kinds))}, "
             f"not {reprlib.repr(state)}"
         )
-    given = dict(flattened(state, features.kinds))
+    if features._spans and not hasattr(state, "keys"):
+        raise InputError(f"a state with the vector {next(iter(features._spans))!r} must be a dictionary")
+    vectors = {name: given[name] for name in features._spans if name in given}
+    given = dict(flattened(state, features.kinds)) | vectors
     if not hasattr(state, "keys"):
         if len(given) != len(features.kinds):
             raise InputError(
@@ -204,7 +320,11 @@ def checked_state(features: Features, state: object) -> FeatureState:
 
 def _read(features: Features, given: Mapping[str, object]) -> FeatureState:
     pairs = [read(given[name]) for name, read in features._readers]
-    return FeatureState([value for value, _ in pairs], [code for _, code in pairs])
+    values, codes = [value for value, _ in pairs], [code for _, code in pairs]
+    for value, kind in zip(values, features.kinds.values(), strict=True) if features._spans else ():
+        if isinstance(kind, Vector):
+            codes += value or [math.nan] * kind.length
+    return FeatureState(values, codes)
 
 
 def flattened(value: object, whole: Container[str] = (), name: str = "") -> Iterator[tuple[str, object]]:

@@ -11,7 +11,7 @@ from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
 from budgetrl.core.actions import Range, actions_in_words
 from budgetrl.core.bands import Bands
-from budgetrl.core.features import Features, column_codes
+from budgetrl.core.features import Features, Vector, column_codes, feature_columns, row_width, vector_columns
 from budgetrl.core.labels import BOOLEAN_WORDS, Label, Labels, matched
 from budgetrl.core.request import GOES_ON, NOT_TOLD, TERMINATED
 
@@ -164,8 +164,8 @@ def endings(terminated: Array, is_told: Array) -> Array:
     return np.where(terminated, np.int8(TERMINATED), np.where(is_told, np.int8(GOES_ON), np.int8(NOT_TOLD)))
 
 
-def feature_values(log: Log, name: str, codes: Array) -> list[Label]:
-    """A feature's values as the user would write them, with None for a missing one."""
+def _values_of_codes(log: Log, name: str, codes: Array) -> list[Label]:
+    """With None for a missing one."""
     kind = _features_of(log).kinds[name]
     value_of: Mapping[float, Label] | Mapping[int, Label] | None = (
         log._spellings[name] if kind is str else dict(enumerate(kind)) if isinstance(kind, Labels) else None
@@ -179,10 +179,17 @@ def states_by_row(log: Log, rows: Array) -> Iterator[Label]:
     """Of the rows at these positions, as the user would write them."""
     if isinstance(log.states, Labels):
         return map(log.states.__getitem__, log._rows.state[rows].tolist())
-    columns = {
-        name: feature_values(log, name, log._rows.state[rows, j]) for j, name in enumerate(log.states.kinds)
-    }
+    state = log._rows.state[rows]
+    columns = {name: feature_values(log, name, state) for name in log.states.kinds}
     return ({name: column[i] for name, column in columns.items()} for i in range(len(rows)))
+
+
+def feature_values(log: Log, name: str, rows: Array) -> list[Label]:
+    """In (N, d) `rows` of the log's features, one's values as the user would write them."""
+    features = _features_of(log)
+    if span := vector_columns(features).get(name):
+        return [None if np.isnan(each[0]) else each for each in rows[:, span].copy()]
+    return _values_of_codes(log, name, rows[:, [*features.kinds].index(name)])
 
 
 def recoded(log: Log, rows: Array, features: Features) -> Array:
@@ -192,10 +199,18 @@ def recoded(log: Log, rows: Array, features: Features) -> Array:
         return rows
     if absent := [name for name in features.kinds if name not in own.kinds]:
         raise InputError(f"{log.name} was read without the feature {absent[0]!r}")
-    result = np.empty((len(rows), len(features.kinds)))
+    result = np.empty((len(rows), row_width(features)))
     for j, (name, kind) in enumerate(features.kinds.items()):
+        if isinstance(kind, Vector) or isinstance(own.kinds[name], Vector):
+            if kind != own.kinds[name]:
+                raise InputError(
+                    f"{log.name} was read with the feature {name!r} as {Features({name: own.kinds[name]})}, "
+                    f"and {Features({name: kind})} is needed"
+                )
+            result[:, feature_columns(features)[name]] = rows[:, feature_columns(own)[name]]
+            continue
         distinct, which = np.unique(rows[:, list(own.kinds).index(name)], return_inverse=True)
-        values = feature_values(log, name, distinct)
+        values = _values_of_codes(log, name, distinct)
         if isinstance(kind, Labels):
             found = matched(values, kind).tolist()
             values = [

@@ -23,7 +23,13 @@ from budgetrl.core.actions import (
     arm_count,
     point_count,
 )
-from budgetrl.core.features import Features, features_from_json, features_to_json, is_category
+from budgetrl.core.features import (
+    Features,
+    features_from_json,
+    features_to_json,
+    is_category,
+    require_one_step,
+)
 from budgetrl.core.labels import Labels, LabelsLike
 from budgetrl.storage.archive import Document
 
@@ -114,6 +120,8 @@ class Spec:
             actions if isinstance(actions, Range | Features) else Labels("action", actions)
         )
         self.horizon = checked_horizon(horizon)
+        if isinstance(self.states, Features):
+            require_one_step(self.states, self.horizon)
         self.time_varying = bool(time_varying)
         if never_ends(self.horizon) and (time_varying or max_return is not None):
             raise InputError("time_varying and max_return need a finite horizon")

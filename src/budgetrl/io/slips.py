@@ -24,6 +24,7 @@ _MANY_NEW = 0.25  # the share of the rows, beyond that of the rare values, whose
 
 def refuse_slips(columns: list[Column], features: Features, rows: Array, seen: Predictor) -> None:
     """`rows` are the (N, d) codes of the features' columns."""
+    rows = rows[:, : len(features.kinds)]  # A vector is checked only for being missing.
     table, is_beyond = columns[0].table, np.zeros(rows.shape, bool)
     for j, (name, kind) in enumerate(features.kinds.items()):
         knots, values = seen.basis.knots[j], rows[:, j][~np.isnan(rows[:, j])]

@@ -31,7 +31,9 @@ def write_parts(path: PathLike, parts: Iterable[pl.DataFrame], separator: str = 
     with replacing(path) as file:
         if form == "csv":
             for i, part in enumerate(parts):
-                _without_formulas(part).write_csv(file, separator=separator, include_header=i == 0)
+                _without_formulas(_with_lists_as_text(part)).write_csv(
+                    file, separator=separator, include_header=i == 0
+                )
             return
         with tempfile.TemporaryDirectory(prefix=".", dir=Path(path).parent) as folder:
             names = []
@@ -39,6 +41,15 @@ def write_parts(path: PathLike, parts: Iterable[pl.DataFrame], separator: str = 
                 names.append(Path(folder, str(i)))
                 part.write_parquet(names[-1])
             pl.scan_parquet(names, glob=False).sink_parquet(file)
+
+
+def _with_lists_as_text(frame: pl.DataFrame) -> pl.DataFrame:
+    """As JSON writes a list of numbers."""
+    return frame.with_columns(
+        ("[" + pl.lit(cells.cast(pl.List(pl.String))).list.join(",") + "]").alias(cells.name)
+        for cells in frame
+        if cells.dtype in (pl.List, pl.Array)
+    )
 
 
 def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:

@@ -6,6 +6,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.core.actions import Range
+from budgetrl.core.features import vector_spans
 from budgetrl.core.labels import Labels
 from budgetrl.core.request import Steps
 from budgetrl.core.spec import Spec, action_columns, state_categories
@@ -38,16 +39,19 @@ def model_inputs(spec: Spec, steps: Steps) -> Array:
 
 def basis_for(spec: Spec, inputs: Array) -> Basis:
     kinds = state_categories(spec), [False] * spec.time_varying, action_columns(spec).is_category
-    return Basis.of(inputs, np.concatenate(kinds).astype(bool)[: inputs.shape[1]])
+    after_key = len(kinds[0]) + spec.time_varying + 1
+    spans = np.vstack([vector_spans(spec.states), vector_spans(spec.actions, after_key)])
+    width = inputs.shape[1]
+    return Basis.of(inputs, np.concatenate(kinds).astype(bool)[:width], spans[spans[:, 1] <= width])
 
 
 def sorted_inputs(spec: Spec, basis: Basis, rows: Array, action: Array, weight: Array) -> Inputs:
     """For rows that are sorted by action."""
     if isinstance(spec.actions, Labels):
-        return Inputs(basis, action_parts(spec.actions), rows, basis.columns(rows), action, weight)
+        return Inputs.of(basis, action_parts(spec.actions), rows, action, weight)
     first = len(state_categories(spec)) + spec.time_varying
     of_action = range(first, min(first + action_columns(spec).own.stop, rows.shape[1]))
-    return Inputs(basis, UNLISTED_PARTS, rows, basis.columns(rows), action, weight, of_action=of_action)
+    return Inputs.of(basis, UNLISTED_PARTS, rows, action, weight, of_action)
 
 
 def sorted_by_action(table: Steps, weight: Array) -> tuple[Steps, Array]:

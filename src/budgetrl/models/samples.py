@@ -39,7 +39,10 @@ class Samples(NamedTuple):
     most: int
 
     @classmethod
-    def empty(cls, features: int, actions: int, costs: int, horizon: int, action_features: int) -> "Samples":
+    def empty(
+        cls, features: int, actions: int, costs: int, horizon: int, action_features: int, in_vectors: int = 0
+    ) -> "Samples":
+        """Of the features and the action features, so many are numbers `in_vectors`."""
         step, action, ending, ticket = (np.zeros(_FIRST_ROOM, np.int64) for _ in range(4))
         here, reached = np.zeros((_FIRST_ROOM, features)), np.zeros((_FIRST_ROOM, features * (horizon > 1)))
         payoffs, progress = np.zeros((_FIRST_ROOM, 1 + costs)), np.zeros(_FIRST_ROOM)
@@ -60,7 +63,8 @@ class Samples(NamedTuple):
             progress,
             np.zeros((_FIRST_ROOM, action_features)),
         )
-        most = min(_MOST_ROWS, _MOST_CELLS // (features + action_features or 1))
+        # A vector's numbers count a quarter, since a fit does not expand them into columns.
+        most = min(_MOST_ROWS, _MOST_CELLS // (features + action_features - 3 * in_vectors // 4 or 1))
         return cls(table, recent, RecentActions.empty(action_features), np.zeros(2, np.int64), most)
 
     def cut_rate(self) -> float:

@@ -174,5 +174,5 @@ class _OnFeatures:
     def _states(self, rows: Array) -> Iterable[object]:
         if isinstance(self._policy, Policy):
             return recoded(self._log, rows, features_in(self._policy))
-        columns = (feature_values(self._log, name, rows[:, j]) for j, name in enumerate(self._names))
+        columns = (feature_values(self._log, name, rows) for name in self._names)
         return [dict(zip(self._names, values, strict=True)) for values in zip(*columns, strict=True)]

@@ -10,6 +10,8 @@ Where outcomes depend on the step, it is a feature, and values end at the horizo
 then serves every step.
 """
 
+import copy
+
 import numpy as np
 
 from budgetrl.base.checks import Array
@@ -64,13 +66,14 @@ class Lookahead(PricedOracle):
         self._products = afterstate_products(going_on, afterstates, basis, factors)
         if spec.time_varying:
             self._products *= steps < spec.horizon - 1
-        self._payoffs = _optimistic_payoffs(rule, points, leverages(regression, self._products))
+        self._payoffs, self._rewards = _optimistic_payoffs(rule, points, regression, self._products)
         # Where rewards tie, rounding could choose the cheap action here and the dear one in the policy.
         reward, *costs = abs(self._payoffs).max(axis=(1, 2))
         self.tie_prices = np.array([_TIE * reward / cost if cost else 0.0 for cost in costs])
         self._steps, self._knows_step = steps, spec.time_varying
         if spec.time_varying:
             self._payoffs *= steps < spec.horizon
+            self._rewards *= steps < spec.horizon
         self._survival = float(going_on[:, : self._rows].max(axis=0) @ self._smooth.row_shares)
 
         deviations = _value_deviations(regression, draws)
@@ -83,6 +86,12 @@ class Lookahead(PricedOracle):
 
     def _prepare(self, rule: PricedRule, points: Array) -> None:
         """For what a subclass needs to know of the points."""
+
+    def _plain_reward(self, objective: Array, with_bonuses: float) -> float:
+        """It is carried along as one more payoff, which has no weight."""
+        wider, place = copy.copy(self), len(self._payoffs)
+        wider._payoffs = np.vstack([self._payoffs, self._rewards[None]])
+        return float(wider._solve(np.insert(objective, place, 0))[0][place])
 
     def _solve(self, objective: Array) -> tuple[Array, Array]:
         objective, n, depth = objective.astype(np.float32), self._rows, min(self._horizon, _MOST_STEPS)
@@ -127,25 +136,29 @@ def _value_deviations(regression: Regression, draws: Draws) -> Array:
     return np.ascontiguousarray(regression.design.table(deviations).transpose(1, 2, 0))
 
 
-def _optimistic_payoffs(rule: PricedRule, points: Array, leverage: Array) -> Array:
-    """(1 + M, A, N) means, made optimistic so that uncertainty attracts from afar.
+def _optimistic_payoffs(
+    rule: PricedRule, points: Array, values: Regression, products: Array
+) -> tuple[Array, Array]:
+    """(1 + M, A, N) means, made optimistic so that uncertainty attracts from afar; and the plain rewards.
 
     The reward's bonus is the spread of its draws. A regression can be sure of a reward where it has no rows,
-    so more is shared out by the (A, N) `leverage`. Only what exceeds the mean bonus counts, or it would pay
-    to put off the episode's end. It is never negative, or stopping the run would beat idling.
+    so more is shared out by the leverage in that of `values`. Only what exceeds the mean bonus counts, or
+    it would pay to put off the episode's end. It is never negative, or stopping would beat idling.
 
     An uncertain cost is lowered where the leverage is high, or the near edge of a costly patch would pass for
     a wall. That doubt must not enter the reward at a price: the search would answer a higher bonus with a
     higher price, and so on from plan to plan, until real rewards counted for nothing.
     """
     mean, *drawn = rule.payoffs.draws(points)
+    rewards = mean[0].astype(np.float32)
     if drawn:
+        leverage = leverages(values, products)
         doubt = OPTIMISM * np.sqrt(np.mean([(each - mean) ** 2 for each in drawn], axis=0))
         novelty = leverage / (leverage.mean() or 1.0)
         bonus = doubt[0] + _NOVELTY * doubt[0].mean() * novelty
         mean[0] += (bonus - bonus.mean()).clip(0)
         mean[1:] = (mean[1:] - doubt[1:] * (novelty - 1).clip(0)).clip(0)
-    return mean.astype(np.float32, order="C")
+    return mean.astype(np.float32, order="C"), rewards
 
 
 def _geometric_sum(ratio: float, terms: Array) -> Array:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.features import Vector, row_width
 from budgetrl.core.labels import Labels
 from budgetrl.core.spec import distinct_steps
 from budgetrl.policies.origins import StepSample
@@ -50,15 +51,20 @@ def actions_by(leaves: Sequence[Leaf], rows: Array) -> Array:
 
 
 def category_names(policy: Policy, sample: StepSample) -> list[dict[float, str] | None]:
-    """For each column, the text of its codes, or None for a number. Any column of steps is last."""
+    """For each column, the text of its codes, or None for a number. Any column of steps is last.
+
+    A vector's numbers pass for categories with no names, so no rule singles one out.
+    """
+    features = features_in(policy)
     names = [
         {float(code): str(each) for code, each in enumerate(kind)}
         if isinstance(kind, Labels)
         else None
-        if kind is float
+        if kind is float or isinstance(kind, Vector)
         else sample.spellings.get(name, {})
-        for name, kind in features_in(policy).kinds.items()
+        for name, kind in features.kinds.items()
     ]
+    names += [{}] * (row_width(features) - len(names))
     return names + [None] * (distinct_steps(policy.horizon) > 1)
 
 
@@ -73,7 +79,10 @@ def imitation_of(policy: Policy, sample: StepSample, thrift: float = 1.0) -> lis
 
 def _conditions(rows: Array, categories: Sequence[Collection[float] | None]) -> list[Condition]:
     """Those worth trying. A category whose name is not known is never singled out."""
-    most, found = min(max(_CUTS_IN_ALL // len(categories), 2), _MOST_CUTS), list[Condition]()
+    most, found = (
+        min(max(_CUTS_IN_ALL // (sum(each != {} for each in categories) or 1), 2), _MOST_CUTS),
+        list[Condition](),
+    )
     for j, codes in enumerate(categories):
         known = rows[np.isfinite(rows[:, j]), j]
         values, counts = np.unique(

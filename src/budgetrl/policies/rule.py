@@ -2,8 +2,9 @@
 
     score = reward + bonus − prices·costs + (chance of going on)·value(afterstate)
 
-An *afterstate* is the expected next state. Each pair of a price vector and a posterior draw picks an action.
-Under a cap on every episode, there is a value for each level of spending, and a price on going over.
+An *afterstate* is the next state's mean and spread. Each pair of a price vector and a posterior draw picks an
+action. Under a cap on every episode, there is a value for each level of spending, and a price on going
+over.
 """
 
 import math
@@ -84,7 +85,7 @@ class Workspace(NamedTuple):
         draws, actions = payoffs.weights.shape[1], floor.shape[1]
         most = max(most, actions)
         return cls(
-            inputs=np.zeros(len(payoffs.basis.knots)),
+            inputs=np.zeros(payoffs.basis.width),
             payoff_scratch=payoffs.scratch(),
             sizes=np.zeros(len(payoffs.base)),
             sums=np.zeros(draws * (1 + len(floor)), np.float32),

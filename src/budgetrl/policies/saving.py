@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from budgetrl.base.checks import Array
 from budgetrl.core.actions import ActionColumns, Actions, Range, actions_from_json, actions_to_json, arm_count
-from budgetrl.core.features import Features, features_from_json, features_to_json, is_category
+from budgetrl.core.features import Features, features_from_json, features_to_json, is_category, row_width
 from budgetrl.core.floors import Floors
 from budgetrl.core.labels import Label, Labels
 from budgetrl.core.spec import distinct_steps, horizon_from_json, horizon_to_json, never_ends
@@ -31,6 +31,7 @@ from budgetrl.policies.spending_grid import Grid, levels
 from budgetrl.policies.strategy import Average, ExpectedPayoffs, KnownPayoffs, Lookup, Strategy
 from budgetrl.regression.basis import WIDTH, Basis
 from budgetrl.regression.predictor import Predictor
+from budgetrl.regression.projection import COMPONENTS, NO_VECTORS, Projection
 from budgetrl.storage.archive import Json, reading, save_archive, to_plain, unpack
 from budgetrl.storage.atomic import PathLike
 from budgetrl.storage.version_2 import upgraded_policy
@@ -89,7 +90,7 @@ SavedStrategy: TypeAlias = (
 
 
 class SavedFeatures(msgspec.Struct):
-    features: list[tuple[str, str | list[Label]]]
+    features: list[tuple[str, str | int | list[Label]]]
 
 
 class SavedLimit(msgspec.Struct):
@@ -214,13 +215,13 @@ def _restored(saved: SavedStrategy, read: "_Reader", axes: _Axes) -> Strategy:
                 raise ValueError("its arrays do not match its labels")
             check_weights(weights)
             return Lookup(Choices(chosen, weights), grid)
-        case SavedGreedy(time_varying), Features(kinds=kinds):
+        case SavedGreedy(time_varying), Features() as features:
             own = ActionColumns.of(axes.actions, costs, horizon).own.stop
-            rule = read.rule(len(kinds) + time_varying, actions, horizon, costs, own)
+            rule = read.rule(row_width(features) + time_varying, actions, horizon, costs, own)
             return Greedy(rule, read.array("mask", bool, None, actions), time_varying)
-        case SavedCautious(time_varying, support, lead), Features(kinds=kinds):
+        case SavedCautious(time_varying, support, lead), Features() as features:
             favour = Favour(np.full(actions, support, float), np.inf if lead is None else lead)
-            inputs = len(kinds) + time_varying
+            inputs = row_width(features) + time_varying
             practice = Practice(read.predictor("practice", inputs, actions), read.gaps(inputs, actions))
             return Cautious(read.rule(inputs, actions, horizon, costs), practice, favour, time_varying)
         case SavedSteering(), Features() as features if isinstance(axes.actions, Range):
@@ -267,7 +268,7 @@ def _restored_limit(saved: SavedLimit, axes: _Axes) -> TableLimit:
 def saved_rule(arrays: Mapping[str, Array], prefix: str, like: PricedRule) -> PricedRule:
     """For the same problem as the rule that it is `like`."""
     layout, (count, actions) = like.actions.layout, like.payoffs.floor.shape
-    inputs = layout[0] if len(layout) else len(like.payoffs.predictor.basis.knots)
+    inputs = layout[0] if len(layout) else like.payoffs.predictor.basis.width
     return _Reader(arrays, prefix).rule(
         inputs, actions, like.horizon, count - 1, layout[1] if len(layout) else 0
     )
@@ -299,15 +300,29 @@ class _Reader:
             raise ValueError(f"{name} holds positions that are out of range")
         return saved
 
-    def basis(self, name: str, inputs: int) -> Basis:
+    def projection(self, name: str, width: int) -> Projection:
+        if not (read := self.under(f"{name}.projection.")).has("spans"):
+            return NO_VECTORS
+        spans = read.positions("spans", 0, width + 1, None, 2)
+        if (np.diff(spans.ravel()) < 0).any() or not np.diff(spans).all():
+            raise ValueError(f"{name}.projection.spans holds positions that are out of range")
+        centre, scale = (
+            read.array("centre", float, np.diff(spans).sum()),
+            read.array("scale", float, len(spans)),
+        )
+        return Projection(spans, centre, scale, read.array("axes", np.float32, len(centre), COMPONENTS))
+
+    def basis(self, name: str, width: int) -> Basis:
+        inputs = (projection := self.projection(name, width)).place(width)
         knots = self.array(f"{name}.knots", float, inputs, None)
         columns = self.array(f"{name}.columns", np.float32, inputs, knots.shape[1] + 1, WIDTH)
-        return Basis(knots, columns, self.array(f"{name}.is_category", bool, inputs))
+        return Basis(knots, columns, self.array(f"{name}.is_category", bool, inputs), projection)
 
     def factors(self, name: str, inputs: int) -> Array:
         return self.positions(f"{name}.factors", 0, 1 + inputs * WIDTH, None, 3)
 
-    def predictor(self, name: str, inputs: int, outputs: int | None) -> Predictor:
+    def predictor(self, name: str, width: int, outputs: int | None) -> Predictor:
+        inputs = len((basis := self.basis(name, width)).knots)
         factors = self.factors(name, inputs)
         first_code = self.array(f"{name}.first_code", np.int64, inputs + 1)
         if first_code[0] != 0 or (first_code[1:] < first_code[:-1]).any():
@@ -316,9 +331,10 @@ class _Reader:
         weights = self.array(f"{name}.weights", np.float32, len(factors) + len(codes), None, outputs)
         is_logistic = self.array(f"{name}.is_logistic", bool, weights.shape[2])
         base, unit = (self.array(f"{name}.{each}", float, weights.shape[2]) for each in ("base", "unit"))
-        return Predictor(
-            self.basis(name, inputs), factors, codes, first_code, weights, is_logistic, base, unit
-        )
+        slopes = np.zeros((0, len(base)), np.float32)
+        if numbers := len(basis.projection.centre):
+            slopes = self.array(f"{name}.slopes", np.float32, numbers, len(base))
+        return Predictor(basis, factors, codes, first_code, weights, is_logistic, base, unit, slopes)
 
     def grid(self, name: str, costs: int) -> Grid:
         if not self.has(f"{name}.cap"):
@@ -371,12 +387,15 @@ class _Reader:
         """`inputs` counts the state's, and `own` the features that tell an unlisted action."""
         floor = self.array("payoffs.floor", float, 1 + costs if costs else None, actions)
         described = self.action_model(inputs, own, len(floor), actions)
-        if len(described.layout) and (own or len(self._arrays[f"{self._prefix}payoffs.knots"]) > inputs):
+        of_state = inputs if own else self.projection("payoffs", inputs).place(inputs)
+        if len(described.layout) and (own or len(self._arrays[f"{self._prefix}payoffs.knots"]) > of_state):
             inputs += described.layout[2] + len(floor)
         payoffs = PayoffModel(self.predictor("payoffs", inputs, floor.size + actions), floor)
 
         changes = self.predictor("moves", inputs, None)
-        source = self.positions("moves.source", -1, inputs, None)
+        source = self.positions("moves.source", -1, len(changes.basis.knots), None)
+        if horizon != 1 and (len(payoffs.predictor.slopes) or len(changes.slopes)):
+            raise ValueError("it has vectors and several steps")
         output = self.positions("moves.output", -1, len(changes.base) // actions, len(source))
         if len(changes.base) < actions:
             raise ValueError("moves.weights lacks the chances of going on")

@@ -4,8 +4,9 @@
 
 `basis` makes each feature's columns, and `terms` groups their products. Each term has a prior variance of its
 own, which `posterior` sets by the evidence, so a term that does not matter is switched off. `screening` finds
-the terms worth adding, and `levels` covers categories that are too many for columns. `regressor` joins these
-into a fit, and `predictor` evaluates several fits, and draws from their posteriors, in compiled code.
+the terms worth adding, and `levels` covers categories that are too many for columns, as `projection` and
+`slopes` do long vectors. `regressor` joins these into a fit, and `predictor` evaluates several fits, and
+draws from their posteriors, in compiled code.
 
 A row of features holds numbers as they are, a category as a whole-number code, and NaN where one is missing.
 """

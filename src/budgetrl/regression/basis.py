@@ -7,6 +7,7 @@ import scipy
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined, kernel
+from budgetrl.regression.projection import COMPONENTS, NO_VECTORS, Projection
 
 # A number's columns: its line, whether it is missing, and then the curved ones: its raw value if the line is
 # the normal score of a skewed number, and waves.
@@ -27,19 +28,28 @@ class Basis(NamedTuple):
     knots: Array  # (d, K) rising and padded with infinity: values of a number, or codes of a category
     values: Array  # (d, K + 1, WIDTH) at the knots; the last row is for a missing value or another level
     is_category: Array  # (d,)
+    projection: Projection = NO_VECTORS  # which gives the d features, from a row that holds vectors
 
     @classmethod
-    def of(cls, rows: Array, is_category: Array) -> "Basis":
-        """From (N, d) features."""
+    def of(cls, rows: Array, is_category: Array, spans: Array = NO_VECTORS.spans) -> "Basis":
+        """From (N, width) rows, with (width,) flags, and the `spans` of any vectors in them."""
+        projection = Projection.of(rows, spans)
+        rows = projection(rows[:: len(rows) // _MOST_ROWS + 1])[0]
+        is_category = np.isin(np.arange(rows.shape[1]), [*map(projection.place, np.flatnonzero(is_category))])
         knots = np.full((len(is_category), _INNER_KNOTS + 2), np.inf)
         values = np.zeros((len(knots), knots.shape[1] + 1, WIDTH), np.float32)
-        for j, column in enumerate(rows[:: len(rows) // _MOST_ROWS + 1].T):
+        for j, column in enumerate(rows.T):
             if len(known := np.sort(column[~np.isnan(column)])):
                 tabulate = _level_columns if is_category[j] else _number_columns
                 places, table = tabulate(known, 1 - len(known) / len(column))
                 knots[j, : len(places)], values[j, : len(places)] = places, table[:-1]
                 values[j, -1] = table[-1]
-        return cls(knots, values, is_category.copy())
+        return cls(knots, values, is_category, projection)
+
+    @property
+    def width(self) -> int:
+        """Of a row, with its vectors whole."""
+        return len(self.knots) + len(self.projection.centre) - COMPONENTS * len(self.projection.spans)
 
     @property
     def is_used(self) -> Array:
@@ -52,7 +62,7 @@ class Basis(NamedTuple):
         return self.is_used & (self.is_category[:, None] | (np.arange(WIDTH) < LINES))
 
     def columns(self, rows: Array) -> Array:
-        """(1 + d·WIDTH, N) for (N, d) features. The first is the constant."""
+        """(1 + d·WIDTH, N) for (N, d) features, after the projection. The first is the constant."""
         columns = np.empty((1 + self.values[:, 0].size, len(rows)), np.float32)
         _expand_all(self, np.ascontiguousarray(rows), columns)
         return columns

@@ -26,6 +26,22 @@ class Inputs(NamedTuple):
     weight: Array  # (N,)
     penalty: float = 0.0  # further nats that a term must gain, for each of its features
     of_action: range = range(0)  # the features that tell what the action is, where actions are not listed
+    rests: tuple[Array, ...] = ()  # (N, length) of each vector
+
+    @classmethod
+    def of(
+        cls,
+        basis: Basis,
+        parts: list[Array],
+        rows: Array,
+        action: Array,
+        weight: Array,
+        of_action: range = range(0),
+    ) -> "Inputs":
+        """From `rows` whose vectors are whole. `of_action` counts their positions."""
+        features, rests = basis.projection(rows)
+        of_action = range(*map(basis.projection.place, (of_action.start, of_action.stop)))
+        return cls(basis, parts, features, basis.columns(features), action, weight, 0.0, of_action, rests)
 
     def where(self, chosen: Array) -> "Inputs":
         """The rows that are true in (N,) `chosen`."""
@@ -36,6 +52,7 @@ class Inputs(NamedTuple):
             columns=self.columns.compress(chosen, axis=1),
             action=self.action[chosen],
             weight=self.weight[chosen],
+            rests=tuple(each[chosen] for each in self.rests),
         )
 
     def action_slices(self) -> list[slice]:

@@ -9,9 +9,12 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import allocating_kernel, inlined
 from budgetrl.regression.basis import Basis, expand, first_above
+from budgetrl.regression.projection import COMPONENTS, REACH
 from budgetrl.regression.regressor import Regression
 
-_LEVEL_SPREAD = 0.4  # What is learned about one rare level is seldom of use again.
+_LEVEL_SPREAD = (
+    0.4  # What is learned about one rare level, or one direction of a vector, is seldom of use again.
+)
 
 
 class Output(NamedTuple):
@@ -40,6 +43,7 @@ class Predictor(NamedTuple):
     is_logistic: Array  # (O·A,)
     base: Array  # (O·A,)
     unit: Array  # (O·A,)
+    slopes: Array  # (V, O·A) on the vectors' numbers, in every draw
 
     @classmethod
     def of(
@@ -54,6 +58,7 @@ class Predictor(NamedTuple):
         first_code = np.append(0, np.cumsum([len(each) for each in codes])).astype(np.int64)
 
         weights = np.zeros((len(factors) + first_code[-1], 1 + draws, len(outputs), actions), np.float32)
+        slopes = np.zeros((len(basis.projection.centre), len(outputs), actions), np.float32)
         is_logistic = np.zeros((len(outputs), actions), bool)
         base, unit = np.zeros((2, len(outputs), actions))
         base[:] = [np.broadcast_to(each.scale, actions) for each in outputs]
@@ -67,10 +72,16 @@ class Predictor(NamedTuple):
                 table = weights[len(factors) + first_code[j] :][: len(own), :, o]
                 table += levels.effects()[own, None]
                 table[:, 1:] += _LEVEL_SPREAD * spread * levels.deviations(draws, rng)[own]
+            if fit.slopes:
+                slopes[:, o] = np.hstack([each.effects for each in fit.slopes]).T
+                doubt = np.sum([each.deviations(draws, rng) for each in fit.slopes], axis=0)
+                weights[row_of[0, 0, 0], 1:, o] += _LEVEL_SPREAD * spread * doubt
             is_logistic[o] = fit.outcome.is_logistic
             base[o], unit[o] = base[o] * fit.outcome.base, base[o] * fit.outcome.unit
         flat = weights.reshape(*weights.shape[:2], -1), is_logistic.ravel(), base.ravel(), unit.ravel()
-        return cls(basis, factors, np.concatenate([[], *codes]), first_code, *flat)
+        return cls(
+            basis, factors, np.concatenate([[], *codes]), first_code, *flat, slopes.reshape(-1, base.size)
+        )
 
     def means(self, rows: Array) -> Array:
         """(O·A, N) for (N, d) features."""
@@ -80,13 +91,15 @@ class Predictor(NamedTuple):
         """(1 + S, O·A, N). The draws are taken as further outputs, so that one pass gives them all."""
         count, draws, outputs = self.weights.shape
         links = (np.tile(each, draws) for each in (self.is_logistic, self.base, self.unit))
-        wide = Predictor._make([*self[:4], self.weights.reshape(count, 1, -1), *links])
+        wide = Predictor._make([*self[:4], self.weights.reshape(count, 1, -1), *links, self.slopes])
         return wide.means(rows).reshape(draws, outputs, len(rows))
 
     def scratch(self) -> "Scratch":
         columns = np.zeros(1 + self.basis.values[:, 0].size, np.float32)
         rows, sums = len(self.factors) + len(self.basis.knots), np.zeros(self.weights.shape[2], np.float32)
-        return Scratch(columns, np.zeros(rows, np.int64), np.zeros(rows, np.float32), sums)
+        offsets = np.zeros((len(self.basis.projection.spans), self.slopes.shape[1]), np.float32)
+        inputs = np.zeros(len(self.basis.knots))
+        return Scratch(inputs, offsets, columns, np.zeros(rows, np.int64), np.zeros(rows, np.float32), sums)
 
 
 def _codes_of(fits: Iterable[Regression], feature: int) -> Array:
@@ -97,6 +110,8 @@ def _codes_of(fits: Iterable[Regression], feature: int) -> Array:
 class Scratch(NamedTuple):
     """Scratch space, since kernels that run once a step cannot allocate."""
 
+    inputs: Array  # (d,) after the projection
+    offsets: Array  # (n, O·A) what each vector's slopes add
     columns: Array
     rows: Array  # of the weights that apply
     values: Array  # that multiply them
@@ -104,15 +119,57 @@ class Scratch(NamedTuple):
 
 
 @inlined
-def take_row(predictor: Predictor, features: Array, scratch: Scratch, first: int = 0) -> None:
+def _project(predictor: Predictor, row: Array, scratch: Scratch, first: int) -> int:
+    """As `Projection` does, for the vectors from the row's position `first` on. Returns that one's place."""
+    projection = predictor.basis.projection
+    spans, centre, scale, axes = projection.spans, projection.centre, projection.scale, projection.axes
+    inputs, j, shift, at, place = scratch.inputs, 0, 0, 0, first
+    for k in range(len(spans)):
+        start, length, offsets = spans[k, 0], spans[k, 1] - spans[k, 0], scratch.offsets[k]
+        for before in range(j, start - shift):
+            inputs[before] = row[before + shift]
+        j = start - shift
+        if start < first:
+            place -= length - COMPONENTS
+        else:
+            for c in range(COMPONENTS):
+                inputs[j + c] = 0.0
+            for o in range(len(offsets)):
+                offsets[o] = 0.0
+            for i in range(length if row[start] == row[start] else 0):
+                value = np.float32(min(max((row[start + i] - centre[at + i]) * scale[k], -REACH), REACH))
+                slopes = predictor.slopes[at + i]
+                for c in range(COMPONENTS):
+                    inputs[j + c] += value * axes[at + i, c]
+                for o in range(len(offsets)):
+                    offsets[o] += value * slopes[o]
+        j, shift, at = j + COMPONENTS, shift + length - COMPONENTS, at + length
+    for after in range(j, len(inputs)):
+        inputs[after] = row[after + shift]
+    return place
+
+
+@inlined
+def _start_sums(offsets: Array, first: int, stride: int, sums: Array) -> None:
+    """With what the vectors add to every `stride`-th output from the `first`. It repeats for each draw."""
+    for k in range(len(sums)):
+        sums[k] = 0.0
+    for vector in range(len(offsets)):
+        for k in range(len(sums)):
+            sums[k] += offsets[vector, (first + k * stride) % offsets.shape[1]]
+
+
+@inlined
+def take_row(predictor: Predictor, given: Array, scratch: Scratch, first: int = 0) -> None:
     """Prepare `scratch` for `predict`. The features before the `first` are those of the last row."""
-    expand(predictor.basis, features, scratch.columns, first)
+    features, begin = scratch.inputs, _project(predictor, given, scratch, first)
+    expand(predictor.basis, features, scratch.columns, begin)
     products = len(predictor.factors)
     for row in range(products):
         left, middle, right = predictor.factors[row, 0], predictor.factors[row, 1], predictor.factors[row, 2]
         scratch.rows[row] = row
         scratch.values[row] = scratch.columns[left] * scratch.columns[middle] * scratch.columns[right]
-    for j in range(first, len(predictor.first_code) - 1):
+    for j in range(begin, len(predictor.first_code) - 1):
         low, high = predictor.first_code[j], predictor.first_code[j + 1]
         scratch.rows[products + j], scratch.values[products + j] = 0, 0.0
         if low < high:
@@ -126,8 +183,7 @@ def take_row(predictor: Predictor, features: Array, scratch: Scratch, first: int
 def predict(predictor: Predictor, draw: int, scratch: Scratch, outputs: Array) -> None:
     """Fill the (O·A,) `outputs` for the row that was last taken."""
     sums = scratch.sums
-    for k in range(len(sums)):
-        sums[k] = 0.0
+    _start_sums(scratch.offsets, 0, 1, sums)
     for i in range(len(scratch.rows)):
         weights, value = predictor.weights[scratch.rows[i], draw], scratch.values[i]
         for k in range(len(sums)):
@@ -148,8 +204,7 @@ def linked(predictor: Predictor, output: int, linear: float) -> float:
 def sum_draws(predictor: Predictor, action: int, actions: int, scratch: Scratch, sums: Array) -> None:
     """Fill the ((1 + S)·O,) `sums` with one action's outputs in every draw, before they are `linked`."""
     weights = predictor.weights.reshape(len(predictor.weights), len(sums) * actions)
-    for k in range(len(sums)):
-        sums[k] = 0.0
+    _start_sums(scratch.offsets, action, actions, sums)
     for i in range(len(scratch.rows)):
         row, value = weights[scratch.rows[i]], scratch.values[i]
         if actions == 1:  # The compiler makes this loop several times as fast.

@@ -11,6 +11,7 @@ from budgetrl.regression.levels import Levels
 from budgetrl.regression.posterior import Posterior, determined, evidence_for, likeliest_variances
 from budgetrl.regression.response import Response
 from budgetrl.regression.screening import candidates
+from budgetrl.regression.slopes import Slopes
 from budgetrl.regression.terms import BEND, PARTS, SHARED, Products, Term
 
 _MOST_WEIGHTS, _MOST_LINEAR_WEIGHTS, _MOST_CROSSED_WEIGHTS = 900, 700, 160
@@ -33,7 +34,8 @@ Memory = dict[Term, TermFit]
 
 
 class Regression:
-    """Attributes: `design`, `posterior`, `levels` by feature, `noise`, and `memory` for the next fit."""
+    """Attributes: `design`, `posterior`, `levels` by feature, `slopes` by vector, `noise`, and the next
+    fit's `memory`."""
 
     posterior: Posterior
     _is_settled: bool
@@ -49,6 +51,8 @@ class Regression:
             for j in np.flatnonzero(inputs.basis.is_category).tolist()
             if _has_rare_levels(inputs, j)
         }
+        self.slopes = [Slopes(rest, inputs.action_slices(), inputs.parts) for rest in inputs.rests]
+        self._random: list[Levels | Slopes] = [*self.levels.values(), *self.slopes]
         estimates = {term: TermFit(self._first_guess(term), np.zeros(0)) for term in self._linear_terms}
         features = set(range(len(inputs.basis.knots)))  # The last fit may have had more.
         estimates |= {
@@ -75,7 +79,7 @@ class Regression:
     @property
     def degrees(self) -> float:
         """Of freedom: how many weights the data have settled."""
-        return self._determined + sum(each.determined for each in self.levels.values())
+        return self._determined + sum(each.determined for each in self._random)
 
     def _size(self, term: Term) -> int:
         return len(self._products(term)) * len(self.inputs.parts[term.part])
@@ -122,16 +126,16 @@ class Regression:
         weights = np.concatenate(
             [each.weights if len(each.weights) == n else np.zeros(n) for each, n in sized]
         )
-        self._of_levels = np.zeros(len(self.inputs.action))
-        for levels in self.levels.values():
-            self._of_levels += levels.of_rows()
-        self._linear, weight = design.predict(weights) + self._of_levels, self.inputs.weight
+        self._of_random = np.zeros(len(self.inputs.action))
+        for effects in self._random:
+            self._of_random += effects.of_rows()
+        self._linear, weight = design.predict(weights) + self._of_random, self.inputs.weight
         constant = self.outcome.constant()
-        if self.outcome.loss(self._linear, weight) > self.outcome.loss(constant + self._of_levels, weight):
-            weights, self._linear = 0 * weights, constant + self._of_levels
+        if self.outcome.loss(self._linear, weight) > self.outcome.loss(constant + self._of_random, weight):
+            weights, self._linear = 0 * weights, constant + self._of_random
             weights[0] = constant
         for _ in range(most_steps):
-            self._update_levels()
+            self._update_random()
             weights = self._newton_step(weights)
             if self._is_settled:
                 break
@@ -144,13 +148,13 @@ class Regression:
         weight = weight / self.noise
         return weight * (self.outcome.values - mean), weight * self.outcome.variance(mean)
 
-    def _update_levels(self) -> None:
-        """An estimate of the noise takes some passes to stop counting the levels' effects."""
-        for levels in [*self.levels.values()] * (1 if self.outcome.is_binary else 3):
-            before = levels.of_rows()
-            levels.update(*self._derivatives())
-            change = levels.of_rows() - before
-            self._linear, self._of_levels = self._linear + change, self._of_levels + change
+    def _update_random(self) -> None:
+        """An estimate of the noise takes some passes to stop counting the random effects."""
+        for effects in self._random * (1 if self.outcome.is_binary else 3):
+            before = effects.of_rows()
+            effects.update(*self._derivatives())
+            change = effects.of_rows() - before
+            self._linear, self._of_random = self._linear + change, self._of_random + change
 
     def _newton_step(self, weights: Array) -> Array:
         """It updates the prior variances too. Plain steps diverge on rare events, hence the line search."""

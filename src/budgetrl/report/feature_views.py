@@ -8,6 +8,7 @@ from typing import TypedDict
 import numpy as np
 
 from budgetrl.base.checks import Array
+from budgetrl.core.features import feature_columns, row_width
 from budgetrl.core.problem import FeatureProblem
 from budgetrl.planning.evaluations import exact_evaluation
 from budgetrl.policies.decision_tree import Condition, Leaf, actions_by, category_names, imitation_of
@@ -29,7 +30,9 @@ def _view(
     policy: Policy, sample: StepSample, leaves: Sequence[Leaf], actions: Sequence[str], score: str
 ) -> FeatureView:
     rows, categories = sample.rows, category_names(policy, sample)
-    names = [*features_in(policy).kinds, "step"][: len(categories)]
+    columns = [*feature_columns(features := features_in(policy)).items()]
+    columns += [("step", np.array([-1]))] * (len(categories) > row_width(features))
+    names = [name for name, _ in columns]
 
     def where(leaf: Leaf) -> str:
         parts = []
@@ -48,18 +51,20 @@ def _view(
     kept += " They describe an episode that has spent nothing, and keep no cap." * bool(policy.episode_budget)
     listed = ([where(leaf), actions[leaf.action], f"{leaf.covers(rows).mean():.0%}"] for leaf in leaves)
     return {
-        "importance": _importance(policy, rows, names, chances),
+        "importance": _importance(policy, rows, columns, chances),
         "rules": [["where", "action", "of the decisions"], *listed],
         "kept": kept,
     }
 
 
-def _importance(policy: Policy, rows: Array, names: Sequence[str], chances: Array) -> list[tuple[str, float]]:
-    """The part of the decisions that change when one column's values are shuffled, the highest first."""
+def _importance(
+    policy: Policy, rows: Array, columns: Sequence[tuple[str, Array]], chances: Array
+) -> list[tuple[str, float]]:
+    """The part of the decisions that change when one feature's values are shuffled, the highest first."""
     rng, found = np.random.default_rng(0), []
-    for j, name in enumerate(names):
+    for name, at in columns:
         shuffled = rows.copy()
-        shuffled[:, j] = rng.permutation(rows[:, j])
+        shuffled[:, at] = rng.permutation(rows[:, at])
         after = chances_of(policy, shuffled[:, -1].astype(int), shuffled[:, :-1])
         found.append((name, float(abs(after - chances).sum(axis=1).mean() / 2)))
     return sorted(found, key=lambda each: -each[1])[:_MOST_SHOWN]

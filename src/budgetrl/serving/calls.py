@@ -60,7 +60,9 @@ def _state(given: Json) -> object:
     """Lists become the tuples that labels are."""
     if isinstance(given, dict):
         return {name: _state(each) if type(each) is list else each for name, each in given.items()}
-    return tuple(map(_state, given)) if isinstance(given, list) else given
+    if not isinstance(given, list):
+        return given
+    return tuple(given if {list, dict}.isdisjoint(map(type, given)) else map(_state, given))
 
 
 def _pairs(name: str, given: Json) -> Json:

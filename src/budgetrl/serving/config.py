@@ -22,7 +22,7 @@ from budgetrl.agent.stores import JournalStore
 from budgetrl.base.checks import unknown
 from budgetrl.base.errors import InputError, warn
 from budgetrl.core.actions import Range
-from budgetrl.core.features import Features, Kind
+from budgetrl.core.features import Features, Kind, Vector
 from budgetrl.core.limits import CAPS, FLOORS
 from budgetrl.core.spec import Spec, spec_to_json
 from budgetrl.learners import registry
@@ -123,9 +123,16 @@ class _File(BaseModel):
 
 def _kinds(features: dict[str, Json]) -> Iterator[tuple[str, Kind]]:
     for name, kind in features.items():
+        if isinstance(kind, dict) and kind.keys() == {"vector"}:
+            try:
+                yield name, Vector(kind["vector"])
+            except InputError as error:
+                raise InputError(f"feature {name!r}: {error}") from None
+            continue
         if not isinstance(kind, list) and str(kind) not in _KINDS:
             raise InputError(
-                f'feature {name!r} must be "number", "text" or a list of categories, not {kind!r}'
+                f'feature {name!r} must be "number", "text", a list of categories or {{ vector = LENGTH }}, '
+                f"not {kind!r}"
             )
         yield name, kind if isinstance(kind, list) else _KINDS[kind]
 

@@ -76,7 +76,13 @@ def _state(spec: Spec) -> Json:
 
 def _row(features: Features) -> Json:
     return {
-        name: kind[0] if isinstance(kind, Labels) else 1.5 if kind is float else "any text"
+        name: kind[0]
+        if isinstance(kind, Labels)
+        else 1.5
+        if kind is float
+        else "any text"
+        if kind is str
+        else None
         for name, kind in features.kinds.items()
     }
 

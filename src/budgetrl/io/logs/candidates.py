@@ -10,7 +10,7 @@ import numpy as np
 from budgetrl.base.checks import Array, require_memory
 from budgetrl.base.errors import InputError, shown
 from budgetrl.core.actions import ActionColumns, checked_offer
-from budgetrl.core.features import Features, Kind
+from budgetrl.core.features import Features, Kind, Vector
 from budgetrl.core.labels import Label, Labels, Matcher, as_label, matched
 from budgetrl.core.log import Log
 from budgetrl.io.tables.table import Table
@@ -56,13 +56,17 @@ def with_actions_offered(log: Log) -> Log:
     """Its actions become all that were on offer, in their order of appearance."""
     keys: dict[Label, None] = {}
     kinds: dict[str, Kind] = {}
+    lengths: dict[str, int] = {}
     has_features = False
     for _, given in _candidates(log):
         keys |= dict.fromkeys(map(as_label, given or ()))
         has_features |= isinstance(given, dict)
         for features in given.values() if isinstance(given, dict) else ():
             for name, value in features.items() if isinstance(features, dict) else ():
+                if isinstance(value, list) and value and all(type(each) in (int, float) for each in value):
+                    lengths.setdefault(name, len(value))
                 kinds[name] = kinds.get(name, float) if value is None or type(value) in (int, float) else str
+    kinds |= {name: Vector(length) for name, length in lengths.items()}
     keys |= dict.fromkeys(
         each for each, at in zip(log.actions, matched(log.actions, keys), strict=True) if at < 0
     )

@@ -18,11 +18,12 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, shown
-from budgetrl.core.features import Features, is_category
+from budgetrl.core.features import Features, is_category, vector_spans
 from budgetrl.core.log import Log, by_row, refuse
 from budgetrl.io.logs.episodes import numbered
 from budgetrl.io.logs.groups import crossed
 from budgetrl.io.tables.table import Table
+from budgetrl.regression.projection import Projection
 
 _FEW = 10  # unknown rewards, which may be guessed from unlike rows
 _STRATA = 5  # of the chance that a reward is known
@@ -118,9 +119,15 @@ def with_estimated_rewards(log: Log) -> Log:
 
 
 def _strata(features: Features, rows: Array, kind: Array, is_known: Array) -> Array:
-    """(N,) by the chance that the reward is known, as a linear regression on the features gives it."""
+    """(N,) by the chance that the reward is known, as a linear regression on the features gives it.
+
+    Of a vector, it takes the leading principal components.
+    """
+    rows = Projection.of(rows, vector_spans(features))(rows)[0]
     columns = [np.ones(len(rows))]
-    for values, is_coded in zip(rows.T, is_category(features), strict=True):
+    for values, is_coded in zip(
+        rows.T, np.append(is_category(features), [False] * len(rows.T)), strict=False
+    ):
         levels, counts = np.unique(values[~np.isnan(values)], return_counts=True)
         if is_coded:
             columns += [values == level for level in levels[np.argsort(-counts)[:_MOST_LEVELS]]]

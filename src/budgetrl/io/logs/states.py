@@ -13,6 +13,7 @@ from budgetrl.io.logs.episodes import Episodes
 from budgetrl.io.tables.column import Column
 from budgetrl.io.tables.states import categories_in, feature_rows, guessed_kind, states_in
 from budgetrl.io.tables.table import Table
+from budgetrl.io.tables.vectors import guessed_vector
 
 ONLY_STATE = "all"
 _AS_IT_STANDS = "Each is used as it stands"
@@ -58,6 +59,7 @@ def _listed(table: Table, sides: list[list[Column]], episodes: Episodes) -> Logg
 def _features(columns: StateColumns) -> Features:
     kinds, is_as_exported = {}, columns.is_export and not columns.are_named
     for (name, kind), column in zip(columns.kinds.items(), columns.here, strict=True):
+        kind = guessed_vector(column) if kind is None else kind
         if kind is None and not is_as_exported and column.is_missing().all():
             raise InputError(f"{column.table.name}: the feature {column.heading!r} has no values")
         kinds[name] = guessed_kind(column, is_as_exported) if kind is None else kind

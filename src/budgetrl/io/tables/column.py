@@ -68,6 +68,8 @@ class Column(NamedTuple):
         self.table.refuse(is_bad, message)
 
     def is_empty(self) -> Array:
+        if (given := self.table.source.cells(self.position)).dtype in (pl.List, pl.Array, pl.Object):
+            return self.array(given.is_null())
         return self.array(cells == "" if (cells := self.cells()).dtype == pl.String else cells.is_null())
 
     def is_missing(self) -> Array:

@@ -7,9 +7,10 @@ import polars as pl
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import shown
-from budgetrl.core.features import LARGEST, Features, Kind, column_codes
+from budgetrl.core.features import LARGEST, Features, Kind, Vector, column_codes, row_width, vector_columns
 from budgetrl.core.labels import BOOLEAN_WORDS, Labels, matched
 from budgetrl.io.tables.column import MISSING, Column, labels_in
+from budgetrl.io.tables.vectors import vectors_in
 
 _DIGITS = r"[-+−(\p{Sc}\s]*[\d.,'’\s]*\d\.?(e[-+]?\d+)?[-)%\p{Sc}\s]*"
 _LIKE_A_NUMBER = rf"(?i)^({_DIGITS}|[-+]?inf|\d{{4}}-\d\d-\d\d.*)$"
@@ -73,10 +74,13 @@ def positions_among(column: Column, labels: Labels, may_be_missing: bool = False
 
 def feature_rows(features: Features, columns: Sequence[Column], hint: str = "") -> Array:
     """(N, d) codes. The `hint` goes into the error about a cell that is no number."""
-    rows = np.empty((len(columns[0].table), len(columns)))
+    rows = np.empty((len(columns[0].table), row_width(features)))
     for j, ((name, kind), column) in enumerate(zip(features.kinds.items(), columns, strict=True)):
         if kind is float:
             rows[:, j] = column.numbers(True, LARGEST, hint)
+        elif isinstance(kind, Vector):
+            rows[:, vector_columns(features)[name]] = numbers = vectors_in(column, kind.length)
+            rows[:, j] = np.where(np.isnan(numbers[:, 0]), np.nan, 1)
         elif isinstance(kind, Labels):
             positions = positions_among(column, kind, may_be_missing=True)
             rows[:, j] = np.where(positions < 0, np.nan, positions)

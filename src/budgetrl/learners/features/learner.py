@@ -12,7 +12,7 @@ from budgetrl.base.errors import InputError
 from budgetrl.base.jit import compiled_methods, short_range
 from budgetrl.base.streams import uniform
 from budgetrl.core.actions import Range
-from budgetrl.core.features import Features
+from budgetrl.core.features import Features, vector_spans
 from budgetrl.core.labels import Labels
 from budgetrl.core.request import Decision, Outcome, Request, Steps
 from budgetrl.core.spec import action_columns, most_actions, shape_of, state_categories
@@ -90,7 +90,8 @@ class PacedFeatures:
 def _no_samples(task: Task) -> Samples:
     spec = task.spec
     sizes = len(state_categories(spec)), shape_of(spec)[2], len(task.cap), spec.horizon
-    return Samples.empty(*sizes, action_columns(spec).width)
+    in_vectors = sum(int(np.diff(vector_spans(each)).sum()) for each in (spec.states, spec.actions))
+    return Samples.empty(*sizes, action_columns(spec).width, in_vectors)
 
 
 def _steady_planner(learner: "PacedFeaturesState", task: Task, forecasts: Forecasts) -> FeaturePlanner:

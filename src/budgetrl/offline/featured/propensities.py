@@ -4,6 +4,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.core.actions import arm_count
+from budgetrl.core.features import feature_columns
 from budgetrl.core.spec import Spec, features_of
 from budgetrl.models.fitting import basis_for, sorted_inputs, with_step
 from budgetrl.offline.evidence import Evidence, check_randomization
@@ -31,7 +32,8 @@ class Propensities:
         sample = rng.permutation(decisions := evidence.decisions())[:_MOST_ROWS]
         self._row_worth = 1 if evidence.log.groups is None else len(decisions) / len(rows.action)
         basis = basis_for(spec, self._inputs[sample])
-        gaps = gaps_in(self._inputs, basis.is_category, rows.action, actions, sample)
+        plain_inputs = min(basis.projection.spans[:, 0], default=None)  # No rule has a threshold in a vector.
+        gaps = gaps_in(self._inputs[:, :plain_inputs], basis.is_category, rows.action, actions, sample)
 
         self.practices = [self._regressed(fold, gaps, rng) for fold in range(evidence.folds)]
         self._taken, likeliest = self._held_out(self.practices)
@@ -121,9 +123,13 @@ class Propensities:
         """The input without which the predictions lose most."""
         rows = self._evidence.held_out(0)[:_MOST_ROWS]
         order, action = np.random.default_rng(0).permutation(len(rows)), self._evidence.rows.action[rows]
-        names, kept = [f"the feature {name!r}" for name in features_of(self._spec).kinds], []
-        for j in range(self._inputs.shape[1]):
+        columns = {
+            f"the feature {name!r}": at for name, at in feature_columns(features_of(self._spec)).items()
+        }
+        columns |= {"the step": np.array([-1])} if self._spec.time_varying else {}
+        kept = []
+        for at in columns.values():
             shuffled = self._inputs[rows]
-            shuffled[:, j] = shuffled[order, j]
+            shuffled[:, at] = shuffled[:, at][order]
             kept.append(np.log(self.practices[0].chances(shuffled)[action, np.arange(len(rows))]).sum())
-        return [*names, "the step"][int(np.argmin(kept))]
+        return [*columns][int(np.argmin(kept))]
