@@ -74,7 +74,7 @@ def test_fit_and_a_warm_start_learn_from_a_log_and_the_report_names_the_vector(f
     fitted.policy.save(folder / "fitted.zip")
     assert share(brl.Policy.load(folder / "fitted.zip")) > 0.8
     assert share(brl.Agent(SPEC, 100, budget=50, warm_start=folder / "log.csv").policy) > 0.9
-    fitted.report(folder / "page.html")
+    fitted.write_report(folder / "page.html")
     assert "prompt" in (folder / "page.html").read_text()
 
 
