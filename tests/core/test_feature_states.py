@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import budgetrl as brl
-from budgetrl.core.features import checked_state
+from budgetrl.core.features import checked_rows, checked_state
 
 FEATURES = brl.Features({"basket": float, "device": ["phone", "desktop"], "site": str})
 VISITOR = {"basket": 41.5, "device": "phone", "site": "news"}
@@ -45,3 +45,18 @@ def test_a_bad_state_is_named_and_changes_nothing(state, message, policy):
 )
 def test_an_open_category_survives_respelling(alike):
     assert len({checked_state(FEATURES, {**VISITOR, "site": each}).values[2] for each in alike}) == 1
+
+
+@pytest.mark.parametrize("basket", [7, np.float32(0.5), True, None, np.nan, 1e100])
+def test_many_rows_are_read_as_each_is_alone(basket):
+    rows = [VISITOR, {"site": 7, "device": None, "basket": basket}, {**VISITOR, "basket": -1e100}]
+    values, codes = checked_rows(FEATURES, rows)
+    alone = [checked_state(FEATURES, row) for row in rows]
+    assert [*map(list, values)] == [each.values for each in alone]
+    np.testing.assert_array_equal(codes, [each.codes for each in alone])
+
+
+@pytest.mark.parametrize("basket", [np.inf, 10**400, 2e100, "12"], ids=["inf", "long", "large", "text"])
+def test_a_bad_number_among_many_rows_is_refused_by_name(basket):
+    with pytest.raises(brl.InputError, match="feature 'basket' must be a finite number"):
+        checked_rows(FEATURES, [VISITOR, {**VISITOR, "basket": basket}])

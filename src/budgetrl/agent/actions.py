@@ -1,5 +1,6 @@
 """The actions of one request, as the treasury and the learner see them, for each kind of spec."""
 
+import itertools
 import reprlib
 from collections import Counter
 from typing import NamedTuple
@@ -56,7 +57,10 @@ class ListedActions:
         """They may only be tighter than the spec's."""
         if event.max_costs is None:
             return None
-        given = snapped(np.reshape(event.max_costs, declared.shape), 0.0, declared)
+        given = np.fromiter(itertools.chain(*event.max_costs), float).reshape(declared.shape)
+        if (given <= declared).all():
+            return given
+        given = snapped(given, 0.0, declared)
         if (is_above := (given > declared) & offered[:, None]).any():
             action, i = np.argwhere(is_above)[0]
             raise InputError(
@@ -81,7 +85,7 @@ class CandidateActions(ListedActions):
         offered = np.ones(len(keys), bool) if event.mask is None else np.reshape(event.mask, len(keys))
         if not offered.any():
             raise InputError("the mask leaves none of the actions")
-        declared = np.tile(self.spec.max_cost, (len(keys), 1))
+        declared = self.spec.max_cost[None].repeat(len(keys), axis=0)
         return self._described(
             event, offered, codes, declared, self._own_bounds(event, declared, offered, keys)
         )

@@ -147,13 +147,13 @@ class FeatureStates(StateSpace):
         return state_of_values(self._features, saved)
 
     def row(self, state: FeatureState) -> list[float]:
-        return state.codes
+        return state.codes.tolist()
 
     def of_row(self, row: Array) -> FeatureState:
-        return FeatureState([None] * len(row), row.tolist())
+        return FeatureState([None] * len(row), np.array(row, float))
 
     def code(self, state: FeatureState) -> Array:
-        return np.array(state.codes, float)
+        return state.codes
 
     def codes(self, rows: Array) -> Array:
         return np.ascontiguousarray(rows, float)

@@ -36,14 +36,20 @@ Class = TypeVar("Class", bound=type)
 _NEWEST_TESTED_NUMBA = (0, 68)  # Raise it once the tests pass with the extensions on a later release.
 _FOLDERS_WITHOUT_KERNELS = ("cli", "experiments", "io", "problems", "report", "serving", "storage")
 
-_unregistered: list[Callable[..., object]] = []
+_unregistered: list[tuple[Callable[..., object], dict[str, object]]] = []
 _compiled_types: dict[str, type] = {}
 _exposed: set[str] = set()
 _registering = threading.Lock()
 
 
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
-    _unregistered.append(function)
+    _unregistered.append((function, {}))
+    return function
+
+
+def inlined_sum(function: Callable[P, R]) -> Callable[P, R]:
+    """As `inlined`, but the compiler may add in any order, and so with vector instructions."""
+    _unregistered.append((function, {"fastmath": {"reassoc", "contract"}}))
     return function
 
 
@@ -132,7 +138,8 @@ def _dispatcher(
     with _registering:
         numba = _numba()
         while _unregistered:
-            numba.extending.register_jitable(**_options(forceinline=True))(_unregistered.pop())
+            helper, options = _unregistered.pop()
+            numba.extending.register_jitable(**_options(forceinline=True, **options))(helper)
         if variant:
             _expose_methods()
     # Numba names a cache file after the function and watches only that function's own source file. With

@@ -6,7 +6,7 @@ hold what only that request knows, such as its own bounds and the user's predict
 
 import math
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,7 +18,7 @@ from budgetrl.core.features import (
     LARGEST,
     Features,
     as_dict,
-    checked_state,
+    checked_rows,
     features_from_json,
     features_to_json,
     is_category,
@@ -179,7 +179,7 @@ class Candidates(NamedTuple):
     """One request's actions, once they have been checked."""
 
     keys: list[Label]
-    values: list[list[Label] | None]  # of each one's features, as the user would write them
+    values: Sequence[Sequence[Label] | None]  # of each one's features, as the user would write them
     codes: Array  # (K, 1 + d): the key's, and then the features'
 
     def to_json(self) -> Json:
@@ -193,16 +193,28 @@ def checked_candidates(features: Features, given: object) -> Candidates:
             f"this spec's actions have features, so give from 1 to {MOST_CANDIDATES:,} of them as "
             f"actions={{key: its features, or None}}, not {found}"
         )
-    keys, values, codes, nothing = [], [], [], [math.nan] * len(is_category(features))
-    for key, row in given.items():
-        try:
-            keys.append(key if type(key) is str else as_label(key))
-            checked = None if row is None else checked_state(features, row)
-        except InputError as error:
-            raise InputError(f"action {shown(key)}: {str(error).replace('the state', 'it')}") from None
-        values.append(checked and checked.values)
-        codes.append([key_code(keys[-1]), *(checked.codes if checked else nothing)])
-    return Candidates(keys, values, np.array(codes, float))
+    try:
+        return _read_candidates(features, given)
+    except InputError:
+        for key, row in given.items():
+            try:
+                _read_candidates(features, {key: row})
+            except InputError as error:
+                raise InputError(f"action {shown(key)}: {str(error).replace('the state', 'it')}") from None
+        raise
+
+
+def _read_candidates(features: Features, given: Mapping[Label, object]) -> Candidates:
+    keys = list(given if {*map(type, given)} <= {str, int} else map(as_label, given))
+    values, own = checked_rows(features, [row for row in given.values() if row is not None])
+    codes = np.full((len(keys), 1 + own.shape[1]), np.nan)
+    codes[:, 0] = list(map(key_code, keys))
+    if len(values) == len(keys):
+        codes[:, 1:] = own
+        return Candidates(keys, values, codes)
+    is_given, left = [row is not None for row in given.values()], iter(values)
+    codes[np.array(is_given), 1:] = own
+    return Candidates(keys, [next(left) if each else None for each in is_given], codes)
 
 
 def candidates_from_json(features: Features, saved: Json) -> Candidates:

@@ -1,9 +1,9 @@
 """States that are rows of numbers and categories, and their encoding as floats."""
 
-import contextlib
 import functools
 import math
 import numbers
+import operator
 import re
 import reprlib
 import unicodedata
@@ -155,7 +155,7 @@ def _number(name: str, value: object) -> tuple[Label, float]:
 
 
 def _vector(name: str, length: int, value: object) -> tuple[Label, float]:
-    """Its own code only tells that it was given."""
+    """As an array. Its own code only tells that it was given."""
     if is_missing(value):
         return _MISSING
     try:
@@ -170,7 +170,7 @@ def _vector(name: str, length: int, value: object) -> tuple[Label, float]:
         at = int(np.argmin(abs(given) <= LARGEST))
         found = f"one with {given[at]} at position {at}"
     else:
-        return tuple(given.tolist()), 1.0
+        return given, 1.0
     raise InputError(
         f"feature {name!r} must be a list or array of {length:,} finite numbers within ±{LARGEST:g}, "
         f"or None if it is missing as a whole, not {found}"
@@ -280,15 +280,17 @@ class FeatureState(NamedTuple):
     """A state that has been checked."""
 
     values: list[Label]  # of each feature, as the user would write it, or None if it is missing
-    codes: list[float]  # its row: a number, a category's position or hash, or NaN; and then the vectors
+    codes: Array  # its row: a number, a category's position or hash, or NaN; and then the vectors
 
 
 def checked_state(features: Features, state: object) -> FeatureState:
     """From anything with `keys` and values by key, such as a dictionary; or from an observation."""
     given = cast(Mapping[str, object], {} if state is None and not features.kinds else state)
-    with contextlib.suppress(LookupError, TypeError, InputError):
+    try:  # `contextlib.suppress` would add a microsecond.
         if len(given) == len(features.kinds):
             return _read(features, given)
+    except (LookupError, TypeError, InputError):
+        pass
     if len(features.kinds) == len(features._spans) == 1 and not hasattr(state, "keys"):
         return _read(features, as_dict(features, [state]))
     if isinstance(state, str) or not (hasattr(state, "keys") or isinstance(state, Sequence | np.ndarray)):
@@ -321,10 +323,50 @@ def checked_state(features: Features, state: object) -> FeatureState:
 def _read(features: Features, given: Mapping[str, object]) -> FeatureState:
     pairs = [read(given[name]) for name, read in features._readers]
     values, codes = [value for value, _ in pairs], [code for _, code in pairs]
-    for value, kind in zip(values, features.kinds.values(), strict=True) if features._spans else ():
-        if isinstance(kind, Vector):
-            codes += value or [math.nan] * kind.length
-    return FeatureState(values, codes)
+    if not features._spans:
+        return FeatureState(values, np.array(codes, float))
+    row = np.empty(features._width)
+    row[: len(codes)] = codes
+    for j, name in enumerate(features.kinds):
+        if span := features._spans.get(name):
+            row[span] = math.nan if values[j] is None else values[j]
+            values[j] = None if values[j] is None else tuple(values[j].tolist())
+    return FeatureState(values, row)
+
+
+def checked_rows(features: Features, rows: Sequence[object]) -> tuple[list[Sequence[Label]], Array]:
+    """The values and the (N, d) codes of many states. An error does not say which one is at fault.
+
+    Plain dictionaries are read a feature at a time, which is quicker.
+    """
+    plain = cast(Sequence[Mapping[str, object]], rows)
+    try:
+        is_plain = {*map(type, rows)} == {dict} and {*map(len, plain)} == {len(features.kinds)}
+        if is_plain and features.kinds and not features._spans:
+            values, codes = zip(
+                *(_read_column(features, *each, plain) for each in features._readers), strict=True
+            )
+            return list(zip(*values, strict=True)), np.array(codes, float).T
+    except (KeyError, OverflowError, InputError):
+        pass
+    states = [checked_state(features, row) for row in rows]
+    return [each.values for each in states], np.reshape(
+        [each.codes for each in states], (len(rows), features._width)
+    )
+
+
+def _read_column(
+    features: Features,
+    name: str,
+    read: Callable[[object], tuple[Label, float]],
+    rows: Sequence[Mapping[str, object]],
+) -> tuple[Sequence[Label], Sequence[float]]:
+    cells = list(map(operator.itemgetter(name), rows))
+    if features.kinds[name] is float and {*map(type, cells)} <= {float, int, np.float64}:
+        codes = list(map(float, cast(list[float], cells)))
+        if math.hypot(*codes) <= LARGEST:
+            return codes, codes
+    return cast(tuple[Sequence[Label], Sequence[float]], tuple(zip(*map(read, cells), strict=True)))
 
 
 def flattened(value: object, whole: Container[str] = (), name: str = "") -> Iterator[tuple[str, object]]:

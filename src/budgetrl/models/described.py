@@ -145,7 +145,8 @@ def _follows(costs: Array, bounds: Array, action: Array) -> bool:
 
 def own_means(spec: Spec, own: PayoffModel, model: ActionModel, steps: Steps) -> Array:
     """(N, 1 + M) the own model's, for the actions that were taken."""
-    inputs = model_inputs(spec, steps)[:, : own.predictor.basis.width]
+    width = own.predictor.basis.width
+    inputs = model_inputs(spec, steps, width > steps.features.shape[1] + spec.time_varying)[:, :width]
     means = own.means(inputs)[:, steps.action, np.arange(len(inputs))].T
     for i, bounds in enumerate(_bounds(spec, steps).T if len(model.layout) else ()):
         means[:, 1 + i] *= _factors(model.scales[0, i], steps.action, bounds, model.scales[1, i])

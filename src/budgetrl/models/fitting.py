@@ -32,9 +32,10 @@ def with_step(spec: Spec, features: Array, step: Array | int) -> Array:
     return np.column_stack([features, np.broadcast_to(step, len(features))])
 
 
-def model_inputs(spec: Spec, steps: Steps) -> Array:
-    """The state's inputs, and then all the action features. A model may use only the former."""
-    return np.hstack([with_step(spec, steps.features, steps.step), steps.action_features])
+def model_inputs(spec: Spec, steps: Steps, is_described: bool = True) -> Array:
+    """The state's inputs, and then the action features, for a model that `is_described` by them too."""
+    own = with_step(spec, steps.features, steps.step)
+    return np.hstack([own, steps.action_features]) if is_described else own
 
 
 def basis_for(spec: Spec, inputs: Array) -> Basis:
@@ -75,14 +76,17 @@ class Experience(NamedTuple):
         The action features are inputs if the steps or those others have any.
         """
         steps, weight = sorted_by_action(steps, weight)
-        rows = model_inputs(spec, steps)
-        others, first = rows[:0] if others is None else others, rows.shape[1] - steps.action_features.shape[1]
-        every = np.vstack([rows, np.full((len(others), rows.shape[1]), np.nan)])
-        every[len(rows) :, : others.shape[1]] = others
-        if not isinstance(spec.actions, Labels):
+        first, is_listed = steps.features.shape[1] + spec.time_varying, isinstance(spec.actions, Labels)
+        others = np.zeros((0, first)) if others is None else others
+        is_described = not (
+            is_listed and np.isnan(steps.action_features).all() and np.isnan(others[:, first:]).all()
+        )
+        every = rows = model_inputs(spec, steps, is_described)
+        if len(others) or not is_listed:
+            every = np.vstack([rows, np.full((len(others), rows.shape[1]), np.nan)])
+            every[len(rows) :, : others.shape[1]] = others[:, : rows.shape[1]]
+        if not is_listed:
             _as_offered(spec, every[:, first:], len(others))
-        elif np.isnan(every[:, first:]).all():
-            rows, every = np.ascontiguousarray(rows[:, :first]), every[:, :first]
         basis = basis_for(spec, every)
         inputs = sorted_inputs(spec, basis, rows, steps.action, weight)
         return cls(spec, steps, inputs, np.full(len(weight), spec.horizon > 1))

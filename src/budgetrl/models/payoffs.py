@@ -15,7 +15,7 @@ from budgetrl.core.actions import arm_count
 from budgetrl.core.spec import worst_costs
 from budgetrl.models.fitting import EVENT, SIZE, Experience, Fitter
 from budgetrl.regression.design import Inputs
-from budgetrl.regression.predictor import Draws, Output, Predictor, Scratch, predict
+from budgetrl.regression.predictor import Draws, Output, Predictor, linked
 from budgetrl.regression.response import Response
 
 _ROUNDING = 1e-12
@@ -45,9 +45,10 @@ class PayoffModel(NamedTuple):
 
 
 @inlined
-def find_payoffs(model: PayoffModel, draw: int, scratch: Scratch, sizes: Array, payoffs: Array) -> None:
-    """Fill the predictor's outputs `sizes` and the (1 + M, A) `payoffs`, for the row that `scratch` took."""
-    predict(model.predictor, draw, scratch, sizes)
+def find_payoffs(model: PayoffModel, sums: Array, sizes: Array, payoffs: Array) -> None:
+    """Fill the predictor's outputs `sizes` and the (1 + M, A) `payoffs`, from one draw's `sums`."""
+    for k in range(len(sizes)):
+        sizes[k] = linked(model.predictor, k, sums[k])
     count, actions = model.floor.shape
     for i in range(count):
         for action in range(actions):

@@ -25,9 +25,9 @@ class Recent(NamedTuple):
     offered: Array  # (2, R, A)
     added: Array  # (2,)
 
-    def layer(self, at: int) -> tuple[Array, Array, Array]:
+    def layer(self, at: int, most: int = _RECENT) -> tuple[Array, Array, Array]:
         """Features, steps and masks, the newest first."""
-        rows = (self.added[at] - 1 - np.arange(min(self.added[at], _RECENT))) % _RECENT
+        rows = (self.added[at] - 1 - np.arange(min(self.added[at], most, _RECENT))) % _RECENT
         return self.features[at, rows], self.step[at, rows], self.offered[at, rows]
 
 
@@ -73,7 +73,9 @@ class Samples(NamedTuple):
 
     def grown(self) -> "Samples":
         more = min(max(len(self.table.step), _FIRST_ROOM), self.most - len(self.table.step))
-        wider = (np.concatenate([each, np.zeros((more, *each.shape[1:]), each.dtype)]) for each in self.table)
+        wider = [np.zeros((len(each) + more, *each.shape[1:]), each.dtype) for each in self.table]
+        for new, old in zip(wider, self.table, strict=True):
+            new[: len(old)] = old
         # A planner on another thread may still hold the old table, and must not count rows beyond it.
         return self._replace(table=Steps(*wider), tally=self.tally.copy())
 
@@ -109,11 +111,13 @@ class Samples(NamedTuple):
         self.actions.refill(rows[~is_like])
 
     def since(self, first: int) -> tuple[Steps, int]:
-        """A copy of the rows from that one on, as far as they are kept, and the number added so far.
+        """The rows from that one on, as far as they are kept, and the number added so far. Only read them.
 
         Another thread may go on adding meanwhile, so the rows that it could have reached are left out.
         """
         added = int(self.tally[ADDED])
+        if len(self.table.step) < self.most:  # No new row will take the place of one in this table.
+            return self.table.take(slice(first, added)), added
         first = max(first, added - self.most)
         table = self.table.take(np.arange(first, added) % self.most)
         return table.take(slice(max(int(self.tally[ADDED]) - self.most - first, 0), None)), added

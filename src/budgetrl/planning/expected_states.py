@@ -1,5 +1,6 @@
 """The states in which the rest of a run is expected to act, and the actions that will be on offer there."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -33,9 +34,13 @@ class ExpectedStates:
 
     def __init__(self, spec: Spec, recent: Recent, coming: FirstStates | None) -> None:
         self._spec, self._declared = spec, declared_mask(spec)[:, 0]
-        features, step, offered = map(np.concatenate, zip(recent.layer(0), recent.layer(1), strict=True))
-        self._features, self._offered = features, offered | ~self.declared(step).T
-        self._first, self._coming = recent.layer(0), coming
+        self._recent, self._coming = recent, coming
+
+    @cached_property
+    def _seen(self) -> tuple[Array, Array]:
+        """Features and masks."""
+        features, step, offered = map(np.concatenate, zip(*map(self._recent.layer, (0, 1)), strict=True))
+        return features, offered | ~self.declared(step).T
 
     def declared(self, steps: Array) -> Array:
         """(A, N)."""
@@ -48,7 +53,7 @@ class ExpectedStates:
             features, offered, weight = self._coming.sample(min(most or _MOST_COMING, _MOST_COMING))
             step, weight = np.zeros(len(weight), np.int64), episodes * weight
         else:
-            features, step, offered = (each[:most] for each in self._first)
+            features, step, offered = self._recent.layer(0) if most is None else self._recent.layer(0, most)
             if not len(step):
                 features, step = np.full((1, features.shape[1]), np.nan), np.zeros(1, np.int64)
                 offered = self.declared(step).T
@@ -64,11 +69,13 @@ class ExpectedStates:
 
     def nearest(self, features: Array) -> Array:
         """(N, A) for (N, d) features."""
-        if self._offered.all() or not len(features):
+        if not len(features) or self._seen[1].all():
             return np.ones((len(features), self._declared.shape[1]), bool)
-        basis = basis_for(self._spec, with_step(self._spec, self._features, 0))
+        seen, offered = self._seen
+        basis = basis_for(self._spec, with_step(self._spec, seen, 0))
 
         def position(rows: Array) -> Array:
-            return basis.columns(with_step(self._spec, rows, 0))[np.append(True, basis.is_straight)].T
+            inputs = basis.projection(with_step(self._spec, rows, 0))[0]
+            return basis.columns(inputs)[np.append(True, basis.is_straight)].T
 
-        return self._offered[scipy.spatial.KDTree(position(self._features)).query(position(features))[1]]
+        return offered[scipy.spatial.KDTree(position(seen)).query(position(features))[1]]

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import inlined, kernel
+from budgetrl.base.jit import inlined, kernel, short_range
 from budgetrl.models.described import UNDESCRIBED, ActionModel, find_described_payoffs, is_described
 from budgetrl.models.moves import MoveModel, find_afterstates
 from budgetrl.models.payoffs import PayoffModel, find_payoffs
@@ -23,7 +23,7 @@ from budgetrl.policies.spend_model import NOT_FOLLOWED, SpendModel, find_next_le
 from budgetrl.policies.spending_grid import Grid, fits, levels
 from budgetrl.policies.strategy import ExpectedPayoffs, Requests, Strategy
 from budgetrl.regression.basis import Basis, expand
-from budgetrl.regression.predictor import Predictor, Scratch, take_row
+from budgetrl.regression.predictor import Predictor, Scratch, sum_draws, take_row
 
 # An action's bonus is these parts of the draws' spread, and of one draw's own deviation.
 OPTIMISM, _RANDOMNESS = 0.6, 0.15
@@ -64,7 +64,7 @@ class Workspace(NamedTuple):
     inputs: Array  # the features, and then the step if outcomes depend on it, and any action features
     payoff_scratch: Scratch
     sizes: Array  # the payoff predictor's outputs
-    sums: Array  # its outputs for one action, in every draw
+    sums: Array  # its outputs in every draw, before they are linked
     payoffs: Array  # (1 + S, 1 + M, K)
     move_scratch: Scratch
     changes: Array  # the move predictor's outputs
@@ -88,7 +88,7 @@ class Workspace(NamedTuple):
             inputs=np.zeros(payoffs.basis.width),
             payoff_scratch=payoffs.scratch(),
             sizes=np.zeros(len(payoffs.base)),
-            sums=np.zeros(draws * (1 + len(floor)), np.float32),
+            sums=np.zeros(draws * len(payoffs.base), np.float32),
             payoffs=np.zeros((draws, len(floor), most)),
             move_scratch=moves.scratch(),
             changes=np.zeros(len(moves.base)),
@@ -149,8 +149,10 @@ def _dot(left: Array, right: Array) -> float:
 @inlined
 def _priced_deviation(rule: PricedRule, draw: int, action: int, work: Workspace) -> float:
     deviation = work.payoffs[draw, 0, action] - work.payoffs[0, 0, action]
-    for i in range(1, work.payoffs.shape[1]):
-        deviation -= rule.draw_prices[i - 1] * (work.payoffs[draw, i, action] - work.payoffs[0, i, action])
+    for i in short_range(len(rule.draw_prices)):
+        deviation -= rule.draw_prices[i] * (
+            work.payoffs[draw, 1 + i, action] - work.payoffs[0, 1 + i, action]
+        )
     return deviation
 
 
@@ -172,23 +174,25 @@ def _deviations_to_bonuses(table: Array, actions: int) -> None:
     for draw in range(1, draws):
         shared = 0.0
         for action in range(actions):
-            shared += table[draw, action] / actions
+            shared += table[draw, action]
+        shared /= actions
         for action in range(actions):
             table[draw, action] -= shared
     for action in range(actions):
-        variance = 0.0
+        squares = 0.0
         for draw in range(1, draws):
-            variance += table[draw, action] ** 2 / (draws - 1)
+            squares += table[draw, action] ** 2
+        optimism = OPTIMISM * math.sqrt(squares / max(draws - 1, 1))
         for draw in range(1, draws):
-            table[draw, action] = OPTIMISM * math.sqrt(variance) + _RANDOMNESS * table[draw, action]
+            table[draw, action] = optimism + _RANDOMNESS * table[draw, action]
 
 
 @inlined
 def score_of(rule: PricedRule, k: int, draw: int, action: int, work: Workspace) -> float:
     score = rule.objectives[k, 0] * (work.payoffs[0, 0, action] + work.bonuses[draw, action])
     score += work.futures[k, action] - work.charges[action]
-    for i in range(1, rule.objectives.shape[1]):
-        score -= rule.objectives[k, i] * work.payoffs[0, i, action]
+    for i in short_range(rule.objectives.shape[1] - 1):
+        score -= rule.objectives[k, 1 + i] * work.payoffs[0, 1 + i, action]
     return score
 
 
@@ -215,13 +219,14 @@ def find_chances(
             action_features,
             actions,
             scratch,
-            work.sums,
+            work.sums[: draws * (1 + len(rule.payoffs.floor))],
             work.payoffs,
         )
     else:
         take_row(rule.payoffs.predictor, work.inputs, scratch)
+        sum_draws(rule.payoffs.predictor, 0, 1, scratch, work.sums)
         for draw in range(draws):
-            find_payoffs(rule.payoffs, draw, scratch, work.sizes, work.payoffs[draw])
+            find_payoffs(rule.payoffs, work.sums[draw * len(work.sizes) :], work.sizes, work.payoffs[draw])
             if draw == 0:
                 _start_futures(rule, spent, work)
     for action in range(actions):
@@ -267,7 +272,7 @@ def appraised(
     payoffs = np.zeros((len(rule.payoffs.floor), actions, count))
     result = Appraisal(np.zeros(allowed.shape), np.full(count, -np.inf), payoffs, np.zeros((actions, count)))
     described = np.zeros((count, 0, 0)) if action_features is None else action_features
-    rows, described, spent = (np.array(each, float, order="C") for each in (rows, described, spent))
+    rows, described, spent = (np.require(each, float, ["C", "W"]) for each in (rows, described, spent))
     requests = np.array(steps, np.int64), rows, described, spent, np.array(allowed, order="C")
     _appraise(rule, *requests, Workspace.of(rule, actions), result)
     return result

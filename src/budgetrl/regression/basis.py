@@ -15,6 +15,7 @@ from budgetrl.regression.projection import COMPONENTS, NO_VECTORS, Projection
 WIDTH, LINES = 9, 2
 _FIRST_WAVE = 3
 _INNER_KNOTS = 32
+_EVEN = np.linspace(0, 1, _INNER_KNOTS)
 _MOST_ROWS = 2048  # that the knots are placed by
 _LEAST_LEVEL_SHARE = 0.02
 _SKEWED = 2.0  # times the kurtosis of its own normal score, above which a number counts as skewed
@@ -35,14 +36,16 @@ class Basis(NamedTuple):
         """From (N, width) rows, with (width,) flags, and the `spans` of any vectors in them."""
         projection = Projection.of(rows, spans)
         rows = projection(rows[:: len(rows) // _MOST_ROWS + 1])[0]
-        is_category = np.isin(np.arange(rows.shape[1]), [*map(projection.place, np.flatnonzero(is_category))])
+        places = [projection.place(each) for each in np.flatnonzero(is_category).tolist()]
+        is_category = np.zeros(rows.shape[1], bool)
+        is_category[places] = True
         knots = np.full((len(is_category), _INNER_KNOTS + 2), np.inf)
         values = np.zeros((len(knots), knots.shape[1] + 1, WIDTH), np.float32)
-        for j, column in enumerate(rows.T):
+        for j, column in enumerate(rows.T if len(rows) else ()):
             if len(known := np.sort(column[~np.isnan(column)])):
                 tabulate = _level_columns if is_category[j] else _number_columns
-                places, table = tabulate(known, 1 - len(known) / len(column))
-                knots[j, : len(places)], values[j, : len(places)] = places, table[:-1]
+                own, table = tabulate(known, 1 - len(known) / len(column))
+                knots[j, : len(own)], values[j, : len(own)] = own, table[:-1]
                 values[j, -1] = table[-1]
         return cls(knots, values, is_category, projection)
 
@@ -82,56 +85,61 @@ def _number_columns(known: Array, missing: float) -> tuple[Array, Array]:
     """The waves are cos(kπv)/k for k = 2, 3, …, where v is the mean of a value's rank and its place in the
     range. So they are finest where values are dense, and still see the tails. All columns grow with the
     spread of v, so that a number which is nearly always the same is expected to matter less."""
-    distinct, counts = np.unique(known, return_counts=True)
-    distinct = distinct / (unit := abs(distinct).max() or 1.0)
-    rank = (counts.cumsum() - counts / 2) / len(known)
-    table, mass = np.zeros((len(distinct) + 1, WIDTH)), counts / len(known)
+    edges = np.flatnonzero(np.concatenate([[True], known[1:] != known[:-1], [True]]))
+    distinct = known[edges[:-1]] / (unit := max(-known[0], known[-1]) or 1.0)
+    rank, mass = (edges[:-1] + edges[1:]) / (2 * len(known)), (edges[1:] - edges[:-1]) / len(known)
+    table = np.zeros((2, WIDTH))
     if len(distinct) > 1:
         low, high = np.interp([0.005, 0.995], rank, distinct)
-        blend = (rank + np.clip((distinct - low) / (high - low or 1.0), 0, 1)) / 2
-        table[:-1, 0], score = distinct, scipy.special.ndtri(rank)
+        blend = (rank + ((distinct - low) / (high - low or 1.0)).clip(0, 1)) / 2
+        columns = np.zeros((WIDTH, len(distinct)))
+        columns[0], score = distinct, scipy.special.ndtri(rank)
         if _kurtosis(distinct, mass) > _SKEWED * _kurtosis(score, mass):
-            table[:-1, 0], table[:-1, 2] = score, distinct
-        waves = np.arange(2, 2 + WIDTH - _FIRST_WAVE)
-        table[:-1, _FIRST_WAVE:] = np.cos(np.pi * np.outer(blend, waves))
-        table[:-1] = _orthonormal(table[:-1], mass) * _moment(blend, mass, 2) ** 0.5 / _NORMAL_SPREAD
-        table[:, _FIRST_WAVE:] *= 2 / waves
+            columns[0], columns[2] = score, distinct
+        _fill_waves(blend, columns[_FIRST_WAVE:])
+        columns -= (columns @ mass)[:, None]
+        turn = _orthonormalising(columns * mass @ columns.T)
+        turn *= (mass @ (blend - mass @ blend) ** 2) ** 0.5 / _NORMAL_SPREAD
+        turn[_FIRST_WAVE:] *= 2 / np.arange(2, 2 + WIDTH - _FIRST_WAVE)[:, None]
         if len(distinct) > _INNER_KNOTS:
-            kept = np.unique(blend.searchsorted(np.linspace(0, 1, _INNER_KNOTS)).clip(0, len(blend) - 1))
-            distinct, table = distinct[kept], table[[*kept, -1]]
-        distinct, table = _extended(distinct, table)
+            kept = sorted({*np.minimum(blend.searchsorted(_EVEN), len(blend) - 1).tolist()})
+            distinct, columns = distinct[kept], columns[:, kept]
+        distinct, table = _extended(distinct, (turn @ columns).T)
     if missing:
         table[:-1, 1], table[-1, 1] = -missing, 1 - missing
     return distinct * unit, table
 
 
-def _moment(values: Array, mass: Array, order: int) -> float:
-    return mass @ (values - mass @ values) ** order
+def _fill_waves(blend: Array, waves: Array) -> None:
+    """With cos(kπ·blend) for k = 2, 3, …, by Chebyshev's recurrence."""
+    before, last = np.ones(len(blend)), np.cos(np.pi * blend)
+    twice = 2 * last
+    for wave in waves:
+        before, last = last, np.subtract(twice * last, before, out=wave)
 
 
-def _kurtosis(values: Array, mass: Array) -> float:
-    scaled = values / np.ptp(values)
-    return _moment(scaled, mass, 4) / _moment(scaled, mass, 2) ** 2
+def _kurtosis(rising: Array, mass: Array) -> float:
+    squares = ((rising - mass @ rising) / (rising[-1] - rising[0])) ** 2
+    return mass @ squares**2 / (mass @ squares) ** 2
 
 
-def _orthonormal(table: Array, mass: Array) -> Array:
-    """Gram–Schmidt under (K,) `mass`. A column that the earlier ones nearly span becomes 0."""
-    table = table - mass @ table
-    for k, column in enumerate(table.T):
-        before = mass @ column**2
-        column -= table[:, :k] @ ((mass * column) @ table[:, :k])
-        after = mass @ column**2
-        column *= after**-0.5 if after > 0.01 * before + 1e-24 else 0.0
-    return table
+def _orthonormalising(gram: Array) -> Array:
+    """Gram–Schmidt, as a row of weights for each column. One that the earlier ones nearly span becomes 0."""
+    turn = np.eye(len(gram))
+    for k, own in enumerate(gram):
+        along = turn[:k] @ own
+        left = own[k] - along @ along
+        turn[k] = (turn[k] - along @ turn[:k]) * left**-0.5 if left > 0.01 * own[k] + 1e-24 else 0.0
+    return turn
 
 
 def _extended(knots: Array, table: Array) -> tuple[Array, Array]:
-    """With a knot beyond each end, to which the lines go on and the waves stay level."""
-    ends = table[[0, -2]]
+    """With a knot beyond each end, to which the lines go on and the waves stay level, and a row of zeros."""
+    ends = table[[0, -1]]
     ends[:, :_FIRST_WAVE] += _REACH * (ends - ends[::-1])[:, :_FIRST_WAVE]
     reach = _REACH * (knots[-1] - knots[0])
-    knots = np.r_[knots[0] - reach, knots, knots[-1] + reach]
-    return knots, np.r_[ends[:1], table[:-1], ends[1:], table[-1:]]
+    knots = np.concatenate([knots[:1] - reach, knots, knots[-1:] + reach])
+    return knots, np.concatenate([ends[:1], table, ends[1:], np.zeros((1, WIDTH))])
 
 
 @inlined

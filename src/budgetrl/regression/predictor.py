@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.jit import allocating_kernel, inlined
+from budgetrl.base.jit import index, inlined, inlined_sum, kernel
 from budgetrl.regression.basis import Basis, expand, first_above
 from budgetrl.regression.projection import COMPONENTS, REACH
 from budgetrl.regression.regressor import Regression
@@ -85,7 +85,9 @@ class Predictor(NamedTuple):
 
     def means(self, rows: Array) -> Array:
         """(O·A, N) for (N, d) features."""
-        return _predicted(self, np.array(rows, float, order="C"), self.scratch())
+        outputs = np.empty((len(rows), len(self.base)))
+        _predict_all(self, np.require(rows, float, ["C", "W"]), self.scratch(), outputs)
+        return outputs.T
 
     def draws(self, rows: Array) -> Array:
         """(1 + S, O·A, N). The draws are taken as further outputs, so that one pass gives them all."""
@@ -98,8 +100,14 @@ class Predictor(NamedTuple):
         columns = np.zeros(1 + self.basis.values[:, 0].size, np.float32)
         rows, sums = len(self.factors) + len(self.basis.knots), np.zeros(self.weights.shape[2], np.float32)
         offsets = np.zeros((len(self.basis.projection.spans), self.slopes.shape[1]), np.float32)
-        inputs = np.zeros(len(self.basis.knots))
-        return Scratch(inputs, offsets, columns, np.zeros(rows, np.int64), np.zeros(rows, np.float32), sums)
+        directions = np.ascontiguousarray(
+            np.vstack([self.basis.projection.axes.T, self.slopes.T]), np.float32
+        )
+        is_used, numbers = np.count_nonzero(directions, axis=1) > 0, np.zeros(len(self.slopes), np.float32)
+        of_weights = np.zeros(rows, np.int64), np.zeros(rows, np.float32), sums
+        return Scratch(
+            np.zeros(len(self.basis.knots)), directions, is_used, numbers, offsets, columns, *of_weights
+        )
 
 
 def _codes_of(fits: Iterable[Regression], feature: int) -> Array:
@@ -111,6 +119,9 @@ class Scratch(NamedTuple):
     """Scratch space, since kernels that run once a step cannot allocate."""
 
     inputs: Array  # (d,) after the projection
+    directions: Array  # (COMPONENTS + O·A, V) the projection's axes, and then the slopes
+    is_used: Array  # (COMPONENTS + O·A,) whether a direction is other than 0
+    numbers: Array  # (V,) centred and scaled
     offsets: Array  # (n, O·A) what each vector's slopes add
     columns: Array
     rows: Array  # of the weights that apply
@@ -118,11 +129,19 @@ class Scratch(NamedTuple):
     sums: Array
 
 
+@inlined_sum
+def _dot(left: Array, right: Array) -> np.float32:
+    total = np.float32(0)
+    for i in range(len(left)):
+        total += left[i] * right[i]
+    return total
+
+
 @inlined
 def _project(predictor: Predictor, row: Array, scratch: Scratch, first: int) -> int:
     """As `Projection` does, for the vectors from the row's position `first` on. Returns that one's place."""
     projection = predictor.basis.projection
-    spans, centre, scale, axes = projection.spans, projection.centre, projection.scale, projection.axes
+    spans, centre, scale = projection.spans, projection.centre, projection.scale
     inputs, j, shift, at, place = scratch.inputs, 0, 0, 0, first
     for k in range(len(spans)):
         start, length, offsets = spans[k, 0], spans[k, 1] - spans[k, 0], scratch.offsets[k]
@@ -132,17 +151,16 @@ def _project(predictor: Predictor, row: Array, scratch: Scratch, first: int) -> 
         if start < first:
             place -= length - COMPONENTS
         else:
-            for c in range(COMPONENTS):
-                inputs[j + c] = 0.0
-            for o in range(len(offsets)):
-                offsets[o] = 0.0
-            for i in range(length if row[start] == row[start] else 0):
-                value = np.float32(min(max((row[start + i] - centre[at + i]) * scale[k], -REACH), REACH))
-                slopes = predictor.slopes[at + i]
-                for c in range(COMPONENTS):
-                    inputs[j + c] += value * axes[at + i, c]
-                for o in range(len(offsets)):
-                    offsets[o] += value * slopes[o]
+            given, middle, numbers = row[start:], centre[at:], scratch.numbers[:length]
+            for i in range(len(numbers)):
+                numbers[i] = min(max((given[i] - middle[i]) * scale[k], -REACH), REACH)
+            for c in range(len(scratch.directions)):
+                counts = scratch.is_used[c] and given[0] == given[0]
+                value = _dot(numbers, scratch.directions[c, at:]) if counts else np.float32(0)
+                if c < COMPONENTS:
+                    inputs[j + c] = value
+                else:
+                    offsets[c - COMPONENTS] = value
         j, shift, at = j + COMPONENTS, shift + length - COMPONENTS, at + length
     for after in range(j, len(inputs)):
         inputs[after] = row[after + shift]
@@ -155,8 +173,10 @@ def _start_sums(offsets: Array, first: int, stride: int, sums: Array) -> None:
     for k in range(len(sums)):
         sums[k] = 0.0
     for vector in range(len(offsets)):
+        output = first
         for k in range(len(sums)):
-            sums[k] += offsets[vector, (first + k * stride) % offsets.shape[1]]
+            sums[k] += offsets[vector, index(output)]
+            output = output + stride if output + stride < offsets.shape[1] else first
 
 
 @inlined
@@ -166,7 +186,8 @@ def take_row(predictor: Predictor, given: Array, scratch: Scratch, first: int = 
     expand(predictor.basis, features, scratch.columns, begin)
     products = len(predictor.factors)
     for row in range(products):
-        left, middle, right = predictor.factors[row, 0], predictor.factors[row, 1], predictor.factors[row, 2]
+        factors = predictor.factors[row]
+        left, middle, right = index(factors[0]), index(factors[1]), index(factors[2])
         scratch.rows[row] = row
         scratch.values[row] = scratch.columns[left] * scratch.columns[middle] * scratch.columns[right]
     for j in range(begin, len(predictor.first_code) - 1):
@@ -215,10 +236,8 @@ def sum_draws(predictor: Predictor, action: int, actions: int, scratch: Scratch,
                 sums[k] += value * row[k * actions + action]
 
 
-@allocating_kernel
-def _predicted(predictor: Predictor, rows: Array, scratch: Scratch) -> Array:
-    outputs = np.empty((len(rows), len(predictor.base)))
+@kernel
+def _predict_all(predictor: Predictor, rows: Array, scratch: Scratch, outputs: Array) -> None:
     for row in range(len(rows)):
         take_row(predictor, rows[row], scratch)
         predict(predictor, 0, scratch, outputs[row])
-    return outputs.T

@@ -14,6 +14,7 @@ COMPONENTS = 8
 REACH = 4.0  # of the usual distance from the centre: no single number counts for more
 _MOST_ROWS = 1024  # that the axes are placed by
 _SPARE_AXES, _ITERATIONS = 4, 3  # of the subspace iteration
+_CHUNK = 2**15  # numbers that are worked on at a time, so that they stay in the cache
 _OUTLIER = 100.0  # times the size that nine rows in ten stay below
 NEGLIGIBLE = 1e-8  # of the variance, which is about the rounding of single precision
 
@@ -41,12 +42,14 @@ class Projection(NamedTuple):
 
     def __call__(self, rows: Array) -> tuple[Array, tuple[Array, ...]]:
         """The (N, d) inputs, and for each vector the (N, length) rest that its components leave."""
-        pieces, rests, end, first = [], [], 0, 0
+        pieces: list[Array] = []
+        rests, end, first = [], 0, 0
         for (start, stop), scale in zip(self.spans.tolist(), self.scale, strict=True):
             own = slice(first, first := first + stop - start)
             numbers = _scaled(rows[:, start:stop], self.centre[own], scale)
             components = numbers @ self.axes[own]
-            numbers -= components @ self.axes[own].T
+            for some in _chunks(numbers):
+                numbers[some] -= components[some] @ self.axes[own].T
             pieces += rows[:, end:start], components
             rests.append(numbers)
             end = stop
@@ -58,26 +61,34 @@ NO_VECTORS = Projection(
 )
 
 
+def _chunks(vectors: Array) -> list[slice]:
+    size = _CHUNK // vectors.shape[1] + 1
+    return [slice(first, first + size) for first in range(0, len(vectors), size)]
+
+
 def _scaled(vectors: Array, centre: Array, scale: float) -> Array:
     """A missing one lies at the centre."""
-    numbers = vectors - centre
-    numbers *= scale
+    numbers = np.empty(vectors.shape, np.float32)
+    for some in _chunks(vectors):
+        shifted = vectors[some] - centre
+        shifted *= scale
+        numbers[some] = shifted.clip(-REACH, REACH, out=shifted)
     numbers[np.isnan(vectors[:, 0])] = 0
-    return numbers.clip(-REACH, REACH, out=numbers).astype(np.float32)
+    return numbers
 
 
 def _principal(vectors: Array) -> tuple[Array, float, Array]:
     """The centre, the scale and the axes, by randomised subspace iteration (Halko et al., 2011)."""
-    vectors, length = vectors[~np.isnan(vectors[:, 0])], vectors.shape[1]
+    sizes, length = np.sqrt(np.einsum("nv,nv->n", vectors, vectors)), vectors.shape[1]
     axes = np.zeros((length, COMPONENTS), np.float32)
-    if not len(vectors):
+    if not len(known := np.sort(sizes[~np.isnan(sizes)])):
         return np.zeros(length), 0.0, axes
-    sizes = abs(vectors).max(axis=1)
-    vectors = vectors[sizes <= (_OUTLIER * np.quantile(sizes, 0.9, method="lower") or np.inf)]
-    centre = vectors.mean(axis=0)
-    if (unit := vectors.var(axis=0).sum() ** 0.5) <= 1e-12 * abs(centre).max():
+    shifted = vectors[sizes <= (_OUTLIER * known[9 * (len(known) - 1) // 10] or np.inf)]
+    shifted -= (centre := shifted.mean(axis=0))
+    if (unit := np.sqrt(np.vdot(shifted, shifted) / len(shifted))) <= 1e-12 * abs(centre).max():
         return centre, 0.0, axes
-    numbers = _scaled(vectors, centre, 1 / unit)
+    shifted /= unit
+    numbers = shifted.astype(np.float32).clip(-REACH, REACH)
     # A fixed start keeps the axes, and their signs, much as they were at the last fit.
     start = found = np.random.default_rng(0).standard_normal((length, COMPONENTS + _SPARE_AXES), np.float32)
     for _ in range(_ITERATIONS):

@@ -12,15 +12,17 @@ _THRESHOLD = 6.0  # standard errors
 _LEAST_OF_SPREAD, _LEAST_OF_MEAN = 0.25, 0.25  # A smaller shift is more likely the model's own error.
 _LEAST_ROWS = 20  # on each side
 _MOST_ROWS = 2**15
+_SPLITS = np.linspace(1, 0, 200)  # exponents, so that the splits lie closest among the newest rows
 
 
 def rows_after_change(spec: Spec, rule: PricedRule, table: Steps, overtaken: int) -> int:
     """How many of the newest rows came after a change, or 0."""
     table = table.take(slice(-_MOST_ROWS, None))
-    table = table.take(np.argsort(table.ticket, kind="stable"))
+    if len(order := np.argsort(table.ticket, kind="stable")) <= 2 * _LEAST_ROWS:
+        return 0
     expected = own_means(spec, rule.payoffs, rule.actions, table)
-    split = change_point(table.payoffs, expected, table.action, overtaken)
-    return 0 if split is None else len(expected) - split
+    split = change_point(table.payoffs[order], expected[order], table.action[order], overtaken)
+    return 0 if split is None else len(order) - split
 
 
 def change_point(outcomes: Array, expected: Array, action: Array, overtaken: int) -> int | None:
@@ -42,14 +44,15 @@ def change_point(outcomes: Array, expected: Array, action: Array, overtaken: int
 
 def _best_split(outcome: Array, residual: Array, overtaken: float) -> tuple[float, int]:
     count, deviation = len(residual), residual - residual.mean()
-    splits = np.unique(count - np.geomspace(_LEAST_ROWS, count - _LEAST_ROWS, 200).astype(int))
+    splits = count - (_LEAST_ROWS * (count / _LEAST_ROWS - 1) ** _SPLITS).astype(int)
+    spread, mean = outcome.std(), outcome.mean()
     sums, squares = (np.cumsum(each)[splits - 1] for each in (deviation, deviation**2))
     before, after, total = splits, count - splits, deviation @ deviation
     size = before * after / count
-    shift = np.maximum(abs(sums) - overtaken * outcome.std(), 0) / size
+    shift = np.maximum(abs(sums) - overtaken * spread, 0) / size
     # A side with a few large outcomes has a variance of its own, and one with none has that of all the rows.
     variance = np.maximum(total / count, size * (squares / before**2 + (total - squares) / after**2))
-    matters = shift > min(_LEAST_OF_SPREAD * outcome.std(), _LEAST_OF_MEAN * (outcome.mean() - outcome.min()))
+    matters = shift > min(_LEAST_OF_SPREAD * spread, _LEAST_OF_MEAN * (mean - outcome.min()))
     # An error that is shared by many rows is the model's, and does not average out.
-    scores = matters * shift * np.sqrt(size / np.maximum(variance, (0.25 * outcome.std()) ** 2))
+    scores = matters * shift * np.sqrt(size / np.maximum(variance, (0.25 * spread) ** 2))
     return float(scores.max()), int(splits[scores.argmax()])

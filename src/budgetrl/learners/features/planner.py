@@ -227,9 +227,7 @@ class FeaturePlanner:
     def fitted(self, rows: _Rows) -> PricedRule:
         """With payoffs and moves, at the last prices, and without the value of the future."""
         steps, weight, _ = rows.joined(self._delayed)
-        others = with_step(
-            self._spec, self._samples.recent.layer(0)[0][: max(_BASIS_ROWS - len(weight), 0)], 0
-        )
+        others = with_step(self._spec, self._samples.recent.layer(0, _BASIS_ROWS - len(weight))[0], 0)
         if episode_cap(self._task).is_given:  # Its model of spending is for listed actions alone.
             steps = steps._replace(action_features=steps.action_features[:, :0])
         elif self._samples.actions.added[0] or not isinstance(self._spec.actions, Labels):
