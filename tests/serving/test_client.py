@@ -186,3 +186,19 @@ def test_a_download_takes_little_memory_and_one_that_is_cut_short_is_fetched_aga
             tracemalloc.stop()
     assert (tmp_path / "log.csv").read_bytes() == piece * 500
     assert peak < 50 * len(piece)
+
+
+def test_a_served_agent_takes_a_new_spec_and_warms_the_next(tmp_path):
+    first, second = (brl.Spec(["visitor"], actions, 1, (0, 1), 1) for actions in (["a", "b"], ["c", "b"]))
+    brl.Agent(first, 9, budget=9, journal=tmp_path / "served").close()
+    with serving(tmp_path / "served") as (url, _), brl.connect(url) as remote:
+        for mask in [True, False], [False, True]:
+            remote.act("visitor", mask)
+            remote.observe(1, 1, None)
+        remote.adjust(spec=second)
+        assert (list(remote.spec.actions), remote.act("visitor", [True, False])) == (["c", "b"], "c")
+        with pytest.raises(brl.InputError, match="same horizon"):
+            remote.adjust(spec=brl.Spec(["visitor"], ["c"], 2, (0, 1), 1))
+        remote.export_log(tmp_path / "log.csv")
+        assert pl.read_csv(tmp_path / "log.csv")["action"].to_list() == ["a", "b"]
+        assert brl.Agent(first, 9, budget=9, warm_start=remote).policy.act(0, "visitor") == "b"

@@ -16,6 +16,7 @@ from budgetrl.core.features import Features
 from budgetrl.core.labels import Label, as_label
 from budgetrl.core.limits import snapped
 from budgetrl.core.spec import Spec, action_columns, bounds_at_ends, most_actions
+from budgetrl.core.spec_change import RETIRED
 from budgetrl.storage.archive import Json
 
 _GOLDEN = 0.6180339887498949  # Its multiples spread evenly.
@@ -76,7 +77,7 @@ class ListedActions:
 
     def label(self, action: int, saved: Json) -> Label:
         """As the user gets it, from its place on the spec's action axis and from an event's `label`."""
-        return self.spec.actions[action]  # type: ignore[index]
+        return as_label(saved) if action == RETIRED else self.spec.actions[action]  # type: ignore[index]
 
 
 class CandidateActions(ListedActions):

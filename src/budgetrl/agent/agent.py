@@ -1,12 +1,14 @@
 """`Agent`: a learner for a live system, asked for one action at a time."""
 
 import contextlib
+import json
 import os
 import threading
 import time
 from collections.abc import Callable, Hashable, Mapping
+from copy import deepcopy
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, NoReturn, Self, cast, overload
+from typing import NoReturn, Self, cast, overload
 
 from numpy.typing import ArrayLike
 
@@ -28,10 +30,11 @@ from budgetrl.agent.refusals import ActionInDoubt, no_next_state
 from budgetrl.agent.replanning import deploying, plan_first
 from budgetrl.agent.restoring import SpentByAccount, loaded, restore
 from budgetrl.agent.setup import Setup
-from budgetrl.agent.starting import new_agent
+from budgetrl.agent.starting import Start, new_agent
 from budgetrl.agent.state import AgentState
 from budgetrl.agent.status import OpenEpisode, Status, money, open_episodes, status_of
 from budgetrl.agent.stores import JournalStore, Store
+from budgetrl.agent.warm_starts import WarmStart, start_from
 from budgetrl.base.checks import Array, real
 from budgetrl.base.errors import (
     AccountBudgetExhausted,
@@ -51,12 +54,9 @@ from budgetrl.learners import registry
 from budgetrl.learners.protocol import Algorithm
 from budgetrl.learners.task import Task, run_length
 from budgetrl.policies.policy import Policy
-from budgetrl.storage.archive import save_archive
+from budgetrl.storage.archive import Document, save_archive
 from budgetrl.storage.atomic import PathLike, is_journal
-from budgetrl.storage.journal import require_new
-
-if TYPE_CHECKING:
-    from budgetrl.io.table_source import LogSource
+from budgetrl.storage.journal import as_json, require_new
 
 Clock = Callable[[], datetime]
 _PLAIN = (float, int)  # Within their bounds, these need no further check.
@@ -115,7 +115,7 @@ class Agent:
         algorithm: str | Algorithm | None = None,
         seed: int = 0,
         journal: PathLike | None = None,
-        warm_start: "LogSource | None" = None,
+        warm_start: "WarmStart | None" = None,
         half_life: float | None = None,
         background: bool = False,
         until: datetime | None = None,
@@ -147,20 +147,26 @@ class Agent:
             feedback_window=feedback_window,
             accounts=accounts,
         )
-        state = new_agent(
-            spec, setup, registry.resolve_for(spec, algorithm), warm_start, _timer(clock)(), terms
-        )
+        now, algorithm = _timer(clock)(), registry.resolve_for(spec, algorithm)
+        state = new_agent(spec, setup, algorithm, start_from(warm_start, spec, now), now, terms)
         self._adopt(Store(state), journal, clock)
 
     def _adopt(self, store: Store, journal: PathLike | None = None, clock: Clock | None = None) -> Self:
         state, self._time = store.current(), _timer(clock)
         plan_first(state)
         self._store = store if journal is None else JournalStore.create(journal, state)
-        self.spec, self._lock, self._process = state.spec, threading.RLock(), os.getpid()
-        self._actions = tuple(self.spec.actions) if isinstance(self.spec.actions, Labels) else ()
-        self._checked, self._label = state.states.checked, state.actions.label
-        self._one_cost_up_to = float(self.spec.max_cost[0]) if len(self.spec.cost_names) == 1 else -1.0
+        self._lock, self._process = threading.RLock(), os.getpid()
+        self._follow_spec(state)
         return self
+
+    def _follow_spec(self, state: AgentState) -> None:
+        """A call checks its arguments before it has the lock, so it reads `spec` first and this sets it last.
+        If that has changed by the time it has the lock, the call begins again."""
+        spec = state.spec
+        self._actions = tuple(spec.actions) if isinstance(spec.actions, Labels) else ()
+        self._checked, self._label = state.states.checked, state.actions.label
+        self._one_cost_up_to = float(spec.max_cost[0]) if len(spec.cost_names) == 1 else -1.0
+        self.spec = spec
 
     def act(
         self,
@@ -197,10 +203,10 @@ class Agent:
                 ended, and others can go on.
             AccountBudgetExhausted: no action fits what is left of its account. Other accounts can go on.
         """
-        key, state = None if episode is None else as_key(episode), self._checked(state)
-        event = events.Acted(0.0, key, state)
+        spec, key, given = self.spec, None if episode is None else as_key(episode), state
+        event = events.Acted(0.0, key, state := self._checked(state))
         if not (self._actions and actions is mask is max_costs is expected_costs is expected_rewards is None):
-            spec, said = self.spec, (actions, mask, max_costs, expected_costs, expected_rewards)
+            said = actions, mask, max_costs, expected_costs, expected_rewards
             offer = checked_offer(spec.actions, spec.cost_names, spec.horizon, *said)
             event.actions, event.mask = offer.candidates, offer.mask
             event.max_costs = None if offer.max_costs is None else offer.max_costs.tolist()
@@ -209,6 +215,11 @@ class Agent:
             event.account = payers_of(account)
         with self._own_lock():
             event.time = now = self._now()
+            if self.spec is not spec:
+                return self.act(
+                    given, mask, episode, actions=actions, max_costs=max_costs, expected_costs=expected_costs,
+                    expected_rewards=expected_rewards, account=account,
+                )  # fmt: skip
             store = self._store
             try:
                 try:
@@ -230,7 +241,7 @@ class Agent:
                         refusal.state, refusal.mask = state, event.mask if self._actions else None
                     store.commit(refusal)
                 raise
-        return self._actions[event.action] if self._actions else self._label(0, event.label)  # type: ignore[index]
+            return self._actions[event.action] if self._actions else self._label(0, event.label)  # type: ignore[index]
 
     def observe(
         self,
@@ -256,7 +267,8 @@ class Agent:
             next_mask: which actions are available in the next state, if you know.
             episode: the key that `act` was given.
         """
-        key, (low, high) = None if episode is None else as_key(episode), self.spec.reward_range
+        spec, key = self.spec, None if episode is None else as_key(episode)
+        low, high = spec.reward_range
         if reward is not None:
             is_plain = isinstance(reward, _PLAIN) and low <= reward <= high
             reward = float(reward) if is_plain else arguments.reward(self.spec, reward)
@@ -275,7 +287,9 @@ class Agent:
             event = events.Observed(
                 self._now(), key, reward, costs, reached, bool(terminated), bool(truncated), offered
             )
-            if complaint := self._store.commit(event):
+            if self.spec is not spec:
+                self.observe(reward, cost, next_state, terminated, truncated, next_mask, episode)
+            elif complaint := self._store.commit(event):
                 raise CostAboveBound(complaint)
 
     def _left_out(self, terminated: bool) -> object:
@@ -377,15 +391,20 @@ class Agent:
         cost_floor: Cap = None,
         min_return: Cap = None,
         account: AccountName | None = None,
+        spec: Spec | None = None,
     ) -> None:
         """Set new totals for the caps, the floors or the length of the run.
 
         What is not given stays as it is. A floor counts from the start of the run, and one of 0 is none.
         With `account`, `budget` and `period_budget` are that account's, which is opened if it is new.
+
+        A new `spec` may add or retire features, categories and actions, and change the bounds. The money, the
+        open episodes and what was learned of everything that keeps its name all stay.
         """
         length = run_length(self.spec, episodes, steps)
         if account is not None:
-            if any(each is not None for each in (length, cost_limit, until, quota, cost_floor, min_return)):
+            of_run = length, cost_limit, until, quota, cost_floor, min_return, spec
+            if any(each is not None for each in of_run):
                 raise InputError(
                     "an account has only a budget and a period_budget: adjust the run in another call"
                 )
@@ -401,7 +420,12 @@ class Agent:
                 registry.require_floors_kept(
                     state.learner, cast(Algorithm, state.algorithm), self.spec, floors
                 )
-                self._store.commit(event)
+            # Only a new spec can still be refused, so it goes first.
+            if happened := list(filter(None, [arguments.spec_change(state, now, spec), event])):
+                with self._store.one_flush():
+                    for each in happened:
+                        self._store.commit(each)
+                self._follow_spec(state)
 
     def _adjust_account(self, name: str, **caps: Cap) -> None:
         with self._own_lock():
@@ -412,7 +436,8 @@ class Agent:
     def _now(self) -> float:
         """The time of a call, once the work that it brings is done."""
         store, now = self._store, self._time()
-        state = store.current()
+        if (state := store.current()).spec is not self.spec:
+            self._follow_spec(state)
         if now < state.treasury.now or (state.follows_time and state.is_due(now)):
             with store.one_flush():
                 for event in state.time_passing(now):
@@ -506,6 +531,12 @@ class Agent:
         with self._reading_lock():
             save_archive(path, "agent", *self._store.saved())
 
+    def _saved(self) -> tuple[Document, dict[str, Array]]:
+        """A copy that shares nothing with it."""
+        with self._reading_lock():
+            document, arrays = self._store.saved()
+            return json.loads(as_json(document)), deepcopy(arrays)
+
     @classmethod
     def load(cls, path: PathLike, journal: PathLike | None = None, *, clock: Clock | None = None) -> Self:
         """Continue exactly where `save` left off, in a new `journal` if one is given.
@@ -573,8 +604,8 @@ class Agent:
 
         file = self._journal_store("keeps its steps").journal.file
         with self._own_lock():
-            creditable = self.status()["creditable"]
-        export_log(file, self.spec, path)
+            creditable, specs = self.status()["creditable"], self._store.current().specs
+        export_log(file, specs, path)
         warn_of_open_window(path, creditable)
 
     def close(self) -> None:
@@ -600,7 +631,7 @@ def state_of(agent: Agent) -> AgentState:
     return agent._store.current()
 
 
-def agent_for(task: Task, algorithm: Algorithm, warm_start: "LogSource | None") -> Agent:
+def agent_for(task: Task, algorithm: Algorithm, warm_start: Start) -> Agent:
     return agent_of(Store(new_agent(task.spec, Setup.of_task(task), algorithm, warm_start, time.time())))
 
 

@@ -4,6 +4,7 @@ An event that is refused, with an `InputError` or `BudgetExhausted`, has moved n
 changes the treasury first, in one step, and then tells the learner.
 """
 
+import contextlib
 import math
 from collections.abc import Callable
 
@@ -25,7 +26,7 @@ from budgetrl.accounting.reservations import (
     WAYS,
 )
 from budgetrl.accounting.traffic import local_hour
-from budgetrl.agent import events, refusals
+from budgetrl.agent import events, refusals, spec_changes
 from budgetrl.agent.actions import count_choice
 from budgetrl.agent.events import Event, Mask, Numbers
 from budgetrl.agent.learning import MASKED, NOTED, TAUGHT, UNMASKED
@@ -39,6 +40,8 @@ from budgetrl.core.actions import Range
 from budgetrl.core.features import Features
 from budgetrl.core.limits import SINGLE_PRECISION, caps_from_json
 from budgetrl.core.request import GOES_ON, NOT_TOLD, TERMINATED, Outcome
+from budgetrl.core.spec import spec_from_json
+from budgetrl.core.spec_change import RETIRED
 from budgetrl.learners.protocol import NEEDS_PLAN, FromRows
 from budgetrl.models.offers import pooled_shape
 from budgetrl.models.samples import blank
@@ -194,6 +197,7 @@ def _observe(agent: AgentState, event: events.Observed) -> str | None:
     agent.set_cost(*event.cost)
     features = _NO_FEATURES if situation.action_features is None else _features(situation.action_features)
 
+    learning = None if action == RETIRED else learning
     if agent.window is not None:
         acted_at, before = in_force.episodes.heard_at.item(slot), in_force.episodes.totals[slot, 1:].tolist()
     if learning is None or reward is None or mask is not None or agent.window is not None:
@@ -232,8 +236,8 @@ def _observe(agent: AgentState, event: events.Observed) -> str | None:
     elif learning is not None:
         then = states.code(reached), terminated, has_next_state, ticket
         learning.teach(Outcome(step, states.code(state), action, reward, cost, *then, features))
-    if answer & ENDED and learning is not None:
-        learning.kernels().end(slot, cut_at)
+    if answer & ENDED and agent.learning is not None:
+        agent.learning.kernels().end(slot, cut_at)
     return complaint
 
 
@@ -279,8 +283,7 @@ def _give_up(agent: AgentState, event: events.GaveUp) -> None:
         agent.unconfirmed.add(treasury.episodes.reserved[slot], is_lost=True)
     if agent.window and event.has_expired and status >= WAITING:
         agent.window.expired += 1
-    if agent.learning and status >= WAITING:
-        situation = agent.situations[slot]
+    if agent.learning and status >= WAITING and (situation := agent.situations[slot]).action != RETIRED:
         agent.learning.learner.count_pending(step, agent.states.code(situation.state), situation.action, -1)
     if agent.learning and answer & OVER_FOR_NOW:
         agent.learning.kernels().end(slot, 0 if how == EXHAUST else step)
@@ -313,7 +316,11 @@ def _relearn(agent: AgentState, event: events.Amended, old: Array, new: Array) -
     if agent.window and (row := agent.window.row_of(event.key)) is not None:
         agent.window.held.amend(row, outcome.reward, outcome.cost, new[1:])
         return True
-    return agent.learning is None or agent.learning.revise(was, outcome, event.progress)
+    return (
+        agent.learning is None
+        or event.action == RETIRED
+        or agent.learning.revise(was, outcome, event.progress)
+    )
 
 
 def _outcome(agent: AgentState, step: events.Amended | events.Observed, payoffs: Array) -> Outcome:
@@ -345,10 +352,9 @@ def _erase(agent: AgentState, event: events.Erased) -> None:
             offered = agent.states.actions(0, each.state)[0] & (
                 each.mask if agent.is_listed and each.mask else True
             )
-            options = agent.actions.options(each, 0, offered, 0)
-            learner.samples.erase_offer(
-                np.array(agent.states.row(each.state)), options.offered, options.features
-            )
+            with contextlib.suppress(InputError):  # A spec that refuses it has not kept it either.
+                offered, _, described = agent.actions.options(each, 0, offered, 0)
+                learner.samples.erase_offer(np.array(agent.states.row(each.state)), offered, described)
         agent.learning.planning = None
         agent.learning.replace(
             agent.learning.learner.erased(
@@ -376,6 +382,10 @@ def _tick(agent: AgentState, event: events.Ticked) -> None:
 
 def _adjust(agent: AgentState, event: events.Adjusted) -> None:
     agent.treasury.adjust(agent.treasury.limits.updated(event.constraints), event.episodes, event.calendar)
+
+
+def _change_spec(agent: AgentState, event: events.SpecChanged) -> None:
+    vars(agent).update(vars(spec_changes.under(spec_from_json(event.spec), agent)))  # in one step
 
 
 def _adjust_account(agent: AgentState, event: events.AccountAdjusted) -> None:
@@ -410,6 +420,7 @@ _HANDLERS: dict[type[Event], Callable[..., str | None]] = {
     events.Amended: _amend,
     events.Erased: _erase,
     events.Adjusted: _adjust,
+    events.SpecChanged: _change_spec,
     events.AccountAdjusted: _adjust_account,
     events.Ticked: _tick,
     events.Rewound: _rewind,

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from budgetrl.accounting.calendars import DAY, Calendar, require_fitting, seconds_of
 from budgetrl.accounting.treasury import Treasury
-from budgetrl.agent.events import AccountAdjusted, Adjusted
+from budgetrl.agent.events import AccountAdjusted, Adjusted, SpecChanged
 from budgetrl.agent.refusals import require_pacing_of_accounts
 from budgetrl.agent.setup import require_time_left
 from budgetrl.agent.state import AgentState
@@ -20,8 +20,9 @@ from budgetrl.base.errors import InputError
 from budgetrl.core.actions import actions_in_words, checked_mask
 from budgetrl.core.labels import Labels
 from budgetrl.core.limits import CAPS, Cap, Kind, Scope, cap_value, caps_to_json, constraints_of, snapped
-from budgetrl.core.spec import Spec
+from budgetrl.core.spec import Spec, spec_to_json
 from budgetrl.learners.protocol import Algorithm
+from budgetrl.storage.archive import to_plain
 
 Costs = float | Mapping[str, float] | ArrayLike
 
@@ -55,6 +56,15 @@ def adjustment(
     new = limits, episodes or treasury.planned_episodes, calendar
     is_same = new == (treasury.limits, treasury.planned_episodes, treasury.calendar)
     return None if is_same else Adjusted(now, None, constraints, *new[1:])
+
+
+def spec_change(agent: AgentState, now: float, spec: Spec | None) -> SpecChanged | None:
+    """None if nothing would change."""
+    if spec is not None and not isinstance(spec, Spec):
+        raise InputError(f"spec must be a Spec, not {reprlib.repr(spec)}")
+    if spec is None or (document := to_plain(spec_to_json(spec))) == to_plain(spec_to_json(agent.spec)):
+        return None
+    return SpecChanged(now, None, document)
 
 
 def account_adjustment(agent: AgentState, now: float, name: str, **caps: Cap) -> AccountAdjusted | None:

@@ -48,23 +48,16 @@ def _from_journal(journal: Journal, key: Hashable, agent: AgentState) -> Step | 
         if has_outcome and document["kind"] == "act":
             break
         has_outcome |= document["kind"] == "observe"
-    with contextlib.closing(History(events.read(reversed(latest)))) as history:
+    with contextlib.closing(History(agent.read(reversed(latest)))) as history:
         observed, newest = ((history.last(key, each) or (0, None))[1] for each in (False, True))
     if not (observed and newest and observed.episode == newest.episode):
-        return newest and _with_states(newest, agent)
+        return newest and events.decoded(newest, agent.states)
     if newest.is_lost:
         warn(
             f"{naming(key)}amend corrects the last observed step. The action after that was never observed, "
             "and stays charged at its worst case"
         )
-    return _with_states(observed, agent)
-
-
-def _with_states(step: Step, agent: AgentState) -> Step:
-    for name in STATE_FIELDS:
-        if (state := getattr(step, name)) is not None:
-            setattr(step, name, agent.states.from_json(state))
-    return step
+    return events.decoded(observed, agent.states)
 
 
 def _from_window(agent: AgentState, key: Hashable) -> Step | None:
@@ -93,10 +86,14 @@ def erase(store: JournalStore, now: float, key: Hashable) -> None:
             store.commit(events.GaveUp(now, key, "abandon"))
         stand_in, found = key_to_json(ErasedKey(uuid.uuid4().hex[:12])), list(_documents_of(journal, key))
         documents = [document for _, document in reversed(found)]
-        requests = [each for each in events.read(documents, agent.states) if isinstance(each, _REQUESTS)]
+        requests = [
+            events.decoded(each, agent.states)
+            for each in agent.read(documents)
+            if isinstance(each, _REQUESTS)
+        ]
         states = [each.state for each in requests if each.state is not None]
-        with contextlib.closing(History(events.read(documents))) as history:
-            observed = [_with_states(each, agent) for each in history.observed()]
+        with contextlib.closing(History(agent.read(documents))) as history:
+            observed = [events.decoded(each, agent.states) for each in history.observed()]
         steps = [
             events.Observed(
                 now, key, each.reward, each.cost, **{name: getattr(each, name) for name in _OF_STEP}

@@ -1,8 +1,8 @@
 """All that can happen to an agent. Each call makes an event, `apply.apply` applies it, and a journal
 keeps it (docs/formats.md). Actions are positions, and a time is in seconds since 1970."""
 
-from collections.abc import Iterable, Iterator
-from typing import Literal, TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated, Literal, TypeAlias, TypeVar
 
 import msgspec
 import numpy as np
@@ -14,7 +14,10 @@ from budgetrl.base.checks import Array
 from budgetrl.core.actions import candidates_from_json
 from budgetrl.core.features import Features
 from budgetrl.core.keys import Key, key_from_json, key_to_json
+from budgetrl.core.labels import Labels
 from budgetrl.core.limits import Amount, Constraint
+from budgetrl.core.spec import Spec
+from budgetrl.core.spec_change import RETIRED, SpecChange
 from budgetrl.storage import version_2
 from budgetrl.storage.archive import Count, Document, Json, to_plain
 
@@ -66,7 +69,7 @@ class OfStep(Base, kw_only=True):
     episode: int = -1  # its number, or −1 if the event is about no step
     step: Count = 0
     state: State = None
-    action: Count = 0
+    action: Annotated[int, msgspec.Meta(ge=RETIRED)] = 0
     label: Json = None
     action_features: Numbers | None = None
     probability: float | None = None
@@ -121,6 +124,10 @@ class Adjusted(Base, tag="adjust"):
     calendar: Calendar | None
 
 
+class SpecChanged(Base, tag="spec"):
+    spec: Document
+
+
 class AccountAdjusted(Base, tag="account"):
     """With all of its caps. One that is new is opened."""
 
@@ -155,34 +162,74 @@ Event: TypeAlias = (
     | Amended
     | Erased
     | Adjusted
+    | SpecChanged
     | AccountAdjusted
     | Ticked
     | Rewound
     | Restored
 )
+AnyEvent = TypeVar("AnyEvent", bound=Base)
 
 
 def numbers_of(array: Array) -> Json:
     return np.where(np.isnan(array), None, array).tolist()  # type: ignore[call-overload]
 
 
-def to_json(event: Event, states: StateSpace) -> Document:
+def action_features_under(change: SpecChange, features: Numbers | None) -> Numbers | None:
+    return features and numbers_of(change.action_rows(np.array([features], float))[0])
+
+
+def to_json(event: Event, states: StateSpace, edition: int) -> Document:
+    """`edition` counts the changes of the spec before it."""
     given = {name: state for name in STATE_FIELDS if (state := getattr(event, name, None)) is not None}
     plain = {name: states.to_json(state) for name, state in given.items()}
     if isinstance(event, Acted) and event.actions is not None:
         plain["actions"] = event.actions.to_json()
-    return to_plain(msgspec.structs.replace(event, key=key_to_json(event.key), **plain))
+    document = to_plain(msgspec.structs.replace(event, key=key_to_json(event.key), **plain))
+    return document | {"edition": edition} if edition else document
 
 
-def read(documents: Iterable[Document], states: StateSpace | None = None) -> Iterator[Event]:
-    """Without `states`, each state is left as JSON."""
+def read(
+    documents: Iterable[Document], specs: Sequence[Spec] = (), under: Spec | None = None
+) -> Iterator[Event]:
+    """With states and candidates left as JSON. Given an agent's specs, each is as it would be `under` one."""
+    changes = [None if spec is under else SpecChange(spec, under or spec) for spec in specs]
     for document in documents:
+        if specs and (edition := document.get("edition", 0)) >= len(specs):
+            return  # A running agent has gone on.
         for upgraded in version_2.upgraded_events(document):
             event: Event = msgspec.convert(upgraded, Event)
             event.key = key_from_json(event.key)
-            for name in STATE_FIELDS:
-                if states and (state := getattr(event, name, None)) is not None:
-                    setattr(event, name, states.from_json(state))
-            if states and isinstance(event, Acted) and isinstance(features := states.spec.actions, Features):
-                event.actions = candidates_from_json(features, event.actions)
+            if specs and (change := changes[edition]):
+                _translate(event, change)
             yield event
+
+
+def decoded(event: AnyEvent, states: StateSpace) -> AnyEvent:
+    """One that was read, as a live call would have made it."""
+    for name in STATE_FIELDS:
+        if (state := getattr(event, name, None)) is not None:
+            setattr(event, name, states.from_json(state))
+    if isinstance(event, Acted) and isinstance(features := states.spec.actions, Features):
+        event.actions = candidates_from_json(features, event.actions)
+    return event
+
+
+def _translate(event: Event, change: SpecChange) -> None:
+    for name in STATE_FIELDS:
+        if (state := getattr(event, name, None)) is not None:
+            setattr(event, name, change.state(state))
+    if isinstance(event, OfStep) and event.episode >= 0:
+        event.action, event.label = change.action(event.action, event.label)
+        event.action_features = action_features_under(change, event.action_features)
+    if not isinstance(event, Acted):
+        return
+    if event.actions is not None:
+        event.actions = [(key, row and change.candidate(row)) for key, row in event.actions]
+    elif isinstance(actions := change.old.actions, Labels) and actions != change.new.actions:
+        nothing = [0.0] * len(change.costs)
+        event.mask = change.listed(event.mask or [True] * len(actions), False)
+        event.max_costs = event.max_costs and change.listed(event.max_costs, nothing)
+        event.expected = event.expected and change.listed(
+            event.expected, [each and 0.0 for each in event.expected[0]]
+        )

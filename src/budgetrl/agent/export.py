@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import itertools
 import json
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
@@ -18,6 +18,7 @@ from budgetrl.core.keys import ErasedKey
 from budgetrl.core.labels import Labels, as_label
 from budgetrl.core.limits import snapped
 from budgetrl.core.spec import Spec, never_ends
+from budgetrl.core.spec_change import union
 from budgetrl.io.logs.actions import action_titles
 from budgetrl.io.logs.candidates import ARGUMENTS
 from budgetrl.io.logs.columns import feature_titles
@@ -38,9 +39,11 @@ def warn_of_open_window(path: PathLike, creditable: int) -> None:
         )
 
 
-def export_log(source: PathLike, spec: Spec, path: PathLike) -> None:
+def export_log(source: PathLike, specs: Sequence[Spec], path: PathLike) -> None:
+    """With the features and the actions of all the specs that the agent has had."""
+    spec = union(specs) if len(specs) > 1 else specs[0]
     with JournalReader(source) as journal, reading(source, "journal"):
-        history = History(events.read(journal.events(0, journal.last_event())))
+        history = History(events.read(journal.events(0, journal.last_event()), specs, spec))
     with contextlib.closing(history):
         write_parts(path, _parts(history, spec))
 

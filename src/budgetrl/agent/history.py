@@ -72,6 +72,8 @@ class History:
         fields |= {"time": event.acted_at or event.time, "key": key_to_json(event.key)}
         if acted := self._acted.pop(event.key, None):
             said = [acted.actions, acted.mask, acted.max_costs, acted.expected]
+            if isinstance(acted.state, list):  # It may have features that were retired before the outcome.
+                fields["state"] = acted.state
             fields |= {"time": acted.time, "request": said if any(said) else None}
         fields.setdefault("reward", None)
         step = Step(**fields, is_lost=isinstance(event, events.GaveUp))

@@ -19,6 +19,7 @@ from budgetrl.agent.stores import replayed
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, warn
 from budgetrl.core.limits import Cap, Scope, cap_array, cap_value, caps_to_json
+from budgetrl.core.spec import spec_to_json
 from budgetrl.storage.archive import Document, reading, unpack
 from budgetrl.storage.atomic import BACKUP_MARK, PathLike, is_journal, mark_of
 from budgetrl.storage.copies import Origin, locked
@@ -113,7 +114,7 @@ def _applied(agent: AgentState, last: list[Event], now: float) -> Iterator[Docum
     for event in itertools.chain(agent.time_passing(now), last):
         agent.describe(event)
         apply(agent, event)
-        yield events.to_json(event, agent.states)
+        yield agent.to_json(event)
 
 
 def _may_replace_itself(source: Path, origin: Origin | None) -> bool:
@@ -158,6 +159,7 @@ def _with_later_terms(
                 f"{what}. Continue it with Agent.resume or budgetrl serve, or give a larger amount"
             )
     adjusted = events.Adjusted(event.time, None, new.limits.constraints, new.planned_episodes, new.calendar)
+    spec = spec_to_json(present.spec)
     is_same = (new.limits, new.calendar) == (old.limits, old.calendar) and (
         new.calendar or new.planned_episodes == old.planned_episodes
     )
@@ -165,6 +167,7 @@ def _with_later_terms(
         *_later_accounts(target, agent, present, event, restores),
         event,
         *([] if is_same else [adjusted]),
+        *([] if spec == spec_to_json(agent.spec) else [events.SpecChanged(event.time, None, spec)]),
     ]
 
 

@@ -9,23 +9,23 @@ import numpy as np
 
 from budgetrl.accounting import saving
 from budgetrl.accounting.accounts import SavedAccounts
-from budgetrl.accounting.reservations import WAITING
 from budgetrl.accounting.saving import SavedTreasury
 from budgetrl.agent.events import LearnerStatus
 from budgetrl.agent.floors import Unconfirmed
 from budgetrl.agent.learning import Learning
 from budgetrl.agent.setup import Setup
-from budgetrl.agent.starting import with_learner
+from budgetrl.agent.starting import count_pending, with_learner
 from budgetrl.agent.state import AgentState, Situation
 from budgetrl.agent.window import SavedWindow
 from budgetrl.base.checks import Array
 from budgetrl.core.labels import as_label
 from budgetrl.core.limits import Amount
-from budgetrl.core.spec import spec_of_parts, spec_parts
+from budgetrl.core.spec import spec_from_json, spec_of_parts, spec_parts, spec_to_json
+from budgetrl.core.spec_change import RETIRED
 from budgetrl.learners import registry
 from budgetrl.learners.protocol import Algorithm
 from budgetrl.learners.saving import experience_section, learner_section, restored_learner
-from budgetrl.models.delayed import ACTION, REWARD
+from budgetrl.models.delayed import ACTION, REWARD, HeldOutcomes
 from budgetrl.storage import version_2
 from budgetrl.storage.archive import Count, Document, Json, checked_like, pack, require_positions, to_plain
 
@@ -46,6 +46,7 @@ class SavedAgent(msgspec.Struct):
     chosen_keys: list[tuple[Json, Count]] = []
     unconfirmed: Unconfirmed | None = None
     accounts: SavedAccounts | None = None
+    earlier_specs: list[Document] = []
 
 
 def take(agent: AgentState) -> tuple[Document, dict[str, Array]]:
@@ -70,6 +71,7 @@ def take(agent: AgentState) -> tuple[Document, dict[str, Array]]:
         list(agent.chosen_keys.items()),
         agent.unconfirmed,
         accounts,
+        [spec_to_json(each) for each in agent.earlier_specs],
     )
     document = to_plain(saved)
     document |= {"spec": spec, "learner": {**settings, "revision": learner.revision, "state": scalars}}
@@ -93,6 +95,7 @@ def restore(document: Document, arrays: Mapping[str, Array], learns: bool = True
     agent = AgentState(spec_of_parts(saved.spec, arrays), saved.setup, saved.reserves_max_cost, learns)
     agent.insight, agent.chosen[:] = saved.insight, np.reshape(saved.chosen, len(agent.chosen)).tolist()
     agent.chosen_keys.update({as_label(key): times for key, times in saved.chosen_keys})
+    agent.earlier_specs = list(map(spec_from_json, saved.earlier_specs))
     agent.plans_in_replay = not (is_old or agent.background)
     if saved.unconfirmed:
         agent.unconfirmed.add(saved.unconfirmed.lost, is_lost=True)
@@ -105,12 +108,13 @@ def restore(document: Document, arrays: Mapping[str, Array], learns: bool = True
     agent.accounts.restore(saved.accounts, arrays)
     for (_, slot), situation in zip(agent.treasury.open_slots(), saved.situations, strict=True):
         situation.state = agent.states.from_json(situation.state)
-        situation.action = range(len(agent.chosen)).index(situation.action)
+        situation.action = range(RETIRED, len(agent.chosen)).index(situation.action) + RETIRED
         if len(situation.action_features or ()) not in (0, agent.actions.columns.width):
             raise ValueError("an open episode's action does not fit the spec")
         agent.situations[slot] = situation
     if agent.window and saved.window:
         agent.window.restore(saved.window, arrays)
+        _check_window(agent.window.held, agent)
     if agent.arrivals is not None:
         for name, fresh in agent.arrivals._asdict().items():
             fresh[...] = checked_like(fresh, name, arrays[f"experience.arrivals.{name}"], True)
@@ -119,22 +123,14 @@ def restore(document: Document, arrays: Mapping[str, Array], learns: bool = True
         algorithm = registry.from_json(saved.learner)
         fresh = registry.start(algorithm, saved.setup.first_task(agent.spec))
         with_learner(agent, algorithm, restored_learner(fresh, saved.learner, arrays)).draws[0] = saved.draws
-        _count_pending(agent)
+        count_pending(agent)
     return agent
 
 
-def _count_pending(agent: AgentState) -> None:
-    """The actions whose outcomes the learner has yet to see."""
-    table, learner, states = agent.treasury.episodes, agent.learner, agent.states
-    for slot, situation in agent.situations.items():
-        if table.status[slot] >= WAITING:
-            learner.count_pending(table.step[slot], states.code(situation.state), situation.action, 1)
-    if agent.window:
-        held = agent.window.held.as_steps(rows := agent.window.held.rows())
-        require_positions("its window", held.step, agent.steps)
-        require_positions("its window", rows[:, ACTION], len(agent.chosen))
-        if not (rows[:, REWARD + 1 : REWARD + held.payoffs.shape[1]] >= 0).all():
-            raise ValueError("its window holds costs that are out of range")
-        states.codes(held.reached)  # checks positions
-        for step, state, action in zip(held.step, states.codes(held.features), held.action, strict=True):
-            learner.count_pending(step, state, action, 1)
+def _check_window(held: HeldOutcomes, agent: AgentState) -> None:
+    steps = held.as_steps(rows := held.rows())
+    require_positions("its window", steps.step, agent.steps)
+    require_positions("its window", rows[:, ACTION] - RETIRED, len(agent.chosen) - RETIRED)
+    if not (rows[:, REWARD + 1 : REWARD + steps.payoffs.shape[1]] >= 0).all():
+        raise ValueError("its window holds costs that are out of range")
+    agent.states.codes(np.vstack([steps.features, steps.reached]))  # checks positions

@@ -1,11 +1,12 @@
-"""Starting a learner, from a log if there is one, and an agent around it."""
+"""Starting a learner, from a log or an earlier learner if there is one, and an agent around it."""
 
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import numpy as np
 
 from budgetrl.accounting.accounts import Terms
 from budgetrl.accounting.pace import progress
+from budgetrl.accounting.reservations import WAITING
 from budgetrl.agent.events import Acted
 from budgetrl.agent.learning import Learning
 from budgetrl.agent.refusals import require_pacing_of_accounts
@@ -18,7 +19,9 @@ from budgetrl.base.jit import kernel_binder
 from budgetrl.base.streams import Role, stream
 from budgetrl.core.request import Outcome
 from budgetrl.core.spec import Spec
+from budgetrl.core.spec_change import RETIRED
 from budgetrl.learners import registry
+from budgetrl.learners.carrying import Succession
 from budgetrl.learners.features.learner import PacedFeatures
 from budgetrl.learners.paced_model.learner import PacedModel
 from budgetrl.learners.protocol import Algorithm, FromRows, LearnerState, ModelBased, Planning, Tabular
@@ -29,6 +32,8 @@ from budgetrl.policies.origins import StepSample
 if TYPE_CHECKING:
     from budgetrl.io.table_source import LogSource
 
+Start: TypeAlias = "LogSource | Succession | None"
+
 _BATCH = 2**16  # rows of a log between chances to notice Ctrl-C
 
 
@@ -36,11 +41,13 @@ def new_agent(
     spec: Spec,
     setup: Setup,
     algorithm: Algorithm,
-    warm_start: "LogSource | None",
+    warm_start: "Start",
     now: float,
     accounts: Terms | None = None,
 ) -> AgentState:
     require_time_left(setup.calendar, now)
+    if isinstance(warm_start, Succession) and isinstance(warm_start.earlier, FromRows):
+        algorithm = PacedFeatures() if algorithm == PacedModel() else algorithm  # as it had given way before
     learner = started(setup.first_task(spec), algorithm, warm_start)
     if setup.accounts is not None:
         require_pacing_of_accounts(algorithm, learner)
@@ -63,6 +70,18 @@ def with_learner(
     learning = Learning(learner, agent.treasury, draws, any_state)
     agent.algorithm, agent.learning = algorithm, learning
     return learning
+
+
+def count_pending(agent: AgentState) -> None:
+    """Tell a learner that has just been put to work of the actions whose outcomes it has yet to see."""
+    table, learner, states = agent.treasury.episodes, agent.learner, agent.states
+    for slot, situation in agent.situations.items():
+        if table.status[slot] >= WAITING and situation.action != RETIRED:
+            learner.count_pending(table.step[slot], states.code(situation.state), situation.action, 1)
+    if agent.window:
+        held = agent.window.held.to_teach(agent.window.held.rows())
+        for step, state, action in zip(held.step, states.codes(held.features), held.action, strict=True):
+            learner.count_pending(step, state, action, 1)
 
 
 def require_able(agent: AgentState, event: Acted) -> None:
@@ -95,16 +114,34 @@ def give_way(agent: AgentState) -> Learning:
     return learning
 
 
-def started(task: Task, algorithm: Algorithm, warm_start: "LogSource | None" = None) -> LearnerState:
+def started(task: Task, algorithm: Algorithm, warm_start: "Start" = None) -> LearnerState:
     """A log's costs were paid before the run, so they are not charged to its budget."""
     learner = registry.start(algorithm, task)
     if warm_start is None:
         return learner
+    if isinstance(warm_start, Succession):
+        return succeeding(learner, warm_start)
     from budgetrl.io.logs.warm_starts import warm_columns, warm_steps
 
     if isinstance(learner, FromRows):
         return learner.knowing(warm_steps(warm_start, task.spec))
-    columns = warm_columns(warm_start, task.spec, learner.learns_without_reward)
+    return _taught(learner, warm_columns(warm_start, task.spec, learner.learns_without_reward))
+
+
+def succeeding(fresh: LearnerState, succession: Succession) -> LearnerState:
+    if (learner := succession.taken_over_by(fresh)) is not None:
+        return learner
+    rows = succession.rows()
+    if isinstance(fresh, FromRows):
+        return fresh.knowing(rows)
+    # Only one-step episodes have both listed states and rows.
+    rows = rows.take(~np.isnan(rows.payoffs[:, 0]) | fresh.learns_without_reward)
+    state, ended = rows.features[:, 0].astype(np.int64), np.zeros(len(rows.step), bool)
+    columns = rows.step, state, rows.action, rows.payoffs[:, 0], rows.payoffs[:, 1:], state, ended
+    return _taught(fresh, tuple(map(np.ascontiguousarray, columns)))
+
+
+def _taught(learner: LearnerState, columns: tuple[Array, ...]) -> LearnerState:
     row, rows = 0, len(columns[0])
     recall = kernel_binder(_recall, learner, learner, columns, row, rows, keeps_gil=False)
     while row < rows:

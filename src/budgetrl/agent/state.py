@@ -4,7 +4,7 @@ import functools
 import math
 import struct
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import cast
 
 import msgspec
@@ -28,14 +28,14 @@ from budgetrl.core.limits import finite_or_none
 from budgetrl.core.spec import Spec, distinct_steps, never_ends, shape_of
 from budgetrl.learners.protocol import Algorithm, LearnerState
 from budgetrl.models.arrivals import Arrivals
-from budgetrl.storage.archive import Count, Fraction, Json
+from budgetrl.storage.archive import Document, Fraction, Json
 
 
 class Situation(msgspec.Struct, gc=False):
     """Where an open episode stands. The treasury has its step and its money."""
 
     state: State
-    action: Count  # its last, which may await its outcome
+    action: int  # its last, which may await its outcome, and may since have been RETIRED
     probability: float | None
     draw: Fraction
     mask: Mask  # that came with the last outcome
@@ -55,6 +55,7 @@ class AgentState:
             setup.limits, setup.episodes, spec.horizon, self.actions.most, setup.calendar, is_compiled
         )
         self.accounts = Accounts(self.treasury)
+        self.earlier_specs: list[Spec] = []  # the first first. Their number is this one's *edition*.
         self.situations: dict[int, Situation] = {}  # by slot
         seconds = setup.feedback_window
         self.window = Window(seconds, costs, width, self.actions.columns.width) if seconds else None
@@ -78,6 +79,17 @@ class AgentState:
     @property
     def learner(self) -> LearnerState:
         return cast(Learning, self.learning).learner
+
+    @property
+    def specs(self) -> list[Spec]:
+        return [*self.earlier_specs, self.spec]
+
+    def to_json(self, event: Event) -> Document:
+        return events.to_json(event, self.states, len(self.earlier_specs))
+
+    def read(self, documents: Iterable[Document]) -> Iterator[Event]:
+        """Events of its journal, as they would be under the present spec. Their states are left as JSON."""
+        return events.read(documents, self.specs, self.spec)
 
     def present_setup(self) -> Setup:
         """With the adjustments so far."""

@@ -126,11 +126,11 @@ class JournalStore(Store):
             event.insight = agent.insight = insight
         try:
             if isinstance(event, events.Erased):
-                self.journal.append(number, events.to_json(events.Erased(event.time, None), agent.states))
+                self.journal.append(number, agent.to_json(events.Erased(event.time, None)))
                 self._packing, self._to_replay = None, 0.0
                 self.journal.replace_snapshot(number, snapshots.packed(*snapshots.take(agent)))
             else:
-                self.journal.append(number, events.to_json(event, agent.states))
+                self.journal.append(number, agent.to_json(event))
         finally:
             self._agent = None  # A signal handler may have read the journal meanwhile.
         self._events, self._agent = number, agent
@@ -138,7 +138,7 @@ class JournalStore(Store):
 
     def _read_if_due(self, agent: AgentState, event: Event) -> None:
         """Also before the terms or the period change, so that a report has the last figures under the old."""
-        is_turning = isinstance(event, events.Adjusted | events.Rewound) or (
+        is_turning = isinstance(event, events.Adjusted | events.SpecChanged | events.Rewound) or (
             isinstance(event, events.Ticked) and agent.treasury.is_due(event.time)
         )
         if is_turning or self._events >= self._reading_due:
@@ -201,10 +201,10 @@ def replayed(
             agent.background |= background
             agent.plans_in_replay &= not background
             if after <= resumed_at:
-                for event in events.read(journal.events(after, resumed_at), agent.states):
-                    apply(agent, event)
+                for event in events.read(journal.events(after, resumed_at)):
+                    apply(agent, events.decoded(event, agent.states))
                 agent.treasury.doubt_pending()
-            for event in events.read(journal.events(max(after, resumed_at), last), agent.states):
-                apply(agent, event)
+            for event in events.read(journal.events(max(after, resumed_at), last)):
+                apply(agent, events.decoded(event, agent.states))
     plan_first(agent)
     return agent, after, last

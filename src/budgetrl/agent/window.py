@@ -1,5 +1,6 @@
 """An agent's feedback window: the outcomes that can still change, and when something will next expire."""
 
+import copy
 import math
 from collections.abc import Hashable, Mapping
 
@@ -11,6 +12,7 @@ from budgetrl.base.errors import InputError
 from budgetrl.core.keys import key_from_json, key_to_json, naming
 from budgetrl.core.limits import Amount, finite_or_none, snapped
 from budgetrl.core.request import Steps
+from budgetrl.core.spec_change import SpecChange
 from budgetrl.models.delayed import REWARD, TIME, HeldOutcomes
 from budgetrl.storage.archive import Count, Json, checked_like, require_positions
 
@@ -78,7 +80,7 @@ class Window:
         held = self.held
         count = int(np.append(self.has_elapsed(held.times(), now), False).argmin())
         rows, held.first = held.rows(np.arange(held.first, held.first + count)), held.first + count
-        return held.as_steps(rows)
+        return held.to_teach(rows)
 
     def schedule(self, now: float, heard_at: Array) -> None:
         """Forget the keys of rows that are gone, and note when there will next be work."""
@@ -90,6 +92,11 @@ class Window:
         oldest_open = self.held.since(heard_at, now).min(initial=now)
         oldest_held = float(self.held.since(self.held.row(first)[TIME], now)) if len(self.held) else now
         self.due_time = float(min(oldest_open, oldest_held + self.seconds / _BATCHES)) + self.seconds
+
+    def under(self, change: SpecChange) -> "Window":
+        new = copy.copy(self)
+        new.held = self.held.under(change)
+        return new
 
     def rewind(self, time: float) -> None:
         self.held.rewound_to, self.due_time = time, -math.inf

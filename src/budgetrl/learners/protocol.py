@@ -112,6 +112,10 @@ class LearnerState(Protocol):
         """With nothing left of a customer's (N, d) features, nor of the states in its outcomes."""
         return self
 
+    def succeeding(self, earlier: Self, has_same_inputs: bool, is_same_run: bool) -> Self:
+        """It is fresh, but has the earlier one's experience. With what else it can use of that one."""
+        return self
+
     def loaded(self) -> Self:
         """Its fields have just been read from a file. It raises a ValueError if they do not fit together."""
         return self
@@ -220,6 +224,9 @@ class FromRows(LearnerState, Protocol):
 
     def knowing(self, log: Steps) -> Self:
         """A fresh one, with a warm start."""
+
+    def first_relevant_row(self) -> int:
+        """Those before it came before a change."""
 
 
 class Planner(Protocol):

@@ -16,6 +16,7 @@ from budgetrl.base.checks import Array
 from budgetrl.base.jit import kernel
 from budgetrl.core.request import TERMINATED, Outcome, Steps
 from budgetrl.core.spec import Spec
+from budgetrl.core.spec_change import RETIRED, SpecChange
 from budgetrl.models.counts import WEIGHT, Counts, count, is_full
 from budgetrl.models.missing_rewards import with_known_rewards
 from budgetrl.models.samples import erase_rows
@@ -115,9 +116,25 @@ class HeldOutcomes:
         described, progress = rows[:, self._charge.stop :], np.zeros(len(rows))
         return Steps(state, reached, step, action, payoffs.copy(), ending, ticket, progress, described)
 
+    def to_teach(self, rows: Array) -> Steps:
+        return self.as_steps(rows[rows[:, ACTION] != RETIRED])
+
+    def under(self, change: SpecChange) -> "HeldOutcomes":
+        """The rows of retired actions stay, since their money may still be corrected."""
+        rows = self.rows()
+        states, described = change.state_rows(self.states_of(rows)), rows[:, self._charge.stop :]
+        described = change.action_rows(described)
+        new = HeldOutcomes(self.window, self._costs, states.shape[2], described.shape[1])
+        rows[:, ACTION] = np.append(change.actions, RETIRED)[rows[:, ACTION].astype(int)]
+        before, charge = rows[:, : self._states.start], rows[:, self._charge]
+        new.refill(self.first, np.hstack([before, states[:, 0], states[:, 1], charge, described]))
+        new.delays, new.rewound_to = self.delays, self.rewound_to
+        return new
+
     def delayed(self, now: float) -> DelayedFeedback | None:
         """A copy of the rows whose reward is known. Of very many, it takes every so many."""
         table, weight, _ = self._weighted(now)
+        table, weight = table.take(table.action != RETIRED), weight[table.action != RETIRED]
         return (
             None
             if np.isnan(table.payoffs[:, 0]).all()
@@ -141,7 +158,7 @@ class HeldOutcomes:
         table, age = self.as_steps(rows), np.minimum((now - self.since(rows[:, TIME], now)) / self.window, 1)
         waited = self.first * np.diff(_EDGES) + stride * np.diff([np.minimum(age, e).sum() for e in _EDGES])
         arrived = np.maximum(np.interp(age, _EDGES, delay_curve(self.delays, waited)), _LEAST_ARRIVED)
-        return table, weights(arrived, rows[:, CREDITED] > 0, table.action), stride
+        return table, weights(arrived, rows[:, CREDITED] > 0, table.action - RETIRED), stride
 
 
 def delay_curve(credits: Array, waited: Array) -> Array:

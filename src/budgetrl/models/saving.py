@@ -69,7 +69,7 @@ def _samples_arrays(samples: Samples) -> dict[str, Array]:
     }
 
 
-def _restored_offers(fresh: Offers, arrays: Mapping[str, Array]) -> Offers:
+def restored_offers(fresh: Offers, arrays: Mapping[str, Array]) -> Offers:
     history = checked_like(fresh.history, "experience.masks", arrays["experience.masks"]) * fresh.declared
     is_masked = history.max(axis=2) > 0
     return Offers(
@@ -144,7 +144,7 @@ def _restored_samples(fresh: Samples, arrays: Mapping[str, Array]) -> Samples:
 
 # For each kind of experience: what gives its arrays, and what fills a fresh one from them.
 EXPERIENCE: dict[type, tuple[Callable[..., dict[str, Array]], Callable[..., object]]] = {
-    Offers: (_offers_arrays, _restored_offers),
+    Offers: (_offers_arrays, restored_offers),
     Counts: (counts_arrays, restored_counts),
     Samples: (_samples_arrays, _restored_samples),
 }

@@ -7,7 +7,16 @@ from datetime import datetime
 from typing import NamedTuple, cast
 
 from budgetrl.accounting.calendars import Period
-from budgetrl.agent.events import AccountAdjusted, Acted, Adjusted, Amended, Event, Observed, Restored
+from budgetrl.agent.events import (
+    AccountAdjusted,
+    Acted,
+    Adjusted,
+    Amended,
+    Event,
+    Observed,
+    Restored,
+    SpecChanged,
+)
 from budgetrl.agent.setup import Setup
 from budgetrl.agent.state import AgentState
 from budgetrl.agent.status import Status, money
@@ -65,6 +74,7 @@ class Past:
         self.adjustments = collections.deque[Adjustment](maxlen=MOST_KEPT)
         self.account_adjustments = collections.deque[AccountAdjusted](maxlen=MOST_KEPT)
         self.amendments = collections.deque[Amended](maxlen=MOST_KEPT)
+        self.spec_changes: list[float] = []  # their times
         self.unknown_rewards = 0  # when their steps were reported
         self.spellings: dict[str, dict[float, str]] = {}  # of the open categories in `sample`
         self._settings: dict[Setting, float | None] = {}
@@ -139,6 +149,8 @@ class Past:
                 self.unknown_rewards += 1
             case Adjusted():
                 self._note_adjustment(event)
+            case SpecChanged():
+                self.spec_changes.append(event.time)
             case AccountAdjusted():
                 self.account_adjustments.append(event)
             case Amended():

@@ -11,12 +11,14 @@ import numpy as np
 
 from budgetrl.accounting.account_table import EARNED, REFUSALS, REQUESTS
 from budgetrl.accounting.calendars import as_text
-from budgetrl.agent.events import read
 from budgetrl.agent.replanning import deploying
 from budgetrl.agent.starting import step_sample
 from budgetrl.agent.state import AgentState
 from budgetrl.agent.status import Status, status_of
 from budgetrl.agent.stores import replayed
+from budgetrl.core.labels import as_label
+from budgetrl.core.spec import Spec
+from budgetrl.core.spec_change import SpecChange
 from budgetrl.report import figures
 from budgetrl.report.caps_held import Check, check, said
 from budgetrl.report.figures import Series
@@ -37,15 +39,16 @@ def write_journal_page(path: Path, page: Path) -> None:
         agent, _, last_event = replayed(journal)
         last, sample = status_of(agent, agent.treasury.now), step_sample(agent.learner)
         with reading(path, "journal"):
-            earlier = cast(Iterator[Status], journal.readings())
-            # A running agent may have gone on since it was replayed.
-            earlier = itertools.takewhile(lambda each: _actions(each) <= _actions(last), earlier)
-            past = Past(agent, itertools.chain(earlier, [last]), read(journal.events(0, last_event)), sample)
+            earlier = cast(Iterator[Status], journal.readings(last_event))
+            past = Past(
+                agent, itertools.chain(earlier, [last]), agent.read(journal.events(0, last_event)), sample
+            )
     sample = sample and sample._replace(spellings=past.spellings)
     sections = [
         Section("Spending", table=spending_table(last)),
         *_accounts(agent),
         *_adjustments(past),
+        *_spec_changes(past, agent.specs),
         *_account_adjustments(past),
         *_amendments(past),
         *policy_sections(of_a_policy(deploying(agent)(), sample, agent.spec.cost_names)),
@@ -60,10 +63,6 @@ def write_journal_page(path: Path, page: Path) -> None:
             "It is in the total only if a credit or an amendment has supplied it."
         )
     write_bytes(page, fill(Opening(f"The agent in {path.name}", lines, table), sections).encode())
-
-
-def _actions(status: Status) -> int:
-    return sum(each["times"] for each in status["chosen"])
 
 
 def _checks(past: Past) -> Iterator[Check]:
@@ -149,6 +148,12 @@ def _adjustments(past: Past) -> Iterator[Section]:
     return _latest_first("Adjustments", ["when", "setting"], rows, len(past.adjustments))
 
 
+def _spec_changes(past: Past, specs: Sequence[Spec]) -> Iterator[Section]:
+    latest_first = zip(past.spec_changes[::-1], specs[-2::-1], specs[::-1], strict=False)
+    if rows := [[_moment(past, time), SpecChange(old, new).in_words()] for time, old, new in latest_first]:
+        yield Section("Changes of the spec", "The latest first.", table=[["when", "what"], *rows])
+
+
 def _amendments(past: Past) -> Iterator[Section]:
     rows = [
         [_moment(past, each.time), _moment(past, each.acted_at), name]
@@ -228,8 +233,10 @@ def _by_period(past: Past, name: str) -> Iterator[Section]:
 
 def _choices(readings: Sequence[Status], times: Sequence[str]) -> Section:
     """In stretches of about equally many actions."""
-    labels = [str(each["action"]) for each in readings[-1]["chosen"]]
-    totals = np.array([[each["times"] for each in reading["chosen"]] for reading in readings])
+    chosen = [{str(as_label(each["action"])): each["times"] for each in one["chosen"]} for one in readings]
+    labels = list(dict.fromkeys(label for each in reversed(chosen) for label in each))
+    # A reading lacks the actions that have been retired, and the candidates that are seldom chosen.
+    totals = np.maximum.accumulate([[each.get(label, 0) for label in labels] for each in chosen])
     so_far = totals.sum(axis=1)
     ends = np.unique(so_far.searchsorted(np.linspace(0, so_far[-1], _STRETCHES + 1)[1:]))
     counts = np.diff(totals[ends], axis=0, prepend=0)

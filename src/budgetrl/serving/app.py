@@ -147,7 +147,7 @@ def _add_views(router: APIRouter, dispatcher: Dispatcher) -> None:
     @router.get("/spec")
     async def spec() -> dict[str, object]:
         """The agent's states, actions and bounds."""
-        return spec_to_json(agent.spec)
+        return spec_to_json(await dispatcher.run(lambda: dispatcher.store.current().spec))
 
     @router.head("/health", include_in_schema=False)
     @router.get("/health")
@@ -169,7 +169,7 @@ def _add_views(router: APIRouter, dispatcher: Dispatcher) -> None:
 
 
 def _add_downloads(router: APIRouter, dispatcher: Dispatcher) -> None:
-    agent, store = dispatcher.agent, dispatcher.store
+    store = dispatcher.store
     download = Downloads(store.journal.file).response
     get = partial(router.get, response_class=FileResponse, responses={200: {"content": {FILE_TYPE: {}}}})
 
@@ -188,7 +188,8 @@ def _add_downloads(router: APIRouter, dispatcher: Dispatcher) -> None:
     @get("/log")
     async def log(format: Literal["csv", "parquet"] = "csv") -> Response:
         """Every observed step, as a log for `fit` and `evaluate`. `?format=parquet` gives Parquet."""
-        return download(f"log.{format}", partial(export_log, store.journal.file, agent.spec))
+        specs = await dispatcher.run(lambda: store.current().specs)
+        return download(f"log.{format}", partial(export_log, store.journal.file, specs))
 
 
 def _add_page(app: FastAPI, dispatcher: Dispatcher, has_token: bool) -> None:

@@ -21,6 +21,7 @@ from budgetrl.base.errors import InputError, shown
 from budgetrl.core.keys import as_key, key_from_json, key_to_json
 from budgetrl.core.labels import as_label
 from budgetrl.core.limits import caps_from_json, caps_to_json
+from budgetrl.core.spec import Spec, spec_from_json, spec_to_json
 from budgetrl.storage.archive import Json
 
 Arguments = ParamSpec("Arguments")
@@ -82,6 +83,23 @@ def _candidates(given: Json) -> object:
 
 def _action(name: str, given: Json) -> Json:
     return given.tolist() if isinstance(given, np.ndarray) else given
+
+
+def _spec_to_json(name: str, given: Json) -> Json:
+    if not isinstance(given, Spec):
+        raise InputError(f"{name} must be a Spec, not {shown(given)}")
+    return spec_to_json(given)
+
+
+def _spec(given: Json) -> Spec:
+    try:
+        return spec_from_json({"action_max_costs": None, **given})
+    except InputError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"spec must have the form that GET /spec gives, and fails at {shown(error)}"
+        ) from None
 
 
 def _key(given: Json) -> Hashable:
@@ -148,6 +166,9 @@ FIELDS = {
     "quota": _CAP,
     "cost_floor": _CAP,
     "min_return": _CAP,
+    "spec": Field(
+        dict[str, object], "The whole new spec, in the form that `GET /spec` gives.", _spec_to_json, _spec
+    ),
     "episodes": _COUNT,
     "steps": _COUNT,
     "until": Field(
@@ -214,6 +235,6 @@ class Calls:
     )
     adjust = _declared(
         Agent.adjust,
-        "Raise or lower the caps, or move the end. What is left out stays. With `account`, open that "
-        "account or change its caps.",
+        "Raise or lower the caps, move the end, or change the spec. What is left out stays. With `account`, "
+        "open that account or change its caps.",
     )

@@ -25,7 +25,7 @@ from budgetrl.core.spec import Spec, spec_from_json
 from budgetrl.policies.policy import Policy
 from budgetrl.serving.calls import FIELDS, Call, Calls
 from budgetrl.serving.link import Link
-from budgetrl.storage.archive import Json
+from budgetrl.storage.archive import Document, Json, reading, unpack
 from budgetrl.storage.atomic import PathLike
 
 
@@ -75,9 +75,12 @@ class RemoteAgent(Calls):
         return call.result and self._action(reply[call.result])
 
     def _action(self, given: Json) -> Label:
-        if isinstance(given, list) and isinstance(self.spec.actions, Range):
-            return range_label(self.spec.actions, given)
-        return as_label(given)
+        return range_label(self._range, given) if isinstance(given, list) and self._range else as_label(given)
+
+    @functools.cached_property
+    def _range(self) -> Range | None:
+        """For its shape, which a new spec cannot change."""
+        return actions if isinstance(actions := self.spec.actions, Range) else None
 
     @overload
     def status(self, account: None = None) -> Status: ...
@@ -98,7 +101,7 @@ class RemoteAgent(Calls):
     def _of_each_cost(self, figure: Literal["spent", "reserved", "budget"]) -> Array:
         return caps_from_json([cost[figure] for cost in self.status()["costs"].values()])
 
-    @functools.cached_property
+    @property
     def spec(self) -> Spec:
         return spec_from_json(self._link.request("spec", _having("actions")))
 
@@ -139,6 +142,11 @@ class RemoteAgent(Calls):
 
     def save(self, path: PathLike) -> None:
         self._link.download("agent", path)
+
+    def _saved(self) -> tuple[Document, dict[str, Array]]:
+        with tempfile.TemporaryDirectory() as folder, reading("the server's agent", "agent"):
+            self.save(path := Path(folder, "agent.zip"))
+            return unpack(path, "agent")
 
     def export_log(self, path: PathLike) -> None:
         from budgetrl.agent.export import warn_of_open_window

@@ -19,6 +19,7 @@ from budgetrl.agent.starting import new_agent
 from budgetrl.agent.state import AgentState
 from budgetrl.agent.status import Status, status_of
 from budgetrl.agent.stores import JournalStore
+from budgetrl.agent.warm_starts import start_from
 from budgetrl.base.checks import unknown
 from budgetrl.base.errors import InputError, warn
 from budgetrl.core.actions import Range
@@ -178,16 +179,16 @@ class Config(NamedTuple):
 
     def create(self, journal: Path) -> Status:
         with _naming(self.path):
-            agent = new_agent(
-                self.spec, self.setup, self.algorithm, self.warm_start, time.time(), self.accounts
-            )
+            start = start_from(self.warm_start, self.spec, now := time.time())
+            agent = new_agent(self.spec, self.setup, self.algorithm, start, now, self.accounts)
         JournalStore.create(journal, agent).close()
         return status_of(agent, agent.treasury.now)
 
     def require_same(self, agent: AgentState, journal: Path) -> None:
         """Each setting must be what the journal's agent began with, or what it was adjusted to."""
         algorithm = cast(Algorithm, agent.algorithm)
-        first, now = (_settings(agent.spec, each, algorithm) for each in (agent.setup, agent.present_setup()))
+        first = _settings(agent.specs[0], agent.setup, algorithm)
+        now = _settings(agent.spec, agent.present_setup(), algorithm)
         now["accounts"] = agent.accounts.terms().digest() if agent.accounts.rows else first["accounts"]
         described = _settings(self.spec, self.setup, self.algorithm)
         if changed := [name for name in first if described[name] not in (first[name], now[name])]:

@@ -13,12 +13,14 @@ from numpy.typing import ArrayLike
 from budgetrl.accounting.pace import EXHAUSTED, OVER
 from budgetrl.agent.agent import agent_for
 from budgetrl.agent.starting import step_sample
+from budgetrl.agent.warm_starts import WarmStart, start_from
 from budgetrl.base.errors import InputError
 from budgetrl.base.results import made_from
 from budgetrl.core.limits import Cap
 from budgetrl.core.problem import Problem
 from budgetrl.core.spec import Spec
 from budgetrl.learners import registry
+from budgetrl.learners.carrying import Succession
 from budgetrl.learners.control.settings import is_control, require_control
 from budgetrl.learners.features.learner import PacedFeatures
 from budgetrl.learners.protocol import Algorithm
@@ -31,7 +33,6 @@ if TYPE_CHECKING:
 
     from budgetrl.io.gym.models import CostFunction, RewardFunction
     from budgetrl.io.gym.spaces import Bins
-    from budgetrl.io.table_source import LogSource
 
 _CHUNK_SECONDS = 0.05  # Ctrl-C and the progress bar wait for a kernel to return.
 
@@ -50,7 +51,7 @@ def learn(
     min_return: Cap = None,
     algorithm: str | Algorithm | None = None,
     seed: int = 0,
-    warm_start: "LogSource | None" = None,
+    warm_start: "WarmStart | None" = None,
     progress: bool | None = None,
     horizon: float | None = None,
     reward_range: tuple[float, float] | None = None,
@@ -83,7 +84,8 @@ def learn(
         algorithm: a learner's name, or its settings. By default it is paced-model for listed states,
             paced-features for features, and paced-control for a `Box` of actions.
         seed: the same seed gives the same run.
-        warm_start: a log to learn from first, as a path or a data frame.
+        warm_start: a log to learn from first, as a path or a data frame; or an earlier `Agent`, its saved
+            file or its journal.
         half_life: for a world that drifts. What was seen this many episodes ago counts half.
         progress: whether to show a bar on standard error. By default it is shown on a terminal.
         horizon: by default, the environment's time limit. With `math.inf`, it starts again whenever it ends.
@@ -131,13 +133,15 @@ def learn(
     length = required_length(spec, episodes, steps)
     task = make_task(spec, length, **caps, risk=risk, seed=seed, half_life=half_life)
     algorithm = registry.resolve_for(spec, algorithm)
-    log = str(warm_start) if isinstance(warm_start, str | os.PathLike) else "a log"
+    start = start_from(warm_start, spec, time.time())
+    log = "an agent" if isinstance(start, Succession) else "a log"
+    log = str(warm_start) if isinstance(warm_start, str | os.PathLike) else log
     settings = task, *registry.described(algorithm), None if warm_start is None else log
     if isinstance(problem, Problem):
-        runner = runner_for(problem, task, algorithm, warm_start)
+        runner = runner_for(problem, task, algorithm, start)
         prices = runner.evaluator.prices if runner.evaluator else None
         return made_from(RunSettings(problem, *settings, prices=prices), drive(runner, progress))
-    runner = SimulatorRunner(simulator, agent_for(task, algorithm, warm_start))
+    runner = SimulatorRunner(simulator, agent_for(task, algorithm, start))
     run, sample = drive(runner, progress), step_sample(runner.learner)
     sample = sample and sample._replace(spellings=runner.spellings)
     unnamed = type(getattr(problem, "unwrapped", problem)).__name__

@@ -10,7 +10,7 @@ from budgetrl.accounting.ledger import surely_fit
 from budgetrl.accounting.pace import STARTED
 from budgetrl.agent.agent import Agent, agent_for, state_of
 from budgetrl.agent.replanning import present_task
-from budgetrl.agent.starting import started
+from budgetrl.agent.starting import Start, started
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import BudgetExhausted, CostAboveBound, EpisodeBudgetExhausted, InputError
 from budgetrl.base.jit import kernel_binder
@@ -41,16 +41,14 @@ from budgetrl.simulation.evaluator import Evaluator, evaluator_for
 from budgetrl.simulation.run import Figures
 
 if TYPE_CHECKING:
-    from budgetrl.io.table_source import LogSource
+    pass
 
 _MOST_NAMES = 10_000  # of one feature's categories
 _LONG_RUN = 10**7  # steps, from which a learner that makes no plans is worth compiling for its problem
 
 
 class ProblemRunner:
-    def __init__(
-        self, problem: Problem, task: Task, algorithm: Algorithm, warm_start: "LogSource | None" = None
-    ) -> None:
+    def __init__(self, problem: Problem, task: Task, algorithm: Algorithm, warm_start: Start = None) -> None:
         self.task, self._algorithm = task, algorithm
         self.learner = learner = started(task, algorithm, warm_start)
         self._actor = actor = loop.Actor.opening(task, cast(Tabular, learner))
@@ -184,9 +182,7 @@ class SimulatorRunner:
 Runner = ProblemRunner | SimulatorRunner
 
 
-def runner_for(
-    problem: Problem, task: Task, algorithm: Algorithm, warm_start: "LogSource | None" = None
-) -> Runner:
+def runner_for(problem: Problem, task: Task, algorithm: Algorithm, warm_start: Start = None) -> Runner:
     if not isinstance(problem, FeatureProblem):
         if isinstance(algorithm, PacedFeatures):
             raise InputError(

@@ -113,6 +113,15 @@ def unpack(source: PathLike | BinaryIO, kind: str) -> tuple[Document, dict[str, 
         return document, {name[:-4]: _array(name, archive.read(name)) for name in names}
 
 
+def is_archive(path: PathLike) -> bool:
+    """A workbook is a zip file too."""
+    if not zipfile.is_zipfile(path):
+        return False
+    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return "document.json" in archive.namelist()
+    return False
+
+
 def _array(name: str, data: bytes) -> Array:
     buffer = io.BytesIO(data)
     np.lib.format.read_magic(buffer)

@@ -127,8 +127,9 @@ class JournalReader:
                 raise JournalError("it is damaged: some events are missing")
             yield from (json.loads(body) for _, body in rows)
 
-    def readings(self) -> Iterator[Document]:
-        for rows in self._batches("readings", 0, self.last_event() + 1) if self._has("readings") else ():
+    def readings(self, last_event: int) -> Iterator[Document]:
+        """Those that were taken before the event after this one."""
+        for rows in self._batches("readings", 0, last_event + 1) if self._has("readings") else ():
             yield from (json.loads(body) for _, body in rows)
 
     def _batches(self, table: str, after: int, last: int) -> Iterator[list[tuple[Json, ...]]]:

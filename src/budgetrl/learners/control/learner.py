@@ -165,6 +165,18 @@ class PacedControlState(_Fields, Planning[ControlPlan]):
     def knowing(self, log: Steps) -> Self:
         return self._replace(samples=self.samples.holding(log))
 
+    def first_relevant_row(self) -> int:
+        return 0
+
+    def succeeding(self, earlier: Self, has_same_inputs: bool, is_same_run: bool) -> Self:
+        """It goes on from the same networks, with a plan that is due at once."""
+        if not (has_same_inputs and earlier.plan.is_trained):
+            return self
+        unfitted = earlier.samples.tally[ADDED] - earlier.plan.rows
+        rows = float(max(self.samples.tally[ADDED] - unfitted - 1, 0))
+        plan = earlier.plan._replace(rows=rows, made_at=0.0, adjustments=-1.0)
+        return self._replace(plan=plan, record=CostRecord(earlier.record.sums.copy()))
+
     def following(self, plan: ControlPlan) -> Self:
         return self._replace(plan=plan)
 

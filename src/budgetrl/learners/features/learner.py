@@ -199,6 +199,14 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
     def knowing(self, log: Steps) -> Self:
         return self._replace(samples=self.samples.holding(log))
 
+    def first_relevant_row(self) -> int:
+        return self.plan.first_row
+
+    def succeeding(self, earlier: Self, has_same_inputs: bool, is_same_run: bool) -> Self:
+        names = ("memories",) * has_same_inputs + ("prices", "changes") * is_same_run
+        plan = self.plan._replace(**{name: getattr(earlier.plan, name) for name in names})
+        return self._replace(plan=plan, clock=earlier.clock * is_same_run)
+
     def following(self, plan: FeaturePlan) -> Self:
         return self._replace(plan=plan, work=Workspace.of(plan.rule, len(self.work.chances)))
 
