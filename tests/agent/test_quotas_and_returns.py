@@ -188,3 +188,19 @@ def test_a_floor_that_cannot_be_kept_is_refused_and_changes_nothing():
         agent_of(10, quota=3)
     with pytest.raises(brl.InputError, match="a quota needs an end"):
         agent_of(quota={"shown": 3}, period="day", period_budget={"money": 5})
+
+
+@pytest.mark.slow
+def test_a_return_is_kept_with_features_and_several_steps():
+    """An advert costs 1 and earns six times the visitor's interest, which drifts. All would return 3."""
+    spec = brl.Spec(brl.Features({"interest": float}), 2, 3, (-9, 15), 1, action_max_costs=[0, 1])
+    agent, rng = brl.Agent(spec, 600, min_return=4.5), np.random.default_rng(0)
+    for _ in range(600):
+        interest = rng.random()
+        for step in range(3):
+            shown = agent.act({"interest": interest})
+            reward = shown * (6 * interest + rng.normal())
+            interest = interest if rng.random() < 0.7 else rng.random()
+            agent.observe(reward, shown, {"interest": interest} if step < 2 else None)
+    assert agent.status()["reward"] / agent.spent[0] == pytest.approx(4.5, rel=0.02)
+    assert agent.spent[0] > 0.9 * 1800 / 2

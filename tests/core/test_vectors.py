@@ -181,3 +181,18 @@ def test_vectors_of_the_state_and_of_candidates_are_learned_live_and_from_the_lo
         "bad": {"text": np.r_[[5] * 23, 3], "price": 1},
     }
     assert brl.Policy.load(tmp_path / "policy.zip").act(0, [5, 5, 5], actions=offer) == "good"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("actions", [["small", "large"], brl.Features({})], ids=["listed", "candidates"])
+def test_a_budget_lasts_where_each_request_has_a_vector_and_its_own_prices(actions):
+    """The large model is always better, and the money would pay for it on a third of the requests."""
+    agent = brl.Agent(brl.Spec(FEATURES, actions, 1, (0, 1), 100), 600, budget=200)
+    offer = {"actions": {"small": None, "large": None}} if isinstance(actions, brl.Features) else {}
+    prices, paid = np.random.default_rng(0).uniform(0.1, 2, 600), []
+    for vector, price in zip(prompts(600)[0], prices, strict=True):
+        is_large = agent.act({"prompt": vector, "team": "a"}, max_costs=[0, price], **offer) == "large"
+        paid.append(is_large * price)
+        agent.observe(0.2 + 0.6 * is_large, paid[-1], None)
+    assert np.reshape(paid, (3, -1)).sum(axis=1) == pytest.approx([200 / 3] * 3, rel=0.25)
+    assert np.count_nonzero(paid) > 0.9 * np.sort(prices).cumsum().searchsorted(200)

@@ -259,3 +259,16 @@ def test_a_limit_that_the_safe_action_uses_up_does_not_stop_exploring():
             agent.observe(*((1, float(is_dear)) if action else (0.2, 0.5)), None, terminated=True)
         assert risks > 500
         assert agent.spent[0] <= 0.5 * 1000
+
+
+@pytest.mark.slow
+def test_outcomes_without_a_reward_bring_no_further_fits():
+    def fits(every):
+        agent, fitted_at = brl.Agent(SPEC, 400, budget=200, algorithm=brl.PacedFeatures(refit_gap=0.5)), set()
+        for turn, visitor in enumerate(visitors(400)):
+            action = agent.act(visitor)
+            agent.observe(None if turn % every else action * gain(visitor) / 2, action, None)
+            fitted_at.add(learner_of(agent).plan.fitted_rows)
+        return len(fitted_at)
+
+    assert fits(every=5) < 1.3 * fits(every=1)

@@ -55,6 +55,7 @@ class FeaturePlan(NamedTuple):
     trials: int = 0  # of fixed rules, since the lookahead was last found wrong
     trial_from: int = -1  # the first episode that counts for this rule's trial, or −1 if it is not on trial
     nearest: Array = np.zeros(0)  # (1 + M,) its payoffs per episode, if it cannot meet the floors
+    rewarded_share: float = 1.0  # of the rows at the last fit, since the others teach it nothing
 
     def fits(self, other: "FeaturePlan") -> bool:
         """Whether it is for the same problem. Its rule has been checked in itself."""
@@ -65,4 +66,4 @@ class FeaturePlan(NamedTuple):
                 return False
         same_costs = self.prices.shape == self.rule.draw_prices.shape == other.prices.shape
         same_costs &= len(self.nearest) in (0, 1 + len(self.prices))
-        return same_costs and min(self.fitted_rows, self.first_row) >= 0
+        return same_costs and min(self.fitted_rows, self.first_row) >= 0 and self.rewarded_share > 0

@@ -62,7 +62,8 @@ _BASIS_ROWS = 2048  # Below this many outcomes, the states that await theirs hel
 @inlined
 def needs_refit(plan: FeaturePlan, samples: Samples, gap: float) -> bool:
     rows = plan.fitted_weight
-    return samples.tally[ADDED] - plan.fitted_rows >= max(gap * max(rows - _EARLY_ROWS / 2, rows / 2), 1)
+    wanted = gap * max(rows - _EARLY_ROWS / 2, rows / 2) / plan.rewarded_share
+    return samples.tally[ADDED] - plan.fitted_rows >= max(wanted, 1)
 
 
 def _is_change_check_due(last: FeaturePlan, pace: Pace) -> bool:
@@ -83,13 +84,14 @@ class _Rows(NamedTuple):
     table: Steps
     weight: Array
     added: int  # all that ever came
+    rewarded_share: float = 1.0  # of the rows that would count if each had a reward
 
     def joined(self, delayed: DelayedFeedback | None) -> "_Rows":
         if delayed is None:
             return self
         young = delayed.table._replace(reached=delayed.table.reached[:, : self.table.reached.shape[1]])
         table = Steps(*map(np.concatenate, zip(self.table, young, strict=True)))
-        return _Rows(table, np.append(self.weight, delayed.weight), self.added)
+        return self._replace(table=table, weight=np.append(self.weight, delayed.weight))
 
 
 class _Priced(NamedTuple):
@@ -158,7 +160,9 @@ class FeaturePlanner:
                 plan = plan._replace(first_row=rows.added - newer, changes=last.changes + 1)
                 rule = self.fitted(rows := self.rows(plan.first_row))
             plan = plan._replace(
-                fitted_rows=rows.added, fitted_weight=float(rows.weight.sum() + delayed_weight)
+                fitted_rows=rows.added,
+                fitted_weight=float(rows.weight.sum() + delayed_weight),
+                rewarded_share=rows.rewarded_share,
             )
 
         # Later plans make up for an error in this price, so a short run needs only few states to set it.
@@ -222,11 +226,12 @@ class FeaturePlanner:
         table, added = self._samples.since(first)
         weight = 0.5 ** (np.maximum(self._now - table.progress, 0) / self._task.half_life)
         counted = slice(np.count_nonzero(weight < _FADED), None)
-        return _Rows(*with_known_rewards(table.take(counted), weight[counted]), added)
+        table, kept = with_known_rewards(table.take(counted), weight[counted])
+        return _Rows(table, kept, added, (len(kept) + 1) / (len(weight[counted]) + 1))
 
     def fitted(self, rows: _Rows) -> PricedRule:
         """With payoffs and moves, at the last prices, and without the value of the future."""
-        steps, weight, _ = rows.joined(self._delayed)
+        steps, weight = rows.joined(self._delayed)[:2]
         others = with_step(self._spec, self._samples.recent.layer(0, _BASIS_ROWS - len(weight))[0], 0)
         if episode_cap(self._task).is_given:  # Its model of spending is for listed actions alone.
             steps = steps._replace(action_features=steps.action_features[:, :0])
@@ -272,7 +277,7 @@ class FeaturePlanner:
                 spec, rule, valued, table, weight, entering, expected, self._fit, self._draws
             )
         elif len(layout := rule.actions.layout) and (
-            len(rule.moves.source) > layout[0] or not isinstance(spec.states, Features)
+            rule.payoffs.predictor.basis.width > layout[0] or not isinstance(spec.states, Features)
         ):
             most = (
                 (_LEAST_PRICED + rows.added // 64, _PRICED_ACTIONS)
