@@ -1,6 +1,7 @@
 """Actions that a request describes: a range, candidates, and the user's predictions."""
 
 import contextlib
+import json
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -275,3 +276,44 @@ def test_an_action_has_the_precision_of_its_ranges_ends(tmp_path):
     action = brl.Agent.load(tmp_path / "saved").act(0)
     assert action.dtype == np.float32
     assert ((ends[0] <= action) & (action <= ends[1])).all()
+
+
+@pytest.fixture(scope="module")
+def item_policy():
+    played(agent := brl.Agent(ITEMS, 200, budget=100), item, 200)
+    return agent.policy
+
+
+@pytest.mark.slow
+def test_a_table_of_candidates_gets_its_best_items_within_a_budget(item_policy):
+    rng = np.random.default_rng(1)
+    sizes = [rng.uniform(0, 1, rng.integers(1, 6)) for _ in range(100)]
+    offers = [{f"i{k}": {"size": size} for k, size in enumerate(row)} | {"none": None} for row in sizes]
+    table = {
+        "x": rng.normal(size=100),
+        "candidates": [*map(json.dumps, offers)],
+        "max_costs": [json.dumps([1] * len(row) + [0]) for row in sizes],
+    }
+    keys = item_policy.assign(table, budget=20)
+    earned = [offer[key]["size"] for offer, key in zip(offers, keys, strict=True) if key != "none"]
+    assert 19 <= len(earned) <= 20
+    assert sum(earned) > 0.95 * sum(sorted(map(max, sizes))[-20:])
+    table["mask"] = [json.dumps([False] * len(row) + [True]) for row in sizes]
+    assert item_policy.assign(table, budget=20) == ["none"] * 100
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({}, "no column named candidates"),
+        ({"candidates": ["a, b"]}, "row 0: candidates must be JSON"),
+        ({"candidates": [""]}, "row 0: .*from 1 to 10,000"),
+        ({"candidates": ['{"a": {"size": "big"}}']}, "row 0: action 'a': feature 'size'"),
+        ({"candidates": ['{"a": null}'], "max_costs": ["[1, 2]"]}, "row 0: max_costs must have"),
+        ({"candidates": ['{"a": null}'], "mask": ["[false]"]}, "row 0: .*no available action"),
+    ],
+)
+def test_a_table_with_bad_candidates_is_refused_by_row(item_policy, columns, message):
+    with pytest.raises(brl.InputError, match=message):
+        item_policy.assign({"x": [0.0], **columns})

@@ -214,7 +214,9 @@ class Policy:
 
         The table has a column for each feature, or else one named `state`. A policy from `fit` wants its
         log's state columns. Where episodes have several steps, the table also has `step`, and for a policy
-        with an `episode_budget`, `spent`. Other columns are ignored.
+        with an `episode_budget`, `spent`. If the actions have features, it has `candidates`, and may have
+        `mask`, `max_costs`, `expected_costs` and `expected_rewards`. Their cells are JSON, as in a log.
+        Other columns are ignored.
 
         A one-step policy chooses for all the rows together, so that their expected costs keep a budget. It
         raises `Infeasible` if even the cheapest actions do not. Within the budget, it also keeps the floors

@@ -1,7 +1,6 @@
 """What a log's requests said of their actions: columns of JSON, named like the arguments of `act`."""
 
 import dataclasses
-import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, cast
 
@@ -13,10 +12,9 @@ from budgetrl.core.actions import ActionColumns, checked_offer
 from budgetrl.core.features import Features, Kind, Vector
 from budgetrl.core.labels import Label, Labels, Matcher, as_label, matched
 from budgetrl.core.log import Log
+from budgetrl.io.tables.offers import ARGUMENTS, argument_texts, parsed
 from budgetrl.io.tables.table import Table
 from budgetrl.storage.archive import Json
-
-ARGUMENTS = "candidates", "mask", "max_costs", "expected_costs", "expected_rewards"
 
 
 def find_requests(table: Table) -> None:
@@ -26,21 +24,15 @@ def find_requests(table: Table) -> None:
 
 
 def requests_in(table: Table) -> Array | None:
-    """(N, 5) texts. They take a tenth of the memory that their values would."""
-    if "candidates" not in table:
-        return None
-    empty = np.full(len(table), "", object)
-    return np.column_stack(
-        [table[name].array(table[name].text()) if name in table else empty for name in ARGUMENTS]
-    )
+    return argument_texts(table) if "candidates" in table else None
 
 
 def _parsed(log: Log, row: int, place: int) -> Json:
     assert log._rows.requests is not None
     try:
-        return json.loads(log._rows.requests[row, place] or "null")
-    except (ValueError, RecursionError):
-        raise InputError(f"{log._place(row)}{ARGUMENTS[place]} must be JSON, or empty") from None
+        return parsed(ARGUMENTS[place], log._rows.requests[row, place])
+    except InputError as error:
+        raise InputError(f"{log._place(row)}{error}") from None
 
 
 def _candidates(log: Log) -> Iterator[tuple[int, dict[str, Json] | list[Json] | None]]:

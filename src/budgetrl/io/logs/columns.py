@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from budgetrl.base.errors import InputError
 from budgetrl.core.features import Features, Kind
-from budgetrl.io.logs.candidates import ARGUMENTS, find_requests
+from budgetrl.io.logs.candidates import find_requests
 from budgetrl.io.tables.column import Column
+from budgetrl.io.tables.offers import ARGUMENTS
 from budgetrl.io.tables.source import OTHER_NAMES, Header, is_cost, standard
 from budgetrl.io.tables.table import Table
 

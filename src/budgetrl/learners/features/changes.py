@@ -32,7 +32,8 @@ def change_point(outcomes: Array, expected: Array, action: Array, overtaken: int
     are reported before failures look like a change, so each `overtaken` action may explain one outcome.
     """
     strongest, found = _THRESHOLD, None
-    groups = [np.arange(len(action)), *(np.flatnonzero(action == each) for each in np.unique(action))]
+    of_actions = [np.flatnonzero(action == each) for each in np.unique(action)]
+    groups = [np.arange(len(action)), *(of_actions if len(of_actions) > 1 else ())]
     for rows in (each for each in groups if len(each) > 2 * _LEAST_ROWS):
         for outcome, mean in zip(outcomes[rows].T, expected[rows].T, strict=True):
             if np.ptp(outcome) > 0:
