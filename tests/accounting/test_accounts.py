@@ -207,6 +207,7 @@ def test_a_restore_must_be_told_what_each_account_spent(tmp_path):
         buy(agent, "new")
     for told, message in (
         (None, "give account_spent too"),
+        ({"acme": 2, "new": 1, "bolt": None}, "'bolt' needs an amount"),
         ({"acme": 1, "new": 1}, "1.0 more spent or reserved by account 'acme'"),
         ({"acme": 2, "new": 1, "bolt": 9}, "sum cannot be larger"),
         ({"acme": 2, "new": 1, "bolr": 0}, "no account 'bolr'"),
@@ -235,7 +236,7 @@ def test_the_commands_show_accounts_and_restore_them(tmp_path, capsys):
     page = (tmp_path / "j.html").read_text()
     assert (label in page, page.count("&lt;b&gt;old"), "Every cap held" in page) == (False, 3, True)
 
-    (tmp_path / "spent.json").write_text('{"bolt": 4}')
+    (tmp_path / "spent.json").write_text('{"bolt": 4}', "utf-8-sig")
     arguments = [
         str(tmp_path / "saved"),
         journal,

@@ -139,6 +139,13 @@ def test_what_is_not_supported_is_refused_at_once():
         brl.Spec(FEATURES, 2, 3, (0, 1), 1)
 
 
+def test_an_export_whose_columns_were_moved_asks_for_its_features(folder):
+    moved = pl.read_csv(folder / "log.csv").select(pl.exclude("prompt", "team"), "team", "prompt")
+    with pytest.raises(brl.InputError, match="name them as features"):
+        brl.read_log(moved)
+    assert brl.read_log(moved, features=["prompt", "team"]).states == FEATURES
+
+
 def test_short_lists_that_recur_in_text_stay_categories():
     table = {
         "band": ["[0, 10]", "[10, 20]"] * 10,

@@ -104,6 +104,8 @@ def _by_account(agent: AgentState, given: SpentByAccount | None, total: Array) -
         amounts = cap_array(
             f"account_spent of {(name := account_name(account))!r}", spent, agent.spec.cost_names
         )
+        if np.isinf(amounts).all():
+            raise InputError(f"account_spent of {name!r} needs an amount, even if that is 0")
         found[name] = found.get(name, 0) + np.where(amounts < np.inf, amounts, 0)
     if (sum(found.values()) > total * (1 + 1e-9)).any():
         raise InputError("account_spent is a part of spent, so its sum cannot be larger")

@@ -163,7 +163,7 @@ def restore(
     by_account = None
     if account_spent is not None:
         with reading(account_spent, "JSON"):
-            by_account = msgspec.json.decode(account_spent.read_bytes())
+            by_account = msgspec.json.decode(account_spent.read_text("utf-8-sig"))
     with brl.Agent.restore(
         backup, journal, spent=spent, period_spent=period_spent, account_spent=by_account
     ) as agent:

@@ -145,7 +145,12 @@ class Wanted(NamedTuple):
 
     def _find_by_usual_names(self, table: Table, state_names: list[str]) -> None:
         required = ["action", "reward", *([] if self.has_own_names else state_names[:1])]
-        table.find(required, ["episode", *state_names, "sample_weight", "outcome_unknown"])
+        try:
+            table.find(required, ["episode", *state_names, "sample_weight", "outcome_unknown"])
+        except InputError as error:
+            if [name for name in required if name not in table and not table.called(name)] != ["state"]:
+                raise
+            raise InputError(f"{error}. If other columns describe the state, name them as features") from None
         # Among the user's own names and with no id, a `step` or a `done` is taken to mean something else.
         if "episode" in table or "step" in table or not self.has_own_names:
             table.find(optional=_FLAGS + ["step"] * ("time" not in table))
