@@ -29,7 +29,7 @@ def test_a_queue_is_kept_short_within_its_budget():
     deployed = brl.evaluate(QUEUE, run.policy)
     assert (run.steps, run.benchmark) == (20_000, pytest.approx(brl.solve(QUEUE, 0.9).reward))
     assert 17_900 < run.total_costs[0] <= 18_000
-    assert (run.total_reward / run.steps > -2.5, deployed.reward > -2.4, deployed.costs[0] < 0.94) == (
+    assert (run.total_reward / run.steps > -2.4, deployed.reward > -2.4, deployed.costs[0] < 0.94) == (
         True,
     ) * 3
 
@@ -55,11 +55,23 @@ def test_a_short_run_does_not_count_on_stopping_early():
     assert brl.learn(QUEUE, steps=5000, budget=4500, seed=2).total_reward > -4 * 5000
 
 
-def test_a_policy_meets_its_limit_where_the_optimum_shares_its_time_between_closed_classes():
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 2])
+def test_a_policy_keeps_its_limit_where_the_optimum_shares_its_time_between_closed_classes(seed):
+    """The cost hangs on a few dozen moves. At seed 2 they flatter it by a quarter."""
     machine = brl.read_problem(ROOT / "examples" / "machine.csv", math.inf, "new")
-    deployed = brl.evaluate(machine, brl.learn(machine, steps=20_000, cost_limit=2).policy)
-    assert deployed.costs[0] == pytest.approx(2, rel=0.2)
-    assert deployed.reward > 0.7 * 25.5  # That is the optimum.
+    deployed = brl.evaluate(machine, brl.learn(machine, steps=20_000, cost_limit=2, seed=seed).policy)
+    assert deployed.costs[0] <= 1.05 * 2
+    assert deployed.reward > 0.4 * 25.5  # That is the optimum.
+
+
+@pytest.mark.slow
+def test_a_policy_spends_where_only_a_cheap_action_leads_back_from_the_dear_states():
+    river = brl.problems.load("river-swim", states=11, horizon=math.inf)
+    run = brl.learn(river, steps=30_000, budget=15_000)
+    deployed = brl.evaluate(river, run.policy)
+    assert deployed.costs[0] <= 1.05 * 0.5
+    assert deployed.reward > 0.5 * run.benchmark  # Staying on the bank earns a third.
 
 
 def test_a_stream_goes_on_after_a_save_and_after_a_crash(tmp_path):

@@ -32,8 +32,12 @@ from budgetrl.planning.stationary import Stationary
 from budgetrl.policies.choices import Choices
 
 _LOOKAHEAD, _MIXED_OVER, _LONG_RUN = 1e4, 500, 1e8  # steps
-_NOISE = 0.002
-_MOSTLY_USED = 0.8  # of a limit
+# A deployed policy's mean cost on the draws, plus so many deviations, is at most this part of its limit.
+# They are many, since a cost that goes as one over a rare chance has a long tail.
+_DRAWS, _DEVIATIONS, _TOLERATED = 40, 4, 1.05
+# Where the best policy shares its time between closed classes, something must carry it from one to another:
+# a little of every action, or more of the cheapest. Each is tried, unless one comes close to the best reward.
+_BLENDS, _CLOSE = ((0, 0), (0.002, 0), (0, 0.1)), 0.02
 _WELL_KNOWN = 10  # outcomes per action, in a state
 
 
@@ -77,8 +81,11 @@ def plan_without_end(
 
 
 def stationary_policy(seen: Summary, offers: Offers, task: Task) -> Choices:
-    """To deploy: at the cap, among tried actions, with the bonuses reversed."""
-    is_seen, is_known = seen.visits > 0, _is_known(seen.visits, offers.available)
+    """To deploy: at the cap, among tried actions, with the bonuses reversed.
+
+    Its long-run cost may hang on a few rare moves, so it is also checked on draws from the posterior.
+    """
+    actions, is_known = seen.visits.shape[2], _is_known(seen.visits, offers.available)
     usable = np.where(is_known, seen.tried_or_all(offers.available), offers.available)
     estimate = optimism.cautious(mean := _estimate(seen, task, usable))
     model, limits = estimate.model, estimate.scale.costs(task.cap)
@@ -89,30 +96,43 @@ def stationary_policy(seen: Summary, offers: Offers, task: Task) -> Choices:
     prices, floors = first.prices, floors.sized_for(first.payoffs)
     reward = optimism.with_penalties(estimate, prices).reward[:1]
     criterion = _stationary(model._replace(reward=reward), _LOOKAHEAD, None)
-    long_run = _stationary(model, _LONG_RUN, None)
+    long_run, rng = _stationary(model, _LONG_RUN, None), np.random.default_rng(task.seed)
+    drawn = [_stationary(_drawn(mean, rng), _LONG_RUN, None) for _ in range(_DRAWS)]
+    cheapest = Choices.certain(criterion.corner(0, 1 / limits.clip(1e-12)).actions).table(actions)[0]
 
-    def aiming_at(aims: Array, noise: float) -> tuple[Choices, Array]:
+    def aiming_at(aims: Array, noise: float, thrift: float) -> tuple[Choices, Array]:
         aims, aimed_floors = floors.split(aims)
         best = best_mixture(_measured(criterion, mean.model, None), aims, tolerance=1e-6, floors=aimed_floors)
         lists = [each.actions[..., None] for each in best.corners]
         mixed = Choices(np.concatenate(lists, axis=2), _local_chances(model, lists, best.shares, None)[1])
-        chances = mixed.table(is_seen.shape[2])[0] + noise
+        chances = mixed.table(actions)[0] + noise + thrift * cheapest
         chances = in_proportion((chances * model.available[0])[None]).weights[0]
         choices = Choices.dense(_like_the_known(chances, is_known[0, :, 0], offers.available[0])[None])
-        costs = long_run.costs_from_each_state(choices)[:, is_seen[0].any(axis=1)]
-        costs = costs.max(axis=1, initial=0) / _LONG_RUN
+        costs = np.array([each.costs_from_each_state(choices) for each in (long_run, *drawn)]) / _LONG_RUN
+        costs = costs.max(axis=2, where=seen.visits[0].any(axis=1), initial=0)
+        costs = np.maximum(costs[0], (costs.mean(axis=0) + _DEVIATIONS * costs.std(axis=0)) / _TOLERATED)
         if floors.are_given:
             costs = np.append(
                 costs, floors.as_costs(_stationary(mean.model, _LONG_RUN, None).follow(choices)[0])
             )
         return choices, costs
 
-    # A little noise connects the states, where the policy would otherwise stay for good in some of them.
-    for noise in (0.0, _NOISE):
-        choices, use = stationary_within(partial(aiming_at, noise=noise), floors.limits_with(limits), prices)
-        if use <= 1 + NEAR and (use > _MOSTLY_USED or not prices.any()):
+    found = []
+    for noise, thrift in _BLENDS:
+        blended = partial(aiming_at, noise=noise, thrift=thrift)
+        choices, use = stationary_within(blended, floors.limits_with(limits), prices)
+        found.append((-max(use, 1 + NEAR), min(each.figures_of(choices)[0] for each in drawn), choices))
+        if use <= 1 + NEAR and first.reward - long_run.figures_of(choices)[0] <= _CLOSE * abs(first.reward):
             break
-    return choices
+    return max(found, key=lambda each: each[:2])[2]
+
+
+def _drawn(estimate: Estimate, rng: np.random.Generator) -> Dynamics:
+    """With each pair's moves from a Dirichlet and its costs from a normal, at the posterior's doubt."""
+    _, scale, (_, variances, (pair, *_), _, doubt), model = estimate
+    weight = rng.gamma(model.chance * (1 / doubt.ravel()[pair] - 1).clip(1)) + 1e-9 * model.chance
+    cost = rng.normal(model.cost, np.sqrt(variances[..., 1:])).clip(0, scale.worst)
+    return model._replace(chance=weight / np.bincount(pair, weight)[pair], cost=cost)
 
 
 def _measured(criterion: Stationary, mean: Dynamics, masks: Array | None) -> Oracle:
