@@ -152,7 +152,19 @@ def test_exploring_from_a_limit_that_is_used_up_borrows_about_a_hundredth_of_it(
     runs = [
         brl.learn(beside_a_safe_action(0.3, 1), 4000, cost_limit=0.5, seed=seed) for seed in range(100, 106)
     ]
-    assert max(run.total_costs[0] for run in runs) < 1.02 * 2000
+    assert max(run.total_costs[0] for run in runs) < 1.015 * 2000
+
+
+@pytest.mark.slow
+def test_an_action_that_began_badly_is_tried_again():
+    """At this seed, swimming on at the far end pays once in its first seven tries."""
+    assert brl.learn(brl.problems.load("river-swim"), 10_000, budget=80_000, seed=1).share > 0.95
+
+
+@pytest.mark.slow
+def test_a_long_episode_under_a_tight_budget_does_not_hope_for_an_early_end():
+    problem = brl.problems.load("random", states=25, actions=3, horizon=4000, branching=2, seed=2)
+    assert brl.learn(problem, 1, budget=0.1965 * 4000).share > 0.88
 
 
 def test_the_tighter_of_budget_and_limit_sets_the_pace():

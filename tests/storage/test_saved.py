@@ -26,8 +26,9 @@ PROBLEM = brl.problems.load("random", states=4, actions=3, horizon=4, seed=7)
 def assert_as_learned(agent, expected):
     value = brl.evaluate(PROBLEM, agent.policy)
     assert agent.spent[0] == expected["spent"]
-    rel = 0.04 if isinstance(learner_of(agent), PacedModelState) else 0.01  # Its model is not the release's.
-    assert (value.reward, value.costs[0]) == pytest.approx((expected["reward"], expected["cost"]), rel=rel)
+    less = 0.03 if isinstance(learner_of(agent), PacedModelState) else 0.01  # Its model is not the release's.
+    assert value.reward == pytest.approx(expected["reward"], rel=0.01)
+    assert 1 - less <= value.costs[0] / expected["cost"] <= 1.01
 
 
 @pytest.mark.parametrize("name", NAMES)

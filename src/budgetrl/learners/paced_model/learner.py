@@ -46,6 +46,7 @@ from budgetrl.policies.strategy import Lookup
 UNFORESEEN_GROWTH = 3.0
 _UNFORESEEN_PER_EPISODE = 0.05  # Under a tight budget, only about so many episodes explore.
 _FEW_TRIES = 5  # An accident on a pair with fewer is unforeseen too, as is any after an unforeseen step.
+_HEAD_START = 200  # episodes, or a hundredth of the run: a plan that is stale for so few loses nothing
 _SHORTEST_WAIT = 0.002  # of the run, or one episode if that is less
 
 # A plan's work is the cells that one backward pass visits. A cell stands for about 20 ns of a whole plan.
@@ -255,7 +256,7 @@ def is_due(plan: TablePlan, pace: Pace, unforeseen: float, gap: float, work: flo
     # Plans crowd at the start, where there is most to learn, and at the end, so that the budget just lasts.
     distance = min(plan.made_at, 3 * abs(planned - plan.made_at))
     tolerated = 0.5 + _UNFORESEEN_PER_EPISODE * (waited / STAND_IN_HORIZON if never_ends else waited)
-    is_stale = waited >= gap * distance or unforeseen > tolerated
+    is_stale = waited >= gap * (distance + min(planned / 100, _HEAD_START)) or unforeseen > tolerated
     return is_stale and is_affordable(work, waited * pace.horizon, distance * pace.horizon)
 
 

@@ -1,6 +1,6 @@
 """paced-model's rule for exploring. A pair with n tries, pending ones included, gets the bonus
 
-    √ln(1 + rivals/n) · (width·deviation + luck·(the best outcome seen − its value)/n)  +  prize/n
+    width·√ln(1 + rivals/n)·deviation  +  (retries·(1 + prices·costs) + prize)/n
 
 The deviation is the posterior's, of the pair's reward − prices·costs + the value of what follows. The other
 two terms are for what the model cannot know: a run of bad luck, and a reward that was declared but never
@@ -17,7 +17,7 @@ from budgetrl.base.checks import Array
 from budgetrl.base.jit import kernel, short_range
 from budgetrl.learners.paced_model.estimate import Estimate, on_grid
 from budgetrl.learners.plan import TablePlan
-from budgetrl.models.dynamics import Dynamics, layer, move_matrix
+from budgetrl.models.dynamics import Dynamics, expected, layer
 from budgetrl.models.summary import Summary
 from budgetrl.planning.induction import best_response
 from budgetrl.planning.search import Mixture
@@ -26,10 +26,9 @@ WIDTH = 0.75  # Less loses arms of noisy bandits for good, and more burns small 
 _PRIZE = 2.0  # in units of the tries that a jackpot takes on average, if it is just worth having
 _PREMIUM = 0.1  # of the run's reward
 _PRIOR_TRIES = 0.1
-_PROBING, _ACCIDENT = 200, 10
-_RETURNS = 30
-LUCK = 0.15
-_FAR = 0.2
+_PROBING, _ACCIDENT = 200, 10  # as in `most_pending`
+_FAR = 0.2  # the part of the prize for a pair that might lead to a new state
+_RETRY = 0.005  # of the reward
 CAUTION = 0.5  # samples of the worst outcome, and the part of the width, in a policy to deploy
 TOLERANCE = 2e-3  # of the price search: far below the estimate's own error
 _HIGHEST_PRICE = 1e3  # scaled, for the penalties of a policy that cannot meet its limits
@@ -56,14 +55,16 @@ class Plan(NamedTuple):
 
 def bonuses(estimate: Estimate, prices: Array, steps_left: float, strength: float) -> Array:
     """(H, S, A). `prices` are (M,) and scaled."""
-    seen = estimate.seen
+    seen, model = estimate.seen, estimate.model
     tries = seen.visits + seen.pending
-    growth = strength * np.sqrt(neglect(tries, steps_left))
-    width = WIDTH * growth * np.where(tries > 0, cancelling(seen), 1)
-    luck = LUCK * growth * (seen.visits > 0) / np.maximum(tries, 1)
+    width = strength * WIDTH * np.sqrt(neglect(tries, steps_left)) * np.where(tries > 0, cancelling(seen), 1)
     left = (seen.visits + _PRIOR_TRIES) / (tries + _PRIOR_TRIES)
-    unseen = strength * prize(estimate, tries.sum() + steps_left) / (tries + _PRIOR_TRIES)
-    return _with_values(estimate, prices, width, luck, left) + on_grid(unseen)
+    per_step = abs(np.vdot(seen.visits, seen.means[..., 0])) / max(seen.visits.sum(), 1)
+    per_pair = per_step / np.count_nonzero(model.available)
+    stake = (seen.visits > 0) * (1 + (model.cost @ prices).clip(0))
+    hopes = retries(per_pair * min(seen.visits.sum(), steps_left)) * stake
+    hopes += prize(estimate, per_pair * (tries.sum() + steps_left))
+    return _with_values(estimate, prices, width, left) + on_grid(strength * hopes / (tries + _PRIOR_TRIES))
 
 
 def neglect(tries: Array, steps_left: float) -> Array:
@@ -76,15 +77,24 @@ def neglect(tries: Array, steps_left: float) -> Array:
 
 def cancelling(seen: Summary) -> float:
     """(steps per episode)^−0.65: the errors of an episode's steps partly cancel, so their widths must not
-    simply add up. They do where it returns to each state again and again."""
-    return max(seen.length**-0.65, min(seen.length / (_RETURNS * len(seen.starts)), 1))
+    simply add up. After 100 steps the same pairs return, and their errors with them. Without an end, the
+    plan is on the mean of one step."""
+    return min(seen.length, 100) ** -0.65 if seen.length < np.inf else 1.0
+
+
+def retries(reward: float) -> float:
+    """ln(1 + reward/200), from a pair's part of the reward so far, or of that to come if it is less.
+
+    No posterior is right in its tails, so a run that can afford it goes back to what began badly. Whatever
+    the pair's gap to the best, that loses about so many steps' reward.
+    """
+    return math.log1p(_RETRY * reward)
 
 
 class _Pairs(NamedTuple):
     """(L, S, A) each."""
 
     width: Array  # negative for penalties
-    luck: Array
     charge: Array  # the priced costs
     of_reward: Array  # variances
     of_costs: Array
@@ -92,37 +102,36 @@ class _Pairs(NamedTuple):
     novelty: Array
 
 
-def _with_values(estimate: Estimate, prices: Array, width: Array, luck: Array, left: Array | float) -> Array:
+def _with_values(estimate: Estimate, prices: Array, width: Array, left: Array | float) -> Array:
     """(H, S, A) the terms that depend on what follows. `left` is the part of a pair's variance that its
     pending outcomes will leave."""
     seen, _, (_, variances, _, novelty, doubt), model = estimate
     unsure = variances[..., 0], variances[..., 1:] @ prices**2, doubt, novelty
-    pairs = _Pairs(width, luck, model.cost @ prices, *(each * left for each in unsure))
+    pairs = _Pairs(width, model.cost @ prices, *(each * left for each in unsure))
     is_visited, added = seen.visits.sum(axis=(0, 2)) > 0, np.zeros((model.horizon, *width.shape[1:]))
-    # The best outcome. A reward that ends the episode cannot be followed by the best state.
-    best_state = best_response(model, 1, prices)[1][1:].max(axis=1, where=is_visited, initial=0)
-    rewards = seen.highest[..., 0]
-    target = np.maximum(rewards.max(), (rewards * (seen.ending == 0)).max() + best_state)
-    _add_bonuses(model, pairs, is_visited, rewards.max(), target, added, np.zeros((2, len(is_visited))))
+    at_end = 0.0 if seen.ends_early else -np.inf
+    _add_bonuses(model, pairs, is_visited, at_end, added, np.zeros((2, len(is_visited))))
     return on_grid(added)
 
 
 @kernel
 def _add_bonuses(
-    model: Dynamics, pairs: _Pairs, is_visited: Array, top: float, target: Array, added: Array, room: Array
+    model: Dynamics, pairs: _Pairs, is_visited: Array, at_end: float, added: Array, room: Array
 ) -> None:
     """Backward induction, on the values with their bonuses.
 
     Doubt about costs and moves adds no more than could come true: that the action is free, and leads to the
-    best state. It would otherwise pay to go round and round beside a danger.
+    best state. It would otherwise pay to go round and round beside a danger. `at_end` is the value of ending
+    the episode, which is no option until one has been seen to end early.
     """
-    width, luck, charge, of_reward, of_costs, doubt, novelty = pairs
+    width, charge, of_reward, of_costs, doubt, novelty = pairs
     _, n_states, n_actions = width.shape
     for step in range(model.horizon - 1, -1, -1):
-        at, later, values, best = layer(width, step), room[step % 2], room[1 - step % 2], 0.0
+        at, later, values, best = layer(width, step), room[step % 2], room[1 - step % 2], at_end
         for state in range(n_states):
             later[state] *= model.continuing[step]
-            best = max(best, later[state] * is_visited[state])
+            if is_visited[state]:
+                best = max(best, later[state])
         for state in range(n_states):
             value = -np.inf
             for action in short_range(n_actions):
@@ -136,46 +145,39 @@ def _add_bonuses(
                     gap = max(best - mean, 0.0)
                     bonus = width[i] * math.sqrt(variance + (novelty[i] * gap) ** 2)
                     bonus = min(bonus, width[i] * math.sqrt(of_reward[i]) + abs(charge[i]) + gap)
-                    bonus += luck[i] * max(min(target[step] - mean, top) - model.reward[i], 0.0)
                     added[step, state, action] = bonus
                     value = max(value, model.reward[i] + bonus - charge[i] + mean)
             values[state] = value if value > -np.inf else 0.0
 
 
-def prize(estimate: Estimate, steps: float) -> Array:
+def prize(estimate: Estimate, reward: float) -> Array:
     """(L, S, A) 2·√(steps per episode)·(the best reward declared − the best seen).
 
     A pair that has had one outcome so far gets it in full, since a rare jackpot looks just like that. Any
     other may still lead to a state that was never entered. So that loose bounds can cost only so much, it is
-    at most a pair's part of a tenth of the run's reward.
+    at most a tenth of `reward`, which is a pair's part of the whole run's.
     """
     seen, scale, _, model = estimate
     unseen = max(scale.best - seen.highest[seen.visits > 0, 0].max(initial=0), 0)
-    per_step = abs(np.vdot(seen.visits, seen.means[..., 0])) / max(seen.visits.sum(), 1)
-    premium = 1 + _PREMIUM * per_step * steps / np.count_nonzero(model.available)
     branches = np.bincount(seen.branches.pair, minlength=seen.visits.size).reshape(seen.visits.shape)
     is_certain = (branches <= 1) & (seen.highest - seen.lowest < 1e-6).all(axis=3)
     is_new = ~seen.visits.any(axis=(0, 2)) & ~seen.is_terminal & model.available.any(axis=(0, 2))
-    size = min(_PRIZE * math.sqrt(min(seen.length, model.horizon)) * unseen, premium)
+    size = min(_PRIZE * math.sqrt(min(seen.length, model.horizon)) * unseen, 1 + _PREMIUM * reward)
     return size * np.maximum(is_certain, _FAR * math.sqrt(is_new.mean()))
 
 
 def action_values(hopeful: Dynamics, prices: Array) -> Array:
     """(H, S, A) for when the plan's own action is ruled out."""
-    later, moves, shape = (
-        best_response(hopeful, 1, prices)[1][1:],
-        move_matrix(hopeful),
-        hopeful.cost.shape[:3],
-    )
-    later *= hopeful.continuing[:, None]
-    if shape[0] == 1:
-        ahead = (moves @ later.T).T
-    else:
-        pair = np.repeat(np.arange(moves.shape[0]), np.diff(hopeful.first))
-        ahead = np.bincount(
-            pair, hopeful.chance * later[pair // (shape[1] * shape[2]), hopeful.target], moves.shape[0]
-        )
-    return hopeful.reward - hopeful.cost @ prices + ahead.reshape(-1, *shape[1:])
+    later = best_response(hopeful, 1, prices)[1][1:] * hopeful.continuing[:, None]
+    ahead = np.zeros((hopeful.horizon, *hopeful.cost.shape[1:3]))
+    _look_ahead(hopeful, later, ahead.reshape(hopeful.horizon, -1))
+    return hopeful.reward - hopeful.cost @ prices + ahead
+
+
+@kernel
+def _look_ahead(model: Dynamics, later: Array, ahead: Array) -> None:
+    for step, pair in np.ndindex(ahead.shape):
+        ahead[step, pair] = expected(model, layer(model.cost, step) * ahead.shape[1] + pair, later[step])
 
 
 def worth_a_turn(estimate: Estimate, values: Array, bonus: Array) -> Array:
@@ -244,5 +246,5 @@ def cautious(estimate: Estimate) -> Estimate:
 
 def with_penalties(estimate: Estimate, prices: Array) -> Dynamics:
     width = np.full(estimate.seen.visits.shape, -CAUTION * WIDTH * cancelling(estimate.seen))
-    penalties = _with_values(estimate, prices.clip(-_HIGHEST_PRICE, _HIGHEST_PRICE), width, 0 * width, 1.0)
+    penalties = _with_values(estimate, prices.clip(-_HIGHEST_PRICE, _HIGHEST_PRICE), width, 1.0)
     return estimate.model._replace(reward=estimate.model.reward + penalties)
