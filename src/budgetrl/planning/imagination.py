@@ -34,6 +34,9 @@ _SLOPE = 0.05  # given to a cost that is saturated, so that the actor finds the 
 _PASSING = (
     0.2  # of the horizon: what passing an episode's cap counts as, so that its price is like the others
 )
+_EXCESS = (
+    0.5  # in steps' rewards: the charge on each step for costing twice the aim. Beyond, it is quadratic.
+)
 _EDGE = 0.04  # of an episode's cap: the width of the smooth step that stands for reaching it
 
 
@@ -287,17 +290,23 @@ class ImaginedEpisodes(NamedTuple):
         return ImaginedTotals(mean[:, 0], mean[:, 1:], by_member[..., 1:].std(axis=0))
 
 
+class PricedActor(NamedTuple):
+    log_prices: Array  # (M + 1,)
+    costs: Array  # (M + 1,) that are expected at them
+    merit: float  # its reward per step, less a charge for what it costs beyond the aims
+
+
 def search_prices(
     episodes: ImaginedEpisodes, log_prices: Array, aims: Array, passes: int, least: Array | float
-) -> tuple[Array, Array]:
-    """The (M + 1,) log prices that earn most within the aims, and the costs that are expected at them.
+) -> PricedActor:
+    """The prices that earn most within the (M + 1,) aims.
 
     Each pass moves one price at a time over a grid, which narrows from pass to pass. Where no price keeps the
     aims, it takes the one that comes nearest. None is below `least`.
     """
     is_priced = episodes.goal.is_priced > 0
     grid = np.array([0, -2, -1, -0.4, 0.4, 1, 2, 3])
-    log_prices, costs = log_prices * is_priced, np.zeros(len(aims))
+    log_prices = log_prices * is_priced
     for _ in range(passes):
         for i in np.flatnonzero(is_priced) if is_priced.any() else [0]:
             candidates = (log_prices + np.outer(grid, np.eye(len(aims))[i] * is_priced)).clip(least, HIGHEST)
@@ -307,6 +316,9 @@ def search_prices(
             # Of prices that earn alike, the lowest is best: at a high one the actor forgets how to earn.
             scores = forecast.reward - 0.005 * episodes.goal.horizon * candidates[:, i]
             best = np.lexsort([-scores, excess.sum(axis=1)])[0]
-            log_prices, costs = candidates[best], forecast.costs[best]
+            log_prices = candidates[best]
         grid = np.array([0, -0.7, -0.45, -0.3, -0.15, 0.15, 0.3, 0.6]) * abs(grid[1]) / 2
-    return log_prices, costs
+    merit = (
+        forecast.reward[best] / episodes.goal.horizon - _EXCESS * np.maximum(excess, excess**2)[best].sum()
+    )
+    return PricedActor(log_prices, forecast.costs[best], float(merit))

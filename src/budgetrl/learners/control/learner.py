@@ -14,7 +14,7 @@ from budgetrl.core.actions import Range
 from budgetrl.core.limits import SINGLE_PRECISION
 from budgetrl.core.request import Decision, Outcome, Request, Steps
 from budgetrl.core.spec import bounds_at_ends, features_of, state_categories
-from budgetrl.learners.control.planner import ControlPlan, ControlPlanner, CostRecord
+from budgetrl.learners.control.planner import ControlPlan, ControlPlanner, CostRecord, limits_of
 from budgetrl.learners.control.settings import PacedControl
 from budgetrl.learners.plan import Playing
 from budgetrl.learners.protocol import Forecasts, Planning
@@ -26,7 +26,6 @@ from budgetrl.storage.archive import require_positions
 
 _FIRST_ROWS, _GROWTH = 24, 1.35  # new rows, and the factor of their growth, at which a plan is due
 _MOST_FITS = 16  # in one plan, to catch up with a log
-_RECKLESS, _RETRIES = 2.5, 2  # times the cap; further rounds of training
 _LEAST_AIM, _MOST_AIM = 0.3, 1.25  # of the cap
 _STRIDES, _LONGEST_STRIDE = 65, 4  # in an episode, at least; in steps
 _RESERVE = 0.3  # ÷ √(episodes left) of a budget's pace is held back, so that the budget lasts
@@ -55,7 +54,8 @@ class PacedControlState(_Fields, Planning[ControlPlan]):
         samples = Samples.empty(len(state_categories(spec)), 1, costs, spec.horizon, ends.shape[1])
         own = settings.bonus_scale, settings.effort, settings.plans, settings.stride
         most = spec.horizon * spec.max_cost * (1 + SINGLE_PRECISION)
-        return cls(samples, ControlPlan.blank(task), CostRecord.empty(costs), ends, most, spec.horizon, *own)
+        plan = ControlPlan.blank(task, np.random.default_rng([task.seed, Role.LEARNER]))
+        return cls(samples, plan, CostRecord.empty(costs), ends, most, spec.horizon, *own)
 
     def needs_plan(self, pace: Pace, opening: bool) -> bool:
         plan, added = self.plan, self.samples.tally[ADDED]
@@ -111,12 +111,11 @@ class PacedControlState(_Fields, Planning[ControlPlan]):
         growth, is_new = math.log(max(added, _FIRST_ROWS) / max(fitted, _FIRST_ROWS), _GROWTH), added > fitted
         with one_blas_thread():
             for _ in range(min(max(int(growth), 1), _MOST_FITS)):
-                plan = planner.trained(plan, played, self.effort) if is_new else plan
-                plan = planner.exploring(plan, aims, played)
-            # An actor that no price holds back is not let loose before it has been trained with more caution.
-            for _ in range(_RETRIES):
-                if (plan.expected > _RECKLESS * _limits(task)).any():
-                    plan = planner.exploring(planner.restrained(plan, played, self.effort), aims, played)
+                if is_new:
+                    plan = planner.trained(plan, aims, played, self.effort)
+                else:
+                    plan = planner.exploring(plan, aims, played)
+            plan = planner.restrained(plan, aims, played, self.effort)
         return plan._replace(rows=float(added))
 
     def _planner(self, task: Task) -> tuple[ControlPlanner | None, int]:
@@ -134,7 +133,7 @@ class PacedControlState(_Fields, Planning[ControlPlan]):
 
     def deploy(self, task: Task, forecasts: Forecasts) -> Steering:
         """The actor that played last, since the record speaks for that one, at the prices for the caps."""
-        cap, limits = episode_cap(task), _limits(task)
+        cap, limits = episode_cap(task), limits_of(task)
         aims = self.record.corrected(limits, errors=_ERRORS, most=1)
         plan = self.plan if self.plan.is_trained else self._planned(task, aims, 1.0)
         plan, (planner, _) = plan._replace(episode_budget=cap.budget), self._planner(task)
@@ -189,11 +188,6 @@ class PacedControlState(_Fields, Planning[ControlPlan]):
 
     def present_prices(self) -> Array:
         return self.plan.prices
-
-
-def _limits(task: Task) -> Array:
-    """(M + 1,) on the mean costs, and on the chance of passing the episode's cap."""
-    return np.append(task.cap, task.risk or np.inf)
 
 
 def _warn_if_over(expected: Array, limits: Array, names: list[str], cost_units: Array) -> None:

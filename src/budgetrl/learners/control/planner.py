@@ -6,7 +6,6 @@ import jax
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.streams import Role
 from budgetrl.core.request import TERMINATED, Steps
 from budgetrl.core.spec import action_columns, bounds_at_ends, state_categories
 from budgetrl.learners.task import Task, episode_cap
@@ -23,7 +22,11 @@ from budgetrl.planning.imagination import (
 )
 from budgetrl.policies.controller import Controller
 
-_MODEL_UPDATES, _ACTOR_UPDATES, _ACTOR_RATE = 250, 60, 1e-2  # in one plan
+_MODEL_UPDATES, _ACTOR_UPDATES = 250, 60  # in one plan
+_RATES = 1e-2, 2.5e-3  # of the actor's first attempt, and its second
+_RISE = 1.5  # of the log price of a cost that went over
+_RECKLESS, _RETRIES = 2.5, 2  # times the cap; further rounds of training
+_SETBACK, _LEAST_SETBACK = 3.0, 0.005  # of merit that a new actor may lose: at first, and after exploring
 _CURIOSITY, _CAUTION, _JITTER = 2.0, 0.2, 0.3  # as in `Objective`, at their highest
 _LEAST_JITTER = 0.1  # in imagined steps, so that the actor keeps a margin
 _EXPLORED_BY = 0.6  # of the run
@@ -47,14 +50,14 @@ class ControlPlan(NamedTuple):
     adjustments: float = 0.0  # of the caps by then
 
     @classmethod
-    def blank(cls, task: Task) -> Self:
+    def blank(cls, task: Task, rng: np.random.Generator) -> Self:
         """With no experience, the actor stays near the middle of the range, and noise explores."""
         features, actions, costs = (
             len(state_categories(task.spec)),
             action_columns(task.spec).width,
             len(task.cap),
         )
-        rng, zeros = np.random.default_rng([task.seed, Role.LEARNER]), np.zeros(costs + 1)
+        zeros = np.zeros(costs + 1)
         networks, model = (
             ActorCritic.drawn(features, actions, costs, rng),
             ControlModel.blank(features, actions, costs, rng),
@@ -116,6 +119,11 @@ class CostRecord(NamedTuple):
         return (aims - margin) * np.minimum((expected + prior) / (real + prior), most)
 
 
+def limits_of(task: Task) -> Array:
+    """(M + 1,) on the mean costs, and on the chance of passing the episode's cap."""
+    return np.append(task.cap, task.risk or np.inf)
+
+
 def _eagerness(played: float) -> float:
     """To explore, from 1 down to 0."""
     return float(max(1 - played / _EXPLORED_BY, 0))
@@ -139,31 +147,72 @@ class ControlPlanner:
         self._task, self._steps, self._bonus_scale, self._rng = task, steps, bonus_scale, rng
         self._horizon, self._record = horizon, record
 
-    def trained(self, last: ControlPlan, played: float, effort: float) -> ControlPlan:
-        """With a new model and actor. The actor changes less late in the run, so that the record holds."""
+    def trained(self, last: ControlPlan, aims: Array, played: float, effort: float) -> ControlPlan:
+        """With a new model, and the actor trained on it."""
         spec, steps = self._task.spec, self._steps
         time = spec.time_varying * (2 * steps.step / self._horizon - 1)
         model = fit_ensemble(last.model, steps, time, effort * _MODEL_UPDATES, self._rng)
-        return self._improved(last._replace(model=model), _eagerness(played), played, effort)
+        return self._challenged(last._replace(model=model), aims, _eagerness(played), played, effort)[0]
 
-    def restrained(self, plan: ControlPlan, played: float, effort: float) -> ControlPlan:
-        """With its actor trained on, and no longer to explore."""
-        return self._improved(plan, 0.0, played, effort)
+    def restrained(self, plan: ControlPlan, aims: Array, played: float, effort: float) -> ControlPlan:
+        """An actor that no price holds back is trained on, and no longer to explore, before it is let loose.
 
-    def _improved(self, plan: ControlPlan, eagerness: float, played: float, effort: float) -> ControlPlan:
+        If that does not help, a new actor is trained at a high price, and the better of the two plays.
+        """
+        most = _RECKLESS * limits_of(self._task)
+        if (plan.expected <= most).all():
+            return plan
+        for _ in range(_RETRIES):
+            plan, merit = self._exploring(self._improved(plan, 0.0, played, effort, _RATES[0]), aims, played)
+            if (plan.expected <= most).all():
+                return plan
+        blank = ControlPlan.blank(self._task, self._rng)
+        log_prices = np.where(plan.expected > most, blank.log_prices + _RISE, plan.log_prices)
+        start = plan._replace(networks=blank.networks, log_prices=log_prices)
+        new, new_merit = self._challenged(start, aims, 0.0, played, effort)
+        return new if new_merit > merit else plan
+
+    def _challenged(
+        self, incumbent: ControlPlan, aims: Array, eagerness: float, played: float, effort: float
+    ) -> tuple[ControlPlan, float]:
+        """With its actor trained on, unless that does worse on the model. The merit comes second.
+
+        Training can carry an actor over a cliff in the cost, beyond which no slope leads back. So one that
+        has got worse is trained again from where it was, in smaller steps and at higher prices for the costs
+        that went over. While it explores, only a great setback counts: the way to a better actor often leads
+        through worse ones.
+        """
+        kept, start = self._exploring(incumbent, aims, played), incumbent
+        least = kept[1] - max(_SETBACK * _eagerness(played), _LEAST_SETBACK)
+        for rate in _RATES:
+            plan, merit = self._exploring(
+                self._improved(start, eagerness, played, effort, rate), aims, played
+            )
+            if merit >= least:
+                return plan, merit
+            start = start._replace(log_prices=start.log_prices + _RISE * (plan.expected > aims))
+        return kept
+
+    def _improved(
+        self, plan: ControlPlan, eagerness: float, played: float, effort: float, rate: float
+    ) -> ControlPlan:
+        """The actor changes less late in the run, so that the record holds."""
         goal = self._objective(plan.model, eagerness, _LEAST_JITTER + _JITTER * _eagerness(played))
         seen = plan.model.states.standard(self._steps.features), self._steps.step
-        work = effort * _ACTOR_UPDATES, _ACTOR_RATE * np.clip(2.2 * (1 - played), 0.2, 1), self._rng
+        work = effort * _ACTOR_UPDATES, rate * np.clip(2.2 * (1 - played), 0.2, 1), self._rng
         networks = improve(plan.networks, plan.model.ensemble, goal, seen, plan.log_prices, *work)
         return plan._replace(networks=networks)
 
     def exploring(self, plan: ControlPlan, aims: Array, played: float) -> ControlPlan:
+        return self._exploring(plan, aims, played)[0]
+
+    def _exploring(self, plan: ControlPlan, aims: Array, played: float) -> tuple[ControlPlan, float]:
         eagerness = _eagerness(played)
         return self._priced(plan._replace(jitter=_JITTER * eagerness), aims, eagerness, passes=2, repeats=1)
 
     def steady(self, plan: ControlPlan, aims: Array, least: Array) -> ControlPlan:
         """With no exploring, and a longer search."""
-        return self._priced(plan._replace(jitter=0.0), aims, 0.0, passes=4, repeats=6, least=least)
+        return self._priced(plan._replace(jitter=0.0), aims, 0.0, passes=4, repeats=6, least=least)[0]
 
     def _priced(
         self,
@@ -173,8 +222,8 @@ class ControlPlanner:
         passes: int,
         repeats: int,
         least: Array | float = LOWEST,
-    ) -> ControlPlan:
-        """With the prices at which its actor keeps the (M + 1,) aims on its model."""
+    ) -> tuple[ControlPlan, float]:
+        """With the prices at which its actor keeps the (M + 1,) aims on its model, and its merit."""
         model, steps = plan.model, self._steps
         goal, units = self._objective(model, eagerness, plan.jitter), np.append(model.cost_units, 1)
         first = model.states.standard(steps.features[steps.step == steps.step.min()][-_FIRST_STATES:])
@@ -183,9 +232,9 @@ class ControlPlanner:
             model.ensemble, goal, plan.networks.actor, first, wariness, self._task.seed, repeats
         )
         aims = np.where(goal.is_priced, aims / units, np.inf)
-        log_prices, costs = search_prices(episodes, plan.log_prices, aims, passes, least)
+        log_prices, costs, merit = search_prices(episodes, plan.log_prices, aims, passes, least)
         prices = (goal.is_priced * np.exp(log_prices) * goal.reward[1] / units)[:-1]
-        return plan._replace(log_prices=log_prices, prices=prices, expected=costs * units)
+        return plan._replace(log_prices=log_prices, prices=prices, expected=costs * units), merit
 
     def _objective(self, model: ControlModel, eagerness: float, jitter: float) -> Objective:
         task, cap = self._task, episode_cap(self._task)
