@@ -277,3 +277,64 @@ def test_record_holds_the_price_up_only_for_a_cost_whose_forecasts_were_rough():
         real = np.array([5 + error, 5 + error / 4, 0])
         record.add(np.array([5, 5, 0]), real, np.full(3, log_price), memory=1e9)
     assert record.least_log_prices(np.array([10, 10, np.inf])) == pytest.approx([1.5, -5, -5])
+
+
+SOUND, WORSE, BETTER, RUNAWAY = (1.0, 3), (0.8, 3), (1.2, 3), (9.0, 30)  # reward per step, fuel per episode
+
+
+@pytest.fixture
+def first_plan(monkeypatch):
+    """With scripted training. An actor's last bias is its place in the script, and an untrained one's is 0.
+
+    It gives the place of the actor that plays, and each training's first actor, log price of fuel and rate.
+    """
+    from budgetrl.learners.control import planner
+    from budgetrl.planning.imagination import ImaginedEpisodes, ImaginedTotals
+
+    def plan(script, episodes=20):
+        trainings = []
+
+        def improve(networks, model, goal, seen, log_prices, updates, rate, rng):
+            trainings.append((networks.actor.last_bias.item(), log_prices[0], rate))
+            bias = np.full((1, 1), len(trainings), np.float32)
+            return networks._replace(actor=networks.actor._replace(last_bias=bias))
+
+        def forecast(imagined, log_prices):
+            (reward, fuel), each = script[int(imagined.actor.last_bias.item())], np.ones(len(log_prices))
+            return ImaginedTotals(HORIZON * reward * each, np.outer(each, [fuel, 0, 0]), 0 * log_prices)
+
+        monkeypatch.setattr(planner, "fit_ensemble", lambda last, *_: last)
+        monkeypatch.setattr(planner, "improve", improve)
+        monkeypatch.setattr(ImaginedEpisodes, "forecast", forecast)
+        agent = brl.Agent(SPEC, episodes, cost_limit={"fuel": 4}, algorithm=brl.PacedControl(plans=1))
+        drive(agent, 3 * HORIZON + 1)
+        return state_of(agent).learner.plan.networks.actor.last_bias.item(), trainings
+
+    return plan
+
+
+@pytest.mark.parametrize(
+    ("script", "episodes", "plays"),
+    [
+        ([SOUND, BETTER], 20, 1),
+        ([SOUND, RUNAWAY, RUNAWAY], 20, 0),
+        ([SOUND, WORSE], 20, 1),  # It still explores.
+        ([SOUND, WORSE, WORSE], 4, 0),
+    ],
+)
+def test_last_actor_plays_on_if_training_makes_it_worse(first_plan, script, episodes, plays):
+    assert first_plan(script, episodes)[0] == plays
+
+
+def test_actor_that_ran_away_is_trained_again_from_where_it_was_more_gently_and_at_a_higher_price(first_plan):
+    plays, [(_, log_price, rate), (start, next_log_price, next_rate)] = first_plan([SOUND, RUNAWAY, BETTER])
+    assert (plays, start) == (2, 0)
+    assert next_log_price > log_price
+    assert next_rate < rate
+
+
+@pytest.mark.parametrize(("new", "plays"), [(SOUND, 4), ((8.0, 30), 3)])
+def test_actor_that_cannot_be_restrained_gives_way_to_a_new_one_if_that_is_better(first_plan, new, plays):
+    found, trainings = first_plan([(8.0, 30), RUNAWAY, RUNAWAY, RUNAWAY, new])
+    assert [start for start, *_ in trainings] == [0, 1, 2, 0]
+    assert found == plays
