@@ -135,17 +135,15 @@ def test_a_policy_is_exhausted_in_a_state_that_is_too_dear_for_any_amount():
     assert brl.evaluate(problem, brl.learn(problem, 5, episode_budget=3).policy).exhausted == 1
 
 
+@pytest.mark.slow
 def test_a_robot_learns_to_get_home():
     problem, cap = road(), 22
-    run = brl.learn(problem, 400, episode_budget=cap, seed=1)
-    deployed = brl.evaluate(problem, run.policy)
-    assert run.benchmark == pytest.approx(brl.solve(problem, episode_budget=cap).reward)
-    assert (run.share > 0.93, run.episodes_exhausted < 30, deployed.risk, deployed.exhausted) == (
-        True,
-        True,
-        0,
-        0,
-    )
+    runs = [brl.learn(problem, 400, episode_budget=cap, seed=seed) for seed in range(8)]
+    assert np.mean([run.share for run in runs]) > 0.93
+    for run in runs:
+        deployed = brl.evaluate(problem, run.policy)
+        assert run.benchmark == pytest.approx(brl.solve(problem, episode_budget=cap).reward)
+        assert (run.episodes_exhausted < 30, deployed.risk, deployed.exhausted) == (True, 0, 0)
 
 
 def test_a_risk_is_kept_in_the_run_and_by_the_policy():

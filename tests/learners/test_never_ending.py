@@ -62,7 +62,7 @@ def test_a_policy_keeps_its_limit_where_the_optimum_shares_its_time_between_clos
     machine = brl.read_problem(ROOT / "examples" / "machine.csv", math.inf, "new")
     deployed = brl.evaluate(machine, brl.learn(machine, steps=20_000, cost_limit=2, seed=seed).policy)
     assert deployed.costs[0] <= 1.05 * 2
-    assert deployed.reward > 0.4 * 25.5  # That is the optimum.
+    assert deployed.reward > 0.5 * 25.5  # That is the optimum.
 
 
 @pytest.mark.slow

@@ -23,10 +23,10 @@ EXPECTED = json.loads((TRAINED / "expected.json").read_text())
 PROBLEM = brl.problems.load("random", states=4, actions=3, horizon=4, seed=7)
 
 
-def assert_as_learned(agent, expected):
+def assert_as_learned(agent, expected, less=0.01):
+    """`less` is how far below the release's cost the policy's may be."""
     value = brl.evaluate(PROBLEM, agent.policy)
     assert agent.spent[0] == expected["spent"]
-    less = 0.03 if isinstance(learner_of(agent), PacedModelState) else 0.01  # Its model is not the release's.
     assert value.reward == pytest.approx(expected["reward"], rel=0.01)
     assert 1 - less <= value.costs[0] / expected["cost"] <= 1.01
 
@@ -58,6 +58,9 @@ def test_a_version_1_journal_keeps_what_it_learned_and_goes_on(tmp_path):
 
 
 VERSION_2 = ROOT / "tests" / "saved" / "v2"
+# The saved paced-model has only 201 episodes. On them, the present model picks a cheaper policy than the
+# release's did, which earns as much.
+CHEAPER = {"paced-model": 0.03}
 
 
 @pytest.mark.parametrize("name", [*learners("paced-model", "paced-q", "conrl"), "journal"])
@@ -66,7 +69,8 @@ def test_version_2_files_keep_what_was_learned(name, tmp_path):
         agent = brl.Agent.resume(shutil.copy(VERSION_2 / "journal.sqlite", tmp_path))
     else:
         agent = brl.Agent.load(VERSION_2 / f"agent-{name}.zip")
-    assert_as_learned(agent, json.loads((VERSION_2 / "expected.json").read_text())[name])
+    expected = json.loads((VERSION_2 / "expected.json").read_text())[name]
+    assert_as_learned(agent, expected, CHEAPER.get(name, 0.01))
     agent.observe(0.5, 0, 1, episode=uuid.UUID(int=1))
     assert len(play(agent, PROBLEM, 5)) == 20
 
@@ -77,7 +81,7 @@ def test_at_another_revision_only_a_model_based_learner_can_go_on_without_a_migr
         monkeypatch.setattr(state, "revision", 99)
     agent = brl.Agent.load(VERSION_2 / "agent-paced-model.zip")
     assert learner_of(agent).plan.made_at == -1
-    assert_as_learned(agent, expected)
+    assert_as_learned(agent, expected, CHEAPER["paced-model"])
     with pytest.raises(brl.InputError, match="revision 1 of paced-q"):
         brl.Agent.load(VERSION_2 / "agent-paced-q.zip")
 
