@@ -308,6 +308,7 @@ def test_a_table_of_candidates_gets_its_best_items_within_a_budget(item_policy):
     [
         ({}, "no column named candidates"),
         ({"candidates": ["a, b"]}, "row 0: candidates must be JSON"),
+        ({"candidates": [{"a": None}]}, "'candidates' must hold JSON as text. Apply json.dumps"),
         ({"candidates": [""]}, "row 0: .*from 1 to 10,000"),
         ({"candidates": ['{"a": {"size": "big"}}']}, "row 0: action 'a': feature 'size'"),
         ({"candidates": ['{"a": null}'], "max_costs": ["[1, 2]"]}, "row 0: max_costs must have"),

@@ -146,9 +146,34 @@ def test_an_export_whose_columns_were_moved_asks_for_its_features(folder):
     assert brl.read_log(moved, features=["prompt", "team"]).states == FEATURES
 
 
-def test_short_lists_that_recur_in_text_stay_categories():
+WRITTEN = {
+    "a PostgreSQL array": lambda vector: "{" + ",".join(map(str, vector)) + "}",
+    "a tuple": lambda vector: str(tuple(vector.tolist())),
+    "a batch of one": lambda vector: str([vector.tolist()]),
+    "NumPy's scalars": lambda vector: "[" + ", ".join(f"np.float64({each})" for each in vector) + "]",
+}
+
+
+@pytest.mark.parametrize("written", WRITTEN.values(), ids=WRITTEN)
+def test_a_vector_is_read_from_the_texts_that_other_programs_write(written):
+    vectors, seen = prompts(20)[0], []
+    table = {"prompt": [*map(written, vectors)], "action": [0, 1] * 10, "reward": range(20), "cost": [0] * 20}
+    log = brl.read_log(table, features=["prompt"], randomized=True)
+    brl.evaluate(log, lambda step, state: seen.append(state["prompt"]) or 0)
+    assert {*map(tuple, seen)} == {*map(tuple, vectors)}
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["[0, 10]", "[10, 20]"],
+        ["{0,1,2,3}", "{1.5,2.5,3.5}"],
+        ["[[0.5, 1.5], [2.5, 3.5]]", "[[0], [1]]"],
+    ],
+)
+def test_short_lists_and_tuples_that_recur_in_text_stay_categories(texts):
     table = {
-        "band": ["[0, 10]", "[10, 20]"] * 10,
+        "band": texts * 10,
         "action": [0, 0, 1, 1] * 5,
         "reward": range(20),
         "cost": [0] * 20,

@@ -167,3 +167,6 @@ def test_a_vector_is_declared_by_its_length_and_served_as_a_list(tmp_path):
         client.observe(1, 0, None, episode=1)
         with pytest.raises(brl.InputError, match=r"'prompt'.*2 of them"):
             client.act({"prompt": [1, 2]}, episode=2)
+    with brl.Agent.resume(tmp_path / "journal") as agent:
+        agent.export_log(tmp_path / "log.csv")
+    assert '"[1.0,2.0,0.5]"' in (tmp_path / "log.csv").read_text().replace(" ", "")

@@ -12,14 +12,14 @@ from budgetrl.core.actions import ActionColumns, checked_offer
 from budgetrl.core.features import Features, Kind, Vector
 from budgetrl.core.labels import Label, Labels, Matcher, as_label, matched
 from budgetrl.core.log import Log
-from budgetrl.io.tables.offers import ARGUMENTS, argument_texts, parsed
+from budgetrl.io.tables.offers import ARGUMENTS, argument_texts, json_texts, parsed
 from budgetrl.io.tables.table import Table
 from budgetrl.storage.archive import Json
 
 
 def find_requests(table: Table) -> None:
     """The columns count only if `candidates` does hold JSON, since the word has other uses."""
-    if any(column.text().str.contains(r"^[\[{]").any() for column in table.called("candidates")):
+    if any(json_texts(column).str.contains(r"^[\[{]").any() for column in table.called("candidates")):
         table.find(optional=ARGUMENTS)
 
 

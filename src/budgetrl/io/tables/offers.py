@@ -4,12 +4,14 @@ import json
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from budgetrl.base.checks import Array, require_memory
 from budgetrl.base.errors import InputError
 from budgetrl.core.actions import ActionColumns, checked_offer
 from budgetrl.core.features import Features
 from budgetrl.core.labels import Label, Labels
+from budgetrl.io.tables.column import Column
 from budgetrl.io.tables.table import Table
 from budgetrl.storage.archive import Json
 
@@ -20,8 +22,18 @@ def argument_texts(table: Table) -> Array:
     """(N, 5). They take a tenth of the memory that their values would."""
     empty = np.full(len(table), "", object)
     return np.column_stack(
-        [table[name].array(table[name].text()) if name in table else empty for name in ARGUMENTS]
+        [table[name].array(json_texts(table[name])) if name in table else empty for name in ARGUMENTS]
     )
+
+
+def json_texts(column: Column) -> pl.Series:
+    """A frame's own structs would not do: every row has all their keys, on offer or not."""
+    if (kind := column.table.source.cells(column.position).dtype).is_nested() or kind.is_object():
+        raise InputError(
+            f"{column.table.name}: column {column.title!r} must hold JSON as text. "
+            "Apply json.dumps to its cells"
+        )
+    return column.text()
 
 
 def parsed(name: str, text: str) -> Json:

@@ -7,7 +7,10 @@ from budgetrl.base.checks import Array
 from budgetrl.core.features import LARGEST, Vector
 from budgetrl.io.tables.column import MISSING, Column
 
-_BRACKETED = r"(?s)^\[\s*[-+.\d].*\]$"
+_NUMPY_SCALAR = r"np\.float\d+\(([^)]*)\)"
+# A tuple, a PostgreSQL array or a batch of one is taken for a vector only if it has four fractions or more.
+_BRACKETED = r"(?s)^\[\s*([-+.\d]|np\.float).*\]$|^([({]|\[\[)([^\[.]*\.){4}[^\[]*[)}\]]$"
+_INSIDE = r"(?s)^[\[({]\[?(.*?)\]?[\])}]$"
 _SCREENED = 100  # cells
 
 
@@ -64,7 +67,7 @@ def _lists(cells: pl.Series) -> pl.Series:
     """Of floats. An entry that is no number is null, and a cell that is no list is an empty one."""
     floats = pl.List(pl.Float64)
     if cells.dtype == pl.String:  # NumPy prints spaces where JSON has commas.
-        inner = cells.str.extract(r"(?s)^\[(.*)\]$").str.strip_chars()
+        inner = cells.str.replace_all(_NUMPY_SCALAR, "$1").str.extract(_INSIDE).str.strip_chars()
         entries = inner.str.replace_all(r"\s*,\s*|\s+", ",").str.split(",").cast(floats, strict=False)
         is_other = inner.is_null() & cells.is_not_null()
         return pl.select(pl.when(is_other).then(pl.lit([], floats)).otherwise(entries)).to_series()
