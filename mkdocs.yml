@@ -45,8 +45,8 @@ plugins:
 nav:
   - index.md
   - getting-started.md
-  - Your situation: [live.md, logs.md, simulators.md, control.md, models.md, comparing.md]
-  - Going further: [features.md, ranges.md, candidates.md, production.md, changes.md, server.md, accounts.md, bidding.md, floors.md, episode-caps.md, never-ending.md, reports.md, options.md]
+  - Your situation: [live.md, launch.md, logs.md, simulators.md, control.md, models.md, comparing.md]
+  - Going further: [features.md, ranges.md, candidates.md, production.md, changes.md, server.md, accounts.md, bidding.md, floors.md, episode-caps.md, never-ending.md, reports.md, guarantee.md, options.md]
   - Measurements: [results.md, performance.md, thesis.md]
   - Learners:
       - learners.md

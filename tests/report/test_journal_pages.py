@@ -46,17 +46,17 @@ OPENINGS = {
     "refused": (
         {"requests": 140, "mask": must_buy, "budget": 90, "until": FORTNIGHT},
         "It refused 50 of 140 requests",
-        "0 of 90 is left. Expect it to spend no more.",
+        "Expect it to spend no more.",
     ),
     "refused with no calendar": (
         {"requests": 140, "mask": must_buy, "budget": 90, "episodes": 200},
         "It refused 50 of 140 requests",
-        "0 of 90 is left.",
+        "0 of 90 is left for about 110 more episodes.",
     ),
     "gone early": (
         {"requests": 96, "mask": buys_until(90), "budget": 90, "until": START + timedelta(8)},
         "7 days before the end",
-        "0 of 90 is left. Expect it to spend no more.",
+        "Expect it to spend no more.",
     ),
     "daily cap too small": (
         {"requests": 150, "budget": 1000, "until": FORTNIGHT, "period": "day", "period_budget": 20},
@@ -83,7 +83,7 @@ OPENINGS = {
 
 @pytest.mark.parametrize(("run", "alert", "detail"), OPENINGS.values(), ids=OPENINGS)
 def test_a_journal_opens_with_what_its_owner_must_not_miss(tmp_path, capsys, run, alert, detail):
-    lead, rest = text_of(journal_page(tmp_path, **run)).split("</strong>")
+    lead, rest = text_of(journal_page(tmp_path, **run)).split("</strong>", 1)
     assert alert in lead
     assert detail in rest
     assert main(["status", str(tmp_path / "agent.sqlite")]) == 0

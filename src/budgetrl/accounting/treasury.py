@@ -149,6 +149,11 @@ class Treasury:
     def planned_episodes(self) -> int:
         return self.books.pace.clock.item(EPISODES)
 
+    @property
+    def ticket(self) -> int:
+        """The number of the next action."""
+        return self.register.tally.item(ACTIONS)
+
     # Which ledgers pay
 
     def period_at(self, time: float) -> Period | None:

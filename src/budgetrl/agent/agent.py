@@ -25,7 +25,7 @@ from budgetrl.accounting.ledger import Ledger
 from budgetrl.accounting.pace import STARTED
 from budgetrl.agent import arguments, corrections, events
 from budgetrl.agent.account_status import AccountStatus, account_status
-from budgetrl.agent.arguments import Costs
+from budgetrl.agent.arguments import Costs, require_no_slip
 from budgetrl.agent.refusals import ActionInDoubt, no_next_state
 from budgetrl.agent.replanning import deploying, plan_first
 from budgetrl.agent.restoring import SpentByAccount, loaded, restore
@@ -50,6 +50,7 @@ from budgetrl.core.keys import as_key
 from budgetrl.core.labels import Label, Labels
 from budgetrl.core.limits import Cap
 from budgetrl.core.spec import Spec, never_ends
+from budgetrl.launch.assignment import LaunchTerms
 from budgetrl.learners import registry
 from budgetrl.learners.protocol import Algorithm
 from budgetrl.learners.task import Task, run_length
@@ -86,6 +87,10 @@ class Agent:
             `act` its `observe` may come.
         accounts: budgets within the run's, as `{name: {"budget": ..., "period_budget": ...}}`. Each is a hard
             cap, and is paced by its own price. `act` names the account that pays, and `adjust` opens more.
+        holdout: the fraction of the episodes that stay with today's rule, so that `status` can tell the gain.
+            The same key always falls on the same side. `act` then needs the rule's action as `baseline`.
+        max_loss: with 95% confidence, the expected reward so far never falls short of the rule's by more
+            than this fraction. The learner gets more of the episodes as its evidence grows.
         clock: a function that returns the present as a datetime with a time zone, for tests and simulations.
 
     Examples:
@@ -124,6 +129,8 @@ class Agent:
         timezone: str | None = None,
         feedback_window: timedelta | None = None,
         accounts: CapsByAccount | None = None,
+        holdout: float | None = None,
+        max_loss: float | None = None,
         clock: Clock | None = None,
     ) -> None:
         setup, terms = Setup.of(
@@ -146,6 +153,8 @@ class Agent:
             timezone=timezone,
             feedback_window=feedback_window,
             accounts=accounts,
+            holdout=holdout,
+            max_loss=max_loss,
         )
         now, algorithm = _timer(clock)(), registry.resolve_for(spec, algorithm)
         state = new_agent(spec, setup, algorithm, start_from(warm_start, spec, now), now, terms)
@@ -156,6 +165,7 @@ class Agent:
         plan_first(state)
         self._store = store if journal is None else JournalStore.create(journal, state)
         self._lock, self._process = threading.RLock(), os.getpid()
+        self._ignores_baselines = state.launch is None  # and has not said so yet
         self._follow_spec(state)
         return self
 
@@ -179,6 +189,7 @@ class Agent:
         expected_costs: ByAction | None = None,
         expected_rewards: ArrayLike | None = None,
         account: AccountByAction | None = None,
+        baseline: Label = None,
     ) -> Label:
         """Return the action to take, and reserve its worst-case cost until `observe` reports the real one.
 
@@ -196,6 +207,7 @@ class Agent:
                 step. The agent starts from them, learns their bias, and drops them if they are useless.
             account: the one that pays for this step beside the run, or a list with an account or None for
                 each action.
+            baseline: the action that today's rule would take, for a `holdout` or a `max_loss`.
 
         Raises:
             BudgetExhausted: no available action fits the budget, or the run has ended.
@@ -213,21 +225,26 @@ class Agent:
             event.expected = None if offer.expected is None else events.numbers_of(offer.expected)
         if account is not None:
             event.account = payers_of(account)
+        if baseline is not None:
+            event.baseline = arguments.baseline(spec, baseline, event.actions)
+            if self._ignores_baselines:
+                self._ignores_baselines = False
+                warn(
+                    "this agent has no holdout and no max_loss, so it records the baseline and never takes it"
+                )
         with self._own_lock():
             event.time = now = self._now()
             if self.spec is not spec:
                 return self.act(
                     given, mask, episode, actions=actions, max_costs=max_costs, expected_costs=expected_costs,
-                    expected_rewards=expected_rewards, account=account,
+                    expected_rewards=expected_rewards, account=account, baseline=baseline,
                 )  # fmt: skip
             store = self._store
             try:
                 try:
                     store.commit(event)
                 except ActionInDoubt:
-                    list(
-                        map(store.current().accounts.row_of, named_in(event.account))
-                    )  # A slip lapses nothing.
+                    require_no_slip(store.current(), event)
                     store.commit(events.GaveUp(now, key, "lapse"))
                     store.commit(event)
             except EpisodeBudgetExhausted:
@@ -631,8 +648,12 @@ def state_of(agent: Agent) -> AgentState:
     return agent._store.current()
 
 
-def agent_for(task: Task, algorithm: Algorithm, warm_start: Start) -> Agent:
-    return agent_of(Store(new_agent(task.spec, Setup.of_task(task), algorithm, warm_start, time.time())))
+def agent_for(
+    task: Task, algorithm: Algorithm, warm_start: Start, launch: LaunchTerms | None = None
+) -> Agent:
+    return agent_of(
+        Store(new_agent(task.spec, Setup.of_task(task, launch), algorithm, warm_start, time.time()))
+    )
 
 
 def agent_of(store: Store) -> Agent:

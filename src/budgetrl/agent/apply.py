@@ -26,11 +26,11 @@ from budgetrl.accounting.reservations import (
     WAYS,
 )
 from budgetrl.accounting.traffic import local_hour
-from budgetrl.agent import events, refusals, spec_changes
+from budgetrl.agent import baselines, events, refusals, spec_changes
 from budgetrl.agent.actions import count_choice
 from budgetrl.agent.events import Event, Mask, Numbers
 from budgetrl.agent.learning import MASKED, NOTED, TAUGHT, UNMASKED
-from budgetrl.agent.replanning import plan_first, present_task, replan
+from budgetrl.agent.replanning import is_planned, plan_first, present_task, replan
 from budgetrl.agent.starting import give_way, must_give_way, require_able
 from budgetrl.agent.state import AgentState, Situation
 from budgetrl.agent.states import State
@@ -39,7 +39,7 @@ from budgetrl.base.errors import InputError
 from budgetrl.core.actions import Range
 from budgetrl.core.features import Features
 from budgetrl.core.limits import SINGLE_PRECISION, caps_from_json
-from budgetrl.core.request import GOES_ON, NOT_TOLD, TERMINATED, Outcome
+from budgetrl.core.request import GOES_ON, NOT_TOLD, TERMINATED, Outcome, Request
 from budgetrl.core.spec import spec_from_json
 from budgetrl.core.spec_change import RETIRED
 from budgetrl.learners.protocol import NEEDS_PLAN, FromRows
@@ -81,6 +81,8 @@ def _act(agent: AgentState, event: events.Acted) -> None:
     if agent.reserves_max_cost:
         max_costs = agent.highest
     taken = NO_ACTION if event.action is None else range(len(offered)).index(event.action)
+    if (launch := agent.launch) and taken == NO_ACTION:
+        baselines.require_baseline(agent, event, offered)
     if treasury.scopes:
         treasury.name_ledgers(key, slot)
     if has_accounts or paying is not None:
@@ -98,7 +100,7 @@ def _act(agent: AgentState, event: events.Acted) -> None:
         choice, chance = treasury.allow(slot, offered, max_costs, taken), 0.0
     else:
         code, masking = states.code(state), MASKED if mask is not None else NOTED if kept else UNMASKED
-        may_plan = learning.planning is None or learning.follow_if_planned()
+        may_plan = learning.planning is None or is_planned(agent)
         may_plan = may_plan and (taken == NO_ACTION or agent.plans_in_replay)
         kernels = learning.priced(len(offered)) if has_accounts else learning.kernels()
         choice, chance, draw = kernels.decide(
@@ -115,6 +117,11 @@ def _act(agent: AgentState, event: events.Acted) -> None:
             raise refusals.accounts_exhausted(agent.accounts, agent.spec, paying, states.named(state))
         if choice < 0:
             raise refusals.exhausted(treasury, agent.spec, choice, key, states.named(state))
+        if launch:
+            spent, surcharges = in_force.episodes.totals[slot, 1:], in_force.accounts.payers.surcharges
+            request = Request(step, code, offered, max_costs, spent, draw, features, surcharges)
+            number = None if status == CLOSED else in_force.episodes.number.item(slot)
+            choice, chance = baselines.share_step(agent, event, request, number, choice, chance)
         taken = event.action = choice
         event.probability = chance if chance == chance else None
 
@@ -138,6 +145,8 @@ def _act(agent: AgentState, event: events.Acted) -> None:
         agent.accounts.note_request(len(offered), False)
         if learning is not None:
             learning.appraise(slot, code, offered, max_costs, features)
+    if launch:
+        baselines.note_step(launch, event, treasury.episodes.number.item(slot))
     agent.chosen[arm] += 1
     if event.actions is not None:
         count_choice(agent.chosen_keys, event.label)
@@ -145,7 +154,7 @@ def _act(agent: AgentState, event: events.Acted) -> None:
         agent.bounded_requests += 1
         agent.mean_bounds += (max_costs - agent.mean_bounds) / agent.bounded_requests
     if event.insight is not None:
-        agent.insight = event.insight
+        agent.insight, agent.action_means = event.insight, event.insight.action_means
     if agent.arrivals is not None:
         _note_request(agent, state, offered if agent.is_listed else np.ones(1, bool), step == 0)
 
@@ -200,7 +209,7 @@ def _observe(agent: AgentState, event: events.Observed) -> str | None:
     learning = None if action == RETIRED else learning
     if agent.window is not None:
         acted_at, before = in_force.episodes.heard_at.item(slot), in_force.episodes.totals[slot, 1:].tolist()
-    if learning is None or reward is None or mask is not None or agent.window is not None:
+    if learning is None or reward is None or mask is not None or agent.window is not None or agent.launch:
         answer = treasury.settle(slot, reward or 0.0, cost, ends)
     else:
         answer = learning.kernels().settle(
@@ -217,7 +226,7 @@ def _observe(agent: AgentState, event: events.Observed) -> str | None:
         return None
 
     if reward is None:
-        agent.unconfirmed.add(event.cost)
+        agent.unconfirmed.add(event.cost, steps=1)
     table, reward = in_force.episodes, math.nan if reward is None else reward
     if answer & ABOVE_BOUND:
         complaint = refusals.above_bound(agent.spec, cost, table.reserved[slot])
@@ -236,9 +245,21 @@ def _observe(agent: AgentState, event: events.Observed) -> str | None:
     elif learning is not None:
         then = states.code(reached), terminated, has_next_state, ticket
         learning.teach(Outcome(step, states.code(state), action, reward, cost, *then, features))
-    if answer & ENDED and agent.learning is not None:
-        agent.learning.kernels().end(slot, cut_at)
+    if answer & ENDED:
+        _end(agent, slot, cut_at)
+    if agent.launch:
+        baselines.note_outcome(agent, slot, event.reward, event.cost, bool(answer & ENDED))
     return complaint
+
+
+def _end(agent: AgentState, slot: int, cut_at: int) -> None:
+    if agent.learning is None:
+        return
+    table = agent.treasury.episodes
+    if agent.launch and not agent.launch.waiting[table.number.item(slot)].assignment.is_learners:
+        agent.learner.end(agent.treasury.books.pace, table.totals[slot] * math.nan, cut_at)
+    else:
+        agent.learning.kernels().end(slot, cut_at)
 
 
 def _features(saved: Numbers | None) -> Array:
@@ -265,10 +286,13 @@ def _credit(agent: AgentState, event: events.Credited) -> None:
         raise InputError("credit needs an agent that was created with a feedback_window")
     rated = agent.window.credit(event.key, event.reward, agent.treasury.now, agent.spec.reward_range)
     if rated is not None:
-        agent.unconfirmed.add(rated, times=-1)
+        agent.unconfirmed.add(np.negative(rated), steps=-1)
     agent.treasury.register.earned[0] += event.reward
     if (account := agent.window.account_of(event.key)) is not None:
         agent.accounts.credit(account, event.reward)
+    if agent.launch:
+        payoffs = [event.reward] + [0.0] * len(agent.cost)
+        agent.launch.add(agent.window.episode_of(event.key), payoffs, -(rated is not None))
 
 
 def _give_up(agent: AgentState, event: events.GaveUp) -> None:
@@ -280,13 +304,18 @@ def _give_up(agent: AgentState, event: events.GaveUp) -> None:
     slot = treasury.slot_for(key)
     step, answer = treasury.episodes.step.item(slot), treasury.give_up(key, how)
     if how != CANCEL and status >= WAITING:
-        agent.unconfirmed.add(treasury.episodes.reserved[slot], is_lost=True)
+        agent.unconfirmed.add(treasury.episodes.reserved[slot], is_lost=True, steps=1)
     if agent.window and event.has_expired and status >= WAITING:
         agent.window.expired += 1
     if agent.learning and status >= WAITING and (situation := agent.situations[slot]).action != RETIRED:
         agent.learning.learner.count_pending(step, agent.states.code(situation.state), situation.action, -1)
-    if agent.learning and answer & OVER_FOR_NOW:
-        agent.learning.kernels().end(slot, 0 if how == EXHAUST else step)
+    if answer & OVER_FOR_NOW:
+        _end(agent, slot, 0 if how == EXHAUST else step)
+    if agent.launch and how == CANCEL and answer & ENDED:
+        agent.launch.drop(treasury.episodes.number.item(slot))
+    elif agent.launch and how != CANCEL and status != CLOSED:
+        charged = treasury.episodes.reserved[slot] if status >= WAITING else None
+        baselines.note_outcome(agent, slot, None, charged, bool(answer & ENDED))
     if answer & ENDED:
         agent.situations.pop(slot, None)
 
@@ -297,7 +326,12 @@ def _amend(agent: AgentState, event: events.Amended) -> str | None:
     totals = charged + np.append(0.0, event.spent or np.zeros(len(event.cost)))
     paid_by = agent.accounts.paid_by(event.account, event.acted_at)
     agent.treasury.correct(event.key, event.episode, event.acted_at, paid_by, totals, charged, corrected)
-    agent.unconfirmed.add(np.isnan(new[0]) * new[1:] - np.isnan(old[0]) * old[1:], event.is_lost)
+    was_unknown, is_unknown = event.old_reward is None, event.reward is None
+    agent.unconfirmed.add(
+        is_unknown * new[1:] - was_unknown * old[1:], event.is_lost, is_unknown - was_unknown
+    )
+    if agent.launch:
+        baselines.note_correction(agent, event)
 
     complaint = None
     if (new[1:] > np.maximum(old[1:], agent.spec.max_cost * (1 + SINGLE_PRECISION))).any():
@@ -375,6 +409,8 @@ def _tick(agent: AgentState, event: events.Ticked) -> None:
                 payoffs, described = final.payoffs[i], final.action_features[i]
                 then = reached[i], ending == TERMINATED, ending != NOT_TOLD, ticket, described
                 agent.learning.teach(Outcome(step, states[i], action, payoffs.item(0), payoffs[1:], *then))
+        if agent.launch:
+            agent.launch.count_final(window.held.first)
         window.schedule(now, treasury.episodes.heard_at[treasury.episodes.is_under_way()])
     if treasury.is_due(now):
         treasury.adjust(treasury.limits, treasury.planned_episodes, treasury.calendar)

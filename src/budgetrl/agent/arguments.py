@@ -9,16 +9,18 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
+from budgetrl.accounting.accounts import named_in
 from budgetrl.accounting.calendars import DAY, Calendar, require_fitting, seconds_of
 from budgetrl.accounting.treasury import Treasury
-from budgetrl.agent.events import AccountAdjusted, Adjusted, SpecChanged
+from budgetrl.agent.baselines import require_baseline
+from budgetrl.agent.events import AccountAdjusted, Acted, Adjusted, SpecChanged
 from budgetrl.agent.refusals import require_pacing_of_accounts
 from budgetrl.agent.setup import require_time_left
 from budgetrl.agent.state import AgentState
-from budgetrl.base.checks import real
+from budgetrl.base.checks import floats, real
 from budgetrl.base.errors import InputError
-from budgetrl.core.actions import actions_in_words, checked_mask
-from budgetrl.core.labels import Labels
+from budgetrl.core.actions import Candidates, Range, actions_in_words, checked_mask, listed_actions
+from budgetrl.core.labels import Label, Labels
 from budgetrl.core.limits import CAPS, Cap, Kind, Scope, cap_value, caps_to_json, constraints_of, snapped
 from budgetrl.core.spec import Spec, spec_to_json
 from budgetrl.learners.protocol import Algorithm
@@ -81,6 +83,30 @@ def _moved_end(calendar: Calendar, until: datetime, now: float) -> float:
     end, earliest = seconds_of("until", until), min(now, calendar.end)
     require_time_left(msgspec.structs.replace(calendar, until=end) if end < earliest - DAY else None, now)
     return max(end, earliest)
+
+
+def baseline(spec: Spec, given: Label, candidates: Candidates | None) -> int | list[float]:
+    """Its position among the request's actions, or its numbers."""
+    try:
+        if not isinstance(actions := spec.actions, Range):
+            return (Labels("action", candidates.keys) if candidates else listed_actions(actions)).index(given)
+    except InputError as error:
+        raise InputError(f"baseline: {error}") from None
+    numbers, low, high = floats("baseline", given).ravel(), actions.low.ravel(), actions.high.ravel()
+    if (
+        numbers.shape != low.shape
+        or ((numbers := snapped(numbers, low, high)) != numbers.clip(low, high)).any()
+    ):
+        raise InputError(f"baseline must be within {actions}, not {reprlib.repr(given)}")
+    return numbers.tolist()
+
+
+def require_no_slip(agent: AgentState, event: Acted) -> None:
+    """Before a request takes the place of an action that is in doubt, which cannot be undone."""
+    for name in named_in(event.account):
+        agent.accounts.row_of(name)
+    if agent.launch:
+        require_baseline(agent, event, event.mask)
 
 
 def next_mask(spec: Spec, given: ArrayLike) -> list[bool]:

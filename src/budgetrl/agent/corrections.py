@@ -6,6 +6,9 @@ import math
 import uuid
 from collections.abc import Hashable, Iterator
 
+import msgspec
+import numpy as np
+
 from budgetrl.accounting.reservations import CLOSED
 from budgetrl.agent import events
 from budgetrl.agent.events import STATE_FIELDS, Event, OfStep
@@ -14,11 +17,13 @@ from budgetrl.agent.state import AgentState
 from budgetrl.agent.stores import JournalStore, Store
 from budgetrl.base.errors import InputError, warn
 from budgetrl.core.keys import ErasedKey, identity_of, key_from_json, key_to_json, naming
+from budgetrl.launch.assignment import Assignment, Episode
 from budgetrl.models.delayed import ACTION, REWARD, STEP
 from budgetrl.storage.archive import Document
 from budgetrl.storage.journal import Journal
 
 _REQUESTS = events.Acted | events.Refused
+_FROM_FEATURES = "max_costs", "expected", "actions", "action_features", "baseline", "assignment", "counted"
 _OF_STEP = *OfStep.__struct_fields__[2:], "next_state", "terminated"
 
 
@@ -38,7 +43,26 @@ def amendment(
     same = {name: getattr(step, name) for name in (*_OF_STEP, "is_lost")}
     same["acted_at"] = step.time
     new = step.reward if reward is None else reward, step.cost if cost is None else cost
+    if agent.launch and step.episode not in agent.launch.waiting and isinstance(store, JournalStore):
+        same["counted"] = _whole_episode(store.journal, key, agent, step.episode)
     return events.Amended(now, key, *new, step.reward, step.cost, **same)
+
+
+def _whole_episode(journal: Journal, key: Hashable, agent: AgentState, number: int) -> Episode | None:
+    """As a launch has counted it. None if it began before the journal did."""
+    latest, is_within = [], False
+    for _, document in _documents_of(journal, key):
+        latest.append(document)
+        is_within |= document.get("episode") == number and document["kind"] != "amend"
+        if is_within and "assignment" in document:
+            with contextlib.closing(History(agent.read(reversed(latest)))) as history:
+                steps = [each for each in history if each.episode == number]
+            payoffs = [[each.reward or 0.0, *np.minimum(each.cost, agent.spec.max_cost)] for each in steps]
+            assignment = msgspec.convert(document["assignment"], Assignment)
+            return Episode(
+                assignment, np.sum(payoffs, 0).tolist(), sum(each.reward is None for each in steps)
+            )
+    return None
 
 
 def _from_journal(journal: Journal, key: Hashable, agent: AgentState) -> Step | None:
@@ -119,7 +143,7 @@ def _without(document: Document, key: Hashable, stand_in: Document) -> Document:
         name: [None] * len(row) for name in STATE_FIELDS if isinstance(row := document.get(name), list)
     }
     expired = {"expired": list(map(replaced, document["expired"]))} if "expired" in document else {}
-    for name in ("max_costs", "expected", "actions", "action_features"):  # They may follow from the features.
+    for name in _FROM_FEATURES:
         document.pop(name, None)
     if document["kind"] in ("act", "refusal"):  # The account that paid stays with the outcome.
         document = {name: value for name, value in document.items() if name not in ("account", "accounts")}

@@ -18,11 +18,14 @@ from budgetrl.core.labels import Labels
 from budgetrl.core.limits import Amount, Constraint
 from budgetrl.core.spec import Spec
 from budgetrl.core.spec_change import RETIRED, SpecChange
+from budgetrl.launch.assignment import Assignment, Episode
+from budgetrl.models.action_means import ActionMeans
 from budgetrl.storage import version_2
-from budgetrl.storage.archive import Count, Document, Json, to_plain
+from budgetrl.storage.archive import Count, Document, Fraction, Json, to_plain
 
 Mask = list[bool] | None
 Numbers = list[float | None]  # None where one is not known
+ChosenBy = Literal["learner", "rule", "cap"]  # "cap": the rule's turn, but its action did not fit
 STATE_FIELDS = ("state", "next_state")
 
 
@@ -37,6 +40,7 @@ class LearnerStatus(msgspec.Struct, frozen=True):
     prices: list[float | None] | None = None
     changes_noticed: Count = 0
     nearest: list[float] = []  # the reward and costs per episode of a plan that cannot meet the floors
+    action_means: ActionMeans | None = None
 
 
 class Acted(Base, tag="act"):
@@ -52,6 +56,10 @@ class Acted(Base, tag="act"):
     label: Json = None  # of an action that is not listed: its key, or its numbers
     probability: float | None = None
     insight: LearnerStatus | None = None  # if it has changed
+    baseline: Json = None  # the rule's action: its position, or its numbers
+    chosen_by: ChosenBy = "learner"
+    assignment: Assignment | None = None  # of an episode that it begins
+    belief: Fraction | None = None  # as in `Episode`
 
 
 class Refused(Base, tag="refusal"):
@@ -108,6 +116,7 @@ class Amended(OfStep, tag="amend"):
     next_state: State = None
     terminated: bool = False
     is_lost: bool = False  # It was never observed, so the learner does not know it.
+    counted: Episode | None = None  # its whole episode, if a launch has counted that
 
 
 class Erased(Base, tag="erase"):

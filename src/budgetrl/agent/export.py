@@ -53,6 +53,7 @@ def _parts(history: History, spec: Spec) -> Iterator[pl.DataFrame]:
     needed = {
         "outcome_unknown": history.has_unknown_rewards(),
         _account_title(spec): history.has_accounts(),
+        "chosen_by": history.has_baselines,
         "began_earlier": history.has_continued_episodes(),
     }
     unused = [name for name in needed if not needed[name]]
@@ -88,6 +89,7 @@ def _frame(steps: list[Step], spec: Spec) -> pl.DataFrame:
             "key": pl.Series(map(_as_text, column("key")), dtype=pl.String),
             **{cost_column(name): costs[:, i] for i, name in enumerate(spec.cost_names)},
             _account_title(spec): pl.Series(column("account"), dtype=pl.String),
+            "chosen_by": pl.Series(column("chosen_by"), dtype=pl.String),
             "began_earlier": pl.Series(column("began_earlier"), dtype=pl.Boolean),
             "outcome_unknown": reward.is_null(),
         }

@@ -26,14 +26,16 @@ class Unconfirmed(msgspec.Struct):
 
     lost: list[float]  # charged for actions that were never observed
     unrated: list[float]  # of steps whose reward is unknown
+    steps: int = 0  # of both kinds
 
     @classmethod
     def none(cls, costs: int) -> "Unconfirmed":
         return cls([0.0] * costs, [0.0] * costs)
 
-    def add(self, costs: Array | list[float], is_lost: bool = False, times: float = 1) -> None:
+    def add(self, costs: Array | list[float], is_lost: bool = False, steps: int = 0) -> None:
         amounts = self.lost if is_lost else self.unrated
-        amounts[:] = np.maximum(np.multiply(costs, times) + amounts, 0).tolist()
+        amounts[:] = np.maximum(np.add(costs, amounts), 0).tolist()
+        self.steps += steps
 
 
 class FloorStatus(TypedDict):

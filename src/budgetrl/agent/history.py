@@ -31,6 +31,7 @@ class Step(OfStep, tag="step"):
     is_lost: bool = False  # whether it was never observed, and so was charged its worst case
     began_earlier: bool = False  # whether its episode's first steps are missing
     request: list[Json] | None = None  # its candidates, mask, bounds and predictions, if it had any of those
+    chosen_by: events.ChosenBy = "learner"
     place: int = 0  # among its episode's steps, which are not numbered where the problem never ends
 
 
@@ -39,7 +40,7 @@ class History:
 
     def __init__(self, happened: Iterable[Event]) -> None:
         self._db, self._acted = sqlite3.connect(""), dict[Hashable, events.Acted]()
-        self.has_predictions = False
+        self.has_predictions = self.has_baselines = False
         columns = "key, episode, step, probability, account, is_unknown, is_lost, body"
         self._db.execute(f"CREATE TABLE steps (id INTEGER PRIMARY KEY, {columns})")
         for column in ("key", "episode"):
@@ -52,6 +53,7 @@ class History:
             case events.Acted():
                 self._acted[event.key] = event
                 self.has_predictions |= event.expected is not None
+                self.has_baselines |= event.chosen_by != "learner"
             case events.GaveUp(cost=None):
                 self._acted.pop(event.key, None)
             case events.Observed() | events.GaveUp():
@@ -75,6 +77,7 @@ class History:
             if isinstance(acted.state, list):  # It may have features that were retired before the outcome.
                 fields["state"] = acted.state
             fields |= {"time": acted.time, "request": said if any(said) else None}
+            fields["chosen_by"] = acted.chosen_by
         fields.setdefault("reward", None)
         step = Step(**fields, is_lost=isinstance(event, events.GaveUp))
         row = (

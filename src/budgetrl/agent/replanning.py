@@ -5,14 +5,17 @@ import dataclasses
 from collections.abc import Callable
 from typing import cast
 
+import msgspec
 import numpy as np
 
+from budgetrl.accounting.pace import progress
 from budgetrl.accounting.reservations import WAITING
 from budgetrl.agent.background import BackgroundJob
 from budgetrl.agent.learning import Learning
 from budgetrl.agent.state import AgentState
 from budgetrl.base.checks import Array
 from budgetrl.core.spec import worst_costs
+from budgetrl.launch.blind import FEWEST_EPISODES
 from budgetrl.learners.handover import PacingPeriod, planning_job, policy_of
 from budgetrl.learners.protocol import Algorithm, Forecasts, OpenEpisodes
 from budgetrl.learners.task import Task
@@ -21,6 +24,10 @@ from budgetrl.models.delayed import DelayedFeedback
 from budgetrl.policies.policy import Policy
 
 _MOST_OPEN = 4096  # episodes that a plan looks at, so that its time does not grow with the pending actions
+_MOST_COMPARED, _MEANS_GROWTH = (
+    30,
+    1.2,
+)  # actions; and the growth of the run after which their means are stale
 _GOLDEN = 0.6180339887498949  # Its multiples spread evenly, and fall in with no pattern of the traffic.
 
 
@@ -49,8 +56,26 @@ def replan(agent: AgentState, opening: bool, wait: bool) -> None:
     )
     if wait:
         learning.follow(job())
+        note_action_means(agent)
     else:
         learning.planning = BackgroundJob(job)
+
+
+def is_planned(agent: AgentState) -> bool:
+    """Of a plan that is made in the background. If so, the learner now follows it."""
+    if is_done := cast(Learning, agent.learning).follow_if_planned():
+        note_action_means(agent)
+    return is_done
+
+
+def note_action_means(agent: AgentState) -> None:
+    """For the gain of an agent that has no rule to be compared with."""
+    if agent.launch or agent.spec.horizon != 1 or not agent.is_listed or len(agent.chosen) > _MOST_COMPARED:
+        return
+    played, last = float(progress(agent.treasury.books.pace)), agent.action_means
+    if played >= max(FEWEST_EPISODES / 2, _MEANS_GROWTH * last.made_at if last else 0):
+        means = agent.learner.action_means(agent.spec)
+        agent.action_means = means and msgspec.structs.replace(means, made_at=played)
 
 
 def _signed_costs(agent: AgentState) -> Array | None:

@@ -14,6 +14,7 @@ from budgetrl.base.errors import InputError
 from budgetrl.core.floors import floors_to_json
 from budgetrl.core.limits import CAPS, FLOORS, Cap, Limits, caps_to_json, finite_or_none
 from budgetrl.core.spec import Spec, distinct_steps
+from budgetrl.launch.assignment import LaunchTerms
 from budgetrl.learners.task import Task, length_word, limits_of, run_length, task_within
 from budgetrl.storage.archive import Count, Document
 
@@ -31,6 +32,7 @@ class Setup(msgspec.Struct, frozen=True):
     feedback_window: Positive | None = None  # in seconds
     background: bool = False
     accounts: str | None = None  # the digest of those that it was created with, if it was given any, even {}
+    launch: LaunchTerms | None = None
 
     @classmethod
     def of(
@@ -48,6 +50,8 @@ class Setup(msgspec.Struct, frozen=True):
         timezone: str | None,
         feedback_window: timedelta | None,
         accounts: object,
+        holdout: float | None,
+        max_loss: float | None,
         **caps: Cap,
     ) -> tuple[Self, Terms]:
         """From the arguments of `Agent`, with the accounts that it is to open."""
@@ -67,13 +71,19 @@ class Setup(msgspec.Struct, frozen=True):
         half_life, window = finite_or_none(task.half_life), _seconds(feedback_window)
         terms = Terms.of({} if accounts is None else accounts, spec.cost_names, calendar)
         digest = None if accounts is None else terms.digest()
-        return cls(
-            limits, task.episodes, task.seed, half_life, calendar, window, bool(background), digest
-        ), terms
+        others = (
+            half_life,
+            calendar,
+            window,
+            bool(background),
+            digest,
+            LaunchTerms.of(spec, holdout, max_loss),
+        )
+        return cls(limits, task.episodes, task.seed, *others), terms
 
     @classmethod
-    def of_task(cls, task: Task) -> Self:
-        return cls(limits_of(task), task.episodes, task.seed, finite_or_none(task.half_life))
+    def of_task(cls, task: Task, launch: LaunchTerms | None) -> Self:
+        return cls(limits_of(task), task.episodes, task.seed, finite_or_none(task.half_life), launch=launch)
 
     def terms(self) -> Document:
         """Its caps, its floors and its length, by the names of their arguments."""

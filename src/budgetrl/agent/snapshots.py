@@ -22,6 +22,7 @@ from budgetrl.core.labels import as_label
 from budgetrl.core.limits import Amount
 from budgetrl.core.spec import spec_from_json, spec_of_parts, spec_parts, spec_to_json
 from budgetrl.core.spec_change import RETIRED
+from budgetrl.launch.episodes import SavedLaunch
 from budgetrl.learners import registry
 from budgetrl.learners.protocol import Algorithm
 from budgetrl.learners.saving import experience_section, learner_section, restored_learner
@@ -47,6 +48,7 @@ class SavedAgent(msgspec.Struct):
     unconfirmed: Unconfirmed | None = None
     accounts: SavedAccounts | None = None
     earlier_specs: list[Document] = []
+    launch: SavedLaunch | None = None
 
 
 def take(agent: AgentState) -> tuple[Document, dict[str, Array]]:
@@ -54,6 +56,7 @@ def take(agent: AgentState) -> tuple[Document, dict[str, Array]]:
     (spec, bounds), (treasury, money) = spec_parts(agent.spec), saving.saved(agent.treasury)
     window, held = agent.window.saved() if agent.window else (None, {})
     (scalars, arrays), (accounts, of_accounts) = learner_section(learner), agent.accounts.saved()
+    launch, of_launch = agent.launch.saved() if agent.launch else (None, {})
     situations = [agent.situations[slot] for _, slot in agent.treasury.open_slots()]
     saved = SavedAgent(
         {},
@@ -72,12 +75,13 @@ def take(agent: AgentState) -> tuple[Document, dict[str, Array]]:
         agent.unconfirmed,
         accounts,
         [spec_to_json(each) for each in agent.earlier_specs],
+        launch,
     )
     document = to_plain(saved)
     document |= {"spec": spec, "learner": {**settings, "revision": learner.revision, "state": scalars}}
     if agent.arrivals is not None:
         arrays |= {f"experience.arrivals.{name}": each for name, each in agent.arrivals._asdict().items()}
-    return document, arrays | experience_section(learner) | bounds | money | held | of_accounts
+    return document, arrays | experience_section(learner) | bounds | money | held | of_accounts | of_launch
 
 
 def packed(document: Document, arrays: Mapping[str, Array]) -> bytes:
@@ -96,10 +100,14 @@ def restore(document: Document, arrays: Mapping[str, Array], learns: bool = True
     agent.insight, agent.chosen[:] = saved.insight, np.reshape(saved.chosen, len(agent.chosen)).tolist()
     agent.chosen_keys.update({as_label(key): times for key, times in saved.chosen_keys})
     agent.earlier_specs = list(map(spec_from_json, saved.earlier_specs))
+    agent.action_means = saved.insight.action_means
+    if agent.launch:
+        agent.launch.restore(cast(SavedLaunch, saved.launch), arrays)
     agent.plans_in_replay = not (is_old or agent.background)
     if saved.unconfirmed:
         agent.unconfirmed.add(saved.unconfirmed.lost, is_lost=True)
         agent.unconfirmed.add(saved.unconfirmed.unrated)
+        agent.unconfirmed.steps = saved.unconfirmed.steps
     if len(saved.insight.nearest) not in (0, 1 + len(agent.cost)):
         raise ValueError("its learner's status does not fit its costs")
     if saved.mean_bounds:

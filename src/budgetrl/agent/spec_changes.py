@@ -28,6 +28,7 @@ def under(spec: Spec, old: AgentState) -> AgentState:
     new.accounts.restore(*old.accounts.saved())
     for (_, slot), (_, old_slot) in zip(new.treasury.open_slots(), old.treasury.open_slots(), strict=True):
         new.situations[slot] = _situation(old.situations[old_slot], change, old, new)
+    new.launch = old.launch and old.launch.under(spec)
     new.window = old.window and old.window.under(change)
     if old.arrivals is not None:
         states, offered = change.state_rows(old.arrivals.states), change.by_action(old.arrivals.offered, True)

@@ -51,6 +51,11 @@ def new_agent(
     learner = started(setup.first_task(spec), algorithm, warm_start)
     if setup.accounts is not None:
         require_pacing_of_accounts(algorithm, learner)
+    if setup.launch and not learner.shares_episodes:
+        raise InputError(
+            f"{registry.name_of(algorithm)} learns only from its own choices, so it takes no holdout or "
+            f"max_loss: use {registry.default_for(spec)}"
+        )
     agent = AgentState(spec, setup, learner.reserves_max_cost, is_compiled=True)
     if accounts is not None:
         agent.accounts.open(accounts)

@@ -26,7 +26,9 @@ from budgetrl.base.checks import Array
 from budgetrl.core.labels import Label, Labels
 from budgetrl.core.limits import finite_or_none
 from budgetrl.core.spec import Spec, distinct_steps, never_ends, shape_of
+from budgetrl.launch.episodes import Launch
 from budgetrl.learners.protocol import Algorithm, LearnerState
+from budgetrl.models.action_means import ActionMeans
 from budgetrl.models.arrivals import Arrivals
 from budgetrl.storage.archive import Document, Fraction, Json
 
@@ -65,6 +67,8 @@ class AgentState:
         # Under a cap on every episode: the requests that gave their own bounds, and those bounds' mean.
         self.bounded_requests, self.mean_bounds = 0, np.zeros((actions, costs))
         self.unconfirmed = Unconfirmed.none(costs)
+        self.launch = setup.launch and Launch(setup.launch, spec, setup.seed)
+        self.action_means: ActionMeans | None = None
         self.algorithm: Algorithm | None = None
         self.learning: Learning | None = None
         self.background = setup.background  # A server sets it, whatever the setup says.
@@ -105,6 +109,7 @@ class AgentState:
             None if prices is None else list(map(finite_or_none, prices.tolist())),
             int(changes),
             self.learner.nearest_payoffs().tolist(),
+            self.action_means,
         )
 
     def attained(self, now: float) -> Attained:

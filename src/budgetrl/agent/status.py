@@ -11,16 +11,20 @@ from budgetrl.accounting.accounts import Accounts
 from budgetrl.accounting.calendar_pacing import Pacing, episode_steps
 from budgetrl.accounting.calendars import Period, as_text
 from budgetrl.accounting.ledger import Ledger, Name
-from budgetrl.accounting.pace import EXHAUSTED, OVER, STARTED, progress, set_pace
+from budgetrl.accounting.pace import EXHAUSTED, OPEN, OVER, STARTED, progress, set_pace
 from budgetrl.accounting.reservations import ACTIONS, CLOSED, IN_DOUBT, REFUSED, WAITING
 from budgetrl.agent.floors import FloorStatus
 from budgetrl.agent.state import AgentState
 from budgetrl.base.checks import Array
 from budgetrl.core.labels import Label, Labels
 from budgetrl.core.limits import SINGLE_PRECISION, Scope, finite_or_none
+from budgetrl.launch.blind import BLIND, gain_over_blind
+from budgetrl.launch.gain import Gain, no_gain
+from budgetrl.launch.status import LaunchStatus, launch_status
 
 _EMPTY = 0.99  # of a cap
 
+_FEW_UNKNOWN = 0.05  # of the rewards. With more, the known ones may not speak for the run.
 _SHOWN_KEYS = 50  # of the candidates that were chosen most
 
 
@@ -79,6 +83,8 @@ class Status(TypedDict):
     floors: list[FloorStatus]
     chosen: list[ActionCount]
     accounts: AccountCounts | None
+    gain: Gain
+    launch: LaunchStatus | None
 
 
 class OpenEpisode(NamedTuple):
@@ -168,6 +174,7 @@ def _status(agent: AgentState, pacing: Pacing | None, now: float) -> Status:
         to_come = max(pacing.run.requests - under_way, 0) / steps
     zone, period = calendar.zone if calendar else None, period_status(agent, pacing)
     overdue = int(np.count_nonzero((treasury.episodes.status >= WAITING) & ~is_pending))
+    gain, launch = _gain(agent)
     return {
         "time": as_text(now, zone),
         "never_ends": agent.never_ends,
@@ -190,7 +197,25 @@ def _status(agent: AgentState, pacing: Pacing | None, now: float) -> Status:
         "floors": _floors(agent, to_come, now),
         "chosen": [{"action": each, "times": n} for each, n in _choices(agent)],
         "accounts": _account_counts(agent.accounts, pacing.period if pacing and period else None),
+        "gain": gain,
+        "launch": launch,
     }
+
+
+def _gain(agent: AgentState) -> tuple[Gain, LaunchStatus | None]:
+    names, planned = list(agent.spec.cost_names), agent.setup.episodes
+    if agent.launch:
+        return launch_status(agent.launch, agent.spec, planned)
+    register, unconfirmed, clock = agent.treasury.register, agent.unconfirmed, agent.treasury.books.pace.clock
+    episodes = int(clock[STARTED] - clock[OPEN]) - unconfirmed.steps
+    if agent.action_means is None or unconfirmed.steps > _FEW_UNKNOWN * episodes:
+        return no_gain(names, BLIND), None
+    totals = np.append(register.earned, register.books.ledger.spent - unconfirmed.lost - unconfirmed.unrated)
+    if agent.window:  # Rewards that may still grow are left out.
+        held = agent.window.held.payoffs()
+        held = held[~np.isnan(held[:, 0])]
+        totals, episodes = totals - held.sum(axis=0), episodes - len(held)
+    return gain_over_blind(agent.action_means, totals / max(episodes, 1), episodes, planned, names), None
 
 
 def _floors(agent: AgentState, unstarted: float, now: float) -> list[FloorStatus]:

@@ -49,6 +49,9 @@ class Window:
     def account_of(self, key: Hashable) -> str | None:
         return self.accounts.get(self.newest[key])
 
+    def episode_of(self, key: Hashable) -> int:
+        return self.held.charge_of(self.held.row(self.newest[key])).episode
+
     def credit(
         self, key: Hashable, reward: float, now: float, bounds: tuple[float, float]
     ) -> list[float] | None:

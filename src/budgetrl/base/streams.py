@@ -14,6 +14,7 @@ class Role(IntEnum):
     WORLD = 0
     EPISODES = 1
     LEARNER = 2
+    BASELINE = 3
 
 
 def stream(seed: int, role: Role) -> Array:

@@ -108,6 +108,9 @@ def learn(
     ] = None,
     seed: int = 0,
     warm_start: Path | None = None,
+    baseline: Path | None = None,
+    holdout: float | None = None,
+    max_loss: float | None = None,
     out: Out = None,
     json: AsJson = False,
     problem_options: ProblemOptions = NO_CHANGES,
@@ -121,7 +124,10 @@ def learn(
         episodes: The number of episodes in the run.
         steps: The length of the run, if the problem never ends.
         seed: The same seed gives the same run.
-        warm_start: A log of past decisions to learn from before the run.
+        warm_start: A log of past decisions, or an earlier agent's file or journal, to learn from first.
+        baseline: Today's rule, as a saved policy. Give --holdout, --max-loss or both.
+        holdout: The fraction of the episodes that stay with the rule, so that the gain can be told.
+        max_loss: The fraction of the rule's reward that the run may at most fall behind.
     """
     if discount is not None:
         raise brl.InputError(
@@ -148,6 +154,9 @@ def learn(
         algorithm=learner,
         seed=seed,
         warm_start=warm_start,
+        baseline=brl.Policy.load(baseline) if baseline else None,
+        holdout=holdout,
+        max_loss=max_loss,
     )
     deliver(run, out, json)
     return 130 if run.stopped == "interrupted" else 0

@@ -13,7 +13,7 @@ from budgetrl.base.errors import InputError, missing_extra
 from budgetrl.cli.options import Amounts, AsJson
 from budgetrl.cli.output import say, say_json, say_table
 from budgetrl.core.keys import keys_spelt
-from budgetrl.report.status_words import sentences, spending_table
+from budgetrl.report.status_words import account_sentences, spending_table
 from budgetrl.storage.archive import reading
 from budgetrl.storage.copies import JournalError
 from budgetrl.storage.journal_reader import JournalReader
@@ -103,27 +103,33 @@ def token(url: str, /) -> None:
 def status(
     journal_or_url: str, /, *, account: str | None = None, token: Token = None, json: AsJson = False
 ) -> None:
-    """Show an agent's spending against plan, its reward, its prices and its forecast.
+    """Say whether an agent is on plan, what it has gained, what changed and what it chooses.
 
     Args:
         journal_or_url: A journal, which is shown as of its last call, or a server's http:// address.
         account: Show this account, and not the whole run.
     """
+    past = None
     if "://" in journal_or_url:
         present = brl.connect(journal_or_url, token, timeout=10).status(account)
     else:
         from budgetrl.agent.account_status import account_status
         from budgetrl.agent.status import status_of
         from budgetrl.agent.stores import replayed
+        from budgetrl.report.journal_history import Past
 
         with JournalReader(journal_or_url) as journal:
-            state = replayed(journal, learns=False)[0]
+            past = None if json or account is not None else Past.read(journal, is_for_page=False)
+            state = past.agent if past else replayed(journal, learns=False)[0]
         now = state.treasury.now
         present = status_of(state, now) if account is None else account_status(state, account, now)
     if json:
         say_json(present)
     else:
-        say("\n".join(sentences(present)) + "\n")
+        from budgetrl.report.answers import as_text
+
+        lines = account_sentences(present) if "account" in present else as_text(present, past)  # type: ignore[arg-type]
+        say("\n".join(lines) + "\n")
         say_table(spending_table(present))
 
 

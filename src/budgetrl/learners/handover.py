@@ -37,7 +37,7 @@ from budgetrl.policies.rule import PricedRule
 from budgetrl.policies.spending_grid import Grid, grid_within, levels
 from budgetrl.policies.strategy import ExpectedPayoffs, Lookup, Strategy
 
-_SAME_PRICE = 1.05  # as a ratio
+_SAME_PRICE = 0.05  # of its size. Under a floor, a price may be negative.
 
 
 class PacingPeriod(NamedTuple):
@@ -81,7 +81,7 @@ def _plan_for_all(
         if len(runs) == 1 or (prices := (learner := learner.following(plans[-1])).present_prices()) is None:
             return plans[0]
         worth.append(prices @ np.where(np.isfinite(least), least, 0))
-    dearest = [k for k in range(len(plans)) if _SAME_PRICE * worth[k] >= max(worth)]
+    dearest = [k for k in range(len(plans)) if worth[k] + _SAME_PRICE * abs(worth[k]) >= max(worth)]
     return plans[max(dearest, key=lambda k: np.count_nonzero(runs[k].pace.hard == least))]
 
 

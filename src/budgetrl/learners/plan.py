@@ -105,6 +105,14 @@ def follow_plan(plan: TablePlan, request: Request, allowed: Array, draw: float) 
     return action, min(chance, 1.0)
 
 
+def chance_in_plan(plan: TablePlan, request: Request, allowed: Array, action: int) -> float:
+    """That `follow_plan` gives this action."""
+    step, state = request.step, request.state
+    at, row = layer(plan.chances, step), state * levels(plan.grid) + level_of(plan.grid, request.spent)
+    chances = enumerate(plan.chances[at, layer(plan.chances[at], row)].tolist())
+    return sum(each for k, each in chances if _first_allowed(plan, k, step, state, row, allowed) == action)
+
+
 @inlined
 def is_surcharged(request: Request) -> bool:
     found = False

@@ -4,6 +4,7 @@ A built-in learner's state is a NamedTuple of arrays, numbers and other such tup
 protocols below.
 """
 
+import math
 from abc import abstractmethod
 from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
@@ -13,16 +14,19 @@ from budgetrl.accounting.pace import Pace
 from budgetrl.base.checks import Array
 from budgetrl.core.floors import NO_FLOORS, Floors
 from budgetrl.core.request import Decision, Outcome, Request, StateCode, Steps
+from budgetrl.core.spec import Spec
 from budgetrl.learners.plan import Deployed, Playing, TablePlan
 from budgetrl.learners.task import Task
+from budgetrl.models.action_means import ActionMeans, of_counts
 from budgetrl.models.arrivals import FirstStates
-from budgetrl.models.counts import Counts, add_pending, is_full
+from budgetrl.models.counts import MEAN, WEIGHT, Counts, add_pending, is_full
 from budgetrl.models.delayed import DelayedFeedback
 from budgetrl.models.dynamics import layer
 from budgetrl.models.offers import Offers, note_offer
 from budgetrl.models.samples import Samples
 
 NEEDS_PLAN, NEEDS_ROOM = -3, -4  # Kernels cannot allocate, so they stop with one of these and change nothing.
+_FEW_OUTCOMES = 5
 AnyPlan = TypeVar("AnyPlan", contravariant=True)
 
 
@@ -56,6 +60,8 @@ class LearnerState(Protocol):
     learns_without_reward: ClassVar[bool] = False
     # Whether `act` adds a request's `surcharges` to its `present_prices`, and it can `appraise`.
     paces_accounts: ClassVar[bool] = False
+    # Whether it learns from episodes that another policy played, as under a holdout.
+    shares_episodes: ClassVar[bool] = False
 
     def begin(self, pace: Pace) -> None:
         """An episode is about to start."""
@@ -100,8 +106,20 @@ class LearnerState(Protocol):
 
     def end(self, pace: Pace, totals: Array, cut_at: int) -> None:
         """An episode is over, with (1 + M,) reward and costs. `cut_at` is the step at which it was truncated
-        or abandoned, or 0 if it ran its course."""
+        or abandoned, or 0 if it ran its course. The totals are NaN if another policy played it."""
         return
+
+    def chance_of(self, request: Request, action: int) -> float:
+        """That it had of taking an allowed action, in the request that it has just acted on."""
+        return math.nan
+
+    def expected_payoffs(self, request: Request, action: int) -> list[float] | None:
+        """The (1 + M,) reward and costs that it predicts for an action of that request, if it can."""
+        return None
+
+    def action_means(self, spec: Spec) -> ActionMeans | None:
+        """If episodes have one step and the actions are listed."""
+        return None
 
     def revised(self, old: Outcome, new: Outcome, progress: float) -> Self | None:
         """As if it had observed the new outcome in place of the old, which came when the run had this
@@ -213,6 +231,14 @@ class ModelBased(Planning[TablePlan], Tabular, Protocol):
 
     def arrived(self, pace: Pace, outcome: Outcome) -> None:
         add_pending(self.counts, outcome.step, outcome.state, outcome.action, -1)
+
+    def expected_payoffs(self, request: Request, action: int) -> list[float] | None:
+        pair = layer(self.counts.visits, request.step), request.state, action
+        is_known = self.counts.visits[pair] >= _FEW_OUTCOMES * self.counts.aging[WEIGHT]
+        return self.counts.payoffs[pair][:, MEAN].tolist() if is_known else None
+
+    def action_means(self, spec: Spec) -> ActionMeans | None:
+        return of_counts(self.counts, spec)
 
 
 @runtime_checkable

@@ -70,6 +70,9 @@ class HeldOutcomes:
     def times(self) -> Array:
         return self._ring[np.arange(self.first, self.end) % len(self._ring), TIME]
 
+    def payoffs(self) -> Array:
+        return self._ring[np.arange(self.first, self.end) % len(self._ring), REWARD : self._states.start]
+
     def since(self, times: Array, now: float) -> Array:
         """When the windows of these times began. One that lies ahead began when the clock went back."""
         return np.where(times > now, self.rewound_to, times)

@@ -10,13 +10,12 @@ from budgetrl.base.checks import Array
 from budgetrl.base.results import Reportable
 from budgetrl.core.labels import Label, Labels
 from budgetrl.core.log import Log
+from budgetrl.core.verdicts import APPARENT, LOSS, PROVEN, UNKNOWN, UNPROVEN
 from budgetrl.offline.crossfit import CrossFit, Fitted, FixedActionFolds
 from budgetrl.offline.evidence import FEW_VISITS, Evidence
 from budgetrl.offline.intervals import Judgement, Score, Usage
-from budgetrl.planning.induction import Corner
-from budgetrl.planning.search import best_mixture
+from budgetrl.planning.search import best_mixture, best_of
 
-PROVEN, APPARENT, UNPROVEN, LOSS, UNKNOWN = "proven", "apparent", "unproven", "loss", "cannot be judged"
 _MOST_UNTRIED = 0.25  # of the episodes, beyond which a verdict would rest on the model alone
 _MOST_UNRANDOMIZED = 0.05  # of a policy's departures from the practice
 _WORTH_SAYING = 0.01  # of a policy's steps
@@ -131,7 +130,7 @@ def _against_blind(crossfit: CrossFit[Fitted], score: Score, costs: Array) -> Ju
     mixes = np.vstack([alone[:, None] == np.arange(usage.shape[1]), usage])
     rivals, prices = [], []
     for fold in range(evidence.folds):
-        best = best_mixture(partial(_best, folds.blind_totals(fold, mixes)), costs * (1 + 1e-5))
+        best = best_mixture(partial(best_of, folds.blind_totals(fold, mixes)), costs * (1 + 1e-5))
         if not best.feasible:
             return None
         shares, chosen = best.shares, mixes[[int(each.actions) for each in best.corners]]
@@ -140,11 +139,6 @@ def _against_blind(crossfit: CrossFit[Fitted], score: Score, costs: Array) -> Ju
         rivals.append([(share, folds.blind(mix)) for share, mix in zip(shares, chosen, strict=True)])
         prices.append(best.prices)
     return crossfit.judge(score, crossfit.score_mixtures(rivals), np.mean(prices, axis=0))
-
-
-def _best(totals: Array, weight: float, prices: Array) -> Corner:
-    best = (totals @ np.append(weight, -prices)).argmax()
-    return Corner(totals[best, 0], totals[best, 1:], np.array(best))
 
 
 def _notes(crossfit: CrossFit[Fitted], score: Score) -> list[str]:

@@ -17,12 +17,13 @@ from budgetrl.core.features import Features
 from budgetrl.core.labels import Label, Labels, matched
 from budgetrl.core.log import Log, feature_values, fingerprint, recoded
 from budgetrl.core.spec import never_ends
+from budgetrl.core.verdicts import UNKNOWN
 from budgetrl.io.logs import as_log
 from budgetrl.io.table_source import LogSource
 from budgetrl.offline.amounts import for_actions_of
 from budgetrl.offline.candidates import CandidateFolds, Chosen
 from budgetrl.offline.crossfit import CrossFit, Fitted
-from budgetrl.offline.estimate import UNKNOWN, Estimate, estimate_of, thin_note
+from budgetrl.offline.estimate import Estimate, estimate_of, thin_note
 from budgetrl.offline.evidence import Evidence
 from budgetrl.offline.featured.folds import FeatureFolds
 from budgetrl.offline.featured.models import Points

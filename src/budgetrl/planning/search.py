@@ -104,6 +104,12 @@ def best_mixture(
     return found
 
 
+def best_of(totals: Array, weight: float, prices: Array) -> Corner:
+    """The oracle for a few policies, whose (K, 1 + M) totals are listed."""
+    best = (totals @ np.append(weight, -prices)).argmax()
+    return Corner(totals[best, 0], totals[best, 1:], np.array(best))
+
+
 def _search(
     oracle: Oracle,
     limits: Array,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jinja2
 
 from budgetrl.report import figures
+from budgetrl.report.answers import Answer
 from budgetrl.report.figures import Figure
 from budgetrl.report.policy_views import Rule
 from budgetrl.report.trajectories import trajectory_figures
@@ -21,6 +22,8 @@ class Opening(NamedTuple):
     title: str
     sentences: list[str]  # The first says whether every cap held.
     table: Table | None = None  # follows the first sentence
+    answers: Sequence[Answer] = ()  # If there are any, the table and the other sentences follow them.
+    lead: str = ""  # before the answers
 
 
 class Section(NamedTuple):

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from budgetrl.accounting.calendars import Calendar
-from budgetrl.report.words import counted, floor_title, number, of_cost
+from budgetrl.report.words import counted, floor_title, number, of_cost, rough
 
 if TYPE_CHECKING:
     from budgetrl.agent.account_status import AccountStatus
@@ -30,11 +30,7 @@ def _span(length: timedelta) -> str:
     return counted(round(seconds / size), unit)
 
 
-def _rough(amount: float) -> str:
-    return number(float(f"{amount:.3g}"))
-
-
-def _unit(status: "Status") -> str:
+def unit_of(status: "Status") -> str:
     return "step" if status.get("never_ends") else "episode"
 
 
@@ -54,14 +50,14 @@ def is_nearly_gone(money: "Spending", status: "Status") -> bool:
     return to_come > _WORTH_SAYING and left_of(money) <= _NEARLY * to_come * money["budget"]
 
 
-def _end(status: "Status") -> str | None:
+def ending(status: "Status") -> str | None:
     """How the run has ended, if it has. A journal's last call may have come before its end."""
     if until := status["until"]:
         now = max(_time(status["time"]), datetime.now(UTC))
         return f"The run ended at {moment(until)}" if now >= _time(until) else None
     if status["forecast"] != 0 or status["period"] or (status["open"] and not status.get("never_ends")):
         return None
-    planned = counted(status["planned_episodes"], f"planned {_unit(status)}")
+    planned = counted(status["planned_episodes"], f"planned {unit_of(status)}")
     is_past = status["episodes"] > status["planned_episodes"]
     return f"The run has gone past its {planned}" if is_past else f"The run ended after its {planned}"
 
@@ -85,7 +81,7 @@ def alerts(status: "Status", gone_at: Mapping[str, "Status"] = {}) -> Iterator[s
     """What the owner must not miss. `gone_at` is the status at which each cost's money was nearly gone."""
     costs, period = status["costs"], status["period"]
     budgets = {name: cost["budget"] for name, cost in costs.items() if cost["budget"] is not None}
-    if end := _end(status):
+    if end := ending(status):
         unspent = " and ".join(_left(status, name, budget) for name, budget in budgets.items())
         yield end + f", with {unspent} left" * bool(unspent) + "."
     if refused := status.get("refused"):
@@ -95,16 +91,14 @@ def alerts(status: "Status", gone_at: Mapping[str, "Status"] = {}) -> Iterator[s
         if (best := each["at_best"]) is not None:
             title = floor_title(each["name"], each["cost"], costs)
             how = "was missed: the run reached" if end else "cannot be met: expect at best about"
-            yield f"T{title[1:]}, {number(each['target'])}, {how} {number(best) if end else _rough(best)}."
+            yield f"T{title[1:]}, {number(each['target'])}, {how} {number(best) if end else rough(best)}."
     if (accounts := status.get("accounts")) and accounts["over"]:
         yield f"The budget of {counted(accounts['over'], 'account')} has been passed."
     for name, budget in budgets.items():
         subject = "budget" + of_cost(name, costs)
         lost = left_of(costs[name]) - _allowed_by_periods(status, name)
-        if (spent := costs[name]["spent"]) > budget * (1 + 1e-6):
-            yield f"The {subject} has been passed: {number(spent)} of {number(budget)} is spent."
-        elif then := gone_at.get(name, status if is_nearly_gone(costs[name], status) else None):
-            yield f"The {subject} was {_gone(then, name)}."
+        if short := list(money_alerts(status, name, gone_at.get(name))):
+            yield from short
         elif period and status["forecast"] and lost > _WORTH_SAYING * budget:
             yield (
                 f"The cap on each {period['name']} cannot spend the {subject}: it allows at most "
@@ -112,41 +106,46 @@ def alerts(status: "Status", gone_at: Mapping[str, "Status"] = {}) -> Iterator[s
             )
 
 
+def money_alerts(status: "Status", name: str, gone_at: "Status | None") -> Iterator[str]:
+    cost, subject = status["costs"][name], "budget" + of_cost(name, status["costs"])
+    if (budget := cost["budget"]) is None:
+        return
+    if cost["spent"] > budget * (1 + 1e-6):
+        yield f"The {subject} has been passed: {number(cost['spent'])} of {number(budget)} is spent."
+    elif gone_at or is_nearly_gone(cost, status):
+        yield f"The {subject} was {_gone(gone_at or status, name)}."
+
+
+def named(status: "Status | AccountStatus", cost: str) -> str:
+    """What follows an amount: the cost's name, if there are several."""
+    return f" {cost}" * (len(status["costs"]) > 1)
+
+
 def _left(status: "Status", name: str, budget: float) -> str:
-    costs = status["costs"]
-    return f"{number(left_of(costs[name]))} of {number(budget)}" + f" {name}" * (len(costs) > 1)
+    return f"{number(left_of(status['costs'][name]))} of {number(budget)}{named(status, name)}"
 
 
 def _gone(status: "Status", name: str) -> str:
     cost, until, forecast = status["costs"][name], status["until"], status["forecast"]
     gone = "nearly " * bool(left_of(cost)) + ("all spent or reserved" if cost["reserved"] else "gone")
-    early = "" if forecast is None else f", with {counted(round(forecast), _unit(status))} to come"
+    early = "" if forecast is None else f", with {counted(round(forecast), unit_of(status))} to come"
     early = f", {_span(_time(until) - _time(status['time']))} before the end" if until else early
     return f"{gone} by {moment(status['time'])}{early}"
 
 
-def _outlook(status: "Status", name: str) -> Iterator[str]:
-    """What is left, and the spend to expect: at the pace if money is scarce, or else at the rate so far."""
-    cost, forecast, named = status["costs"][name], status["forecast"], f" {name}" * (len(status["costs"]) > 1)
-    left, gone, pace = left_of(cost), cost["spent"] + cost["reserved"], cost["pace"]
-    if cost["budget"] is not None:
-        yield f"{_left(status, name, cost['budget'])} is left."
-    if not left or is_nearly_gone(cost, status):
-        yield f"Expect it to spend {'little' if left else 'no'} more."
-        return
-    if forecast and status["episodes"]:
-        rate = max(gone / status["episodes"], (pace or 0) if cost["price"] else 0)
-        rate = math.inf if cost["period"] and not left_of(cost["period"]) and cost["budget"] else rate
-        to_come = min(rate * forecast, left, _allowed_by_periods(status, name))
-        in_all = number(gone + left) if to_come > 0.999 * left else _rough(gone + to_come)
-        yield f"Expect it to spend about {in_all}{named} in all."
-    if pace is not None:
-        yield f"The caps now allow {_rough(pace)}{named} per {_unit(status)}."
-    if cost["price"]:
-        yield f"One more unit would buy {_rough(cost['price'])} reward."
+def expected_spend(status: "Status", name: str) -> float | None:
+    """By the end of the run: at the pace if money is scarce, or else at the rate so far."""
+    cost, forecast = status["costs"][name], 0 if ending(status) else status["forecast"]
+    if forecast is None or not status["episodes"]:
+        return None
+    left, gone = left_of(cost), cost["spent"] + cost["reserved"]
+    rate = max(gone / status["episodes"], (cost["pace"] or 0) if cost["price"] else 0)
+    rate = math.inf if cost["period"] and not left_of(cost["period"]) and cost["budget"] else rate
+    to_come = min(rate * forecast, left, _allowed_by_periods(status, name)) if forecast else 0
+    return cost["budget"] if to_come > 0.999 * left else gone + to_come
 
 
-def _of_an_account(status: "AccountStatus") -> Iterator[str]:
+def account_sentences(status: "AccountStatus") -> Iterator[str]:
     to_come = "" if status["forecast"] is None else f" It expects {status['forecast']:,.0f} more."
     yield (
         f"As of {moment(status['time'])}: account {status['account']!r} has had "
@@ -154,42 +153,31 @@ def _of_an_account(status: "AccountStatus") -> Iterator[str]:
     )
     for name, cost in status["costs"].items():
         if cost["pace"] is not None:
-            worth = f" One more unit would buy {_rough(cost['price'])} reward." if cost["price"] else ""
-            named = f" {name}" * (len(status["costs"]) > 1)
-            yield f"Its caps now allow {_rough(cost['pace'])}{named} per request.{worth}"
+            worth = f" One more unit would buy {rough(cost['price'])} reward." if cost["price"] else ""
+            yield f"Its caps now allow {rough(cost['pace'])}{named(status, name)} per request.{worth}"
     yield f"Refused requests: {status['refused']:,}. Pending actions: {status['pending']:,}."
 
 
-def sentences(status: "Status | AccountStatus") -> list[str]:
-    if "account" in status:
-        return list(_of_an_account(cast("AccountStatus", status)))
-    return [*alerts(status), *details(status)]
+def progress(status: "Status") -> str:
+    earned = "" if status["reward"] is None else f", which earned {number(status['reward'])}"
+    line = f"As of {moment(status['time'])}: {counted(status['episodes'], unit_of(status))}{earned}."
+    if ending(status) or status["forecast"] is None:
+        return line
+    until = f" by {moment(status['until'])}" if status["until"] else ""
+    return f"{line} It expects {status['forecast']:,.0f} more{until}."
 
 
 def details(status: "Status") -> list[str]:
-    earned = "" if status["reward"] is None else f", which earned {number(status['reward'])}"
-    unit, goes_on = _unit(status), not _end(status)
-    lines = [f"As of {moment(status['time'])}: {counted(status['episodes'], unit)}{earned}."]
-    if goes_on and status["forecast"] is not None:
-        until = f" by {moment(status['until'])}" if status["until"] else ""
-        lines[0] += f" It expects {status['forecast']:,.0f} more{until}."
-    if goes_on and (period := status["period"]):
+    lines = []
+    if not ending(status) and (period := status["period"]):
         lines.append(
             f"This {period['name']} ends at {moment(period['end'])}. "
             f"It has had {counted(period['requests'], 'request')}, "
             f"and expects {period['forecast']:,.0f} more."
         )
     for name, cost in status["costs"].items():
-        if goes_on and (remaining_run := " ".join(_outlook(status, name))):
-            lines.append(remaining_run)
         if (cap := cost.get("episode_budget")) is not None:
             lines.append(f"Each episode may spend {number(cap)} of {name}.")
-    for each in status.get("floors", ()):
-        title, so_far = floor_title(each["name"], each["cost"], status["costs"]), each["so_far"]
-        reached = (
-            "There is no figure yet" if so_far is None else f"So far the run has reached {number(so_far)}"
-        )
-        lines.append(f"T{title[1:]} is {number(each['target'])}. {reached}.")
     if any(cost.get("episode_budget") is not None for cost in status["costs"].values()):
         lines.append(
             f"Episodes that went over that: {status['over']:,}, where {status['risk']:.1%} may. "
@@ -205,7 +193,7 @@ def details(status: "Status") -> list[str]:
             f" Steps that can still be credited: {status['creditable']:,}."
             f" Actions that expired with no outcome: {status['expired']:,}."
         )
-    return [*lines, f"Changes noticed: {status['changes_noticed'] or 'none'}."]
+    return lines
 
 
 def spending_table(status: "Status | AccountStatus") -> list[list[str]]:

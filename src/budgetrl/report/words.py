@@ -2,8 +2,12 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from typing import cast
 
 from budgetrl.core.limits import FLOORS, Floor
+from budgetrl.core.verdicts import APPARENT, UNKNOWN
+from budgetrl.launch.gain import Gain
+from budgetrl.launch.status import BASELINE, LaunchStatus
 from budgetrl.simulation.run import column_of
 from budgetrl.storage.archive import Json
 
@@ -20,6 +24,10 @@ def _denoised(value: float) -> float:
 def number(value: float) -> str:
     value = _denoised(value)
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:,.5g}"
+
+
+def rough(amount: float) -> str:
+    return number(float(f"{amount:.3g}"))
 
 
 def counted(count: int, noun: str) -> str:
@@ -163,6 +171,8 @@ def _learn(result: Result) -> list[str]:
             f"That is a share of {result['share']:.3f} of the optimum, "
             f"which earns {best} with the model known."
         )
+    if gain := result.get("gain"):
+        lines.append(" ".join(gain_sentences(gain, played)))
     if result["stopped"] == "budget":
         lines.append(
             f"It stopped after {part}: no action's worst-case cost fitted the budget that was left."
@@ -196,6 +206,36 @@ def _learn(result: Result) -> list[str]:
 
 def between(interval: Sequence[float]) -> str:
     return f"{number(interval[0])} to {number(interval[1])}"
+
+
+def gain_sentences(gain: Gain, episodes: int, launch: LaunchStatus | None = None) -> Iterator[str]:
+    if gain["verdict"] == UNKNOWN:
+        yield f"The run is too short to compare with {_rival(gain)}."
+        return
+    reward, (low, high) = cast(float, gain["reward"]), cast(list[float], gain["interval"])
+    usual = launch and launch["rule_reward"]
+    part = f", or {percent(float(f'{abs(reward) / usual:.2g}'))}" if usual and usual > 0 else ""
+    yield (
+        f"The run {'has earned' if gain['against'] == BASELINE else 'seems to earn'} {rough(abs(reward))} "
+        f"{'less' if reward < 0 else 'more'} per episode than {_rival(gain)}{part}. "
+        f"That is a {'loss' if reward < 0 else 'gain'} of about {rough(abs(reward) * episodes)} so far."
+    )
+    bounds = between([float(f"{each:.2g}") for each in (low, high)])
+    yield f"With 95% confidence, the true difference per episode is {bounds}."
+    if gain["verdict"] == APPARENT:
+        yield "That policy was never played, so this rests on the learner's model."
+    for name, more in gain["costs"].items() if gain["against"] == BASELINE else ():
+        of = f" {name}" * (len(gain["costs"]) > 1)
+        least, most = launch["cost_intervals"][name] if launch else (more, more)
+        if not more or (least or 0) < 0 < (most or 0):
+            yield f"It has spent about as much{of} as the rule would have."
+        else:
+            amount = f"{rough(abs(more))} {'more' if more > 0 else 'less'}{of}"
+            yield f"It has spent {amount} per episode than the rule."
+
+
+def _rival(gain: Gain) -> str:
+    return "the rule alone would have" if gain["against"] == BASELINE else f"{gain['against']}, at equal cost"
 
 
 def _gain(result: Result) -> list[str]:

@@ -33,7 +33,7 @@ from budgetrl.serving import messages
 from budgetrl.serving.dispatcher import Dispatcher, Unavailable
 from budgetrl.serving.examples import examples_for, made_up_examples
 from budgetrl.serving.failures import FAILURES, Answer, failure, faults
-from budgetrl.serving.guard import SIGN_IN, Guard, respond
+from budgetrl.serving.guard import REPORT, SIGN_IN, Guard, respond
 from budgetrl.serving.link import FILE_TYPE
 from budgetrl.serving.metrics import Metrics
 
@@ -191,6 +191,13 @@ def _add_downloads(router: APIRouter, dispatcher: Dispatcher) -> None:
         specs = await dispatcher.run(lambda: store.current().specs)
         return download(f"log.{format}", partial(export_log, store.journal.file, specs))
 
+    @router.get(REPORT, response_class=HTMLResponse)
+    async def report() -> Response:
+        """The page that `budgetrl report` writes. A browser asks for the token as its password."""
+        from budgetrl.report.journals import write_journal_page
+
+        return download("report.html", partial(write_journal_page, store.journal.file))
+
 
 def _add_page(app: FastAPI, dispatcher: Dispatcher, has_token: bool) -> None:
     templates = jinja2.Environment(loader=jinja2.PackageLoader("budgetrl.serving", "."), autoescape=True)
@@ -233,6 +240,8 @@ class Downloads:
                 with tempfile.TemporaryDirectory(prefix=prefix) as folder:
                     async with turns:
                         await asyncio.to_thread(write, path := Path(folder, name))
-                    await FileResponse(path, media_type=FILE_TYPE, filename=name)(scope, receive, send)
+                    page = FileResponse(path, headers={"Cache-Control": "no-store"})
+                    file = FileResponse(path, media_type=FILE_TYPE, filename=name)
+                    await (page if path.suffix == ".html" else file)(scope, receive, send)
 
         return Download()

@@ -150,6 +150,9 @@ FIELDS = {
         list[float] | dict[str, list[float]], "Your prediction for each action, as `max_costs`.", _by_action
     ),
     "expected_rewards": Field(list[float], "Your prediction for each action.", _by_action),
+    "baseline": Field(
+        object, "The action that today's rule would take, for a holdout or a max_loss.", _action, _state
+    ),
     "action": Field(object, "", _action),
     "reward": Field(float | None, "In `observe`, null means unknown, which is not the same as 0.", real),
     "cost": Field(float | dict[str, float] | list[float], _AMOUNTS, _amounts),

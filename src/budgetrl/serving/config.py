@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple, Self, cast
 
+import msgspec
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, field_validator
 
 from budgetrl.accounting.accounts import Terms
@@ -26,6 +27,7 @@ from budgetrl.core.actions import Range
 from budgetrl.core.features import Features, Kind, Vector
 from budgetrl.core.limits import CAPS, FLOORS
 from budgetrl.core.spec import Spec, spec_to_json
+from budgetrl.launch.assignment import LaunchTerms
 from budgetrl.learners import registry
 from budgetrl.learners.protocol import Algorithm
 from budgetrl.serving.failures import faults
@@ -80,6 +82,8 @@ class _File(BaseModel):
     half_life: float | None = None
     warm_start: str | None = Field(None, min_length=1)
     accounts: dict[str, dict[str, _Amounts]] | None = None
+    holdout: float | None = None
+    max_loss: float | None = None
 
     @field_validator("until", mode="before")
     @classmethod
@@ -211,6 +215,7 @@ def _settings(spec: Spec, setup: Setup, algorithm: Algorithm) -> Document:
         "seed": setup.seed,
         "half_life": setup.half_life,
         "accounts": setup.accounts,
+        **msgspec.structs.asdict(setup.launch or LaunchTerms()),
     }
 
 

@@ -17,8 +17,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from budgetrl.serving.failures import Answer, failure
 
 _PUBLIC = ("/health", "/docs", "/openapi.json")  # Without the token, they say nothing about the agent.
-# A browser asks for the token as this page's password. It then sends it unasked, so no other route takes one.
-SIGN_IN = "/examples"
+# A browser asks for the token as these pages' password, and then sends it unasked. No other route takes one.
+SIGN_IN, REPORT = _PAGES = "/examples", "/report"
 _HOW_TO_SIGN = (
     "the token is missing or wrong: send `Authorization: Bearer TOKEN`, or set BUDGETRL_TOKEN for `connect`. "
     "If the server made its own, `budgetrl token URL` prints it for the user who started the server"
@@ -57,7 +57,7 @@ class Guard:
                 _given(path, headers), self._token
             )
             if refusal := self._refusal(headers, scope["is_authorized"] or path in _PUBLIC):
-                app = respond(refusal, "Basic" if path == SIGN_IN else "Bearer")
+                app = respond(refusal, "Basic" if path in _PAGES else "Bearer")
         await app(scope, receive, send)
 
     def _refusal(self, headers: dict[bytes, bytes], may_pass: bool) -> Answer | None:
@@ -71,7 +71,7 @@ class Guard:
 
 def _given(path: str, headers: dict[bytes, bytes]) -> bytes:
     scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
-    if scheme.lower() == b"basic" and path == SIGN_IN:
+    if scheme.lower() == b"basic" and path in _PAGES:
         with contextlib.suppress(ValueError):
             return base64.b64decode(given).partition(b":")[2]
     return given if scheme.lower() == b"bearer" else b""

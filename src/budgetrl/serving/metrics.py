@@ -40,6 +40,17 @@ _OF_A_FLOOR = {
     "floor_out_of_reach": "1 if it can no longer be met.",
     "floor_at_best": "What can still be reached of it, in that case.",
 }
+_OF_THE_GAIN = {
+    "gain": "Reward per episode, above the baseline's or the best state-blind policy's.",
+    "gain_low": "The lower end of its 95% interval.",
+    "gain_high": "The upper end.",
+}
+_OF_A_LAUNCH = {
+    "launch_share": "The chance that the learner takes the next episode.",
+    "launch_max_loss": "The fraction of the rule's reward that may be lost.",
+    "launch_slack": "A lower bound on the reward above that floor.",
+    "launch_blocked": "Steps at which a cap forbade the rule's action.",
+}
 
 
 class Metrics(Collector):
@@ -64,6 +75,15 @@ class Metrics(Collector):
             for each in self._status["floors"]
         }
         yield from _gauges(_OF_A_FLOOR, ["floor", "cost"], floors)
+        gain = self._status["gain"]
+        figures = zip(_OF_THE_GAIN, [gain["reward"], *(gain["interval"] or ())], strict=False)
+        yield from _gauges(_OF_THE_GAIN, ["against"], {(gain["against"],): dict(figures)})
+        more: dict[tuple[str, ...], Mapping[str, object]] = {
+            (name,): {"gain_cost": each} for name, each in gain["costs"].items()
+        }
+        yield from _gauges({"gain_cost": "Cost per episode, above that policy's."}, ["cost"], more)
+        launch = {f"launch_{name}": figure for name, figure in (self._status["launch"] or {}).items()}
+        yield from _gauges(_OF_A_LAUNCH, [], {(): launch})
 
         chosen = (([str(each["action"])], each["times"]) for each in self._status["chosen"])
         yield _counter("actions", "Times that each action was chosen.", ["action"], chosen)

@@ -89,10 +89,11 @@ def pick(cumulative: Array, low: int, high: int, u: float) -> int:
     return index(low)
 
 
-class FeatureSimulator:
-    """A `FeatureProblem`, played one step at a time."""
+class TableSimulator:
+    """A problem, played one step at a time."""
 
-    def __init__(self, problem: FeatureProblem, seed: int) -> None:
+    def __init__(self, problem: Problem, seed: int) -> None:
+        self._shown = problem.described if isinstance(problem, FeatureProblem) else problem.states.__getitem__
         self._problem, self.env = problem, Environment.of(problem, seed)
         self._uniform = np.random.default_rng([seed, Role.WORLD]).random
 
@@ -101,7 +102,7 @@ class FeatureSimulator:
             self.env.tally[SKIPPED] += len(self.env.visits) - step
         state = int(self.env.start.searchsorted(self._uniform(), side="right"))
         self.env.tally[AT_STEP], self.env.tally[AT_STATE] = 0, state
-        return self._problem.described(state), None
+        return self._shown(state), None
 
     def step(self, label: Hashable) -> Feedback:
         problem, env, tally = self._problem, self.env, self.env.tally
@@ -110,5 +111,6 @@ class FeatureSimulator:
         reached, terminated = env.next_state.item(row), env.terminated.item(row)
         tally[AT_STEP] = -1 if terminated or step + 1 == problem.horizon else (step + 1) % len(env.visits)
         tally[AT_STATE] = reached
-        state = None if terminated else problem.described(reached)
-        return Feedback(env.reward.item(row), env.cost.item(row, 0), state, terminated, False, None)
+        state = None if terminated else self._shown(reached)
+        cost = env.cost.item(row, 0) if env.cost.shape[1] == 1 else env.cost[row]
+        return Feedback(env.reward.item(row), cost, state, terminated, False, None)

@@ -19,12 +19,14 @@ from budgetrl.base.results import made_from
 from budgetrl.core.limits import Cap
 from budgetrl.core.problem import Problem
 from budgetrl.core.spec import Spec
+from budgetrl.launch.assignment import LaunchTerms
 from budgetrl.learners import registry
 from budgetrl.learners.carrying import Succession
 from budgetrl.learners.control.settings import is_control, require_control
 from budgetrl.learners.features.learner import PacedFeatures
 from budgetrl.learners.protocol import Algorithm
 from budgetrl.learners.task import episode_cap, length_word, make_task, required_length
+from budgetrl.simulation.baseline import Baseline, Rule
 from budgetrl.simulation.run import Figures, Run, RunSettings, checkpoints, curve_of
 from budgetrl.simulation.runners import Runner, SimulatorRunner, runner_for
 
@@ -52,6 +54,9 @@ def learn(
     algorithm: str | Algorithm | None = None,
     seed: int = 0,
     warm_start: "WarmStart | None" = None,
+    baseline: Rule | None = None,
+    holdout: float | None = None,
+    max_loss: float | None = None,
     progress: bool | None = None,
     horizon: float | None = None,
     reward_range: tuple[float, float] | None = None,
@@ -86,6 +91,8 @@ def learn(
         seed: the same seed gives the same run.
         warm_start: a log to learn from first, as a path or a data frame; or an earlier `Agent`, its saved
             file or its journal.
+        baseline: today's rule, as a `Policy` or as a function of the state, or of the step and the state.
+        holdout, max_loss: as in `Agent`. With a `baseline`, give one or both.
         half_life: for a world that drifts. What was seen this many episodes ago counts half.
         progress: whether to show a bar on standard error. By default it is shown on a terminal.
         horizon: by default, the environment's time limit. With `math.inf`, it starts again whenever it ends.
@@ -133,15 +140,16 @@ def learn(
     length = required_length(spec, episodes, steps)
     task = make_task(spec, length, **caps, risk=risk, seed=seed, half_life=half_life)
     algorithm = registry.resolve_for(spec, algorithm)
+    rule = Baseline.of(baseline, LaunchTerms.of(spec, holdout, max_loss), task.seed)
     start = start_from(warm_start, spec, time.time())
     log = "an agent" if isinstance(start, Succession) else "a log"
     log = str(warm_start) if isinstance(warm_start, str | os.PathLike) else log
     settings = task, *registry.described(algorithm), None if warm_start is None else log
     if isinstance(problem, Problem):
-        runner = runner_for(problem, task, algorithm, start)
+        runner = runner_for(problem, task, algorithm, start, rule)
         prices = runner.evaluator.prices if runner.evaluator else None
         return made_from(RunSettings(problem, *settings, prices=prices), drive(runner, progress))
-    runner = SimulatorRunner(simulator, agent_for(task, algorithm, start))
+    runner = SimulatorRunner(simulator, agent_for(task, algorithm, start, rule and rule.terms), None, rule)
     run, sample = drive(runner, progress), step_sample(runner.learner)
     sample = sample and sample._replace(spellings=runner.spellings)
     unnamed = type(getattr(problem, "unwrapped", problem)).__name__
@@ -184,6 +192,7 @@ def drive(runner: Runner, progress: bool | None) -> Run:
         share=share,
         stopped=stopped,
         details=runner.learner.details(),
+        gain=runner.gain(),
         policy=runner.policy(),
         curve=curve_of(rows, task.spec.cost_names),
     )

@@ -9,6 +9,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.results import Reportable
 from budgetrl.core.problem import Problem
+from budgetrl.launch.gain import Gain
 from budgetrl.learners.task import Task
 from budgetrl.policies.origins import StepSample
 from budgetrl.policies.policy import Policy
@@ -46,6 +47,7 @@ class Run(Reportable):
         curve: `{column: array}`, the run's figures at up to 100 points. docs/formats.md lists the columns.
         stopped: None, or why the run ended early: "budget" or "interrupted".
         details: the learner's own figures, such as UCB-HCQ's stable time.
+        gain: with a `baseline`, what the run gained over it per episode, as in `Agent.status`.
     """
 
     total_reward: float
@@ -58,6 +60,7 @@ class Run(Reportable):
     share: float | None
     stopped: str | None
     details: dict[str, float]
+    gain: Gain | None = None
     policy: Policy = field(repr=False)
     curve: dict[str, Array] = field(repr=False)
 

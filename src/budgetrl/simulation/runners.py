@@ -1,7 +1,7 @@
 """The ways to play episodes: compiled, on a problem's table, or through an `Agent` and a simulator."""
 
 import contextlib
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,7 @@ from budgetrl.core.feedback import Feedback, Simulation
 from budgetrl.core.labels import Label
 from budgetrl.core.problem import FeatureProblem, Problem
 from budgetrl.core.spec import features_of, never_ends
+from budgetrl.launch.gain import Gain
 from budgetrl.learners.control.settings import is_control
 from budgetrl.learners.features.learner import PacedFeatures
 from budgetrl.learners.handover import planning_job, policy_of
@@ -36,12 +37,10 @@ from budgetrl.learners.task import Task
 from budgetrl.policies.controller import require_whole
 from budgetrl.policies.policy import Policy
 from budgetrl.simulation import loop
-from budgetrl.simulation.environment import STEPS, Environment, FeatureSimulator
+from budgetrl.simulation.baseline import Baseline
+from budgetrl.simulation.environment import STEPS, Environment, TableSimulator
 from budgetrl.simulation.evaluator import Evaluator, evaluator_for
 from budgetrl.simulation.run import Figures
-
-if TYPE_CHECKING:
-    pass
 
 _MOST_NAMES = 10_000  # of one feature's categories
 _LONG_RUN = 10**7  # steps, from which a learner that makes no plans is worth compiling for its problem
@@ -92,9 +91,19 @@ class ProblemRunner:
     def policy(self) -> Policy:
         return policy_of(self.learner, self.task, Forecasts())
 
+    def gain(self) -> None:
+        return None
+
 
 class SimulatorRunner:
-    def __init__(self, simulator: Simulation, agent: Agent, evaluator: Evaluator | None = None) -> None:
+    def __init__(
+        self,
+        simulator: Simulation,
+        agent: Agent,
+        evaluator: Evaluator | None = None,
+        baseline: Baseline | None = None,
+    ) -> None:
+        self._baseline, self._step, self._spent = baseline, 0, agent.spent
         self._simulator, self._agent, self.task = simulator, agent, present_task(state_of(agent))
         self.evaluator, self._steps, self._earned = evaluator, 0, 0.0
         self._standing: tuple[Label, ArrayLike | None] | None = None  # where a problem that never ends stands
@@ -126,6 +135,7 @@ class SimulatorRunner:
         return True
 
     def _reset(self) -> tuple[Label, ArrayLike | None]:
+        self._step = 0
         return self._simulator.reset(None if self.played else self.task.seed)
 
     def _act(self, state: Label, mask: ArrayLike | None) -> Label:
@@ -136,7 +146,12 @@ class SimulatorRunner:
                     self.spellings[name][code] = str(text)
         if is_control(spec := self.task.spec):
             require_whole(features_of(spec), np.array([checked_state(features_of(spec), state).codes]))
-        return self._agent.act(state, mask)
+        if self._baseline is None:
+            return self._agent.act(state, mask)
+        self._spent = self._spent if self._step else self._agent.spent
+        baseline = self._baseline.action(self._step, state, mask, self._agent.spent - self._spent)
+        self._step += 1
+        return self._agent.act(state, mask, baseline=baseline)
 
     def _play_an_episode(self) -> None:
         state, mask = self._reset()
@@ -172,22 +187,35 @@ class SimulatorRunner:
         figures["total_cost"] = self._agent.spent
         if self.evaluator:
             figures["total_reward"] += self.evaluator.forfeit(episode - self.played)
-            figures |= self.evaluator.measure(episode, self.played, self.learner.playing())
+            figures |= self.evaluator.measure(
+                episode, self.played, [] if self._baseline else self.learner.playing()
+            )
         return figures
 
     def policy(self) -> Policy:
         return self._agent.policy
 
+    def gain(self) -> Gain | None:
+        return self._baseline and self._agent.status()["gain"]
+
 
 Runner = ProblemRunner | SimulatorRunner
 
 
-def runner_for(problem: Problem, task: Task, algorithm: Algorithm, warm_start: Start = None) -> Runner:
+def runner_for(
+    problem: Problem,
+    task: Task,
+    algorithm: Algorithm,
+    warm_start: Start = None,
+    baseline: Baseline | None = None,
+) -> Runner:
     if not isinstance(problem, FeatureProblem):
         if isinstance(algorithm, PacedFeatures):
             raise InputError(
                 "paced-features needs features, and this problem has listed states: use paced-model"
             )
-        return ProblemRunner(problem, task, algorithm, warm_start)
-    simulator, agent = FeatureSimulator(problem, task.seed), agent_for(task, algorithm, warm_start)
-    return SimulatorRunner(simulator, agent, evaluator_for(problem, task, simulator.env))
+        if baseline is None:
+            return ProblemRunner(problem, task, algorithm, warm_start)
+    agent = agent_for(task, algorithm, warm_start, baseline and baseline.terms)
+    simulator = TableSimulator(problem, task.seed)
+    return SimulatorRunner(simulator, agent, evaluator_for(problem, task, simulator.env), baseline)

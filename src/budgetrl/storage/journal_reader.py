@@ -6,7 +6,7 @@ import json
 import os
 import sqlite3
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -126,6 +126,12 @@ class JournalReader:
             if rows[-1][0] != (after := after + len(rows)):
                 raise JournalError("it is damaged: some events are missing")
             yield from (json.loads(body) for _, body in rows)
+
+    def events_of_kinds(self, kinds: Sequence[str], last: int) -> list[Document]:
+        """For kinds that are rare."""
+        wanted = f"json_extract(body, '$.kind') IN ({', '.join('?' * len(kinds))})"
+        rows = self._rows(f"SELECT body FROM events WHERE id <= ? AND {wanted} ORDER BY id", last, *kinds)
+        return [json.loads(body) for (body,) in rows]
 
     def readings(self, last_event: int) -> Iterator[Document]:
         """Those that were taken before the event after this one."""

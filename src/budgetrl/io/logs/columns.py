@@ -43,7 +43,7 @@ def listed(option: str, titles: Titles) -> list[str]:
 
 def feature_titles(names: Sequence[str]) -> list[str]:
     """In an exported log. If a name would be mistaken for another column's, all begin with `state_`."""
-    plain, ours = [*map(standard, names)], {*_EXPORTED, *_FLAGS, *ARGUMENTS, "outcome_unknown"}
+    plain, ours = [*map(standard, names)], {*_EXPORTED, *_FLAGS, *ARGUMENTS, "outcome_unknown", "chosen_by"}
     ours |= {other for name in ours | {"cost"} for other in OTHER_NAMES.get(name, ())}
     clashes = any(
         re.sub(r"_\d+$", "", name) == "action" or name in ours or is_cost(name) or f"next_{name}" in plain

@@ -47,6 +47,8 @@ class _Fields(NamedTuple):
 
 
 class PacedControlState(_Fields, Planning[ControlPlan]):
+    shares_episodes = True
+
     @classmethod
     def fresh(cls, settings: PacedControl, task: Task) -> Self:
         spec, costs, actions = task.spec, len(task.cap), cast(Range, task.spec.actions)

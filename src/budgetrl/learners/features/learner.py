@@ -15,7 +15,7 @@ from budgetrl.core.actions import Range
 from budgetrl.core.features import Features, vector_spans
 from budgetrl.core.labels import Labels
 from budgetrl.core.request import Decision, Outcome, Request, Steps
-from budgetrl.core.spec import action_columns, most_actions, shape_of, state_categories
+from budgetrl.core.spec import Spec, action_columns, most_actions, shape_of, state_categories
 from budgetrl.learners.features.plan import FeaturePlan
 from budgetrl.learners.features.planner import FeaturePlanner, needs_refit, stand_in_plan
 from budgetrl.learners.features.trials import RecentEpisodes, Trials, needs_trials, note_episode
@@ -23,12 +23,15 @@ from budgetrl.learners.plan import Playing
 from budgetrl.learners.protocol import Forecasts, Planning, RemainingRun
 from budgetrl.learners.settings import BONUS_HELP, check_settings, setting
 from budgetrl.learners.task import Task, episode_cap, learner_stream
+from budgetrl.models.action_means import ActionMeans, of_model
+from budgetrl.models.fitting import with_step
 from budgetrl.models.recent_actions import note_actions
 from budgetrl.models.samples import ADDED, CUT_SHORT, Samples, add_row, is_full, note_state
 from budgetrl.policies.rule import PricedRule, Workspace, find_chances, score_of
 from budgetrl.storage.archive import require_positions
 
 _MOST_NUMBERS = 4  # of a range, which is searched at fixed points
+_COMPARED_STATES = 1000
 _PRICE_GAP = 0.15  # of the distance from the nearer end of the run
 _LONGEST_WAIT, _SHORTEST_WAIT = 0.02, 0.002  # of the run; the shortest is at most one episode
 
@@ -120,6 +123,7 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
     forgets = True
     keeps_floors = True
     paces_accounts = True
+    shares_episodes = True
 
     def needs_plan(self, pace: Pace, opening: bool) -> bool:
         plan, planned = self.plan, pace.clock[EPISODES]
@@ -166,6 +170,23 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
                     )
             for i in range(costs.shape[1]):
                 costs[action, i] = work.payoffs[0, 1 + i, action]
+
+    def chance_of(self, request: Request, action: int) -> float:
+        return self.work.chances.item(action)
+
+    def expected_payoffs(self, request: Request, action: int) -> list[float] | None:
+        return self.work.payoffs[0, :, action].tolist() if self.plan.fitted_weight else None
+
+    def action_means(self, spec: Spec) -> ActionMeans | None:
+        """Not where actions come and go, or where what a request says of them counts."""
+        (states, _, offered), model = self.samples.recent.layer(0, _COMPARED_STATES), self.plan.rule.payoffs
+        states, rewards = (
+            with_step(spec, states, 0),
+            self.samples.table.payoffs[: self.samples.tally[ADDED], 0],
+        )
+        if not (self.plan.spread and offered.all() and model.predictor.basis.width == states.shape[1]):
+            return None
+        return None if np.isnan(rewards).all() else of_model(model, states, self.plan.spread, rewards)
 
     def needs_room(self) -> bool:
         return is_full(self.samples)

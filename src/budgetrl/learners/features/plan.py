@@ -56,6 +56,8 @@ class FeaturePlan(NamedTuple):
     trial_from: int = -1  # the first episode that counts for this rule's trial, or −1 if it is not on trial
     nearest: Array = np.zeros(0)  # (1 + M,) its payoffs per episode, if it cannot meet the floors
     rewarded_share: float = 1.0  # of the rows at the last fit, since the others teach it nothing
+    inherited_weight: float = 0.0  # the part of `fitted_weight` that came from a warm start
+    spread: float = 0.0  # of its draws, as in `Draws`
 
     def fits(self, other: "FeaturePlan") -> bool:
         """Whether it is for the same problem. Its rule has been checked in itself."""

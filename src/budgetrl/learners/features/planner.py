@@ -48,6 +48,7 @@ from budgetrl.regression.predictor import Draws
 _DRAWS = 16
 _FADED = 1e-3  # the weight below which a row is left out
 _EARLY_ROWS = 1000  # up to which the gap between fits is halved
+_INHERITED = 0.03  # what a row of a warm start counts towards the gap between fits
 _LEAST_WATCHED = 1000  # rows that are tested for a change between two fits
 _WATCH_GAP = 0.01  # of the run, rounded up to a power of two so that a moving forecast does not shift it
 _LEAST_PRICED = 400  # states
@@ -60,8 +61,15 @@ _BASIS_ROWS = 2048  # Below this many outcomes, the states that await theirs hel
 
 
 @inlined
+def _pacing_weight(plan: FeaturePlan) -> float:
+    """Refits come as this grows. A rule's log says nothing of the actions that it never took, so however long
+    it is, the first outcomes of the run are news."""
+    return plan.fitted_weight - (1 - _INHERITED) * plan.inherited_weight
+
+
+@inlined
 def needs_refit(plan: FeaturePlan, samples: Samples, gap: float) -> bool:
-    rows = plan.fitted_weight
+    rows = _pacing_weight(plan)
     wanted = gap * max(rows - _EARLY_ROWS / 2, rows / 2) / plan.rewarded_share
     return samples.tally[ADDED] - plan.fitted_rows >= max(wanted, 1)
 
@@ -147,9 +155,8 @@ class FeaturePlanner:
         rule, overtaken = last.rule._replace(draw_prices=self._prices), int(pace.clock[OVERTAKEN])
         lately = rows.table.take(slice(-max(2 * (rows.added - last.fitted_rows), _LEAST_WATCHED), None))
         delayed_weight = self._delayed.weight.sum() if self._delayed else 0.0
-        has_more_feedback = (
-            delayed_weight and rows.weight.sum() + delayed_weight > (1 + gap) * last.fitted_weight
-        )
+        growth = rows.weight.sum() + delayed_weight - last.fitted_weight
+        has_more_feedback = delayed_weight and growth > gap * _pacing_weight(last)
         is_due = not last.fitted_weight or has_more_feedback or needs_refit(last, self._samples, gap)
         if is_due or (
             _is_change_check_due(last, pace) and rows_after_change(self._spec, rule, lately, overtaken)
@@ -163,6 +170,8 @@ class FeaturePlanner:
                 fitted_rows=rows.added,
                 fitted_weight=float(rows.weight.sum() + delayed_weight),
                 rewarded_share=rows.rewarded_share,
+                inherited_weight=float(rows.weight[rows.table.ticket < 0].sum()),
+                spread=float(self._draws.spread),
             )
 
         # Later plans make up for an error in this price, so a short run needs only few states to set it.

@@ -54,7 +54,7 @@ class RecentEpisodes(NamedTuple):
 @inlined
 def note_episode(record: RecentEpisodes, pace: Pace, totals: Array) -> None:
     """With the money nearly gone, it is the treasury that decides what an episode costs."""
-    row, counts = record.ended[0] % _KEPT, True
+    row, counts = record.ended[0] % _KEPT, totals[0] == totals[0]
     for i in short_range(len(pace.cap)):
         counts &= pace.hard[i] >= pace.cap[i] / 4
     if counts:

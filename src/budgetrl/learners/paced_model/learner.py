@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from budgetrl.accounting.pace import EPISODES, OVERTAKEN, Pace, progress
+from budgetrl.accounting.pace import EPISODES, OVERTAKEN, STARTED, Pace, progress
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import compiled_methods, inlined, short_range
 from budgetrl.base.streams import uniform
@@ -26,6 +26,7 @@ from budgetrl.learners.plan import (
     Playing,
     TablePlan,
     best_surcharged,
+    chance_in_plan,
     follow_plan,
     is_for_other_caps,
     is_surcharged,
@@ -35,7 +36,7 @@ from budgetrl.learners.protocol import Forecasts, ModelBased, RemainingRun
 from budgetrl.learners.settings import BONUS_HELP, check_settings, setting
 from budgetrl.learners.task import Task, learner_stream, require_cap, require_tables
 from budgetrl.models.changes import Watch, check
-from budgetrl.models.counts import Counts, add_pending, age, count_cut, observe, recount, tries
+from budgetrl.models.counts import WEIGHT, Counts, add_pending, age, count_cut, observe, recount, tries
 from budgetrl.models.delayed import summary_with
 from budgetrl.models.dynamics import layer
 from budgetrl.models.offers import Offers
@@ -47,6 +48,7 @@ UNFORESEEN_GROWTH = 3.0
 _UNFORESEEN_PER_EPISODE = 0.05  # Under a tight budget, only about so many episodes explore.
 _FEW_TRIES = 5  # An accident on a pair with fewer is unforeseen too, as is any after an unforeseen step.
 _HEAD_START = 200  # episodes, or a hundredth of the run: a plan that is stale for so few loses nothing
+_GENTLENESS = 0.25  # the power of the run's own part of the episodes, by which bonuses are scaled
 _SHORTEST_WAIT = 0.002  # of the run, or one episode if that is less
 
 # A plan's work is the cells that one backward pass visits. A cell stands for about 20 ns of a whole plan.
@@ -103,14 +105,17 @@ class PacedModel:
     def make_plan(self, learner: "PacedModelState", task: Task, remaining_run: RemainingRun) -> Plan:
         changes = int(learner.watch.changes[0])
         seen = summary_with(learner.counts, task.spec, remaining_run.forecasts.delayed)
+        # Beside a log's well-known actions, all others look worth trying at once. So it begins gently.
+        own = (remaining_run.pace.clock[STARTED] + 1) / (
+            learner.counts.starts.sum() / learner.counts.aging[WEIGHT] + 1
+        )
+        strength = self.bonus_scale * min(own, 1.0) ** _GENTLENESS
         if learner.never_ends:
             from budgetrl.learners.paced_model.endless import plan_without_end
 
-            made = plan_without_end(
-                seen, learner.offers, learner.plan.prices, task, remaining_run, self.bonus_scale
-            )
+            made = plan_without_end(seen, learner.offers, learner.plan.prices, task, remaining_run, strength)
         else:
-            made = plan_to_learn(seen, learner.offers, learner.plan, task, remaining_run, self.bonus_scale)
+            made = plan_to_learn(seen, learner.offers, learner.plan, task, remaining_run, strength)
         return made._replace(plan=made.plan._replace(changes=changes))
 
 
@@ -135,6 +140,7 @@ class PacedModelState(_Fields, ModelBased):
     forgets = True
     keeps_floors = True
     paces_accounts = True
+    shares_episodes = True
 
     def needs_plan(self, pace: Pace, opening: bool) -> bool:
         pairs = self.counts.visits
@@ -155,6 +161,11 @@ class PacedModelState(_Fields, ModelBased):
             return action, chance
         expected = self.costs[layer(self.costs, request.step), request.state]
         return best_surcharged(self.plan, request, expected, self.candidates, action), 1.0
+
+    def chance_of(self, request: Request, action: int) -> float:
+        if is_surcharged(request):  # It then draws nothing.
+            return float(self.act(request, self.candidates.copy())[0] == action)
+        return chance_in_plan(self.plan, request, self.candidates, action)
 
     def appraise(self, request: Request, scores: Array, costs: Array) -> None:
         expected = self.costs[layer(self.costs, request.step), request.state]

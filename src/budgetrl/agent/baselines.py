@@ -1,0 +1,129 @@
+"""Today's rule within an agent: the step at which its action may replace the learner's, and its records."""
+
+from typing import NamedTuple, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from budgetrl.agent import events
+from budgetrl.agent.state import AgentState
+from budgetrl.base.checks import Array
+from budgetrl.base.errors import InputError
+from budgetrl.core.actions import Range, bounds_between
+from budgetrl.core.request import Request
+from budgetrl.launch.assignment import Assignment, Episode
+from budgetrl.launch.episodes import ALIKE, LEARNERS, RULES, Launch
+
+_EVENLY_DRAWN = 0.2  # times the holdout: the part of the learner's one-step decisions that are left to chance
+
+
+class Proposal(NamedTuple):
+    """One side's action."""
+
+    action: int
+    numbers: list[float] | None = None  # the rule's own, within a `Range`
+
+
+def require_baseline(agent: AgentState, event: events.Acted, offered: Array | events.Mask) -> None:
+    if event.baseline is None:
+        raise InputError(
+            "this agent has a holdout or a max_loss, so act needs baseline=: the action that today's rule "
+            "would take"
+        )
+    if offered is not None and not isinstance(agent.spec.actions, Range) and not offered[event.baseline]:
+        raise InputError("the baseline is an action that is not available here: check the mask and the rule")
+
+
+def share_step(
+    agent: AgentState, event: events.Acted, request: Request, number: int | None, action: int, chance: float
+) -> tuple[int, float]:
+    """The action to take and its chance, given the learner's. `number` is the episode's, if it has begun.
+
+    The chance is the one that an observer would give it who knows the earlier actions, but not the side.
+    """
+    launch, learner = cast(Launch, agent.launch), agent.learner
+    allowed, ticket = agent.treasury.books.allowed[: len(request.offered)], agent.treasury.ticket
+    rule, is_blocked = _rules_action(agent, event, request, allowed)
+    coin, exploring, pick, _ = launch.draws(f"step {ticket}")
+    evenly = _EVENLY_DRAWN * launch.terms.holdout * (agent.is_listed and agent.steps == 1)
+    if exploring < evenly:
+        action = int(np.flatnonzero(allowed)[int(pick * np.count_nonzero(allowed))])
+        chance = learner.chance_of(request, action)
+
+    if number is None:
+        lot = launch.lot(event.key, ticket, coin)
+        differs = agent.steps > 1 or Proposal(action) != rule
+        kinds = (LEARNERS, RULES) if differs else (ALIKE, ALIKE)
+        predictions = (
+            (agent.steps == 1 and learner.expected_payoffs(request, each)) or launch.usual(kind)
+            for each, kind in zip((action, rule.action), kinds, strict=True)
+        )
+        event.assignment = Assignment(lot.is_learners, differs, *lot[1:], *predictions)
+        is_learners, belief = lot.is_learners, lot.share
+    else:
+        episode = launch.waiting[number]
+        is_learners, belief = episode.assignment.is_learners, episode.belief
+
+    if not is_learners:
+        chance = chance if action == rule.action else learner.chance_of(request, rule.action)
+        action, event.label, event.chosen_by = *rule, "cap" if is_blocked else "rule"
+    if evenly:
+        chance = (1 - evenly) * chance + evenly / np.count_nonzero(allowed)
+    in_all = (belief * chance if belief else 0) + (1 - belief) * (action == rule.action)
+    if agent.steps > 1 and in_all > 0:
+        event.belief = belief * chance / in_all if belief else 0.0
+    return action, min(in_all, 1.0)
+
+
+def _rules_action(
+    agent: AgentState, event: events.Acted, request: Request, allowed: Array
+) -> tuple[Proposal, bool]:
+    """And whether a cap forbids it. The rule then takes the cheapest action, or in a range the nearest."""
+    if isinstance(actions := agent.spec.actions, Range):
+        numbers, bounds = np.array([event.baseline]), request.max_costs
+        points = request.action_features[:, agent.actions.columns.own]
+        nearest = int(np.where(allowed, ((points - numbers) ** 2).sum(axis=1), np.inf).argmin())
+        if (bounds_between(actions, bounds[[0, -1]], numbers) <= bounds[allowed].max(axis=0)).all():
+            return Proposal(nearest, event.baseline), False
+        return Proposal(nearest, points[nearest].tolist()), True
+    if allowed[event.baseline]:
+        return Proposal(event.baseline), False
+    used = request.max_costs @ (1 / np.maximum(agent.spec.max_cost, 1e-300))
+    return Proposal(int(np.where(allowed, used, np.inf).argmin())), True
+
+
+def note_step(launch: Launch, event: events.Acted, number: int) -> None:
+    """Its action has been reserved."""
+    episode = (
+        launch.begin(number, event.key, event.assignment) if event.assignment else launch.waiting[number]
+    )
+    episode.belief = episode.assignment.share if event.belief is None else event.belief
+    launch.tally.blocked += event.chosen_by == "cap"
+
+
+def note_outcome(
+    agent: AgentState, slot: int, reward: float | None, cost: ArrayLike | None, ends: bool
+) -> None:
+    """A step's, unless `cost` is None. A cost counts at most at its bound, as it does for the learner."""
+    launch, window = cast(Launch, agent.launch), agent.window
+    number = agent.treasury.episodes.number.item(slot)
+    if cost is not None:
+        launch.add(number, [reward or 0.0, *np.minimum(cost, agent.spec.max_cost).tolist()], reward is None)
+    if ends:
+        launch.close(number, window.held.end if window else 0)
+        launch.count_final(window.held.first if window else 0)
+
+
+def note_correction(agent: AgentState, event: events.Amended) -> None:
+    launch = cast(Launch, agent.launch)
+    old, new = (
+        np.append(reward or 0.0, np.minimum(cost, agent.spec.max_cost))
+        for reward, cost in ((event.old_reward, event.old_cost), (event.reward, event.cost))
+    )
+    unknown = (event.reward is None) - (event.old_reward is None)
+    if event.episode in launch.waiting:
+        launch.add(event.episode, (new - old).tolist(), unknown)
+    elif (counted := event.counted) is not None:
+        launch.count(counted, -1)
+        totals = (new - old + counted.totals).tolist()
+        launch.count(Episode(counted.assignment, totals, counted.unknown + unknown), 1)
