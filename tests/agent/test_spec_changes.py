@@ -257,3 +257,23 @@ def test_accounts_and_periods_keep_their_money():
     agent.observe(1, PRICES[agent.act("young", [True, False])], None)
     with pytest.raises(brl.BudgetExhausted):
         agent.act("young")
+
+
+@pytest.mark.slow
+def test_spending_keeps_its_pace_after_a_change_of_actions_whose_prices_come_with_each_request():
+    """The requests that set the prices were for the old actions. "big" is worth it only where it is cheap."""
+    states, rng = brl.Features({"age": float}), np.random.default_rng(0)
+    algorithm, rewards = brl.PacedFeatures(refit_gap=1), {"none": 0.1, "small": 0.1, "big": 0.9}
+    agent = brl.Agent(offers(states, [*rewards]), 50_000, budget=5000, algorithm=algorithm)
+
+    def mean_cost(count):
+        before = agent.spent[0]
+        for age, part in rng.random((count, 2)):
+            bounds = {each: part * PRICES[each] for each in agent.spec.actions}
+            action = agent.act({"age": age}, max_costs=[*bounds.values()])
+            agent.observe(rng.random() < rewards[action], bounds[action], None)
+        return (agent.spent[0] - before) / count
+
+    mean_cost(2500)
+    agent.adjust(spec=offers(states, ["none", "big"]))
+    assert mean_cost(350) == pytest.approx(0.1, rel=0.3)

@@ -130,7 +130,8 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
         if plan.adjustments != pace.clock[ADJUSTMENTS] or needs_refit(plan, self.samples, self.gap):
             return True
         # Prices are set most often at the two ends: when few states are known, and so that the budget lasts.
-        distance = min(plan.made_at, 3 * abs(planned - plan.made_at))
+        # A change of spec is a beginning too, since the earlier requests may be of no use under the new one.
+        distance = min(plan.made_at - plan.began_at, 3 * abs(planned - plan.made_at))
         wait = min(_PRICE_GAP * distance, _LONGEST_WAIT * max(planned, plan.made_at))
         return progress(pace) - plan.made_at >= max(wait, min(1.0, _SHORTEST_WAIT * planned))
 
@@ -226,7 +227,8 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
     def succeeding(self, earlier: Self, has_same_inputs: bool, is_same_run: bool) -> Self:
         names = ("memories",) * has_same_inputs + ("prices", "changes") * is_same_run
         plan = self.plan._replace(**{name: getattr(earlier.plan, name) for name in names})
-        return self._replace(plan=plan, clock=earlier.clock * is_same_run)
+        clock = earlier.clock * is_same_run
+        return self._replace(plan=plan._replace(began_at=float(clock[0])), clock=clock)
 
     def following(self, plan: FeaturePlan) -> Self:
         return self._replace(plan=plan, work=Workspace.of(plan.rule, len(self.work.chances)))

@@ -52,6 +52,7 @@ class FeaturePlan(NamedTuple):
     fitted_weight: float  # of the rows in that fit
     first_row: int  # the rows that came before the last change are left out
     changes: int  # noticed so far
+    began_at: float = 0.0  # the run's progress when it got its present spec
     trials: int = 0  # of fixed rules, since the lookahead was last found wrong
     trial_from: int = -1  # the first episode that counts for this rule's trial, or −1 if it is not on trial
     nearest: Array = np.zeros(0)  # (1 + M,) its payoffs per episode, if it cannot meet the floors
