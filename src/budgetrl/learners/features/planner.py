@@ -53,6 +53,7 @@ _LEAST_WATCHED = 1000  # rows that are tested for a change between two fits
 _WATCH_GAP = 0.01  # of the run, rounded up to a power of two so that a moving forecast does not shift it
 _LEAST_PRICED = 400  # states
 _PRICED_ACTIONS = 12_000  # at most, over those states, where each action is a row of its own
+_FULLY_PRICED = 4000  # rows, before which fewer actions will do
 _MOST_CHECKED = 2000  # states, on which a stationary rule's cost is checked
 _TOLERANCE = 1e-3  # of the price search
 _ROOM = 0.04  # of a limit: how far above the cheapest rule the learner aims while its loan lasts
@@ -288,11 +289,7 @@ class FeaturePlanner:
         elif len(layout := rule.actions.layout) and (
             rule.payoffs.predictor.basis.width > layout[0] or not isinstance(spec.states, Features)
         ):
-            most = (
-                (_LEAST_PRICED + rows.added // 64, _PRICED_ACTIONS)
-                if pace
-                else (_BASIS_ROWS, 8 * _PRICED_ACTIONS)
-            )
+            most = _priced_requests(rows.added, pace) if pace else (_BASIS_ROWS, 8 * _PRICED_ACTIONS)
             if not len((requests := recent_requests(spec, self._samples, *most)).steps):
                 return lambda hard, soft, _: _Priced(
                     _thriftiest(rule, np.minimum(hard, soft)), prices, np.zeros(0)
@@ -325,6 +322,12 @@ class FeaturePlanner:
             )
 
         return priced
+
+
+def _priced_requests(rows: int, pace: Pace) -> tuple[int, int]:
+    """How many set a live plan's prices, and their actions in all. An early plan is soon replaced."""
+    part = max(rows / _FULLY_PRICED, progress(pace) / max(pace.clock[EPISODES], 1), 0.25)
+    return _LEAST_PRICED + rows // 64, int(_PRICED_ACTIONS * min(part, 1))
 
 
 def _thriftiest(rule: PricedRule, caps: Array) -> PricedRule:
