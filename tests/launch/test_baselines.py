@@ -33,13 +33,52 @@ def test_the_caps_come_before_the_rule():
     assert agent.status()["launch"]["blocked"] == 4
 
 
-def test_a_cancelled_episode_is_not_counted():
+def test_a_cancelled_episode_counts_with_no_reward():
     agent = brl.Agent(SPEC, 100, budget=50, holdout=0.5)
     agent.act(0, baseline="skip")
     agent.cancel()
     play(agent, range(10))
     launch = agent.status()["launch"]
-    assert (launch["by_learner"] + launch["by_rule"] + launch["alike"], launch["waiting"]) == (10, 0)
+    assert (launch["by_learner"] + launch["by_rule"] + launch["alike"], launch["waiting"]) == (11, 0)
+
+
+def test_money_that_the_learner_took_from_the_rule_counts_against_it():
+    """The rule saves its money for the last requests, which alone are worth an offer's cost."""
+    agent, gained = brl.Agent(SPEC, 3000, budget=500, holdout=0.1), 0.0
+    for request in range(3000):
+        state = int(request >= 2500)
+        offered = agent.act(state, episode=request, baseline=SPEC.actions[state]) == "offer"
+        agent.observe(0.3 + offered * (0.7 if state else 0.1), offered, None, episode=request)
+        gained += offered * (0.7 if state else 0.1) - 0.7 * state
+    low, high = agent.status()["gain"]["interval"]
+    assert low < gained / 3000 < high
+    assert gained < -100
+
+
+def test_outcomes_that_never_come_do_not_stop_the_count():
+    agent = brl.Agent(SPEC, 3000, budget=3000, holdout=0.2)
+    for first in range(0, 1500, 10):
+        agent.act(0, episode=("lost", first), baseline="skip")
+        play(agent, range(first, first + 10))
+    assert agent.status()["gain"]["verdict"] == "proven"
+
+
+def test_the_draws_of_a_holdout_keep_the_pace():
+    spec = brl.Spec(1, 3, 1, (0, 1), 50, action_max_costs=[0, 1, 50])
+    agent = brl.Agent(spec, 3000, budget=600, holdout=0.1)
+    for _ in range(3000):
+        action = agent.act(0, baseline=0)
+        agent.observe(action == 1, [0, 1, 50][action], None)
+    assert agent.status()["reward"] >= 450
+
+
+def test_a_restore_starts_the_floor_anew(tmp_path):
+    with brl.Agent(SPEC, 900, budget=900, max_loss=0.5, journal=tmp_path / "j") as agent:
+        play(agent, range(150))
+        assert agent.status()["launch"]["share"] > 0
+        agent.save(tmp_path / "backup")
+    with brl.Agent.restore(tmp_path / "backup", tmp_path / "j", spent=10) as agent:
+        assert agent.status()["launch"]["share"] == 0
 
 
 def test_episodes_of_several_steps_are_assigned_whole(tmp_path):

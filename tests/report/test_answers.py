@@ -68,6 +68,18 @@ def test_a_campaign_whose_cap_was_lowered(tmp_path, capsys):
     assert "2030-01-09 00:00 (UTC): the cap on each day was changed from 200 to 50." in changes
 
 
+def test_a_rule_that_outspends_the_budget_is_named_and_no_customer_is(tmp_path, capsys):
+    spec = brl.Spec(400, ["skip", "offer"], 1, (0, 1), 1, action_max_costs=[0, 1])
+    with brl.Agent(spec, 4000, budget=400, max_loss=0.001, journal=tmp_path / "j") as agent:
+        for customer in range(400):
+            offered = agent.act(customer, baseline="offer" if customer % 2 else "skip") == "offer"
+            agent.observe(0.5, offered, None)
+    assert main(["status", str(tmp_path / "j")]) == 0
+    printed = capsys.readouterr().out
+    assert "Will the money last? Not at this rate." in printed
+    assert "Action offer went to 50%.\n" in printed
+
+
 @pytest.mark.slow
 def test_the_answers_fit_a_phone(tmp_path, capsys, browser):
     campaign(tmp_path, capsys, max_loss=0.3)

@@ -91,6 +91,7 @@ class Agent:
             The same key always falls on the same side. `act` then needs the rule's action as `baseline`.
         max_loss: with 95% confidence, the expected reward so far never falls short of the rule's by more
             than this fraction. The learner gets more of the episodes as its evidence grows.
+            docs/guarantee.md has the assumptions.
         clock: a function that returns the present as a datetime with a time zone, for tests and simulations.
 
     Examples:

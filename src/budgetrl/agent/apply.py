@@ -42,6 +42,7 @@ from budgetrl.core.limits import SINGLE_PRECISION, caps_from_json
 from budgetrl.core.request import GOES_ON, NOT_TOLD, TERMINATED, Outcome, Request
 from budgetrl.core.spec import spec_from_json
 from budgetrl.core.spec_change import RETIRED
+from budgetrl.launch.guard import Guard
 from budgetrl.learners.protocol import NEEDS_PLAN, FromRows
 from budgetrl.models.offers import pooled_shape
 from budgetrl.models.samples import blank
@@ -311,10 +312,9 @@ def _give_up(agent: AgentState, event: events.GaveUp) -> None:
         agent.learning.learner.count_pending(step, agent.states.code(situation.state), situation.action, -1)
     if answer & OVER_FOR_NOW:
         _end(agent, slot, 0 if how == EXHAUST else step)
-    if agent.launch and how == CANCEL and answer & ENDED:
-        agent.launch.drop(treasury.episodes.number.item(slot))
-    elif agent.launch and how != CANCEL and status != CLOSED:
-        charged = treasury.episodes.reserved[slot] if status >= WAITING else None
+    if agent.launch and status != CLOSED:
+        # A cancelled episode still counts, since whether it is cancelled may hang on its action.
+        charged = treasury.episodes.reserved[slot] if status >= WAITING and how != CANCEL else None
         baselines.note_outcome(agent, slot, None, charged, bool(answer & ENDED))
     if answer & ENDED:
         agent.situations.pop(slot, None)
@@ -440,6 +440,8 @@ def _rewind(agent: AgentState, event: events.Rewound) -> None:
 
 
 def _restore(agent: AgentState, event: events.Restored) -> None:
+    if agent.launch:  # The slack of the backup may have been lost since.
+        agent.launch.guard = Guard()
     treasury = agent.treasury
     agent.accounts.catch_up(event.account_spent, np.array(event.period_spent), event.backed_up_at)
     treasury.catch_up(np.array(event.spent), np.array(event.period_spent), event.backed_up_at)

@@ -14,7 +14,9 @@ from budgetrl.core.request import Request
 from budgetrl.launch.assignment import Assignment, Episode
 from budgetrl.launch.episodes import ALIKE, LEARNERS, RULES, Launch
 
-_EVENLY_DRAWN = 0.2  # times the holdout: the part of the learner's one-step decisions that are left to chance
+# The part of the learner's one-step decisions that are left to chance: so much of the holdout, and at most.
+_DRAWN, _MOST_DRAWN = 0.2, 0.02
+_DEAR = 3  # paces. A dearer action is drawn less often, so the draws cost at most so many times their part.
 
 
 class Proposal(NamedTuple):
@@ -44,14 +46,16 @@ def share_step(
     launch, learner = cast(Launch, agent.launch), agent.learner
     allowed, ticket = agent.treasury.books.allowed[: len(request.offered)], agent.treasury.ticket
     rule, is_blocked = _rules_action(agent, event, request, allowed)
-    coin, exploring, pick, _ = launch.draws(f"step {ticket}")
-    evenly = _EVENLY_DRAWN * launch.terms.holdout * (agent.is_listed and agent.steps == 1)
-    if exploring < evenly:
-        action = int(np.flatnonzero(allowed)[int(pick * np.count_nonzero(allowed))])
+    if is_blocked:
+        event.displaced = _displaced(agent, event, request, rule.action)
+    coin, pick, *_ = launch.lottery.draws(f"step {ticket}")
+    drawn = _chances_by_draw(agent, request, allowed)
+    if drawn is not None and pick < (sums := drawn.cumsum())[-1]:
+        action = int(sums.searchsorted(pick, "right"))
         chance = learner.chance_of(request, action)
 
     if number is None:
-        lot = launch.lot(event.key, ticket, coin)
+        lot = launch.lottery.lot(event.key, ticket, coin, launch.share())
         differs = agent.steps > 1 or Proposal(action) != rule
         kinds = (LEARNERS, RULES) if differs else (ALIKE, ALIKE)
         predictions = (
@@ -67,12 +71,38 @@ def share_step(
     if not is_learners:
         chance = chance if action == rule.action else learner.chance_of(request, rule.action)
         action, event.label, event.chosen_by = *rule, "cap" if is_blocked else "rule"
-    if evenly:
-        chance = (1 - evenly) * chance + evenly / np.count_nonzero(allowed)
+    if drawn is not None:
+        chance = (1 - sums.item(-1)) * chance + drawn.item(action)
     in_all = (belief * chance if belief else 0) + (1 - belief) * (action == rule.action)
     if agent.steps > 1 and in_all > 0:
         event.belief = belief * chance / in_all if belief else 0.0
     return action, min(in_all, 1.0)
+
+
+def _chances_by_draw(agent: AgentState, request: Request, allowed: Array) -> Array | None:
+    """(K,) They give every action a probability by which `evaluate` can later score another policy."""
+    if not (agent.is_listed and agent.steps == 1 and (holdout := cast(Launch, agent.launch).terms.holdout)):
+        return None
+    pace = agent.treasury.books.pace
+    dearness = (request.max_costs / (_DEAR * np.minimum(pace.hard, pace.soft) + 1e-100)).max(axis=1)
+    return min(_DRAWN * holdout, _MOST_DRAWN) / np.count_nonzero(allowed) * allowed / np.maximum(dearness, 1)
+
+
+def _displaced(agent: AgentState, event: events.Acted, request: Request, substitute: int) -> float:
+    """What the rule loses by a cap that forbids its action, if alone it would have had more money left."""
+    launch = cast(Launch, agent.launch)
+    if not launch.has_outspent_the_rule().any():
+        return 0.0
+    if agent.steps == 1 and not isinstance(agent.spec.actions, Range):
+        own, other = (agent.learner.expected_payoffs(request, each) for each in (event.baseline, substitute))
+        if own and other:
+            return max(own[0] - other[0], 0.0)
+    return max(launch.usual(RULES)[0], 0.0) / agent.steps
+
+
+def payoffs_of(agent: AgentState, reward: float | None, cost: ArrayLike) -> Array:
+    """(1 + M,) as a launch counts a step. A cost counts at most at its bound, as it does for the learner."""
+    return np.append(reward or 0.0, np.minimum(cost, agent.spec.max_cost))
 
 
 def _rules_action(
@@ -98,17 +128,18 @@ def note_step(launch: Launch, event: events.Acted, number: int) -> None:
         launch.begin(number, event.key, event.assignment) if event.assignment else launch.waiting[number]
     )
     episode.belief = episode.assignment.share if event.belief is None else event.belief
-    launch.tally.blocked += event.chosen_by == "cap"
+    if event.displaced is not None:
+        launch.block(event.displaced)
 
 
 def note_outcome(
     agent: AgentState, slot: int, reward: float | None, cost: ArrayLike | None, ends: bool
 ) -> None:
-    """A step's, unless `cost` is None. A cost counts at most at its bound, as it does for the learner."""
+    """A step's, unless `cost` is None."""
     launch, window = cast(Launch, agent.launch), agent.window
     number = agent.treasury.episodes.number.item(slot)
     if cost is not None:
-        launch.add(number, [reward or 0.0, *np.minimum(cost, agent.spec.max_cost).tolist()], reward is None)
+        launch.add(number, payoffs_of(agent, reward, cost).tolist(), reward is None)
     if ends:
         launch.close(number, window.held.end if window else 0)
         launch.count_final(window.held.first if window else 0)
@@ -117,8 +148,8 @@ def note_outcome(
 def note_correction(agent: AgentState, event: events.Amended) -> None:
     launch = cast(Launch, agent.launch)
     old, new = (
-        np.append(reward or 0.0, np.minimum(cost, agent.spec.max_cost))
-        for reward, cost in ((event.old_reward, event.old_cost), (event.reward, event.cost))
+        payoffs_of(agent, event.old_reward, event.old_cost),
+        payoffs_of(agent, event.reward, event.cost),
     )
     unknown = (event.reward is None) - (event.old_reward is None)
     if event.episode in launch.waiting:

@@ -11,6 +11,7 @@ import numpy as np
 
 from budgetrl.accounting.reservations import CLOSED
 from budgetrl.agent import events
+from budgetrl.agent.baselines import payoffs_of
 from budgetrl.agent.events import STATE_FIELDS, Event, OfStep
 from budgetrl.agent.history import History, Step
 from budgetrl.agent.state import AgentState
@@ -57,7 +58,7 @@ def _whole_episode(journal: Journal, key: Hashable, agent: AgentState, number: i
         if is_within and "assignment" in document:
             with contextlib.closing(History(agent.read(reversed(latest)))) as history:
                 steps = [each for each in history if each.episode == number]
-            payoffs = [[each.reward or 0.0, *np.minimum(each.cost, agent.spec.max_cost)] for each in steps]
+            payoffs = [payoffs_of(agent, each.reward, each.cost) for each in steps]
             assignment = msgspec.convert(document["assignment"], Assignment)
             return Episode(
                 assignment, np.sum(payoffs, 0).tolist(), sum(each.reward is None for each in steps)

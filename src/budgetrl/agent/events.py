@@ -60,6 +60,7 @@ class Acted(Base, tag="act"):
     chosen_by: ChosenBy = "learner"
     assignment: Assignment | None = None  # of an episode that it begins
     belief: Fraction | None = None  # as in `Episode`
+    displaced: float | None = None  # If a cap forbade the rule's action: as in `launch.episodes.Tally`.
 
 
 class Refused(Base, tag="refusal"):

@@ -1,40 +1,25 @@
-"""A launch's episodes: which side takes each, and their count once their rewards are final.
+"""A launch's episodes: the learner's share of them, and their count once their rewards are final.
 
 They are counted in the order in which they began, since good news often comes sooner than bad.
 """
 
 import copy
-import hashlib
-import struct
 from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
 
 import msgspec
-import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
-from budgetrl.core.keys import identity_of
 from budgetrl.core.spec import Spec
-from budgetrl.launch.assignment import GROUPS, Assignment, Episode, LaunchTerms, Span
+from budgetrl.launch.assignment import Assignment, Episode, LaunchTerms, Span
 from budgetrl.launch.gain import GainSums
 from budgetrl.launch.guard import STAKES, Guard
+from budgetrl.launch.lottery import Lottery
 from budgetrl.storage.archive import Count, checked_like
 
 RULES, LEARNERS, ALIKE = range(3)  # the kinds of episode
-_KEY_BITS = 2**21  # which tell the keys that are surely new
-_PATIENCE, _PATIENCE_PER_OPEN = 100, 20  # closed episodes that wait for an open one, before it steps aside
-_FOUR_WORDS = struct.Struct("<4Q")
-
-
-class Lot(NamedTuple):
-    """What chance has decided for an episode."""
-
-    is_learners: bool
-    share: float
-    fresh_share: float
-    group: int
+_PATIENCE, _USUAL_LENGTHS = 500, 20  # closed episodes that wait for an open one, before it steps aside
 
 
 class Tally(msgspec.Struct):
@@ -45,7 +30,11 @@ class Tally(msgspec.Struct):
     rated: list[Count]  # those counted that have a reward
     totals: list[list[float]]  # (1 + M,) of those
     at_stake: float = 0.0  # the reward so far of the learner's episodes that are yet to be counted
+    foregone: float = 0.0  # what the rule is predicted to have earned on those
     blocked: Count = 0  # steps at which the rule's action did not fit a cap
+    displaced: float = 0.0  # the reward that the rule lost there, for money that the learner had spent
+    latest: Count = 0  # the number of the last episode to begin
+    lengths: Count = 0  # of the closed episodes together, each in the episodes that began meanwhile
 
 
 class SavedLaunch(msgspec.Struct):
@@ -58,44 +47,24 @@ class SavedLaunch(msgspec.Struct):
 
 class Launch:
     def __init__(self, terms: LaunchTerms, spec: Spec, seed: int) -> None:
-        self.terms, self.span, self._seed, costs = terms, Span.of(spec), seed, len(spec.cost_names)
+        self.terms, self.span, costs = terms, Span.of(spec), len(spec.cost_names)
         self.guard, self.sums = Guard(), GainSums.empty(costs)
         self.tally = Tally([0] * 3, [0] * 3, [0] * 3, [[0.0] * (1 + costs) for _ in range(3)])
         self.waiting: dict[int, Episode] = {}  # to be counted, by number
         self._order, self._open_in_order = deque[int](), set[int]()
-        self._seen = np.zeros(_KEY_BITS // 8 * bool(terms.holdout and terms.max_loss), np.uint8)
-
-    def draws(self, subject: str) -> tuple[float, ...]:
-        """Four uniform numbers that the seed and the subject fix."""
-        digest = hashlib.blake2b(f"{self._seed} {subject}".encode(), digest_size=32).digest()
-        return tuple((word >> 11) * 2.0**-53 for word in _FOUR_WORDS.unpack(digest))
-
-    def _bit_of(self, draw: float) -> tuple[int, int]:
-        byte, bit = divmod(int(draw * _KEY_BITS), 8)
-        return byte, 1 << bit
+        self.lottery = Lottery(terms, seed)
 
     def reserve(self) -> float:
         """What the next episode and the open ones may yet lose."""
         tally = self.tally
         usual = (tally.totals[RULES][0] + self.span.high) / (tally.rated[RULES] + 1)
         waiting = tally.begun[LEARNERS] - tally.counted[LEARNERS]
-        return self.span.width + (max(waiting * usual - tally.at_stake / 2, 0) if waiting else 0)
+        foregone = max(waiting * usual, tally.foregone)
+        return self.span.width + (max(foregone - tally.at_stake / 2, 0) if waiting else 0)
 
     def share(self) -> float:
         """The most that the floor now allows the learner."""
         return 1.0 if self.terms.max_loss is None else self.guard.share(self.reserve(), self.span)
-
-    def lot(self, key: Hashable, ticket: int, coin: float) -> Lot:
-        """The holdout counts towards the rule's share only for a new key, whose side is still a surprise."""
-        side, group, mark, _ = self.draws(f"#{ticket}" if key is None else f"key {identity_of(key)}")
-        holdout, share, (byte, bit) = self.terms.holdout, self.share(), self._bit_of(mark)
-        if key is not None and len(self._seen) and self._seen[byte] & bit:
-            is_learners, fresh_share = side >= holdout and coin < share, share * (side >= holdout)
-            share *= 1 - holdout
-        else:
-            share = fresh_share = min(share, 1 - holdout)
-            is_learners = side >= holdout and coin * (1 - holdout) < share
-        return Lot(is_learners, share, fresh_share, int(group * GROUPS))
 
     def usual(self, kind: int) -> list[float]:
         """The mean (1 + M,) totals so far of this kind of episode, or at first of the rule's."""
@@ -105,10 +74,10 @@ class Launch:
     # An episode's life
 
     def begin(self, number: int, key: Hashable, assignment: Assignment) -> Episode:
-        if key is not None and len(self._seen):
-            byte, bit = self._bit_of(self.draws(f"key {identity_of(key)}")[2])
-            self._seen[byte] |= bit
-        self.tally.begun[kind_of(assignment)] += 1
+        self.lottery.note(key)
+        self.tally.begun[kind := kind_of(assignment)] += 1
+        self.tally.foregone += assignment.of_rule[0] * (kind == LEARNERS)
+        self.tally.latest = number
         self._order.append(number)
         self._open_in_order.add(number)
         self.waiting[number] = episode = Episode(assignment, [0.0] * len(assignment.of_rule))
@@ -123,30 +92,38 @@ class Launch:
 
     def close(self, number: int, last_row: int) -> None:
         self.waiting[number].last_row = last_row
+        self.tally.lengths += self.tally.latest - number
         if number not in self._open_in_order:
             self._order.append(number)
         self._open_in_order.discard(number)
 
-    def drop(self, number: int) -> None:
-        """Its first action was not carried out."""
-        self.tally.begun[kind_of(self.waiting.pop(number).assignment)] -= 1
-        self._open_in_order.discard(number)
+    def block(self, displaced: float) -> None:
+        self.tally.blocked += 1
+        self.tally.displaced += displaced
+        self.guard.displaced += displaced
+
+    def has_outspent_the_rule(self) -> Array:
+        """(M,) by the episodes that have been counted."""
+        return self.sums.predicted[1:] + self.sums.residuals[..., 1:].sum(axis=(0, 1)) > 0
 
     def count_final(self, first_row: int) -> None:
         """`first_row` is the first that the feedback window still holds."""
-        order, still_open = self._order, self._open_in_order
+        order, still_open, tally = self._order, self._open_in_order, self.tally
         while order:
             if (episode := self.waiting.get(order[0])) is None:
                 order.popleft()
             elif episode.last_row is None:
-                if len(order) <= _PATIENCE + _PATIENCE_PER_OPEN * len(still_open):
+                closed = len(order) - len(still_open)
+                if closed <= _PATIENCE + _USUAL_LENGTHS * tally.lengths / (sum(tally.counted) + closed + 1):
                     return
                 still_open.remove(order.popleft())
             elif episode.last_row > first_row:
                 return
             else:
                 del self.waiting[order.popleft()]
-                self.tally.at_stake -= episode.totals[0] * (kind_of(episode.assignment) == LEARNERS)
+                if kind_of(episode.assignment) == LEARNERS:
+                    tally.at_stake -= episode.totals[0]
+                    tally.foregone -= episode.assignment.of_rule[0]
                 self.count(episode, 1)
 
     def count(self, episode: Episode, sign: int) -> None:
@@ -198,7 +175,7 @@ class Launch:
         self._open_in_order = still_open.intersection(saved.order)
 
     def _arrays(self) -> dict[str, Array]:
-        return {**self.sums._asdict(), "seen": self._seen}
+        return {**self.sums._asdict(), "seen": self.lottery.seen}
 
 
 def kind_of(assignment: Assignment) -> int:

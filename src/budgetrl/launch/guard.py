@@ -29,6 +29,7 @@ _CAUTION = 4  # So many of the worst episodes in a row would use up the margin.
 class Guard(msgspec.Struct):
     evidence: list[float] = msgspec.field(default_factory=lambda: [0.0] * len(STAKES))  # Σ log F
     top_share: Fraction = 0.0  # of the episodes counted. Above exp(−λ), F could be negative, so λ retires.
+    displaced: float = 0.0  # as in `Tally`. It is taken off every bound.
 
     def count(self, assignment: Assignment, reward: float, max_loss: float, span: Span, sign: int) -> None:
         """With a `sign` of −1, it takes an episode back."""
@@ -50,7 +51,7 @@ class Guard(msgspec.Struct):
     def bounds(self, span: Span) -> list[tuple[float, float]]:
         """Each stake that has not retired, with its lower bound on the slack."""
         return [
-            (stake, (evidence - _THRESHOLD) * span.width / stake)
+            (stake, (evidence - _THRESHOLD) * span.width / stake - self.displaced)
             for stake, evidence in zip(STAKES, self.evidence, strict=True)
             if self.top_share <= exp(-stake)
         ]

@@ -31,9 +31,12 @@ def launch_status(launch: Launch, spec: Spec, planned: int) -> tuple[Gain, Launc
     part = tally.begun[LEARNERS] / max(sum(tally.begun), 1)
     most = part * np.append(launch.span.width, spec.horizon * spec.max_cost)
     scale = part / max(tally.counted[LEARNERS], 1)
-    means = (scale * totals).clip(-most, most)
+    displaced = np.append(tally.displaced, 0 * spec.max_cost) / max(sum(tally.begun), 1)
+    means = (scale * totals - displaced).clip(-most - displaced, most)
     reach = np.inf if errors is None else scale * errors * standard_errors(sum(tally.counted), planned)
-    intervals = np.column_stack([np.maximum(means - reach, -most), np.minimum(means + reach, most)]) + 0.0
+    reach += displaced  # That is only a prediction.
+    least = -most - 2 * displaced
+    intervals = np.column_stack([np.maximum(means - reach, least), np.minimum(means + reach, most)]) + 0.0
     (reward, *costs), (interval, *of_costs) = (means + 0.0).tolist(), intervals.tolist()
     rated, slack = sum(tally.rated), max(bound for _, bound in launch.guard.bounds(launch.span))
     gain = Gain(
@@ -54,6 +57,6 @@ def launch_status(launch: Launch, spec: Spec, planned: int) -> tuple[Gain, Launc
         alike=tally.begun[ALIKE],
         waiting=len(launch.waiting),
         blocked=tally.blocked,
-        rule_reward=earned - totals.item(0) / sum(tally.counted) if rated else None,
+        rule_reward=earned - totals.item(0) / sum(tally.counted) + displaced.item(0) if rated else None,
         cost_intervals=dict(zip(spec.cost_names, of_costs, strict=True)),
     )

@@ -71,7 +71,8 @@ def _on_plan(status: "Status") -> tuple[str, list[str]]:
             faults.append("the money has gone early")
         elif is_of_run and (expected_spend(status, name) or math.inf) < (1 - _ON_PLAN) * budget:
             faults.append(f"it {'has left' if is_over else 'will leave'} money unspent")
-            lines += ["It has found no action on which more would earn a reward."] * (cost["price"] == 0)
+            side = "On its part of the traffic, the learner" if status["launch"] else "It"
+            lines += [f"{side} has found nothing more that is worth its cost."] * (cost["price"] == 0)
         elif abs(gap := money["spent"] + money["reserved"] - planned) > _ON_PLAN * (planned + budget / 5):
             lags.append("ahead" if gap > 0 else "behind")
     for each in status["floors"]:
@@ -85,7 +86,7 @@ def _on_plan(status: "Status") -> tuple[str, list[str]]:
         return f"No: {' and '.join(dict.fromkeys(faults))}.", lines
     if not any((each["period"] or each)["budget"] or each["budget"] for each in status["costs"].values()):
         return "It has no budget to plan by.", lines
-    return f"Not quite: the spending is {lags[0]}, and is being evened out." if lags else "Yes.", lines
+    return f"Not quite: the spending is {lags[0]}." if lags else "Yes.", lines
 
 
 def _money(status: "Status", past: "Past | None") -> tuple[str, list[str]]:
@@ -110,7 +111,7 @@ def _money(status: "Status", past: "Past | None") -> tuple[str, list[str]]:
 def _spend_of_the_rule(status: "Status", name: str) -> float | None:
     """If that is more than is left. The pace holds only the learner back."""
     cost, launch = status["costs"][name], status["launch"]
-    if not (launch and status["episodes"] and status["gain"]["verdict"] != UNKNOWN):
+    if not (launch and status["episodes"]):
         return None
     rate = cost["spent"] / status["episodes"] - (status["gain"]["costs"][name] or 0)
     spend = rate * (1 - launch["share"]) * (status["forecast"] or 0)
@@ -158,7 +159,7 @@ def _sides(launch: LaunchStatus) -> Iterator[str]:
     if (most := launch["max_loss"]) is not None:
         yield f"That share is cut as needed to keep the reward above {percent(1 - most)} of the rule's."
     if launch["blocked"]:
-        yield f"A cap has kept the rule from its action {counted(launch['blocked'], 'time')}."
+        yield f"The rule's action did not fit a cap {counted(launch['blocked'], 'time')}."
 
 
 def _changes(status: "Status", past: "Past | None") -> tuple[str, list[str]]:

@@ -14,21 +14,32 @@ from budgetrl.core.spec import Spec
 from budgetrl.report.words import counted, number, rough
 
 _MOST_ACTIONS, _MOST_NAMED = 5, 4
-_CLEAR = 4.5  # standard errors, which the best of many conditions seldom reaches by chance
+_CLEAR = 3  # standard errors
+_FEWEST = 30  # requests of a category that is named, so that none stands for one customer
+
+
+def _is_choosing(count: int) -> Array:
+    """A condition is chosen on a random half of the requests, and tested on the other."""
+    return np.random.default_rng(0).random(count) < 0.5
+
+
+def _score(holds: Array, is_given: Array) -> float:
+    spread = holds.std() * is_given.std() if len(holds) else 0
+    return float(((holds - holds.mean()) * is_given).sum() / spread / len(holds) ** 0.5) if spread else 0.0
 
 
 def who_gets_what(spec: Spec, latest: Sequence[Acted]) -> Iterator[str]:
     """For each common action, the one condition on the state that tells its requests best from the others."""
     actions = np.array(_names(spec, latest))
     counts = collections.Counter(actions.tolist())
-    columns = list(_columns(spec, latest))
+    columns, half = list(_columns(spec, latest)), _is_choosing(len(latest))
     for action, times in counts.most_common(_MOST_ACTIONS):
         is_given, part = actions == action, times / len(latest)
         line = f"{action} went to {part:.0%}"
         conditions = [each for name, values in columns for each in _conditions(name, values, is_given)]
-        scores = [np.corrcoef(holds, is_given)[0, 1] if part < 1 else 0 for _, holds in conditions]
-        if max(scores, default=0) * len(latest) ** 0.5 > _CLEAR:
-            text, holds = conditions[int(np.argmax(scores))]
+        best = max(conditions, key=lambda each: _score(each[1][half], is_given[half]), default=None)
+        if best and _score(best[1][~half], is_given[~half]) > _CLEAR:
+            text, holds = best
             line += (
                 f": {is_given[holds].mean():.0%} where {text}, and {is_given[~holds].mean():.0%} elsewhere"
             )
@@ -64,9 +75,10 @@ def _conditions(name: str, values: Array, is_given: Array) -> Iterator[tuple[str
     """Each holds for some of the requests, and not for all."""
     found = []
     if values.dtype.kind != "f":
-        names, codes = np.unique(values, return_inverse=True)
-        excess = np.bincount(codes, is_given - is_given.mean())
-        best = np.argsort(-excess, kind="stable")[:_MOST_NAMED]
+        names, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+        excess = np.bincount(codes, (is_given - is_given.mean()) * _is_choosing(len(values)))
+        best = np.argsort(-excess, kind="stable")
+        best = best[counts[best] >= _FEWEST][:_MOST_NAMED]
         for count in range(1, len(best) + 1):
             found.append((f"{name} is {' or '.join(names[best[:count]])}", np.isin(codes, best[:count])))
     elif len(known := values[~np.isnan(values)]):
