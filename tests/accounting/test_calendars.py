@@ -458,3 +458,15 @@ def test_an_agent_saved_during_a_closure_goes_on_alike(tmp_path):
     loaded = brl.Agent.load(tmp_path / "saved", clock=clock)
     assert list(actions(agent, after)) == list(actions(loaded, after))
     assert agent.status() == loaded.status()
+
+
+def test_a_burst_of_nearly_all_the_episodes_does_not_make_the_policy_stingy():
+    """At that rate a day would bring millions, but only 200 are to come."""
+    clock = Clock(datetime(2030, 1, 7, tzinfo=UTC))
+    spec = brl.Spec(1, 2, 1, (0, 1), 1, action_max_costs=[0, 1])
+    agent = brl.Agent(spec, 200, budget=100, period="day", period_budget=100, clock=clock)
+    for _ in range(150):
+        bought = agent.act(0)
+        agent.observe(bought, bought, None)
+        clock.advance(seconds=0.1)
+    assert agent.policy.probabilities()[0, 0, 1] == pytest.approx(0.5, abs=0.1)

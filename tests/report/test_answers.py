@@ -47,7 +47,7 @@ def test_a_campaign_on_plan(tmp_path, capsys):
     plan, money, gain, changes, choices = campaign(tmp_path, capsys)
     assert [each.splitlines()[0] for each in (plan, money, gain, changes)] == ["Yes."] * 3 + ["Nothing."]
     assert float(re.search(r"earned ([\d.]+) more per episode", gain)[1]) == pytest.approx(0.11, abs=0.04)
-    assert re.search(r"offer went to \d+%: [5-8]\d% where the state is member, and \d+% elsewhere", choices)
+    assert re.search(r"got action offer. Where the state is member, [5-8]\d% got it, and elsewhere", choices)
     for heading, end in (("Spend", 1000), ("Episodes", 2880), ("Reward", 2880 * 0.55)):
         forecast = figure_of(tmp_path / "agent.sqlite.html", heading)["data"][-1]
         assert (forecast["name"], forecast["x"][-1]) == ("forecast", "2030-01-17 00:00:00")
@@ -76,8 +76,8 @@ def test_a_rule_that_outspends_the_budget_is_named_and_no_customer_is(tmp_path, 
             agent.observe(0.5, offered, None)
     assert main(["status", str(tmp_path / "j")]) == 0
     printed = capsys.readouterr().out
-    assert "Will the money last? Not at this rate." in printed
-    assert "Action offer went to 50%.\n" in printed
+    assert "Will the money last? It may not." in printed
+    assert "50% got action offer.\n" in printed
 
 
 @pytest.mark.slow

@@ -60,7 +60,7 @@ OPENINGS = {
     ),
     "daily cap too small": (
         {"requests": 150, "budget": 1000, "until": FORTNIGHT, "period": "day", "period_budget": 20},
-        "The cap on each day cannot spend the budget: it allows at most 280 in all, which leaves 720 of",
+        "The cap on each day is too low to spend the budget: it allows at most 280 in all, which leaves 720",
         "Expect it to spend about 280 in all.",
     ),
     "ended": (
@@ -148,12 +148,16 @@ def amending(*costs):
 LATER = {
     "amended down": (amending(0.5), 4.5, "Every cap held."),
     "a slip that was amended": (amending(20_000, 2), 6, "Every cap held."),
-    "amended past the day's cap": (amending(6), 10, "Not every cap held: see the fullest period's budget."),
-    "amended past the budget": (amending(16), 20, "budget. The budget has been passed: 24 of 20 is spent."),
+    "amended past the day's cap": (
+        amending(6),
+        10,
+        "Not every cap held: see the budget of the tightest period.",
+    ),
+    "amended past the budget": (amending(16), 20, "period. The budget has been passed: 24 of 20 is spent."),
     "a late cost above its bound": (
         lambda agent: agent.observe(0, 5, None, episode="visitor 4"),
         9,
-        "Not every cap held: see the fullest period's budget.",
+        "Not every cap held: see the budget of the tightest period.",
     ),
     "erased": (lambda agent: [agent.erase(f"visitor {visit}") for visit in (0, 4)], 5, "Every cap held."),
 }

@@ -198,6 +198,7 @@ def paced(
         ahead = max(float(forecast.by(now + _ENDLESS)), requests.asked)
     planned = started + math.ceil(min(max(ahead / steps, 1), unstarted, 2**60))
     episodes_per_period = max(float(forecast.by(now + min(length, 2**32))), 1) / steps
+    episodes_per_period = min(episodes_per_period, started + unstarted)
     cap = np.minimum(run.pace, in_period.budget / episodes_per_period)
 
     # The closer the money is to running out, the sooner the pace is set again.

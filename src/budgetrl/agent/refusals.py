@@ -82,8 +82,8 @@ def above_bound(spec: Spec, cost: Array, bound: Array) -> str:
     i = int((cost - bound).argmax())
     return (
         f"{spec.cost_names[i]} {cost[i]:.9g} is above its declared bound of {bound[i]:.9g} "
-        "(max_cost, or the request's max_costs). It has been charged, but the budget is safe only within "
-        "that bound. If it is a slip, correct it with amend"
+        "(max_cost, action_max_costs or the request's max_costs). It has been charged, but the budget is "
+        "safe only within that bound. If it is a slip, correct it with amend"
     )
 
 

@@ -67,7 +67,7 @@ class AgentState:
         # Under a cap on every episode: the requests that gave their own bounds, and those bounds' mean.
         self.bounded_requests, self.mean_bounds = 0, np.zeros((actions, costs))
         self.unconfirmed = Unconfirmed.none(costs)
-        self.launch = setup.launch and Launch(setup.launch, spec, setup.seed)
+        self.launch = Launch(setup.launch, spec, setup.seed) if setup.launch else None
         self.action_means: ActionMeans | None = None
         self.algorithm: Algorithm | None = None
         self.learning: Learning | None = None

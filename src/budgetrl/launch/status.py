@@ -5,7 +5,7 @@ from typing_extensions import TypedDict
 
 from budgetrl.core.spec import Spec
 from budgetrl.core.verdicts import PROVEN, UNKNOWN
-from budgetrl.launch.episodes import ALIKE, LEARNERS, RULES, Launch
+from budgetrl.launch.episodes import ALIKE, LEARNERS, RULES, Launch, kind_of
 from budgetrl.launch.gain import Gain, standard_errors, verdict_of
 
 BASELINE = "baseline"
@@ -32,7 +32,13 @@ def launch_status(launch: Launch, spec: Spec, planned: int) -> tuple[Gain, Launc
     most = part * np.append(launch.span.width, spec.horizon * spec.max_cost)
     scale = part / max(tally.counted[LEARNERS], 1)
     displaced = np.append(tally.displaced, 0 * spec.max_cost) / max(sum(tally.begun), 1)
-    means = (scale * totals - displaced).clip(-most - displaced, most)
+    # Costs are predicted well, and vary with the pace. So the waiting episodes' own predictions count.
+    waiting = (each.assignment for each in launch.waiting.values() if kind_of(each.assignment) == LEARNERS)
+    pairs = np.array([(each.of_learner, each.of_rule) for each in waiting]).reshape(-1, 2, len(totals))
+    predicted = launch.sums.predicted + (pairs[:, 0] - pairs[:, 1]).sum(axis=0)
+    estimate = predicted / max(sum(tally.begun), 1) + scale * (totals - launch.sums.predicted)
+    estimate[0] = scale * totals[0]
+    means = (estimate - displaced).clip(-most - displaced, most)
     reach = np.inf if errors is None else scale * errors * standard_errors(sum(tally.counted), planned)
     reach += displaced  # That is only a prediction.
     least = -most - 2 * displaced

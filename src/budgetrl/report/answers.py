@@ -38,7 +38,7 @@ class Answer(NamedTuple):
 def answers(status: "Status", past: "Past | None") -> list[Answer]:
     """A server's status comes with no past."""
     return [
-        Answer("Is it on plan?", *_on_plan(status)),
+        Answer("Is it on plan?", *_on_plan(status, past)),
         Answer("Will the money last?", *_money(status, past)),
         Answer("Is it doing better than the rule?", *_gain(status, past)),
         Answer("What changed, and when?", *_changes(status, past)),
@@ -54,7 +54,7 @@ def as_text(status: "Status", past: "Past | None") -> Iterator[str]:
     yield from ("", *details(status))
 
 
-def _on_plan(status: "Status") -> tuple[str, list[str]]:
+def _on_plan(status: "Status", past: "Past | None") -> tuple[str, list[str]]:
     faults, lags, lines, is_over = [], [], [], bool(ending(status))
     for name, cost in status["costs"].items():
         is_of_run = cost["budget"] is not None or not (cost["period"] and status["period"])
@@ -67,7 +67,7 @@ def _on_plan(status: "Status") -> tuple[str, list[str]]:
         lines.append(f"{spent}, where an even spread of {number(budget)} would have spent {rough(planned)}.")
         if money["spent"] > budget * (1 + 1e-6):
             faults.append("the budget has been passed")
-        elif is_of_run and is_nearly_gone(cost, status):
+        elif is_of_run and (is_nearly_gone(cost, status) or (past and name in past.gone_at)):
             faults.append("the money has gone early")
         elif is_of_run and (expected_spend(status, name) or math.inf) < (1 - _ON_PLAN) * budget:
             faults.append(f"it {'has left' if is_over else 'will leave'} money unspent")
@@ -94,10 +94,13 @@ def _money(status: "Status", past: "Past | None") -> tuple[str, list[str]]:
     for name, cost in status["costs"].items():
         if short := list(money_alerts(status, name, past.gone_at.get(name) if past else None)):
             verdict, lines = "No.", [*lines, *short]
-        elif spend := _spend_of_the_rule(status, name):
-            verdict = verdict or "Not at this rate."
+        elif (rate := _rate_of_the_rule(status, name)) * (to_come := status["forecast"] or 0) > (
+            left := left_of(cost)
+        ) + _ON_PLAN / 2 * (cost["budget"] or 0):
+            verdict = verdict or "It may not."
             lines.append(
-                f"The rule's part of the {unit_of(status)}s to come would cost about {rough(spend)}."
+                f"The rule spends about {rough(rate)}{named(status, name)} per episode, and only "
+                f"{rough(left / to_come)} is left for each. The learner holds back, but the rule does not."
             )
         if not is_over:
             lines += filter(None, [" ".join(_outlook(status, name))])
@@ -108,14 +111,24 @@ def _money(status: "Status", past: "Past | None") -> tuple[str, list[str]]:
     return verdict or ("It did." if is_over else "Yes."), lines
 
 
-def _spend_of_the_rule(status: "Status", name: str) -> float | None:
-    """If that is more than is left. The pace holds only the learner back."""
-    cost, launch = status["costs"][name], status["launch"]
-    if not (launch and status["episodes"]):
-        return None
-    rate = cost["spent"] / status["episodes"] - (status["gain"]["costs"][name] or 0)
-    spend = rate * (1 - launch["share"]) * (status["forecast"] or 0)
-    return spend if spend > (1 + _ON_PLAN) * left_of(cost) else None
+def _rate_of_the_rule(status: "Status", name: str) -> float:
+    """Its cost per episode, or 0 with no rule."""
+    if not (status["launch"] and status["episodes"]):
+        return 0.0
+    return status["costs"][name]["spent"] / status["episodes"] - (status["gain"]["costs"][name] or 0)
+
+
+def _is_rule_too_dear(status: "Status") -> bool:
+    """Whether alone it would pass a cap, of the run or of this period."""
+    period, in_all = status["period"], status["episodes"] + (status["forecast"] or 0)
+    for name, cost in status["costs"].items():
+        caps = [(cost["budget"], in_all)]
+        if period and cost["period"] and status["episodes"] >= period["requests"] + period["forecast"]:
+            caps.append((cost["period"]["budget"], period["requests"] + period["forecast"]))
+        rate = _rate_of_the_rule(status, name)
+        if any(cap is not None and rate * count > (1 + _ON_PLAN) * cap for cap, count in caps):
+            return True
+    return False
 
 
 def _outlook(status: "Status", name: str) -> Iterator[str]:
@@ -130,10 +143,10 @@ def _outlook(status: "Status", name: str) -> Iterator[str]:
     if in_all is not None and status["forecast"]:
         amount = number(in_all) if in_all == cost["budget"] else rough(in_all)
         yield f"Expect it to spend about {amount}{of} in all."
-    if cost["pace"] is not None:
-        yield f"The caps now allow {rough(cost['pace'])}{of} per {unit}."
+    if cost["pace"] is not None and not status["period"]:
+        yield f"That allows {rough(cost['pace'])}{of} per {unit}."
     if cost["price"]:
-        yield f"One more unit{of and ' of' + of} would buy about {rough(cost['price'])} in reward."
+        yield f"Spending 1 more{of} would bring about {rough(cost['price'])} in reward."
 
 
 def _gain(status: "Status", past: "Past | None") -> tuple[str, list[str]]:
@@ -142,7 +155,8 @@ def _gain(status: "Status", past: "Past | None") -> tuple[str, list[str]]:
         lines = list(gain_sentences(gain, status["episodes"])) if gain["verdict"] != UNKNOWN else []
         return "It runs beside no rule. To compare with one, give an agent a holdout.", lines
     if gain["verdict"] == UNKNOWN:
-        return "It is too early to tell.", list(_sides(launch))
+        need = "The learner and the rule each need final rewards from about 20 keys on which they differ."
+        return "That cannot be told yet.", [need, " ".join(_sides(launch))]
     reward = cast(float, gain["reward"])
     verdict = {PROVEN: "Yes.", LOSS: "No, it is doing worse."}.get(
         gain["verdict"], f"That is not yet sure. It seems to do {'better' if reward > 0 else 'worse'}."
@@ -151,6 +165,12 @@ def _gain(status: "Status", past: "Past | None") -> tuple[str, list[str]]:
     if past and (fall := past.fall_of_the_gain()):
         verdict = "Over the whole run yes, but not lately." if gain["verdict"] == PROVEN else verdict
         lines.append(f"The total gain was about {rough(fall[1])} at {moment(fall[0])}, and has fallen since.")
+    if _is_rule_too_dear(status):
+        verdict = verdict if gain["verdict"] == PROVEN else "The comparison is unfair to the learner."
+        lines.append(
+            "The rule spends more than the caps allow, so alone it would run out of money. "
+            "These figures leave that out, and so understate the gain."
+        )
     return verdict, [*lines, " ".join(_sides(launch))]
 
 
@@ -180,5 +200,5 @@ def _choices(status: "Status", past: "Past | None") -> tuple[str, list[str]]:
     if not (total := sum(each["times"] for each in status["chosen"])):
         return "Nothing yet." if not status["episodes"] else "The report shows that.", []
     chosen = sorted(status["chosen"], key=lambda each: -each["times"])[:_LISTED]
-    lines = [f"Action {each['action']} went to {each['times'] / total:.0%}." for each in chosen]
+    lines = [f"{each['times'] / total:.0%} got action {each['action']}." for each in chosen]
     return f"Of {counted(total, 'request')}:", [*lines, "The report shows for whom."]

@@ -35,27 +35,26 @@ def who_gets_what(spec: Spec, latest: Sequence[Acted]) -> Iterator[str]:
     columns, half = list(_columns(spec, latest)), _is_choosing(len(latest))
     for action, times in counts.most_common(_MOST_ACTIONS):
         is_given, part = actions == action, times / len(latest)
-        line = f"{action} went to {part:.0%}"
+        line = f"{part:.0%} got {action}"
         conditions = [each for name, values in columns for each in _conditions(name, values, is_given)]
         best = max(conditions, key=lambda each: _score(each[1][half], is_given[half]), default=None)
         if best and _score(best[1][~half], is_given[~half]) > _CLEAR:
             text, holds = best
-            line += (
-                f": {is_given[holds].mean():.0%} where {text}, and {is_given[~holds].mean():.0%} elsewhere"
-            )
+            within, others = is_given[holds].mean(), is_given[~holds].mean()
+            line += f". Where {text}, {within:.0%} got it, and elsewhere {others:.0%}"
         yield line + "."
     if len(counts) > _MOST_ACTIONS:
-        yield f"The rest went to {counted(len(counts) - _MOST_ACTIONS, 'other action')}."
+        yield f"The rest got {counted(len(counts) - _MOST_ACTIONS, 'other action')}."
 
 
 def _names(spec: Spec, latest: Sequence[Acted]) -> list[str]:
     if isinstance(spec.actions, Labels):
-        return [f"Action {spec.actions[each.action or 0]}" for each in latest]
+        return [f"action {spec.actions[each.action or 0]}" for each in latest]
     if not isinstance(spec.actions, Range):
-        return [f"Action {as_label(each.label)}" for each in latest]
+        return [f"action {as_label(each.label)}" for each in latest]
     firsts = np.array([np.ravel(each.label)[0] for each in latest])
-    middle, subject = float(rough(np.median(firsts)).replace(",", "")), "An amount"
-    subject = subject if np.size(latest[0].label) == 1 else "A first number"
+    middle, subject = float(rough(np.median(firsts)).replace(",", "")), "an amount"
+    subject = subject if np.size(latest[0].label) == 1 else "a first number"
     return [f"{subject} {'above' if each > middle else 'of at most'} {number(middle)}" for each in firsts]
 
 

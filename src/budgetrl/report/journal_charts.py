@@ -89,7 +89,8 @@ def over_time(past: Past) -> Iterator[Section]:
     yield Section("Episodes", "", drawn("episodes", (), expected[-1], **episodes))
     waiting = {"pending": [each["pending"] for each in shown], "expired": [each["expired"] for each in shown]}
     text = "Pending actions await their outcome. Expired ones never got one, and cost their worst case."
-    yield Section("Pending actions", text, drawn("actions", (), None, **waiting))
+    if max(waiting["pending"]) > 1 or last["expired"]:
+        yield Section("Pending actions", text, drawn("actions", (), None, **waiting))
     if changes := past.changes_noticed:
         yield Section("Changes noticed", table=[["noticed by"], *([moment(each)] for each in changes)])
 

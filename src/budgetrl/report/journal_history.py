@@ -37,7 +37,7 @@ from budgetrl.storage.journal_reader import JournalReader
 
 MOST_KEPT = 1000  # of each kind of record
 _LATEST_REQUESTS, _LATEST_EVENTS = 2000, 8000
-_CHANGES = ("adjust", "spec", "account", "restore")
+_CHANGES = ("adjust", "spec", "account", "restore", "amend")
 _CUT_FROM = 0.5  # A lower share of the learner's goes up and down by chance.
 _TITLES = {
     "budget": "the budget",
@@ -142,6 +142,10 @@ class Past:
             yield time, f"the spec was changed: {what.rstrip('.')}"
         for each in self.account_adjustments:
             yield each.time, f"account {each.account!r} was opened or given new caps"
+        if self.amendments:
+            last, count = self.amendments[-1], len(self.amendments)
+            others = f", the last of {count:,}{' or more' * (count == MOST_KEPT)} such" * (count > 1)
+            yield last.time, f"a reported cost or reward was corrected{others}"
         for restore in self._restores:
             yield restore.time, "the agent was restored from a backup"
         for noticed in self.changes_noticed:

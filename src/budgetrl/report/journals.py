@@ -53,7 +53,7 @@ def _checks(past: Past) -> Iterator[Check]:
     for name, uses in past.uses.items():
         periods = (use for period, use in uses.items() if period)
         fullest = max(periods, key=lambda each: each.spent - each.allowed, default=None)
-        for cap, use in (("the budget", uses[None]), ("the fullest period's budget", fullest)):
+        for cap, use in (("the budget", uses[None]), ("the budget of the tightest period", fullest)):
             if use and use.allowed < math.inf:
                 yield check(cap + of_cost(name, past.uses), use.allowed, use.spent)
 

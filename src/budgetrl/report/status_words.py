@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 from budgetrl.accounting.calendars import Calendar
+from budgetrl.core.verdicts import LOSS
 from budgetrl.report.words import counted, floor_title, number, of_cost, rough
 
 if TYPE_CHECKING:
@@ -84,6 +85,8 @@ def alerts(status: "Status", gone_at: Mapping[str, "Status"] = {}) -> Iterator[s
     if end := ending(status):
         unspent = " and ".join(_left(status, name, budget) for name, budget in budgets.items())
         yield end + f", with {unspent} left" * bool(unspent) + "."
+    if status["launch"] and status["gain"]["verdict"] == LOSS:
+        yield "The run has earned less than the rule would have."
     if refused := status.get("refused"):
         asked = counted(refused + sum(each["times"] for each in status["chosen"]), "request")
         yield f"It refused {refused:,} of {asked}, because no action fitted the budget."
@@ -101,7 +104,7 @@ def alerts(status: "Status", gone_at: Mapping[str, "Status"] = {}) -> Iterator[s
             yield from short
         elif period and status["forecast"] and lost > _WORTH_SAYING * budget:
             yield (
-                f"The cap on each {period['name']} cannot spend the {subject}: it allows at most "
+                f"The cap on each {period['name']} is too low to spend the {subject}: it allows at most "
                 f"{number(budget - lost)} in all, which leaves {number(lost)} of {number(budget)} unspent."
             )
 

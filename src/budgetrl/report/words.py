@@ -220,8 +220,8 @@ def gain_sentences(gain: Gain, episodes: int, launch: LaunchStatus | None = None
         f"{'less' if reward < 0 else 'more'} per episode than {_rival(gain)}{part}. "
         f"That is a {'loss' if reward < 0 else 'gain'} of about {rough(abs(reward) * episodes)} so far."
     )
-    bounds = between([float(f"{each:.2g}") for each in (low, high)])
-    yield f"With 95% confidence, the true difference per episode is {bounds}."
+    bounds = between([float(f"{each * episodes:.2g}") for each in (low, high)])
+    yield f"With 95% confidence, the true gain so far is {bounds}."
     if gain["verdict"] == APPARENT:
         yield "That policy was never played, so this rests on the learner's model."
     for name, more in gain["costs"].items() if gain["against"] == BASELINE else ():
