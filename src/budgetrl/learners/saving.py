@@ -88,7 +88,7 @@ def _restored(fresh: Part, prefix: str, scalars: Document, arrays: Mapping[str, 
         elif isinstance(part, np.ndarray):
             saved = (
                 arrays.get(f"learner.{name}", part)
-                if isinstance(fresh, Grid | RecentEpisodes) or field == "nearest"
+                if isinstance(fresh, Grid | RecentEpisodes) or field in ("nearest", "cuts")
                 else arrays[f"learner.{name}"]
             )
             # A plan's shapes vary, so it checks them itself.

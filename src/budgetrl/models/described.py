@@ -26,6 +26,7 @@ from budgetrl.regression.predictor import Draws, Scratch, linked, sum_draws, tak
 _SWEEPS = 6
 _FIRST_BIAS, _FIRST_SLOPE = 0.2, 0.2  # prior deviations of a line: of the outcomes' spread, and from 1
 _STACKING_PULL = 4.0  # degrees of freedom, towards the first weight
+_TIGHT = 0.5  # of the mean paid cost
 _TAKES_OVER = 300  # rows without a prediction, after which the own model starts with half of the weight
 _LEAST_EXPLORED = 0.2  # of the own model's uncertainty, however good the predictions look
 
@@ -72,9 +73,9 @@ def find_described_payoffs(
         sum_draws(predictor, arm, arms, scratch, sums)
         for draw in range(len(payoffs)):
             at = draw * (1 + count)
-            event = linked(predictor, arm, sums[at])
+            event = linked(predictor, scratch, arm, sums[at])
             for i in short_range(count):
-                amount = event * linked(predictor, (1 + i) * arms + arm, sums[at + 1 + i])
+                amount = event * linked(predictor, scratch, (1 + i) * arms + arm, sums[at + 1 + i])
                 payoffs[draw, i, k] = own.floor[i, arm] + (max(amount, 0.0) if i else amount)
         for i in short_range(count):
             bound = action_features[k, bounds_at + i - 1] if is_told and i else np.nan
@@ -135,8 +136,14 @@ def _factors(per_bound: Array, action: Array, bounds: Array, usual: Array) -> Ar
 
 
 def _follows(costs: Array, bounds: Array, action: Array) -> bool:
-    """Whether, action by action, the paid costs vary less as parts of their bounds than by themselves."""
+    """Whether, action by action, the paid costs vary less as parts of their bounds than by themselves.
+
+    They must follow, too, if some bound leaves no room for its action's usual cost, as a low bid does.
+    """
     is_paid = (costs > 0) & (bounds > 0)
+    paid, times = (np.bincount(action, is_paid * each) for each in (costs, 1))
+    if ((bounds > 0) & (bounds * times[action] < _TIGHT * paid[action])).any():
+        return True
     action, logs = action[is_paid], np.log([costs[is_paid], costs[is_paid] / bounds[is_paid]])
     counts = np.bincount(action)[action]
     plain, relative = (((each - np.bincount(action, each)[action] / counts) ** 2).sum() for each in logs)

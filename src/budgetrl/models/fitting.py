@@ -12,7 +12,7 @@ from budgetrl.core.request import Steps
 from budgetrl.core.spec import Spec, action_columns, state_categories
 from budgetrl.regression.basis import Basis
 from budgetrl.regression.design import Inputs
-from budgetrl.regression.regressor import Memory, Regression
+from budgetrl.regression.regressor import ActionRole, Memory, Regression
 from budgetrl.regression.response import Response
 from budgetrl.regression.terms import UNLISTED_PARTS, action_parts
 
@@ -115,11 +115,16 @@ class Fitter:
         self.degrees: dict[tuple[int, int], float] = {}  # of freedom, by the kind and place of each new fit
 
     def __call__(
-        self, kind: int, place: int, inputs: Inputs, outcome: Response, by_action: bool = True
+        self,
+        kind: int,
+        place: int,
+        inputs: Inputs,
+        outcome: Response,
+        role: ActionRole = ActionRole.INTERACTS,
     ) -> Regression:
         subject = kind, place, outcome.is_logistic
         memory = self.memories.get(subject, {})
-        fit = Regression(inputs, outcome, memory, 1 if memory else _FIRST_ROUNDS, by_action)
+        fit = Regression(inputs, outcome, memory, 1 if memory else _FIRST_ROUNDS, role, kind in (EVENT, SIZE))
         self.memories.pop((kind, place, not outcome.is_logistic), None)
         self.memories[subject], self.degrees[kind, place] = fit.memory, fit.degrees
         return fit

@@ -5,6 +5,7 @@ from every row, and from costs as well as rewards. What is left, such as the cli
 hardly depends on the action. Where something always happens, this is a plain regression of each payoff.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +16,15 @@ from budgetrl.core.actions import arm_count
 from budgetrl.core.spec import worst_costs
 from budgetrl.models.fitting import EVENT, SIZE, Experience, Fitter
 from budgetrl.regression.design import Inputs
-from budgetrl.regression.predictor import Draws, Output, Predictor, linked
+from budgetrl.regression.exposure import NO_EXPOSURE, Exposure
+from budgetrl.regression.predictor import Draws, Output, Predictor, Scratch, linked
+from budgetrl.regression.regressor import ActionRole
 from budgetrl.regression.response import Response
 
 _ROUNDING = 1e-12
-_LEAST_NOTHING = 0.2  # of the rows: with fewer that hold nothing, telling them apart gains too little
+_GATING = 0.5  # the spread of the log-odds over the actions
+_IDLE_EVIDENCE = 8.0  # events that an action would have had, at the others' rate
+_LEAST_NOTHING = 0.02  # of the rows: with fewer that hold nothing, telling them apart gains too little
 
 
 class PayoffModel(NamedTuple):
@@ -45,10 +50,10 @@ class PayoffModel(NamedTuple):
 
 
 @inlined
-def find_payoffs(model: PayoffModel, sums: Array, sizes: Array, payoffs: Array) -> None:
+def find_payoffs(model: PayoffModel, scratch: Scratch, sums: Array, sizes: Array, payoffs: Array) -> None:
     """Fill the predictor's outputs `sizes` and the (1 + M, A) `payoffs`, from one draw's `sums`."""
     for k in range(len(sizes)):
-        sizes[k] = linked(model.predictor, k, sums[k])
+        sizes[k] = linked(model.predictor, scratch, k, sums[k])
     count, actions = model.floor.shape
     for i in range(count):
         for action in range(actions):
@@ -67,20 +72,46 @@ def fit_payoffs(experience: Experience, fit: Fitter, draws: Draws) -> PayoffMode
         floor[i] = fixed_costs(payoffs[is_known, i], inputs.action[is_known], bounds)
     excess = payoffs - floor.T[inputs.action]
     excess[abs(excess) <= _ROUNDING * abs(payoffs)] = 0
-    happened = np.count_nonzero(abs(excess) > 0, axis=1) > 0
-    if len(happened) and (~happened).mean() < _LEAST_NOTHING:
-        happened[:] = True
-    is_certain = len(happened) > 0 and happened.all()
-    event = Output(None if is_certain else fit(EVENT, 0, inputs, Response.binary(happened)))
+    happened, is_idle = find_events(excess, inputs.action, worst)
+    counts = ~is_idle[inputs.action]
+    is_certain = counts.any() and happened[counts].all()
+    chance = None if is_certain else fit(EVENT, 0, inputs.where(counts), Response.binary(happened[counts]))
+    event = Output(chance, 1.0 - is_idle)
+    are_bought = (abs(excess[happened, 1:]) > 0).any(axis=1).all()
+    is_gated = bool(are_bought and chance and chance.action_effect > _GATING)
 
     events, excess = inputs.where(happened), excess[happened]
-    reward = _size(0, events, excess[:, 0], np.ones(arm_count(spec.actions)), fit)
+    # An exposure can leave no doubt about a reward, and a lookahead explores by that doubt.
+    size = partial(_size, events=events, fit=fit, is_gated=is_gated, may_be_exposed=spec.horizon == 1)
+    reward = size(0, excess[:, 0], np.ones(arm_count(spec.actions)))
     if not excess[:, 0].any():  # No reward has been seen, yet one may be had.
         unseen = None if not happened.any() else fit(SIZE, 0, events, Response.binary(excess[:, 0] > 0))
         reward = Output(unseen, spec.reward_range[1] - floor[0])
-    costs = [_size(i, events, excess[:, i], bounds, fit) for i, bounds in enumerate(worst, 1)]
+    costs = [size(i, excess[:, i], bounds) for i, bounds in enumerate(worst, 1)]
     outputs = [event, reward, *costs]
     return PayoffModel(Predictor.of(inputs.basis, arm_count(spec.actions), outputs, draws), floor)
+
+
+def find_events(excess: Array, action: Array, worst: Array) -> tuple[Array, Array]:
+    """(N,) the rows that count as events, and (A,) whether each action is *idle*: it never has any.
+
+    Where a cost always comes, its absence under a free action tells nothing, and every row counts. Only a
+    sole free action can be idle, such as a bid of 0. A budget falls back on it, so an error comes to light.
+    """
+    is_rewarded, is_charged = abs(excess[:, 0]) > 0, np.count_nonzero(abs(excess[:, 1:]) > 0, axis=1) > 0
+    happened, is_free = is_rewarded | is_charged, np.count_nonzero(worst, axis=0) == 0
+    may_be_charged = ((worst.T[action] > 0) & ~np.isnan(excess[:, 1:])).any(axis=1)
+    is_always_charged = _is_nearly_all(is_charged[may_be_charged])
+    is_idle = np.zeros_like(is_free)
+    if is_charged.any() and is_free.sum() == 1 and not happened[tried := is_free[action]].any():
+        rate = (is_rewarded if is_always_charged else happened)[~tried].mean()
+        is_idle = is_free & (tried.sum() * rate >= _IDLE_EVIDENCE)
+    counts = ~is_idle[action]
+    return counts if is_always_charged or _is_nearly_all(happened[counts]) else happened, is_idle
+
+
+def _is_nearly_all(flags: Array) -> bool:
+    return int(np.count_nonzero(~flags)) < _LEAST_NOTHING * len(flags)
 
 
 def usual_reward(rewards: Array, declared: tuple[float, float]) -> float:
@@ -102,10 +133,27 @@ def fixed_costs(costs: Array, action: Array, worst: Array) -> Array:
     return np.where(np.isnan(latest), used * worst, latest)
 
 
-def _size(payoff: int, events: Inputs, amounts: Array, scale: Array, fit: Fitter) -> Output:
-    """It regresses amount ÷ (A,) `scale`, since a cost tends to follow its action's bound."""
+def _size(
+    payoff: int,
+    amounts: Array,
+    scale: Array,
+    events: Inputs,
+    fit: Fitter,
+    is_gated: bool,
+    may_be_exposed: bool,
+) -> Output:
+    """It regresses amount ÷ (A,) `scale`, since a cost tends to follow its action's bound.
+
+    A payoff `is_gated` if the action moves the chance of an event a lot, as a bid does. Then the action is
+    expected to leave the reward's size alone, and to move a cost's alike in every state.
+    """
     has_scale = (scale[events.action] > 0) & ~np.isnan(amounts)
-    parts = amounts[has_scale] / scale[events.action[has_scale]]
+    parts, events = amounts[has_scale] / scale[events.action[has_scale]], events.where(has_scale)
+    if exposure := Exposure.of(events, parts) if may_be_exposed else None:
+        is_exposed = (values := exposure.values(events)) > 0
+        parts, events = parts[is_exposed] / values[is_exposed], events.where(is_exposed)
     if len(parts) == 0 or np.ptp(parts) <= 1e-9 * abs(parts[0]):
-        return Output(None, scale * (parts[0] if len(parts) else 0.0))
-    return Output(fit(SIZE, payoff, events.where(has_scale), Response.of(parts)), scale)
+        return Output(None, scale * (parts[0] if len(parts) else 0.0), exposure or NO_EXPOSURE)
+    role = (ActionRole.ADDS if payoff else ActionRole.NONE) if is_gated else ActionRole.INTERACTS
+    response = Response.bounded(parts) if role == ActionRole.ADDS and not exposure else Response.of(parts)
+    return Output(fit(SIZE, payoff, events, response, role), scale, exposure or NO_EXPOSURE)

@@ -9,7 +9,7 @@ from budgetrl.models.fitting import VALUE, Fitter, sorted_inputs, with_step
 from budgetrl.models.moves import MoveModel
 from budgetrl.regression.basis import Basis
 from budgetrl.regression.design import multiplied
-from budgetrl.regression.regressor import Regression
+from budgetrl.regression.regressor import ActionRole, Regression
 from budgetrl.regression.response import Response
 
 
@@ -22,7 +22,7 @@ def afterstate_regression(
     inputs = sorted_inputs(spec, Basis.of(afterstates, moves.categories()), afterstates, table.action, weight)
     # Without features, the rare levels of a category get no effects of their own, which the map would lack.
     inputs = inputs._replace(features=np.zeros_like(afterstates))
-    return fit(VALUE, 0, inputs, Response.additive(targets), by_action=False)
+    return fit(VALUE, 0, inputs, Response.additive(targets), ActionRole.UNKNOWN)
 
 
 def afterstate_products(going_on: Array, afterstates: Array, basis: Basis, factors: Array) -> Array:

@@ -226,7 +226,9 @@ def find_chances(
         take_row(rule.payoffs.predictor, work.inputs, scratch)
         sum_draws(rule.payoffs.predictor, 0, 1, scratch, work.sums)
         for draw in range(draws):
-            find_payoffs(rule.payoffs, work.sums[draw * len(work.sizes) :], work.sizes, work.payoffs[draw])
+            find_payoffs(
+                rule.payoffs, scratch, work.sums[draw * len(work.sizes) :], work.sizes, work.payoffs[draw]
+            )
             if draw == 0:
                 _start_futures(rule, spent, work)
     for action in range(actions):

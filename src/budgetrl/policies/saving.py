@@ -318,12 +318,20 @@ class _Reader:
         columns = self.array(f"{name}.columns", np.float32, inputs, knots.shape[1] + 1, WIDTH)
         return Basis(knots, columns, self.array(f"{name}.is_category", bool, inputs), projection)
 
-    def factors(self, name: str, inputs: int) -> Array:
-        return self.positions(f"{name}.factors", 0, 1 + inputs * WIDTH, None, 3)
+    def factors(self, name: str, inputs: int, cuts: int = 0) -> Array:
+        return self.positions(f"{name}.factors", 0, 1 + inputs * WIDTH + cuts, None, 3)
+
+    def of_features(self, name: str, features: range, rows: int | None) -> Array:
+        """Rows of three numbers, of which the first is a feature. There may be none."""
+        saved = self.array(name, float, rows, 3) if self.has(name) else np.zeros((0, 3))
+        if not np.isin(saved[:, 0], features).all():
+            raise ValueError(f"{name} holds positions that are out of range")
+        return saved
 
     def predictor(self, name: str, width: int, outputs: int | None) -> Predictor:
         inputs = len((basis := self.basis(name, width)).knots)
-        factors = self.factors(name, inputs)
+        cuts = self.of_features(f"{name}.cuts", range(inputs), None)
+        factors = self.factors(name, inputs, len(cuts))
         first_code = self.array(f"{name}.first_code", np.int64, inputs + 1)
         if first_code[0] != 0 or (first_code[1:] < first_code[:-1]).any():
             raise ValueError(f"{name}.first_code holds positions that are out of range")
@@ -334,7 +342,10 @@ class _Reader:
         slopes = np.zeros((0, len(base)), np.float32)
         if numbers := len(basis.projection.centre):
             slopes = self.array(f"{name}.slopes", np.float32, numbers, len(base))
-        return Predictor(basis, factors, codes, first_code, weights, is_logistic, base, unit, slopes)
+        exposures = self.of_features(f"{name}.exposures", range(-1, inputs), len(base))
+        return Predictor(
+            basis, factors, codes, first_code, weights, is_logistic, base, unit, slopes, cuts, exposures
+        )
 
     def grid(self, name: str, costs: int) -> Grid:
         if not self.has(f"{name}.cap"):

@@ -4,7 +4,7 @@ With rows sorted by action, the curvature takes N·D² operations for D products
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import allocating_kernel
 from budgetrl.regression.basis import Basis
-from budgetrl.regression.terms import Products, Term
+from budgetrl.regression.terms import MOST_FEATURES, Cut, Products, Term, functions_of_action
 
 
 class Inputs(NamedTuple):
@@ -55,6 +55,13 @@ class Inputs(NamedTuple):
             rests=tuple(each[chosen] for each in self.rests),
         )
 
+    def passing(self, cuts: Iterable[Cut], rows: slice = slice(None)) -> Array:
+        """Whether each of those rows passes all the cuts."""
+        passes = np.ones(len(self.action[rows]), bool)
+        for feature, threshold, is_above in cuts:
+            passes &= (np.greater if is_above else np.less_equal)(self.features[rows, feature], threshold)
+        return passes
+
     def action_slices(self) -> list[slice]:
         bounds = self.action.searchsorted(np.arange(self.parts[0].shape[1] + 1)).tolist()
         return [slice(*each) for each in itertools.pairwise(bounds)]
@@ -70,19 +77,31 @@ def multiplied(columns: Array, factors: Array) -> Array:
 
 
 class Design:
-    """P weights, term by term. Weight p multiplies product `product[p]` by `of_action[p, action]`."""
+    """P weights, term by term. Weight p multiplies product `product[p]` by `of_action[p, action]`.
+
+    Among the products' `factors`, the `cuts` come after the basis's columns.
+    """
 
     def __init__(self, inputs: Inputs, products: Products, terms: Sequence[Term]) -> None:
         positions: dict[tuple[int, ...], int] = {}
-        product, of_action = [], []
+        self.cuts = list(dict.fromkeys(cut for term in terms for cut in term.cuts))
+        product, of_action, jumps, width = [], [], {}, len(inputs.columns)
         for term in terms:
-            own = [positions.setdefault(each, len(positions)) for each in products(term)]
-            product.append(np.repeat(own, len(inputs.parts[term.part])).astype(np.int64))
-            of_action.append(np.tile(inputs.parts[term.part], (len(own), 1)))
+            of_cuts = (*(width + self.cuts.index(cut) for cut in term.cuts), 0, 0)[:MOST_FEATURES]
+            factors = [of_cuts] if term.cuts else products(term)
+            own = [positions.setdefault(each, len(positions)) for each in factors]
+            functions = functions_of_action(inputs.parts, term)
+            product.append(np.repeat(own, len(functions)).astype(np.int64))
+            of_action.append(np.tile(functions, (len(own), 1)))
+            if term.cuts:
+                jumps[own[0]] = term.cuts
         self.sizes = np.array([len(each) for each in product])
         self.product, self.of_action = np.concatenate(product), np.concatenate(of_action)
         self.factors = np.array(list(positions), np.int64)
-        self._matrix, self._rows = multiplied(inputs.columns, self.factors), inputs.action_slices()
+        self._matrix = multiplied(inputs.columns, self.factors * (self.factors < width))
+        for row, cuts in jumps.items():
+            self._matrix[row] = inputs.passing(cuts)
+        self._rows = inputs.action_slices()
 
     def table(self, weights: Array) -> Array:
         """(D, n, A) the weight on each product under each action, for (P, n) weights."""
@@ -99,9 +118,12 @@ class Design:
 
     def gradient(self, slopes: Array) -> Array:
         """(P,) Xᵀ·slopes."""
-        slopes = slopes.astype(np.float32)
-        sums = np.array([self._matrix[:, rows] @ slopes[rows] for rows in self._rows])
-        return (sums.T[self.product] * self.of_action).sum(axis=1)
+        return self.gradients(slopes.astype(np.float32)[None])[:, 0]
+
+    def gradients(self, slopes: Array) -> Array:
+        """(P, n) for (n, N) slopes in single precision."""
+        sums = np.array([self._matrix[:, rows] @ slopes[:, rows].T for rows in self._rows])
+        return np.einsum("apn,pa->pn", sums[:, self.product], self.of_action)
 
     def curvature(self, weights: Array) -> Array:
         """(P, P) Xᵀ·diag(weights)·X."""

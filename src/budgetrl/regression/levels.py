@@ -6,7 +6,7 @@ A level's effect has the same parts as a term. Levels do not overlap, so each pa
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.regression.terms import BEND, OWN, PARTS
+from budgetrl.regression.terms import BEND, OWN, PARTS, SHARED
 
 _ROUNDS = 3
 _FIRST_VARIANCE, _PULL = 0.1, 1.0
@@ -29,7 +29,9 @@ class Levels:
         position[kept] = np.arange(len(kept))
         self.codes, self._cell = distinct[kept], position[level] * actions + action
         self._parts = {
-            part: np.eye(actions) if part == OWN else parts[part] for part in PARTS if part != BEND
+            part: np.eye(actions) if part == OWN else parts[part]
+            for part in PARTS
+            if part != BEND and len(parts[part])
         }
         self.variances = {part: variances[part] or _FIRST_VARIANCE for part in self._parts}
         self._means = {part: np.zeros((len(kept) + 1, len(each))) for part, each in self._parts.items()}
@@ -45,7 +47,7 @@ class Levels:
 
     def update(self, slopes: Array, curvatures: Array) -> None:
         """Given each row's two derivatives of the log-likelihood at the present effects."""
-        shape = len(self.codes) + 1, len(self._parts[OWN])
+        shape = len(self.codes) + 1, self._parts[SHARED].shape[1]
         slope, curvature = (
             np.bincount(self._cell, each, shape[0] * shape[1]).reshape(shape) for each in (slopes, curvatures)
         )
@@ -63,7 +65,7 @@ class Levels:
 
     def deviations(self, draws: int, rng: np.random.Generator) -> Array:
         """(levels + 1, draws, A) from the posterior, around its mean."""
-        total = np.zeros((len(self.codes) + 1, draws, len(self._parts[OWN])))
+        total = np.zeros((len(self.codes) + 1, draws, self._parts[SHARED].shape[1]))
         for part, variance in self._posterior_variances.items():
             normal = rng.standard_normal((len(variance), draws, variance.shape[1]), np.float32)
             total += (normal * np.sqrt(variance)[:, None]) @ self._parts[part]

@@ -9,8 +9,10 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import index, inlined, inlined_sum, kernel
 from budgetrl.regression.basis import Basis, expand, first_above
+from budgetrl.regression.exposure import NO_EXPOSURE, Exposure
 from budgetrl.regression.projection import COMPONENTS, REACH
 from budgetrl.regression.regressor import Regression
+from budgetrl.regression.terms import Cut
 
 _LEVEL_SPREAD = (
     0.4  # What is learned about one rare level, or one direction of a vector, is seldom of use again.
@@ -18,10 +20,11 @@ _LEVEL_SPREAD = (
 
 
 class Output(NamedTuple):
-    """scale·(a fit's mean), or without a fit, `scale` itself."""
+    """scale·(a fit's mean), or without a fit, `scale` itself. An exposure multiplies either."""
 
     fit: Regression | None
     scale: Array | float = 1.0  # or (A,)
+    exposure: Exposure = NO_EXPOSURE
 
 
 class Draws(NamedTuple):
@@ -30,6 +33,7 @@ class Draws(NamedTuple):
     number: int
     spread: float  # how far from the mean they lie, as a part of how far the posterior's own would
     rng: np.random.Generator
+    incidental: float = 1.0  # the part of that for the weights that every action teaches alike
 
 
 class Predictor(NamedTuple):
@@ -44,15 +48,21 @@ class Predictor(NamedTuple):
     base: Array  # (O·A,)
     unit: Array  # (O·A,)
     slopes: Array  # (V, O·A) on the vectors' numbers, in every draw
+    cuts: Array  # (C, 3) a feature, a threshold, and 1 to be above it or 0. Their columns follow the basis's.
+    exposures: Array  # (O·A, 3) each an `Exposure`, or empty if no output has one
 
     @classmethod
     def of(
         cls, basis: Basis, actions: int, outputs: Sequence[Output], how: Draws | None = None
     ) -> "Predictor":
-        draws, spread, rng = how or Draws(0, 0.0, np.random.default_rng(0))
+        draws, spread, rng, incidental = how or Draws(0, 0.0, np.random.default_rng(0))
         fits = {o: each.fit for o, each in enumerate(outputs) if each.fit}
-        every = [np.zeros((1, 3), np.int64), *(each.design.factors for each in fits.values())]
-        factors = np.unique(np.vstack(every), axis=0)
+        own_factors, width = {}, 1 + basis.values[:, 0].size
+        cuts: list[Cut] = []
+        for o, fit in fits.items():
+            own_factors[o] = fit.design.factors + len(cuts) * (fit.design.factors >= width)
+            cuts += fit.design.cuts
+        factors = np.unique(np.vstack([np.zeros((1, 3), np.int64), *own_factors.values()]), axis=0)
         row_of = {each: row for row, each in enumerate(map(tuple, factors.tolist()))}
         codes = [_codes_of(fits.values(), j) for j in range(len(basis.knots))]
         first_code = np.append(0, np.cumsum([len(each) for each in codes])).astype(np.int64)
@@ -64,8 +74,9 @@ class Predictor(NamedTuple):
         base[:] = [np.broadcast_to(each.scale, actions) for each in outputs]
         for o, fit in fits.items():
             mean, root = fit.posterior
+            root = root * np.where(fit.is_incidental, incidental, 1)[:, None]
             deviations = np.column_stack([0 * mean, root @ rng.standard_normal((len(mean), draws))])
-            rows = [row_of[each] for each in map(tuple, fit.design.factors.tolist())]
+            rows = [row_of[each] for each in map(tuple, own_factors[o].tolist())]
             weights[rows, :, o] = fit.design.table(mean[:, None] + spread * deviations)
             for j, levels in fit.levels.items():
                 own = np.where(np.isin(codes[j], levels.codes), levels.codes.searchsorted(codes[j]), -1)
@@ -79,9 +90,10 @@ class Predictor(NamedTuple):
             is_logistic[o] = fit.outcome.is_logistic
             base[o], unit[o] = base[o] * fit.outcome.base, base[o] * fit.outcome.unit
         flat = weights.reshape(*weights.shape[:2], -1), is_logistic.ravel(), base.ravel(), unit.ravel()
-        return cls(
-            basis, factors, np.concatenate([[], *codes]), first_code, *flat, slopes.reshape(-1, base.size)
-        )
+        exposures = np.repeat([each.exposure for each in outputs], actions, axis=0)
+        exposures = exposures if exposures[:, 0].max() >= 0 else np.zeros((0, 3))
+        others = slopes.reshape(-1, base.size), np.array(cuts, float).reshape(-1, 3), exposures
+        return cls(basis, factors, np.concatenate([[], *codes]), first_code, *flat, *others)
 
     def means(self, rows: Array) -> Array:
         """(O·A, N) for (N, d) features."""
@@ -93,18 +105,19 @@ class Predictor(NamedTuple):
         """(1 + S, O·A, N). The draws are taken as further outputs, so that one pass gives them all."""
         count, draws, outputs = self.weights.shape
         links = (np.tile(each, draws) for each in (self.is_logistic, self.base, self.unit))
-        wide = Predictor._make([*self[:4], self.weights.reshape(count, 1, -1), *links, self.slopes])
+        others = self.slopes, self.cuts, np.tile(self.exposures, (draws, 1))
+        wide = Predictor._make([*self[:4], self.weights.reshape(count, 1, -1), *links, *others])
         return wide.means(rows).reshape(draws, outputs, len(rows))
 
     def scratch(self) -> "Scratch":
-        columns = np.zeros(1 + self.basis.values[:, 0].size, np.float32)
+        columns = np.zeros(1 + self.basis.values[:, 0].size + len(self.cuts), np.float32)
         rows, sums = len(self.factors) + len(self.basis.knots), np.zeros(self.weights.shape[2], np.float32)
         offsets = np.zeros((len(self.basis.projection.spans), self.slopes.shape[1]), np.float32)
         directions = np.ascontiguousarray(
             np.vstack([self.basis.projection.axes.T, self.slopes.T]), np.float32
         )
         is_used, numbers = np.count_nonzero(directions, axis=1) > 0, np.zeros(len(self.slopes), np.float32)
-        of_weights = np.zeros(rows, np.int64), np.zeros(rows, np.float32), sums
+        of_weights = np.zeros(rows, np.int64), np.zeros(rows, np.float32), sums, np.ones(len(sums))
         return Scratch(
             np.zeros(len(self.basis.knots)), directions, is_used, numbers, offsets, columns, *of_weights
         )
@@ -127,6 +140,7 @@ class Scratch(NamedTuple):
     rows: Array  # of the weights that apply
     values: Array  # that multiply them
     sums: Array
+    exposed: Array  # (O·A,) what multiplies each output
 
 
 @inlined_sum
@@ -184,7 +198,14 @@ def take_row(predictor: Predictor, given: Array, scratch: Scratch, first: int = 
     """Prepare `scratch` for `predict`. The features before the `first` are those of the last row."""
     features, begin = scratch.inputs, _project(predictor, given, scratch, first)
     expand(predictor.basis, features, scratch.columns, begin)
-    products = len(predictor.factors)
+    products, cuts, exposures = len(predictor.factors), predictor.cuts, predictor.exposures
+    for c in range(len(cuts)):
+        value = features[int(cuts[c, 0])]
+        passes = value > cuts[c, 1] if cuts[c, 2] else value <= cuts[c, 1]
+        scratch.columns[len(scratch.columns) - len(cuts) + c] = 1.0 if passes else 0.0
+    for k in range(len(exposures)):
+        value = features[int(exposures[k, 0])] if exposures[k, 0] >= 0 else 1.0
+        scratch.exposed[k] = min(max(value, 0.0), exposures[k, 2]) if value == value else exposures[k, 1]
     for row in range(products):
         factors = predictor.factors[row]
         left, middle, right = index(factors[0]), index(factors[1]), index(factors[2])
@@ -210,15 +231,15 @@ def predict(predictor: Predictor, draw: int, scratch: Scratch, outputs: Array) -
         for k in range(len(sums)):
             sums[k] += value * weights[k]
     for k in range(len(sums)):
-        outputs[k] = linked(predictor, k, sums[k])
+        outputs[k] = linked(predictor, scratch, k, sums[k])
 
 
 @inlined
-def linked(predictor: Predictor, output: int, linear: float) -> float:
+def linked(predictor: Predictor, scratch: Scratch, output: int, linear: float) -> float:
     mean = float(linear)
     if predictor.is_logistic[output]:
         mean = 1 / (1 + math.exp(min(-mean, 80.0)))
-    return predictor.base[output] + predictor.unit[output] * mean
+    return (predictor.base[output] + predictor.unit[output] * mean) * scratch.exposed[output]
 
 
 @inlined

@@ -8,6 +8,7 @@ import scipy
 from budgetrl.base.checks import Array
 
 _SKEWED = 0.25  # mean ÷ highest, below which an outcome that is never negative gets the logistic link
+_ROUNDING = 1e-9
 _LEAST_NOISE = 1e-4  # of the outcome's variance: single precision cannot fit more closely
 
 
@@ -25,6 +26,12 @@ class Response(NamedTuple):
         return cls(happened.astype(float), 0.0, 1.0, True, True)
 
     @classmethod
+    def bounded(cls, parts: Array) -> "Response":
+        """For parts of a bound. Effects multiply far below it, and fade near it."""
+        plain = cls.of(parts)
+        return plain if plain.is_binary else cls(parts.clip(0, 1), 0.0, 1.0, True, False)
+
+    @classmethod
     def additive(cls, values: Array) -> "Response":
         base, unit = values.mean(), values.std() or 1.0
         return cls((values - base) / unit, base, unit, False, False)
@@ -33,8 +40,8 @@ class Response(NamedTuple):
     def of(cls, values: Array) -> "Response":
         """Effects on amounts with a long tail tend to multiply, as they do low on the logistic curve."""
         low, high = values.min(), values.max()
-        if low < high and np.isin(values, (low, high)).all():
-            return cls.binary(values == high)._replace(base=low, unit=high - low)
+        if low < high and (np.minimum(values - low, high - values) <= _ROUNDING * (high - low)).all():
+            return cls.binary(values - low > high - values)._replace(base=low, unit=high - low)
         if low < 0 or values.mean() >= _SKEWED * high:
             return cls.additive(values)
         return cls(values / (2 * high), 0.0, 2 * high, True, False)

@@ -19,14 +19,31 @@ _WAVES = (0, WIDTH, 4, 3)  # that a number brings to a term of 0, 1, 2 or 3 feat
 _ACTION_WAVES = 4
 
 
+class Cut(NamedTuple):
+    """A condition on a number. A missing one passes on neither side."""
+
+    feature: int
+    threshold: float
+    is_above: bool
+
+
 class Term(NamedTuple):
     features: tuple[int, ...]  # rising
     is_curved: bool  # whether it has the products that hold a wave of the state's, or those that hold none
     part: int
+    cuts: tuple[Cut, ...] = ()  # one for each feature of a *jump*, whose product is 1 where all pass
+    action: int = -1  # the only one that a jump of the part OWN is for
 
     @property
     def kind(self) -> tuple[int, bool, int]:
-        return len(self.features), self.is_curved, self.part
+        return (-1, False, SHARED) if self.cuts else (len(self.features), self.is_curved, self.part)
+
+
+def functions_of_action(parts: list[Array], term: Term) -> Array:
+    """(columns, A)."""
+    if term.action < 0:
+        return parts[term.part]
+    return (np.arange(parts[SHARED].shape[1]) == term.action)[None].astype(float)
 
 
 def action_parts(labels: Sequence[object]) -> list[Array]:

@@ -207,7 +207,8 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
     def erased(self, features: Array, outcomes: list[Outcome], task: Task) -> Self:
         """A plan holds values of features, such as the knots of its curves, so it is made anew."""
         self.samples.erase(features, outcomes)
-        kept = {name: getattr(self.plan, name) for name in ("memories", "prices", "first_row", "changes")}
+        kept = {name: getattr(self.plan, name) for name in ("prices", "first_row", "changes")}
+        kept["memories"] = self.plan.memories.without_jumps()
         return self.following(stand_in_plan(_no_samples(task), task)._replace(**kept))
 
     def loaded(self) -> Self:

@@ -46,6 +46,7 @@ from budgetrl.policies.spend_model import NOT_FOLLOWED, SpendModel, size_outputs
 from budgetrl.regression.predictor import Draws
 
 _DRAWS = 16
+_INCIDENTAL = 0.3  # With one step, what every action teaches alike is learned without going out of the way.
 _FADED = 1e-3  # the weight below which a row is left out
 _EARLY_ROWS = 1000  # up to which the gap between fits is halved
 _INHERITED = 0.03  # what a row of a warm start counts towards the gap between fits
@@ -148,7 +149,8 @@ class FeaturePlanner:
         self._expected = ExpectedStates(self._spec, samples.recent, forecasts.first_states)
         self._fit, self._delayed = Fitter(memories.unpacked()), forecasts.delayed
         entropy = [task.seed, Role.LEARNER, int(samples.tally[ADDED]), int(samples.recent.added.sum())]
-        self._draws = Draws(_DRAWS * (strength > 0), strength, np.random.default_rng(entropy))
+        incidental = _INCIDENTAL if task.spec.horizon == 1 else 1.0
+        self._draws = Draws(_DRAWS * (strength > 0), strength, np.random.default_rng(entropy), incidental)
 
     @one_blas_thread()
     def plan(self, last: FeaturePlan, remaining_run: RemainingRun, gap: float) -> FeaturePlan:
