@@ -210,7 +210,7 @@ def test_a_restore_must_be_told_what_each_account_spent(tmp_path):
         ({"acme": 2, "new": 1, "bolt": None}, "'bolt' needs an amount"),
         ({"acme": 1, "new": 1}, "1.0 more spent or reserved by account 'acme'"),
         ({"acme": 2, "new": 1, "bolt": 9}, "sum cannot be larger"),
-        ({"acme": 2, "new": 1, "bolr": 0}, "no account 'bolr'"),
+        ({"acme": 2, "nwe": 1}, "1.0 more spent or reserved by account 'new'"),
     ):
         with pytest.raises(brl.InputError, match=message):
             brl.Agent.restore(backup, journal, spent=3, account_spent=told, clock=clock)
@@ -219,6 +219,37 @@ def test_a_restore_must_be_told_what_each_account_spent(tmp_path):
         assert [buys_left(agent, each) for each in ("acme", "bolt", "new")] == [1, 1, 1]
         clock.advance(days=-1)
         assert buys_left(agent, "acme") == 0
+
+
+@pytest.mark.parametrize("others", [{}, {"acme": {"period_budget": 3}}])
+def test_an_account_that_was_opened_after_the_backup_keeps_what_it_spent(tmp_path, caplog, others):
+    clock, backup, journal = Clock(START), tmp_path / "backup", tmp_path / "j"
+    brl.Agent(SPEC, period="day", accounts=others, clock=clock).save(backup)
+    with pytest.raises(brl.InputError, match="give account_spent too"):
+        brl.Agent.restore(backup, journal, spent=3, clock=clock)
+    with brl.Agent.restore(backup, journal, spent=3, account_spent={"new": 3}, clock=clock) as agent:
+        assert "'new'" in caplog.text
+        assert (buys_left(agent, "new"), agent.status()["accounts"]["over"]) == (0, 0)
+    with brl.Agent.resume(journal, clock=clock) as agent:
+        agent.adjust(account="new", period_budget=4)
+        assert buys_left(agent, "new") == 1
+        clock.advance(days=1)
+        agent.adjust(account="new", budget=100)
+        assert buys_left(agent, "new") == 4
+
+
+@pytest.mark.parametrize("floor", [{"quota": 90}, {"cost_floor": 0.6}])
+@pytest.mark.parametrize("states", [1, pytest.param(brl.Features({"x": float}), marks=pytest.mark.slow)])
+def test_an_account_that_does_not_bind_leaves_a_floor_in_force(floor, states):
+    """Buying earns less than skipping, so only the floor's negative price makes the agent buy."""
+    spec = brl.Spec(states, ["skip", "buy"], 1, (0, 1), 1, action_max_costs=[0, 1])
+    agent, prices = brl.Agent(spec, 150, accounts={"acme": {"budget": 10**6}}, **floor), []
+    for _ in range(150):
+        bought = agent.act(0, account="acme") == "buy"
+        agent.observe(0.3 if bought else 0.8, bought, None)
+        prices.append(agent.status("acme")["costs"]["cost"]["price"])
+    assert agent.spent[0] == pytest.approx(90, abs=2)
+    assert np.median(prices) < 0
 
 
 def test_the_commands_show_accounts_and_restore_them(tmp_path, capsys):

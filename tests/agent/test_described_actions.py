@@ -13,6 +13,7 @@ import budgetrl as brl
 PEOPLE = brl.Features({"x": float})
 DOSES = brl.Spec(PEOPLE, brl.Range(0, 4), 1, (-20, 20), 8, action_max_costs=[0, 8])
 ITEMS = brl.Spec(PEOPLE, brl.Features({"size": float}), 1, (-20, 20), 8)
+WIDE = brl.Spec(PEOPLE, brl.Features({"size": float, "text": brl.Vector(1999)}), 1, (-20, 20), 8)
 PLAIN = brl.Spec(["request"], ["skip", "a", "b"], 1, (-20, 20), 8, action_max_costs=[0, 8, 8])
 
 
@@ -197,6 +198,17 @@ def test_erase_takes_a_requests_bounds_out_of_all_that_is_saved(tmp_path, action
             is_erased or agent.erase(0)
 
 
+def test_a_log_can_be_read_after_a_request_with_masked_candidates_is_erased(tmp_path):
+    spec, items = brl.Spec(["visitor"], ITEMS.actions, 1, (0, 1), 1), {"a": {"size": 1}, "b": {"size": 2}}
+    with brl.Agent(spec, 9, budget=9, journal=tmp_path / "journal") as agent:
+        for key in range(3):
+            agent.act("visitor", [False, True], key, actions=items)
+            agent.observe(1, 1, None, episode=key)
+        agent.erase(1)
+        agent.export_log(tmp_path / "log.csv")
+    assert len(brl.read_log(tmp_path / "log.csv")) == 3
+
+
 def test_a_refused_request_does_not_change_the_learner():
     agent = brl.Agent(PLAIN, 9, budget=1)
     with pytest.raises(brl.BudgetExhausted):
@@ -214,6 +226,8 @@ def test_a_refused_request_does_not_change_the_learner():
             {"actions": {"a": None, "b": {"size": "big"}}},
             "action 'b': feature 'size' must be a finite",
         ),
+        (ITEMS, {"actions": {"b": None, 1: None, "1": None}}, "keys 1 and '1' have the same text"),
+        (WIDE, {"actions": dict.fromkeys(range(1001))}, "1,001 candidates of 2,000 numbers each"),
         (ITEMS, {"actions": {"a": {"sise": 1}}}, "action 'a': unknown feature 'sise'"),
         (ITEMS, {"actions": {"a": None, "b": None}, "max_costs": [1]}, r"in the order \['a', 'b'\]"),
         (ITEMS, {"actions": {"a": None}, "max_costs": [9]}, "action 'a' a cost of 9, above the 8"),

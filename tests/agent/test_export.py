@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import json
 import sqlite3
 
 import numpy as np
@@ -58,3 +59,38 @@ def test_a_pending_action_keeps_its_probability_through_a_resume(tmp_path):
     with contextlib.closing(sqlite3.connect(tmp_path / "j")) as db:
         chances = db.execute("SELECT json_extract(body, '$.probability') FROM events ORDER BY id").fetchall()
     assert chances[:30] == chances[30:]
+
+
+@pytest.mark.parametrize("horizon", [1, 2])
+@pytest.mark.parametrize("has_bounds", [False, True])
+def test_the_masks_and_bounds_of_listed_actions_are_exported(tmp_path, horizon, has_bounds):
+    spec, masks = brl.Spec(["a"], ["x", "y"], horizon, (0, 1), 1), [[True, False], [False, True]] * 30
+    with brl.Agent(spec, 60, budget=60, journal=tmp_path / "j") as agent:
+        for mask in masks:
+            agent.act("a", mask, max_costs=[0.25, 0.5] if has_bounds else None)
+            agent.observe(mask[0], 0.25, "a")
+        agent.export_log(tmp_path / "log.csv")
+    table, log = pl.read_csv(tmp_path / "log.csv"), brl.read_log(tmp_path / "log.csv")
+    assert [*map(json.loads, table["mask"])] == masks
+    assert not has_bounds or {*table["max_costs"]} == {"[0.25, 0.5]"}
+    assert ("candidates" in table.columns) == (has_bounds and horizon == 1)
+    assert (len(log), log.groups) == (60, None)
+
+
+def test_the_log_of_a_range_has_its_bounds_and_is_read_with_its_features(tmp_path):
+    spec = brl.Spec(brl.Features({"x": float}), brl.Range(0, 1), 1, (0, 1), 2)
+    with brl.Agent(spec, 9, budget=9, journal=tmp_path / "j") as agent:
+        for x in (0.5, 1.5):
+            agent.act({"x": x}, max_costs=[0, x]), agent.observe(1, 0, None)
+        agent.export_log(tmp_path / "log.csv")
+    assert pl.read_csv(tmp_path / "log.csv")["max_costs"].to_list() == ["[0.0, 0.5]", "[0.0, 1.5]"]
+    assert brl.read_log(tmp_path / "log.csv").states == spec.states
+
+
+def test_an_action_that_the_spec_rules_out_is_not_exported_as_on_offer(tmp_path):
+    spec = brl.Spec(["a", "b"], ["x", "y"], 1, (0, 1), 1, mask=[[True, True], [True, False]])
+    with brl.Agent(spec, 60, budget=60, journal=tmp_path / "j") as agent:
+        for state in "ab":
+            agent.act(state, max_costs=[0.25, 0.5]), agent.observe(1, 0.25, None)
+        agent.export_log(tmp_path / "log.csv")
+    assert [*map(json.loads, pl.read_csv(tmp_path / "log.csv")["mask"])] == [[True, True], [True, False]]

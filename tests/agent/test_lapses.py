@@ -123,3 +123,37 @@ def test_a_lost_action_is_exported_with_an_unknown_outcome(tmp_path):
     assert log["time"][2] == START.isoformat(timespec="microseconds")
     assert log["cost"].sum() == agent.spent[0]
     brl.Agent(agent.spec, 10, budget=5, warm_start=tmp_path / "log.parquet")
+
+
+@pytest.mark.parametrize("cap", [{"budget": 100}, {"episode_budget": 20}])
+@pytest.mark.parametrize(
+    ("slip", "words"),
+    [
+        ({"account": ["x"]}, "each of the 3 actions"),
+        ({"account": "y"}, "unknown account"),
+        ({"max_costs": [0, 5, 8]}, "above the 4"),
+        ({"mask": [False] * 3}, "no available action"),
+    ],
+)
+def test_a_bad_request_leaves_an_action_in_doubt_as_it_is(tmp_path, cap, slip, words):
+    with brl.Agent(doses(3), 100, accounts={"x": {}}, journal=tmp_path / "j", **cap) as agent:
+        give(agent, 8)
+    with brl.Agent.resume(tmp_path / "j") as agent:
+        with pytest.raises(brl.InputError, match=words):
+            agent.act(0, episode="patient", **slip)
+        agent.observe(1, 3, 0, episode="patient")
+        assert agent.spent == 3
+
+
+@pytest.mark.parametrize(("cap", "dose"), [({"budget": 100}, 0), ({"episode_budget": 20}, 4)])
+def test_a_request_is_checked_for_the_step_that_follows_the_lapse(tmp_path, cap, dose):
+    """Each step has one action. Only an episode with a cap of its own goes on."""
+    spec = brl.Spec(1, [0, 4], 2, (0, 1), 4, mask=[[[True, False]], [[False, True]]], time_varying=True)
+    with brl.Agent(spec, 100, journal=tmp_path / "j", **cap) as agent:
+        agent.observe(0, agent.act(0), 0)
+        agent.act(0)
+    with brl.Agent.resume(tmp_path / "j") as agent:
+        with pytest.raises(brl.InputError, match="no available action"):
+            agent.act(0, [dose != 0, dose != 4])
+        assert agent.open_episodes[None].action == 4
+        assert agent.act(0, [dose == 0, dose == 4]) == dose

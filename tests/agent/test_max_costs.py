@@ -107,3 +107,24 @@ def test_wrong_bounds_are_refused_and_change_nothing(bounds, cause):
     with pytest.raises(brl.InputError, match=cause):
         agent.act(0, max_costs=bounds)
     assert (agent.episodes_played, agent.reserved[0]) == (0, 0)
+
+
+@pytest.mark.parametrize("actions", [["call", "skip"], ["mail", "call", "skip"]])
+def test_the_requests_bounds_are_still_planned_for_after_a_change_of_spec(actions):
+    """By the spec's bounds alone, only "skip" would ever fit. A mail earns twice what a call does."""
+
+    def spec_of(labels):
+        return brl.Spec(1, labels, 3, (0, 2), 10, action_max_costs=[10 * (each != "skip") for each in labels])
+
+    def earned(steps):
+        rewards = []
+        for _ in range(steps):
+            action = agent.act(0, max_costs=[float(each != "skip") for each in agent.spec.actions])
+            rewards.append({"skip": 0, "call": 1, "mail": 2}[action])
+            agent.observe(rewards[-1], action != "skip", 0)
+        return rewards
+
+    agent = brl.Agent(spec_of(["skip", "call"]), 120, episode_budget=5)
+    earned(180)
+    agent.adjust(spec=spec_of(actions))
+    assert np.mean(earned(120)[-60:]) > 0.9 * (len(actions) - 1)

@@ -244,3 +244,11 @@ def test_a_restore_keeps_to_all_that_a_readable_journal_shows(tmp_path):
         with pytest.raises(brl.InputError, match=cause):
             brl.Agent.restore(backup, journal, clock=clock, **amounts)
     assert buy_until_refused(brl.Agent.restore(backup, journal, spent=4, clock=clock)) == 2
+
+
+def test_a_floor_that_was_lifted_after_the_backup_stays_lifted(tmp_path):
+    with brl.Agent(SPEC, 100, budget=80, quota=50, min_return=0.5, journal=tmp_path / "j") as agent:
+        agent.save(tmp_path / "backup")
+        agent.adjust(quota=0)
+    with brl.Agent.restore(tmp_path / "backup", tmp_path / "j", spent=0) as agent:
+        assert [each["name"] for each in agent.status()["floors"]] == ["min_return"]

@@ -10,6 +10,7 @@ import pytest
 from helpers import learner_of
 
 import budgetrl as brl
+from budgetrl.cli import main
 from budgetrl.report.journals import write_journal_page
 
 PRICES = {"none": 0, "small": 1, "big": 2, "huge": 3}
@@ -277,3 +278,93 @@ def test_spending_keeps_its_pace_after_a_change_of_actions_whose_prices_come_wit
     mean_cost(2500)
     agent.adjust(spec=offers(states, ["none", "big"]))
     assert mean_cost(350) == pytest.approx(0.1, rel=0.3)
+
+
+def described(**kinds):
+    return offers(brl.Features({"x": float, **kinds}), ["big"])
+
+
+def test_a_name_may_come_back_as_another_kind_of_feature(tmp_path):
+    path = tmp_path / "agent.sqlite"
+    with brl.Agent(described(e=brl.Vector(2)), 100, budget=50, journal=path) as agent:
+        play(agent, [{"x": 1, "e": [1, 2]}, {"x": 2, "e": [3, 4]}], lambda *_: 0.5)
+        agent.save(tmp_path / "backup")
+        agent.adjust(spec=described())
+        agent.adjust(spec=described(e=brl.Vector(3)))
+        play(agent, [{"x": 3, "e": [5, 6, 7]}], lambda *_: 0.5, 2)
+        agent.amend(0, reward=1)
+        agent.erase(1)
+        rows = learner_of(agent).samples.since(0)[0]
+        np.testing.assert_equal([rows.features[:, 0], rows.payoffs[:, 0]], [[1, np.nan, 3], [1, 0.5, 0.5]])
+        agent.export_log(tmp_path / "log.parquet")
+    log = pl.read_parquet(tmp_path / "log.parquet").select("e", "earlier_e")
+    assert log.rows() == [(None, [1, 2]), (None, None), ([5, 6, 7], None)]
+    assert main(["status", str(path)]) == 0
+    with brl.Agent.restore(tmp_path / "backup", path, spent=2) as agent:
+        assert agent.spec.states.kinds["e"] == brl.Vector(3)
+
+
+@pytest.mark.parametrize("between", [{}, {"y": ["other"]}], ids=["feature", "category"])
+def test_erase_finds_a_row_that_lost_a_value_under_an_earlier_spec(tmp_path, between):
+    spec = described(y=["own", "other"])
+    with brl.Agent(spec, 100, budget=50, journal=tmp_path / "a") as agent:
+        play(agent, [{"x": 123.5, "y": "own"}], lambda *_: 0.5)
+        agent.adjust(spec=described(**between))
+        agent.adjust(spec=spec)
+        assert 123.5 in learner_of(agent).samples.table.features
+        agent.erase(0)
+        samples = learner_of(agent).samples
+        assert 123.5 not in np.append(samples.table.features, samples.recent.features)
+
+
+def test_a_request_that_offered_only_a_retired_action_can_be_erased(tmp_path):
+    states = brl.Features({"x": float})
+    with brl.Agent(offers(states, ["none", "big"]), 100, budget=50, journal=tmp_path / "a") as agent:
+        agent.act({"x": 123.5}, [False, True], "gone"), agent.observe(1, 2, None, episode="gone")
+        agent.adjust(spec=offers(states, ["none"]))
+        agent.erase("gone")
+        assert 123.5 not in learner_of(agent).samples.recent.features
+
+
+def test_an_action_that_comes_back_does_not_take_corrections_of_the_steps_that_it_lost(tmp_path):
+    spec = offers(["young"], ["none", "big"])
+    with brl.Agent(spec, 100, budget=50, journal=tmp_path / "a") as agent:
+        agent.act("young", [False, True], "before"), agent.observe(1, 2, None, episode="before")
+        agent.adjust(spec=offers(["young"], ["none"]))
+        agent.adjust(spec=spec)
+        for reward in (0, 1):
+            agent.act("young", [False, True]), agent.observe(reward, 2, None)
+        agent.amend("before", reward=0.75)
+        assert learner_of(agent).counts.payoffs[0, 0, 1, 0, 0] == 0.5
+        assert agent.status()["reward"] == 1.75
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_a_cost_that_was_reserved_under_a_higher_bound_is_paid_in_full_and_learned_at_the_new_one(
+    tmp_path, is_saved
+):
+    high, low = (brl.Spec(["young"], ["big"], 1, (0, 1), most) for most in (4, 2))
+    agent = brl.Agent(high, 100, budget=50)
+    agent.act("young")
+    agent.adjust(spec=low)
+    if is_saved:
+        agent.save(tmp_path / "saved")
+        agent = brl.Agent.load(tmp_path / "saved")
+    agent.observe(1, 4, None)
+    assert agent.spent == 4
+    assert learner_of(brl.Agent(low, 9, budget=9, warm_start=agent)).counts.payoffs[0, 0, 0, 1, 0] == 2
+
+
+def test_a_bound_cannot_exclude_an_outcome_that_is_still_in_the_window():
+    agent = brl.Agent(offers(["young"], ["big"]), 100, budget=50, feedback_window=timedelta(hours=1))
+    play(agent, ["young"], lambda *_: 0.9)
+    with pytest.raises(brl.InputError, match=r"a reward of 0\.9 was seen"):
+        agent.adjust(spec=offers(["young"], ["big"], top=0.5))
+
+
+def test_only_a_default_learner_follows_the_one_of_its_warm_start():
+    last = brl.Agent(spec := offers(["young"], ["big"]), 9, budget=9)
+    last.act("young", expected_rewards=[0.5]), last.observe(1, 2, None)
+    assert len(learner_of(brl.Agent(spec, 9, budget=9, warm_start=last)).samples.since(0)[0].step) == 1
+    named = brl.Agent(spec, 9, budget=9, warm_start=last, algorithm="paced-model")
+    assert learner_of(named).counts.visits.sum() == 1

@@ -10,7 +10,9 @@ from helpers import Clock
 from servers import metrics, serving
 
 import budgetrl as brl
+from budgetrl.agent.restoring import loaded
 from budgetrl.cli import main
+from budgetrl.serving.config import Config
 from budgetrl.storage.archive import unpack
 
 BOUNDS = 'actions = ["skip", "buy"]\nreward_range = [0, 1]\nmax_cost = 1\n'
@@ -170,3 +172,15 @@ def test_a_vector_is_declared_by_its_length_and_served_as_a_list(tmp_path):
     with brl.Agent.resume(tmp_path / "journal") as agent:
         agent.export_log(tmp_path / "log.csv")
     assert '"[1.0,2.0,0.5]"' in (tmp_path / "log.csv").read_text().replace(" ", "")
+
+
+def test_a_config_still_fits_an_agent_that_has_changed_its_learner_for_predictions(tmp_path, caplog):
+    with agent_from(tmp_path, PLAIN) as agent:
+        agent.act("a", expected_rewards=[0, 1])
+        agent.save(tmp_path / "saved")
+    Config.read(tmp_path / "agent.toml").require_same(loaded(tmp_path / "saved")[0], tmp_path / "journal")
+    assert not caplog.text
+
+    brl.Agent(agent.spec, 100, budget=10, algorithm="paced-features").save(tmp_path / "other")
+    with pytest.raises(brl.InputError, match="in its algorithm"):
+        Config.read(tmp_path / "agent.toml").require_same(loaded(tmp_path / "other")[0], tmp_path / "journal")

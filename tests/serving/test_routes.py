@@ -25,6 +25,7 @@ from servers import (
 
 import budgetrl as brl
 from budgetrl.cli import main
+from budgetrl.core.actions import MOST_CANDIDATE_NUMBERS
 
 
 @pytest.mark.parametrize(
@@ -33,7 +34,6 @@ from budgetrl.cli import main
         ("act", ACT, {**JSON, "Origin": "https://shop.example"}, 403, "another origin"),
         ("act", ACT, {**JSON, "Origin": "null"}, 403, "another origin"),
         ("act", ACT, {"Content-Type": "text/plain"}, 415, "Content-Type"),
-        ("act", {**ACT, "state": "x" * 2**20}, JSON, 413, "1,048,576 bytes"),
         ("act", {"state": 0}, JSON, 422, "id: Field required"),
         ("act", json.dumps({**ACT, "id": "x" * 201}), JSON, 422, "id: .*at most 200"),
         ("act", {**ACT, "maks": BUY}, JSON, 422, "maks: this name is unknown"),
@@ -54,6 +54,15 @@ def test_a_bad_request_is_refused_with_its_cause_and_changes_nothing(
     before, (code, reply) = tallies(url), send(url, route, body, headers)
     assert (code, tallies(url)) == (status, before)
     assert re.search(cause, reply["message"])
+
+
+def test_a_body_has_room_for_the_most_numbers_that_candidates_may_have(url):
+    """JSON may end in spaces."""
+    longest = len(json.dumps([-1.2345678901234567e-100]))
+    for size, status in (longest * MOST_CANDIDATE_NUMBERS, 422), (2**26 + 1, 413):
+        code, reply = send(url, "act", '{"state": 0}'.ljust(size), JSON)
+        assert code == status
+    assert "67,108,864 bytes" in reply["message"]
 
 
 def test_a_refusal_shows_neither_the_whole_state_nor_another_customers_key(url):

@@ -4,6 +4,9 @@
     own price = the lowest at which its demand curve spends no more than that
     price     = max(own price, (1 − waived)·the plan's price)
 
+A floor may make the plan's price negative. None of that is waived, and an account pays it unless its own
+price is above 0.
+
 The learner gets the difference from its plan's price as a *surcharge* on the costs of each action. Its scores
 then show what the account would have spent at any other price, which extends the account's curve.
 
@@ -111,11 +114,18 @@ def pace_of(left: float, requests: float) -> float:
 
 
 @inlined
-def own_price(table: AccountTable, account: int, i: int, pace: float) -> float:
+def _own_price(table: AccountTable, account: int, i: int, pace: float) -> float:
     if pace == np.inf:
         return 0.0
     pooled = (_PRIOR_REQUESTS / (_PRIOR_REQUESTS + table.records[account, APPRAISED])) ** 2
     return price_at(pace, table.demand[account, i], 1 - pooled, table.pooled_demand[i], pooled)
+
+
+@inlined
+def account_price(table: AccountTable, account: int, i: int, pace: float, plan_price: float) -> float:
+    own = _own_price(table, account, i, pace)
+    shared = (1 - table.shared[WAIVED, i]) * plan_price if plan_price > 0 else plan_price
+    return max(own, shared) if own > 0 else shared
 
 
 @inlined
@@ -132,7 +142,7 @@ def set_surcharges(register: Register, actions: int, plan_prices: Array) -> None
                     ledger = ledger_at(table.ledgers, rows[k])
                     left = ledger.budget[i] - committed(ledger, i)
                     pace = min(pace, pace_of(left, own_requests(register, account, to_come[k])))
-            price = max(own_price(table, account, i, pace), (1 - table.shared[WAIVED, i]) * plan_prices[i])
+            price = account_price(table, account, i, pace, plan_prices[i])
             for place in range(start, end):
                 payers.surcharges[payers.order[place], i] = price - plan_prices[i]
         start = end

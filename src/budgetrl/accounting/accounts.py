@@ -118,6 +118,7 @@ def _require_few(accounts: int) -> None:
 class SavedAccounts(msgspec.Struct):
     names: list[str]
     periods: list[tuple[Period, Count]]  # each with its place among an account's ledgers
+    awaiting_caps: list[str] = []
 
 
 class Accounts:
@@ -126,6 +127,8 @@ class Accounts:
     def __init__(self, treasury: Treasury) -> None:
         self._treasury = treasury
         self.rows: dict[str, int] = {}
+        # Those that a restore has opened. They have nothing left, and their next caps replace all they have.
+        self.awaiting_caps: set[str] = set()
         self._periods: dict[Period, int] = {}  # their places among an account's ledgers, the oldest first
         self._noting: tuple[Register, Callable[[int, bool], None]] | None = None
 
@@ -161,7 +164,7 @@ class Accounts:
         row, old = self.rows.get(name), np.full((2, len(costs)), np.inf)
         if row is None:
             _require_few(len(self.rows) + 1)
-        else:
+        elif name not in self.awaiting_caps:
             old = self._caps(self.ledgers[row : row + 1])[0]
         _update(caps := old.copy(), name, given, costs)
         Terms([name], caps[None]).require_fitting(self._treasury.calendar)
@@ -179,6 +182,7 @@ class Accounts:
         """To (2, M) caps. An account that is new is opened."""
         if name in self.rows:
             self.ledgers[self.rows[name], :, 0] = caps[np.arange(self.table.width).clip(max=1)]
+            self.awaiting_caps.discard(name)
         else:
             self.open(Terms([name], caps[None]))
 
@@ -271,6 +275,12 @@ class Accounts:
     def catch_up(self, spent: Mapping[str, Sequence[float]], in_period: Array, since: float) -> None:
         """As the treasury's, and before it, given what each account spent after this was saved."""
         treasury, present, later = self._treasury, NO_LEDGER, []
+        if new := [name for name in spent if name not in self.rows]:
+            _require_few(len(self.rows) + len(new))
+            caps = np.full((len(new), 2, treasury.limits.costs), np.inf)
+            caps[:, 0] = [spent[name] for name in new]
+            self.open(Terms(new, caps))
+            self.awaiting_caps.update(new)
         if self.rows and treasury.calendar and (now := treasury.period_at(treasury.now)):
             present, (first, last) = self._enter(now), sorted([period_at(treasury.calendar, since), now])
             later = [place for period, place in self._periods.items() if first <= period <= last]
@@ -291,7 +301,7 @@ class Accounts:
             demand=table.demand[:count],
         )
         arrays = {f"accounts.{name}": getattr(table, name) for name in _SAVED}
-        return SavedAccounts(list(self.rows), list(self._periods.items())), arrays
+        return SavedAccounts(list(self.rows), list(self._periods.items()), sorted(self.awaiting_caps)), arrays
 
     def restore(self, saved: SavedAccounts | None, arrays: Mapping[str, Array]) -> None:
         """Into those of a treasury that has just been restored."""
@@ -302,7 +312,7 @@ class Accounts:
             }
             self._treasury.replace(accounts=table._replace(**parts))  # type: ignore[arg-type]
             self.rows = dict(zip(saved.names, itertools.count()))
-            self._periods = dict(saved.periods)
+            self._periods, self.awaiting_caps = dict(saved.periods), set(saved.awaiting_caps)
             require_positions("its accounts", np.array([*self._periods.values()]) - 1, table.width - 1)
             if len(self.rows) < len(saved.names) or any(
                 (parts[name] < 0).any() for name in ("ledgers", "demand")

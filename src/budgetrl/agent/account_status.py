@@ -5,8 +5,8 @@ import math
 import numpy as np
 from typing_extensions import TypedDict
 
-from budgetrl.accounting.account_prices import own_price, own_requests, pace_of, requests_to_come
-from budgetrl.accounting.account_table import EARNED, REFUSALS, REQUESTS, WAIVED
+from budgetrl.accounting.account_prices import account_price, own_requests, pace_of, requests_to_come
+from budgetrl.accounting.account_table import EARNED, REFUSALS, REQUESTS
 from budgetrl.accounting.calendars import as_text
 from budgetrl.accounting.ledger import Ledger, committed
 from budgetrl.accounting.reservations import WAITING
@@ -56,7 +56,7 @@ def account_status(agent: AgentState, name: str, now: float) -> AccountStatus:
         lefts = [float(each.budget[i] - committed(each, i)) for each in ledgers]
         pace, price, of_period = min(map(pace_of, lefts, to_come)), None, None
         if plan_prices is not None and pace:
-            price = max(own_price(table, row, i, pace), (1 - table.shared[WAIVED, i]) * plan_prices[i])
+            price = account_price(table, row, i, pace, plan_prices[i])
         if period:
             cap, spent, reserved = (float(each[i]) for each in ledgers[1][:3])
             aim = min(cap, spent + reserved + pace * to_come[1]) if pace < math.inf else math.inf

@@ -11,6 +11,7 @@ from budgetrl.agent.events import Acted
 from budgetrl.agent.states import StateSpace
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError
+from budgetrl.base.streams import GOLDEN
 from budgetrl.core.actions import Range, bounds_between, points_in, range_label
 from budgetrl.core.features import Features
 from budgetrl.core.labels import Label, as_label
@@ -19,7 +20,6 @@ from budgetrl.core.spec import Spec, action_columns, bounds_at_ends, most_action
 from budgetrl.core.spec_change import RETIRED
 from budgetrl.storage.archive import Json
 
-_GOLDEN = 0.6180339887498949  # Its multiples spread evenly.
 _COUNTED_KEYS = 1000
 
 
@@ -112,7 +112,7 @@ class RangeActions(ListedActions):
     def options(self, event: Acted, step: int, offered: Array, turn: int) -> Options:
         ends = self._ends[step if len(self._ends) > 1 else 0, self._states.table_row(event.state)]
         own = self._own_bounds(event, ends, self._offered[:2], ["low", "high"])
-        points = points_in(self._range, self.most, turn * _GOLDEN % 1)
+        points = points_in(self._range, self.most, turn * GOLDEN % 1)
         bounds = bounds_between(self._range, ends if own is None else own, points)
         return self._described(event, self._offered, points, bounds, bounds)
 

@@ -25,7 +25,7 @@ from budgetrl.accounting.ledger import Ledger
 from budgetrl.accounting.pace import STARTED
 from budgetrl.agent import arguments, corrections, events
 from budgetrl.agent.account_status import AccountStatus, account_status
-from budgetrl.agent.arguments import Costs, require_no_slip
+from budgetrl.agent.arguments import Costs
 from budgetrl.agent.refusals import ActionInDoubt, no_next_state
 from budgetrl.agent.replanning import deploying, plan_first
 from budgetrl.agent.restoring import SpentByAccount, loaded, restore
@@ -157,7 +157,7 @@ class Agent:
             holdout=holdout,
             max_loss=max_loss,
         )
-        now, algorithm = _timer(clock)(), registry.resolve_for(spec, algorithm)
+        now, algorithm = _timer(clock)(), None if algorithm is None else registry.resolve(algorithm)
         state = new_agent(spec, setup, algorithm, start_from(warm_start, spec, now), now, terms)
         self._adopt(Store(state), journal, clock)
 
@@ -245,7 +245,6 @@ class Agent:
                 try:
                     store.commit(event)
                 except ActionInDoubt:
-                    require_no_slip(store.current(), event)
                     store.commit(events.GaveUp(now, key, "lapse"))
                     store.commit(event)
             except EpisodeBudgetExhausted:
@@ -591,7 +590,8 @@ class Agent:
             spent: what was spent after the backup was made, from your own records.
             period_spent: the part of that which was spent in the present period. By default, all of it.
             account_spent: `{account: its part of spent}`, which an agent with accounts needs. Those that
-                are left out have spent nothing.
+                are left out have spent nothing. One that the backup lacks is opened with nothing left,
+                until `adjust` gives it its caps.
         """
         restore(backup, journal, spent, period_spent, account_spent, _timer(clock)())
         return cls.resume(journal, clock=clock)

@@ -14,11 +14,11 @@ from budgetrl.accounting.books import ACCOUNT_EXHAUSTED
 from budgetrl.accounting.calendars import HOUR
 from budgetrl.accounting.reservations import (
     ABOVE_BOUND,
-    ACTIONS,
     CANCEL,
     CLOSED,
     ENDED,
     EXHAUST,
+    IN_DOUBT,
     LOWERED,
     NO_ACTION,
     OVER_FOR_NOW,
@@ -26,17 +26,16 @@ from budgetrl.accounting.reservations import (
     WAYS,
 )
 from budgetrl.accounting.traffic import local_hour
-from budgetrl.agent import baselines, events, refusals, spec_changes
-from budgetrl.agent.actions import count_choice
-from budgetrl.agent.events import Event, Mask, Numbers
+from budgetrl.agent import baselines, events, offers, refusals, spec_changes
+from budgetrl.agent.actions import Options, count_choice
+from budgetrl.agent.events import Event, Numbers
 from budgetrl.agent.learning import MASKED, NOTED, TAUGHT, UNMASKED
 from budgetrl.agent.replanning import is_planned, plan_first, present_task, replan
-from budgetrl.agent.starting import give_way, must_give_way, require_able
+from budgetrl.agent.starting import give_way, must_give_way
 from budgetrl.agent.state import AgentState, Situation
 from budgetrl.agent.states import State
 from budgetrl.base.checks import Array
-from budgetrl.base.errors import InputError
-from budgetrl.core.actions import Range
+from budgetrl.base.errors import BudgetExhausted, InputError
 from budgetrl.core.features import Features
 from budgetrl.core.limits import SINGLE_PRECISION, caps_from_json
 from budgetrl.core.request import GOES_ON, NOT_TOLD, TERMINATED, Outcome, Request
@@ -59,48 +58,32 @@ def apply(agent: AgentState, event: Event) -> str | None:
 
 
 def _act(agent: AgentState, event: events.Acted) -> None:
-    treasury, states, learning = agent.treasury, agent.states, agent.learning
-    key, state, mask = event.key, event.state, event.mask
+    treasury, key, state = agent.treasury, event.key, event.state
     slot = treasury.slot_for(key)
-    in_force, paying, has_accounts = treasury.in_force, event.account, bool(agent.accounts.rows)
+    in_force, has_accounts = treasury.in_force, bool(agent.accounts.rows)
     if (status := in_force.status[slot]) >= WAITING or (in_force.calendar and treasury.has_ended()):
+        if status == IN_DOUBT and not treasury.has_ended():
+            offers.require_sound_after_lapse(agent, event, slot)
         raise refusals.out_of_turn(treasury, key, status)
     step, draw, kept = 0, 0.0, None
     if status != CLOSED:
-        step, last = in_force.step[slot], agent.situations[slot]
-        draw = last.draw
-        if last.mask is not None and states.table_row(last.state) == states.table_row(state):
-            kept = last.mask
-    offered, max_costs = states.actions(step, state)
-    if agent.is_listed and (mask is not None or kept or states.has_dead_ends):
-        offered = _offered(agent, step, state, kept if mask is None else mask)
-    options, features = None, agent.actions.undescribed
-    if not agent.is_listed or event.max_costs is not None or event.expected is not None:
-        options = agent.actions.options(event, step, offered, treasury.register.tally.item(ACTIONS))
-        offered, max_costs, features = options
-        require_able(agent, event)
-    if agent.reserves_max_cost:
-        max_costs = agent.highest
+        (step, kept), draw = offers.where_it_stands(agent, slot, state), agent.situations[slot].draw
+    offered, max_costs, features = offers.options_of(agent, event, step, kept)
     taken = NO_ACTION if event.action is None else range(len(offered)).index(event.action)
-    if (launch := agent.launch) and taken == NO_ACTION:
-        baselines.require_baseline(agent, event, offered)
     if treasury.scopes:
         treasury.name_ledgers(key, slot)
-    if has_accounts or paying is not None:
-        if isinstance(paying, list) and isinstance(agent.spec.actions, Range):
-            raise InputError("the actions are a Range, so give one account for all of them, not a list")
-        agent.accounts.name_payers(paying, len(offered))
     if (
         event.expected is not None
         and must_give_way(agent)
         and not treasury.allow(slot, offered, max_costs, taken)
     ):
-        learning = give_way(agent)
+        give_way(agent)
 
-    if learning is None:  # Only a replay has none, and its actions are known.
+    if (learning := agent.learning) is None:  # Only a replay has none, and its actions are known.
         choice, chance = treasury.allow(slot, offered, max_costs, taken), 0.0
     else:
-        code, masking = states.code(state), MASKED if mask is not None else NOTED if kept else UNMASKED
+        code = agent.states.code(state)
+        masking = MASKED if event.mask is not None else NOTED if kept else UNMASKED
         may_plan = learning.planning is None or is_planned(agent)
         may_plan = may_plan and (taken == NO_ACTION or agent.plans_in_replay)
         kernels = learning.priced(len(offered)) if has_accounts else learning.kernels()
@@ -114,26 +97,24 @@ def _act(agent: AgentState, event: events.Acted) -> None:
                 slot, code, offered, max_costs, features, draw, masking, taken, False
             )
     if taken == NO_ACTION:
-        if choice == ACCOUNT_EXHAUSTED:
-            raise refusals.accounts_exhausted(agent.accounts, agent.spec, paying, states.named(state))
         if choice < 0:
-            raise refusals.exhausted(treasury, agent.spec, choice, key, states.named(state))
-        if launch:
-            spent, surcharges = in_force.episodes.totals[slot, 1:], in_force.accounts.payers.surcharges
-            request = Request(step, code, offered, max_costs, spent, draw, features, surcharges)
-            number = None if status == CLOSED else in_force.episodes.number.item(slot)
+            raise _exhausted(agent, event, choice)
+        if agent.launch:
+            table, surcharges = treasury.episodes, agent.accounts.table.payers.surcharges
+            request = Request(
+                step, code, offered, max_costs, table.totals[slot, 1:], draw, features, surcharges
+            )
+            number = None if status == CLOSED else table.number.item(slot)
             choice, chance = baselines.share_step(agent, event, request, number, choice, chance)
         taken = event.action = choice
         event.probability = chance if chance == chance else None
 
-    arm = taken if agent.is_listed else 0
-    situation = Situation(state, arm, event.probability, draw, kept)
-    if options is not None and len(features):
-        agent.actions.settle_on(event, options, treasury.books.allowed)
-        situation = Situation(
-            state, arm, event.probability, draw, kept, event.label, events.numbers_of(features[taken])
-        )
-    if paying is not None:
+    situation = Situation(state, taken if agent.is_listed else 0, event.probability, draw, kept)
+    if len(features):
+        agent.actions.settle_on(event, Options(offered, max_costs, features), treasury.books.allowed)
+        situation.probability, situation.label = event.probability, event.label
+        situation.action_features = events.numbers_of(features[taken])
+    if (paying := event.account) is not None:
         situation.account = paying[taken] if isinstance(paying, list) else paying
     agent.situations[slot] = situation
     if status == CLOSED:
@@ -146,27 +127,31 @@ def _act(agent: AgentState, event: events.Acted) -> None:
         agent.accounts.note_request(len(offered), False)
         if learning is not None:
             learning.appraise(slot, code, offered, max_costs, features)
-    if launch:
-        baselines.note_step(launch, event, treasury.episodes.number.item(slot))
-    agent.chosen[arm] += 1
+    _note_action(agent, event, slot, step, offered, max_costs)
+
+
+def _exhausted(agent: AgentState, event: events.Acted, why: int) -> BudgetExhausted:
+    state = agent.states.named(event.state)
+    if why == ACCOUNT_EXHAUSTED:
+        return refusals.accounts_exhausted(agent.accounts, agent.spec, event.account, state)
+    return refusals.exhausted(agent.treasury, agent.spec, why, event.key, state)
+
+
+def _note_action(
+    agent: AgentState, event: events.Acted, slot: int, step: int, offered: Array, max_costs: Array
+) -> None:
+    """It has been reserved. For the launch, the status and the forecasts."""
+    if agent.launch:
+        baselines.note_step(agent.launch, event, agent.treasury.episodes.number.item(slot))
+    agent.chosen[agent.situations[slot].action] += 1
     if event.actions is not None:
         count_choice(agent.chosen_keys, event.label)
-    if event.max_costs is not None and agent.is_listed and in_force.books.guards_episodes:
-        agent.bounded_requests += 1
-        agent.mean_bounds += (max_costs - agent.mean_bounds) / agent.bounded_requests
+    if event.max_costs is not None and agent.is_listed and agent.treasury.books.guards_episodes:
+        agent.usual_bounds.add(max_costs)
     if event.insight is not None:
         agent.insight, agent.action_means = event.insight, event.insight.action_means
     if agent.arrivals is not None:
-        _note_request(agent, state, offered if agent.is_listed else np.ones(1, bool), step == 0)
-
-
-def _offered(agent: AgentState, step: int, state: State, mask: Mask, yet: str = "") -> Array:
-    offered = agent.states.actions(step, state)[0]
-    if mask is not None:
-        offered = offered & np.array(mask).reshape(offered.shape)
-    if not offered.any():
-        raise InputError(f"{agent.states.named(state)} has no available action at step {step}{yet}")
-    return offered
+        _note_request(agent, event.state, offered if agent.is_listed else np.ones(1, bool), step == 0)
 
 
 def _note_request(agent: AgentState, state: State, offered: Array, is_first: bool) -> None:
@@ -202,7 +187,7 @@ def _observe(agent: AgentState, event: events.Observed) -> str | None:
         if not has_next_state:
             raise refusals.no_next_state(agent.never_ends)
         if mask is not None or states.has_dead_ends:
-            _offered(agent, next_step, reached, mask, ", yet the episode goes on")
+            offers.available(agent, next_step, reached, mask, ", yet the episode goes on")
     cost, cut_at = agent.cost, next_step if goes_on else 0
     agent.set_cost(*event.cost)
     features = _NO_FEATURES if situation.action_features is None else _features(situation.action_features)
@@ -210,7 +195,8 @@ def _observe(agent: AgentState, event: events.Observed) -> str | None:
     learning = None if action == RETIRED else learning
     if agent.window is not None:
         acted_at, before = in_force.episodes.heard_at.item(slot), in_force.episodes.totals[slot, 1:].tolist()
-    if learning is None or reward is None or mask is not None or agent.window is not None or agent.launch:
+    is_plain = reward is not None and mask is None and not situation.is_outdated
+    if learning is None or not is_plain or agent.window is not None or agent.launch:
         answer = treasury.settle(slot, reward or 0.0, cost, ends)
     else:
         answer = learning.kernels().settle(
@@ -231,6 +217,7 @@ def _observe(agent: AgentState, event: events.Observed) -> str | None:
     table, reward = in_force.episodes, math.nan if reward is None else reward
     if answer & ABOVE_BOUND:
         complaint = refusals.above_bound(agent.spec, cost, table.reserved[slot])
+    if answer & ABOVE_BOUND or situation.is_outdated:
         cost = _bounded(agent, step, state, action, cost)
     if learning is not None and mask is not None and not terminated:
         _note_next_offer(agent, next_step, reached, mask)
@@ -388,7 +375,8 @@ def _erase(agent: AgentState, event: events.Erased) -> None:
             )
             with contextlib.suppress(InputError):  # A spec that refuses it has not kept it either.
                 offered, _, described = agent.actions.options(each, 0, offered, 0)
-                learner.samples.erase_offer(np.array(agent.states.row(each.state)), offered, described)
+                if offered.any():  # Its actions may all be retired.
+                    learner.samples.erase_offer(np.array(agent.states.row(each.state)), offered, described)
         agent.learning.planning = None
         agent.learning.replace(
             agent.learning.learner.erased(

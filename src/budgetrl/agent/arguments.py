@@ -9,11 +9,9 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from budgetrl.accounting.accounts import named_in
 from budgetrl.accounting.calendars import DAY, Calendar, require_fitting, seconds_of
 from budgetrl.accounting.treasury import Treasury
-from budgetrl.agent.baselines import require_baseline
-from budgetrl.agent.events import AccountAdjusted, Acted, Adjusted, SpecChanged
+from budgetrl.agent.events import AccountAdjusted, Adjusted, SpecChanged
 from budgetrl.agent.refusals import require_pacing_of_accounts
 from budgetrl.agent.setup import require_time_left
 from budgetrl.agent.state import AgentState
@@ -99,14 +97,6 @@ def baseline(spec: Spec, given: Label, candidates: Candidates | None) -> int | l
     ):
         raise InputError(f"baseline must be within {actions}, not {reprlib.repr(given)}")
     return numbers.tolist()
-
-
-def require_no_slip(agent: AgentState, event: Acted) -> None:
-    """Before a request takes the place of an action that is in doubt, which cannot be undone."""
-    for name in named_in(event.account):
-        agent.accounts.row_of(name)
-    if agent.launch:
-        require_baseline(agent, event, event.mask)
 
 
 def next_mask(spec: Spec, given: ArrayLike) -> list[bool]:

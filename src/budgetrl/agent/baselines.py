@@ -26,13 +26,13 @@ class Proposal(NamedTuple):
     numbers: list[float] | None = None  # the rule's own, within a `Range`
 
 
-def require_baseline(agent: AgentState, event: events.Acted, offered: Array | events.Mask) -> None:
+def require_baseline(agent: AgentState, event: events.Acted, offered: Array) -> None:
     if event.baseline is None:
         raise InputError(
             "this agent has a holdout or a max_loss, so act needs baseline=: the action that today's rule "
             "would take"
         )
-    if offered is not None and not isinstance(agent.spec.actions, Range) and not offered[event.baseline]:
+    if not isinstance(agent.spec.actions, Range) and not offered[event.baseline]:
         raise InputError("the baseline is an action that is not available here: check the mask and the rule")
 
 

@@ -56,7 +56,7 @@ def _whole_episode(journal: Journal, key: Hashable, agent: AgentState, number: i
         latest.append(document)
         is_within |= document.get("episode") == number and document["kind"] != "amend"
         if is_within and "assignment" in document:
-            with contextlib.closing(History(agent.read(reversed(latest)))) as history:
+            with contextlib.closing(History(agent.recall(reversed(latest)))) as history:
                 steps = [each for each in history if each.episode == number]
             payoffs = [payoffs_of(agent, each.reward, each.cost) for each in steps]
             assignment = msgspec.convert(document["assignment"], Assignment)
@@ -73,7 +73,7 @@ def _from_journal(journal: Journal, key: Hashable, agent: AgentState) -> Step | 
         if has_outcome and document["kind"] == "act":
             break
         has_outcome |= document["kind"] == "observe"
-    with contextlib.closing(History(agent.read(reversed(latest)))) as history:
+    with contextlib.closing(History(agent.recall(reversed(latest)))) as history:
         observed, newest = ((history.last(key, each) or (0, None))[1] for each in (False, True))
     if not (observed and newest and observed.episode == newest.episode):
         return newest and events.decoded(newest, agent.states)
@@ -113,11 +113,11 @@ def erase(store: JournalStore, now: float, key: Hashable) -> None:
         documents = [document for _, document in reversed(found)]
         requests = [
             events.decoded(each, agent.states)
-            for each in agent.read(documents)
+            for each in agent.recall(documents)
             if isinstance(each, _REQUESTS)
         ]
         states = [each.state for each in requests if each.state is not None]
-        with contextlib.closing(History(agent.read(documents))) as history:
+        with contextlib.closing(History(agent.recall(documents))) as history:
             observed = [events.decoded(each, agent.states) for each in history.observed()]
         steps = [
             events.Observed(
@@ -144,7 +144,10 @@ def _without(document: Document, key: Hashable, stand_in: Document) -> Document:
         name: [None] * len(row) for name in STATE_FIELDS if isinstance(row := document.get(name), list)
     }
     expired = {"expired": list(map(replaced, document["expired"]))} if "expired" in document else {}
-    for name in _FROM_FEATURES:
+    for name in (
+        *_FROM_FEATURES,
+        *["mask"] * ("actions" in document),
+    ):  # A mask of candidates goes with them.
         document.pop(name, None)
     if document["kind"] in ("act", "refusal"):  # The account that paid stays with the outcome.
         document = {name: value for name, value in document.items() if name not in ("account", "accounts")}

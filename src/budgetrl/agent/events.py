@@ -1,6 +1,7 @@
 """All that can happen to an agent. Each call makes an event, `apply.apply` applies it, and a journal
 keeps it (docs/formats.md). Actions are positions, and a time is in seconds since 1970."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Literal, TypeAlias, TypeVar
 
@@ -26,6 +27,9 @@ from budgetrl.storage.archive import Count, Document, Fraction, Json, to_plain
 Mask = list[bool] | None
 Numbers = list[float | None]  # None where one is not known
 ChosenBy = Literal["learner", "rule", "cap"]  # "cap": the rule's turn, but its action did not fit
+Routes = Sequence[
+    Sequence[SpecChange]
+]  # for each edition of the spec, the changes that its events go through
 STATE_FIELDS = ("state", "next_state")
 
 
@@ -199,18 +203,26 @@ def to_json(event: Event, states: StateSpace, edition: int) -> Document:
     return document | {"edition": edition} if edition else document
 
 
-def read(
-    documents: Iterable[Document], specs: Sequence[Spec] = (), under: Spec | None = None
-) -> Iterator[Event]:
-    """With states and candidates left as JSON. Given an agent's specs, each is as it would be `under` one."""
-    changes = [None if spec is under else SpecChange(spec, under or spec) for spec in specs]
+def straight_to(target: Spec, specs: Sequence[Spec]) -> Routes:
+    """These keep all that the target can hold. The specs must be `named_apart`."""
+    return [[] if spec is target else [SpecChange(spec, target)] for spec in specs]
+
+
+def step_by_step(specs: Sequence[Spec]) -> Routes:
+    """To the last spec, as the learner's experience went: what any spec on the way lacked is lost."""
+    changes = list(itertools.starmap(SpecChange, itertools.pairwise(specs)))
+    return [changes[edition:] for edition in range(len(specs))]
+
+
+def read(documents: Iterable[Document], routes: Routes = ()) -> Iterator[Event]:
+    """With states and candidates left as JSON. Given `routes`, each is translated along its edition's."""
     for document in documents:
-        if specs and (edition := document.get("edition", 0)) >= len(specs):
+        if routes and (edition := document.get("edition", 0)) >= len(routes):
             return  # A running agent has gone on.
         for upgraded in version_2.upgraded_events(document):
             event: Event = msgspec.convert(upgraded, Event)
             event.key = key_from_json(event.key)
-            if specs and (change := changes[edition]):
+            for change in routes[edition] if routes else ():
                 _translate(event, change)
             yield event
 
@@ -230,7 +242,8 @@ def _translate(event: Event, change: SpecChange) -> None:
         if (state := getattr(event, name, None)) is not None:
             setattr(event, name, change.state(state))
     if isinstance(event, OfStep) and event.episode >= 0:
-        event.action, event.label = change.action(event.action, event.label)
+        if event.action != RETIRED:  # A learner that has dropped the step does not get it back.
+            event.action, event.label = change.action(event.action, event.label)
         event.action_features = action_features_under(change, event.action_features)
     if not isinstance(event, Acted):
         return

@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import itertools
 import json
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
@@ -12,19 +12,19 @@ import polars as pl
 from budgetrl.agent import events
 from budgetrl.agent.history import History, Step
 from budgetrl.base.errors import warn
-from budgetrl.core.actions import Range, listed_actions
+from budgetrl.core.actions import Range
 from budgetrl.core.features import Features, Vector
 from budgetrl.core.keys import ErasedKey
 from budgetrl.core.labels import Labels, as_label
 from budgetrl.core.limits import snapped
-from budgetrl.core.spec import Spec, never_ends
-from budgetrl.core.spec_change import union
+from budgetrl.core.spec import Spec, declared_mask, never_ends
+from budgetrl.core.spec_change import RETIRED, named_apart, union
 from budgetrl.io.logs.actions import action_titles
 from budgetrl.io.logs.candidates import ARGUMENTS
 from budgetrl.io.logs.columns import feature_titles
 from budgetrl.io.tables.source import cost_column, standard
 from budgetrl.io.writing import label_column, write_parts
-from budgetrl.storage.archive import Json, reading
+from budgetrl.storage.archive import Document, Json, reading
 from budgetrl.storage.atomic import PathLike
 from budgetrl.storage.journal_reader import JournalReader
 
@@ -41,11 +41,36 @@ def warn_of_open_window(path: PathLike, creditable: int) -> None:
 
 def export_log(source: PathLike, specs: Sequence[Spec], path: PathLike) -> None:
     """With the features and the actions of all the specs that the agent has had."""
+    specs = named_apart(specs)
     spec = union(specs) if len(specs) > 1 else specs[0]
     with JournalReader(source) as journal, reading(source, "journal"):
-        history = History(events.read(journal.events(0, journal.last_event()), specs, spec))
+        documents = _with_declared_masks(journal.events(0, journal.last_event()), specs)
+        history = History(events.read(documents, events.straight_to(spec, specs)))
     with contextlib.closing(history):
         write_parts(path, _parts(history, spec))
+
+
+def _with_declared_masks(documents: Iterable[Document], specs: Sequence[Spec]) -> Iterator[Document]:
+    """A log that lists `candidates` takes all to be on offer that its `mask` does not rule out."""
+    masks = {
+        i: declared_mask(each)[0]
+        for i, each in enumerate(specs)
+        if each.mask is not None and each.horizon == 1 and isinstance(each.actions, Labels)
+    }
+    for document in documents:
+        table = masks.get(document.get("edition", 0))
+        if table is not None and ("max_costs" in document or "expected" in document):
+            declared = table[document["state"] if len(table) > 1 else 0]
+            document["mask"] = (declared & document.get("mask", True)).tolist()
+        yield document
+
+
+def _request_columns(history: History, spec: Spec) -> list[str]:
+    """`candidates` has a log fitted by what each request says, which needs episodes of one step."""
+    has_prices = history.has_bounds and spec.horizon == 1 and isinstance(spec.actions, Labels)
+    if has_prices or history.has_predictions or isinstance(spec.actions, Features):
+        return list(ARGUMENTS)
+    return ["mask"] * history.has_masks + ["max_costs"] * history.has_bounds
 
 
 def _parts(history: History, spec: Spec) -> Iterator[pl.DataFrame]:
@@ -59,12 +84,15 @@ def _parts(history: History, spec: Spec) -> Iterator[pl.DataFrame]:
     unused = [name for name in needed if not needed[name]]
     # A column `probability` with gaps would be refused as a log.
     titles = {"probability": "recorded_chance"} if history.lacks_probabilities() else {}
+    said = _request_columns(history, spec)
     parts = iter(lambda: list(itertools.islice(steps, _ROWS_AT_ONCE)), [])
     for part in itertools.chain([next(parts, [])], parts):
         frame = _frame(part, spec)
-        if history.has_predictions or isinstance(spec.actions, Features):
+        if said:
             cells = [_request_cells(spec, *(step.request or [None] * 4)) for step in part]
-            frame = frame.hstack(pl.DataFrame(cells, dict.fromkeys(ARGUMENTS, pl.String), orient="row"))
+            frame = frame.hstack(
+                pl.DataFrame(cells, dict.fromkeys(ARGUMENTS, pl.String), orient="row").select(said)
+            )
         yield frame.drop(unused).rename(titles)
 
 
@@ -98,6 +126,10 @@ def _frame(steps: list[Step], spec: Spec) -> pl.DataFrame:
 
 def _action_columns(spec: Spec, positions: list[int], labels: list[Json]) -> Columns:
     if isinstance(spec.actions, Labels):
+        positions = [
+            spec.actions.index(as_label(label)) if position == RETIRED else position
+            for position, label in zip(positions, labels, strict=True)
+        ]
         return {"action": label_column(spec.actions, np.array(positions, int))}
     if not isinstance(spec.actions, Range):
         return {"action": pl.Series([_as_text(str(as_label(key))) for key in labels], dtype=pl.String)}
@@ -118,8 +150,8 @@ def _request_cells(spec: Spec, actions: Json, mask: Json, bounds: Json, expected
         actions = {
             str(as_label(key)): row and dict(zip(kinds, row, strict=True)) for key, row in actions or ()
         }
-    else:
-        actions = list(listed_actions(spec.actions))
+    elif isinstance(spec.actions, Labels):
+        actions = list(spec.actions)
     rewards = [reward for reward, *_ in expected or () if reward is not None]
     said = actions, mask, by_cost(bounds), by_cost([costs for _, *costs in expected or ()]), rewards
     return [json.dumps(each) if each else None for each in said]

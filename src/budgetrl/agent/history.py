@@ -40,7 +40,7 @@ class History:
 
     def __init__(self, happened: Iterable[Event]) -> None:
         self._db, self._acted = sqlite3.connect(""), dict[Hashable, events.Acted]()
-        self.has_predictions = self.has_baselines = False
+        self.has_masks = self.has_bounds = self.has_predictions = self.has_baselines = False
         columns = "key, episode, step, probability, account, is_unknown, is_lost, body"
         self._db.execute(f"CREATE TABLE steps (id INTEGER PRIMARY KEY, {columns})")
         for column in ("key", "episode"):
@@ -52,6 +52,8 @@ class History:
         match event:
             case events.Acted():
                 self._acted[event.key] = event
+                self.has_masks |= event.mask is not None
+                self.has_bounds |= event.max_costs is not None
                 self.has_predictions |= event.expected is not None
                 self.has_baselines |= event.chosen_by != "learner"
             case events.GaveUp(cost=None):

@@ -14,6 +14,7 @@ from budgetrl.agent.background import BackgroundJob
 from budgetrl.agent.learning import Learning
 from budgetrl.agent.state import AgentState
 from budgetrl.base.checks import Array
+from budgetrl.base.streams import GOLDEN
 from budgetrl.core.spec import worst_costs
 from budgetrl.launch.blind import FEWEST_EPISODES
 from budgetrl.learners.handover import PacingPeriod, planning_job, policy_of
@@ -28,7 +29,6 @@ _MOST_COMPARED, _MEANS_GROWTH = (
     30,
     1.2,
 )  # actions; and the growth of the run after which their means are stale
-_GOLDEN = 0.6180339887498949  # Its multiples spread evenly, and fall in with no pattern of the traffic.
 
 
 def present_task(agent: AgentState, cap: Array | None = None) -> Task:
@@ -87,10 +87,10 @@ def _signed_costs(agent: AgentState) -> Array | None:
 
 def _with_usual_bounds(agent: AgentState, task: Task) -> Task:
     """Where most requests give their own bounds, those decide what a plan takes to fit an episode's cap."""
-    if 2 * agent.bounded_requests <= sum(agent.chosen):
+    if 2 * (usual := agent.usual_bounds).requests <= sum(agent.chosen):
         return task
     spec, declared = copy.copy(task.spec), worst_costs(task.spec)
-    spec.action_max_costs = np.minimum(declared if len(declared) > 1 else declared[0], agent.mean_bounds)
+    spec.action_max_costs = np.minimum(declared if len(declared) > 1 else declared[0], usual.mean)
     return dataclasses.replace(task, spec=spec)
 
 
@@ -121,7 +121,7 @@ def _open_episodes(agent: AgentState) -> OpenEpisodes:
     table, states = agent.treasury.episodes, agent.states
     slots = every = np.flatnonzero(table.is_under_way())
     if len(every) > _MOST_OPEN:
-        slots = every[table.number[every] * _GOLDEN % 1 < _MOST_OPEN / len(every)]
+        slots = every[table.number[every] * GOLDEN % 1 < _MOST_OPEN / len(every)]
     slots = slots[table.number[slots].argsort()]
     situations = [agent.situations[slot] for slot in slots.tolist()]
     rows = np.array([states.row(each.state) for each in situations], float).reshape(len(slots), states.width)

@@ -5,6 +5,7 @@ import itertools
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -14,12 +15,14 @@ from budgetrl.accounting.ledger import Name
 from budgetrl.agent import events, snapshots
 from budgetrl.agent.apply import apply
 from budgetrl.agent.events import Event
+from budgetrl.agent.refusals import require_pacing_of_accounts
 from budgetrl.agent.state import AgentState
 from budgetrl.agent.stores import replayed
 from budgetrl.base.checks import Array
-from budgetrl.base.errors import InputError, warn
+from budgetrl.base.errors import InputError, shown, warn
 from budgetrl.core.limits import Cap, Scope, cap_array, cap_value, caps_to_json
 from budgetrl.core.spec import spec_to_json
+from budgetrl.learners.protocol import Algorithm
 from budgetrl.storage.archive import Document, reading, unpack
 from budgetrl.storage.atomic import BACKUP_MARK, PathLike, is_journal, mark_of
 from budgetrl.storage.copies import Origin, locked
@@ -57,7 +60,6 @@ def restore(
         last_words: list[Event] = [event]
         if size_of(target) and not (target == source and _may_replace_itself(source, origin)):
             last_words = _with_later_terms(target, agent, origin, event)
-        _require_accounts(agent, event, last_words)
         happened = list(_applied(agent, last_words, now))
         if (aside := set_aside(target)) is not None:
             warn(f"the journal that was at {journal} is kept as {aside}")
@@ -67,6 +69,11 @@ def restore(
             if origin is not None:
                 origin.hand_over(source if origin.has_counter else target, successor)
             create(successor, snapshots.packed(*snapshots.take(agent)), earlier, happened)
+    if unknown := [name for name in event.account_spent if name in agent.accounts.awaiting_caps]:
+        warn(
+            f"the backup has no caps for the accounts {shown(unknown)}, so they are charged and have nothing "
+            "left. Give each its caps with adjust. If a name is misspelt, restore again"
+        )
 
 
 def _read(path: PathLike) -> tuple[AgentState, Origin]:
@@ -92,7 +99,7 @@ def _restored(agent: AgentState, spent: Cap, period_spent: Cap, now: float) -> e
 
 
 def _by_account(agent: AgentState, given: SpentByAccount | None, total: Array) -> dict[str, list[float]]:
-    if given is None and agent.accounts.rows and total.any():
+    if given is None and (agent.accounts.rows or agent.setup.accounts is not None) and total.any():
         raise InputError(
             "this agent has accounts, so give account_spent too: what each of them spent after the backup, "
             "as in {'acme': 12.5}, or {} if none did"
@@ -107,6 +114,8 @@ def _by_account(agent: AgentState, given: SpentByAccount | None, total: Array) -
         if np.isinf(amounts).all():
             raise InputError(f"account_spent of {name!r} needs an amount, even if that is 0")
         found[name] = found.get(name, 0) + np.where(amounts < np.inf, amounts, 0)
+    if found:
+        require_pacing_of_accounts(cast(Algorithm, agent.algorithm), agent.learner)
     if (sum(found.values()) > total * (1 + 1e-9)).any():
         raise InputError("account_spent is a part of spent, so its sum cannot be larger")
     return {name: amounts.tolist() for name, amounts in found.items()}
@@ -160,8 +169,11 @@ def _with_later_terms(
                 f"{target} can still be read, and shows {amount} more spent or reserved than you gave as "
                 f"{what}. Continue it with Agent.resume or budgetrl serve, or give a larger amount"
             )
-    adjusted = events.Adjusted(event.time, None, new.limits.constraints, new.planned_episodes, new.calendar)
-    spec = spec_to_json(present.spec)
+    changes = old.limits.changes_to(new.limits)
+    adjusted = events.Adjusted(event.time, None, changes, new.planned_episodes, new.calendar)
+    specs = present.specs[len(agent.specs) :]
+    if not specs and spec_to_json(present.spec) != spec_to_json(agent.spec):
+        specs = [present.spec]
     is_same = (new.limits, new.calendar) == (old.limits, old.calendar) and (
         new.calendar or new.planned_episodes == old.planned_episodes
     )
@@ -169,7 +181,7 @@ def _with_later_terms(
         *_later_accounts(target, agent, present, event, restores),
         event,
         *([] if is_same else [adjusted]),
-        *([] if spec == spec_to_json(agent.spec) else [events.SpecChanged(event.time, None, spec)]),
+        *(events.SpecChanged(event.time, None, spec_to_json(each)) for each in specs),
     ]
 
 
@@ -193,15 +205,7 @@ def _later_accounts(
                 "than you gave in account_spent. Continue it with Agent.resume or budgetrl serve, or give a "
                 "larger amount"
             )
-        if row is None or (own_caps != old_caps[row]).any():
+        if name not in new.awaiting_caps and (
+            row is None or name in old.awaiting_caps or (own_caps != old_caps[row]).any()
+        ):
             yield events.AccountAdjusted(event.time, None, name, *map(caps_to_json, own_caps))
-
-
-def _require_accounts(agent: AgentState, event: events.Restored, last_words: list[Event]) -> None:
-    opened = {each.account for each in last_words if isinstance(each, events.AccountAdjusted)}
-    for name in event.account_spent:
-        if name not in agent.accounts.rows and name not in opened:
-            raise InputError(
-                f"the backup has no account {name!r}. If it was opened later, leave it out of account_spent, "
-                "and open it again with what is left of its budget"
-            )

@@ -49,6 +49,8 @@ class SavedAgent(msgspec.Struct):
     accounts: SavedAccounts | None = None
     earlier_specs: list[Document] = []
     launch: SavedLaunch | None = None
+    averaged_requests: Count | None = None  # in `mean_bounds`, if not all of the bounded ones
+    has_given_way: bool = False
 
 
 def take(agent: AgentState) -> tuple[Document, dict[str, Array]]:
@@ -69,13 +71,15 @@ def take(agent: AgentState) -> tuple[Document, dict[str, Array]]:
         agent.reserves_max_cost,
         int(cast(Learning, agent.learning).draws[0]),
         {},
-        agent.bounded_requests,
-        agent.mean_bounds.tolist(),
+        agent.usual_bounds.requests,
+        agent.usual_bounds.mean.tolist(),
         list(agent.chosen_keys.items()),
         agent.unconfirmed,
         accounts,
         [spec_to_json(each) for each in agent.earlier_specs],
         launch,
+        agent.usual_bounds.averaged,
+        agent.has_given_way,
     )
     document = to_plain(saved)
     document |= {"spec": spec, "learner": {**settings, "revision": learner.revision, "state": scalars}}
@@ -100,7 +104,7 @@ def restore(document: Document, arrays: Mapping[str, Array], learns: bool = True
     agent.insight, agent.chosen[:] = saved.insight, np.reshape(saved.chosen, len(agent.chosen)).tolist()
     agent.chosen_keys.update({as_label(key): times for key, times in saved.chosen_keys})
     agent.earlier_specs = list(map(spec_from_json, saved.earlier_specs))
-    agent.action_means = saved.insight.action_means
+    agent.action_means, agent.has_given_way = saved.insight.action_means, saved.has_given_way
     if agent.launch:
         agent.launch.restore(cast(SavedLaunch, saved.launch), arrays)
     agent.plans_in_replay = not (is_old or agent.background)
@@ -111,7 +115,9 @@ def restore(document: Document, arrays: Mapping[str, Array], learns: bool = True
     if len(saved.insight.nearest) not in (0, 1 + len(agent.cost)):
         raise ValueError("its learner's status does not fit its costs")
     if saved.mean_bounds:
-        agent.bounded_requests, agent.mean_bounds[:] = saved.bounded_requests, saved.mean_bounds
+        usual = agent.usual_bounds
+        usual.requests, usual.mean[:] = saved.bounded_requests, saved.mean_bounds
+        usual.averaged = usual.requests if saved.averaged_requests is None else saved.averaged_requests
     saving.restore(agent.treasury, saved.treasury, arrays)
     agent.accounts.restore(saved.accounts, arrays)
     for (_, slot), situation in zip(agent.treasury.open_slots(), saved.situations, strict=True):

@@ -1,5 +1,6 @@
 """An agent under a changed spec, with the same money, open episodes and experience."""
 
+import copy
 from typing import cast
 
 import msgspec
@@ -23,7 +24,8 @@ def under(spec: Spec, old: AgentState) -> AgentState:
     """The old agent stays as it is."""
     change = SpecChange(old.spec, spec)
     _require_possible(change, old)
-    new = AgentState(spec, old.setup, old.reserves_max_cost, is_compiled=old.learning is not None)
+    new = copy.copy(old)
+    new.lay_out(spec, is_compiled=old.learning is not None)
     saving.restore(new.treasury, *saving.saved(old.treasury))
     new.accounts.restore(*old.accounts.saved())
     for (_, slot), (_, old_slot) in zip(new.treasury.open_slots(), old.treasury.open_slots(), strict=True):
@@ -36,13 +38,14 @@ def under(spec: Spec, old: AgentState) -> AgentState:
         new.arrivals = old.arrivals._replace(states=states, offered=offered)
     new.earlier_specs = [*old.earlier_specs, old.spec]
     new.chosen = change.by_action(np.array(old.chosen), 0).tolist()
-    for name in ("chosen_keys", "insight", "unconfirmed", "background", "plans_in_replay"):
-        setattr(new, name, getattr(old, name))
+    new.usual_bounds = old.usual_bounds.under(change, sum(new.chosen) / max(sum(old.chosen), 1))
     if old.learning is not None:
         algorithm, played = cast(Algorithm, old.algorithm), float(progress(old.treasury.books.pace))
         fresh = registry.start(algorithm, old.setup.first_task(spec))
-        learner = succeeding(fresh, Succession(old.learner, change, played, is_same_run=True))
-        with_learner(new, algorithm, learner, old.learning.draws)
+        succession = Succession(old.learner, change, played, is_same_run=True)
+        if new.window:
+            succession.require_within_bounds(new.window.held.to_teach(new.window.held.rows()).payoffs)
+        with_learner(new, algorithm, succeeding(fresh, succession), old.learning.draws)
         count_pending(new)
         plan_first(new)
     return new
@@ -70,4 +73,5 @@ def _situation(situation: Situation, change: SpecChange, old: AgentState, new: A
         label=label,
         mask=mask if mask and any(mask) else None,
         action_features=events.action_features_under(change, situation.action_features),
+        is_outdated=True,
     )

@@ -40,14 +40,16 @@ _BATCH = 2**16  # rows of a log between chances to notice Ctrl-C
 def new_agent(
     spec: Spec,
     setup: Setup,
-    algorithm: Algorithm,
+    algorithm: Algorithm | None,
     warm_start: "Start",
     now: float,
     accounts: Terms | None = None,
 ) -> AgentState:
+    """With no `algorithm` it has the default, which gives way if that of its warm start had."""
     require_time_left(setup.calendar, now)
-    if isinstance(warm_start, Succession) and isinstance(warm_start.earlier, FromRows):
-        algorithm = PacedFeatures() if algorithm == PacedModel() else algorithm  # as it had given way before
+    inherits_rows = isinstance(warm_start, Succession) and isinstance(warm_start.earlier, FromRows)
+    gives_way = algorithm is None and inherits_rows and registry.default_for(spec) == PacedModel.name
+    algorithm = PacedFeatures() if gives_way else registry.resolve_for(spec, algorithm)
     learner = started(setup.first_task(spec), algorithm, warm_start)
     if setup.accounts is not None:
         require_pacing_of_accounts(algorithm, learner)
@@ -60,7 +62,7 @@ def new_agent(
     if accounts is not None:
         agent.accounts.open(accounts)
     with_learner(agent, algorithm, learner)
-    agent.treasury.now = now
+    agent.treasury.now, agent.has_given_way = now, gives_way
     if setup.calendar:
         agent.treasury.adjust(setup.limits, setup.episodes, setup.calendar)
     return agent
@@ -115,6 +117,7 @@ def give_way(agent: AgentState) -> Learning:
     fresh = cast(FromRows, registry.start(algorithm := PacedFeatures(), task))
     rows = rows_like(counts, agent.actions.columns.width, float(progress(agent.treasury.books.pace)))
     learning = with_learner(agent, algorithm, fresh.knowing(rows), cast(Learning, agent.learning).draws)
+    agent.has_given_way = True
     plan_first(agent)
     return learning
 

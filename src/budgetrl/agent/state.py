@@ -21,11 +21,13 @@ from budgetrl.agent.floors import Attained, Unconfirmed
 from budgetrl.agent.learning import Learning
 from budgetrl.agent.setup import Setup
 from budgetrl.agent.states import State, state_space
+from budgetrl.agent.usual_bounds import UsualBounds
 from budgetrl.agent.window import Window
 from budgetrl.base.checks import Array
 from budgetrl.core.labels import Label, Labels
 from budgetrl.core.limits import finite_or_none
 from budgetrl.core.spec import Spec, distinct_steps, never_ends, shape_of
+from budgetrl.core.spec_change import named_apart
 from budgetrl.launch.episodes import Launch
 from budgetrl.learners.protocol import Algorithm, LearnerState
 from budgetrl.models.action_means import ActionMeans
@@ -44,41 +46,46 @@ class Situation(msgspec.Struct, gc=False):
     label: Json = None  # of that action, as in its event
     action_features: Numbers | None = None
     account: str | None = None  # that pays for the last action
+    is_outdated: bool = False  # whether that action was taken under an earlier spec
 
 
 class AgentState:
     """Without `learning`, it keeps the treasury alone, which is all that a status needs."""
 
     def __init__(self, spec: Spec, setup: Setup, reserves_max_cost: bool, is_compiled: bool) -> None:
-        self.spec, self.setup, self.states = spec, setup, state_space(spec)
+        self.setup, self.reserves_max_cost = setup, reserves_max_cost
+        self.earlier_specs: list[Spec] = []  # the first first. Their number is this one's *edition*.
+        self.insight, self.chosen_keys = LearnerStatus(), Counter[Label]()  # The keys are of candidates.
+        self.unconfirmed = Unconfirmed.none(costs := len(spec.cost_names))
+        self.algorithm: Algorithm | None = None
+        self.has_given_way = False  # whether paced-features has taken the place of paced-model
+        self.background = setup.background  # A server sets it, whatever the setup says.
+        # Plans that were made in the background, or by other code, cannot be repeated.
+        self.plans_in_replay = True
+        self.steps, self.never_ends = distinct_steps(spec.horizon), never_ends(spec.horizon)
+        self.cost = np.zeros(costs)  # room for an outcome's: making an array takes a tenth of a call's time
+        self.set_cost = functools.partial(struct.Struct(f"{costs}d").pack_into, self.cost.data, 0)
+        self.follows_time = bool(setup.calendar or setup.feedback_window)
+        self.lay_out(spec, is_compiled)
+
+    def lay_out(self, spec: Spec, is_compiled: bool) -> None:
+        """Make anew all that has the spec's shape. `spec_changes.under` fills these, and keeps the rest."""
+        self.spec, self.states, setup = spec, state_space(spec), self.setup
         self.actions, self.is_listed = action_space(spec, self.states), isinstance(spec.actions, Labels)
         actions, costs, width = shape_of(spec)[2], len(spec.cost_names), self.states.width
         self.treasury = Treasury(
             setup.limits, setup.episodes, spec.horizon, self.actions.most, setup.calendar, is_compiled
         )
         self.accounts = Accounts(self.treasury)
-        self.earlier_specs: list[Spec] = []  # the first first. Their number is this one's *edition*.
         self.situations: dict[int, Situation] = {}  # by slot
         seconds = setup.feedback_window
         self.window = Window(seconds, costs, width, self.actions.columns.width) if seconds else None
         self.arrivals = Arrivals.empty(width, actions) if setup.calendar else None
-        self.chosen, self.insight = [0] * actions, LearnerStatus()
-        self.chosen_keys = Counter[Label]()  # of candidates
-        # Under a cap on every episode: the requests that gave their own bounds, and those bounds' mean.
-        self.bounded_requests, self.mean_bounds = 0, np.zeros((actions, costs))
-        self.unconfirmed = Unconfirmed.none(costs)
+        self.chosen, self.usual_bounds = [0] * actions, UsualBounds(np.zeros((actions, costs)))
+        self.highest = np.tile(spec.max_cost, (actions, 1))
         self.launch = Launch(setup.launch, spec, setup.seed) if setup.launch else None
         self.action_means: ActionMeans | None = None
-        self.algorithm: Algorithm | None = None
         self.learning: Learning | None = None
-        self.background = setup.background  # A server sets it, whatever the setup says.
-        # Plans that were made in the background, or by other code, cannot be repeated.
-        self.plans_in_replay = True
-        self.reserves_max_cost, self.highest = reserves_max_cost, np.tile(spec.max_cost, (actions, 1))
-        self.steps, self.never_ends = distinct_steps(spec.horizon), never_ends(spec.horizon)
-        self.cost = np.zeros(costs)  # room for an outcome's: making an array takes a tenth of a call's time
-        self.set_cost = functools.partial(struct.Struct(f"{costs}d").pack_into, self.cost.data, 0)
-        self.follows_time = bool(setup.calendar or setup.feedback_window)
 
     @property
     def learner(self) -> LearnerState:
@@ -93,7 +100,12 @@ class AgentState:
 
     def read(self, documents: Iterable[Document]) -> Iterator[Event]:
         """Events of its journal, as they would be under the present spec. Their states are left as JSON."""
-        return events.read(documents, self.specs, self.spec)
+        specs = named_apart(self.specs)
+        return events.read(documents, events.straight_to(specs[-1], specs))
+
+    def recall(self, documents: Iterable[Document]) -> Iterator[Event]:
+        """As `read`, but as the learner now knows them. Each change of the spec since then takes time."""
+        return events.read(documents, events.step_by_step(self.specs))
 
     def present_setup(self) -> Setup:
         """With the adjustments so far."""

@@ -7,6 +7,8 @@ import numpy as np
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import inlined
 
+GOLDEN = (5**0.5 - 1) / 2  # Modulo 1, its multiples spread evenly, and fall in with no pattern.
+
 
 class Role(IntEnum):
     """Each role has its own stream, so one's draws never shift another's."""

@@ -6,7 +6,7 @@ hold what only that request knows, such as its own bounds and the user's predict
 
 import math
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -23,11 +23,13 @@ from budgetrl.core.features import (
     features_to_json,
     is_category,
     key_code,
+    row_width,
+    vector_columns,
 )
 from budgetrl.core.labels import Label, Labels, as_label
 from budgetrl.storage.archive import Json
 
-MOST_CANDIDATES = 10_000  # in one request
+MOST_CANDIDATES, MOST_CANDIDATE_NUMBERS = 10_000, 2_000_000  # in one request, with all their features
 MOST_NUMBERS = 256  # in an action of a range
 
 
@@ -193,6 +195,11 @@ def checked_candidates(features: Features, given: object) -> Candidates:
             f"this spec's actions have features, so give from 1 to {MOST_CANDIDATES:,} of them as "
             f"actions={{key: its features, or None}}, not {found}"
         )
+    if len(given) * (width := row_width(features) - len(vector_columns(features))) > MOST_CANDIDATE_NUMBERS:
+        raise InputError(
+            f"{len(given):,} candidates of {width:,} numbers each are too many. A request may have "
+            f"{MOST_CANDIDATE_NUMBERS:,} numbers in all: offer at most {MOST_CANDIDATE_NUMBERS // width:,}"
+        )
     try:
         return _read_candidates(features, given)
     except InputError:
@@ -205,7 +212,7 @@ def checked_candidates(features: Features, given: object) -> Candidates:
 
 
 def _read_candidates(features: Features, given: Mapping[Label, object]) -> Candidates:
-    keys = list(given if {*map(type, given)} <= {str, int} else map(as_label, given))
+    keys = list(given) if {*map(type, given)} in ({str}, {int}) else _distinct_keys(given)
     values, own = checked_rows(features, [row for row in given.values() if row is not None])
     codes = np.full((len(keys), 1 + own.shape[1]), np.nan)
     codes[:, 0] = list(map(key_code, keys))
@@ -215,6 +222,19 @@ def _read_candidates(features: Features, given: Mapping[Label, object]) -> Candi
     is_given, left = [row is not None for row in given.values()], iter(values)
     codes[np.array(is_given), 1:] = own
     return Candidates(keys, [next(left) if each else None for each in is_given], codes)
+
+
+def _distinct_keys(given: Iterable[object]) -> list[Label]:
+    """The learner and a log know a key by its text."""
+    by_text: dict[str, Label] = {}
+    for key in map(as_label, given):
+        if (text := str(key)) in by_text:
+            raise InputError(
+                f"the keys {shown(by_text[text])} and {shown(key)} have the same text, so a log could not "
+                "tell them apart: rename one"
+            )
+        by_text[text] = key
+    return list(by_text.values())
 
 
 def candidates_from_json(features: Features, saved: Json) -> Candidates:

@@ -127,6 +127,12 @@ class Limits(msgspec.Struct, frozen=True):
         by_subject = {each.subject: each for each in (*self.constraints, *constraints)}
         return type(self)(self.costs, tuple(each for each in by_subject.values() if not each.is_lifted))
 
+    def changes_to(self, later: "Limits") -> tuple[Constraint, ...]:
+        """With which `updated` gives the later ones. Only a floor can have gone."""
+        kept = {each.subject for each in later.constraints}
+        gone = (each.floor._replace(amount=0.0) for each in self.floors if each.subject not in kept)
+        return *later.constraints, *(Constraint.of_floor(each, self.costs) for each in gone)
+
     @property
     def floors(self) -> tuple[Constraint, ...]:
         return tuple(each for each in self.constraints if each.is_floor)

@@ -4,7 +4,7 @@ A feature that the old spec lacks is missing in its rows, and so is a category t
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeVar, cast
 
 import numpy as np
@@ -114,7 +114,7 @@ class SpecChange:
         return _values(cast(Features, self.old.actions), cast(Features, self.new.actions), saved)
 
     def action(self, position: int, label: Label) -> tuple[int, Label]:
-        """A listed action that is retired is known by its label."""
+        """A listed action that is retired is known by its label, and may come back."""
         if not isinstance(self.old.actions, Labels):
             return position, label
         label = as_label(label) if position == RETIRED else self.old.actions[position]
@@ -137,8 +137,30 @@ def moved(table: Array, positions: Array, size: int, fill: float, axis: int) -> 
     return np.ascontiguousarray(np.moveaxis(new, 0, axis))
 
 
+def named_apart(specs: Sequence[Spec]) -> list[Spec]:
+    """A retired name may come back as another kind of feature. The earlier one is then `earlier_NAME`."""
+    renamed = list(map(copy.copy, specs))
+    for axis in ("states", "actions"):
+        if isinstance(getattr(specs[-1], axis), Features):
+            for spec, features in zip(renamed, _apart([getattr(each, axis) for each in specs]), strict=True):
+                setattr(spec, axis, features)
+    return renamed
+
+
+def _apart(editions: list[Features]) -> Iterator[Features]:
+    latest_first = [(name, _kind_of(kind)) for each in editions[::-1] for name, kind in each.kinds.items()]
+    latest, titles = dict(latest_first[::-1]), dict[tuple[str, str], str]()
+    for name, kind in dict.fromkeys(latest_first):
+        title = name
+        while kind != latest[name] and (title in latest or title in titles.values()):
+            title = f"earlier_{title}"
+        titles[name, kind] = title
+    for each in editions:
+        yield Features({titles[name, _kind_of(kind)]: kind for name, kind in each.kinds.items()})
+
+
 def union(specs: Sequence[Spec]) -> Spec:
-    """For a log of all of them: the last one, with every feature, category and action that any had."""
+    """For a log of specs that are `named_apart`: the last, with every feature, category and action of any."""
     whole = copy.copy(specs[-1])
     for spec in reversed(specs[:-1]):
         whole.states, whole.actions = _joined(whole.states, spec.states), _joined(whole.actions, spec.actions)

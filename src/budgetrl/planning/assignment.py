@@ -13,6 +13,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import Infeasible, InputError, warn
+from budgetrl.base.streams import GOLDEN
 from budgetrl.core.floors import Floors
 from budgetrl.core.limits import Cap, cap_array
 from budgetrl.planning.induction import Corner
@@ -24,7 +25,6 @@ from budgetrl.policies.strategy import Requests
 _TOLERANCE = 1e-9
 _SLACK = 1e-6  # of a budget, for predictions in single precision
 _FREE = 1e-5  # of a row's dearest action: what a regression leaves of no cost at all
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 def allocated(
@@ -158,7 +158,7 @@ def _evenly_drawn(chances: Array, rng: np.random.Generator) -> Array:
     order = rng.permutation(chances.shape[1])
     order = order[np.argsort((rng.random(len(chances)) @ chances)[order], kind="stable")]
     draws, cumulative = np.empty(len(order)), chances.cumsum(axis=0)
-    draws[order] = (rng.random() + _GOLDEN * np.arange(len(order))) % 1
+    draws[order] = (rng.random() + GOLDEN * np.arange(len(order))) % 1
     return (cumulative > draws * cumulative[-1]).argmax(axis=0)
 
 

@@ -29,6 +29,7 @@ from budgetrl.core.limits import CAPS, FLOORS
 from budgetrl.core.spec import Spec, spec_to_json
 from budgetrl.launch.assignment import LaunchTerms
 from budgetrl.learners import registry
+from budgetrl.learners.paced_model.learner import PacedModel
 from budgetrl.learners.protocol import Algorithm
 from budgetrl.serving.failures import faults
 from budgetrl.storage.archive import Document, Json
@@ -159,7 +160,7 @@ class Config(NamedTuple):
     spec: Spec
     setup: Setup
     accounts: Terms
-    algorithm: Algorithm
+    algorithm: Algorithm | None  # None if the file says nothing of it
     warm_start: Path | None
 
     @classmethod
@@ -176,7 +177,8 @@ class Config(NamedTuple):
             setup, accounts = Setup.of(
                 spec, **file.model_dump(include=named), until=file.end(), background=True
             )
-            algorithm = registry.by_name(file.algorithm or registry.default_for(spec), file.settings)
+            name = file.algorithm or registry.default_for(spec)
+            algorithm = registry.by_name(name, file.settings) if file.algorithm or file.settings else None
         return cls(
             path, spec, setup, accounts, algorithm, path.parent / file.warm_start if file.warm_start else None
         )
@@ -190,11 +192,12 @@ class Config(NamedTuple):
 
     def require_same(self, agent: AgentState, journal: Path) -> None:
         """Each setting must be what the journal's agent began with, or what it was adjusted to."""
-        algorithm = cast(Algorithm, agent.algorithm)
+        own = registry.resolve_for(self.spec, self.algorithm)
+        algorithm = own if agent.has_given_way and own == PacedModel() else cast(Algorithm, agent.algorithm)
         first = _settings(agent.specs[0], agent.setup, algorithm)
         now = _settings(agent.spec, agent.present_setup(), algorithm)
         now["accounts"] = agent.accounts.terms().digest() if agent.accounts.rows else first["accounts"]
-        described = _settings(self.spec, self.setup, self.algorithm)
+        described = _settings(self.spec, self.setup, own)
         if changed := [name for name in first if described[name] not in (first[name], now[name])]:
             raise InputError(
                 f"{self.path} differs from the agent in {journal} in its {', '.join(changed)}. `serve` only "

@@ -16,7 +16,8 @@ from budgetrl.serving.failures import Answer, refusal
 from budgetrl.storage.archive import Document
 from budgetrl.storage.copies import JournalError
 
-MOST_BYTES, MOST_CALLS = 2**20, 1000  # in one request
+# In one request. A number takes at most 26 bytes, so there is room for `MOST_CANDIDATE_NUMBERS` in vectors.
+MOST_BYTES, MOST_CALLS = 2**26, 1000
 
 _warnings = contextvars.ContextVar[list[str]]("warnings")  # of the call that is being made
 

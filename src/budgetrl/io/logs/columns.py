@@ -32,6 +32,7 @@ _MORE_NAMES = {
 _OTHER_NAMES = OTHER_NAMES | {name: [*OTHER_NAMES.get(name, ()), *more] for name, more in _MORE_NAMES.items()}
 _FLAGS = ["terminated", "truncated", "began_earlier"]
 _EXPORTED = ["episode", "step", "action", "reward", "terminated", "truncated", "probability", "time", "key"]
+_EXPORTED_AS = {"action_0": "action", "recorded_chance": "probability"}
 
 
 def listed(option: str, titles: Titles) -> list[str]:
@@ -52,10 +53,14 @@ def feature_titles(names: Sequence[str]) -> list[str]:
     return ["state_" * clashes + name for name in names]
 
 
+def _are_exported(titles: list[str]) -> bool:
+    return {*_EXPORTED} <= {_EXPORTED_AS.get(title, title) for title in titles}
+
+
 def exported_features(titles: list[str]) -> list[str]:
     """The features' names, if these are the columns that `export_log` writes for features."""
     titles = ["action" if title == "action_0" else title for title in titles]
-    if titles[:2] != ["episode", "step"] or titles[2:3] == ["state"] or not {*_EXPORTED} <= {*titles}:
+    if titles[:2] != ["episode", "step"] or titles[2:3] == ["state"] or not _are_exported(titles):
         return []
     own = titles[2 : titles.index("action")]
     names = [title.removeprefix("state_") for title in own]
@@ -167,6 +172,8 @@ class Wanted(NamedTuple):
         if "group" in self.titles:  # Only now, since it may also be one of the others.
             (table.columns["group"],) = table.named([self.titles["group"]]).values()
         find_requests(table)
+        if _are_exported(table.titles):  # The agent's chances allow for its masks and bounds.
+            table.ignore([column for column in table.unused() if column.title in ARGUMENTS])
         if self.finds_costs:
             table.find_costs()
         if not (self.titles or self.state):  # Among the user's own names, one like ours is no sign of a slip.
