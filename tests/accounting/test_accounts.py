@@ -265,7 +265,7 @@ def test_the_commands_show_accounts_and_restore_them(tmp_path, capsys):
         assert (main(["status", journal, *arguments]), words in capsys.readouterr().out) == (0, True)
     assert main(["report", journal]) == 0
     page = (tmp_path / "j.html").read_text()
-    assert (label in page, page.count("&lt;b&gt;old"), "Every cap held" in page) == (False, 3, True)
+    assert (label in page, page.count("&lt;b&gt;old"), "Every cap held" in page) == (False, 4, True)
 
     (tmp_path / "spent.json").write_text('{"bolt": 4}', "utf-8-sig")
     arguments = [
