@@ -17,6 +17,8 @@ START = datetime(2030, 1, 7, tzinfo=UTC)
 KINDS, MONEY, SHOWN = ["good", "poor"], [0, 1, 2], [0, 1, 1]
 with_both_learners = pytest.mark.parametrize("features", [False, pytest.param(True, marks=pytest.mark.slow)])
 
+UNFORESEEN = pytest.mark.xfail(strict=True, reason="A plan does not foresee the accounts' own prices.")
+
 
 def agent_of(episodes=None, features=False, **options):
     states, bounds = brl.Features({"kind": KINDS}) if features else KINDS, {"money": MONEY, "shown": SHOWN}
@@ -24,11 +26,13 @@ def agent_of(episodes=None, features=False, **options):
     return brl.Agent(spec, episodes, **options)
 
 
-def visit(agent, rng, key=None):
+def visit(agent, rng, key=None, account=None):
     """The reward and costs of one request, a fifth of which are good."""
     kind = int(rng.random() > 0.2)
     action = agent.act(
-        {"kind": KINDS[kind]} if isinstance(agent.spec.states, brl.Features) else KINDS[kind], episode=key
+        {"kind": KINDS[kind]} if isinstance(agent.spec.states, brl.Features) else KINDS[kind],
+        episode=key,
+        account=account,
     )
     return MONEY[action] * [6, 1][kind] * rng.uniform(0.5, 1.5), [MONEY[action], SHOWN[action]]
 
@@ -81,7 +85,7 @@ def test_a_floor_that_is_added_later_counts_from_the_start_and_can_be_lifted(tmp
     with brl.Agent.resume(tmp_path / "journal") as agent:
         assert agent.status()["floors"] == floors
         (floor,) = serve(agent, 500, 2)
-    assert floor["so_far"] == pytest.approx(0.6, abs=0.012)
+    assert floor["so_far"] == pytest.approx(0.6, rel=0.01)
 
 
 @with_both_learners
@@ -204,3 +208,46 @@ def test_a_return_is_kept_with_features_and_several_steps():
             agent.observe(reward, shown, {"interest": interest} if step < 2 else None)
     assert agent.status()["reward"] / agent.spent[0] == pytest.approx(4.5, rel=0.02)
     assert agent.spent[0] > 0.9 * 1800 / 2
+
+
+@pytest.mark.slow
+@UNFORESEEN
+@pytest.mark.parametrize("features", [False, True])
+def test_a_quota_of_the_run_is_met_while_each_account_keeps_its_budget(features):
+    """Without the quota, the rich account would buy premium adverts. The quota needs 450 plain ones."""
+    budgets = {"poor": 100, "rich": 500}
+    accounts = {name: {"budget": {"money": each}} for name, each in budgets.items()}
+    agent, rng = agent_of(1200, features, accounts=accounts, quota={"shown": 550}), np.random.default_rng(0)
+    for name in [*budgets] * 600:
+        agent.observe(*visit(agent, rng, account=name), None)
+    for name, budget in budgets.items():
+        assert 0.9 * budget <= agent.status(account=name)["costs"]["money"]["spent"] <= budget
+    assert agent.spent[1] >= 0.99 * 550
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("features", [False, True])
+def test_a_return_of_the_run_is_met_while_each_account_keeps_its_budget(features):
+    """The small account can pay only for good visitors, whose surplus lets the large one buy poor ones."""
+    accounts = {"small": {"budget": {"money": 100}}, "large": {"budget": {"money": 2000}}}
+    agent, rng = (
+        agent_of(1500, features, accounts=accounts, min_return={"money": 4}),
+        np.random.default_rng(0),
+    )
+    for name in [*accounts] * 750:
+        agent.observe(*visit(agent, rng, account=name), None)
+    assert 90 <= agent.status(account="small")["costs"]["money"]["spent"] <= 100
+    assert agent.status()["reward"] / agent.spent[0] == pytest.approx(4, rel=0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("features", [pytest.param(False, marks=UNFORESEEN), True])
+def test_a_quota_is_met_where_the_run_has_the_budget_of_all_its_accounts(features):
+    accounts = {"small": {"budget": {"money": 200}}, "large": {"budget": {"money": 400}}}
+    agent = agent_of(1200, features, accounts=accounts, budget={"money": 600}, quota={"shown": 550})
+    rng = np.random.default_rng(0)
+    for name in [*accounts] * 600:
+        agent.observe(*visit(agent, rng, account=name), None)
+    for name, caps in accounts.items():
+        assert agent.status(account=name)["costs"]["money"]["spent"] <= caps["budget"]["money"]
+    assert agent.spent[1] >= 0.99 * 550

@@ -9,7 +9,7 @@ then show what the account would have spent at any other price, which extends th
 
 The plan knows no accounts, so it takes what they hold back for spent. A part of its price is therefore
 *waived*, until the actions taken cost as much as those that the plan would have taken. While no account
-binds, every surcharge is 0. No guarantee is proved.
+binds, every surcharge is 0, also where a quota makes the plan's price negative. No guarantee is proved.
 """
 
 import math
@@ -119,6 +119,14 @@ def own_price(table: AccountTable, account: int, i: int, pace: float) -> float:
 
 
 @inlined
+def _least_price(register: Register, i: int, plan_price: float) -> float:
+    """Only the price of a cap is waived. That of a return stands, and so does a quota's negative one."""
+    pace = register.books.pace
+    is_of_a_cap = plan_price > 0 and min(pace.hard[i], pace.soft[i], pace.cap[i]) < np.inf
+    return (1 - register.accounts.shared[WAIVED, i]) * plan_price if is_of_a_cap else plan_price
+
+
+@inlined
 def set_surcharges(register: Register, actions: int, plan_prices: Array) -> None:
     table, to_come, start = register.accounts, requests_to_come(register), 0
     payers = table.payers
@@ -132,7 +140,8 @@ def set_surcharges(register: Register, actions: int, plan_prices: Array) -> None
                     ledger = ledger_at(table.ledgers, rows[k])
                     left = ledger.budget[i] - committed(ledger, i)
                     pace = min(pace, pace_of(left, own_requests(register, account, to_come[k])))
-            price = max(own_price(table, account, i, pace), (1 - table.shared[WAIVED, i]) * plan_prices[i])
+            own, least = own_price(table, account, i, pace), _least_price(register, i, plan_prices[i])
+            price = max(own, least) if own > 0 else least
             for place in range(start, end):
                 payers.surcharges[payers.order[place], i] = price - plan_prices[i]
         start = end
