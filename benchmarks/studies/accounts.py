@@ -10,6 +10,7 @@ import budgetrl as brl
 from benchmarks.peers.payers import bidder, recommender
 from benchmarks.problems.payers import HIGHEST_BID, auctions, shop
 from benchmarks.runner import measurement, over_seeds, sized, summary
+from benchmarks.studies.decisions import Row, job
 
 SEEDS = range(1000, 1003)
 
@@ -69,6 +70,16 @@ def ours(name):
 @measurement()
 def script(name):
     return summary(over_seeds(_share, SEEDS, name, "script"))
+
+
+@job(4, "50 advertisers with their own budgets")
+def advertisers():
+    return Row(ours("advertisers"), script("advertisers"))
+
+
+@job(5, "One of 12 candidates, some with a stock")
+def items():
+    return Row(ours("items"), script("items"))
 
 
 COSTS = [0.0, 0.25, 0.5, 1.0]
