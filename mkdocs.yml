@@ -46,7 +46,7 @@ nav:
   - index.md
   - getting-started.md
   - Your situation: [live.md, launch.md, logs.md, simulators.md, control.md, models.md, comparing.md]
-  - Going further: [features.md, ranges.md, candidates.md, production.md, changes.md, server.md, accounts.md, bidding.md, floors.md, episode-caps.md, never-ending.md, reports.md, guarantee.md, options.md]
+  - Going further: [features.md, ranges.md, candidates.md, production.md, changes.md, server.md, accounts.md, routing.md, bidding.md, floors.md, episode-caps.md, never-ending.md, reports.md, guarantee.md, options.md]
   - Measurements: [results.md, performance.md, thesis.md]
   - Learners:
       - learners.md

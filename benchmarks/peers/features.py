@@ -4,8 +4,6 @@ The peers are favoured twice: they are told the true expected cost of every acti
 standardised over the whole run.
 """
 
-import time
-
 import numpy as np
 from scipy.special import ndtri
 from scipy.stats import rankdata
@@ -284,20 +282,6 @@ def play_ppo(family, seed, episodes, rate, rollout, price_rate):
     )
     model.learn(episodes * system.horizon, callback=lambda *_: len(played) < episodes)
     return played[:episodes]
-
-
-@isolated(*_BANDIT_PACKAGES)
-def vowpal_seconds(size):
-    """Of one predict and learn, with 10 numbers and 10 actions. The lines of text are made beforehand."""
-    rng, model = (
-        np.random.default_rng(0),
-        Vowpal(list(range(10)), [False] * 10, 0.05, 0.5, False, reduction="cb_explore_adf"),
-    )
-    lines, began = [model.shared(row) for row in rng.normal(size=(size, 10))], time.perf_counter()
-    for i, shared in enumerate(lines):
-        chances = model.model.predict([shared, *model.lines])
-        model.learn_one(shared, i % 10, i % 3 == 0, chances[i % 10])
-    return (time.perf_counter() - began) / size
 
 
 @remembered

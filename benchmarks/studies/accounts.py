@@ -1,8 +1,4 @@
-"""Many accounts that share what is learned: two everyday jobs, and the time of a call as accounts grow."""
-
-import tempfile
-import time
-from pathlib import Path
+"""Many accounts that share what is learned: two everyday jobs."""
 
 import numpy as np
 
@@ -69,38 +65,3 @@ def ours(name):
 @measurement()
 def script(name):
     return summary(over_seeds(_share, SEEDS, name, "script"))
-
-
-COSTS = [0.0, 0.25, 0.5, 1.0]
-
-
-def _seconds_per_request(agent, names, requests):
-    """Of the processor, so that waiting for the disk hides nothing."""
-    rng = np.random.default_rng(0)
-    asked = zip(*(rng.integers(each, size=requests).tolist() for each in (16, len(names), 10)), strict=True)
-    began = time.process_time()
-    for state, payer, luck in asked:
-        action = agent.act(state, account=names[payer])
-        agent.observe(float(luck <= action + state % 4), COSTS[action], None)
-    return (time.process_time() - began) / requests
-
-
-@measurement(paths=["src"])
-def timed(accounts):
-    """In memory, and then with a journal, by when most accounts have a demand curve to be saved."""
-    first, second = sized((200_000, 40_000), (100, 50))
-    names = [f"account {each}" for each in range(sized(accounts, min(accounts, 20)))]
-    budget = 0.2 * (first + second)
-    caps = (
-        {"accounts": {each: {"budget": max(budget / len(names), 2)} for each in names}}
-        if names
-        else {"budget": budget}
-    )
-    spec = brl.Spec(16, 4, 1, (0, 1), 1.0, action_max_costs=COSTS)
-    _seconds_per_request(brl.Agent(spec, 100, accounts={"a": {"budget": 9}}), ["a"], 100)  # It may compile.
-    agent = brl.Agent(spec, first + second, **caps)
-    in_memory = _seconds_per_request(agent, names or [None], first)
-    with tempfile.TemporaryDirectory() as folder:
-        agent.save(saved := Path(folder, "saved"))
-        with brl.Agent.load(saved, Path(folder, "journal")) as agent:
-            return in_memory, _seconds_per_request(agent, names or [None], second)
