@@ -4,12 +4,15 @@
     own price = the lowest at which its demand curve spends no more than that
     price     = max(own price, (1 − waived)·the plan's price)
 
+A floor may make the plan's price negative. None of that is waived, and an account pays it unless its own
+price is above 0. Nor is the price waived that a return puts on a cost without a cap.
+
 The learner gets the difference from its plan's price as a *surcharge* on the costs of each action. Its scores
 then show what the account would have spent at any other price, which extends the account's curve.
 
 The plan knows no accounts, so it takes what they hold back for spent. A part of its price is therefore
 *waived*, until the actions taken cost as much as those that the plan would have taken. While no account
-binds, every surcharge is 0, also where a quota makes the plan's price negative. No guarantee is proved.
+binds, every surcharge is 0. No guarantee is proved.
 """
 
 import math
@@ -111,7 +114,7 @@ def pace_of(left: float, requests: float) -> float:
 
 
 @inlined
-def own_price(table: AccountTable, account: int, i: int, pace: float) -> float:
+def _own_price(table: AccountTable, account: int, i: int, pace: float) -> float:
     if pace == np.inf:
         return 0.0
     pooled = (_PRIOR_REQUESTS / (_PRIOR_REQUESTS + table.records[account, APPRAISED])) ** 2
@@ -119,11 +122,12 @@ def own_price(table: AccountTable, account: int, i: int, pace: float) -> float:
 
 
 @inlined
-def _least_price(register: Register, i: int, plan_price: float) -> float:
-    """Only the price of a cap is waived. That of a return stands, and so does a quota's negative one."""
-    pace = register.books.pace
-    is_of_a_cap = plan_price > 0 and min(pace.hard[i], pace.soft[i], pace.cap[i]) < np.inf
-    return (1 - register.accounts.shared[WAIVED, i]) * plan_price if is_of_a_cap else plan_price
+def account_price(register: Register, account: int, i: int, pace: float, plan_price: float) -> float:
+    table, run = register.accounts, register.books.pace
+    own = _own_price(table, account, i, pace)
+    is_of_a_cap = plan_price > 0 and min(run.hard[i], run.soft[i], run.cap[i]) < np.inf
+    shared = (1 - table.shared[WAIVED, i]) * plan_price if is_of_a_cap else plan_price
+    return max(own, shared) if own > 0 else shared
 
 
 @inlined
@@ -140,8 +144,7 @@ def set_surcharges(register: Register, actions: int, plan_prices: Array) -> None
                     ledger = ledger_at(table.ledgers, rows[k])
                     left = ledger.budget[i] - committed(ledger, i)
                     pace = min(pace, pace_of(left, own_requests(register, account, to_come[k])))
-            own, least = own_price(table, account, i, pace), _least_price(register, i, plan_prices[i])
-            price = max(own, least) if own > 0 else least
+            price = account_price(register, account, i, pace, plan_prices[i])
             for place in range(start, end):
                 payers.surcharges[payers.order[place], i] = price - plan_prices[i]
         start = end
