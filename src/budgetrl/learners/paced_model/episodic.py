@@ -26,6 +26,7 @@ from budgetrl.policies.spending_grid import Grid, levels
 from budgetrl.policies.strategy import Lookup
 
 _UNDER_WAY = 0.04  # of the money that is left: the most that the open episodes may spend on a search
+_RESERVE = 2.0  # standard deviations of the number of accidents
 
 
 def plan_to_learn(
@@ -37,6 +38,9 @@ def plan_to_learn(
     scale, left = estimate.scale, episodes_left(pace, remaining_run.opening)
     hard, soft = scale.costs(pace.hard), scale.costs(pace.soft)
     target, others = np.minimum(hard, soft), max(int(pace.clock[OPEN]) + remaining_run.opening - 1, 0)
+    # If accidents use up the money, all open episodes are lost. So the last ones keep a reserve.
+    accident = optimism.accidents(scale, task.cap).max(axis=(0, 1, 2))
+    hard = hard / (1 + _RESERVE * others / left * np.sqrt(accident / (left * hard).clip(1e-9)))
     model = estimate.model._replace(
         continuing=seen.continuing, start=starts_to_come(estimate.model, remaining_run)
     )

@@ -15,7 +15,7 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 from budgetrl.base.jit import kernel, short_range
-from budgetrl.learners.paced_model.estimate import Estimate, on_grid
+from budgetrl.learners.paced_model.estimate import Estimate, Scale, on_grid
 from budgetrl.learners.plan import TablePlan
 from budgetrl.models.dynamics import Dynamics, expected, layer
 from budgetrl.models.summary import Summary
@@ -26,7 +26,7 @@ WIDTH = 0.75  # Less loses arms of noisy bandits for good, and more burns small 
 _PRIZE = 2.0  # in units of the tries that a jackpot takes on average, if it is just worth having
 _PREMIUM = 0.1  # of the run's reward
 _PRIOR_TRIES = 0.1
-_PROBING, _ACCIDENT = 200, 10  # as in `most_pending`
+_PROBING, _ACCIDENT, _SAFER = 200, 10, 0.9  # as in `most_pending`
 _FAR = 0.2  # the part of the prize for a pair that might lead to a new state
 _RETRY = 0.005  # of the reward
 CAUTION = 0.5  # samples of the worst outcome, and the part of the width, in a policy to deploy
@@ -193,17 +193,24 @@ def most_pending(estimate: Estimate, funds: Array, cap: Array) -> Array:
     the (M,) `cap` of an episode.
 
     Where episodes overlap, they might all take an action before its cost is known, so a few go first, and the
-    state's safest action takes the rest. Sharing may be wrong, so the variance is at least a coin's/(n + 1)².
+    state's safest action takes the rest. If none is clearly safer, they all share the rest. Sharing may be
+    wrong, so the variance is at least a coin's/(n + 1)².
     """
     seen, scale, posterior, model = estimate
     variances = np.maximum(
         posterior.variances[..., 1:], (scale.worst / (2 + 2 * seen.visits[..., None])) ** 2
     )
-    variances *= scale.worst > _ACCIDENT * scale.costs(cap)
+    variances *= accidents(scale, cap) > 0
     most = np.maximum(((funds + 1e-9) / (_PROBING * variances + 1e-20)).min(axis=3), 1)
     dearness = (model.cost + np.sqrt(posterior.variances[..., 1:])) @ (1 / (funds + 1e-9))
-    np.put_along_axis(most, np.where(model.available, dearness, np.inf).argmin(axis=2)[..., None], 1e18, 2)
-    return most
+    safest = np.where(model.available, dearness, np.inf).argmin(axis=2)[..., None]
+    is_safer = dearness < _SAFER * dearness.max(axis=2, keepdims=True, where=model.available, initial=0)
+    return np.where(is_safer & (safest == np.arange(most.shape[2])), 1e18, most)
+
+
+def accidents(scale: Scale, cap: Array) -> Array:
+    """(L, S, A, M) the scaled worst costs that are over ten times an episode's cap, and 0 for the others."""
+    return scale.worst * (scale.worst > _ACCIDENT * scale.costs(cap))
 
 
 def bounded_prices(mixture: Mixture, gains: Array, target: Array) -> Array:
