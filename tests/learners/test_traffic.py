@@ -48,6 +48,28 @@ def test_a_cohort_learns_from_its_first_steps():
     assert min(right[2:]) > 0.95
 
 
+def test_a_crowd_does_not_stake_the_budget_on_one_of_several_unknown_actions():
+    agent = brl.Agent(brl.Spec(2, 4, 2, (0, 1), 1.0, action_max_costs=[[0] * 4, [1] * 4]), 10_000, budget=200)
+    for key in range(400):
+        agent.act(0, episode=key)
+    for key in range(400):
+        agent.observe(0, 0, 1, episode=key)
+    assert np.bincount([agent.act(1, episode=key) for key in range(196)]).max() <= 51
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_last_cohort_keeps_enough_money_to_finish(seed):
+    """One in ten who enter a pass has an accident there. The others are paid on the far side."""
+    rows = [("home", "stay", "home", 1, 0, 0), ("home", "enter", "pass", 1, 0, 0)]
+    rows += [("pass", "enter", "far", 0.9, 0, 0), ("pass", "enter", "lost", 0.1, 0, 1)]
+    rows += [("far", "stay", "far", 1, 1, 0), ("lost", "stay", "lost", 1, 0, 0)]
+    names = "state", "action", "next_state", "probability", "reward", "cost"
+    problem = brl.read_problem(dict(zip(names, zip(*rows, strict=True), strict=True)), 3, "home")
+    agent = brl.Agent(traffic.spec_of(problem), 4000, budget=200, seed=seed)
+    traffic.drive(agent, traffic.World(problem, seed), 4000, at_once=1000, cohorts=True)
+    assert (agent.episodes_played, agent.spent[0] > 170) == (4000, True)
+
+
 def test_bidding_with_many_days_open():
     problem = brl.problems.load("ad-bidding")
     best = 2000 * brl.solve(problem, 10).reward

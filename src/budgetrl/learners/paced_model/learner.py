@@ -221,14 +221,16 @@ def take_turns(learner: PacedModelState, at: int, state: int, allowed: Array) ->
     """Fill `candidates` with the allowed actions that need not wait, if there are any.
 
     Of the new actions that take turns, all but the least tried wait: a plan that wants something new would
-    otherwise repeat the first until the next plan. So does an action with too many outcomes pending.
+    otherwise repeat the first until the next plan. So does an action with too many outcomes pending,
+    unless no other has less of an excess.
     """
-    fewest, has_room, pending = np.inf, False, learner.counts.pending[at, state]
+    fewest, least_excess, pending = np.inf, np.inf, learner.counts.pending[at, state]
     takes_turns, most = learner.takes_turns[at, state], learner.most_pending[at, state]
     for action in short_range(len(allowed)):
-        has_room |= allowed[action] and pending[action] < most[action]
+        least_excess = min(least_excess, pending[action] - most[action] if allowed[action] else np.inf)
     for action in short_range(len(allowed)):
-        learner.candidates[action] = allowed[action] and (pending[action] < most[action] or not has_room)
+        excess = pending[action] - most[action]
+        learner.candidates[action] = allowed[action] and (excess < 0 or excess <= least_excess)
         if learner.candidates[action] and takes_turns[action]:
             fewest = min(fewest, tries(learner.counts, at, state, action))
     for action in short_range(len(allowed)):
