@@ -10,7 +10,7 @@ import numpy as np
 import budgetrl as brl
 from benchmarks.problems import traffic
 from benchmarks.problems.listed import FAMILIES, shuffled_hazards
-from benchmarks.runner import NotMeasured, measurement, over_seeds, sized, summary, table
+from benchmarks.runner import measurement, over_seeds, sized, summary, table
 
 LIMITS = {**brl.problems.SUITE, "ad-bidding": 10}
 
@@ -125,15 +125,15 @@ RULES = [
     (
         "pairs that slip",
         altered(".models.successors._Slips.evidence", lambda found: (found[0], found[1] - 1e3)),
-        ("shuffled hazards", 4000, 6, ""),
+        ("shuffled hazards", 10_000, 10, ""),
     ),
     rule("optimism.WIDTH", 0.0, "bandit", 10_000, 24, ""),
     rule("optimism.retries", constant(0.0), "bandit", 10_000, 24, ""),
     rule("optimism.neglect", constant(1.0), "segments", 10_000, 16, ""),
-    rule("optimism.cancelling", constant(1.0), "shuffled hazards", 4000, 6, ""),
+    rule("optimism.cancelling", constant(1.0), "mars-rover", 2000, 8, ""),
     rule("optimism.prize", constant(0.0), "jackpot", 10_000, 16, ""),
     rule("optimism._PREMIUM", np.inf, "maze", 1000, 3, "loose_bounds"),
-    rule("optimism.bounded_prices", lambda mixture, *rest: mixture.prices, "shuffled hazards", 4000, 6, ""),
+    rule("optimism.bounded_prices", lambda mixture, *rest: mixture.prices, "mars-rover", 2000, 8, ""),
     rule("estimate.with_new_starts", lambda starts, available: starts, "crowd", 2000, 4, ""),
     rule("estimate.reward_units", declared_units, "random", 2000, 6, "shifted_rewards"),
     rule("estimate.part_of_bounds_used", constant(np.ones(1)), "frozen-lake", 2000, 10, "loose_bounds"),
@@ -173,9 +173,6 @@ def ablation_table():
     yield "rule", "problems", "with it", "without", "gain"
     for label, _, (problems, episodes, seeds, way) in RULES:
         where = filter(None, [problems, way.replace("_", " "), f"{episodes:,} episodes, {seeds} seeds"])
-        try:
-            figures = gain_of(label.replace("`", ""))
-        except NotMeasured:
-            continue
+        figures = gain_of(label.replace("`", ""))
         cells = "{with:.3f}", "{without:.3f}", "{gain[mean]:.3f} ± {gain[error]:.3f}"
         yield label, ", ".join(where), *(each.format(**figures) for each in cells)

@@ -15,8 +15,8 @@ SUITE = brl.problems.SUITE
 OURS = ["paced-model", "paced-q"]
 LEARNERS = [*OURS, "ucb-scq", "ucb-hcq", "eps-greedy", "triple-q", "conrl", "opt-cmdp", "dope", "psrl"]
 EPISODES, SEEDS, SEEDS_IF_SLOW, TUNING_SEEDS = 10_000, 20, 4, 1
-# Runs that take half a minute or more.
-SLOW = {"icu-sepsis": {"opt-cmdp", "dope", "psrl"}}
+# Runs that take twenty seconds or more.
+SLOW = {"icu-sepsis": {"paced-model", "opt-cmdp", "dope", "psrl"}}
 # `replan_gap`. The authors of conrl and psrl plan before every episode, which takes up to minutes per run.
 USUAL_GAPS = dict.fromkeys(["conrl", "psrl"], 0.005)
 GAPS = {

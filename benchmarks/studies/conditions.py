@@ -14,8 +14,8 @@ def share(condition, family, seed):
 
 
 @measurement("traffic, listed")
-def under(condition, family):
-    return summary(over_seeds(share, range(1000, 1004), condition, family))
+def under(condition, family, first=1000):
+    return summary(over_seeds(share, range(first, first + 4), condition, family))
 
 
 def applies(condition, family):
@@ -37,3 +37,12 @@ def conditions_table():
     yield "condition", *columns
     for label, conditions in (each_alone(CONDITIONS) | {"mean of the seven": list(CONDITIONS)[1:]}).items():
         yield label, *(pooled_cell(conditions, families) for families in columns.values())
+
+
+@table("hazards-traffic")
+def hazards_table():
+    """On all twelve grids of the family, since four leave an error of about 0.1."""
+    yield "condition", "share"
+    for condition in ("late_feedback", "cohorts"):
+        fours = [under(condition, "hazards", *first) for first in ([], [1004], [1008])]
+        yield condition.replace("_", " "), cell(pooled(fours))
