@@ -67,7 +67,8 @@ def test_the_last_cohort_keeps_enough_money_to_finish(seed):
     problem = brl.read_problem(dict(zip(names, zip(*rows, strict=True), strict=True)), 3, "home")
     agent = brl.Agent(traffic.spec_of(problem), 4000, budget=200, seed=seed)
     traffic.drive(agent, traffic.World(problem, seed), 4000, at_once=1000, cohorts=True)
-    assert (agent.episodes_played, agent.spent[0] > 170) == (4000, True)
+    assert (agent.episodes_played, agent.open_episodes) == (4000, {})
+    assert 170 < agent.spent[0] < 200
 
 
 def test_bidding_with_many_days_open():
