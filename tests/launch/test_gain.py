@@ -22,6 +22,19 @@ def test_the_interval_holds_the_true_gain_at_every_look_and_proves_it():
     assert gain["costs"]["cost"] == pytest.approx(agent.spent[0] / 4000)
 
 
+@pytest.mark.slow
+def test_a_loose_reward_range_does_not_widen_the_interval():
+    widths = []
+    for top in (1, 1000):
+        spec = brl.Spec(brl.Features({"x": float}), 2, 1, (0, top), 1, action_max_costs=[0, 1])
+        agent = brl.Agent(spec, 2000, budget=1000, holdout=0.3)
+        for x, luck in np.random.default_rng(0).random((2000, 2)).tolist():
+            action = agent.act({"x": x}, baseline=0)
+            agent.observe(luck < 0.3 + 0.5 * x * action, action, None)
+        widths.append(np.ptp(agent.status()["gain"]["interval"]))
+    assert widths[1] < 1.5 * widths[0]
+
+
 def test_a_learner_that_must_do_harm_is_shown_to_lose():
     agent = brl.Agent(SPEC, 2000, budget=2000, quota=1500, holdout=0.2)
     gains = play(agent, range(2000), lambda request: GOOD * [1, 0.1])

@@ -62,7 +62,7 @@ def share_step(
             (agent.steps == 1 and learner.expected_payoffs(request, each)) or launch.usual(kind)
             for each, kind in zip((action, rule.action), kinds, strict=True)
         )
-        event.assignment = Assignment(lot.is_learners, differs, *lot[1:], *predictions)
+        event.assignment = Assignment(lot.is_learners, differs, *lot[1:], *map(launch.tempered, predictions))
         is_learners, belief = lot.is_learners, lot.share
     else:
         episode = launch.waiting[number]

@@ -29,6 +29,7 @@ class Tally(msgspec.Struct):
     counted: list[Count]
     rated: list[Count]  # those counted that have a reward
     totals: list[list[float]]  # (1 + M,) of those
+    squares: float = 0.0  # of their rewards
     at_stake: float = 0.0  # the reward so far of the learner's episodes that are yet to be counted
     foregone: float = 0.0  # what the rule is predicted to have earned on those
     blocked: Count = 0  # steps at which the rule's action did not fit a cap
@@ -70,6 +71,15 @@ class Launch:
         """The mean (1 + M,) totals so far of this kind of episode, or at first of the rule's."""
         kind = kind if self.tally.rated[kind] else RULES
         return [total / max(self.tally.rated[kind], 1) for total in self.tally.totals[kind]]
+
+    def tempered(self, payoffs: list[float]) -> list[float]:
+        """A prediction, with its reward within two deviations of the mean so far. A young model may predict
+        anything in the range, and that would only add noise."""
+        tally, (reward, *costs) = self.tally, payoffs
+        count = max(sum(tally.rated), 1)
+        mean = sum(each[0] for each in tally.totals) / count
+        reach = 2 * max(tally.squares / count - mean**2, 0) ** 0.5
+        return [min(max(reward, mean - reach), mean + reach), *costs]
 
     # An episode's life
 
@@ -132,6 +142,7 @@ class Launch:
         tally.counted[kind] += sign
         if not episode.unknown:
             tally.rated[kind] += sign
+            tally.squares += sign * episode.totals[0] ** 2
             pairs = zip(tally.totals[kind], episode.totals, strict=True)
             tally.totals[kind] = [total + sign * more for total, more in pairs]
         if kind != ALIKE:
