@@ -5,7 +5,7 @@
     price     = max(own price, (1 − waived)·the plan's price)
 
 A floor may make the plan's price negative. None of that is waived, and an account pays it unless its own
-price is above 0.
+price is above 0. Nor is the price waived that a return puts on a cost without a cap.
 
 The learner gets the difference from its plan's price as a *surcharge* on the costs of each action. Its scores
 then show what the account would have spent at any other price, which extends the account's curve.
@@ -122,9 +122,11 @@ def _own_price(table: AccountTable, account: int, i: int, pace: float) -> float:
 
 
 @inlined
-def account_price(table: AccountTable, account: int, i: int, pace: float, plan_price: float) -> float:
+def account_price(register: Register, account: int, i: int, pace: float, plan_price: float) -> float:
+    table, run = register.accounts, register.books.pace
     own = _own_price(table, account, i, pace)
-    shared = (1 - table.shared[WAIVED, i]) * plan_price if plan_price > 0 else plan_price
+    is_of_a_cap = plan_price > 0 and min(run.hard[i], run.soft[i], run.cap[i]) < np.inf
+    shared = (1 - table.shared[WAIVED, i]) * plan_price if is_of_a_cap else plan_price
     return max(own, shared) if own > 0 else shared
 
 
@@ -142,7 +144,7 @@ def set_surcharges(register: Register, actions: int, plan_prices: Array) -> None
                     ledger = ledger_at(table.ledgers, rows[k])
                     left = ledger.budget[i] - committed(ledger, i)
                     pace = min(pace, pace_of(left, own_requests(register, account, to_come[k])))
-            price = account_price(table, account, i, pace, plan_prices[i])
+            price = account_price(register, account, i, pace, plan_prices[i])
             for place in range(start, end):
                 payers.surcharges[payers.order[place], i] = price - plan_prices[i]
         start = end

@@ -56,7 +56,7 @@ def account_status(agent: AgentState, name: str, now: float) -> AccountStatus:
         lefts = [float(each.budget[i] - committed(each, i)) for each in ledgers]
         pace, price, of_period = min(map(pace_of, lefts, to_come)), None, None
         if plan_prices is not None and pace:
-            price = account_price(table, row, i, pace, plan_prices[i])
+            price = account_price(register, row, i, pace, plan_prices[i])
         if period:
             cap, spent, reserved = (float(each[i]) for each in ledgers[1][:3])
             aim = min(cap, spent + reserved + pace * to_come[1]) if pace < math.inf else math.inf
