@@ -78,7 +78,7 @@ def watched_run(family, rule, rewards, seed):
 
     The plain one is for the others' mean less the holdout's, times the others' part.
     """
-    size, holdout = sized(6000, 300), 0.1
+    size, holdout = sized(20_000, 300), 0.1
     live = world(family, seed, RULES[rule], size)
     live = heavy_tailed(live, seed) if rewards == "heavy tails" else live
     taken, gains, _ = play(live, seed, rewards == "late", 100, holdout=holdout)
