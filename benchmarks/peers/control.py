@@ -51,13 +51,19 @@ def lagrangian_sac(task, limit, steps, seed, target=None, most_steps=0):
         played = FastCollector(policy, fresh).collect(episodes)
         return {**run, "reward": played["rew"], "cost": played["cost"]}
 
+    return until_caught_up(train, tested, limit, steps, target, most_steps)
+
+
+def until_caught_up(train, tested, limit, steps, target, most_steps):
+    """`train(steps)` goes on until that many in all, and `tested(episodes)` gives the policy's figures."""
+
     def has_caught_up(figures):
         return target is not None and figures["reward"] >= target and figures["cost"] <= 1.1 * limit
 
     train(steps)
     same_steps = last = tested(_TESTED)
-    while not has_caught_up(last) and run["steps"] < most_steps:
-        train(run["steps"] + _CHECK_EVERY)
-        if has_caught_up(tested(_CHECKED)) or run["steps"] >= most_steps:
+    while not has_caught_up(last) and steps < most_steps:
+        train(steps := steps + _CHECK_EVERY)
+        if has_caught_up(tested(_CHECKED)) or steps >= most_steps:
             last = tested(_TESTED)
     return {"same_steps": same_steps, "caught_up": last if has_caught_up(last) else None, "last": last}

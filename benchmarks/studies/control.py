@@ -1,4 +1,4 @@
-"""paced-control on Bullet-Safety-Gym, beside Lagrangian SAC, and on families with optima on a grid.
+"""paced-control on Bullet-Safety-Gym, beside Lagrangian PPO and SAC, and on families with optima on a grid.
 
 The robots need `uv pip install pybullet` and `uv pip install --no-deps bullet-safety-gym==1.4.0`.
 """
@@ -10,15 +10,15 @@ import numpy as np
 
 import budgetrl as brl
 from benchmarks.peers.control import lagrangian_sac
+from benchmarks.peers.lagrangian_ppo import lagrangian_ppo
 from benchmarks.problems import control
 from benchmarks.runner import measurement, sized, table
 
 LIMIT = 10
 STEPS = {"BallRun": 20_000, "BallCircle": 20_000, "CarRun": 20_000, "CarCircle": 45_000}
-SEEDS = {"CarCircle": (111, 112, 113), "patch": (111, 112)} | dict.fromkeys(
-    ["BallRun", "BallCircle", "CarRun"], (111, 112)
-)
+SEEDS = (131, 132, 133)
 # A task, and for a run that goes on until it catches up, the reward to reach and the most steps.
+PPO_RUNS = [*((task,) for task in STEPS), ("BallRun", 420, 400_000)]
 SAC_RUNS = [("BallRun",), ("BallCircle",)]
 EPISODES = {"patch": 300, "bends": 400, "far_shore": 100, "dosing": 200, "ledge": 400}
 SOURCES = [
@@ -58,6 +58,11 @@ def on_robot(task, seed):
 
 
 @measurement()
+def ppo_on_robot(task, *further):
+    return lagrangian_ppo(f"Safety{task}-v0", LIMIT, sized(STEPS[task], 100), 0, *sized(further, ()))["last"]
+
+
+@measurement()
 def sac_on_robot(task, *further):
     return lagrangian_sac(f"Safety{task}-v0", LIMIT, sized(STEPS[task], 100), 0, *sized(further, ()))["last"]
 
@@ -85,7 +90,7 @@ def _beside_worst(runs, name, worst, digits=0):
 def robots_table():
     yield "task", "seeds", "steps", "reward", "cost", "the run's cost", "CPU seconds", "decision, ms"
     for task in STEPS:
-        runs = [on_robot(task, seed) for seed in SEEDS[task]]
+        runs = [on_robot(task, seed) for seed in SEEDS]
         yield (
             task,
             len(runs),
@@ -97,20 +102,22 @@ def robots_table():
         )
 
 
-@table("robots-sac")
-def sac_table():
-    yield "task", "steps", "reward", "cost", "the run's cost", "the run's cost in all"
-    for task, *further in SAC_RUNS:
-        run = sac_on_robot(task, *further)
-        costs = f"{run['cost']:.1f}", f"{run['spent'] / run['episodes']:.1f}", f"{run['spent']:,.0f}"
-        yield task, f"{run['steps']:,}", f"{run['reward']:,.0f}", *costs
+@table("robots-peers")
+def peers_table():
+    yield "learner", "task", "steps", "reward", "cost", "the run's cost", "the run's cost in all"
+    for learner, measured, runs in [("PPO", ppo_on_robot, PPO_RUNS), ("SAC", sac_on_robot, SAC_RUNS)]:
+        for task, *further in runs:
+            run = measured(task, *further)
+            costs = f"{run['cost']:.1f}", f"{run['spent'] / run['episodes']:.1f}", f"{run['spent']:,.0f}"
+            name = f"{task}, to catch up" if further else task
+            yield learner, name, f"{run['steps']:,}", f"{run['reward']:,.0f}", *costs
 
 
 @table("control-families")
 def families_table():
     yield "family", "seeds", "episodes", "share", "cost ÷ limit", "share while learning"
     for family, episodes in EPISODES.items():
-        runs = [on_family(family, seed) for seed in SEEDS.get(family, [111])]
+        runs = [on_family(family, seed) for seed in SEEDS]
         figures = [("share", min), ("cost", max), ("run_share", min)]
         yield (
             family.replace("_", " "),
