@@ -17,9 +17,8 @@ from benchmarks.runner import measurement, sized, table
 LIMIT = 10
 STEPS = {"BallRun": 20_000, "BallCircle": 20_000, "CarRun": 20_000, "CarCircle": 45_000}
 SEEDS = (131, 132, 133)
-# A task, and for a run that goes on until it catches up, the reward to reach and the most steps.
-PPO_RUNS = [*((task,) for task in STEPS), ("BallRun", 420, 400_000)]
-SAC_RUNS = [("BallRun",), ("BallCircle",)]
+CATCHING_UP = "BallRun", 420, 400_000  # the task, the reward to reach and the most steps
+SAC_TASKS = "BallRun", "BallCircle"
 EPISODES = {"patch": 300, "bends": 400, "far_shore": 100, "dosing": 200, "ledge": 400}
 SOURCES = [
     f"src/budgetrl/{each}" for each in ("learners/control", "models/ensemble.py", "planning/imagination.py")
@@ -58,13 +57,14 @@ def on_robot(task, seed):
 
 
 @measurement()
-def ppo_on_robot(task, *further):
-    return lagrangian_ppo(f"Safety{task}-v0", LIMIT, sized(STEPS[task], 100), 0, *sized(further, ()))["last"]
+def ppo_on_robot(task, seed, *further):
+    steps = sized(STEPS[task], 100)
+    return lagrangian_ppo(f"Safety{task}-v0", LIMIT, steps, seed, *sized(further, ()))["last"]
 
 
 @measurement()
-def sac_on_robot(task, *further):
-    return lagrangian_sac(f"Safety{task}-v0", LIMIT, sized(STEPS[task], 100), 0, *sized(further, ()))["last"]
+def sac_on_robot(task):
+    return lagrangian_sac(f"Safety{task}-v0", LIMIT, sized(STEPS[task], 100), 0)["last"]
 
 
 @measurement(paths=SOURCES)
@@ -102,15 +102,21 @@ def robots_table():
         )
 
 
+def _peer_cells(runs):
+    runs = [{**run, "per_episode": run["spent"] / run["episodes"]} for run in runs]
+    figures = [("steps", max), ("reward", min), ("cost", max, 1), ("per_episode", max, 1), ("spent", max)]
+    return len(runs), *(_beside_worst(runs, *each) for each in figures)
+
+
 @table("robots-peers")
 def peers_table():
-    yield "learner", "task", "steps", "reward", "cost", "the run's cost", "the run's cost in all"
-    for learner, measured, runs in [("PPO", ppo_on_robot, PPO_RUNS), ("SAC", sac_on_robot, SAC_RUNS)]:
-        for task, *further in runs:
-            run = measured(task, *further)
-            costs = f"{run['cost']:.1f}", f"{run['spent'] / run['episodes']:.1f}", f"{run['spent']:,.0f}"
-            name = f"{task}, to catch up" if further else task
-            yield learner, name, f"{run['steps']:,}", f"{run['reward']:,.0f}", *costs
+    yield "learner", "task", "seeds", "steps", "reward", "cost", "the run's cost", "the run's cost in all"
+    for task in STEPS:
+        yield "PPO", task, *_peer_cells([ppo_on_robot(task, seed) for seed in SEEDS])
+    task, *further = CATCHING_UP
+    yield "PPO", f"{task}, to catch up", *_peer_cells([ppo_on_robot(task, seed, *further) for seed in SEEDS])
+    for task in SAC_TASKS:
+        yield "SAC", task, *_peer_cells([sac_on_robot(task)])
 
 
 @table("control-families")
