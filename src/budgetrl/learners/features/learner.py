@@ -15,7 +15,7 @@ from budgetrl.core.actions import Range
 from budgetrl.core.features import Features, vector_spans
 from budgetrl.core.labels import Labels
 from budgetrl.core.request import Decision, Outcome, Request, Steps
-from budgetrl.core.spec import action_columns, most_actions, shape_of, state_categories
+from budgetrl.core.spec import Spec, action_columns, most_actions, shape_of, state_categories
 from budgetrl.learners.features.plan import FeaturePlan
 from budgetrl.learners.features.planner import FeaturePlanner, needs_refit, stand_in_plan
 from budgetrl.learners.features.trials import RecentEpisodes, Trials, needs_trials, note_episode
@@ -23,12 +23,15 @@ from budgetrl.learners.plan import Playing
 from budgetrl.learners.protocol import Forecasts, Planning, RemainingRun
 from budgetrl.learners.settings import BONUS_HELP, check_settings, setting
 from budgetrl.learners.task import Task, episode_cap, learner_stream
+from budgetrl.models.action_means import ActionMeans, of_model
+from budgetrl.models.fitting import with_step
 from budgetrl.models.recent_actions import note_actions
 from budgetrl.models.samples import ADDED, CUT_SHORT, Samples, add_row, is_full, note_state
 from budgetrl.policies.rule import PricedRule, Workspace, find_chances, score_of
 from budgetrl.storage.archive import require_positions
 
 _MOST_NUMBERS = 4  # of a range, which is searched at fixed points
+_COMPARED_STATES = 1000
 _PRICE_GAP = 0.15  # of the distance from the nearer end of the run
 _LONGEST_WAIT, _SHORTEST_WAIT = 0.02, 0.002  # of the run; the shortest is at most one episode
 
@@ -120,13 +123,15 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
     forgets = True
     keeps_floors = True
     paces_accounts = True
+    shares_episodes = True
 
     def needs_plan(self, pace: Pace, opening: bool) -> bool:
         plan, planned = self.plan, pace.clock[EPISODES]
         if plan.adjustments != pace.clock[ADJUSTMENTS] or needs_refit(plan, self.samples, self.gap):
             return True
         # Prices are set most often at the two ends: when few states are known, and so that the budget lasts.
-        distance = min(plan.made_at, 3 * abs(planned - plan.made_at))
+        # A change of spec is a beginning too, since the earlier requests may be of no use under the new one.
+        distance = min(plan.made_at - plan.began_at, 3 * abs(planned - plan.made_at))
         wait = min(_PRICE_GAP * distance, _LONGEST_WAIT * max(planned, plan.made_at))
         return progress(pace) - plan.made_at >= max(wait, min(1.0, _SHORTEST_WAIT * planned))
 
@@ -167,6 +172,23 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
             for i in range(costs.shape[1]):
                 costs[action, i] = work.payoffs[0, 1 + i, action]
 
+    def chance_of(self, request: Request, action: int) -> float:
+        return self.work.chances.item(action)
+
+    def expected_payoffs(self, request: Request, action: int) -> list[float] | None:
+        return self.work.payoffs[0, :, action].tolist() if self.plan.fitted_weight else None
+
+    def action_means(self, spec: Spec) -> ActionMeans | None:
+        """Not where actions come and go, or where what a request says of them counts."""
+        (states, _, offered), model = self.samples.recent.layer(0, _COMPARED_STATES), self.plan.rule.payoffs
+        states, rewards = (
+            with_step(spec, states, 0),
+            self.samples.table.payoffs[: self.samples.tally[ADDED], 0],
+        )
+        if not (self.plan.spread and offered.all() and model.predictor.basis.width == states.shape[1]):
+            return None
+        return None if np.isnan(rewards).all() else of_model(model, states, self.plan.spread, rewards)
+
     def needs_room(self) -> bool:
         return is_full(self.samples)
 
@@ -185,7 +207,8 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
     def erased(self, features: Array, outcomes: list[Outcome], task: Task) -> Self:
         """A plan holds values of features, such as the knots of its curves, so it is made anew."""
         self.samples.erase(features, outcomes)
-        kept = {name: getattr(self.plan, name) for name in ("memories", "prices", "first_row", "changes")}
+        kept = {name: getattr(self.plan, name) for name in ("prices", "first_row", "changes")}
+        kept["memories"] = self.plan.memories.without_jumps()
         return self.following(stand_in_plan(_no_samples(task), task)._replace(**kept))
 
     def loaded(self) -> Self:
@@ -205,7 +228,8 @@ class PacedFeaturesState(_Fields, Planning[FeaturePlan]):
     def succeeding(self, earlier: Self, has_same_inputs: bool, is_same_run: bool) -> Self:
         names = ("memories",) * has_same_inputs + ("prices", "changes") * is_same_run
         plan = self.plan._replace(**{name: getattr(earlier.plan, name) for name in names})
-        return self._replace(plan=plan, clock=earlier.clock * is_same_run)
+        clock = earlier.clock * is_same_run
+        return self._replace(plan=plan._replace(began_at=float(clock[0])), clock=clock)
 
     def following(self, plan: FeaturePlan) -> Self:
         return self._replace(plan=plan, work=Workspace.of(plan.rule, len(self.work.chances)))

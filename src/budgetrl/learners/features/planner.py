@@ -46,12 +46,15 @@ from budgetrl.policies.spend_model import NOT_FOLLOWED, SpendModel, size_outputs
 from budgetrl.regression.predictor import Draws
 
 _DRAWS = 16
+_INCIDENTAL = 0.3  # With one step, what every action teaches alike is learned without going out of the way.
 _FADED = 1e-3  # the weight below which a row is left out
 _EARLY_ROWS = 1000  # up to which the gap between fits is halved
+_INHERITED = 0.03  # what a row of a warm start counts towards the gap between fits
 _LEAST_WATCHED = 1000  # rows that are tested for a change between two fits
 _WATCH_GAP = 0.01  # of the run, rounded up to a power of two so that a moving forecast does not shift it
 _LEAST_PRICED = 400  # states
 _PRICED_ACTIONS = 12_000  # at most, over those states, where each action is a row of its own
+_FULLY_PRICED = 4000  # rows, before which fewer actions will do
 _MOST_CHECKED = 2000  # states, on which a stationary rule's cost is checked
 _TOLERANCE = 1e-3  # of the price search
 _ROOM = 0.04  # of a limit: how far above the cheapest rule the learner aims while its loan lasts
@@ -60,8 +63,15 @@ _BASIS_ROWS = 2048  # Below this many outcomes, the states that await theirs hel
 
 
 @inlined
+def _pacing_weight(plan: FeaturePlan) -> float:
+    """Refits come as this grows. A rule's log says nothing of the actions that it never took, so however long
+    it is, the first outcomes of the run are news."""
+    return plan.fitted_weight - (1 - _INHERITED) * plan.inherited_weight
+
+
+@inlined
 def needs_refit(plan: FeaturePlan, samples: Samples, gap: float) -> bool:
-    rows = plan.fitted_weight
+    rows = _pacing_weight(plan)
     wanted = gap * max(rows - _EARLY_ROWS / 2, rows / 2) / plan.rewarded_share
     return samples.tally[ADDED] - plan.fitted_rows >= max(wanted, 1)
 
@@ -139,7 +149,8 @@ class FeaturePlanner:
         self._expected = ExpectedStates(self._spec, samples.recent, forecasts.first_states)
         self._fit, self._delayed = Fitter(memories.unpacked()), forecasts.delayed
         entropy = [task.seed, Role.LEARNER, int(samples.tally[ADDED]), int(samples.recent.added.sum())]
-        self._draws = Draws(_DRAWS * (strength > 0), strength, np.random.default_rng(entropy))
+        incidental = _INCIDENTAL if task.spec.horizon == 1 else 1.0
+        self._draws = Draws(_DRAWS * (strength > 0), strength, np.random.default_rng(entropy), incidental)
 
     @one_blas_thread()
     def plan(self, last: FeaturePlan, remaining_run: RemainingRun, gap: float) -> FeaturePlan:
@@ -147,9 +158,8 @@ class FeaturePlanner:
         rule, overtaken = last.rule._replace(draw_prices=self._prices), int(pace.clock[OVERTAKEN])
         lately = rows.table.take(slice(-max(2 * (rows.added - last.fitted_rows), _LEAST_WATCHED), None))
         delayed_weight = self._delayed.weight.sum() if self._delayed else 0.0
-        has_more_feedback = (
-            delayed_weight and rows.weight.sum() + delayed_weight > (1 + gap) * last.fitted_weight
-        )
+        growth = rows.weight.sum() + delayed_weight - last.fitted_weight
+        has_more_feedback = delayed_weight and growth > gap * _pacing_weight(last)
         is_due = not last.fitted_weight or has_more_feedback or needs_refit(last, self._samples, gap)
         if is_due or (
             _is_change_check_due(last, pace) and rows_after_change(self._spec, rule, lately, overtaken)
@@ -163,6 +173,8 @@ class FeaturePlanner:
                 fitted_rows=rows.added,
                 fitted_weight=float(rows.weight.sum() + delayed_weight),
                 rewarded_share=rows.rewarded_share,
+                inherited_weight=float(rows.weight[rows.table.ticket < 0].sum()),
+                spread=float(self._draws.spread),
             )
 
         # Later plans make up for an error in this price, so a short run needs only few states to set it.
@@ -279,11 +291,7 @@ class FeaturePlanner:
         elif len(layout := rule.actions.layout) and (
             rule.payoffs.predictor.basis.width > layout[0] or not isinstance(spec.states, Features)
         ):
-            most = (
-                (_LEAST_PRICED + rows.added // 64, _PRICED_ACTIONS)
-                if pace
-                else (_BASIS_ROWS, 8 * _PRICED_ACTIONS)
-            )
+            most = _priced_requests(rows.added, pace) if pace else (_BASIS_ROWS, 8 * _PRICED_ACTIONS)
             if not len((requests := recent_requests(spec, self._samples, *most)).steps):
                 return lambda hard, soft, _: _Priced(
                     _thriftiest(rule, np.minimum(hard, soft)), prices, np.zeros(0)
@@ -316,6 +324,12 @@ class FeaturePlanner:
             )
 
         return priced
+
+
+def _priced_requests(rows: int, pace: Pace) -> tuple[int, int]:
+    """How many set a live plan's prices, and their actions in all. An early plan is soon replaced."""
+    part = max(rows / _FULLY_PRICED, progress(pace) / max(pace.clock[EPISODES], 1), 0.25)
+    return _LEAST_PRICED + rows // 64, int(_PRICED_ACTIONS * min(part, 1))
 
 
 def _thriftiest(rule: PricedRule, caps: Array) -> PricedRule:
