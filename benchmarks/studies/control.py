@@ -114,7 +114,11 @@ def peers_table():
     for task in STEPS:
         yield "PPO", task, *_peer_cells([ppo_on_robot(task, seed) for seed in SEEDS])
     task, *further = CATCHING_UP
-    yield "PPO", f"{task}, to catch up", *_peer_cells([ppo_on_robot(task, seed, *further) for seed in SEEDS])
+    yield (
+        "PPO",
+        f"{task}, to catch up",
+        *_peer_cells([ppo_on_robot(task, seed, *further) for seed in SEEDS[:2]]),
+    )
     for task in SAC_TASKS:
         yield "SAC", task, *_peer_cells([sac_on_robot(task)])
 
