@@ -1,4 +1,4 @@
-"""paced-control on Bullet-Safety-Gym, beside Lagrangian SAC, and on families with optima on a grid.
+"""paced-control on Bullet-Safety-Gym, beside Lagrangian PPO and SAC, and on families with optima on a grid.
 
 The robots need `uv pip install pybullet` and `uv pip install --no-deps bullet-safety-gym==1.4.0`.
 """
@@ -10,16 +10,15 @@ import numpy as np
 
 import budgetrl as brl
 from benchmarks.peers.control import lagrangian_sac
+from benchmarks.peers.lagrangian_ppo import lagrangian_ppo
 from benchmarks.problems import control
 from benchmarks.runner import measurement, sized, table
 
 LIMIT = 10
 STEPS = {"BallRun": 20_000, "BallCircle": 20_000, "CarRun": 20_000, "CarCircle": 45_000}
-SEEDS = {"CarCircle": (111, 112, 113), "patch": (111, 112)} | dict.fromkeys(
-    ["BallRun", "BallCircle", "CarRun"], (111, 112)
-)
-# A task, and for a run that goes on until it catches up, the reward to reach and the most steps.
-SAC_RUNS = [("BallRun",), ("BallCircle",)]
+SEEDS = (131, 132, 133)
+CATCHING_UP = "BallRun", 420, 400_000  # the task, the reward to reach and the most steps
+SAC_TASKS = "BallRun", "BallCircle"
 EPISODES = {"patch": 300, "bends": 400, "far_shore": 100, "dosing": 200, "ledge": 400}
 SOURCES = [
     f"src/budgetrl/{each}" for each in ("learners/control", "models/ensemble.py", "planning/imagination.py")
@@ -58,8 +57,14 @@ def on_robot(task, seed):
 
 
 @measurement()
-def sac_on_robot(task, *further):
-    return lagrangian_sac(f"Safety{task}-v0", LIMIT, sized(STEPS[task], 100), 0, *sized(further, ()))["last"]
+def ppo_on_robot(task, seed, *further):
+    steps = sized(STEPS[task], 100)
+    return lagrangian_ppo(f"Safety{task}-v0", LIMIT, steps, seed, *sized(further, ()))["last"]
+
+
+@measurement()
+def sac_on_robot(task):
+    return lagrangian_sac(f"Safety{task}-v0", LIMIT, sized(STEPS[task], 100), 0)["last"]
 
 
 @measurement(paths=SOURCES)
@@ -85,7 +90,7 @@ def _beside_worst(runs, name, worst, digits=0):
 def robots_table():
     yield "task", "seeds", "steps", "reward", "cost", "the run's cost", "CPU seconds", "decision, ms"
     for task in STEPS:
-        runs = [on_robot(task, seed) for seed in SEEDS[task]]
+        runs = [on_robot(task, seed) for seed in SEEDS]
         yield (
             task,
             len(runs),
@@ -97,20 +102,32 @@ def robots_table():
         )
 
 
-@table("robots-sac")
-def sac_table():
-    yield "task", "steps", "reward", "cost", "the run's cost", "the run's cost in all"
-    for task, *further in SAC_RUNS:
-        run = sac_on_robot(task, *further)
-        costs = f"{run['cost']:.1f}", f"{run['spent'] / run['episodes']:.1f}", f"{run['spent']:,.0f}"
-        yield task, f"{run['steps']:,}", f"{run['reward']:,.0f}", *costs
+def _peer_cells(runs):
+    runs = [{**run, "per_episode": run["spent"] / run["episodes"]} for run in runs]
+    figures = [("steps", max), ("reward", min), ("cost", max, 1), ("per_episode", max, 1), ("spent", max)]
+    return len(runs), *(_beside_worst(runs, *each) for each in figures)
+
+
+@table("robots-peers")
+def peers_table():
+    yield "learner", "task", "seeds", "steps", "reward", "cost", "the run's cost", "the run's cost in all"
+    for task in STEPS:
+        yield "PPO", task, *_peer_cells([ppo_on_robot(task, seed) for seed in SEEDS])
+    task, *further = CATCHING_UP
+    yield (
+        "PPO",
+        f"{task}, to catch up",
+        *_peer_cells([ppo_on_robot(task, seed, *further) for seed in SEEDS[:2]]),
+    )
+    for task in SAC_TASKS:
+        yield "SAC", task, *_peer_cells([sac_on_robot(task)])
 
 
 @table("control-families")
 def families_table():
     yield "family", "seeds", "episodes", "share", "cost ÷ limit", "share while learning"
     for family, episodes in EPISODES.items():
-        runs = [on_family(family, seed) for seed in SEEDS.get(family, [111])]
+        runs = [on_family(family, seed) for seed in SEEDS]
         figures = [("share", min), ("cost", max), ("run_share", min)]
         yield (
             family.replace("_", " "),
