@@ -74,7 +74,7 @@ def test_each_action_is_paid_by_its_own_account_in_each_cost():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda agent: agent.act(0, account="acne"), "unknown account 'acne'"),
+        (lambda agent: agent.act(0, account="acne"), "unknown account 'acne'. Did you mean 'acme'"),
         (lambda agent: agent.act(0, account=[None, "acne"]), "unknown account 'acne'"),
         (lambda agent: agent.act(0, account=["acme"]), "each of the 2 actions"),
         (lambda agent: agent.act(0, account=1.5), "an account's name"),
@@ -261,7 +261,7 @@ def test_the_commands_show_accounts_and_restore_them(tmp_path, capsys):
         live = agent.status(label)
     assert main(["status", journal, "--account", label, "--json"]) == 0
     assert json.loads(capsys.readouterr().out) | {"time": 0} == live | {"time": 0}
-    for arguments, words in (([], "Accounts: 3, of which 1 are empty"), (["--account", label], "3 requests")):
+    for arguments, words in (([], "Accounts: 3, of which 1 is empty"), (["--account", label], "3 requests")):
         assert (main(["status", journal, *arguments]), words in capsys.readouterr().out) == (0, True)
     assert main(["report", journal]) == 0
     page = (tmp_path / "j.html").read_text()
@@ -410,3 +410,12 @@ def test_a_range_is_cut_to_what_its_account_has_left():
     with pytest.raises(brl.InputError, match="give one account"):
         agent.act(0, account=["acme", "bolt"])
     assert 0 < sum(agent.act(0, episode=key, account="acme") for key in range(30)) <= 3
+
+
+@pytest.mark.parametrize(("of_run", "of_account"), [(900, 100), (100, 900)])
+def test_status_says_whether_the_accounts_or_the_run_set_the_pace(of_run, of_account):
+    agent = brl.Agent(SPEC, 1000, budget=of_run, accounts={"acme": {"budget": of_account}})
+    for _ in range(500):
+        bought = agent.act(0, account="acme") == "buy"
+        agent.observe(5 * bought, bought, None)
+    assert agent.status()["costs"]["cost"]["held_by_accounts"] == (of_account < of_run)

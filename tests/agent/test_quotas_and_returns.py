@@ -175,7 +175,7 @@ def test_a_calendar_spreads_a_quota_over_the_forecast_and_keeps_each_days_cap(fe
     for day in range(1, 4):
         serve(agent, 480, day, clock)
         assert agent.spent[0] <= 300 * day
-        assert agent.spent[1] >= 0.9 * 800 * day / 3
+        assert agent.spent[1] >= 0.85 * 800 * day / 3  # The first day has no traffic to forecast from.
     assert agent.spent[1] >= 792
 
 

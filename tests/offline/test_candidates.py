@@ -105,3 +105,30 @@ def test_a_log_of_candidates_needs_its_chances():
 
 def test_a_column_named_candidates_may_mean_something_else():
     assert brl.read_log(trial(5) | {"candidates": [3] * 5}).action_features is None
+
+
+@pytest.mark.slow
+def test_doing_nothing_is_known_to_cost_and_earn_nothing():
+    estimate = brl.evaluate(brl.read_log(trial(600), randomized=True), lambda *_: "none")
+    assert (estimate.reward, *estimate.costs, *estimate.cost_intervals[0]) == (0, 0, 0, 0)
+    assert any("'none' can cost nothing" in note for note in estimate.notes)
+
+
+@pytest.mark.slow
+def test_a_warm_start_leaves_out_a_feature_that_the_candidates_no_longer_have(caplog):
+    table = trial(40)
+    table["candidates"] = [
+        each.replace('{"size"', '{"colour": "red", "size"') for each in table["candidates"]
+    ]
+    spec = brl.Spec(["all"], brl.Features({"size": float}), 1, (-1, 2), 1)
+    agent = brl.Agent(spec, 10, budget=5, warm_start=table)
+    assert "leaves out what the spec's actions lack: ['colour']" in caplog.text
+    assert len(learner_of(agent).samples.since(0)[0].action) == 40
+
+
+@pytest.mark.slow
+def test_predictions_in_other_units_are_pointed_out_once(caplog):
+    agent = brl.Agent(brl.Spec(brl.Features({"x": float}), 2, 1, (0, 1), 1), 10, budget=5)
+    for key in range(2):
+        agent.act({"x": 0}, episode=key, expected_rewards=[20, 80])
+    assert caplog.text.count("expected_rewards has 80, far outside reward_range") == 1

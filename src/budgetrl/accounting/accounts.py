@@ -5,9 +5,11 @@ latest few periods have ledgers. If a wrong clock returns to an earlier one, eac
 spent there all that it has spent, or all that the run spent there if that is less.
 """
 
+import difflib
 import hashlib
 import itertools
 import numbers
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Self, TypeAlias, cast
 
@@ -15,7 +17,15 @@ import msgspec
 import numpy as np
 
 from budgetrl.accounting.account_prices import note_request
-from budgetrl.accounting.account_table import EARNED, LAST, NO_ACCOUNT, AccountTable, Payers, ledger_rows
+from budgetrl.accounting.account_table import (
+    EARNED,
+    LAST,
+    NO_ACCOUNT,
+    WAIVED,
+    AccountTable,
+    Payers,
+    ledger_rows,
+)
 from budgetrl.accounting.calendar_pacing import period_at
 from budgetrl.accounting.calendars import Calendar, Period, require_length
 from budgetrl.accounting.ledger import NO_LEDGER, Ledger, Name, charge, ledger_at
@@ -28,6 +38,9 @@ from budgetrl.storage.archive import Count, checked_like, require_positions
 
 MOST_ACCOUNTS, LONGEST_NAME = 1_000_000, 200
 ACCOUNT_CAPS = ("budget", "period_budget")
+_MOSTLY_WAIVED = 0.9  # of the plan's price, as in `accounting.account_prices`
+_MOST_COMPARED = 2000  # names that an unknown one is compared with, so that a refusal stays quick
+_OF_A_PERIOD = re.compile("hour|day|daily|week|month|period", re.IGNORECASE)
 
 AccountName: TypeAlias = str | int  # as the user gives it. A whole number stands for its digits.
 AccountByAction: TypeAlias = AccountName | Sequence[AccountName | None]
@@ -105,6 +118,11 @@ def _update(caps: Array, name: str, given: Mapping[str, Cap], costs: Sequence[st
     """An account's (2, M) caps. What is not given stays as it is."""
     for argument, cap in given.items():
         if argument not in ACCOUNT_CAPS:
+            if _OF_A_PERIOD.search(str(argument)):
+                raise InputError(
+                    f"unknown cap of account {name!r}: {argument!r}. Did you mean 'period_budget'? It caps "
+                    "each period of an agent that has one, such as period='day'"
+                )
             raise unknown(f"cap of account {name!r}:", argument, ACCOUNT_CAPS)
         new = cap_array(f"the {argument} of account {name!r}", cap, costs)
         np.copyto(caps[ACCOUNT_CAPS.index(argument)], new, where=new < np.inf)
@@ -144,10 +162,14 @@ class Accounts:
 
     def row_of(self, name: str) -> int:
         if (row := self.rows.get(name)) is None:
-            raise InputError(
-                f"unknown account {name!r}: check the name, or open it with adjust(account=..., budget=...)"
-            )
+            close = difflib.get_close_matches(name, itertools.islice(self.rows, _MOST_COMPARED), n=1)
+            hint = f"Did you mean {close[0]!r}? If not," if close else "Check the name, or"
+            raise InputError(f"unknown account {name!r}. {hint} open it with adjust(account=..., budget=...)")
         return row
+
+    def are_binding(self) -> list[bool]:
+        """For each cost, whether the accounts' caps set its pace, and the run's own money does not."""
+        return (self.table.shared[WAIVED] > _MOSTLY_WAIVED).tolist() if self.rows else []
 
     # Terms
 

@@ -167,6 +167,7 @@ class Agent:
         self._store = store if journal is None else JournalStore.create(journal, state)
         self._lock, self._process = threading.RLock(), os.getpid()
         self._ignores_baselines = state.launch is None  # and has not said so yet
+        self._doubts_predictions = False  # and has said so
         self._follow_spec(state)
         return self
 
@@ -224,6 +225,8 @@ class Agent:
             event.actions, event.mask = offer.candidates, offer.mask
             event.max_costs = None if offer.max_costs is None else offer.max_costs.tolist()
             event.expected = None if offer.expected is None else events.numbers_of(offer.expected)
+            if offer.expected is not None and not self._doubts_predictions:
+                self._doubts_predictions = arguments.warn_of_other_units(spec, offer.expected)
         if account is not None:
             event.account = payers_of(account)
         if baseline is not None:

@@ -15,8 +15,8 @@ from budgetrl.agent.events import AccountAdjusted, Adjusted, SpecChanged
 from budgetrl.agent.refusals import require_pacing_of_accounts
 from budgetrl.agent.setup import require_time_left
 from budgetrl.agent.state import AgentState
-from budgetrl.base.checks import floats, real
-from budgetrl.base.errors import InputError
+from budgetrl.base.checks import Array, floats, real
+from budgetrl.base.errors import InputError, warn
 from budgetrl.core.actions import Candidates, Range, actions_in_words, checked_mask, listed_actions
 from budgetrl.core.labels import Label, Labels
 from budgetrl.core.limits import CAPS, Cap, Kind, Scope, cap_value, caps_to_json, constraints_of, snapped
@@ -27,6 +27,23 @@ from budgetrl.storage.archive import to_plain
 Costs = float | Mapping[str, float] | ArrayLike
 
 _BEYOND_BELIEF = 1e9  # times its bound. After such a charge, the ledger would lose small costs to rounding.
+_FAR = 2.0  # times the width of its range, by which a prediction lies outside it
+
+
+def warn_of_other_units(spec: Spec, expected: Array) -> bool:
+    """Whether any of the (K, 1 + M) predictions is far outside what the spec allows."""
+    (low, high), (reward, *costs) = spec.reward_range, expected.max(axis=0).tolist()
+    margin = _FAR * (high - low or abs(high))
+    slips = [
+        f"expected_costs has a {name} of {cost:g}, far above max_cost, {bound:g}"
+        for name, cost, bound in zip(spec.cost_names, costs, spec.max_cost.tolist(), strict=True)
+        if cost > (1 + _FAR) * bound
+    ]
+    if reward > high + margin or (reward := expected[:, 0].min()) < low - margin:
+        slips = [f"expected_rewards has {reward:g}, far outside reward_range, {spec.reward_range}"]
+    if slips:
+        warn(f"{slips[0]}. Give predictions in the units of the outcomes. This is said only once")
+    return bool(slips)
 
 
 def adjustment(

@@ -45,6 +45,7 @@ class LearnerStatus(msgspec.Struct, frozen=True):
     changes_noticed: Count = 0
     nearest: list[float] = []  # the reward and costs per episode of a plan that cannot meet the floors
     action_means: ActionMeans | None = None
+    held_by_accounts: list[bool] = []  # for each cost, whether the accounts' caps hold its spending back
 
 
 class Acted(Base, tag="act"):

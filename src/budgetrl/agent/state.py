@@ -122,6 +122,7 @@ class AgentState:
             int(changes),
             self.learner.nearest_payoffs().tolist(),
             self.action_means,
+            self.accounts.are_binding(),
         )
 
     def attained(self, now: float) -> Attained:

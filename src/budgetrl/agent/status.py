@@ -40,6 +40,7 @@ class CostStatus(Spending):
     price: float | None
     period: Spending | None
     episode_budget: float | None
+    held_by_accounts: bool
 
 
 class PeriodStatus(TypedDict):
@@ -239,7 +240,7 @@ def _choices(agent: AgentState) -> Iterable[tuple[Label, int]]:
 def _costs(
     agent: AgentState, pacing: Pacing | None, period: PeriodStatus | None, now: float
 ) -> list[CostStatus]:
-    treasury, pace, prices = agent.treasury, agent.treasury.books.pace, agent.present_learner_status().prices
+    treasury, pace, insight = agent.treasury, agent.treasury.books.pace, agent.present_learner_status()
     pace = pace._replace(hard=pace.hard.copy(), soft=pace.soft.copy())
     set_pace(treasury.books.ledger, pace, True)
     paces = np.minimum(pacing.pace if pacing else pace.hard, pace.soft).tolist()
@@ -264,9 +265,10 @@ def _costs(
             {
                 **spending(budget, spent, reserved, budget, so_far, in_all),
                 "pace": finite_or_none(paces[i]),
-                "price": prices[i] if prices and paces[i] else None,
+                "price": insight.prices[i] if insight.prices and paces[i] else None,
                 "period": of_period,
                 "episode_budget": finite_or_none(episode_budget),
+                "held_by_accounts": any(insight.held_by_accounts[i : i + 1]),
             }
         )
     return costs

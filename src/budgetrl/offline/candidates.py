@@ -15,6 +15,7 @@ from budgetrl.core.actions import ActionColumns, Range
 from budgetrl.core.features import Features
 from budgetrl.core.floors import Floors
 from budgetrl.core.labels import Labels, Matcher, matched
+from budgetrl.core.limits import SINGLE_PRECISION
 from budgetrl.core.log import recoded, refuse, states_by_row
 from budgetrl.core.request import Steps
 from budgetrl.core.spec import Spec
@@ -22,7 +23,7 @@ from budgetrl.io.logs.candidates import LoggedOffers, candidates_by_row, offers_
 from budgetrl.models.fitting import Experience, Fitter
 from budgetrl.models.model import fit_model
 from budgetrl.offline.crossfit import Entries, FoldScore, Support
-from budgetrl.offline.evidence import Evidence
+from budgetrl.offline.evidence import FEW_VISITS, Evidence
 from budgetrl.offline.intervals import Usage
 from budgetrl.planning.feature_oracle import rule_without_values
 from budgetrl.planning.one_step import OneStep
@@ -69,6 +70,9 @@ class CandidateFolds:
         for fold, rule in enumerate(self._rules):
             held = evidence.held_out(fold)
             self._payoffs[..., held] = appraised(rule, *self._of(held)).payoffs
+        self._bounds = _bounds_in(evidence, offers)
+        self._is_idle = _idle(evidence, offers, self._bounds)
+        self._payoffs[:, self._is_idle.T] = 0
         self._oracles = [self._oracle(fold) for fold in range(evidence.folds)]
 
     def _of(self, rows: Array) -> Requests:
@@ -120,10 +124,11 @@ class CandidateFolds:
         evidence, held = self._evidence, self._evidence.held_out(fold)
         chances, payoffs, mass = policy.chances[held], self._payoffs[..., held], evidence.weight[held]
         taken, rows = self.offers.taken[held], np.arange(len(held))
-        weights = chances[rows, taken] / self._logged[held]
+        unknown = chances * ~self._is_idle[held]  # No row need stand for an action that does nothing.
+        weights = unknown[rows, taken] / self._logged[held]
         corrections = weights[:, None] * (evidence.rows.payoffs[held] - payoffs[:, taken, rows].T)
-        # Where the logger could not have taken the policy's action, the weights fall short of 1.
-        shortfall = mass * (1 - weights)
+        # Where the logger could not have taken the policy's action, the weights fall short.
+        shortfall = mass * (unknown.sum(axis=1) - weights)
         untried = max(shortfall.sum() - 2 * np.linalg.norm(shortfall), 0) / mass.sum()
         is_offered = self.offers.offered[held]
         steps = np.bincount(
@@ -131,7 +136,8 @@ class CandidateFolds:
         )
         usage = Usage(steps / mass.sum(), 0.0, untried, np.zeros(len(payoffs)))
         values = np.einsum("pkn,nk->np", payoffs, chances)
-        return FoldScore(values, weights, corrections, 1 - chances[rows, taken], usage)
+        bounds = (chances[..., None] * self._bounds[held]).sum(axis=1, where=chances[..., None] > 0)
+        return FoldScore(values, weights, corrections, 1 - chances[rows, taken], usage, bounds)
 
     def chances_of(self, policy: Policy | PolicyFunction) -> Array:
         """(N, K). Where candidates have features, a function is given them after the step and the state."""
@@ -180,6 +186,32 @@ class CandidateFolds:
         spec = self._spec
         first, *others = (following(each.rule, spec) for each in policies if each.rule)
         return Policy(Average(first, others), spec.states, spec.actions, 1, spec.cost_names)
+
+
+def _bounds_in(evidence: Evidence, offers: LoggedOffers) -> Array:
+    """(N, K, M) the requests' `max_costs`. NaN where none was given, and for a cost that ever passed one."""
+    log, costs = evidence.log, evidence.rows.payoffs[:, 1:]
+    columns = ActionColumns.of(log.action_features or log.actions, len(log.cost_names), 1).bounds
+    was_passed = (costs > offers.of_taken[:, columns] * (1 + SINGLE_PRECISION)).any(axis=0)
+    return np.where(was_passed, np.nan, offers.features[..., columns])
+
+
+def _idle(evidence: Evidence, offers: LoggedOffers, bounds: Array) -> Array:
+    """(N, K) the offers of a sole action that could never cost anything, was often taken, and never earned.
+
+    It is added to the notes. Among several such actions, some may have earned nothing only by bad luck.
+    """
+    action, rewards, count = evidence.rows.action, evidence.rows.payoffs[:, 0], len(evidence.actions)
+    is_idle = np.bincount(action, minlength=count) >= FEW_VISITS
+    is_idle[action[rewards != 0]] = False
+    is_idle[offers.keys[offers.offered & (bounds != 0).any(axis=2)]] = False
+    if is_idle.sum() != 1 or not (rewards.any() and evidence.rows.payoffs[:, 1:].any()):
+        return np.zeros_like(offers.offered)
+    label = evidence.actions[key := int(is_idle.argmax())]
+    evidence.notes.append(
+        f"{label!r} can cost nothing and never earned anything, and is taken to do nothing."
+    )
+    return offers.offered & (offers.keys == key)
 
 
 def _spec_of(evidence: Evidence, offers: LoggedOffers) -> Spec:

@@ -49,6 +49,7 @@ class FoldScore(NamedTuple):
     corrections: Array  # (n, 1 + M) the model's error in each row, times its weight
     departures: Array  # (n,) how many of the policy's steps in each row's state take another action
     usage: Usage  # per entry
+    cost_bounds: Array | None = None  # (n, M) the policy's mean bound, in episodes of one step
 
 
 class Folds(Protocol[Fitted]):
@@ -132,6 +133,7 @@ class CrossFit(Generic[Fitted]):
         evidence, rows, entries = self.evidence, self.evidence.rows, entries or self._starts
         totals = np.zeros((len(evidence.firsts), rows.payoffs.shape[1]))
         weights, usages, departures, unrandomized = np.zeros(len(rows.step), np.float32), [], 0.0, 0.0
+        bounds = None
         for fold, mixture in enumerate(mixtures):
             held = evidence.held_out(fold)
             entering = evidence.weight[entries.row[evidence.fold[entries.row] == fold]].sum(dtype=float)
@@ -140,12 +142,16 @@ class CrossFit(Generic[Fitted]):
                 episodes, own = self._totals(fold, found, entries)
                 totals[episodes] += share * own
                 weights[held] += share * found.weights
+                if found.cost_bounds is not None:
+                    bounds = np.zeros(rows.payoffs[:, 1:].shape) if bounds is None else bounds
+                    bounds[held] += share * found.cost_bounds
                 usages.append([share * entering / len(self._starts.row) * each for each in found.usage])
                 departures += (departed := share * found.departures * evidence.weight[held]).sum()
                 if rows.probability is not None:
                     unrandomized += float(departed @ (rows.probability[held] > CERTAIN))
         usage = Usage._make(map(sum, zip(*usages, strict=True)))
-        return Score(totals, weights, usage, unrandomized / max(departures, 1e-9), np.zeros(totals.shape[1]))
+        unrandomized /= max(departures, 1e-9)
+        return Score(totals, weights, usage, unrandomized, np.zeros(totals.shape[1]), cost_bounds=bounds)
 
     def judge(self, score: Score, rival: Score | None = None, prices: Array | None = None) -> Judgement:
         """The gain is over the practice, or over a `rival`. With (M,) `prices`, the costs count in it too."""

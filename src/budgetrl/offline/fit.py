@@ -214,9 +214,23 @@ def _fitted(
             f"The log cannot assure the {each.floor.argument}: its interval reaches well below it."
         )
     estimate = estimate_of(crossfit, crossfit.score_averaged(policies))
+    estimate.notes[:0] = _of_doing_nothing(estimate, limits, caution)
     fitted = Fit(**vars(estimate), thin_visits=0.0, thin_states=[], policy=folds.averaged(policies))
     others = _OnDemand(partial(_at_other_limits, crossfit, limits, floors, support))
     return fitted, policies, floors.split(aims), others if np.isfinite(limits).any() else ()
+
+
+def _of_doing_nothing(estimate: Estimate, limits: Array, caution: float) -> Iterator[str]:
+    action, steps, _ = max(estimate.actions, key=lambda each: each[1])
+    is_sole = steps >= (1 - _NEAR) * sum(each[1] for each in estimate.actions)
+    payoffs = np.append(estimate.reward, estimate.costs)
+    logged = np.append(estimate.logged_reward, estimate.logged_costs)
+    if is_sole and estimate.logged_costs.any() and (abs(payoffs) <= _NEAR * abs(logged)).all():
+        yield (
+            f"The policy does nothing: it takes {action!r} throughout, and neither earns nor spends."
+            + " If the log is too thin to assure the limit, a lower caution may spend more."
+            * bool(caution and (np.isfinite(limits) & (limits > 0)).any())
+        )
 
 
 def _support(

@@ -41,6 +41,7 @@ class Score(NamedTuple):
     unrandomized: float  # the share of its departures from the log in rows that left other actions no chance
     covariance: Array  # (1 + M,) at most, of the folds' sums of totals
     model_error: Array | float = 0.0  # (1 + M,) the standard error of a part of the mean that no rows check
+    cost_bounds: Array | None = None  # (N, M) the most that it can cost in each row, or NaN for unknown
 
 
 class Judgement(NamedTuple):
@@ -164,7 +165,10 @@ def judgement(
     gain_variance = variance[0] + leeway**2 * gain_errors.squares
     gain_sampling = _margins(gain_errors, gain_variance, gain_unseen, clusters)
 
-    mean = mean.clip(*extremes.possible)
+    possible = extremes.possible.copy()
+    if score.cost_bounds is not None:
+        possible[1, 1:] = np.fmin(possible[1, 1:], _highest_mean(evidence, score.cost_bounds, clusters))
+    mean = mean.clip(*possible)
     untried = extremes.untried_margins(score.usage, mean)
     rival_room = np.maximum(_SIDES * (extremes.of_episode[:, 0] - rival_mean[0]), 0)
     gain, widest = float((mean - rival_mean) @ objective), np.ptp(extremes.possible[:, 0])
@@ -173,12 +177,19 @@ def judgement(
     is_thin = clusters < FEW_VISITS or (shares[:, 0, 0] * extremes.sizes).max() > _MOST_ROW_SHARE
     return Judgement(
         totals=mean,
-        intervals=(mean + _SIDES[:, None] * (sampling + untried)).clip(*extremes.possible),
+        intervals=(mean + _SIDES[:, None] * (sampling + untried)).clip(*possible),
         gain=gain,
         gain_interval=(low, high),
         gain_spread=float(np.sqrt(gains @ (gains / evidence.weight[evidence.firsts]) / count)),
         is_inconclusive=bool(is_thin or untried[:, 0].sum() > gain_sampling.sum()),
     )
+
+
+def _highest_mean(evidence: Evidence, bounds: Array, clusters: int) -> Array:
+    """(M,) the upper end of the interval for the mean of (N, M) known bounds, which need no weights."""
+    mean = np.average(bounds, 0, evidence.weight)
+    errors = Powers.of(evidence.by_cluster((bounds - mean) * evidence.weight[:, None]) / len(bounds))
+    return mean + _margins(errors, 0 * mean, np.zeros((2, len(mean))), clusters)[1]
 
 
 def _margins(errors: Powers, further_variance: Array, unseen: Array, clusters: int) -> Array:

@@ -12,6 +12,7 @@ from budgetrl.report.status_words import (
     ending,
     expected_spend,
     is_nearly_gone,
+    is_scarce,
     left_of,
     moment,
     money_alerts,
@@ -57,12 +58,13 @@ def as_text(status: "Status", past: "Past | None") -> Iterator[str]:
 def _on_plan(status: "Status", past: "Past | None") -> tuple[str, list[str]]:
     faults, lags, lines, is_over = [], [], [], bool(ending(status))
     for name, cost in status["costs"].items():
-        is_of_run = cost["budget"] is not None or not (cost["period"] and status["period"])
+        is_of_run = cost["budget"] is not None or not cost["period"] or cost["period"]["budget"] is None
         money, unit = cost if is_of_run else cost["period"] or cost, named(status, name)
-        during = "" if is_of_run or not status["period"] else f" in this {status['period']['name']}"
+        during = "" if is_of_run or not status["period"] else f" this {status['period']['name']}"
+        during = during.replace("this day", "today")
         spent = f"It has spent {number(money['spent'])}{unit}{during}"
         if (budget := money["budget"]) is None or (planned := money["planned"]) is None:
-            lines.append(f"{spent}.")
+            lines.append(f"The total of {name} is {number(cost['spent'])}." if unit else f"{spent}.")
             continue
         lines.append(f"{spent}, where an even spread of {number(budget)} would have spent {rough(planned)}.")
         if money["spent"] > budget * (1 + 1e-6):
@@ -72,7 +74,10 @@ def _on_plan(status: "Status", past: "Past | None") -> tuple[str, list[str]]:
         elif is_of_run and (expected_spend(status, name) or math.inf) < (1 - _ON_PLAN) * budget:
             faults.append(f"it {'has left' if is_over else 'will leave'} money unspent")
             side = "On its part of the traffic, the learner" if status["launch"] else "It"
-            lines += [f"{side} has found nothing more that is worth its cost."] * (cost["price"] == 0)
+            if cost.get("held_by_accounts"):
+                lines.append("The accounts' own caps hold the spending back. Raise those to spend more.")
+            elif cost["price"] == 0:
+                lines.append(f"{side} has found nothing more that is worth its cost.")
         elif abs(gap := money["spent"] + money["reserved"] - planned) > _ON_PLAN * (planned + budget / 5):
             lags.append("ahead" if gap > 0 else "behind")
     for each in status["floors"]:
@@ -141,12 +146,13 @@ def _outlook(status: "Status", name: str) -> Iterator[str]:
         yield f"Expect it to spend {'little' if left else 'no'} more."
         return
     if in_all is not None and status["forecast"]:
-        amount = number(in_all) if in_all == cost["budget"] else rough(in_all)
+        is_roughly = cost["spent"] <= float(f"{in_all:.3g}") <= (cost["budget"] or math.inf)
+        amount = rough(in_all) if is_roughly and in_all != cost["budget"] else number(in_all)
         yield f"Expect it to spend about {amount}{of} in all."
     if cost["pace"] is not None and not status["period"]:
         yield f"That allows {rough(cost['pace'])}{of} per {unit}."
-    if cost["price"]:
-        yield f"Spending 1 more{of} would bring about {rough(cost['price'])} in reward."
+    if is_scarce(cost):
+        yield f"Spending 1 more{of} would bring about {rough(cost['price'] or 0)} in reward."
 
 
 def _gain(status: "Status", past: "Past | None") -> tuple[str, list[str]]:

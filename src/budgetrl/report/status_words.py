@@ -11,7 +11,7 @@ from budgetrl.report.words import counted, floor_title, number, of_cost, rough
 
 if TYPE_CHECKING:
     from budgetrl.agent.account_status import AccountStatus
-    from budgetrl.agent.status import Spending, Status
+    from budgetrl.agent.status import CostStatus, Spending, Status
 
 _NEARLY = 0.1  # Money is nearly gone if each request to come gets this part of an even share, or less.
 _WORTH_SAYING = 0.02  # of a budget or a run
@@ -136,13 +136,18 @@ def _gone(status: "Status", name: str) -> str:
     return f"{gone} by {moment(status['time'])}{early}"
 
 
+def is_scarce(cost: "CostStatus") -> bool:
+    """Whether the run's own money sets the pace. Under a floor, the accounts' caps also give it a price."""
+    return bool(cost["price"]) and not cost.get("held_by_accounts")
+
+
 def expected_spend(status: "Status", name: str) -> float | None:
     """By the end of the run: at the pace if money is scarce, or else at the rate so far."""
     cost, forecast = status["costs"][name], 0 if ending(status) else status["forecast"]
     if forecast is None or not status["episodes"]:
         return None
     left, gone = left_of(cost), cost["spent"] + cost["reserved"]
-    rate = max(gone / status["episodes"], (cost["pace"] or 0) if cost["price"] else 0)
+    rate = max(gone / status["episodes"], (cost["pace"] or 0) if is_scarce(cost) else 0)
     rate = math.inf if cost["period"] and not left_of(cost["period"]) and cost["budget"] else rate
     to_come = min(rate * forecast, left, _allowed_by_periods(status, name)) if forecast else 0
     return cost["budget"] if to_come > 0.999 * left else gone + to_come
@@ -187,9 +192,8 @@ def details(status: "Status") -> list[str]:
             f"Episodes that were ended because no action fitted it: {status['exhausted']:,}."
         )
     if accounts := status.get("accounts"):
-        lines.append(
-            f"Accounts: {accounts['open']:,}, of which {accounts['empty']:,} are empty or nearly so."
-        )
+        empty = f"{accounts['empty']:,} {'is' if accounts['empty'] == 1 else 'are'} empty or nearly so"
+        lines.append(f"Accounts: {accounts['open']:,}, of which {empty}.")
     lines.append(f"Open episodes: {status['open']:,}. Pending actions: {status['pending']:,}.")
     if status["creditable"] or status["expired"]:
         lines[-1] += (

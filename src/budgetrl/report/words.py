@@ -153,6 +153,18 @@ def _exact(result: Result) -> list[str]:
     ]
 
 
+def _over_its_caps(result: Result, caps: Sequence[float | None]) -> Iterator[str]:
+    """Of a run's learned policy, whose exact costs are known where there is a model."""
+    names = result["cost_names"]
+    for name, cost, cap in zip(names, result.get("policy_costs") or (), caps, strict=False):
+        if cap is not None and _denoised(cost) > (1 + TOLERATED_VIOLATION) * cap:
+            yield (
+                f"The learned policy would pass its cap{of_cost(name, names)} if it were deployed: it costs "
+                f"{number(cost)} {basis(result)}, where {number(cap)} is allowed. Only the run is held to "
+                "the caps, and nothing stops that policy afterwards."
+            )
+
+
 def _learn(result: Result) -> list[str]:
     episodes, played = result["episodes"], result["episodes_played"]
     caps, part = caps_of(result, episodes), f"{played:,} of {episodes:,} {unit(result)}s"
@@ -161,6 +173,7 @@ def _learn(result: Result) -> list[str]:
         f"in {counted(played, unit(result))}, "
         f"and spent {_costs(result, result['total_costs'], result['budget'], 'budget')}."
     ]
+    lines[:0] = _over_its_caps(result, caps)
     best = number((result["benchmark"] or 0) * result["curve"]["episode"][-1])
     if result["benchmark"] is None:
         lines.append("There is no model, and so no optimum to compare with.")

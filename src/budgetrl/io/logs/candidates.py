@@ -108,11 +108,14 @@ def offers_in(log: Log, actions: Labels | Features | None = None, costs: Sequenc
     )
     offered, features = np.zeros((len(log), most), bool), np.full((len(log), most, columns.width), np.nan)
     keys, own = np.full((len(log), most), -1), Matcher(actions if isinstance(actions, Labels) else ())
+    unused = unused_features(log, actions)
     for row, given in _candidates(log):
         said = [_parsed(log, row, place) for place in range(1, len(ARGUMENTS))]
         try:
             if isinstance(actions, Features):
                 listed: Label = given or _only_taken(log, row)
+                if unused and isinstance(listed, dict):
+                    listed = {key: _without(unused, each) for key, each in listed.items()}
                 offer, places = checked_offer(actions, cost_names, 1, listed, *said), np.arange(len(listed))
             else:
                 listed = Labels("action", given or log.actions)
@@ -132,6 +135,19 @@ def offers_in(log: Log, actions: Labels | Features | None = None, costs: Sequenc
         action = log.actions[log._rows.action[row := int(has_taken.argmin())]]
         raise InputError(f"{log._place(row)}the action {shown(action)} is not among those on offer")
     return LoggedOffers(offered, features, keys, is_taken.argmax(axis=1))
+
+
+def unused_features(log: Log, actions: object) -> list[str]:
+    """Those of the log's candidates that these actions lack, such as one that has been retired."""
+    if not (log.action_features and isinstance(actions, Features)):
+        return []
+    return [name for name in log.action_features.kinds if name not in actions.kinds]
+
+
+def _without(names: list[str], features: Json) -> Json:
+    if not isinstance(features, dict):
+        return features
+    return {name: value for name, value in features.items() if name not in names}
 
 
 def candidates_by_row(log: Log) -> Iterator[dict[str, Json]]:

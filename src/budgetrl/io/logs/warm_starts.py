@@ -12,7 +12,7 @@ from budgetrl.core.log import Log, LoggedRows, at_horizon, by_row, recoded, refu
 from budgetrl.core.request import GOES_ON, NOT_TOLD, TERMINATED, Steps
 from budgetrl.core.spec import Spec, action_columns, bounds_at_ends, never_ends, worst_costs
 from budgetrl.io.logs import read_log
-from budgetrl.io.logs.candidates import offers_in
+from budgetrl.io.logs.candidates import offers_in, unused_features
 from budgetrl.io.logs.columns import PROBABILITIES
 from budgetrl.io.table_source import LogSource, TableSource
 from budgetrl.io.tables.source import standard
@@ -31,6 +31,8 @@ def warm_steps(source: LogSource, spec: Spec) -> Steps:
         len(log), rows.numbers, None if rows.numbers is None else _bounds(rows, spec), None
     )
     if rows.requests is not None and spec.horizon == 1 and not isinstance(spec.actions, Range):
+        if unused := unused_features(log, spec.actions):
+            warn(f"{log.name}: the warm start leaves out what the spec's actions lack: {shown(unused)}")
         described = offers_in(log, spec.actions, spec.cost_names).of_taken
     return Steps(
         features=here,

@@ -84,10 +84,20 @@ class PacedFeatures:
             if (last := trials.plan(remaining_run.pace, int(learner.samples.tally[ADDED]))).trial_from >= 0:
                 return last
         strength = self.bonus_scale * _exploration_left(now, remaining_run.pace.clock[EPISODES])
+        prices = _within_rewards(last.prices, task.spec) if len(last.nearest) else last.prices
         planner = FeaturePlanner(
-            learner.samples, task, last.memories, last.prices, now, strength, remaining_run.forecasts
+            learner.samples, task, last.memories, prices, now, strength, remaining_run.forecasts
         )
         return planner.plan(last, remaining_run, self.refit_gap)
+
+
+def _within_rewards(prices: Array, spec: Spec) -> Array:
+    """Scaled down until no cost is worth more than the range of the rewards.
+
+    Where a floor is out of reach, a plan's prices must outweigh its bonuses, which grow with the last prices.
+    """
+    worth, most = abs(prices * spec.max_cost).max(), spec.reward_range[1] - spec.reward_range[0]
+    return prices * (most / worth) if worth > most else prices
 
 
 def _no_samples(task: Task) -> Samples:
