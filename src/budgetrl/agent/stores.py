@@ -7,6 +7,7 @@ anything at all goes wrong in between, memory is read anew from the journal befo
 import contextlib
 import io
 import json
+import secrets
 import time
 from collections.abc import Callable, Iterator
 from copy import deepcopy
@@ -42,6 +43,7 @@ class Store:
     def __init__(self, agent: AgentState, source: tuple[Origin, PathLike] | None = None) -> None:
         self._agent: AgentState | None = agent
         self.source = source  # the journal that a loaded agent has yet to take over from, and its file
+        self._mark = 1 + secrets.randbits(62)
 
     def current(self) -> AgentState:
         return self._agent  # type: ignore[return-value]
@@ -49,7 +51,7 @@ class Store:
     def commit(self, event: Event) -> str | None:
         """As `apply`."""
         if self.source is not None and isinstance(event, events.Acted):
-            self.source[0].take_over(self.source[1])
+            self.source[0].take_over(self.source[1], self._mark)
             self.source = None
         return apply(self._agent, event)  # type: ignore[arg-type]
 

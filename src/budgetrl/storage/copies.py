@@ -104,12 +104,16 @@ class Origin(NamedTuple):
         is_there = os.path.isfile(holder.places(holder.home)[0])
         return locked(holder.home) if is_there and holder.home not in held else contextlib.nullcontext()
 
-    def take_over(self, file: PathLike) -> None:
-        """For a saved agent that is about to spend in its journal's place."""
-        self.require_up_to_date(file)
-        with self.idle(file):
+    def take_over(self, file: PathLike, mark: int = 0) -> None:
+        """For a saved agent that is about to spend in its journal's place. By a random `mark`, it knows an
+        attempt of its own that was interrupted."""
+        if not (mark and (successor := self.holder(file)).event == mark):
             self.require_up_to_date(file)
-            self.hand_over(file, self.successor(file, self.home))
+            successor = self.successor(file, self.home)._replace(event=mark)
+        with self.idle(file):
+            if self.holder(file) != successor:
+                self.require_up_to_date(file)
+            self.hand_over(file, successor)
 
 
 class Counters:
