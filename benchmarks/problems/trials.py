@@ -39,3 +39,34 @@ def linear_trial(rows, features, relevant, seed):
     action = rng.integers(2, size=rows)
     reward = x @ base + action * (0.2 + x @ effect) + rng.normal(size=rows)
     return x, action, reward, others, 0.2 + others @ effect
+
+
+WEEKS = 10
+WIDE_COSTS = np.array([0, 1, 2, 5])
+
+
+def weekly_campaign(family, rows, seed):
+    """So many rows a week. Each action costs its mean, so that a week's money can all be used."""
+    campaign = CAMPAIGNS[family](seed, WEEKS * rows)
+    costs = np.broadcast_to(prices := campaign.mean_cost.mean(axis=0), campaign.cost.shape)
+    most = costs[np.arange(len(costs)), campaign.mean_reward.argmax(axis=1)].sum()
+    budget = min(campaign.budget, (most + len(costs) * prices.min()) / 2)
+    return campaign._replace(worst=prices, cost=costs, mean_cost=costs, budget=budget)
+
+
+def weekly_share(campaign, taken):
+    """Of perfect targeting's gain over the best blind policy, over all the weeks."""
+    best = best_total(campaign.mean_reward, campaign.mean_cost, campaign.budget)
+    earned, blind = campaign.mean_reward[np.arange(len(taken)), taken].sum(), blind_share(campaign) * best
+    return (earned - blind) / (best - blind)
+
+
+def wide_trial(rows, seed):
+    """20 features, and 4 actions drawn alike, with their rewards and costs."""
+    truth, rng = (
+        np.random.default_rng(0).normal(size=(4, 20)) * (np.arange(20) < 6),
+        np.random.default_rng(seed),
+    )
+    inputs, taken = rng.normal(size=(rows, 20)), rng.integers(4, size=rows)
+    means = np.tanh(inputs @ truth.T / 2)[np.arange(rows), taken] + 0.3 * np.sqrt(WIDE_COSTS[taken])
+    return inputs, taken, (means + rng.normal(size=rows)).clip(-9, 9), WIDE_COSTS[taken]

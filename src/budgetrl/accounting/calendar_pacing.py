@@ -11,6 +11,7 @@ from budgetrl.accounting.books import Books
 from budgetrl.accounting.calendars import DAY, HOUR, PERIODS, Calendar, Period
 from budgetrl.accounting.ledger import Ledger, committed
 from budgetrl.accounting.pace import OPEN, OPEN_STEPS, STARTED, Pace
+from budgetrl.accounting.table_traffic import Tables
 from budgetrl.accounting.traffic import Forecast, Hour, Traffic
 from budgetrl.base.checks import Array
 from budgetrl.storage.archive import Count, checked_like
@@ -134,6 +135,7 @@ class RequestCounts(msgspec.Struct):
     paying_hours: dict[int, Hour] = {}
     unpaid_starts: Count = 0  # episodes begun since a paid action was last on offer
     pays_first: bool | None = None  # whether a first step has offered one; None until any step has
+    tables: Tables | None = None  # Their rows are among those asked, but in no hour.
 
     def note(self, now: float, is_first: bool, offers_paid: bool, horizon: float) -> bool:
         """Returns whether it is a paying one."""
@@ -186,6 +188,12 @@ def paced(
     grace = min(_GRACE, max(length / 1000, _MOMENT))
     forecast = traffic.forecast(now, calendar.zone, grace)
     paying = paying_traffic.forecast(now, calendar.zone, grace) if requests.unpaying else forecast
+    if tables := requests.tables:
+        weight = 1.0 if any(each.requests for each in requests.hours.values()) else 1e-12
+        forecast, paying = (
+            tables.added_to(each._replace(requests=weight * each.requests), calendar, period, requests.asked)
+            for each in (forecast, paying)
+        )
     steps, under_way = episode_steps(books.pace, taken)
     unstarted = _unstarted(calendar, started, under_way)
     money = _left(books.ledger), _left(in_period), in_period.budget
@@ -212,6 +220,16 @@ def paced(
     so_far = requests.asked - requests.unpaying
     due_count = so_far + max(min(count, _OF_THE_PAST * so_far), 1)
     return Pacing(period, asked_before, run, rest, planned, cap, due_time, due_count)
+
+
+def note_table(
+    calendar: Calendar, requests: RequestCounts, now: float, rows: int, pace: Pace, taken: int
+) -> None:
+    steps, under_way = episode_steps(pace, taken)
+    to_come = _unstarted(calendar, int(pace.clock[STARTED]), under_way) * steps + under_way
+    requests.tables = Tables.after(
+        requests.tables, calendar, period_at(calendar, now), now, rows, requests.asked, to_come
+    )
 
 
 def _unstarted(calendar: Calendar, started: int, under_way: float) -> float:

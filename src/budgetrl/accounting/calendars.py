@@ -13,7 +13,15 @@ from budgetrl.base.errors import InputError
 from budgetrl.core.limits import Limits
 
 HOUR, DAY = 3600.0, 86400.0
-PERIODS = {"hour": HOUR, "day": DAY, "week": 7 * DAY, "month": 31 * DAY}  # with their usual lengths
+PERIODS = {
+    "hour": HOUR,
+    "day": DAY,
+    "week": 7 * DAY,
+    "month": 31 * DAY,
+    "quarter": 92 * DAY,
+    "year": 366 * DAY,
+}  # with their greatest lengths
+_MONTHS = {"month": 1, "quarter": 3, "year": 12}
 _YEARS = range(1971, 9000)
 
 
@@ -45,14 +53,16 @@ class Calendar(msgspec.Struct, frozen=True):
             return -math.inf, math.inf
         local = datetime.fromtimestamp(time, self.zone).replace(minute=0, second=0, microsecond=0, fold=0)
         start = local if self.period == "hour" else local.replace(hour=0)
-        start -= timedelta({"week": start.weekday(), "month": start.day - 1}.get(self.period, 0))
+        start -= timedelta(start.weekday() * (self.period == "week"))
+        if months := _MONTHS.get(self.period):
+            start = start.replace(month=start.month - (start.month - 1) % months, day=1)
         while (end := self._after(start)).timestamp() <= time:
             start = end
         return start.timestamp(), end.timestamp()
 
     def _after(self, start: datetime) -> datetime:
         later = start + timedelta(seconds=PERIODS[str(self.period)])
-        return later.replace(day=1) if self.period == "month" else later
+        return later.replace(day=1) if self.period in _MONTHS else later
 
     def period_ends(self, start: float, stop: float) -> Array:
         """Those after `start`, with the last one cut at `stop`."""

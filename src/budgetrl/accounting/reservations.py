@@ -41,7 +41,7 @@ WAYS = ("cancel", "abandon", "exhaust", "lapse")
 CANCEL, ABANDON, EXHAUST, LAPSE = range(4)
 # The entries of `Register.tally`. `newest_settled` is 1 + the highest ticket that is settled.
 TALLY = ("episodes", "actions", "settled", "newest_settled", "refused")
-_EPISODES, ACTIONS, _SETTLED, _NEWEST_SETTLED, REFUSED = range(5)
+EPISODES_BEGUN, ACTIONS, _SETTLED, _NEWEST_SETTLED, REFUSED = range(5)
 # Flags in the answers. OVER_FOR_NOW: it no longer counts as under way, although it may be suspended.
 # LOWERED: only rounding had taken a cost past its bound.
 ENDED, OVER_FOR_NOW, ABOVE_BOUND, LOWERED = 1, 2, 4, 8
@@ -134,8 +134,8 @@ class Register(NamedTuple):
         rows[0], rows[1] = ledger_rows(self.accounts, account, payers.period[0])
         _reserve_in(self.accounts.ledgers, rows, episodes.reserved[slot])
         if status == CLOSED:
-            episodes.number[slot] = tally[_EPISODES]
-            tally[_EPISODES] += 1
+            episodes.number[slot] = tally[EPISODES_BEGUN]
+            tally[EPISODES_BEGUN] += 1
         if status == SUSPENDED:  # It was counted as closed, and is now open again.
             clock[OPEN] += 1
             clock[OPEN_STEPS] += step

@@ -56,6 +56,7 @@ class SavedTreasury(msgspec.Struct):
     tally: dict[str, Count]
     requests: RequestCounts
     open_episodes: list[SavedEpisode]
+    fleet: tuple[Count, Count] = (0, 1)
 
 
 def saved(treasury: Treasury) -> tuple[SavedTreasury, dict[str, Array]]:
@@ -89,6 +90,7 @@ def saved(treasury: Treasury) -> tuple[SavedTreasury, dict[str, Array]]:
             )
             for key, i in treasury.open_slots()
         ],
+        treasury.fleet,
     )
     return document, treasury.pacing.saved() if treasury.pacing else {}
 
@@ -96,6 +98,7 @@ def saved(treasury: Treasury) -> tuple[SavedTreasury, dict[str, Array]]:
 def restore(treasury: Treasury, saved: SavedTreasury, arrays: Mapping[str, Array]) -> None:
     """Fill a fresh treasury."""
     treasury.now, treasury.requests, treasury.older_periods = saved.time, saved.requests, saved.older_periods
+    treasury.fleet = saved.fleet
     pacing = Pacing.restored(arrays, treasury.limits.costs) if saved.calendar else None
     treasury.adjust(saved.limits, max(saved.clock["episodes"], 1), saved.calendar, pacing)
     saved.ledgers[0].fill(treasury.books.ledger)

@@ -13,7 +13,7 @@ import numpy as np
 
 from budgetrl.accounting.account_table import AccountTable
 from budgetrl.accounting.books import Books
-from budgetrl.accounting.calendar_pacing import Pacing, RequestCounts, paced, period_at
+from budgetrl.accounting.calendar_pacing import Pacing, RequestCounts, note_table, paced, period_at
 from budgetrl.accounting.calendars import Calendar, Period
 from budgetrl.accounting.ledger import (
     KEPT_PERIODS,
@@ -33,6 +33,7 @@ from budgetrl.accounting.reservations import (
     CANCEL,
     CLOSED,
     ENDED,
+    EPISODES_BEGUN,
     IN_DOUBT,
     NO_ACTION,
     REFUSED,
@@ -48,6 +49,10 @@ from budgetrl.core.limits import Kind, Limits, Scope
 
 _ACCOUNT_PERIODS = 3  # that have a ledger in each account
 _JITTER = 60.0  # seconds that the clock may go back within a period, while the treasury's time stands still
+
+
+def _cap_of(name: Name, limits: Limits) -> Array:
+    return limits.bounds(name.scope, Kind.HARD, cast(int, name.which) if name.scope == Scope.STEP else None)
 
 
 class InForce(msgspec.Struct, frozen=True):
@@ -92,6 +97,10 @@ class Treasury:
         has_periods = bool(calendar and calendar.period)
         hard |= {Scope.PERIOD} if has_periods else set()
         self.scopes = sorted(hard - {Scope.RUN, Scope.EPISODE})  # Those two are in the books.
+        self.has_fleet, self.fleet = (
+            Scope.STEP in hard,
+            (0, 1),
+        )  # the number of its first episode, and its size
         books = Books.opening(limits, episodes, horizon, actions)
         register = Register.opening(books, len(self.scopes), 1 + _ACCOUNT_PERIODS * has_periods)
         costs, max_costs = np.zeros(limits.costs), np.zeros((actions, limits.costs))
@@ -162,20 +171,22 @@ class Treasury:
             return None
         return pacing.period if pacing.period[0] <= time < pacing.period[1] else period_at(calendar, time)
 
-    def _ledger_names(self, key: Hashable, time: float) -> list[Name]:
-        """For each scope with a hard cap, the ledger that pays for this episode's action at this time."""
+    def ledger_names(self, time: float, step: int | None) -> list[Name]:
+        """For each scope with a hard cap, the ledger that pays for an action at this time and step."""
         names = []
         for scope in self.scopes:
             match scope:
                 case Scope.PERIOD:
                     names.append(Name(scope, self.period_at(time)))
+                case Scope.STEP:
+                    names += [] if step is None else [Name(scope, step)]
                 case _:
                     raise NotImplementedError(f"no ledger is kept for the scope {scope}")
         return names
 
     def ledger(self, name: Name, limits: Limits | None = None) -> Ledger:
         """To read, with its cap under these limits. It need not have been opened."""
-        budget = (limits or self.limits).bounds(name.scope, Kind.HARD)
+        budget = _cap_of(name, limits or self.limits)
         if name in self.rows:
             return ledger_at(self.register.ledgers, self.rows[name])._replace(budget=budget)
         ledger = Ledger.opening(budget)
@@ -224,10 +235,22 @@ class Treasury:
     def release_slot(self, key: Hashable) -> None:
         self._free.append(self.slots.pop(key))
 
-    def name_ledgers(self, key: Hashable, slot: int) -> None:
+    def name_ledgers(self, slot: int) -> None:
         """Say which ledgers, beside the run's, must have room for the episode's next action."""
-        rows = [self.row_of(name) for name in self._ledger_names(key, self.now)]
+        step = 0 if self.in_force.status[slot] == CLOSED else self.in_force.step[slot]
+        rows = [self.row_of(name) for name in self.ledger_names(self.now, step)]
         self.episodes.ledgers[slot] = rows
+
+    def note_table(self, rows: int) -> None:
+        """Before its actions. If no episode is open, they begin a new fleet, whose capacity is all unused."""
+        if self.has_fleet and not any(self.open_slots()):
+            self.fleet = self.register.tally.item(EPISODES_BEGUN), rows
+            self.register.ledgers[
+                [row for name, row in self.rows.items() if name.scope == Scope.STEP], 1:
+            ] = 0
+        if self.calendar:
+            note_table(self.calendar, self.requests, self.now, rows, self.books.pace, self.ticket)
+            self.adjust(self.limits, self.planned_episodes, self.calendar)
 
     def allow(self, slot: int, offered: Array, max_costs: Array, taken: int = NO_ACTION) -> int:
         """Fill `books.allowed` with the (A,) offered actions whose (A, M) bounds fit every hard cap.
@@ -262,6 +285,7 @@ class Treasury:
         self,
         key: Hashable,
         episode: int,
+        step: int,
         acted_at: float,
         paid_by: Array,
         totals: Array,
@@ -272,7 +296,8 @@ class Treasury:
 
         `paid_by` has the rows of its account's ledgers.
         """
-        rows = np.array([self.row_of(name) for name in self._ledger_names(key, acted_at)], np.int64)
+        names = self.ledger_names(acted_at, step if episode >= self.fleet[0] else None)
+        rows = np.array([self.row_of(name) for name in names], np.int64)
         slot, table, is_counted = self.slots.get(key), self.episodes, True
         if slot is not None and table.status[slot] != CLOSED and table.number[slot] == episode:
             totals, is_counted = table.totals[slot], bool(table.status[slot] == SUSPENDED)
@@ -293,6 +318,9 @@ class Treasury:
                 charge(ledger_at(self.register.ledgers, row), amount)
             if first[1] < last[0]:
                 self.older_periods = [*self.older_periods, Span(first[1], last[0], spent.tolist())]
+        for step in np.unique(table.step[table.is_under_way()]).tolist() if self.has_fleet else ():
+            row = self.row_of(Name(Scope.STEP, step))
+            charge(ledger_at(self.register.ledgers, row), spent)
         room = cap - table.totals[:, 1:] - table.reserved * (table.status >= WAITING)[:, None]
         table.totals[:, 1:] += np.where(np.isfinite(cap), np.clip(room, 0, spent), 0)
 
@@ -352,7 +380,7 @@ class Treasury:
         clock[EPISODES], clock[ADJUSTMENTS] = episodes, clock[ADJUSTMENTS] + 1
         if limits != self.limits:
             for name, row in self.rows.items():
-                ledger_at(ledgers, row).budget[:] = limits.bounds(name.scope, Kind.HARD)
+                ledger_at(ledgers, row).budget[:] = _cap_of(name, limits)
         books = register.books._replace(
             ledger=register.books.ledger._replace(budget=budget),
             pace=register.books.pace._replace(

@@ -5,10 +5,10 @@ import json
 import os
 import threading
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import deepcopy
 from datetime import datetime, timedelta
-from typing import NoReturn, Self, cast, overload
+from typing import TYPE_CHECKING, NoReturn, Self, cast, overload
 
 from numpy.typing import ArrayLike
 
@@ -26,7 +26,7 @@ from budgetrl.accounting.pace import STARTED
 from budgetrl.agent import arguments, corrections, events
 from budgetrl.agent.account_status import AccountStatus, account_status
 from budgetrl.agent.arguments import Costs
-from budgetrl.agent.refusals import ActionInDoubt, no_next_state
+from budgetrl.agent.refusals import ActionInDoubt, cannot_terminate, no_next_state
 from budgetrl.agent.replanning import deploying, plan_first
 from budgetrl.agent.restoring import SpentByAccount, loaded, restore
 from budgetrl.agent.setup import Setup
@@ -48,7 +48,7 @@ from budgetrl.core.actions import ByAction, checked_offer
 from budgetrl.core.features import Features
 from budgetrl.core.keys import as_key
 from budgetrl.core.labels import Label, Labels
-from budgetrl.core.limits import Cap
+from budgetrl.core.limits import Cap, StepCap, cap_array
 from budgetrl.core.spec import Spec, never_ends
 from budgetrl.launch.assignment import LaunchTerms
 from budgetrl.learners import registry
@@ -58,6 +58,11 @@ from budgetrl.policies.policy import Policy
 from budgetrl.storage.archive import Document, save_archive
 from budgetrl.storage.atomic import PathLike, is_journal
 from budgetrl.storage.journal import as_json, require_new
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from budgetrl.io.table_source import TableSource
 
 Clock = Callable[[], datetime]
 _PLAIN = (float, int)  # Within their bounds, these need no further check.
@@ -73,6 +78,8 @@ class Agent:
         spec: the states, the actions and the bounds on rewards and costs.
         episodes, steps, budget, cost_limit, episode_budget, risk, algorithm, seed, warm_start, half_life: as
             in `learn`.
+        step_budget: makes the episodes the units of a fleet, which `act_all` moves together. It is a hard cap
+            on what they all cost at each step, or a list with one for each step.
         quota, cost_floor, min_return: as in `learn`. The agent makes up for a shortfall, and `status` says
             when one is out of reach.
         journal: the path of a new file in which to record every call before it returns. `Agent.resume`
@@ -81,8 +88,8 @@ class Agent:
             longer gives the same run.
         until: the end of the run, as a datetime with a time zone. The agent then forecasts how many
             requests will come, so `episodes` may be left out.
-        period, period_budget, timezone: a hard cap that renews each "hour", "day", "week" or "month", on
-            the wall clock of a time zone such as "Europe/Berlin". The default zone is UTC.
+        period, period_budget, timezone: a hard cap that renews each "hour", "day", "week", "month",
+            "quarter" or "year", on the wall clock of a time zone such as "Europe/Berlin". The default is UTC.
         feedback_window: a timedelta: how long after `observe` a `credit` may come, and how long after
             `act` its `observe` may come.
         accounts: budgets within the run's, as `{name: {"budget": ..., "period_budget": ...}}`. Each is a hard
@@ -115,6 +122,7 @@ class Agent:
         cost_limit: Cap = None,
         episode_budget: Cap = None,
         risk: float | None = None,
+        step_budget: StepCap = None,
         quota: Cap = None,
         cost_floor: Cap = None,
         min_return: Cap = None,
@@ -142,6 +150,7 @@ class Agent:
             cost_limit=cost_limit,
             episode_budget=episode_budget,
             risk=risk,
+            step_budget=step_budget,
             quota=quota,
             cost_floor=cost_floor,
             min_return=min_return,
@@ -222,9 +231,7 @@ class Agent:
         if not (self._actions and actions is mask is max_costs is expected_costs is expected_rewards is None):
             said = actions, mask, max_costs, expected_costs, expected_rewards
             offer = checked_offer(spec.actions, spec.cost_names, spec.horizon, *said)
-            event.actions, event.mask = offer.candidates, offer.mask
-            event.max_costs = None if offer.max_costs is None else offer.max_costs.tolist()
-            event.expected = None if offer.expected is None else events.numbers_of(offer.expected)
+            event.describe(offer)
             if offer.expected is not None and not self._doubts_predictions:
                 self._doubts_predictions = arguments.warn_of_other_units(spec, offer.expected)
         if account is not None:
@@ -293,10 +300,7 @@ class Agent:
             is_plain = isinstance(reward, _PLAIN) and low <= reward <= high
             reward = float(reward) if is_plain else arguments.reward(self.spec, reward)
         if terminated and never_ends(self.spec.horizon):
-            raise InputError(
-                "the horizon is infinite, so nothing terminates. Give the state in which the system starts "
-                "again as next_state, or truncated=True if you only stop following it"
-            )
+            raise cannot_terminate()
         if isinstance(cost, _PLAIN) and 0 <= cost <= self._one_cost_up_to:
             costs = [float(cost)]
         else:
@@ -311,6 +315,74 @@ class Agent:
                 self.observe(reward, cost, next_state, terminated, truncated, next_mask, episode)
             elif complaint := self._store.commit(event):
                 raise CostAboveBound(complaint)
+
+    def act_all(
+        self,
+        table: "TableSource",
+        episode: str | Sequence[str] | None = None,
+        *,
+        budget: Cap = None,
+        account: str | None = None,
+        baseline: str | None = None,
+        details: bool = False,
+    ) -> "list[Label] | pl.DataFrame":
+        """Return an action for each row of a table, and reserve their worst-case costs, all or none.
+
+        Args:
+            table: a data frame or a file, with a column for each feature, or else `state`. The columns
+                `candidates`, `mask`, `max_costs`, `expected_costs` and `expected_rewards` may hold those
+                arguments of `act`, as JSON.
+            episode: the column with each row's key, or a list of columns. By default, `episode` or `id`.
+            budget: a hard cap on this table, which it aims to use. By default it gets its rows' part of the
+                money that is left.
+            account, baseline: the columns with those arguments of `act`, if they have other titles.
+            details: return a table, as `Policy.assign` does.
+
+        Examples:
+            >>> import budgetrl as brl
+            >>> spec = brl.Spec(["new", "loyal"], ["none", "call"], 1, (0, 1), 1, action_max_costs=[0, 1])
+            >>> agent = brl.Agent(spec, episodes=2000, budget=200)
+            >>> actions = agent.act_all({"id": range(1000), "state": ["new", "loyal"] * 500})
+            >>> actions.count("call")
+            100
+        """
+        from budgetrl.agent import tables
+        from budgetrl.io.agent_tables import read_rows
+
+        with self._reading_lock():
+            state = self._store.current()
+            spec, needed = state.spec, {"account": state.accounts.rows, "baseline": state.launch}
+        rows = read_rows(table, spec, episode, account, baseline, [name for name in needed if needed[name]])
+        with self._own_lock():
+            now = self._now()
+            if self.spec is not spec:
+                return self.act_all(
+                    table, episode, budget=budget, account=account, baseline=baseline, details=details
+                )
+            found = tables.act_all(self._store, rows, now, cap_array("budget", budget, spec.cost_names))
+        return found.as_asked(table, details)
+
+    def observe_all(self, outcomes: "TableSource", episode: str | Sequence[str] | None = None) -> None:
+        """Report the outcomes of many actions, in any order. If a row is refused, none is recorded.
+
+        As with `observe`, a cost above its declared bound is charged before the error, with all the rest.
+
+        Args:
+            outcomes: a data frame or a file with the columns of a log: `reward`, and `cost` or one such as
+                `cost_money` for each cost. Where episodes go on, it has `next_state`, or `next_` and each
+                feature's name. It may have `terminated`, `truncated` and `outcome_unknown`.
+            episode: as in `act_all`.
+        """
+        from budgetrl.agent import tables
+        from budgetrl.io.agent_tables import read_outcomes
+
+        found = read_outcomes(outcomes, spec := self.spec, episode)
+        with self._own_lock():
+            now = self._now()
+            if self.spec is not spec:
+                self.observe_all(outcomes, episode)
+            else:
+                tables.observe_all(self._store, found, now)
 
     def _left_out(self, terminated: bool) -> object:
         """What stands for a `next_state` of None, which may also be a state's label."""
@@ -412,6 +484,7 @@ class Agent:
         min_return: Cap = None,
         account: AccountName | None = None,
         spec: Spec | None = None,
+        step_budget: StepCap = None,
     ) -> None:
         """Set new totals for the caps, the floors or the length of the run.
 
@@ -423,7 +496,7 @@ class Agent:
         """
         length = run_length(self.spec, episodes, steps)
         if account is not None:
-            of_run = length, cost_limit, until, quota, cost_floor, min_return, spec
+            of_run = length, cost_limit, until, quota, cost_floor, min_return, spec, step_budget
             if any(each is not None for each in of_run):
                 raise InputError(
                     "an account has only a budget and a period_budget: adjust the run in another call"
@@ -432,7 +505,12 @@ class Agent:
             return
         with self._own_lock():
             now = self._now()
-            caps = {"budget": budget, "cost_limit": cost_limit, "period_budget": period_budget}
+            caps: dict[str, StepCap] = {
+                "budget": budget,
+                "cost_limit": cost_limit,
+                "period_budget": period_budget,
+                "step_budget": step_budget,
+            }
             caps |= {"quota": quota, "cost_floor": cost_floor, "min_return": min_return}
             state = self._store.current()
             if event := arguments.adjustment(state.treasury, self.spec, now, length, until, **caps):

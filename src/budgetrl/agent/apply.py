@@ -71,7 +71,7 @@ def _act(agent: AgentState, event: events.Acted) -> None:
     offered, max_costs, features = offers.options_of(agent, event, step, kept)
     taken = NO_ACTION if event.action is None else range(len(offered)).index(event.action)
     if treasury.scopes:
-        treasury.name_ledgers(key, slot)
+        treasury.name_ledgers(slot)
     if (
         event.expected is not None
         and must_give_way(agent)
@@ -84,17 +84,18 @@ def _act(agent: AgentState, event: events.Acted) -> None:
     else:
         code = agent.states.code(state)
         masking = MASKED if event.mask is not None else NOTED if kept else UNMASKED
-        may_plan = learning.planning is None or is_planned(agent)
+        is_decided = event.in_table == "together"
+        may_plan = not is_decided and (learning.planning is None or is_planned(agent))
         may_plan = may_plan and (taken == NO_ACTION or agent.plans_in_replay)
         kernels = learning.priced(len(offered)) if has_accounts else learning.kernels()
         choice, chance, draw = kernels.decide(
-            slot, code, offered, max_costs, features, draw, masking, taken, may_plan
+            slot, code, offered, max_costs, features, draw, masking, taken, may_plan, is_decided
         )
         if choice == NEEDS_PLAN:
             replan(agent, opening=status == CLOSED or agent.never_ends, wait=not agent.background)
             kernels = learning.priced(len(offered)) if has_accounts else learning.kernels()
             choice, chance, draw = kernels.decide(
-                slot, code, offered, max_costs, features, draw, masking, taken, False
+                slot, code, offered, max_costs, features, draw, masking, taken, False, False
             )
     if taken == NO_ACTION:
         if choice < 0:
@@ -125,7 +126,7 @@ def _act(agent: AgentState, event: events.Acted) -> None:
         kernels.reserve(slot, code, offered, max_costs, features, taken, treasury.now)
     if has_accounts:
         agent.accounts.note_request(len(offered), False)
-        if learning is not None:
+        if learning is not None and not is_decided:
             learning.appraise(slot, code, offered, max_costs, features)
     _note_action(agent, event, slot, step, offered, max_costs)
 
@@ -150,7 +151,9 @@ def _note_action(
         agent.usual_bounds.add(max_costs)
     if event.insight is not None:
         agent.insight, agent.action_means = event.insight, event.insight.action_means
-    if agent.arrivals is not None:
+    if agent.arrivals is not None and event.in_table:
+        agent.treasury.requests.asked += 1
+    elif agent.arrivals is not None:
         _note_request(agent, event.state, offered if agent.is_listed else np.ones(1, bool), step == 0)
 
 
@@ -168,7 +171,9 @@ def _refuse(agent: AgentState, event: events.Refused) -> None:
     agent.treasury.refuse(event.is_played)
     if event.accounts:
         agent.accounts.note_request(len(event.accounts), True)
-    if agent.arrivals is not None:
+    if agent.arrivals is not None and event.in_table:
+        agent.treasury.requests.asked += 1
+    elif agent.arrivals is not None:
         offered = agent.states.actions(0, event.state)[0] & np.array(event.mask or True)
         _note_request(agent, event.state, offered, agent.status_of(event.key) == CLOSED)
 
@@ -312,7 +317,9 @@ def _amend(agent: AgentState, event: events.Amended) -> str | None:
     charged, corrected = np.nan_to_num([old, new])
     totals = charged + np.append(0.0, event.spent or np.zeros(len(event.cost)))
     paid_by = agent.accounts.paid_by(event.account, event.acted_at)
-    agent.treasury.correct(event.key, event.episode, event.acted_at, paid_by, totals, charged, corrected)
+    agent.treasury.correct(
+        event.key, event.episode, event.step, event.acted_at, paid_by, totals, charged, corrected
+    )
     was_unknown, is_unknown = event.old_reward is None, event.reward is None
     agent.unconfirmed.add(
         is_unknown * new[1:] - was_unknown * old[1:], event.is_lost, is_unknown - was_unknown
@@ -439,6 +446,7 @@ def _restore(agent: AgentState, event: events.Restored) -> None:
 
 _HANDLERS: dict[type[Event], Callable[..., str | None]] = {
     events.Acted: _act,
+    events.Tabled: lambda agent, event: agent.treasury.note_table(event.rows),
     events.Observed: _observe,
     events.Credited: _credit,
     events.GaveUp: _give_up,

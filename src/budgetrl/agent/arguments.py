@@ -19,7 +19,17 @@ from budgetrl.base.checks import Array, floats, real
 from budgetrl.base.errors import InputError, warn
 from budgetrl.core.actions import Candidates, Range, actions_in_words, checked_mask, listed_actions
 from budgetrl.core.labels import Label, Labels
-from budgetrl.core.limits import CAPS, Cap, Kind, Scope, cap_value, caps_to_json, constraints_of, snapped
+from budgetrl.core.limits import (
+    CAPS,
+    Cap,
+    Kind,
+    Scope,
+    StepCap,
+    cap_value,
+    caps_to_json,
+    constraints_of,
+    snapped,
+)
 from budgetrl.core.spec import Spec, spec_to_json
 from budgetrl.learners.protocol import Algorithm
 from budgetrl.storage.archive import to_plain
@@ -47,10 +57,10 @@ def warn_of_other_units(spec: Spec, expected: Array) -> bool:
 
 
 def adjustment(
-    treasury: Treasury, spec: Spec, now: float, episodes: int | None, until: datetime | None, **caps: Cap
+    treasury: Treasury, spec: Spec, now: float, episodes: int | None, until: datetime | None, **caps: StepCap
 ) -> Adjusted | None:
     """None if nothing would change."""
-    constraints = constraints_of(spec.cost_names, caps)
+    constraints = constraints_of(spec.cost_names, caps, horizon=spec.horizon)
     calendar = treasury.calendar
     ledger = treasury.books.ledger
     limits, committed = treasury.limits.updated(constraints), ledger.spent + ledger.reserved
@@ -60,6 +70,8 @@ def adjustment(
     for name, (scope, kind) in CAPS.items():
         if caps.get(name) is not None and kind == Kind.HARD and scope not in (Scope.RUN, *treasury.scopes):
             raise InputError(f"{name} can be adjusted only if the agent was created with a {name}")
+    if treasury.has_fleet and limits.floors:
+        raise InputError("step_budget cannot be combined with a floor")
     if caps.get("min_return") is not None and np.isnan(treasury.register.earned[0]):
         raise InputError("this agent was saved without its reward so far, so it cannot keep a min_return")
     if calendar:

@@ -1,5 +1,6 @@
 """Today's rule within an agent: the step at which its action may replace the learner's, and its records."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -13,6 +14,7 @@ from budgetrl.core.actions import Range, bounds_between
 from budgetrl.core.request import Request
 from budgetrl.launch.assignment import Assignment, Episode
 from budgetrl.launch.episodes import ALIKE, LEARNERS, RULES, Launch
+from budgetrl.launch.lottery import Lot
 
 # The part of the learner's one-step decisions that are left to chance: so much of the holdout, and at most.
 _DRAWN, _MOST_DRAWN = 0.2, 0.02
@@ -77,6 +79,43 @@ def share_step(
     if agent.steps > 1 and in_all > 0:
         event.belief = belief * chance / in_all if belief else 0.0
     return action, min(in_all, 1.0)
+
+
+def lots_of(agent: AgentState, table: Sequence[events.Acted]) -> list[Lot] | None:
+    """For the rows of a table that is priced together, which a holdout alone allows."""
+    if (launch := agent.launch) is None:
+        return None
+    return [launch.lottery.lot(each.key, 0, 0.0, 1.0) for each in table]
+
+
+def leads(table: Sequence[events.Acted], lots: list[Lot], values: Array) -> Array:
+    """(A, N) to add to the learner's values, so that the rule's rows are paid for first."""
+    is_rules = np.array([not each.is_learners for each in lots])
+    is_baseline = np.arange(len(values))[:, None] == [each.baseline for each in table]
+    return 100 * np.ptp(values) * (is_baseline & is_rules)
+
+
+def share_table(
+    agent: AgentState,
+    table: Sequence[events.Acted],
+    lots: list[Lot],
+    actions: Array,
+    proposed: Array,
+    chances: Array,
+    payoffs: Array,
+) -> Array:
+    """As `share_step`. From the learner's (N,) actions and (A, N) chances, the chances by either side."""
+    launch, rules = cast(Launch, agent.launch), np.array([each.baseline for each in table])
+    own, every = np.where([each.is_learners for each in lots], actions, proposed), np.arange(len(table))
+    predictions = (map(launch.tempered, payoffs[:, each, every].T.tolist()) for each in (own, rules))
+    for event, lot, taken, differs, *both in zip(
+        table, lots, actions.tolist(), (own != rules).tolist(), *predictions, strict=True
+    ):
+        event.assignment = Assignment(lot.is_learners, differs, *lot[1:], *both)
+        if not lot.is_learners:
+            event.chosen_by, event.displaced = ("rule", None) if taken == event.baseline else ("cap", 0.0)
+    holdout = launch.terms.holdout
+    return (1 - holdout) * chances + holdout * (np.arange(len(chances))[:, None] == rules)
 
 
 def _chances_by_draw(agent: AgentState, request: Request, allowed: Array) -> Array | None:

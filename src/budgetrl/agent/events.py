@@ -12,7 +12,7 @@ from budgetrl.accounting.accounts import Paying
 from budgetrl.accounting.calendars import Calendar
 from budgetrl.agent.states import State, StateSpace
 from budgetrl.base.checks import Array
-from budgetrl.core.actions import candidates_from_json
+from budgetrl.core.actions import Offer, candidates_from_json
 from budgetrl.core.features import Features
 from budgetrl.core.keys import Key, key_from_json, key_to_json
 from budgetrl.core.labels import Labels
@@ -66,6 +66,18 @@ class Acted(Base, tag="act"):
     assignment: Assignment | None = None  # of an episode that it begins
     belief: Fraction | None = None  # as in `Episode`
     displaced: float | None = None  # If a cap forbade the rule's action: as in `launch.episodes.Tally`.
+    in_table: Literal["", "in turn", "together"] = ""  # how it was decided, if it is a row of `act_all`
+
+    def describe(self, offer: Offer) -> None:
+        self.actions, self.mask = offer.candidates, offer.mask
+        self.max_costs = None if offer.max_costs is None else offer.max_costs.tolist()
+        self.expected = None if offer.expected is None else numbers_of(offer.expected)
+
+
+class Tabled(Base, tag="table"):
+    """The rows of `act_all` follow."""
+
+    rows: Count
 
 
 class Refused(Base, tag="refusal"):
@@ -75,6 +87,7 @@ class Refused(Base, tag="refusal"):
     mask: Mask = None
     accounts: list[str] = []  # that it named
     is_played: bool = False  # whether it would have begun an episode, and only its accounts lacked the money
+    in_table: bool = False
 
 
 class OfStep(Base, kw_only=True):
@@ -170,6 +183,7 @@ class Restored(Base, tag="restore"):
 
 Event: TypeAlias = (
     Acted
+    | Tabled
     | Refused
     | Observed
     | GaveUp

@@ -59,6 +59,7 @@ def _decide(
     masking: int,
     taken: int,
     may_plan: bool,
+    is_decided: bool,
 ) -> tuple[int, float, float]:
     """An action, its chance, and the episode's draw. In its place may come a refusal, or `NEEDS_PLAN`."""
     refusal = parts.register.allow(slot, offered, max_costs, taken)
@@ -72,6 +73,8 @@ def _decide(
     if masking != NOTED:
         learner.note_offer(step, state, offered, masking == MASKED)
     draw = uniform(parts.draws) if step == 0 else draw
+    if is_decided:
+        return int(taken), 0.0, float(draw)
     request = _request(parts, slot, state, offered, max_costs, features, draw)
     action, chance = learner.act(request, books.allowed[: len(offered)])
     return int(action), float(chance), float(draw)
@@ -193,7 +196,7 @@ class Learning:
         request = 0, any_state, offered, max_costs, max_costs
         outcome = 0, any_state, 0, 0.0, cost, any_state, False, False
         self._binders: tuple[Callable[[KernelState], Callable], ...] = (
-            kernel_binder(_decide, learner, parts, *request, 0.0, UNMASKED, NO_ACTION, False),
+            kernel_binder(_decide, learner, parts, *request, 0.0, UNMASKED, NO_ACTION, False, False),
             kernel_binder(_reserve, learner, parts, *request, 0, 0.0),
             kernel_binder(_settle, learner, parts, *outcome, cost, False, 0, 0.0),
             kernel_binder(_teach, learner, parts, *outcome, 0, cost),

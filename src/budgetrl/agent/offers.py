@@ -18,6 +18,10 @@ def options_of(agent: AgentState, event: Acted, step: int, kept: Mask) -> tuple[
 
     `kept` is the mask that came with the episode's last outcome.
     """
+    if agent.treasury.has_fleet and not event.in_table:
+        raise InputError(
+            "this agent has a step_budget, which all the units share: give them together to act_all"
+        )
     states, state, mask, paying = agent.states, event.state, event.mask, event.account
     (offered, max_costs), features = states.actions(step, state), agent.actions.undescribed
     if agent.is_listed and (mask is not None or kept or states.has_dead_ends):

@@ -6,7 +6,7 @@ import numpy as np
 
 from budgetrl.accounting.accounts import Accounts, Paying, named_in
 from budgetrl.accounting.books import EPISODE_EXHAUSTED
-from budgetrl.accounting.ledger import Ledger, ledger_at
+from budgetrl.accounting.ledger import Ledger
 from budgetrl.accounting.reservations import IN_DOUBT
 from budgetrl.accounting.treasury import Treasury
 from budgetrl.base.checks import Array
@@ -66,16 +66,26 @@ def exhausted(treasury: Treasury, spec: Spec, why: int, key: Hashable, state: st
             f"which {_amounts(spec, treasury.episodes.totals[slot, 1:], cap)} is spent. The episode has "
             "ended, and the next call to act begins a new one"
         )
+    return BudgetExhausted(f"no action in {state} fits {_caps(treasury, spec, None)}")
+
+
+def table_exhausted(treasury: Treasury, spec: Spec, rows: int, step: int, budget: Array) -> BudgetExhausted:
+    own = _amounts(spec, budget, budget)
+    caps = "; and ".join(filter(None, [own and f"its own budget of {own}", _caps(treasury, spec, step)]))
+    return BudgetExhausted(
+        f"no actions for all the table's {rows:,} rows fit their accounts and {caps}, so none was taken"
+    )
+
+
+def _caps(treasury: Treasury, spec: Spec, step: int | None) -> str:
     limits = [_ledger(spec, "the budget", treasury.books.ledger)]
-    for scope, row in zip(treasury.scopes, treasury.episodes.ledgers[slot], strict=True):
-        name, renewal = str(scope), ""
-        if scope == Scope.PERIOD and treasury.calendar and treasury.pacing:
+    for each in treasury.ledger_names(treasury.now, step):
+        name, renewal = str(each.scope), ""
+        if each.scope == Scope.PERIOD and treasury.calendar and treasury.pacing:
             name = str(treasury.calendar.period)
             renewal = f", which renews at {treasury.calendar.text(treasury.pacing.period[1])}"
-        limits.append(
-            _ledger(spec, f"this {name}'s budget", ledger_at(treasury.register.ledgers, row), renewal)
-        )
-    return BudgetExhausted(f"no action in {state} fits {'; and '.join(filter(None, limits))}")
+        limits.append(_ledger(spec, f"this {name}'s budget", treasury.ledger(each), renewal))
+    return "; and ".join(filter(None, limits))
 
 
 def above_bound(spec: Spec, cost: Array, bound: Array) -> str:
@@ -102,6 +112,13 @@ def require_pacing_of_accounts(algorithm: Algorithm, learner: LearnerState) -> N
 
 def nothing_open(key: Hashable) -> InputError:
     return InputError(f"{naming(key)}no episode is open")
+
+
+def cannot_terminate() -> InputError:
+    return InputError(
+        "the horizon is infinite, so nothing terminates. Give the state in which the system starts "
+        "again as next_state, or truncated=True if you only stop following it"
+    )
 
 
 def no_next_state(never_ends: bool) -> InputError:

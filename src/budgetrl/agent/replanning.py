@@ -19,6 +19,7 @@ from budgetrl.core.spec import worst_costs
 from budgetrl.launch.blind import FEWEST_EPISODES
 from budgetrl.learners.handover import PacingPeriod, planning_job, policy_of
 from budgetrl.learners.protocol import Algorithm, Forecasts, OpenEpisodes
+from budgetrl.learners.tables import fleet_policy_of
 from budgetrl.learners.task import Task
 from budgetrl.models.arrivals import Arrivals
 from budgetrl.models.delayed import DelayedFeedback
@@ -34,6 +35,8 @@ _MOST_COMPARED, _MEANS_GROWTH = (
 def present_task(agent: AgentState, cap: Array | None = None) -> Task:
     """A learner knows no calendar, and is told the budget that gives this `cap` per episode."""
     task = agent.setup.task(agent.spec, agent.treasury.limits, agent.treasury.planned_episodes)
+    if agent.treasury.has_fleet:
+        cap = np.minimum(task.budget / task.episodes if cap is None else cap, _capacity_of_a_unit(agent))
     return task if cap is None else dataclasses.replace(task, budget=cap * task.episodes)
 
 
@@ -41,6 +44,15 @@ def replan(agent: AgentState, opening: bool, wait: bool) -> None:
     learning = cast(Learning, agent.learning)
     pacing = agent.treasury.pacing
     arrivals = cast(Arrivals, agent.arrivals)
+    periods = [
+        PacingPeriod(each.pace, arrivals.expected(each.by_hour_of_day))
+        for each in (pacing.binding() if pacing else ())
+    ]
+    if agent.treasury.has_fleet:
+        periods = [
+            each._replace(pace=np.minimum(each.pace, _capacity_of_a_unit(agent)))
+            for each in periods or [PacingPeriod(agent.treasury.books.pace.hard, None)]
+        ]
     job = planning_job(
         learning.learner,
         agent.treasury.books,
@@ -49,16 +61,30 @@ def replan(agent: AgentState, opening: bool, wait: bool) -> None:
         opening,
         _open_episodes(agent),
         _delayed(agent),
-        [PacingPeriod(each.pace, arrivals.expected(each.by_hour_of_day)) for each in pacing.binding()]
-        if pacing
-        else (),
-        _signed_costs(agent),
+        periods,
+        signed_costs(agent),
     )
     if wait:
         learning.follow(job())
         note_action_means(agent)
     else:
         learning.planning = BackgroundJob(job)
+
+
+def _capacity_of_a_unit(agent: AgentState) -> Array:
+    """(M,) over a whole episode. A learner's own plan takes it for a pace."""
+    return cast(Array, agent.treasury.limits.capacity(agent.steps)).sum(axis=0) / agent.treasury.fleet[1]
+
+
+def plan_now(agent: AgentState, opening: bool) -> None:
+    """For a table, whose rows must not wait for a plan from the background."""
+    if agent.learner.needs_plan(agent.treasury.books.pace, opening):
+        cast(Learning, agent.learning).planning = None
+        replan(agent, opening, wait=True)
+
+
+def forecasts_of(agent: AgentState) -> Forecasts:
+    return Forecasts(_delayed(agent))
 
 
 def is_planned(agent: AgentState) -> bool:
@@ -78,7 +104,7 @@ def note_action_means(agent: AgentState) -> None:
         agent.action_means = means and msgspec.structs.replace(means, made_at=played)
 
 
-def _signed_costs(agent: AgentState) -> Array | None:
+def signed_costs(agent: AgentState) -> Array | None:
     if not (floors := agent.treasury.limits.floors):
         return None
     attained = agent.attained(agent.treasury.now)
@@ -110,6 +136,8 @@ def deploying(agent: AgentState) -> Callable[[], Policy]:
         )
         first_states = agent.arrivals.expected(pacing.run.by_hour_of_day)
     forecasts = Forecasts(_delayed(agent), first_states)
+    if (capacity := agent.treasury.limits.capacity(agent.steps)) is not None:
+        return lambda: fleet_policy_of(learner, task, forecasts, capacity)
     return lambda: policy_of(learner, task, forecasts)
 
 

@@ -12,7 +12,8 @@ from budgetrl.accounting.accounts import Terms
 from budgetrl.accounting.calendars import Calendar, require_fitting, seconds_of, zone_named
 from budgetrl.base.errors import InputError
 from budgetrl.core.floors import floors_to_json
-from budgetrl.core.limits import CAPS, FLOORS, Cap, Limits, caps_to_json, finite_or_none
+from budgetrl.core.labels import Labels
+from budgetrl.core.limits import CAPS, FLOORS, Limits, StepCap, caps_to_json, finite_or_none
 from budgetrl.core.spec import Spec, distinct_steps
 from budgetrl.launch.assignment import LaunchTerms
 from budgetrl.learners.task import Task, length_word, limits_of, run_length, task_within
@@ -52,11 +53,13 @@ class Setup(msgspec.Struct, frozen=True):
         accounts: object,
         holdout: float | None,
         max_loss: float | None,
-        **caps: Cap,
+        **caps: StepCap,
     ) -> tuple[Self, Terms]:
         """From the arguments of `Agent`, with the accounts that it is to open."""
         length = run_length(spec, episodes, steps)
         limits = Limits.of(spec.cost_names, spec.horizon, risk, **caps)
+        if caps["step_budget"] is not None:
+            _require_fleet(spec, limits, LaunchTerms.of(spec, holdout, max_loss))
         task = task_within(spec, length or _GUESSED_EPISODES, limits, seed, half_life)
         calendar = None
         if until is not None or period is not None or caps["period_budget"] is not None:
@@ -89,6 +92,11 @@ class Setup(msgspec.Struct, frozen=True):
         """Its caps, its floors and its length, by the names of their arguments."""
         cap, calendar = self.limits.episode_cap, self.calendar
         caps: Document = {name: caps_to_json(self.limits.cap(name)) for name in CAPS}
+        caps["step_budget"] = [
+            [each.step, *each.weights, each.bound]
+            for each in self.limits.constraints
+            if each.step is not None
+        ] or None
         caps |= dict.fromkeys(FLOORS) | floors_to_json(self.limits.floors, self.limits.costs)
         times = dict.fromkeys(Calendar.__struct_fields__) | {"episodes": self.episodes}
         times = msgspec.structs.asdict(calendar) if calendar else times
@@ -100,13 +108,24 @@ class Setup(msgspec.Struct, frozen=True):
     def first_task(self, spec: Spec) -> Task:
         """Some learners refuse to start without a cap, so a period's budget stands in for a missing total.
 
-        Where only accounts have caps, the most that the run can cost does.
+        Where only accounts or steps have caps, the most that the run can cost does.
         """
         task = self.task(spec, self.limits, self.episodes)
         budget = np.where(task.budget < math.inf, task.budget, self.limits.cap("period_budget"))
-        if self.accounts is not None and np.isinf(budget).all():
+        if (
+            self.accounts is not None or self.limits.capacity(distinct_steps(spec.horizon)) is not None
+        ) and np.isinf(budget).all():
             budget = spec.max_cost * float(self.episodes * distinct_steps(spec.horizon))
         return replace(task, budget=budget)
+
+
+def _require_fleet(spec: Spec, limits: Limits, launch: LaunchTerms | None) -> None:
+    if not isinstance(spec.actions, Labels):
+        raise InputError("step_budget needs listed actions")
+    if launch or limits.floors or limits.episode_cap.is_given:
+        raise InputError(
+            "step_budget cannot be combined with an episode_budget, a floor, a holdout or a max_loss"
+        )
 
 
 def require_time_left(calendar: Calendar | None, now: float) -> None:

@@ -18,13 +18,14 @@ from budgetrl.base.errors import InputError
 from budgetrl.base.jit import kernel_binder
 from budgetrl.base.streams import Role, stream
 from budgetrl.core.request import Outcome
-from budgetrl.core.spec import Spec
+from budgetrl.core.spec import Spec, distinct_steps
 from budgetrl.core.spec_change import RETIRED
 from budgetrl.learners import registry
 from budgetrl.learners.carrying import Succession
 from budgetrl.learners.features.learner import PacedFeatures
 from budgetrl.learners.paced_model.learner import PacedModel
 from budgetrl.learners.protocol import Algorithm, FromRows, LearnerState, ModelBased, Planning, Tabular
+from budgetrl.learners.tables import values_tables
 from budgetrl.learners.task import Task
 from budgetrl.models.summary import rows_like
 from budgetrl.policies.origins import StepSample
@@ -53,6 +54,10 @@ def new_agent(
     learner = started(setup.first_task(spec), algorithm, warm_start)
     if setup.accounts is not None:
         require_pacing_of_accounts(algorithm, learner)
+    if setup.limits.capacity(distinct_steps(spec.horizon)) is not None and not values_tables(learner):
+        raise InputError(
+            f"{registry.name_of(algorithm)} cannot plan for a step_budget: use {registry.default_for(spec)}"
+        )
     if setup.launch and not learner.shares_episodes:
         raise InputError(
             f"{registry.name_of(algorithm)} learns only from its own choices, so it takes no holdout or "

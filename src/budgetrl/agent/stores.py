@@ -40,6 +40,8 @@ _READING_EVERY, _READING_GAP = 20, 0.02
 class Store:
     """Holds an agent in memory, and applies its events."""
 
+    undoes_failures = False  # whether an exception inside `one_flush` takes back its events
+
     def __init__(self, agent: AgentState, source: tuple[Origin, PathLike] | None = None) -> None:
         self._agent: AgentState | None = agent
         self.source = source  # the journal that a loaded agent has yet to take over from, and its file
@@ -50,7 +52,7 @@ class Store:
 
     def commit(self, event: Event) -> str | None:
         """As `apply`."""
-        if self.source is not None and isinstance(event, events.Acted):
+        if self.source is not None and isinstance(event, events.Acted | events.Tabled):
             self.source[0].take_over(self.source[1], self._mark)
             self.source = None
         return apply(self._agent, event)  # type: ignore[arg-type]
@@ -71,6 +73,8 @@ class Store:
 
 class JournalStore(Store):
     """Also writes each event to a journal, with a snapshot now and then."""
+
+    undoes_failures = True
 
     def __init__(self, journal: Journal, agent: AgentState | None, background: bool = False) -> None:
         self.journal, self._agent = journal, agent  # None while memory cannot be trusted

@@ -20,7 +20,8 @@ def application() -> cyclopts.App:
     # Here, so that `main` can first spare the imports their garbage collections.
     from budgetrl.cli.commands import compare, learn, problems, report, solve
     from budgetrl.cli.live_commands import backup, erase, init, restore, serve, status, token
-    from budgetrl.cli.log_commands import assign, evaluate, fit
+    from budgetrl.cli.log_commands import evaluate, fit
+    from budgetrl.cli.table_commands import assign, observe
 
     app = cyclopts.App(
         name="budgetrl",
@@ -30,7 +31,16 @@ def application() -> cyclopts.App:
         version=__version__,
         default_parameter=cyclopts.Parameter(negative=()),
     )
-    commands: list[Callable[..., int | None]] = [problems, solve, learn, fit, evaluate, assign, compare]
+    commands: list[Callable[..., int | None]] = [
+        problems,
+        solve,
+        learn,
+        fit,
+        evaluate,
+        assign,
+        observe,
+        compare,
+    ]
     commands += [init, serve, token, status, backup, restore, erase, report]
     for order, command in enumerate(commands):
         app.command(command, sort_key=order)

@@ -63,6 +63,8 @@ def solve(
     min_return: MinReturn = None,
     resolution: Amounts = None,
     discount: Discount = None,
+    units: Annotated[Amounts, Parameter(consume_multiple=True)] = None,
+    step_budget: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     out: Out = None,
     json: AsJson = False,
     problem_options: ProblemOptions = NO_CHANGES,
@@ -73,6 +75,9 @@ def solve(
 
     Args:
         resolution: For --episode-budget: the unit to which costs are rounded up.
+        units: For a fleet: its size, or STATE=NUMBER for each state.
+        step_budget: What the whole fleet may cost at each step: one number, or one for each step. For
+            several costs, give NAME=VALUE, or NAME=VALUE,VALUE,... by step.
     """
     loaded = problem_options.load(problem)
     plan = brl.solve(
@@ -84,6 +89,8 @@ def solve(
         risk=risk,
         resolution=resolution,
         discount=discount,
+        units=options.units_in(loaded, units),
+        step_budget=options.by_step(step_budget),
     )
     deliver(plan, out, json)
 

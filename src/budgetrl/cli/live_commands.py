@@ -3,7 +3,7 @@
 import importlib.util
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import msgspec
 from cyclopts import Parameter
@@ -15,6 +15,7 @@ from budgetrl.cli.output import say, say_json, say_table
 from budgetrl.core.keys import keys_spelt
 from budgetrl.report.status_words import account_sentences, spending_table
 from budgetrl.storage.archive import reading
+from budgetrl.storage.atomic import is_journal
 from budgetrl.storage.copies import JournalError
 from budgetrl.storage.journal_reader import JournalReader
 
@@ -22,6 +23,17 @@ Token = Annotated[
     str | None,
     Parameter(env_var="BUDGETRL_TOKEN", help="The server's secret. It is safer in the environment variable."),
 ]
+
+
+def is_agent(place: str) -> bool:
+    return "://" in place or is_journal(place)
+
+
+def agent_at(journal_or_url: str, token: str | None) -> brl.Agent:
+    """A server's has the same calls."""
+    if "://" in journal_or_url:
+        return cast(brl.Agent, brl.connect(journal_or_url, token))
+    return brl.Agent.resume(journal_or_url)
 
 
 def _require_extra(need: str, *packages: str) -> None:
@@ -194,8 +206,8 @@ def erase(
         journal_or_url: A journal that is not in use, or a server's http:// address.
         episode: The keys to erase.
     """
-    is_remote, missed = "://" in journal_or_url, 0
-    with brl.connect(journal_or_url, token) if is_remote else brl.Agent.resume(journal_or_url) as agent:
+    missed = 0
+    with agent_at(journal_or_url, token) as agent:
         for text in episode:
             refusals = []
             for key in (keys := keys_spelt(text)):

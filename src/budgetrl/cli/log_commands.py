@@ -1,20 +1,16 @@
 """The commands for a user's tables: logs, and the rows to decide for. Their docstrings are their help."""
 
-import collections
 import dataclasses
-import math
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
 import budgetrl as brl
-from budgetrl.base.checks import whole_number
 from budgetrl.base.errors import InputError
 from budgetrl.cli import options
 from budgetrl.cli.options import (
     NO_CHANGES,
-    Amounts,
     AsJson,
     CostFloor,
     CostLimit,
@@ -25,8 +21,7 @@ from budgetrl.cli.options import (
     Out,
     ProblemOptions,
 )
-from budgetrl.cli.output import deliver, say, say_table
-from budgetrl.core.labels import Labels
+from budgetrl.cli.output import deliver
 from budgetrl.core.spec import checked_horizon
 
 Titles = Annotated[list[str] | None, Parameter(consume_multiple=True)]
@@ -203,43 +198,3 @@ def evaluate(
         horizon = None if horizon is None else checked_horizon(horizon)
         estimate = brl.evaluate(log, loaded, horizon=horizon, time_varying=time_varying, seed=seed)
         deliver(estimate, out, json, settings | columns.given())
-
-
-def assign(
-    policy: Path,
-    table: Path,
-    /,
-    *,
-    out: Path,
-    column: str = "action",
-    seed: int = 0,
-    budget: Amounts = None,
-    check: Annotated[bool, Parameter(negative="--no-check")] = True,
-) -> None:
-    """Copy a table, and add a column with the action that a policy takes in each row.
-
-    A one-step policy keeps a budget for the whole table, and its expected totals are printed.
-
-    For example: `budgetrl assign out/fit/policy.zip customers.csv --out offers.csv`
-
-    Args:
-        policy: A saved policy, such as the policy.zip that --out writes.
-        table: A CSV, Parquet or Excel file with a column for each feature, or `state`.
-        out: The CSV or Parquet file to write.
-        column: The title of the new column.
-        seed: The seed for rows in which the policy chooses at random.
-        budget: What the whole table may cost, or NAME=VALUE for each of several costs. By default it is the
-            policy's limit times the rows. With inf, each row is decided by itself.
-        check: Refuse a feature that is often empty or out of the learned range, and a row of totals.
-    """
-    from budgetrl.io.assignment import assigned, write_with_actions
-
-    loaded, seed = brl.Policy.load(policy), whole_number("seed", seed, 0)
-    rows, actions, allowed, costs = assigned(loaded, table, seed, None, budget, check)
-    write_with_actions(rows, column, actions, out)
-    if isinstance(loaded.actions, Labels):
-        counts = collections.Counter(actions)
-        say_table([["action", "rows"], *([str(each), f"{counts[each]:,}"] for each in loaded.actions)])
-    for name, total in costs().items():
-        cap = f"a budget of {allowed[name]:,.8g}" if allowed[name] < math.inf else "no budget"
-        say(f"Expected {name}: {total:,.6g} in all, or {total / len(actions):.4g} per row, with {cap}.")

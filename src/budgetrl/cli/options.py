@@ -4,13 +4,15 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 from cyclopts import Parameter, Token
 
 from budgetrl import problems
+from budgetrl.base.checks import unknown
 from budgetrl.base.errors import InputError
-from budgetrl.core.limits import Cap
+from budgetrl.core.labels import Label, matched
+from budgetrl.core.limits import Cap, StepCap
 from budgetrl.core.problem import Problem
 from budgetrl.core.spec import checked_horizon
 from budgetrl.learners import registry
@@ -173,3 +175,22 @@ def _parse_value(name: str, text: str) -> bool | int | float:
         return int(text) if text.isdecimal() else float(text)
     except ValueError:
         raise InputError(f"{name} must be a number, not {text!r}") from None
+
+
+def units_in(problem: Problem, units: Cap) -> float | dict[Label, float] | None:
+    if not isinstance(units, dict):
+        return cast(float | None, units)
+    for text, position in zip(units, positions := matched(list(units), problem.states), strict=True):
+        if position < 0:
+            raise unknown("state in --units:", text, list(map(str, problem.states)))
+    return {problem.states[i]: count for i, count in zip(positions, units.values(), strict=True)}
+
+
+def by_step(texts: Sequence[str] | None) -> StepCap:
+    def amounts(text: str) -> float | list[float]:
+        found = [cast(float, numbers("--step-budget", [each])) for each in text.split(",")]
+        return found if len(found) > 1 else found[0]
+
+    if not texts or not any("=" in each for each in texts):
+        return amounts(",".join(texts)) if texts else None
+    return {name: amounts(text) for name, text in map(_setting, texts)}

@@ -283,6 +283,33 @@ class FeatureState(NamedTuple):
     codes: Array  # its row: a number, a category's position or hash, or NaN; and then the vectors
 
 
+class TableRow:
+    """A `FeatureState` from a table. Its values are made when asked for, to save memory."""
+
+    __slots__ = ("_features", "_texts", "codes")
+
+    def __init__(self, features: Features, codes: Array, texts: tuple[str, ...]) -> None:
+        """`texts` are the cells of the open categories."""
+        self._features, self.codes, self._texts = features, codes, texts
+
+    @property
+    def values(self) -> list[Label]:
+        features, texts = self._features, iter(self._texts)
+        values: list[Label] = []
+        for (name, kind), code in zip(features.kinds.items(), self.codes.tolist(), strict=False):
+            if kind is str:
+                values.append(_open_category(name, next(texts))[0])
+            elif code != code or kind is float:
+                values.append(None if code != code else code)
+            else:
+                values.append(
+                    kind[int(code)]
+                    if isinstance(kind, Labels)
+                    else tuple(self.codes[features._spans[name]].tolist())
+                )
+        return values
+
+
 def checked_state(features: Features, state: object) -> FeatureState:
     """From anything with `keys` and values by key, such as a dictionary; or from an observation."""
     given = cast(Mapping[str, object], {} if state is None and not features.kinds else state)

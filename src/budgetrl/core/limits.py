@@ -3,7 +3,7 @@
 import enum
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, NamedTuple, Self, cast
 
 import msgspec
 import numpy as np
@@ -13,6 +13,8 @@ from budgetrl.base.errors import InputError
 from budgetrl.core.spec import never_ends
 
 Cap = float | Mapping[str, float] | Array | None  # as the user gives it
+StepCap = Cap | Sequence[float] | Mapping[str, float | Sequence[float]]  # which may differ by step
+LONGEST_FLEET = 1000  # steps
 Amount = Annotated[float, msgspec.Meta(ge=0)]
 
 
@@ -22,6 +24,7 @@ class Scope(enum.StrEnum):
     RUN = "run"
     PERIOD = "period"
     EPISODE = "episode"
+    STEP = "step"  # of all the units of a fleet together
 
 
 class Kind(enum.StrEnum):
@@ -36,6 +39,7 @@ CAPS = {
     "period_budget": (Scope.PERIOD, Kind.HARD),
     "cost_limit": (Scope.EPISODE, Kind.MEAN),
     "episode_budget": (Scope.EPISODE, Kind.HARD),
+    "step_budget": (Scope.STEP, Kind.HARD),
 }
 # The arguments that set a floor: on a cost's total, on its mean per episode, and on reward ÷ cost.
 FLOORS = {
@@ -63,6 +67,7 @@ class Constraint(msgspec.Struct, frozen=True):
     kind: Kind
     risk: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
     is_lifted: bool = False  # In an update, it only takes away the earlier one on its subject.
+    step: int | None = None  # which one, if the scope is a step
 
     @classmethod
     def of_floor(cls, floor: Floor, costs: int) -> Self:
@@ -75,7 +80,7 @@ class Constraint(msgspec.Struct, frozen=True):
     @property
     def subject(self) -> Hashable:
         """A later constraint on the same subject replaces an earlier one."""
-        return tuple((each > 0) - (each < 0) for each in self.weights), self.scope, self.kind
+        return tuple((each > 0) - (each < 0) for each in self.weights), self.scope, self.kind, self.step
 
     @property
     def is_floor(self) -> bool:
@@ -112,10 +117,10 @@ class Limits(msgspec.Struct, frozen=True):
             raise ValueError("a constraint must be a cap, a floor or a least return on one of the costs")
 
     @classmethod
-    def of(cls, names: Sequence[str], horizon: int, risk: float | None = None, **caps: Cap) -> Self:
+    def of(cls, names: Sequence[str], horizon: int, risk: float | None = None, **caps: StepCap) -> Self:
         """From the arguments in `CAPS` and `FLOORS`, for the costs of these names."""
-        risk = episode_caps(caps.get("episode_budget"), risk, names, horizon).risk
-        limits = cls(len(names)).updated(constraints_of(names, caps, risk))
+        risk = episode_caps(cast(Cap, caps.get("episode_budget")), risk, names, horizon).risk
+        limits = cls(len(names)).updated(constraints_of(names, caps, risk, horizon))
         for argument, cost, least in (each.floor for each in limits.floors):
             for cap in _CEILINGS.get(argument, ()):
                 if least > (most := limits.cap(cap)[cost]):
@@ -137,10 +142,19 @@ class Limits(msgspec.Struct, frozen=True):
     def floors(self) -> tuple[Constraint, ...]:
         return tuple(each for each in self.constraints if each.is_floor)
 
-    def bounds(self, scope: Scope, kind: Kind) -> Array:
+    def bounds(self, scope: Scope, kind: Kind, step: int | None = None) -> Array:
         """(M,) the cap on each cost by itself, which is infinite where there is none."""
         found = {each.subject: each.bound for each in self.constraints}
-        return np.array([found.get((weights, scope, kind), math.inf) for weights in _each_cost(self.costs)])
+        return np.array([found.get((each, scope, kind, step), math.inf) for each in _each_cost(self.costs)])
+
+    def capacity(self, horizon: int) -> Array | None:
+        """(H, M) if there is a `step_budget`."""
+        if not (found := [each for each in self.constraints if each.scope == Scope.STEP]):
+            return None
+        capacity = np.full((horizon, self.costs), math.inf)
+        for each in found:
+            capacity[each.step, each.weights.index(1) - 1] = each.bound
+        return capacity
 
     def cap(self, argument: str) -> Array:
         """(M,) the bounds that an argument in `CAPS` has set."""
@@ -153,10 +167,20 @@ class Limits(msgspec.Struct, frozen=True):
 
 
 def constraints_of(
-    names: Sequence[str], caps: Mapping[str, Cap], risk: float = 0.0
+    names: Sequence[str], caps: Mapping[str, StepCap], risk: float = 0.0, horizon: int = 1
 ) -> tuple[Constraint, ...]:
     found = []
-    for argument, cap in caps.items():
+    for argument, cap in cast(Mapping[str, Cap], caps).items():
+        if argument == "step_budget":
+            capacity, weights = (
+                np.zeros((0, 0)) if cap is None else step_caps(cap, names, horizon),
+                _each_cost(len(names)),
+            )
+            found += [
+                Constraint(weights[i], capacity.item(step, i), *CAPS[argument], step=step)
+                for step, i in np.argwhere(capacity < math.inf).tolist()
+            ]
+            continue
         if argument in FLOORS:
             given = (Floor(argument, *each) for each in enumerate(cap_array(argument, cap, names).tolist()))
             found += [Constraint.of_floor(each, len(names)) for each in given if each.amount < math.inf]
@@ -209,6 +233,29 @@ def cap_array(what: str, cap: Cap, names: Sequence[str]) -> Array:
             raise unknown(f"cost in {what}:", name, names)
         result[names.index(name)] = amount(f"{what} of {name!r}", value, 0)
     return result
+
+
+def step_caps(given: StepCap, names: Sequence[str], horizon: int) -> Array:
+    """(H, M) from a number or a list by step, or from `{name: either}`."""
+    if horizon > LONGEST_FLEET:
+        raise InputError(
+            f"step_budget needs a horizon of at most {LONGEST_FLEET:,} steps. For a fleet that goes on, give "
+            "the number of steps that it plans ahead"
+        )
+
+    def by_step(cap: object) -> Sequence[object]:
+        if not isinstance(cap, list | tuple | range) and not np.ndim(cast(Array, cap)):
+            return [cap] * horizon
+        if len(each := list(cast(Iterable[object], cap))) != horizon:
+            raise InputError(f"step_budget has {len(each):,} entries, and the horizon is {horizon:,} steps")
+        return each
+
+    steps = by_step(None if isinstance(given, Mapping) else given)
+    if isinstance(given, Mapping) and given:
+        steps = [
+            dict(zip(given, each, strict=True)) for each in zip(*map(by_step, given.values()), strict=True)
+        ]
+    return np.array([cap_array("step_budget", cast(Cap, each), names) for each in steps])
 
 
 def episode_caps(episode_budget: Cap, risk: float | None, names: Sequence[str], horizon: int) -> EpisodeCap:

@@ -173,3 +173,16 @@ def rows_from_arrays(
         is_terminal[next_state],
         where[0] if time_varying else None,
     )
+
+
+def with_terminal_reward(rows: Rows, given: ArrayLike, states: int, horizon: int) -> Rows:
+    if (values := floats("terminal_reward", given)).shape != (states,):
+        raise InputError(f"terminal_reward must have shape ({states},), not {values.shape}")
+    if horizon == np.inf:
+        raise InputError("terminal_reward needs a finite horizon")
+    if (step := rows.step) is None:
+        require_memory(f"a terminal_reward after {horizon:,} steps", 100.0 * horizon * len(rows.state))
+        step = np.arange(horizon).repeat(len(rows.state))
+        rows = Rows(*(np.concatenate([column] * horizon) for column in rows[:-1] if column is not None))
+    ends = rows.terminated | (step == horizon - 1)
+    return rows._replace(reward=rows.reward + ends * values[rows.next_state], step=step)

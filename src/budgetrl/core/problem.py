@@ -11,7 +11,14 @@ from budgetrl.base.checks import Array, floats, real, require_memory
 from budgetrl.base.errors import InputError
 from budgetrl.core.features import Features, column_codes
 from budgetrl.core.labels import Label, Labels, LabelsLike
-from budgetrl.core.outcomes import SUM_TOLERANCE, Outcomes, Rows, group, rows_from_arrays
+from budgetrl.core.outcomes import (
+    SUM_TOLERANCE,
+    Outcomes,
+    Rows,
+    group,
+    rows_from_arrays,
+    with_terminal_reward,
+)
 from budgetrl.core.spec import Spec, checked_horizon, cost_labels, distinct_steps, never_ends
 
 
@@ -107,6 +114,7 @@ class Problem:
         *,
         states: Iterable[Hashable] | None = None,
         actions: Iterable[Hashable] | None = None,
+        terminal_reward: ArrayLike | None = None,
     ) -> "Problem":
         """Build a problem from dense arrays of transition probabilities, rewards and costs.
 
@@ -121,6 +129,8 @@ class Problem:
             mask: (S, A), true where an action is available.
             terminal: (S,), true for states whose entry ends the episode.
             states, actions: labels, if not 0, 1, 2 and so on.
+            terminal_reward: (S,), the worth of the state in which an episode ends. It is added to the last
+                step's reward, so outcomes then depend on the step.
 
         Examples:
             A machine earns 4 per step until it breaks, which happens at each step with probability 1/2.
@@ -144,6 +154,8 @@ class Problem:
         named = costs if isinstance(costs, Mapping) else {"cost": costs}
         cost_names = cost_labels(named)
         rows = rows_from_arrays(transitions, rewards, named, horizon, mask, terminal)
+        if terminal_reward is not None:
+            rows = with_terminal_reward(rows, terminal_reward, transitions.shape[-1], horizon)
         axes = []
         for kind, given, size in zip(
             ("action", "state"), (actions, states), transitions.shape[-2:], strict=True

@@ -10,6 +10,7 @@ import numpy as np
 from budgetrl.accounting.books import Books
 from budgetrl.accounting.pace import floors_pace, set_pace
 from budgetrl.base.checks import Array
+from budgetrl.core.actions import arm_count
 from budgetrl.core.floors import NO_FLOORS
 from budgetrl.core.limits import EpisodeCap
 from budgetrl.core.spec import Spec, declared_mask, worst_costs
@@ -18,6 +19,7 @@ from budgetrl.learners.plan import Deployed
 from budgetrl.learners.protocol import (
     Algorithm,
     Forecasts,
+    FromRows,
     LearnerState,
     ModelBased,
     OpenEpisodes,
@@ -31,6 +33,7 @@ from budgetrl.models.arrivals import FirstStates
 from budgetrl.models.delayed import DelayedFeedback, summary_with
 from budgetrl.policies.choices import Choices
 from budgetrl.policies.controller import Steering
+from budgetrl.policies.cost_facts import CostFacts
 from budgetrl.policies.described import following
 from budgetrl.policies.policy import Policy, TableLimit, for_tables
 from budgetrl.policies.rule import PricedRule
@@ -94,22 +97,34 @@ def policy_of(learner: LearnerState, task: Task, forecasts: Forecasts) -> Policy
     if spec.horizon != 1:
         return policy
     limit = TableLimit(task.cap, np.ones(len(task.cap)), task.mean_floors)
+    if isinstance(learner, FromRows):
+        rows, unknown = learner.samples.since(0)[0], np.full((len(task.cap), arm_count(spec.actions)), np.nan)
+        return for_tables(
+            policy, limit._replace(costs=CostFacts.of_rows(rows.action, rows.payoffs[:, 1:], unknown))
+        )
     if not isinstance(learner, Tabular):
         return for_tables(policy, limit)
+    available = learner.offers.available[0]
     if isinstance(learner, ModelBased):
         seen = summary_with(learner.counts, task.spec, forecasts.delayed)
-        known = seen.visits[0], seen.means[0], seen.variances[0, ..., 0]
+        expected = _expected(seen.visits[0], seen.means[0], available, task)
+        facts = CostFacts.of_states(seen.visits[0], seen.means[0, ..., 1:], seen.variances[0, ..., 1:])
+        limit = limit._replace(costs=facts)
     elif isinstance(learner, PacedQState):
-        (visits, noise), units = learner.cells[0].T[:2], np.append(learner.units.reward, learner.units.cost)
-        known = visits.T, learner.cells[0, ..., -len(units) :] * units, noise.T * units[0] ** 2
-    else:  # It keeps no estimate of an action's reward and costs, so they are taken at their worst.
-        shape = learner.offers.available.shape[1:]
-        known = np.zeros(shape), np.zeros((*shape, 1 + len(task.cap))), np.zeros(shape)
-    return for_tables(policy, limit, _expected(*known, learner.offers.available[0], task))
+        cells, units = learner.cells[0], np.append(learner.units.reward, learner.units.cost)
+        expected = _expected(cells[..., 0], cells[..., -len(units) :] * units, available, task)
+    else:  # It estimates nothing, so costs count at their worst, and only its dearest choice is favoured.
+        expected = _expected(
+            0.0 * available, np.zeros((*available.shape, 1 + len(task.cap))), available, task
+        )
+        is_own = policy.probabilities(spent=0 * task.cap)[0].T > 0
+        dearness = np.where(is_own, expected.means[1:].sum(axis=0), -1)
+        expected = expected._replace(is_thin=dearness < dearness.max(axis=0))
+    return for_tables(policy, limit, expected)
 
 
-def _expected(visits: Array, means: Array, variances: Array, available: Array, task: Task) -> ExpectedPayoffs:
-    """From (S, A) outcomes, their (S, A, 1 + M) means and the (S, A) variances of their rewards.
+def _expected(visits: Array, means: Array, available: Array, task: Task) -> ExpectedPayoffs:
+    """From (S, A) outcomes and their (S, A, 1 + M) means.
 
     Each pair gets one more outcome: the lowest mean reward anywhere, and its action's highest mean costs.
     """
@@ -120,7 +135,7 @@ def _expected(visits: Array, means: Array, variances: Array, available: Array, t
     bad[..., 1:] = np.where(is_tried.any(axis=0), np.minimum(highest, worst), worst)
     payoffs = means + (bad - means) / (1 + visits[..., None])
     is_open = available & (worst <= episode_cap(task).budget).all(axis=2)
-    return ExpectedPayoffs.among(is_open.T, payoffs.T, np.sqrt(variances.clip(0) / np.maximum(visits, 1)).T)
+    return ExpectedPayoffs.among(is_open.T, payoffs.T)
 
 
 def _strategy(deployed: Deployed, spec: Spec, cap: EpisodeCap) -> Strategy:

@@ -29,6 +29,7 @@ from budgetrl.offline.intervals import Judgement, Z
 from budgetrl.offline.listed.folds import ListedFolds
 from budgetrl.offline.simple_rules import scored_rules
 from budgetrl.planning.aims import Attempt, corrected_aim
+from budgetrl.policies.cost_facts import CostFacts
 from budgetrl.policies.origins import AtAnotherLimit, FromALog, ScoredRules, StepSample
 from budgetrl.policies.policy import Policy, TableLimit, for_tables, in_range
 
@@ -139,9 +140,9 @@ def fit(
             np.where(has_margin[:, None], aimed_floors.weights, exact.weights),
             np.where(has_margin, aimed_floors.bounds, exact.bounds),
         )
-        fitted = replace(
-            fitted, policy=for_tables(fitted.policy, TableLimit(limits, usable, on_a_table), payoffs)
-        )
+        facts = CostFacts.of_rows(evidence.rows.action, evidence.rows.payoffs[:, 1:], evidence.known_costs.T)
+        limit = TableLimit(limits, usable, on_a_table, facts)
+        fitted = replace(fitted, policy=for_tables(fitted.policy, limit, payoffs))
     fitted.policy._fitted_to = fingerprint(log)
     shown = fitted.policy  # A report shows a range by its bands.
     if log.action_range and log._bands:

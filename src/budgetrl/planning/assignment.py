@@ -1,181 +1,114 @@
-"""One action for each row of a table, within a budget for the whole table.
+"""One action for each row of a table, with the most reward that keeps every total.
 
-In each row the choice is between what the policy does by itself, and any single action that beats this by
-more than its hurdle at the table's prices. The price search finds the prices, which also keep the
-policy's floors.
+Rows that are alike in all their numbers are one *kind*. The program is solved for how many rows of each kind
+take each action, which depends neither on the rows' order nor on a seed. Only which of a kind's rows get
+which action is drawn at random.
 """
 
-import functools
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from budgetrl.base.checks import Array
-from budgetrl.base.errors import Infeasible, InputError, warn
-from budgetrl.base.streams import GOLDEN
-from budgetrl.core.floors import Floors
-from budgetrl.core.limits import Cap, cap_array
-from budgetrl.planning.induction import Corner
-from budgetrl.planning.search import best_mixture
-from budgetrl.policies.choices import Choices
-from budgetrl.policies.policy import Policy, TableLimit
-from budgetrl.policies.strategy import Requests
+from budgetrl.planning.knapsack import FIRST_ACCOUNT, NOBODY, TABLE, Knapsack, relaxed
+from budgetrl.planning.rounding import rounded, slack_of
 
-_TOLERANCE = 1e-9
-_SLACK = 1e-6  # of a budget, for predictions in single precision
-_FREE = 1e-5  # of a row's dearest action: what a regression leaves of no cost at all
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def allocated(
-    policy: Policy, requests: Requests, choices: Choices, budget: Cap, rng: np.random.Generator
-) -> tuple[Array, dict[str, float], Callable[[], dict[str, float]]]:
-    """From the policy's own `choices`: (N,) actions, the table's budgets, and a call for its costs."""
-    totals = _table_budget(policy, budget, len(requests.steps))
-    expected = functools.cache(lambda: policy._strategy.expected(requests))
-    has_budget = min(totals.values(), default=math.inf) < math.inf
-    if not policy._limit or _is_row_by_row(budget) or not (has_budget or policy._limit.floors.are_given):
-        actions = choices.drawn(rng)
-    else:
-        own = np.ascontiguousarray(choices.table(requests.offered.shape[1]).T / choices.weights.sum(axis=1))
-        means, hurdles, is_thin = expected()
-        is_open = requests.offered.T & np.isfinite(hurdles)
-        if policy.episode_budget is not None:  # A dearer action than its own might pass that more often.
-            is_open &= (means[1:] <= (means[1:] * own).sum(axis=1, keepdims=True)).all(axis=0)
-        cautious = means[0] - np.where(is_thin, 2 * np.ptp(means[0]), np.where(is_open, hurdles, 0))
-        actions = _within(totals, policy._limit, own, means, cautious, is_open, rng)
-        if budget is None and (means[1:, own > 0].max(axis=1) > [*totals.values()]).any():
-            warn(
-                f"the policy's limit allows this table {_named(totals)}, which is less than one action "
-                "costs. To decide for a few rows at a time, give budget=math.inf, or --budget inf"
-            )
+class Payers(NamedTuple):
+    """G accounts, each of which pays for some actions besides the table."""
 
-    def expected_costs() -> dict[str, float]:
-        rows = np.arange(len(actions))
-        return {name: expected().means[i, actions, rows].sum() for i, name in enumerate(totals, 1)}
-
-    return actions, totals, expected_costs
+    accounts: Array  # (N,) for each row, or (K, N) for each action. −1 stands for none.
+    totals: Array  # (G, R), infinite where there is none
+    names: Sequence[str] = ()
 
 
-def _is_row_by_row(budget: Cap) -> bool:
-    return isinstance(budget, float) and budget == math.inf
+class Allocation(NamedTuple):
+    actions: Array  # (N,), and −1 in a row that has no allowed action
+    probabilities: Array  # (N,) of those actions. It is below 1 only where like rows had to differ.
+    prices: Array  # (R,) the reward that one more unit of each total would buy
+    account_prices: Array  # (G, R), which come on top of those
+    used: Array  # (R,)
+    is_over: Array  # (R,) the totals that no list was found to keep. The list then comes as near as it can.
+    is_account_over: Array  # (G, R)
 
 
-def _table_budget(policy: Policy, budget: Cap, rows: int) -> dict[str, float]:
-    """What the whole table may cost."""
-    is_row_by_row = _is_row_by_row(budget)
-    if policy._limit:
-        if (per_row := policy._limit.per_row) is None:
-            per_row = np.full(len(policy._cost_names), np.inf)
-            if budget is None:
-                warn(
-                    "this policy was saved without its limit, so it decides row by row unless you give budget"
-                )
-        totals = dict(zip(policy._cost_names, (rows * per_row).tolist(), strict=True))
-    elif budget is None or is_row_by_row:
-        return {}
-    else:
-        lack = "has several steps" if policy.horizon > 1 else "does not know what its actions cost"
-        raise InputError(f"budget is for a one-step policy from fit, solve or a learner, and this one {lack}")
-    if is_row_by_row:
-        return dict.fromkeys(totals, math.inf)
-    if isinstance(budget, Mapping):
-        lifted = {name: each for name, each in budget.items() if name in totals and each == math.inf}
-        totals, budget = totals | lifted, {name: each for name, each in budget.items() if name not in lifted}
-    given = zip(totals, cap_array("budget", budget, [*totals]).tolist(), strict=True)
-    return totals | {name: each for name, each in given if each < math.inf}
-
-
-def _named(amounts: Mapping[str, float]) -> str:
-    finite = {name: each for name, each in amounts.items() if each < math.inf}
-    return " and ".join(f"{each:,.6g}" + f" of {name}" * (name != "cost") for name, each in finite.items())
-
-
-def _within(
-    totals: dict[str, float],
-    limit: TableLimit,
-    own: Array,
-    payoffs: Array,
-    cautious: Array,
-    is_open: Array,
+def allocate(
+    rewards: Array,
+    uses: Array,
+    allowed: Array,
+    totals: Array,
     rng: np.random.Generator,
-) -> Array:
-    """(N,) actions whose expected costs keep the usable part of the totals. `payoffs` is (1 + M, A, N), and
-    the policy's `own` chances, the rewards less their hurdles and the flags are (A, N)."""
-    _, usable, floors = limit
-    rows, budget = np.arange(own.shape[1]), usable * [*totals.values()]
-    # The first choice, which wins a tie, is the policy's own.
-    usual = np.einsum("pan,an->pn", payoffs, own)
-    rewards, costs = np.vstack([usual[0], cautious]), np.hstack([usual[1:, None], payoffs[1:]])
-    caps = budget / len(rows)
-    if floors.are_given:  # A return is on the reward with no hurdle, which so becomes one more cost.
-        costs, caps = np.vstack([costs, np.vstack([usual[0], payoffs[0]])[None]]), np.append(caps, np.inf)
-        floors = Floors(np.pad(np.roll(floors.weights, -1, axis=1), [(0, 0), (1, 0)]), floors.bounds)
-    barred = np.vstack([np.zeros(len(rows), bool), ~is_open])
+    payers: Payers | None = None,
+    kinds: Array | None = None,
+    is_soft: Array | None = None,
+) -> Allocation:
+    """Choose among K actions for N rows. Unless `is_over`, no total is passed by more than 10⁻¹³ of it.
 
-    def oracle(weight: float, prices: Array) -> Corner:
-        scores = weight * rewards - np.tensordot(prices, costs, 1)
-        scores[barred] = -np.inf
-        best = scores.argmax(axis=0).astype(np.int32)
-        return Corner(rewards[best, rows].mean(), costs[:, best, rows].mean(axis=1), best)
+    Where each row has an allowed action that uses nothing, totals of 0 or more are always kept.
 
-    def chances(corner: Corner) -> Array:
-        return np.where(corner.actions == 0, own, np.arange(1, len(own) + 1)[:, None] == corner.actions)
-
-    mixture = best_mixture(oracle, caps, tolerance=_TOLERANCE, floors=floors)
-    dearest, spent = (
-        np.median(costs[: len(budget)].max(axis=1), axis=1),
-        mixture.costs[: len(budget)] * len(rows),
+    Args:
+        rewards: (K, N).
+        uses: (R, K, N) of each resource, such as an expected cost or its bound. A floor's are negative.
+        allowed: (K, N). It and `uses` may have 1 in place of N.
+        totals: (R,), infinite where there is none.
+        kinds: (rows,) if many rows are known to be alike. N then counts the kinds, in every argument.
+        is_soft: (R,) the totals that give way to the others, where not all can be kept.
+    """
+    allowed = np.broadcast_to(allowed, rewards.shape)
+    uses = np.broadcast_to(uses, (len(totals), *rewards.shape))
+    accounts, caps, *_ = payers or (np.full(rewards.shape[1], -1), np.zeros((0, len(totals))))
+    limits = np.vstack([totals, np.full(len(totals), np.inf), caps]).astype(float)
+    kinds = np.arange(rewards.shape[1]) if kinds is None else kinds
+    has_action = (allowed.sum(axis=0) > 0)[kinds]
+    values = np.where(allowed, np.asarray(rewards, float), -np.inf)
+    np.subtract(values, values.max(axis=0), out=values, where=allowed)
+    ledgers = np.atleast_2d(np.where(accounts < 0, NOBODY, FIRST_ACCOUNT + accounts.astype(np.int64)))
+    soft = np.zeros(len(totals), bool) if is_soft is None else np.array(is_soft, bool)
+    counts = np.bincount(kinds[has_action], minlength=rewards.shape[1])
+    problem, merged = _merged(
+        Knapsack(values, np.where(allowed, uses, np.float64(0)), ledgers, counts, limits, soft)
     )
-    if (spent > budget * (1 + _SLACK) + _FREE * len(rows) * dearest).any():
-        least = spent / usable
-        needed = {name: each for name, each in zip(totals, least, strict=True) if totals[name] < math.inf}
-        raise Infeasible(
-            f"the table's {len(rows):,} rows may cost {_named(totals)}, but even the cheapest actions "
-            f"need {_named(needed)}. Give a larger budget, or math.inf for none",
-            least,
-        )
-    mixed = np.sum(
-        [share * chances(each) for share, each in zip(mixture.shares, mixture.corners, strict=True)], 0
-    )
-    actions, worth = _evenly_drawn(mixed, rng), 1 / np.maximum(budget, _TOLERANCE)
-    if not mixture.meets_floors:
-        within = f" within {_named(totals)}" * bool(np.isfinite(budget).any())
-        warn(
-            f"these {len(rows):,} rows cannot meet the policy's floors{within}, and come as near as they can"
-        )
-    elif floors.are_given:
-        sized = limit.floors.sized_for(usual.mean(axis=1))
-        signed, ones = np.vstack([payoffs[:1], sized.as_costs(payoffs.T).T]), np.ones(len(sized.bounds))
-        actions = _trimmed(actions, mixed > 0, signed, len(rows) * ones, ones)
-    for among in (mixed > 0, is_open | (own > 0)):
-        actions = _trimmed(actions, among, payoffs, budget, worth)
-    return actions
+
+    prices, taken = np.zeros(limits.shape), _best_and_cheapest(problem)
+    if has_action.any() and (slack_of(problem, taken) < 0).any():
+        prices, chances = relaxed(problem)
+        taken = rounded(problem, prices, chances)
+    actions, probabilities = np.full(len(kinds), -1), np.zeros(len(kinds))
+    actions[has_action], probabilities[has_action] = _dealt(taken, merged[kinds[has_action]], rng)
+    used, is_over = problem.used(taken)[TABLE], slack_of(problem, taken) < 0
+    own = slice(FIRST_ACCOUNT, None)
+    return Allocation(actions, probabilities, prices[TABLE], prices[own], used, is_over[TABLE], is_over[own])
 
 
-def _evenly_drawn(chances: Array, rng: np.random.Generator) -> Array:
-    """Each draw is uniform, but those of rows with like chances lie evenly, so totals hardly stray."""
-    order = rng.permutation(chances.shape[1])
-    order = order[np.argsort((rng.random(len(chances)) @ chances)[order], kind="stable")]
-    draws, cumulative = np.empty(len(order)), chances.cumsum(axis=0)
-    draws[order] = (rng.random() + GOLDEN * np.arange(len(order))) % 1
-    return (cumulative > draws * cumulative[-1]).argmax(axis=0)
+def _merged(problem: Knapsack) -> tuple[Knapsack, Array]:
+    """With one kind for all that are alike, by a 64-bit hash; and the new position of each old kind."""
+    keys, is_present = np.zeros(len(problem.counts), np.uint64), problem.counts > 0
+    for numbers in (*problem.values, *problem.uses.reshape(-1, len(keys)), *problem.payers):
+        keys ^= (numbers + 0.0).view(np.uint64)
+        keys ^= keys >> np.uint64(32)
+        keys *= _MIXER
+        keys ^= keys >> np.uint64(29)
+    distinct, positions = np.unique(keys[is_present], return_inverse=True)
+    merged, examples = np.zeros(len(keys), np.int64), np.zeros(len(distinct), np.int64)
+    merged[is_present], examples[positions] = positions, np.flatnonzero(is_present)
+    counts = np.bincount(positions, problem.counts[is_present]).astype(np.int64)
+    return problem.among(examples)._replace(counts=counts), merged
 
 
-def _trimmed(actions: Array, among: Array, payoffs: Array, budget: Array, worth: Array) -> Array:
-    """If the draws came out too dear, the rows that lose least take their cheapest action `among` some."""
-    rows, costs = np.arange(len(actions)), payoffs[1:]
-    excess = costs[:, actions, rows].sum(axis=1) - budget * (1 + _SLACK)
-    if not (is_over := excess > 0).any():
-        return actions
-    is_no_dearer = (costs <= costs[:, actions, rows][:, None])[worth > 0].all(axis=0)
-    weighed = np.tensordot(worth * is_over, costs, 1)
-    cheaper = np.where(among & is_no_dearer, weighed, np.inf).argmin(axis=0)
-    saving = (weighed[actions, rows] - weighed[cheaper, rows]) * (among & is_no_dearer).any(axis=0)
-    rows = rows[saving > 0]
-    given_up = payoffs[:, actions[rows], rows] - payoffs[:, cheaper[rows], rows]
-    order = np.argsort(given_up[0] / saving[rows], kind="stable")
-    is_short = (given_up[1:, order].cumsum(axis=1) < excess[:, None]).any(axis=0)
-    changed, actions = rows[order[: is_short.sum() + 1]], actions.copy()
-    actions[changed] = cheaper[changed]
-    return actions
+def _best_and_cheapest(problem: Knapsack) -> Array:
+    """(K, J) counts, if no limit stood in the way."""
+    return problem.best(np.where(problem.values == 0, problem.uses.sum(axis=0), np.inf))
+
+
+def _dealt(taken: Array, kinds: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """The rows' actions and their probabilities, given how many of each kind take each action."""
+    actions, counts = taken.argmax(axis=0)[kinds], taken.sum(axis=0)
+    is_split = taken.max(axis=0) < counts
+    rows = rng.permutation(np.flatnonzero(is_split[kinds]))
+    places = (np.cumsum(is_split) - 1).astype(np.min_scalar_type(is_split.sum()))  # Short ones sort faster.
+    rows = rows[np.argsort(places[kinds[rows]], kind="stable")]
+    actions[rows] = np.tile(np.arange(len(taken)), is_split.sum()).repeat(taken[:, is_split].T.ravel())
+    return actions, taken[actions, kinds] / counts[kinds]

@@ -10,8 +10,17 @@ from budgetrl.base.checks import Array
 from budgetrl.base.errors import Infeasible, InputError, warn
 from budgetrl.base.results import made_from
 from budgetrl.core.floors import Floors, floors_of, shortfall_text
-from budgetrl.core.limits import Cap, Constraint, EpisodeCap, cap_array, cap_value, episode_caps
-from budgetrl.core.problem import Problem, worst_costs_in
+from budgetrl.core.limits import (
+    Cap,
+    Constraint,
+    EpisodeCap,
+    StepCap,
+    cap_array,
+    cap_value,
+    episode_caps,
+    step_caps,
+)
+from budgetrl.core.problem import Problem, outcomes_of, worst_costs_in
 from budgetrl.core.spec import never_ends
 from budgetrl.models.dynamics import dynamics_of
 from budgetrl.planning import capped
@@ -24,9 +33,11 @@ from budgetrl.planning.criteria import (
     thrifty_oracle,
 )
 from budgetrl.planning.evaluations import Evaluation, Question, exact_evaluation
+from budgetrl.planning.fleet_plans import FleetQuestion, Units, solved_fleet
 from budgetrl.planning.induction import Episodic
 from budgetrl.planning.search import Mixture, Stopping, best_mixture, least_costs, marginal_prices
 from budgetrl.planning.signed import WithFloors
+from budgetrl.policies.cost_facts import CostFacts
 from budgetrl.policies.policy import Policy, TableLimit, choices_of, for_tables, policy_on
 from budgetrl.policies.spending_grid import Grid
 from budgetrl.policies.strategy import ExpectedPayoffs
@@ -43,7 +54,8 @@ class Plan(Evaluation):
 
     Attributes:
         policy: the `Policy`.
-        prices: for each cost, the reward that one more unit of its `cost_limit` would buy.
+        prices: for each cost, the reward that one more unit of its `cost_limit` would buy. For a fleet it
+            is (H, M), and has what one more unit of each step's capacity would buy.
         floor_prices: `{"cost_floor": ..., "min_return": ...}`, for those that were given: for each cost,
             the reward that is lost for each unit by which that floor is raised.
         price_holds_to: where one cost is limited and its price is above 0, the limit up to which that price
@@ -77,6 +89,8 @@ def solve(
     risk: float | None = None,
     resolution: Cap = None,
     discount: float | None = None,
+    units: Units | None = None,
+    step_budget: StepCap = None,
 ) -> Plan:
     """Find the policy that earns the most expected reward in a known problem, within limits on its costs.
 
@@ -97,6 +111,9 @@ def solve(
         discount: each step's reward and cost count this many times those of the step before. `cost_limit` and
             the floors are then on discounted totals.
             `episode_budget` is always on the plain total.
+        units: makes the problem that of one unit in a fleet. Give `{state: number}`, or the size of a fleet
+            that begins as the problem does. The plan's `reward` is then a bound for the whole fleet.
+        step_budget: a hard cap on what all the units cost at each step, or a list with one for each step.
 
     Examples:
         At each of two steps, working earns 3 and costs 1, and resting earns 1 for free. Resting throughout
@@ -121,6 +138,18 @@ def solve(
         (4.0, [1.0])
     """
     problem, factor = checked_problem(problem), checked_discount(discount)
+    if units is not None or step_budget is not None:
+        if units is None or step_budget is None:
+            raise InputError("units and step_budget go together: a fleet, and the capacity that it shares")
+        if any(
+            each is not None
+            for each in (cost_limit, cost_floor, min_return, episode_budget, risk, resolution)
+        ):
+            raise InputError(
+                "a fleet takes only a step_budget and a discount. An Agent can keep a budget too"
+            )
+        capacity = step_caps(step_budget, problem.cost_names, problem.horizon)
+        return _fleet_plan(solved_fleet(problem, units, capacity, factor))
     limits = cap_array("cost_limit", cost_limit, problem.cost_names)
     cap = episode_caps(episode_budget, risk, problem.cost_names, problem.horizon)
     if cap.risk > 0 and factor < 1:
@@ -130,6 +159,13 @@ def solve(
     if never_ends(problem.horizon) and factor == 1 and np.isfinite(limits).any():
         _warn_of_a_dear_start(problem, plan.policy, limits)
     return plan
+
+
+def _fleet_plan(asked: FleetQuestion) -> Plan:
+    problem, flows = asked.problem, asked.flows
+    policy = Policy(asked.fleet, problem.states, problem.actions, problem.horizon, problem.cost_names)
+    costs = (flows.units[..., None] * dynamics_of(problem).cost).sum(axis=(0, 1, 2))
+    return made_from(asked, Plan(flows.reward, costs, flows.prices, policy))
 
 
 def optimal_plan(
@@ -149,7 +185,7 @@ def optimal_plan(
         plan = _plan(problem, criterion_for(problem, discount), limits, floors, grid)
         plan = replace(plan, risk=0.0 if cap.is_given else None)
     if problem.horizon == 1:
-        limit = TableLimit(limits, np.ones(len(limits)), Floors.of(floors))
+        limit = TableLimit(limits, np.ones(len(limits)), Floors.of(floors), _cost_facts(problem))
         plan = replace(plan, _policy=for_tables(plan.policy, limit, _true_payoffs(problem, cap)))
     return made_from(Question(problem, limits, cap, discount, floors=floors), plan)
 
@@ -168,6 +204,13 @@ def _warn_of_a_dear_start(problem: Problem, policy: Policy, limits: Array) -> No
 def _true_payoffs(problem: Problem, cap: EpisodeCap) -> ExpectedPayoffs:
     model, fits = dynamics_of(problem), (worst_costs_in(problem)[0] <= cap.budget).all(axis=2)
     return ExpectedPayoffs.among((model.available[0] & fits).T, np.dstack([model.reward[0], model.cost[0]]).T)
+
+
+def _cost_facts(problem: Problem) -> CostFacts:
+    table, means = outcomes_of(problem), dynamics_of(problem).cost[0]
+    errors = table.cost - means.reshape(-1, means.shape[2])[pair := table.pairs()]
+    variances = [np.bincount(pair, table.probability * each**2, means[..., 0].size) for each in errors.T]
+    return CostFacts.of_states(np.ones(means.shape[:2]), means, np.transpose(variances).reshape(means.shape))
 
 
 def _plan(

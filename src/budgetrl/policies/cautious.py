@@ -149,8 +149,15 @@ class Cautious(Strategy):
         return Choices.dense(chances)
 
     def expected(self, requests: Requests) -> ExpectedPayoffs:
-        found = self.predictions(requests.inputs(self.time_varying))
-        return ExpectedPayoffs(found.payoffs, found.hurdles, ~found.supported(self.favour))
+        inputs = requests.inputs(self.time_varying)
+        if self.favour.least_lead < np.inf:
+            found = self.predictions(inputs)
+        else:  # Hurdles are then of no account, and they take most of the time.
+            found = Predictions(
+                self.rule.payoffs.means(inputs), inputs, self.practice.chances(inputs), inputs
+            )
+        is_thin = ~found.supported(self.favour)
+        return ExpectedPayoffs(found.payoffs, np.ones(is_thin.shape, bool), is_thin)
 
     @property
     def predictor(self) -> Predictor:

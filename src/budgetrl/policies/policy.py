@@ -4,7 +4,7 @@ import copy
 import csv
 import io
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, Literal, NamedTuple, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,13 +31,18 @@ from budgetrl.core.limits import Cap, cap_array, cap_value
 from budgetrl.core.problem import FeatureProblem, Problem
 from budgetrl.core.spec import checked_horizon, distinct_steps, never_ends
 from budgetrl.policies.choices import Choices
+from budgetrl.policies.cost_facts import CostFacts
 from budgetrl.policies.described import AtNumbers, InBands
+from budgetrl.policies.fleet import Fleet
 from budgetrl.policies.spending_grid import Grid, levels, spent_columns
 from budgetrl.policies.strategy import ExpectedPayoffs, KnownPayoffs, Lookup, Requests, Strategy
 from budgetrl.storage.atomic import PathLike, replacing
 from budgetrl.storage.cells import to_cell
 
 if TYPE_CHECKING:
+    import polars as pl
+
+    from budgetrl.accounting.accounts import CapsByAccount
     from budgetrl.io.table_source import TableSource
 
 Seed = np.random.Generator | int | None
@@ -49,6 +54,7 @@ class TableLimit(NamedTuple):
     per_row: Array | None  # (M,), infinite for a cost that has no limit. None if its file did not say.
     usable: Array  # (M,) the part of a budget that predicted costs may take. The rest is for their error.
     floors: Floors = NO_FLOORS  # per row, on the predicted payoffs
+    costs: CostFacts | None = None
 
 
 class Policy:
@@ -146,6 +152,8 @@ class Policy:
             actions, max_costs, expected_costs, expected_rewards: as in `Agent.act`, for a one-step policy
                 that `paced-features` has learned. Give what the agent was given.
         """
+        if isinstance(self._strategy, Fleet):
+            raise InputError("a fleet's units share a capacity, so give all of them to assign")
         if (step := whole_number("step", step, 0)) >= self.horizon:
             raise InputError(f"step {step} is past the last step, {self.horizon - 1}")
         states = self.states
@@ -201,6 +209,19 @@ class Policy:
             )
         return np.where(np.isinf(given), 0, given)[None]
 
+    @overload
+    def assign(
+        self, table: "TableSource", rng: Seed = ..., mask: ArrayLike | None = ..., *, budget: Cap = ...,
+        accounts: "CapsByAccount | None" = ..., account: str = ..., check: bool = ...,
+        details: Literal[False] = ...,
+    ) -> list[Label]: ...  # fmt: skip
+
+    @overload
+    def assign(
+        self, table: "TableSource", rng: Seed = ..., mask: ArrayLike | None = ..., *, budget: Cap = ...,
+        accounts: "CapsByAccount | None" = ..., account: str = ..., check: bool = ..., details: Literal[True],
+    ) -> "pl.DataFrame": ...  # fmt: skip
+
     def assign(
         self,
         table: "TableSource",
@@ -208,8 +229,11 @@ class Policy:
         mask: ArrayLike | None = None,
         *,
         budget: Cap = None,
+        accounts: "CapsByAccount | None" = None,
+        account: str = "account",
         check: bool = True,
-    ) -> list[Label]:
+        details: bool = False,
+    ) -> "list[Label] | pl.DataFrame":
         """Choose an action for each row of a data frame, or of a CSV or Parquet file.
 
         The table has a column for each feature, or else one named `state`. A policy from `fit` wants its
@@ -220,13 +244,19 @@ class Policy:
 
         A one-step policy chooses for all the rows together, so that their expected costs keep a budget. It
         raises `Infeasible` if even the cheapest actions do not. Within the budget, it also keeps the floors
-        and the returns that it was made for, or warns that it cannot.
+        and the returns that it was made for, or warns that it cannot. A fleet's policy keeps the capacity
+        of the table's step.
 
         Args:
             mask: (A,) or (rows, A), as in `act`.
             budget: for the whole table, or `{name: budget}`. A cost that is not named keeps the limit that
                 the policy was made for, times the rows. `math.inf` decides row by row, as `act` does.
+            accounts: budgets within the table's, as `{name: {"budget": ...}}`.
+            account: the column that names each row's account. A row with an empty cell has none.
             check: refuse a feature that is often empty or out of the learned range, and a row of totals.
+            details: return a table with each row's `action`, its `probability`, and if the policy knows
+                them, its `expected_reward` and `expected_cost`. It is a pandas frame if the table was one,
+                and otherwise a polars frame.
 
         >>> import budgetrl as brl
         >>> policy = brl.Policy.from_probabilities([[[1, 0], [0, 1]]], ["new", "loyal"], ["coupon", "none"])
@@ -235,7 +265,8 @@ class Policy:
         """
         from budgetrl.io.assignment import assigned
 
-        return assigned(self, table, rng, mask, budget, check).actions
+        _, found = assigned(self, table, rng, mask, budget, check, details, accounts, account)
+        return found.as_asked(table, details)
 
     def save(self, path: PathLike) -> None:
         """Write a file that `Policy.load` reads."""

@@ -259,6 +259,7 @@ class Appraisal(NamedTuple):
     values: Array  # (N,) the best score without a bonus, at the first prices
     payoffs: Array  # (1 + M, A, N) means. The reward includes a bonus, for which the draws take turns.
     rewards: Array  # (A, N) without it
+    futures: Array  # (A, N) the value of what follows, net of its priced costs
 
 
 def appraised(
@@ -272,7 +273,9 @@ def appraised(
     """For (N, d) features. With a further column, that is the step on which the outcomes depend."""
     count, actions = allowed.shape
     payoffs = np.zeros((len(rule.payoffs.floor), actions, count))
-    result = Appraisal(np.zeros(allowed.shape), np.full(count, -np.inf), payoffs, np.zeros((actions, count)))
+    result = Appraisal(
+        np.zeros(allowed.shape), np.full(count, -np.inf), payoffs, *np.zeros((2, actions, count))
+    )
     described = np.zeros((count, 0, 0)) if action_features is None else action_features
     rows, described, spent = (np.require(each, float, ["C", "W"]) for each in (rows, described, spent))
     requests = np.array(steps, np.int64), rows, described, spent, np.array(allowed, order="C")
@@ -308,6 +311,8 @@ def _appraise(
             for i in range(len(result.payoffs)):
                 result.payoffs[i, action, row] = work.payoffs[0, i, action]
             result.rewards[action, row] = work.payoffs[0, 0, action]
+            for k in range(len(rule.chances)):
+                result.futures[action, row] += rule.chances[k] * work.futures[k, action]
             result.payoffs[0, action, row] += work.bonuses[draws - 1 - row % max(draws - 1, 1), action]
 
 
@@ -325,8 +330,8 @@ class Greedy(Strategy):
         return Choices.dense(self._appraised(requests, allowed | is_stuck).chances * ~is_stuck)
 
     def expected(self, requests: Requests) -> ExpectedPayoffs:
-        means = self._appraised(requests, np.ones(requests.offered.shape, bool)).payoffs
-        return ExpectedPayoffs.among(self._allowed(requests).T, means)
+        found = self._appraised(requests, np.ones(requests.offered.shape, bool))
+        return ExpectedPayoffs.among(self._allowed(requests).T, found.payoffs, found.futures)
 
     def _appraised(self, requests: Requests, allowed: Array) -> Appraisal:
         steps, states, spent, _, described = requests

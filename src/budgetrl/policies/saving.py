@@ -15,15 +15,19 @@ from budgetrl.core.actions import ActionColumns, Actions, Range, actions_from_js
 from budgetrl.core.features import Features, features_from_json, features_to_json, is_category, row_width
 from budgetrl.core.floors import Floors
 from budgetrl.core.labels import Label, Labels
+from budgetrl.core.limits import Amount
 from budgetrl.core.spec import distinct_steps, horizon_from_json, horizon_to_json, never_ends
 from budgetrl.models.described import UNDESCRIBED, ActionModel
+from budgetrl.models.dynamics import Dynamics, move_matrix
 from budgetrl.models.moves import MoveModel
 from budgetrl.models.networks import Network, Standardiser
 from budgetrl.models.payoffs import PayoffModel
 from budgetrl.policies.cautious import Cautious, Favour, Gaps, Practice
 from budgetrl.policies.choices import Choices, check_weights
 from budgetrl.policies.controller import Controller, Steering, situation_width
+from budgetrl.policies.cost_facts import CostFacts
 from budgetrl.policies.described import AtNumbers, ByPosition, OnPoints
+from budgetrl.policies.fleet import Fleet
 from budgetrl.policies.policy import Policy, TableLimit
 from budgetrl.policies.rule import LONG_EPISODE, Greedy, PricedRule, ValueModel
 from budgetrl.policies.spend_model import NOT_FOLLOWED, SpendModel
@@ -59,6 +63,10 @@ class SavedKnownPayoffs(msgspec.Struct, tag="known payoffs"):
     inner: "SavedStrategy"
 
 
+class SavedFleet(msgspec.Struct, tag="fleet"):
+    inner: "SavedStrategy"
+
+
 class SavedByPosition(msgspec.Struct, tag="by position"):
     inner: "SavedStrategy"
 
@@ -82,6 +90,7 @@ SavedStrategy: TypeAlias = (
     | SavedSteering
     | SavedCautious
     | SavedKnownPayoffs
+    | SavedFleet
     | SavedByPosition
     | SavedOnPoints
     | SavedAtNumbers
@@ -97,6 +106,8 @@ class SavedLimit(msgspec.Struct):
     per_row: list[Annotated[float, msgspec.Meta(ge=0)] | None] | None
     usable: list[Annotated[float, msgspec.Meta(gt=0)]]
     floors: list[tuple[list[float], float]] = []  # the weights and the bound of each
+    fixed: list[list[Amount | None]] = []  # This and the next are as in `CostFacts`.
+    dispersion: list[list[Amount]] = []
 
 
 class SavedPolicy(msgspec.Struct):
@@ -114,11 +125,14 @@ def save_policy(policy: Policy, path: PathLike) -> None:
     arrays: dict[str, Array] = {}
     states, limit = policy.states, None
     if policy._limit:
-        per_row, usable, floors = policy._limit
+        per_row, usable, floors, facts = policy._limit
         finite = None if per_row is None else [each if each < np.inf else None for each in per_row.tolist()]
         limit = SavedLimit(
             finite, usable.tolist(), list(zip(*(each.tolist() for each in floors), strict=True))
         )
+        if facts:
+            limit.fixed = [[None if each != each else each for each in row] for row in facts.fixed.tolist()]
+            limit.dispersion = facts.dispersion.tolist()
     saved = SavedPolicy(
         SavedFeatures(features_to_json(states)) if isinstance(states, Features) else states.to_json(),
         actions_to_json(policy.actions),
@@ -171,6 +185,10 @@ def _saved(strategy: Strategy, prefix: str, arrays: dict[str, Array]) -> SavedSt
         case KnownPayoffs(inner, by_state):
             arrays |= named_arrays(by_state, f"{prefix}expected.")
             return SavedKnownPayoffs(_saved(inner, prefix, arrays))
+        case Fleet(inner, capacity, worst, model):
+            arrays |= {f"{prefix}fleet.capacity": capacity, f"{prefix}fleet.worst": worst}
+            arrays |= named_arrays(model, f"{prefix}fleet.model.") if model else {}
+            return SavedFleet(_saved(inner, prefix, arrays))
         case ByPosition(inner, declared):
             arrays[f"{prefix}declared"] = declared
             return SavedByPosition(_saved(inner, prefix, arrays))
@@ -231,11 +249,22 @@ def _restored(saved: SavedStrategy, read: "_Reader", axes: _Axes) -> Strategy:
             )
         case SavedKnownPayoffs(inner), Labels() as listed:
             means = read.array("expected.means", float, 1 + costs, actions, len(listed))
-            hurdles = read.array("expected.hurdles", float, *means.shape[1:])
-            if not (np.isfinite(means).all() and (hurdles >= 0).all()):
+            if not np.isfinite(means).all():
                 raise ValueError("its expected payoffs are out of range")
-            is_thin = read.array("expected.is_thin", bool, *hurdles.shape)
-            return KnownPayoffs(_restored(inner, read, axes), ExpectedPayoffs(means, hurdles, is_thin))
+            flags = (
+                read.array(f"expected.{name}", bool, *means.shape[1:]) for name in ("is_open", "is_thin")
+            )
+            return KnownPayoffs(_restored(inner, read, axes), ExpectedPayoffs(means, *flags))
+        case SavedFleet(inner), _:
+            count = len(states) if isinstance(states, Labels) else 1
+            worst = read.by_step("fleet.worst", float, horizon, count, actions, costs)
+            model = read.dynamics(horizon, count, actions, costs) if read.has("fleet.model.start") else None
+            return Fleet(
+                _restored(inner, read, axes),
+                read.array("fleet.capacity", float, horizon, costs),
+                worst,
+                model,
+            )
         case SavedByPosition(inner), Labels() as listed:
             by_rows = _restored(inner, read, axes._replace(states=Features({"state": listed})))
             return ByPosition(by_rows, read.array("declared", bool, len(listed), actions))
@@ -257,12 +286,14 @@ def _restored_limit(saved: SavedLimit, axes: _Axes) -> TableLimit:
     per_row = None if saved.per_row is None else np.nan_to_num(np.array(saved.per_row, float), nan=np.inf)
     if {len(saved.usable), axes.costs if per_row is None else len(per_row)} != {axes.costs}:
         raise ValueError("its limit does not fit its costs")
+    limit = TableLimit(per_row, np.array(saved.usable))
+    if saved.dispersion:
+        facts = np.array([saved.fixed, saved.dispersion], float).reshape(2, axes.costs, -1)
+        limit = limit._replace(costs=CostFacts(*facts))
     if not saved.floors:
-        return TableLimit(per_row, np.array(saved.usable))
+        return limit
     weights, bounds = map(np.array, zip(*saved.floors, strict=True))
-    return TableLimit(
-        per_row, np.array(saved.usable), Floors(weights.reshape(len(bounds), 1 + axes.costs), bounds)
-    )
+    return limit._replace(floors=Floors(weights.reshape(len(bounds), 1 + axes.costs), bounds))
 
 
 def saved_rule(arrays: Mapping[str, Array], prefix: str, like: PricedRule) -> PricedRule:
@@ -299,6 +330,27 @@ class _Reader:
         if not least <= saved.min() <= saved.max() < end:
             raise ValueError(f"{name} holds positions that are out of range")
         return saved
+
+    def by_step(self, name: str, dtype: DTypeLike, horizon: int, *shape: int) -> Array:
+        """With a first axis of 1 or H."""
+        return self.array(name, dtype, horizon if len(self._arrays[self._prefix + name]) > 1 else 1, *shape)
+
+    def dynamics(self, horizon: int, states: int, actions: int, costs: int) -> Dynamics:
+        read, pairs = self.under("fleet.model."), (horizon, states, actions)
+        cost, moves = read.by_step("cost", float, *pairs, costs), len(read._arrays[f"{read._prefix}chance"])
+        model = Dynamics(
+            horizon,
+            read.array("start", float, states),
+            read.by_step("available", bool, *pairs),
+            read.by_step("reward", float, *pairs),
+            cost,
+            read.array("first", np.uint32, cost[..., 0].size + 1),
+            read.array("target", np.uint32, moves),
+            read.array("chance", float, moves),
+            read.array("continuing", float, horizon),
+        )
+        move_matrix(model).check_format()
+        return model
 
     def projection(self, name: str, width: int) -> Projection:
         if not (read := self.under(f"{name}.projection.")).has("spans"):

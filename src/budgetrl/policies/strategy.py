@@ -34,12 +34,13 @@ class ExpectedPayoffs(NamedTuple):
     """What each of A actions should bring in N requests. It lets a policy set its price on a table."""
 
     means: Array  # (1 + M, A, N)
-    hurdles: Array  # (A, N) the doubt about the reward; infinite where the action must not be favoured
+    is_open: Array  # (A, N) whether the action may be taken
     is_thin: Array  # (A, N) with so little evidence, an action is taken only to save money
+    futures: Array | float = 0.0  # (A, N) the value of what follows, net of its priced costs
 
     @classmethod
-    def among(cls, is_open: Array, means: Array, hurdles: Array | float = 0.0) -> "ExpectedPayoffs":
-        return cls(means, np.where(is_open, hurdles, np.inf), np.zeros(is_open.shape, bool))
+    def among(cls, is_open: Array, means: Array, futures: Array | float = 0.0) -> "ExpectedPayoffs":
+        return cls(means, is_open, np.zeros(is_open.shape, bool), futures)
 
 
 class Strategy(ABC):
@@ -135,7 +136,7 @@ class KnownPayoffs(Wrapper):
     by_state: ExpectedPayoffs
 
     def expected(self, requests: Requests) -> ExpectedPayoffs:
-        return ExpectedPayoffs(*(each[..., requests.states] for each in self.by_state))
+        return ExpectedPayoffs(*(each[..., requests.states] for each in self.by_state[:3]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,8 +157,10 @@ class Average(Wrapper):
 
     def expected(self, requests: Requests) -> ExpectedPayoffs:
         """The evidence is thin where at least half of the parts find it so."""
-        totals = [np.array(each, float) for each in self.inner.expected(requests)]
-        for part in self.others:
-            totals = [*map(np.add, totals, part.expected(requests))]
-        means, hurdles, thinness = (each / len(self.parts) for each in totals)
-        return ExpectedPayoffs(means, hurdles, thinness >= 0.5)
+        means, is_open, is_thin, _ = self.inner.expected(requests)
+        means, thin_parts = np.array(means, float), is_thin.astype(np.int16)
+        for more, is_also_open, is_thin, _ in (part.expected(requests) for part in self.others):
+            means += more
+            is_open, thin_parts = is_open & is_also_open, thin_parts + is_thin
+        means /= len(self.parts)
+        return ExpectedPayoffs(means, is_open, 2 * thin_parts >= len(self.parts))

@@ -43,6 +43,7 @@ _BUILDERS: dict[str, Callable[..., Problem]] = {
     "ad-bidding": generated.ad_bidding,
     "battery": grids.battery,
     "queue": chains.queue,
+    "bridges": chains.bridges,
     "coupons": campaigns.coupons,
     "auction": campaigns.auction,
     "dosing": control.dosing,

@@ -66,3 +66,20 @@ def queue(horizon: float = math.inf, capacity: int = 30, arrivals: float = 0.38)
             yield Transition(min(max(jobs + move, 0), capacity), chance, -jobs, cost)
 
     return tabulate(outcomes, capacity + 1, list(speeds), horizon=horizon, start=0)
+
+
+def bridges(horizon: int = 20) -> Problem:
+    """Keep a bridge open, as one of a fleet; repairs cost. Solve it with `units` and a `step_budget`."""
+    tolls = {"new": 10, "good": 10, "worn": 8, "poor": 4, "closed": 0}
+    states, prices = list(tolls), {"wait": 0, "patch": 1, "repair": 3, "rebuild": 10}
+
+    def outcomes(state: str, action: str) -> Iterator[Transition]:
+        if state == "closed" and action in ("patch", "repair"):
+            return
+        at = {"repair": max(states.index(state) - 1, 1), "rebuild": 0}.get(action, states.index(state))
+        decays = (0.1, 0.2, 0.25, 0.3, 0)[at] * (0.3 if action == "patch" else 1)
+        for reached, chance in ((at, 1 - decays), (min(at + 1, 4), decays)):
+            yield Transition(states[reached], chance, tolls[state], prices[action])
+
+    start = {"new": 0.1, "good": 0.4, "worn": 0.3, "poor": 0.15, "closed": 0.05}
+    return tabulate(outcomes, states, list(prices), horizon=horizon, start=start)

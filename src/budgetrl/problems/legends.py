@@ -48,6 +48,7 @@ _LEGENDS = {
     ),
     "battery": Legend("the pay for work at a site, and 1 for docking", "the battery's charge that is used"),
     "queue": Legend("−1 for each job in the queue at each step", "that of the speed of service: 0, 1 or 3"),
+    "bridges": Legend("a bridge's tolls, which fall with its condition", "that of the work on it"),
     "coupons": Legend("the margin of a sale", "the coupon of a sale"),
     "auction": Legend("1 for each click", "the bid, if it wins"),
     "dosing": Legend("how near the drug's effect is to its target, from 0 to 1, at each step", "the dose"),

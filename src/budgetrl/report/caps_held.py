@@ -87,6 +87,10 @@ def _checks(result: Result) -> Iterator[Check]:
             yield check(f"the budget{of_cost(name, names)}", result["budget"][i], spent[i])
         if (limit := result.get("cost_limit", [None] * len(names))[i]) is not None:
             yield check(f"the cost limit{of_cost(name, names)}, {basis(result)}", limit, spent[i] / episodes)
+    for name, capacity, used in zip(names, result.get("capacity", ()), result.get("used", ()), strict=False):
+        if steps := [each for each in zip(capacity, used, strict=True) if each[0] is not None]:
+            fullest = max(steps, key=lambda each: each[1] / (each[0] or 1))
+            yield check(f"the step budget{of_cost(name, names)}, at the fullest step", *fullest)
     if "episode_budget" in result:
         over = result["episodes_over"] / episodes if is_run else result["policy_risk"]
         counted = check("episodes over the episode budget", result["risk"], over)

@@ -57,7 +57,11 @@ def save_result(
             (folder / f"{name}.csv").unlink(missing_ok=True)
     if policy is not None:
         policy.save(folder / "policy.zip")
-        if isinstance(policy.states, Labels) and isinstance(policy.actions, Labels):
+        if (
+            isinstance(policy.states, Labels)
+            and isinstance(policy.actions, Labels)
+            and result["kind"] != "fleet"
+        ):
             policy.to_csv(folder / "policy.csv")
     for name, columns in tables.items():
         write_table(folder / f"{name}.csv", columns)

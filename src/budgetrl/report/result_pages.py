@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from budgetrl.report import figures, words
 from budgetrl.report.caps_held import caps_held, floor_sentences
 from budgetrl.report.figures import Point, Series
+from budgetrl.report.fleets import fleet_sections
 from budgetrl.report.page import Opening, Section, Table, fill, policy_sections
 from budgetrl.report.words import Result, number
 from budgetrl.simulation.run import column_of
@@ -16,7 +17,7 @@ _STRICT = " In the strict kind, spending less in one episode does not offset ove
 _SPEND = "The total so far, against even spending of what is allowed."
 _BANDS = " Bands are 95% intervals for the mean over seeds."
 _SETTINGS = (  # of the problem, the caps and the run
-    "command problem horizon start discount reward_range max_cost action_max_costs "
+    "command problem horizon start units discount reward_range max_cost action_max_costs "
     "budget cost_limit episode_budget risk quota cost_floor min_return resolution "
     "algorithm episodes seeds seed half_life warm_start budgetrl"
 )
@@ -33,7 +34,13 @@ def opening(result: Result) -> Opening:
 
 
 def render(result: Result) -> str:
-    kinds = {"solve": _solve, "learn": _learn, "fit": _from_a_log, "compare": _compare}
+    kinds = {
+        "solve": _solve,
+        "learn": _learn,
+        "fit": _from_a_log,
+        "compare": _compare,
+        "fleet": fleet_sections,
+    }
     build = (kinds | {"estimate": _from_a_log, "evaluation": policy_sections})[result["kind"]]
     return fill(opening(result), [*build(result), _settings(result)])
 

@@ -18,11 +18,13 @@ from budgetrl.core.problem import Problem
 from budgetrl.core.spec import horizon_to_json, worst_costs
 from budgetrl.learners.task import episode_cap
 from budgetrl.planning.evaluations import Evaluation, Question, exact_evaluation
+from budgetrl.planning.fleet_plans import FleetQuestion
 from budgetrl.planning.frontiers import frontier
 from budgetrl.planning.plans import Plan, optimal_plan
 from budgetrl.planning.stationary import NoStationaryOptimum
 from budgetrl.policies.origins import FromALog
 from budgetrl.policies.policy import Policy
+from budgetrl.report.fleets import fleet_figures, for_the_fleets_page
 from budgetrl.report.policy_views import of_a_policy, of_a_problem
 from budgetrl.simulation.run import Run, RunSettings
 from budgetrl.storage.archive import Document
@@ -41,6 +43,13 @@ def described(result: Reportable) -> Described:
     origin = result._origin
     if isinstance(origin, Question) and isinstance(result, Evaluation):
         return _of_exact_figures(origin, result)
+    if isinstance(origin, FleetQuestion) and isinstance(result, Plan):
+        document = _about("fleet", origin.problem) | {
+            "start": None,
+            "reward": result.reward,
+            "costs": result.costs,
+        }
+        return Described(document | fleet_figures(origin), result.policy, lambda: for_the_fleets_page(origin))
     if isinstance(origin, RunSettings) and isinstance(result, Run):
         return _of_run(origin, result)
     if isinstance(origin, FromALog):

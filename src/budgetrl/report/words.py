@@ -352,7 +352,28 @@ def _doubt(problem: Result, best: Result, episodes: int) -> str:
     ) * bool(close)
 
 
+def _fleet(result: Result) -> list[str]:
+    lines = [
+        f"A fleet of {number(result['units'])} units can expect a reward of at most "
+        f"{number(result['reward'])} over {counted(result['horizon'], 'step')}, "
+        f"at a cost of {_costs(result, result['costs'])}."
+    ]
+    if result["never_acting"] is not None:
+        lines.append(f"With no capacity, it would earn {number(result['never_acting'])}.")
+    for name, prices in zip(names := result["cost_names"], result["prices"], strict=True):
+        if _denoised(sum(prices)):
+            lines.append(
+                f"One more unit of capacity{of_cost(name, names)} at every step would buy about "
+                f"{rough(sum(prices))}."
+            )
+    return [
+        *lines,
+        "The policy never passes the capacity, so it expects a little less than that bound.",
+    ]
+
+
 _ANSWERS = {
+    "fleet": _fleet,
     "solve": _exact,
     "evaluation": _exact,
     "learn": _learn,
@@ -394,6 +415,7 @@ def title(result: Result) -> str:
     if result["kind"] == "compare":
         return f"A comparison over {result['episodes']:,} episodes"
     leads = {"solve": "The best policy for", "learn": "Learning on", "fit": "A policy fitted to"}
+    leads["fleet"] = "A fleet's plan for"
     return f"{leads.get(result['kind'], 'A policy scored on')} {result['problem']}"
 
 

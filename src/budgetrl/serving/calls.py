@@ -85,6 +85,12 @@ def _action(name: str, given: Json) -> Json:
     return given.tolist() if isinstance(given, np.ndarray) else given
 
 
+def _assigned(name: str, given: Json) -> Json:
+    return (
+        [_action(name, each) for each in given] if isinstance(given, list) else given.to_dict(as_series=False)
+    )
+
+
 def _spec_to_json(name: str, given: Json) -> Json:
     if not isinstance(given, Spec):
         raise InputError(f"{name} must be a Spec, not {shown(given)}")
@@ -123,6 +129,7 @@ _CAP = Field(
     _cap,
     lambda cap: caps_from_json(cap) if isinstance(cap, list) else cap,
 )
+_TABLE = Field(dict[str, list[object]], "For each column's title, the list of its cells.")
 FIELDS = {
     "episode": Field(
         object,
@@ -172,6 +179,15 @@ FIELDS = {
     "spec": Field(
         dict[str, object], "The whole new spec, in the form that `GET /spec` gives.", _spec_to_json, _spec
     ),
+    "step_budget": Field(
+        float | list[float] | dict[str, float | list[float]],
+        "A number or a list by step, or for several costs an object with one of those for each name.",
+        _by_action,
+    ),
+    "table": _TABLE,
+    "outcomes": _TABLE,
+    "details": _FLAG,
+    "assigned": Field(object, "", _assigned),
     "episodes": _COUNT,
     "steps": _COUNT,
     "until": Field(
@@ -220,6 +236,16 @@ class Calls:
         Agent.observe,
         "Report the outcome of the episode's last action, which settles its money. A cost above its "
         "declared bound is charged too, and the reply then has a `complaint`.",
+    )
+    act_all = _declared(
+        Agent.act_all,
+        "Get an action for each row, all or none. `episode`, `account` and `baseline` name columns. "
+        "The reply's `assigned` is the list of actions, or with `details`, an object of columns.",
+        result="assigned",
+    )
+    observe_all = _declared(
+        Agent.observe_all,
+        "Report many outcomes, as columns of a log. `episode` names the column of the keys.",
     )
     credit = _declared(
         Agent.credit, "Add a late reward to the episode's last observed step, within the feedback window."

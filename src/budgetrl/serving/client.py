@@ -8,7 +8,7 @@ import time
 import uuid
 from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Literal, Self, overload
+from typing import TYPE_CHECKING, Literal, Self, cast, overload
 from urllib.parse import urlencode
 
 from budgetrl.accounting.accounts import AccountName, account_name
@@ -27,6 +27,9 @@ from budgetrl.serving.calls import FIELDS, Call, Calls
 from budgetrl.serving.link import Link
 from budgetrl.storage.archive import Document, Json, reading, unpack
 from budgetrl.storage.atomic import PathLike
+
+if TYPE_CHECKING:
+    from budgetrl.io.table_source import TableSource
 
 
 def connect(url: str, token: str | None = None, *, timeout: float = 60.0) -> "RemoteAgent":
@@ -58,8 +61,14 @@ class RemoteAgent(Calls):
         self._link = link
 
     def _make(self, call: Call, arguments: dict[str, object]) -> Json:
+        table = next((name for name in ("table", "outcomes") if name in arguments), None)
         fields = {k: None if v is None else FIELDS[k].to_json(k, v) for k, v in arguments.items()}
-        if (key := call.parameters.get("episode")) and key.default is fields.get("episode") is None:
+        if table:
+            from budgetrl.io.agent_tables import plain_columns
+
+            titles = (fields.get(name) for name in ("episode", "account", "baseline"))
+            fields[table] = plain_columns(source := cast("TableSource", arguments[table]), self.spec, *titles)
+        elif (key := call.parameters.get("episode")) and key.default is fields.get("episode") is None:
             fields["episode"] = _default_key(os.getpid())
         # Ids that grow with time keep the journal's index of them quick to write.
         fields["id"] = f"{time.time_ns() // 10**6:x}-{os.urandom(10).hex()}"
@@ -72,7 +81,13 @@ class RemoteAgent(Calls):
             warn(warning)
         if "complaint" in reply:
             raise CostAboveBound(reply["complaint"])
-        return call.result and self._action(reply[call.result])
+        if not (call.result and table):
+            return call.result and self._action(reply[call.result])
+        if isinstance(result := reply[call.result], list):
+            return list(map(self._action, result))
+        from budgetrl.io.assignment import frame_like
+
+        return frame_like(source, result)
 
     def _action(self, given: Json) -> Label:
         return range_label(self._range, given) if isinstance(given, list) and self._range else as_label(given)

@@ -69,6 +69,7 @@ class _File(BaseModel):
     cost_limit: _Amounts | None = None
     episode_budget: _Amounts | None = None
     risk: float | None = None
+    step_budget: float | list[float] | dict[str, float | list[float]] | None = None
     quota: _Amounts | None = None
     cost_floor: _Amounts | None = None
     min_return: _Amounts | None = None

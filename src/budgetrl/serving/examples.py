@@ -12,6 +12,7 @@ from budgetrl.core.features import Features
 from budgetrl.core.labels import Labels
 from budgetrl.core.limits import cap_value
 from budgetrl.core.spec import Spec, bounds_at_ends, declared_mask, never_ends, worst_costs
+from budgetrl.io.tables.source import cost_column
 from budgetrl.storage.archive import Document, Json
 
 Examples = dict[str, list[str]]  # for each path, lines for a shell that has the page's function `post`
@@ -49,6 +50,11 @@ def _examples(spec: Spec, caps: Document, takes_credit: bool, takes_bounds: bool
         return call("act", visit, state=state, **offer, **fields)
 
     bounded = act(4, max_costs=max_costs) if takes_bounds else act(4)
+    key = {"id": [f"{tag}-row"]}
+    rows = key | _cells(spec, state) | ({"candidates": [json.dumps(offer["actions"])]} if offer else {})
+    results = (
+        key | {"reward": [reward], "truncated": [True]} | {cost_column(name): [0] for name in spec.cost_names}
+    )
     calls = {
         "/act": [act(1)],
         "/observe": [call("observe", 1, **outcome)],
@@ -57,6 +63,8 @@ def _examples(spec: Spec, caps: Document, takes_credit: bool, takes_bounds: bool
         "/erase": [call("erase", 1)],
         "/cancel": [act(2), call("cancel", 2)],
         "/abandon": [act(3), call("abandon", 3)],
+        "/act_all": [call("act_all", 5, table=rows, episode="id")],
+        "/observe_all": [call("observe_all", 5, outcomes=results, episode="id")],
         "/adjust": [{"call": "adjust", "id": f"{tag}-adjust", **caps}],
         "/batch": [
             {
@@ -72,6 +80,13 @@ def _state(spec: Spec) -> Json:
     if isinstance(spec.states, Labels):
         return spec.states[np.argmax(declared_mask(spec)[0].any(axis=1))]
     return _row(spec.states)
+
+
+def _cells(spec: Spec, state: Json) -> Document:
+    return {
+        name: [cell]
+        for name, cell in ({"state": str(state)} if isinstance(spec.states, Labels) else state).items()
+    }
 
 
 def _row(features: Features) -> Json:

@@ -95,6 +95,7 @@ BODIES: dict[str, type[Body]] = {**REQUESTS, "batch": Batch}  # by route
 
 class Reply(TypedDict):
     action: NotRequired[JsonValue]
+    assigned: NotRequired[JsonValue]
     complaint: NotRequired[str]
     warnings: NotRequired[list[str]]
 

@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -71,8 +71,9 @@ def learn(
 ) -> Run:
     """Learn a policy by trial and error, on a `Problem` or a Gymnasium environment, and return a `Run`.
 
-    The learner sees only its own samples. Ctrl-C returns what has been learned so far. A cap is a number, or
-    `{name: cap}` for several costs. The arguments from `horizon` to `max_return` are only for an environment.
+    The learner sees only its own samples. The copies of a vector environment are played side by side.
+    Ctrl-C returns what has been learned so far. A cap is a number, or `{name: cap}` for several costs. The
+    arguments from `horizon` to `max_return` are only for an environment.
 
     Args:
         episodes: the length of the run.
@@ -149,7 +150,15 @@ def learn(
         runner = runner_for(problem, task, algorithm, start, rule)
         prices = runner.evaluator.prices if runner.evaluator else None
         return made_from(RunSettings(problem, *settings, prices=prices), drive(runner, progress))
-    runner = SimulatorRunner(simulator, agent_for(task, algorithm, start, rule and rule.terms), None, rule)
+    agent = agent_for(task, algorithm, start, rule and rule.terms)
+    runner = SimulatorRunner(simulator, agent, None, rule)
+    if hasattr(getattr(problem, "unwrapped", problem), "num_envs"):
+        from budgetrl.io.gym.vector import VectorSimulator
+        from budgetrl.simulation.vector_runner import VectorRunner
+
+        runner = VectorRunner(
+            VectorSimulator(cast("gymnasium.vector.VectorEnv", problem), simulator), agent, rule
+        )
     run, sample = drive(runner, progress), step_sample(runner.learner)
     sample = sample and sample._replace(spellings=runner.spellings)
     unnamed = type(getattr(problem, "unwrapped", problem)).__name__

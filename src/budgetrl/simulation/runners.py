@@ -138,7 +138,7 @@ class SimulatorRunner:
         self._step = 0
         return self._simulator.reset(None if self.played else self.task.seed)
 
-    def _act(self, state: Label, mask: ArrayLike | None) -> Label:
+    def _inspect(self, state: Label) -> None:
         if self.spellings:
             features = features_of(self.task.spec)
             for name, text, code in zip(features.kinds, *checked_state(features, state), strict=True):
@@ -146,6 +146,9 @@ class SimulatorRunner:
                     self.spellings[name][code] = str(text)
         if is_control(spec := self.task.spec):
             require_whole(features_of(spec), np.array([checked_state(features_of(spec), state).codes]))
+
+    def _act(self, state: Label, mask: ArrayLike | None) -> Label:
+        self._inspect(state)
         if self._baseline is None:
             return self._agent.act(state, mask)
         self._spent = self._spent if self._step else self._agent.spent

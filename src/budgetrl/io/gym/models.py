@@ -38,6 +38,11 @@ def horizon_of(env: gymnasium.Env[Element, Element], horizon: float | None) -> f
         return horizon
     limits = [getattr(getattr(env, "spec", None), "max_episode_steps", None)]
     limits += [vars(layer).get("_max_episode_steps") for layer in _layers(env)]
+    if hasattr(env.unwrapped, "env_fns"):  # A vector environment asks its copies.
+        limits += [each.max_episode_steps for each in env.unwrapped.get_attr("spec") if each]  # type: ignore[attr-defined]
+    limits.append(
+        getattr(env.unwrapped, "max_episode_steps", None) if hasattr(env.unwrapped, "num_envs") else None
+    )
     if not any(limits):
         raise InputError("this environment has no time limit, so give horizon")
     return min(filter(None, limits))

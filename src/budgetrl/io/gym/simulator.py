@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Hashable, Mapping
-from typing import Any
 
 import gymnasium
 import numpy as np
@@ -32,14 +31,11 @@ class Simulator:
         bins: Bins | None,
         wants_features: bool,
     ) -> None:
-        if hasattr(env.unwrapped, "num_envs"):
-            raise InputError(
-                "learn takes one environment, not a vector of them. Give one, or drive an Agent with an "
-                "episode key for each"
-            )
+        """Of a vector environment, it knows the spaces and the feedback of one copy."""
         self._env, self._cost, self._reward = env, cost, reward
-        space = env.observation_space
-        self.actions = action_space(env.action_space)
+        prefix = "single_" * hasattr(env.unwrapped, "num_envs")
+        self._space = space = getattr(env, f"{prefix}observation_space")
+        self.actions = action_space(getattr(env, f"{prefix}action_space"))
         wants_features |= isinstance(self.actions, RangeSpace)
         has_features = bins is None and (wants_features or needs_features(space))
         self.states = FeatureSpace(space) if has_features else ListedSpace("state", space, bins)
@@ -53,8 +49,10 @@ class Simulator:
         action, before = self.actions.element(label), self._observation
         if isinstance(before, np.ndarray | dict):  # Some environments reuse it.
             before = copy.deepcopy(before)
-        # Wider than Gymnasium's own type: a cost may come third, and the reward may be a vector.
-        returned: tuple[Any, ...] = self._env.step(action)
+        return self.feedback(before, action, self._env.step(action))
+
+    def feedback(self, before: Element, action: Element, returned: tuple[Element, ...]) -> Feedback:
+        """From what `step` returned, in which a cost may come third, and the reward may be a vector."""
         self._observation, reward, *cost, terminated, truncated, info = returned
         transition = (before, action, self._observation, reward, terminated)
         if self._cost is not None:
@@ -71,6 +69,6 @@ class Simulator:
         elif np.ndim(reward):
             reward = reward[0]
         # Many environments end on an observation that is outside their space, and nothing follows from it.
-        is_outside = terminated and not self._env.observation_space.contains(self._observation)
+        is_outside = terminated and not self._space.contains(self._observation)
         state = None if is_outside else self.states.label(self._observation)
         return Feedback(reward, cost[0], state, bool(terminated), bool(truncated), info.get("action_mask"))

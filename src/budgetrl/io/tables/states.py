@@ -10,6 +10,7 @@ from budgetrl.base.errors import shown
 from budgetrl.core.features import LARGEST, Features, Kind, Vector, column_codes, row_width, vector_columns
 from budgetrl.core.labels import BOOLEAN_WORDS, Labels, matched
 from budgetrl.io.tables.column import MISSING, Column, labels_in
+from budgetrl.io.tables.table import Table
 from budgetrl.io.tables.vectors import vectors_in
 
 _DIGITS = r"[-+−(\p{Sc}\s]*[\d.,'’\s]*\d\.?(e[-+]?\d+)?[-)%\p{Sc}\s]*"
@@ -31,6 +32,18 @@ def states_in(*sides: Sequence[Column]) -> tuple[Labels, list[Array]]:
     distinct = columns[:, is_whole][:, first].T.tolist()
     tuples = [tuple(labels[i] for (labels, _), i in zip(parts, each, strict=True)) for each in distinct]
     return Labels("state", tuples), np.split(joint, len(sides))
+
+
+def state_codes(states: Labels | Features, columns: Sequence[Column], table: Table) -> Array:
+    """(N,) positions, or (N, d) codes of features. A listed state in several columns is a tuple."""
+    if isinstance(states, Features):
+        return feature_rows(states, columns) if columns else np.zeros((len(table), 0))
+    if len(columns) == 1:
+        return positions_among(columns[0], states)
+    tuples, (which,) = states_in(columns)
+    positions = matched(tuples, states)[which]
+    table.refuse(positions < 0, lambda row: f"the policy has no state {shown(tuples[which[row]])}")
+    return positions
 
 
 def guessed_kind(column: Column, is_export: bool) -> Kind:

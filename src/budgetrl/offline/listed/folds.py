@@ -12,7 +12,7 @@ from budgetrl.base.checks import Array
 from budgetrl.core.floors import Floors
 from budgetrl.core.labels import Label, Labels
 from budgetrl.core.request import GOES_ON
-from budgetrl.offline.crossfit import HURDLE, Entries, FoldScore, Support
+from budgetrl.offline.crossfit import Entries, FoldScore, Support
 from budgetrl.offline.evidence import FEW_VISITS, Evidence, check_randomization
 from budgetrl.offline.intervals import Usage
 from budgetrl.offline.listed.plans import CautiousPlanner
@@ -174,9 +174,9 @@ class ListedFolds:
     def expected_payoffs(self, min_visits: int) -> ExpectedPayoffs:
         """What a one-step policy needs to keep its limit on a table, from all the rows."""
         model = Tally(self._evidence, self._pairs, np.ones(len(self._pairs.number), bool)).shrunken()
-        counts, hurdles = model.counts[0, :-1].T, HURDLE * np.sqrt(model.variances[0, :-1].T.clip(0))
-        hurdles[(counts == 0) & ~self._has_known_costs[:, None]] = np.inf
-        return ExpectedPayoffs(model.payoffs[0, :-1].T, hurdles, counts < min_visits)
+        counts = model.counts[0, :-1].T
+        is_open = (counts > 0) | self._has_known_costs[:, None]
+        return ExpectedPayoffs(model.payoffs[0, :-1].T, is_open, counts < min_visits)
 
     def thin_states(self, policies: list[Array], min_visits: int) -> tuple[list[Label], float]:
         """Those with no action that has `min_visits`, the most visited first; and the steps spent in them."""
