@@ -41,7 +41,6 @@ def run(decide, tell=None):
 rewards, costs = np.tile(TOLLS, (3, 1)).T, np.tile(PRICES, (3, 1))
 problem = brl.Problem.from_arrays(MOVES, rewards, costs, YEARS, "good", states=STATES, actions=ACTIONS)
 plan = brl.solve(problem, units=UNITS, step_budget=YEARLY)
-plan.write_report("bridges.html")
 agent = brl.Agent(problem.spec, episodes=sum(UNITS), step_budget=YEARLY)
 
 print(f"No policy can expect more than {plan.reward:,.0f}.")

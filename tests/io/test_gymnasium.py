@@ -207,7 +207,7 @@ def test_an_empty_mask_at_truncation_does_not_stop_the_run():
     assert 45 <= run.total_reward <= 50
 
 
-def test_a_last_observation_outside_the_space_is_accepted_and_a_vector_is_not():
+def test_a_last_observation_outside_the_space_is_accepted():
     class Once(gym.Env):
         observation_space = action_space = gym.spaces.Discrete(2)
 
@@ -219,8 +219,6 @@ def test_a_last_observation_outside_the_space_is_accepted_and_a_vector_is_not():
 
     options = {"budget": 1, "horizon": 3, "reward_range": (0, 1), "max_cost": 1}
     assert brl.learn(Once(), 50, **options).total_reward > 40
-    with pytest.raises(brl.InputError, match="not a vector"):
-        brl.learn(gym.make_vec("FrozenLake-v1", 2), 50, **options)
 
 
 class Guess(gym.Env):

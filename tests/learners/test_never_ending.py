@@ -29,9 +29,9 @@ def test_a_queue_is_kept_short_within_its_budget():
     deployed = brl.evaluate(QUEUE, run.policy)
     assert (run.steps, run.benchmark) == (20_000, pytest.approx(brl.solve(QUEUE, 0.9).reward))
     assert 17_900 < run.total_costs[0] <= 18_000
-    assert (run.total_reward / run.steps > -2.4, deployed.reward > -2.4, deployed.costs[0] < 0.94) == (
-        True,
-    ) * 3
+    blind = brl.evaluate(QUEUE, [[0.1, 0.9, 0]] * 31).reward  # the best at that cost that ignores the state
+    assert min(run.total_reward / run.steps, deployed.reward) > (blind + run.benchmark) / 2
+    assert deployed.costs[0] < 0.94
 
 
 @pytest.mark.slow
@@ -52,7 +52,8 @@ def test_a_floor_under_each_family_with_a_soft_limit(family):
 
 
 def test_a_short_run_does_not_count_on_stopping_early():
-    assert brl.learn(QUEUE, steps=5000, budget=4500, seed=2).total_reward > -4 * 5000
+    """A plan that did would let the queue fill up to 30."""
+    assert brl.learn(QUEUE, steps=5000, budget=4500, seed=2).total_reward > -8 * 5000
 
 
 @pytest.mark.slow

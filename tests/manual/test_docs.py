@@ -19,6 +19,8 @@ def test_a_page_runs_and_its_links_and_tables_are_there(page, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     text, names = page.read_text(), {}
+    for name, content in re.findall(r'```toml title="(.*?)"\n(.*?)```', text, re.S):
+        (tmp_path / name).write_text(content)
     for language, block in re.findall(r"```(python|sh)\n(.*?)```", text, re.S):
         if language == "python":
             exec(block, names)

@@ -190,12 +190,12 @@ def test_a_terminal_reward_is_paid_where_the_episode_ends():
 def test_the_command_writes_a_fleets_page(tmp_path, capsys):
     assert (
         main(
-            f"solve bridges --horizon 3 --units good=40 worn=60 --step-budget 30 10 0 --out {tmp_path}".split()
+            f"solve bridges --horizon=3 --units good=40 worn=60 --step-budget 30,9,0 --out={tmp_path}".split()
         )
         == 0
     )
     plan = brl.solve(
-        brl.problems.load("bridges", horizon=3), units={"good": 40, "worn": 60}, step_budget=[30, 10, 0]
+        brl.problems.load("bridges", horizon=3), units={"good": 40, "worn": 60}, step_budget=[30, 9, 0]
     )
     assert f"at most {plan.reward:,.5g} over 3 steps" in capsys.readouterr().out
     page = (tmp_path / "report.html").read_text()
