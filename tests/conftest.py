@@ -3,6 +3,7 @@ import os
 import sys
 
 import pytest
+from databases import Database
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -23,3 +24,9 @@ def _tokens_stay_out_of_the_home_folder(tmp_path_factory):
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.delenv("BUDGETRL_TOKEN", raising=False)
         yield
+
+
+@pytest.fixture(scope="session")
+def database():
+    with Database() as running:
+        yield running

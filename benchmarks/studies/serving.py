@@ -20,8 +20,8 @@ import budgetrl as brl
 from benchmarks import ROOT, SCRATCH
 from benchmarks.runner import measurement, sized, table
 from benchmarks.timing import seconds
+from budgetrl.agent import replicas
 from budgetrl.agent.agent import agent_of
-from budgetrl.agent.stores import JournalStore
 
 CONNECTIONS, SECONDS, ROUNDS = 64, 5, 3
 TOKEN = secrets.token_urlsafe()
@@ -147,7 +147,7 @@ def write_journal(path, events):
     """As a crash would leave it. Calls share flushes."""
     spec = brl.Spec(100, 4, 1, (0, 1), 1.0, action_max_costs=[0, 0.25, 0.5, 1])
     brl.Agent(spec, 5 * 10**6, budget=10**6, journal=path).close()
-    agent, rng = agent_of(store := JournalStore.resume(path)), np.random.default_rng(0)
+    agent, rng = agent_of(store := replicas.resumed(path)), np.random.default_rng(0)
     for _ in range(events // 1000 - 1):
         states, lucks = rng.integers(100, size=500).tolist(), rng.random(500).tolist()
         with store.one_flush():

@@ -18,7 +18,7 @@ from helpers import Clock, interrupted_at
 
 import budgetrl as brl
 from budgetrl.agent import tables
-from budgetrl.agent.stores import JournalStore
+from budgetrl.agent.replicas import resumed
 from budgetrl.cli import main
 from budgetrl.io.agent_tables import read_rows
 
@@ -302,7 +302,7 @@ def test_no_table_passes_a_cap_or_is_half_reserved_across_kills_and_interrupts(s
                 with contextlib.suppress(BaseException):
                     doomed = partial(
                         tables.act_all,
-                        JournalStore.resume(journal),
+                        resumed(journal),
                         rows,
                         clock.now.timestamp(),
                         np.array([2.0]),

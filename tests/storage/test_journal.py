@@ -16,7 +16,7 @@ from helpers import play
 import budgetrl as brl
 from budgetrl.agent import stores
 from budgetrl.cli import main
-from budgetrl.storage import journal, journal_reader
+from budgetrl.storage import journal, journal_reader, journal_tables
 
 SPEC = brl.Spec(["a", "b"], ["x", "y"], 4, (0, 1), 1.0)
 
@@ -242,7 +242,7 @@ def test_an_old_or_frugal_sqlite_is_enough(tmp_path, monkeypatch):
 
     real = sqlite3.connect
     monkeypatch.setattr(sqlite3, "connect", connect)
-    monkeypatch.setattr(journal, "_PIECE", 1000)
+    monkeypatch.setattr(journal_tables, "_PIECE", 1000)
     monkeypatch.setattr(stores, "_REPLAY", 0)
     with new_agent(tmp_path / "j", budget=100) as agent:
         step(agent, 12)

@@ -5,7 +5,8 @@ import json
 import os
 import threading
 import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import uuid
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, NoReturn, Self, cast, overload
@@ -28,6 +29,7 @@ from budgetrl.agent.account_status import AccountStatus, account_status
 from budgetrl.agent.arguments import Costs
 from budgetrl.agent.refusals import ActionInDoubt, cannot_terminate, no_next_state
 from budgetrl.agent.replanning import deploying, plan_first
+from budgetrl.agent.replicas import SharedStore, created, resumed
 from budgetrl.agent.restoring import SpentByAccount, loaded, restore
 from budgetrl.agent.setup import Setup
 from budgetrl.agent.starting import Start, new_agent
@@ -55,9 +57,11 @@ from budgetrl.learners import registry
 from budgetrl.learners.protocol import Algorithm
 from budgetrl.learners.task import Task, run_length
 from budgetrl.policies.policy import Policy
+from budgetrl.storage.addresses import is_database
 from budgetrl.storage.archive import Document, save_archive
 from budgetrl.storage.atomic import PathLike, is_journal
-from budgetrl.storage.journal import as_json, require_new
+from budgetrl.storage.journal_tables import as_json
+from budgetrl.storage.journals import require_new
 
 if TYPE_CHECKING:
     import polars as pl
@@ -65,6 +69,18 @@ if TYPE_CHECKING:
     from budgetrl.io.table_source import TableSource
 
 Clock = Callable[[], datetime]
+_CHANGING_CALLS = (
+    "act",
+    "act_all",
+    "observe",
+    "observe_all",
+    "credit",
+    "amend",
+    "erase",
+    "cancel",
+    "abandon",
+    "adjust",
+)
 _PLAIN = (float, int)  # Within their bounds, these need no further check.
 
 
@@ -72,7 +88,7 @@ class Agent:
     """A learner that a live system asks for one action at a time, and that never spends more than the budget.
 
     Call `act`, carry the action out, and then call `observe`. Threads may share one agent. Processes share
-    one through `budgetrl serve` and `connect`.
+    one through `budgetrl serve` and `connect`, or through a journal in PostgreSQL.
 
     Args:
         spec: the states, the actions and the bounds on rewards and costs.
@@ -83,7 +99,8 @@ class Agent:
         quota, cost_floor, min_return: as in `learn`. The agent makes up for a shortfall, and `status` says
             when one is out of reach.
         journal: the path of a new file in which to record every call before it returns. `Agent.resume`
-            continues from it after a crash.
+            continues from it after a crash. With a URL such as "postgresql://host/db?agent=name", any number
+            of processes may resume it at once, and share its budget.
         background: make plans on another thread, so that no call waits for one. The same seed then no
             longer gives the same run.
         until: the end of the run, as a datetime with a time zone. The agent then forecasts how many
@@ -171,14 +188,27 @@ class Agent:
         self._adopt(Store(state), journal, clock)
 
     def _adopt(self, store: Store, journal: PathLike | None = None, clock: Clock | None = None) -> Self:
-        state, self._time = store.current(), _timer(clock)
-        plan_first(state)
-        self._store = store if journal is None else JournalStore.create(journal, state)
-        self._lock, self._process = threading.RLock(), os.getpid()
-        self._ignores_baselines = state.launch is None  # and has not said so yet
+        plan_first(store.current())
+        self._store = store = store if journal is None else created(journal, store.current())
+        self._time, self._lock, self._process = _timer(clock), threading.RLock(), os.getpid()
+        self._ignores_baselines = store.current().launch is None  # and has not said so yet
         self._doubts_predictions = False  # and has said so
-        self._follow_spec(state)
+        self._no_key: Hashable = None
+        self._follow_spec(store.current())
+        if isinstance(store, SharedStore):
+            self._time = self._time if clock else store.journal.now
+            self._no_key = (
+                f"process-{uuid.uuid4().hex}"  # so that replicas do not report on each other's actions
+            )
+            for name in _CHANGING_CALLS:
+                call = store.in_turn(
+                    getattr(self, name), self._own_lock, lambda: self._follow_spec(store.current())
+                )
+                setattr(self, name, call)
         return self
+
+    def _key(self, episode: Hashable) -> Hashable:
+        return self._no_key if episode is None else as_key(episode)
 
     def _follow_spec(self, state: AgentState) -> None:
         """A call checks its arguments before it has the lock, so it reads `spec` first and this sets it last.
@@ -226,7 +256,7 @@ class Agent:
                 ended, and others can go on.
             AccountBudgetExhausted: no action fits what is left of its account. Other accounts can go on.
         """
-        spec, key, given = self.spec, None if episode is None else as_key(episode), state
+        spec, key, given = self.spec, self._no_key if episode is None else as_key(episode), state
         event = events.Acted(0.0, key, state := self._checked(state))
         if not (self._actions and actions is mask is max_costs is expected_costs is expected_rewards is None):
             said = actions, mask, max_costs, expected_costs, expected_rewards
@@ -294,7 +324,7 @@ class Agent:
             next_mask: which actions are available in the next state, if you know.
             episode: the key that `act` was given.
         """
-        spec, key = self.spec, None if episode is None else as_key(episode)
+        spec, key = self.spec, self._no_key if episode is None else as_key(episode)
         low, high = spec.reward_range
         if reward is not None:
             is_plain = isinstance(reward, _PLAIN) and low <= reward <= high
@@ -409,7 +439,7 @@ class Agent:
             >>> agent.status()["reward"]
             12.5
         """
-        key, reward = as_key(episode), real("reward", reward)
+        key, reward = self._key(episode), real("reward", reward)
         with self._own_lock():
             self._store.commit(events.Credited(self._now(), key, reward))
 
@@ -437,7 +467,7 @@ class Agent:
         """
         if cost is None and reward is None:
             raise InputError("amend needs the corrected cost, the corrected reward, or both")
-        key, costs = as_key(episode), None if cost is None else arguments.costs(self.spec, cost)
+        key, costs = self._key(episode), None if cost is None else arguments.costs(self.spec, cost)
         reward = None if reward is None else arguments.reward(self.spec, reward)
         with self._own_lock():
             event = corrections.amendment(self._store, self._now(), key, reward, costs)
@@ -463,12 +493,12 @@ class Agent:
     def cancel(self, episode: Hashable = None) -> None:
         """Report that the episode's last action was not carried out, which releases its reservation."""
         with self._own_lock():
-            self._store.commit(events.GaveUp(self._now(), as_key(episode), "cancel"))
+            self._store.commit(events.GaveUp(self._now(), self._key(episode), "cancel"))
 
     def abandon(self, episode: Hashable = None) -> None:
         """Close an episode that will not go on. An action with no outcome is charged its worst-case cost."""
         with self._own_lock():
-            self._store.commit(events.GaveUp(self._now(), as_key(episode), "abandon"))
+            self._store.commit(events.GaveUp(self._now(), self._key(episode), "abandon"))
 
     def adjust(
         self,
@@ -571,13 +601,20 @@ class Agent:
         if os.getpid() != self._process:
             raise InputError(
                 f"this agent belongs to process {self._process}, and a forked copy would spend its "
-                "budget again. To share one agent between processes, run `budgetrl serve` and use brl.connect"
+                "budget again. To share one agent between processes, run `budgetrl serve` and use "
+                "brl.connect. With a journal in PostgreSQL, call Agent.resume in each"
             )
         return self._lock
 
-    def _reading_lock(self) -> contextlib.AbstractContextManager[object]:
+    @contextlib.contextmanager
+    def _reading_lock(self) -> Iterator[None]:
         """A forked copy may still be read. Its lock may have been held by a thread that it does not have."""
-        return self._lock if os.getpid() == self._process else contextlib.nullcontext()
+        if os.getpid() != self._process:
+            yield
+            return
+        with self._lock:
+            self._store.refresh()
+            yield
 
     @property
     def spent(self) -> Array:
@@ -614,7 +651,8 @@ class Agent:
     def open_episodes(self) -> dict[Hashable, OpenEpisode]:
         """The `step`, `state` and pending `action` of each episode that has not ended, by its key."""
         with self._reading_lock():
-            return open_episodes(*self._present())
+            found = open_episodes(*self._present())
+        return {None if key == self._no_key else key: each for key, each in found.items()}
 
     @property
     def policy(self) -> Policy:
@@ -642,7 +680,7 @@ class Agent:
         If the saved agent had a journal, this one takes over its budget, with its first `act` or its new
         journal. That is refused if the old journal is in use, or has gone on since: see `restore`.
         """
-        if is_journal(path):
+        if is_journal(path) or is_database(path):
             raise InputError(f"{path} is a journal: continue it with Agent.resume")
         state, origin = loaded(path)
         if origin is not None and journal is not None:
@@ -684,6 +722,7 @@ class Agent:
         An action that awaited its outcome when the process ended is charged its worst-case cost, until
         `observe` or `cancel` reports on it. Calling `act` with its key instead keeps that charge. It starts
         a new episode, unless there is an `episode_budget`: then the episode goes on from the same step.
+        In PostgreSQL, such an action simply stays pending, since another process may yet report on it.
 
         Examples:
             >>> import budgetrl as brl
@@ -695,13 +734,13 @@ class Agent:
             ...     print(agent.spent)
             [1.5]
         """
-        return cls.__new__(cls)._adopt(JournalStore.resume(journal), clock=clock)
+        return cls.__new__(cls)._adopt(resumed(journal), clock=clock)
 
     def export_log(self, path: PathLike) -> None:
         """Write the journal's steps as a CSV or Parquet log."""
         from budgetrl.agent.export import export_log, warn_of_open_window
 
-        file = self._journal_store("keeps its steps").journal.file
+        file = self._journal_store("keeps its steps").journal.place
         with self._own_lock():
             creditable, specs = self.status()["creditable"], self._store.current().specs
         export_log(file, specs, path)
@@ -739,7 +778,10 @@ def agent_for(
 
 
 def agent_of(store: Store) -> Agent:
-    return Agent.__new__(Agent)._adopt(store)
+    """A call with no key is the same episode's on every replica of a server."""
+    agent = Agent.__new__(Agent)._adopt(store)
+    agent._no_key = None
+    return agent
 
 
 def _timer(clock: Clock | None) -> Callable[[], float]:

@@ -85,7 +85,7 @@ def _act(agent: AgentState, event: events.Acted) -> None:
         code = agent.states.code(state)
         masking = MASKED if event.mask is not None else NOTED if kept else UNMASKED
         is_decided = event.in_table == "together"
-        may_plan = not is_decided and (learning.planning is None or is_planned(agent))
+        may_plan = not (is_decided or agent.others_plan) and (learning.planning is None or is_planned(agent))
         may_plan = may_plan and (taken == NO_ACTION or agent.plans_in_replay)
         kernels = learning.priced(len(offered)) if has_accounts else learning.kernels()
         choice, chance, draw = kernels.decide(

@@ -21,7 +21,7 @@ from budgetrl.core.keys import ErasedKey, identity_of, key_from_json, key_to_jso
 from budgetrl.launch.assignment import Assignment, Episode
 from budgetrl.models.delayed import ACTION, REWARD, STEP
 from budgetrl.storage.archive import Document
-from budgetrl.storage.journal import Journal
+from budgetrl.storage.journal_tables import Writer
 
 _REQUESTS = events.Acted | events.Refused
 _FROM_FEATURES = "max_costs", "expected", "actions", "action_features", "baseline", "assignment", "counted"
@@ -49,7 +49,7 @@ def amendment(
     return events.Amended(now, key, *new, step.reward, step.cost, **same)
 
 
-def _whole_episode(journal: Journal, key: Hashable, agent: AgentState, number: int) -> Episode | None:
+def _whole_episode(journal: Writer, key: Hashable, agent: AgentState, number: int) -> Episode | None:
     """As a launch has counted it. None if it began before the journal did."""
     latest, is_within = [], False
     for _, document in _documents_of(journal, key):
@@ -66,7 +66,7 @@ def _whole_episode(journal: Journal, key: Hashable, agent: AgentState, number: i
     return None
 
 
-def _from_journal(journal: Journal, key: Hashable, agent: AgentState) -> Step | None:
+def _from_journal(journal: Writer, key: Hashable, agent: AgentState) -> Step | None:
     latest, has_outcome = [], False
     for _, document in _documents_of(journal, key):
         latest.append(document)
@@ -154,7 +154,7 @@ def _without(document: Document, key: Hashable, stand_in: Document) -> Document:
     return document | blanked | expired | {"key": replaced(document["key"])}
 
 
-def _documents_of(journal: Journal, key: Hashable) -> Iterator[tuple[int, Document]]:
+def _documents_of(journal: Writer, key: Hashable) -> Iterator[tuple[int, Document]]:
     """The newest first, with their numbers."""
     found = journal.events_under(_digest(key), lambda document: map(_digest, _keys_in(document)))
     return ((number, document) for number, document in found if key in _keys_in(document))

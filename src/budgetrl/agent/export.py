@@ -26,7 +26,7 @@ from budgetrl.io.tables.source import cost_column, standard
 from budgetrl.io.writing import label_column, write_parts
 from budgetrl.storage.archive import Document, Json, reading
 from budgetrl.storage.atomic import PathLike
-from budgetrl.storage.journal_reader import JournalReader
+from budgetrl.storage.journals import reader_of
 
 Columns = dict[str, pl.Series]
 _ROWS_AT_ONCE = 10_000
@@ -43,7 +43,9 @@ def export_log(source: PathLike, specs: Sequence[Spec], path: PathLike) -> None:
     """With the features and the actions of all the specs that the agent has had."""
     specs = named_apart(specs)
     spec = union(specs) if len(specs) > 1 else specs[0]
-    with JournalReader(source) as journal, reading(source, "journal"):
+    with reader_of(source) as journal, reading(journal.name, "journal"):
+        if journal.archived():
+            warn(f"{path} lacks the steps that were archived. Export those from their archives")
         documents = _with_declared_masks(journal.events(0, journal.last_event()), specs)
         history = History(events.read(documents, events.straight_to(spec, specs)))
     with contextlib.closing(history):

@@ -191,6 +191,7 @@ class Learning:
     def __init__(self, learner: LearnerState, treasury: Treasury, draws: Array, any_state: StateCode) -> None:
         self._treasury, self.draws = treasury, draws
         self.planning: BackgroundJob[object] | None = None
+        self.has_new_plan = False  # which replicas have yet to be given
         parts, offered = KernelState(learner, treasury.register, draws), treasury.books.allowed
         cost, max_costs = np.zeros(treasury.limits.costs), np.zeros((len(offered), treasury.limits.costs))
         request = 0, any_state, offered, max_costs, max_costs
@@ -247,6 +248,7 @@ class Learning:
 
     def follow(self, plan: object) -> None:
         self.replace(cast(Planning[object], self.learner).following(plan))
+        self.has_new_plan = True
 
     def follow_if_planned(self) -> bool:
         """False while a plan is still being made."""

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import cast
@@ -16,6 +17,7 @@ from budgetrl.agent import events, snapshots
 from budgetrl.agent.apply import apply
 from budgetrl.agent.events import Event
 from budgetrl.agent.refusals import require_pacing_of_accounts
+from budgetrl.agent.replicas import SharedStore, resumed
 from budgetrl.agent.state import AgentState
 from budgetrl.agent.stores import replayed
 from budgetrl.base.checks import Array
@@ -23,11 +25,14 @@ from budgetrl.base.errors import InputError, shown, warn
 from budgetrl.core.limits import Cap, Scope, cap_array, cap_value, caps_to_json
 from budgetrl.core.spec import spec_to_json
 from budgetrl.learners.protocol import Algorithm
+from budgetrl.storage.addresses import Address, is_database
 from budgetrl.storage.archive import Document, reading, unpack
 from budgetrl.storage.atomic import BACKUP_MARK, PathLike, is_journal, mark_of
 from budgetrl.storage.copies import Origin, locked
 from budgetrl.storage.journal import create, require_folder, require_no_original, set_aside
 from budgetrl.storage.journal_reader import JournalReader, size_of
+from budgetrl.storage.journals import require_new
+from budgetrl.storage.transfers import move
 
 SpentByAccount = Mapping[str, Cap] | Mapping[int, Cap]
 
@@ -48,6 +53,16 @@ def restore(
     account_spent: SpentByAccount | None,
     now: float,
 ) -> None:
+    if is_database(backup):
+        _restore_in_place(backup, journal, spent, period_spent, account_spent)
+        return
+    if is_database(journal):
+        origin = (_read(backup) if is_journal(backup) else loaded(backup))[1]
+        require_new(journal, origin.identity if origin else "")
+        with tempfile.TemporaryDirectory() as folder:
+            restore(backup, between := Path(folder, "journal"), spent, period_spent, account_spent, now)
+            move(between, journal)
+        return
     require_folder(target := Path(os.path.realpath(journal)))
     source, has_events = Path(os.path.realpath(backup)), is_journal(backup)
     with locked(target), contextlib.ExitStack() as others:
@@ -74,6 +89,24 @@ def restore(
             f"the backup has no caps for the accounts {shown(unknown)}, so they are charged and have nothing "
             "left. Give each its caps with adjust. If a name is misspelt, restore again"
         )
+
+
+def _restore_in_place(
+    url: PathLike, journal: PathLike, spent: Cap, period_spent: Cap, account_spent: SpentByAccount | None
+) -> None:
+    """For a database that has lost its last events."""
+    if not is_database(journal) or Address.of(url) != Address.of(journal):
+        raise InputError(
+            "an agent in a database is restored where it is: give its URL twice. To move it, use copy"
+        )
+    with contextlib.closing(cast(SharedStore, resumed(url))) as store:
+        store.journal.may_be_halted = True
+        with store.one_flush():
+            event = _restored(agent := store.current(), spent, period_spent, now := store.journal.now())
+            event.account_spent = _by_account(agent, account_spent, np.array(event.spent))
+            for each in itertools.chain(agent.time_passing(now), [event]):
+                store.commit(each)
+            store.journal.go_on()
 
 
 def _read(path: PathLike) -> tuple[AgentState, Origin]:

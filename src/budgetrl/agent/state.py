@@ -62,6 +62,7 @@ class AgentState:
         self.background = setup.background  # A server sets it, whatever the setup says.
         # Plans that were made in the background, or by other code, cannot be repeated.
         self.plans_in_replay = True
+        self.others_plan = False  # whether another replica is making the next plan
         self.steps, self.never_ends = distinct_steps(spec.horizon), never_ends(spec.horizon)
         self.cost = np.zeros(costs)  # room for an outcome's: making an array takes a tenth of a call's time
         self.set_cost = functools.partial(struct.Struct(f"{costs}d").pack_into, self.cost.data, 0)

@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from functools import partial
-from typing import Self
 
 from budgetrl.agent import events, snapshots
 from budgetrl.agent.apply import apply
@@ -27,8 +26,7 @@ from budgetrl.base.jit import seconds_compiling
 from budgetrl.storage.archive import Document, reading, unpack
 from budgetrl.storage.atomic import PathLike
 from budgetrl.storage.copies import Origin
-from budgetrl.storage.journal import Journal, as_json
-from budgetrl.storage.journal_reader import JournalReader
+from budgetrl.storage.journal_tables import Reader, Writer, as_json
 
 # A snapshot is due once a replay would take this many seconds, and this many times what the last one took.
 _REPLAY, _REPLAY_PER_SNAPSHOT = 0.3, 3
@@ -49,6 +47,10 @@ class Store:
 
     def current(self) -> AgentState:
         return self._agent  # type: ignore[return-value]
+
+    def refresh(self) -> None:
+        """Before reading: learn what other processes have done."""
+        return
 
     def commit(self, event: Event) -> str | None:
         """As `apply`."""
@@ -76,25 +78,12 @@ class JournalStore(Store):
 
     undoes_failures = True
 
-    def __init__(self, journal: Journal, agent: AgentState | None, background: bool = False) -> None:
+    def __init__(self, journal: Writer, agent: AgentState | None, background: bool = False) -> None:
         self.journal, self._agent = journal, agent  # None while memory cannot be trusted
         self._events = self._reading_due = 0
         self._resumed_at, self._background = journal.last_event() if agent is None else -1, background
         self._to_replay = self._to_pack = 0.0  # seconds
         self._packing: BackgroundJob[tuple[int, bytes]] | None = None
-
-    @classmethod
-    def create(cls, path: PathLike, agent: AgentState) -> Self:
-        return cls(Journal(path, snapshots.packed(*snapshots.take(agent))), agent)
-
-    @classmethod
-    def resume(cls, path: PathLike, background: bool = False) -> Self:
-        """With `background`, plans are made there whatever the agent was created with."""
-        with contextlib.ExitStack() as on_failure:
-            store = cls(on_failure.enter_context(Journal(path)), None, background)
-            store.current()
-            on_failure.pop_all()
-        return store
 
     def current(self) -> AgentState:
         if self._agent is None:
@@ -170,9 +159,7 @@ class JournalStore(Store):
                 self.journal.replace_snapshot(*timed())
 
     def origin(self) -> Origin:
-        origin = self.journal.known_origin
-        home = origin.home if origin.has_counter else self.journal.file
-        return origin._replace(home=home, event=-1 if self.journal.is_backup else self._events)
+        return self.journal.origin_at(self._events)
 
     def packing(self) -> Callable[[], bytes]:
         """Call the result for an archive of the agent: at once, or with `background`, on any thread."""
@@ -194,7 +181,7 @@ def _work_so_far() -> float:
 
 
 def replayed(
-    journal: JournalReader, resumed_at: int = -1, background: bool = False, learns: bool = True
+    journal: Reader, resumed_at: int = -1, background: bool = False, learns: bool = True
 ) -> tuple[AgentState, int, int]:
     """The agent from its snapshot and the events after that, with the numbers of the snapshot's and the last.
 
@@ -202,7 +189,7 @@ def replayed(
     """
     with journal.one_view():
         (after, archive), last = journal.snapshot(), journal.last_event()
-        with reading(journal.path, "journal"):
+        with reading(journal.name, "journal"):
             agent = snapshots.restore(*unpack(io.BytesIO(archive), "agent"), learns)
             agent.background |= background
             agent.plans_in_replay &= not background

@@ -38,6 +38,7 @@ from budgetrl.io.assignment import Assignment
 from budgetrl.learners.protocol import FromRows
 from budgetrl.learners.tables import values_tables
 from budgetrl.policies.strategy import Requests
+from budgetrl.storage.copies import JournalError
 
 # A table is priced by itself if it has so many rows, or this part of those that its money is spread over.
 _MANY_ROWS, _LARGE_PART = 1000, 0.01
@@ -245,7 +246,8 @@ def _commit_rows(store: Store, table: list[Acted]) -> BudgetExhausted | None:
                     )
                 )
     except BaseException as error:
-        if isinstance(error, BudgetExhausted) or not store.undoes_failures:
+        is_refusal = isinstance(error, BudgetExhausted | InputError) and not isinstance(error, JournalError)
+        if is_refusal or not store.undoes_failures:
             for event in reserved:
                 if agent.status_of(event.key) >= WAITING:
                     store.commit(events.GaveUp(event.time, event.key, "cancel"))

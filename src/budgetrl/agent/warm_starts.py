@@ -15,9 +15,10 @@ from budgetrl.base.errors import InputError, warn
 from budgetrl.core.spec import Spec
 from budgetrl.core.spec_change import RETIRED, SpecChange
 from budgetrl.learners.carrying import Succession
+from budgetrl.storage.addresses import is_database
 from budgetrl.storage.archive import VERSIONS, Document, is_archive
 from budgetrl.storage.atomic import is_journal
-from budgetrl.storage.journal_reader import JournalReader
+from budgetrl.storage.journals import reader_of
 
 if TYPE_CHECKING:
     from budgetrl.io.table_source import LogSource
@@ -37,8 +38,8 @@ def start_from(source: "WarmStart | None", spec: Spec, now: float) -> Start:
     if isinstance(source, LiveAgent):
         document, arrays = source._saved()
         agent = snapshots.restore({**document, "version": VERSIONS["agent"]}, arrays)
-    elif is_path and is_journal(path := cast(str, source)):
-        with JournalReader(path) as journal:
+    elif is_path and (is_journal(path := cast(str, source)) or is_database(path)):
+        with reader_of(path) as journal:
             agent = replayed(journal)[0]
             now = 0.0 if journal.is_backup else now
     elif is_path and is_archive(path := cast(str, source)):

@@ -1,6 +1,7 @@
 """The exceptions that budgetrl raises."""
 
 import logging
+import re
 import reprlib
 from typing import TYPE_CHECKING, Self
 
@@ -8,8 +9,20 @@ if TYPE_CHECKING:
     from budgetrl.base.checks import Array
 
 
+DATABASE_URL = r"(?i:postgres(?:ql)?(?:\+\w+)?):/+"  # how one begins, even once it was taken for a path
+
+
+def without_password(text: str) -> str:
+    """Of any database's URL in it."""
+    text = re.sub(rf"({DATABASE_URL}[^:\n]*):.*@", r"\1:***@", text)
+    return re.sub(r"([?&](?:ssl)?password=)[^&\s]*", r"\1***", text)
+
+
 class InputError(ValueError):
     """An argument or a file is wrong. The message names the place and the cause."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_password(message))
 
 
 class Infeasible(InputError):
@@ -60,4 +73,4 @@ def shown(value: object) -> str:
 
 def warn(message: str) -> None:
     """For what is allowed, but may well be a slip."""
-    logging.getLogger("budgetrl").warning("budgetrl: warning: %s", message)
+    logging.getLogger("budgetrl").warning("budgetrl: warning: %s", without_password(message))

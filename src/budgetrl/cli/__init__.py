@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import cyclopts
 
 from budgetrl import __version__
-from budgetrl.base.errors import InputError
+from budgetrl.base.errors import InputError, without_password
 from budgetrl.cli.output import COMMAND, say
 
 _BAD_INPUT, _INTERRUPTED = 2, 130
@@ -19,7 +19,18 @@ _BAD_INPUT, _INTERRUPTED = 2, 130
 def application() -> cyclopts.App:
     # Here, so that `main` can first spare the imports their garbage collections.
     from budgetrl.cli.commands import compare, learn, problems, report, solve
-    from budgetrl.cli.live_commands import backup, erase, init, restore, serve, status, token
+    from budgetrl.cli.live_commands import (
+        archive,
+        backup,
+        copy,
+        erase,
+        export,
+        init,
+        restore,
+        serve,
+        status,
+        token,
+    )
     from budgetrl.cli.log_commands import evaluate, fit
     from budgetrl.cli.table_commands import assign, observe
 
@@ -41,7 +52,7 @@ def application() -> cyclopts.App:
         observe,
         compare,
     ]
-    commands += [init, serve, token, status, backup, restore, erase, report]
+    commands += [init, serve, token, status, report, export, backup, restore, archive, copy, erase]
     for order, command in enumerate(commands):
         app.command(command, sort_key=order)
     return app
@@ -54,12 +65,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A label or a symbol may be beyond its encoding.
     app = application()
-    COMMAND.set(shlex.join(["budgetrl", *map(str, sys.argv[1:] if arguments is None else arguments)]))
+    words = map(str, sys.argv[1:] if arguments is None else arguments)
+    COMMAND.set(shlex.join(["budgetrl", *map(without_password, words)]))
     try:
         command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
         return command(*bound.args, **bound.kwargs) or 0
     except (cyclopts.CycloptsError, InputError, OSError) as error:
-        say(f"budgetrl: {_explained(error)}", sys.stderr)
+        say(f"budgetrl: {without_password(_explained(error))}", sys.stderr)
         return _BAD_INPUT
     except KeyboardInterrupt:
         say("budgetrl: interrupted", sys.stderr)

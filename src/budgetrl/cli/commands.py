@@ -32,6 +32,7 @@ from budgetrl.cli.output import deliver, say, say_json, say_table
 from budgetrl.experiments.dispatch import dask_executor, local_executor
 from budgetrl.learners import registry
 from budgetrl.report import words
+from budgetrl.storage.addresses import Address, is_database
 from budgetrl.storage.archive import load_document
 
 _NO_SETTINGS = LearnerOptions()
@@ -238,21 +239,22 @@ def compare(
     return int(any(results["error"]))
 
 
-def report(source: Path, /, *, out: Path | None = None) -> None:
+def report(source: str, /, *, out: Path | None = None) -> None:
     """Write the HTML report of an agent's journal, or write a result folder's report again.
 
     Args:
         source: A folder that --out wrote, or an agent's journal.
-        out: Where to write a journal's report. By default, JOURNAL.html.
+        out: Where to write a journal's report. By default, JOURNAL.html, or AGENT.html for a URL.
     """
-    if source.is_file():
+    if is_database(source) or Path(source).is_file():
         from budgetrl.report.journals import write_journal_page
 
-        write_journal_page(source, page := out or source.with_name(f"{source.name}.html"))
+        name = Address.of(source).agent if is_database(source) else source
+        write_journal_page(source, page := out or Path(f"{name}.html"))
     elif out is None:
         from budgetrl.report.publishing import write_page
 
-        page = write_page(source)
+        page = write_page(Path(source))
     else:
         raise brl.InputError(f"--out is for a journal, and {source} is not one")
     say(str(page))

@@ -1,6 +1,7 @@
 """The commands for an agent in production. Their docstrings are their help."""
 
 import importlib.util
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, cast
@@ -9,20 +10,31 @@ import msgspec
 from cyclopts import Parameter
 
 import budgetrl as brl
+from budgetrl.base.checks import real
 from budgetrl.base.errors import InputError, missing_extra
 from budgetrl.cli.options import Amounts, AsJson
 from budgetrl.cli.output import say, say_json, say_table
 from budgetrl.core.keys import keys_spelt
 from budgetrl.report.status_words import account_sentences, spending_table
+from budgetrl.storage import transfers
+from budgetrl.storage.addresses import Address, is_database
 from budgetrl.storage.archive import reading
 from budgetrl.storage.atomic import is_journal
 from budgetrl.storage.copies import JournalError
-from budgetrl.storage.journal_reader import JournalReader
+from budgetrl.storage.journals import reader_of, require_new
 
 Token = Annotated[
     str | None,
     Parameter(env_var="BUDGETRL_TOKEN", help="The server's secret. It is safer in the environment variable."),
 ]
+
+
+def _is_server(place: str) -> bool:
+    return "://" in place and not is_database(place)
+
+
+def _named(journal: str) -> str:
+    return Address.of(journal).name if is_database(journal) else journal
 
 
 def is_agent(place: str) -> bool:
@@ -31,7 +43,7 @@ def is_agent(place: str) -> bool:
 
 def agent_at(journal_or_url: str, token: str | None) -> brl.Agent:
     """A server's has the same calls."""
-    if "://" in journal_or_url:
+    if _is_server(journal_or_url):
         return cast(brl.Agent, brl.connect(journal_or_url, token))
     return brl.Agent.resume(journal_or_url)
 
@@ -41,29 +53,31 @@ def _require_extra(need: str, *packages: str) -> None:
         raise missing_extra(need, "serve")
 
 
-def init(journal: Path, /, *, config: Path) -> None:
+def init(journal: str, /, *, config: Path) -> None:
     """Create an agent and its budget, for `serve`. No other command creates a budget.
 
     For example: `budgetrl init coupons.sqlite --config agent.toml`
 
     Args:
-        journal: The new file in which the agent will record every call.
+        journal: The new file in which the agent will record every call, or a postgresql:// URL.
         config: A TOML file that describes the agent.
     """
     _require_extra("a config file", "pydantic")
     from budgetrl.serving.config import Config
 
-    if journal.exists():
+    if os.path.exists(journal):
         raise InputError(
             f"{journal} already exists: run its agent with `budgetrl serve`, or choose a new path"
         )
+    require_new(journal)
     present = Config.read(config).create(journal)
-    say(f"Created {journal.absolute()}. Run its agent with `budgetrl serve`.\n")
+    place = _named(journal) if is_database(journal) else os.path.abspath(journal)
+    say(f"Created {place}. Run its agent with `budgetrl serve`.\n")
     say_table(spending_table(present))
 
 
 def serve(
-    journal: Path,
+    journal: str,
     /,
     *,
     config: Path | None = None,
@@ -79,7 +93,7 @@ def serve(
     Unless it is given a token, it makes one that only you can read. `connect` and the commands find it.
 
     Args:
-        journal: The agent's journal, which `init` or `Agent` has made.
+        journal: The agent's journal, which `init` or `Agent` has made. Servers may share one in PostgreSQL.
         config: A TOML file. The server starts only if it describes the journal's agent.
         host: The address to listen on. Any but a loopback address needs --token.
         port: The port to listen on. With 0, a free one is chosen.
@@ -90,7 +104,7 @@ def serve(
 
     def announce(url: str, token_file: Path | None) -> None:
         kept = f"\nIts token is in {token_file}, and `budgetrl token {url}` prints it." if token_file else ""
-        say(f"Serving {journal} at {url}. Its routes are described at {url}/docs{kept}")
+        say(f"Serving {_named(journal)} at {url}. Its routes are described at {url}/docs{kept}")
         sys.stdout.flush()
 
     serve(journal, config, host, port, token, no_token, announce)
@@ -122,7 +136,7 @@ def status(
         account: Show this account, and not the whole run.
     """
     past = None
-    if "://" in journal_or_url:
+    if _is_server(journal_or_url):
         present = brl.connect(journal_or_url, token, timeout=10).status(account)
     else:
         from budgetrl.agent.account_status import account_status
@@ -130,7 +144,7 @@ def status(
         from budgetrl.agent.stores import replayed
         from budgetrl.report.journal_history import Past
 
-        with JournalReader(journal_or_url) as journal:
+        with reader_of(journal_or_url) as journal:
             past = None if json or account is not None else Past.read(journal, is_for_page=False)
             state = past.agent if past else replayed(journal, learns=False)[0]
         now = state.treasury.now
@@ -145,22 +159,71 @@ def status(
         say_table(spending_table(present))
 
 
-def backup(journal: Path, copy: Path, /) -> None:
+def backup(journal: str, copy: Path, /) -> None:
     """Copy a journal safely, even while its agent runs.
 
     Args:
-        journal: The agent's journal.
+        journal: The agent's journal: a file, or a postgresql:// URL.
         copy: The file to write, which must be new.
     """
-    if copy.exists():
-        raise InputError(f"{copy} already exists: choose a new path")
-    with JournalReader(journal) as reader:
-        say(f"Copied {reader.back_up(copy):,} events to {copy}")
+    with reader_of(journal) as reader:
+        say(f"Copied {transfers.back_up(reader, copy):,} events to {copy}")
+
+
+def archive(journal: str, copy: Path, /, *, keep_days: float = 90) -> None:
+    """Back a journal up, and then drop its old events. The agent may go on meanwhile, and forgets nothing.
+
+    For example: `budgetrl archive campaign.sqlite 2030-06.sqlite --keep-days 30`
+
+    Args:
+        journal: The agent's journal: a file, or a postgresql:// URL.
+        copy: The file to write, which must be new.
+        keep_days: Events within so many days of the last one stay, and can still be amended or erased.
+    """
+    from budgetrl.agent.stores import replayed
+
+    with reader_of(journal) as reader:
+        window = replayed(reader, learns=False)[0].setup.feedback_window or 0
+    seconds = max(86400 * real("--keep-days", keep_days, 0), 2 * window)
+    say(f"Dropped {transfers.archive(journal, copy, seconds):,} events, which {copy} has with all the rest.")
+
+
+def copy(source: str, target: str, /) -> None:
+    """Move an agent between SQLite and PostgreSQL, with all its events. The source can then spend no more.
+
+    For example: `budgetrl copy campaign.sqlite "postgresql://db/ads?agent=campaign"`
+
+    Args:
+        source: A journal's file that is not in use, or a postgresql:// URL.
+        target: A new file, or a URL with a new agent's name.
+    """
+    say(f"Moved the agent and its {transfers.move(source, target):,} events to {_named(target)}")
+
+
+def export(journal_or_url: str, log: Path, /, *, token: Token = None) -> None:
+    """Write an agent's steps as a log for `fit` and `evaluate`, even while it runs.
+
+    Args:
+        journal_or_url: A journal, a backup or an archive; or a server's http:// address.
+        log: The CSV or Parquet file to write.
+    """
+    from budgetrl.agent.export import export_log, warn_of_open_window
+    from budgetrl.agent.status import status_of
+    from budgetrl.agent.stores import replayed
+
+    if _is_server(journal_or_url):
+        brl.connect(journal_or_url, token).export_log(log)
+    else:
+        with reader_of(journal_or_url) as reader:
+            agent = replayed(reader, learns=False)[0]
+        export_log(journal_or_url, agent.specs, log)
+        warn_of_open_window(log, status_of(agent, agent.treasury.now)["creditable"])
+    say(str(log))
 
 
 def restore(
-    backup: Path,
-    journal: Path,
+    backup: str,
+    journal: str,
     /,
     *,
     spent: Amounts,
@@ -173,7 +236,8 @@ def restore(
 
     Args:
         backup: A backup, a copy of a journal, or a saved agent.
-        journal: The journal to write. One that it replaces is kept beside it.
+        journal: The journal to write. One that it replaces is kept beside it. For a database that has lost
+            its last calls, give its URL as both.
         spent: What was spent after the backup was made. For several costs, NAME=VALUE for each.
         period_spent: The part of that spent in the present period. By default, all.
         account_spent: For an agent with accounts, a JSON file with the part of each, as {"acme": 12.5}.
@@ -185,7 +249,7 @@ def restore(
     with brl.Agent.restore(
         backup, journal, spent=spent, period_spent=period_spent, account_spent=by_account
     ) as agent:
-        say(f"Restored {journal}.\n")
+        say(f"Restored {_named(journal)}.\n")
         say_table(spending_table(agent.status()))
 
 
@@ -203,7 +267,7 @@ def erase(
     A key is erased as text, and also as the number or the UUID that it may stand for.
 
     Args:
-        journal_or_url: A journal that is not in use, or a server's http:// address.
+        journal_or_url: A file that is not in use, a postgresql:// URL, or a server's http:// address.
         episode: The keys to erase.
     """
     missed = 0

@@ -75,6 +75,11 @@ def restored_learner(fresh: LearnerState, section: Document, arrays: Mapping[str
     )
 
 
+def with_own_parts(learner: LearnerState, scalars: Document, arrays: Mapping[str, Array]) -> LearnerState:
+    """From the `learner_section` of another one that has had the same experience."""
+    return _restored(learner, "", scalars, arrays).loaded()
+
+
 def _restored(fresh: Part, prefix: str, scalars: Document, arrays: Mapping[str, Array]) -> Part:
     """Checked so that no kernel can index out of bounds. A scalar that was not saved stays as it is."""
     parts: dict[str, object] = {}

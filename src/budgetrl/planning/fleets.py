@@ -5,8 +5,8 @@ a step solves a linear program. No policy for the real fleet earns more:
 
     maximise Σ reward·x,  where  Σₐ x(t, s, a) = the units that reach s at t,  Σ use·x(t, ·, ·) ≤ capacity(t)
 
-The policy solves it again at each step, from where the units stand. It rounds the first step's x down, and
-gives the rest of the capacity to the actions that are worth most at the later steps' prices.
+The policy solves it again at each step, from where the units stand. It takes the whole units that
+are worth most at the later steps' prices. The first step's x, rounded down, breaks the many ties.
 """
 
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from budgetrl.base.errors import InputError
 from budgetrl.models.dynamics import Dynamics, layer, move_matrix
 
 MOST_VARIABLES = 1_000_000
+_LEAD = 0.003  # of the widest gap between a unit's values: what a promised action gains over the others
 _PENALTY = 1e4  # for passing a capacity, in all that a unit can earn
 
 
@@ -180,7 +181,7 @@ def preferences(flows: Flows, group: Group, kinds: Array, rng: np.random.Generat
     order, columns = rng.permutation(len(kinds)), np.empty(len(kinds), np.int64)
     order = order[np.argsort(kinds[order].astype(np.min_scalar_type(len(promised))), kind="stable")]
     columns[order] = np.arange(promised.size).repeat(promised.ravel())
-    lead = 100 * np.ptp(np.where(group.offered.T, values, values.max(axis=0)), axis=0).max() or 1.0
+    lead = _LEAD * np.ptp(np.where(group.offered.T, values, values.max(axis=0)), axis=0).max() or 1.0
     return (values[..., None] + lead * np.eye(actions, actions + 1)[:, None]).reshape(actions, -1), columns
 
 

@@ -32,7 +32,7 @@ _LARGE, _SWEEPS = 250, 8  # From so many states on, each round also makes so man
 
 class NoStationaryOptimum(InputError):
     def __init__(self, reward: float) -> None:
-        super().__init__(reward)
+        ValueError.__init__(self, reward)
         self.reward = reward
 
     def __str__(self) -> str:

@@ -33,7 +33,7 @@ from budgetrl.report.audiences import who_gets_what
 from budgetrl.report.status_words import is_nearly_gone, left_of, moment
 from budgetrl.report.words import number, of_cost
 from budgetrl.storage import archive
-from budgetrl.storage.journal_reader import JournalReader
+from budgetrl.storage.journal_tables import Reader
 
 MOST_KEPT = 1000  # of each kind of record
 _LATEST_REQUESTS, _LATEST_EVENTS = 2000, 8000
@@ -81,13 +81,13 @@ class Past:
     """The readings give the figures as they were known at the time, and the events what was changed."""
 
     @classmethod
-    def read(cls, journal: JournalReader, is_for_page: bool) -> Self:
+    def read(cls, journal: Reader, is_for_page: bool) -> Self:
         """Unless it is for a page, this builds no learner, and reads only the latest requests."""
         agent, _, last = replayed(journal, learns=is_for_page)
         sample, first = (
             (step_sample(agent.learner), 0) if is_for_page else (None, max(last - _LATEST_EVENTS, 0))
         )
-        with archive.reading(journal.path, "journal"):
+        with archive.reading(journal.name, "journal"):
             readings = itertools.chain(journal.readings(last), [status_of(agent, agent.treasury.now)])
             documents = itertools.chain(journal.events_of_kinds(_CHANGES, first), journal.events(first, last))
             return cls(agent, cast(Iterable[Status], readings), agent.read(documents), sample)

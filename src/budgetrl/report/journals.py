@@ -17,14 +17,14 @@ from budgetrl.report.page import Opening, Section, fill, policy_sections
 from budgetrl.report.policy_views import of_a_policy
 from budgetrl.report.status_words import alerts, details, progress, spending_table
 from budgetrl.report.words import counted, number, of_cost
-from budgetrl.storage.atomic import write_bytes
-from budgetrl.storage.journal_reader import JournalReader
+from budgetrl.storage.atomic import PathLike, write_bytes
+from budgetrl.storage.journals import reader_of
 
 _MOST_ACCOUNTS = 100
 
 
-def write_journal_page(path: Path, page: Path) -> None:
-    with JournalReader(path) as journal:
+def write_journal_page(place: PathLike, page: Path) -> None:
+    with reader_of(place) as journal:
         past = Past.read(journal, is_for_page=True)
     agent, last = past.agent, past.status
     sections = [
@@ -45,7 +45,9 @@ def write_journal_page(path: Path, page: Path) -> None:
             f"The reward of {counted(past.unknown_rewards, 'step')} was reported as unknown. "
             "It is in the total only if a credit or an amendment has supplied it."
         )
-    opening = Opening(f"The agent in {path.name}", lines, table, answers(last, past), progress(last))
+    opening = Opening(
+        f"The agent in {Path(journal.name).name}", lines, table, answers(last, past), progress(last)
+    )
     write_bytes(page, fill(opening, sections).encode())
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal, cast
 
 import jinja2
+import psutil
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, HTMLResponse
@@ -170,7 +171,7 @@ def _add_views(router: APIRouter, dispatcher: Dispatcher) -> None:
 
 def _add_downloads(router: APIRouter, dispatcher: Dispatcher) -> None:
     store = dispatcher.store
-    download = Downloads(store.journal.file).response
+    download = Downloads(store.journal.name).response
     get = partial(router.get, response_class=FileResponse, responses={200: {"content": {FILE_TYPE: {}}}})
 
     @get("/policy")
@@ -189,14 +190,14 @@ def _add_downloads(router: APIRouter, dispatcher: Dispatcher) -> None:
     async def log(format: Literal["csv", "parquet"] = "csv") -> Response:
         """Every observed step, as a log for `fit` and `evaluate`. `?format=parquet` gives Parquet."""
         specs = await dispatcher.run(lambda: store.current().specs)
-        return download(f"log.{format}", partial(export_log, store.journal.file, specs))
+        return download(f"log.{format}", partial(export_log, store.journal.place, specs))
 
     @router.get(REPORT, response_class=HTMLResponse)
     async def report() -> Response:
         """The page that `budgetrl report` writes. A browser asks for the token as its password."""
         from budgetrl.report.journals import write_journal_page
 
-        return download("report.html", partial(write_journal_page, store.journal.file))
+        return download("report.html", partial(write_journal_page, store.journal.place))
 
 
 def _add_page(app: FastAPI, dispatcher: Dispatcher, has_token: bool) -> None:
@@ -225,12 +226,14 @@ _AT_ONCE = 2  # files being written, which bounds the memory and leaves threads 
 
 
 class Downloads:
-    def __init__(self, journal: Path) -> None:
-        """The caller owns the journal, so any folders of its name were left by a server that was killed."""
-        self._prefix = f"budgetrl-{hashlib.blake2b(os.fsencode(journal), digest_size=8).hexdigest()}-"
-        self._turns = asyncio.Semaphore(_AT_ONCE)
-        for folder in Path(tempfile.gettempdir()).glob(f"{self._prefix}*"):
-            shutil.rmtree(folder, ignore_errors=True)
+    def __init__(self, journal: str) -> None:
+        """It removes the folders that were left by this agent's servers that were killed."""
+        shared = f"budgetrl-{hashlib.blake2b(os.fsencode(journal), digest_size=8).hexdigest()}-"
+        self._prefix, self._turns = f"{shared}{os.getpid()}-", asyncio.Semaphore(_AT_ONCE)
+        for folder in Path(tempfile.gettempdir()).glob(f"{shared}*"):
+            owner = folder.name.split("-")[2]
+            if not (owner.isdecimal() and int(owner) != os.getpid() and psutil.pid_exists(int(owner))):
+                shutil.rmtree(folder, ignore_errors=True)
 
     def response(self, name: str, write: Callable[[Path], object]) -> Response:
         prefix, turns = self._prefix, self._turns

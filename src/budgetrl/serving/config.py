@@ -15,11 +15,11 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, f
 
 from budgetrl.accounting.accounts import Terms
 from budgetrl.accounting.calendars import zone_named
+from budgetrl.agent.replicas import created
 from budgetrl.agent.setup import Setup
 from budgetrl.agent.starting import new_agent
 from budgetrl.agent.state import AgentState
 from budgetrl.agent.status import Status, status_of
-from budgetrl.agent.stores import JournalStore
 from budgetrl.agent.warm_starts import start_from
 from budgetrl.base.checks import unknown
 from budgetrl.base.errors import InputError, warn
@@ -32,6 +32,7 @@ from budgetrl.learners import registry
 from budgetrl.learners.paced_model.learner import PacedModel
 from budgetrl.learners.protocol import Algorithm
 from budgetrl.serving.failures import faults
+from budgetrl.storage.addresses import is_database
 from budgetrl.storage.archive import Document, Json
 
 _MOST_BYTES = 2**24
@@ -162,7 +163,7 @@ class Config(NamedTuple):
     setup: Setup
     accounts: Terms
     algorithm: Algorithm | None  # None if the file says nothing of it
-    warm_start: Path | None
+    warm_start: Path | str | None
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -180,18 +181,24 @@ class Config(NamedTuple):
             )
             name = file.algorithm or registry.default_for(spec)
             algorithm = registry.by_name(name, file.settings) if file.algorithm or file.settings else None
+        start = file.warm_start
         return cls(
-            path, spec, setup, accounts, algorithm, path.parent / file.warm_start if file.warm_start else None
+            path,
+            spec,
+            setup,
+            accounts,
+            algorithm,
+            path.parent / start if start and not is_database(start) else start,
         )
 
-    def create(self, journal: Path) -> Status:
+    def create(self, journal: str) -> Status:
         with _naming(self.path):
             start = start_from(self.warm_start, self.spec, now := time.time())
             agent = new_agent(self.spec, self.setup, self.algorithm, start, now, self.accounts)
-        JournalStore.create(journal, agent).close()
+        created(journal, agent).close()
         return status_of(agent, agent.treasury.now)
 
-    def require_same(self, agent: AgentState, journal: Path) -> None:
+    def require_same(self, agent: AgentState, journal: str) -> None:
         """Each setting must be what the journal's agent began with, or what it was adjusted to."""
         own = registry.resolve_for(self.spec, self.algorithm)
         algorithm = own if agent.has_given_way and own == PacedModel() else cast(Algorithm, agent.algorithm)

@@ -15,11 +15,12 @@ from functools import partial
 from typing import TypeVar
 
 from budgetrl.agent.agent import agent_of
+from budgetrl.agent.replicas import SharedStore
 from budgetrl.agent.stores import JournalStore
 from budgetrl.base.errors import InputError
 from budgetrl.serving.failures import Answer
 from budgetrl.serving.messages import CallBody
-from budgetrl.serving.retries import answer_once
+from budgetrl.serving.retries import answer_once, names_of
 
 Result = TypeVar("Result")
 _Job = tuple[Callable[[], object], asyncio.Future]
@@ -38,6 +39,7 @@ class Dispatcher:
         self.retries = self.flushes = 0
         self._trouble: str | None = None  # with the last group, so that a lasting fault is logged once
         self._waiting: collections.deque[_Job] = collections.deque()
+        self._unanswered: dict[int, CallBody] = {}
         self._worker: asyncio.Task[None] | None = None
 
     def run(self, work: Callable[[], Result]) -> "asyncio.Future[Result]":
@@ -49,7 +51,10 @@ class Dispatcher:
         return future
 
     def answers(self, requests: Sequence[CallBody]) -> "asyncio.Future[list[Answer]]":
-        return self.run(lambda: [self._answer(each) for each in requests])
+        self._unanswered |= {id(each): each for each in requests}
+        future = self.run(lambda: [self._answer(each) for each in requests])
+        future.add_done_callback(lambda _: [self._unanswered.pop(id(each)) for each in requests])
+        return future
 
     async def finish(self) -> None:
         if self._worker is not None:
@@ -60,7 +65,7 @@ class Dispatcher:
             group = [self._waiting.popleft()]
             try:
                 with contextlib.ExitStack() as transaction:
-                    transaction.enter_context(self.store.one_flush())
+                    await self._begin(transaction)
                     results = self._results(group)
                     flush = transaction.pop_all().close
                 await asyncio.to_thread(flush)
@@ -71,6 +76,15 @@ class Dispatcher:
             for (_, future), result in zip(group, results, strict=True):
                 if not future.cancelled():
                     future.set_result(result)
+
+    async def _begin(self, transaction: contextlib.ExitStack) -> None:
+        if isinstance(self.store, SharedStore):  # While it waits for its turn, more calls may come.
+            await asyncio.to_thread(transaction.enter_context, self.store.one_flush())
+            self.store.journal.expect_requests(
+                name for each in self._unanswered.values() for name in names_of(each)
+            )
+        else:
+            transaction.enter_context(self.store.one_flush())
 
     def _results(self, group: list[_Job]) -> list[object]:
         """Does the group's one job, and adds others that are waiting."""

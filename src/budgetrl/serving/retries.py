@@ -16,7 +16,7 @@ from pydantic_core import to_json
 from budgetrl.serving.failures import Answer, failure
 from budgetrl.serving.messages import CallBody
 from budgetrl.storage.archive import Json
-from budgetrl.storage.journal import Journal
+from budgetrl.storage.journal_tables import Writer
 
 _DIGEST = 8  # bytes
 _FIELDS_OF_VERSION_2 = (  # in their order
@@ -25,7 +25,12 @@ _FIELDS_OF_VERSION_2 = (  # in their order
 )
 
 
-def answer_once(journal: Journal, request: CallBody, make: Callable[[], Answer]) -> tuple[Answer, bool]:
+def names_of(request: CallBody) -> tuple[str, str]:
+    """Under which its reply may be kept."""
+    return request.id, hashlib.blake2b(request.id.encode(), digest_size=16).hexdigest()
+
+
+def answer_once(journal: Writer, request: CallBody, make: Callable[[], Answer]) -> tuple[Answer, bool]:
     """Also returns whether it was a retry.
 
     A refusal is kept too. Made again after the rest of its batch, the call could succeed.
@@ -33,7 +38,7 @@ def answer_once(journal: Journal, request: CallBody, make: Callable[[], Answer])
     fields = request.model_dump(exclude_defaults=True) | {"call": request.call}
     stream = hashlib.shake_256(msgspec.json.encode(fields, order="sorted"))
     digest = stream.digest(_DIGEST)
-    hashed_id = hashlib.blake2b(request.id.encode(), digest_size=16).hexdigest()
+    _, hashed_id = names_of(request)
 
     def masked(body: bytes) -> bytes:
         """Applied twice, it gives the body back."""
@@ -43,7 +48,8 @@ def answer_once(journal: Journal, request: CallBody, make: Callable[[], Answer])
     match journal.earlier_request(request.id) or journal.earlier_request(hashed_id):
         case None:
             # Other ids stay as they are, since those that grow with time are far quicker to index.
-            name = hashed_id if _contains(request.id, fields.get("episode")) else request.id
+            is_plain = request.id.isprintable() and not _contains(request.id, fields.get("episode"))
+            name = request.id if is_plain else hashed_id
             answer = make()
             journal.add_request(
                 name, digest, answer.status, b'{"masked":"%b"}' % hexlify(masked(answer.body))

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import os
 import signal
 import socket
 from collections.abc import Awaitable, Callable
@@ -10,6 +11,7 @@ from pathlib import Path
 import uvicorn
 from starlette.types import ASGIApp
 
+from budgetrl.agent.replicas import resumed
 from budgetrl.agent.stores import JournalStore
 from budgetrl.base.errors import InputError
 from budgetrl.serving.app import make_app
@@ -17,13 +19,14 @@ from budgetrl.serving.config import Config
 from budgetrl.serving.dispatcher import Dispatcher
 from budgetrl.serving.guard import is_loopback
 from budgetrl.serving.tokens import checked_token, forget_token, new_token, token_file
+from budgetrl.storage.addresses import is_database
 
 _LAST_REPLIES = 10  # seconds that open requests have at a shutdown
 _IDLE_CONNECTION = 75  # seconds; longer than most proxies keep theirs
 
 
 def serve(
-    journal: Path,
+    journal: str,
     config: Path | None,
     host: str,
     port: int,
@@ -39,9 +42,9 @@ def serve(
         raise InputError(
             f"on {host!r}, other machines could spend the budget: set BUDGETRL_TOKEN to a long random secret"
         )
-    if not journal.exists():
+    if not (is_database(journal) or os.path.exists(journal)):
         raise InputError(
-            f"there is no journal at {journal.absolute()}. If it was lost, bring its backup back with "
+            f"there is no journal at {os.path.abspath(journal)}. If it was lost, bring its backup back with "
             "`budgetrl restore BACKUP JOURNAL --spent X`. To start a new agent with a whole new budget, run "
             "`budgetrl init JOURNAL --config agent.toml`"
         )
@@ -57,11 +60,11 @@ def serve(
         run(make_app(dispatcher, token), listener, lambda: ready(url, file), dispatcher.finish)
 
 
-def _opened(journal: Path, config: Config | None) -> JournalStore:
+def _opened(journal: str, config: Config | None) -> JournalStore:
     with contextlib.ExitStack() as on_failure:
-        store = on_failure.enter_context(contextlib.closing(JournalStore.resume(journal, background=True)))
+        store = on_failure.enter_context(contextlib.closing(resumed(journal, background=True)))
         if config is not None:
-            config.require_same(store.current(), journal)
+            config.require_same(store.current(), store.journal.name)
         store.journal.claim()
         on_failure.pop_all()
     return store

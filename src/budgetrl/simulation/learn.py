@@ -14,7 +14,7 @@ from budgetrl.accounting.pace import EXHAUSTED, OVER
 from budgetrl.agent.agent import agent_for
 from budgetrl.agent.starting import step_sample
 from budgetrl.agent.warm_starts import WarmStart, start_from
-from budgetrl.base.errors import InputError
+from budgetrl.base.errors import InputError, without_password
 from budgetrl.base.results import made_from
 from budgetrl.core.limits import Cap
 from budgetrl.core.problem import Problem
@@ -144,7 +144,7 @@ def learn(
     rule = Baseline.of(baseline, LaunchTerms.of(spec, holdout, max_loss), task.seed)
     start = start_from(warm_start, spec, time.time())
     log = "an agent" if isinstance(start, Succession) else "a log"
-    log = str(warm_start) if isinstance(warm_start, str | os.PathLike) else log
+    log = without_password(str(warm_start)) if isinstance(warm_start, str | os.PathLike) else log
     settings = task, *registry.described(algorithm), None if warm_start is None else log
     if isinstance(problem, Problem):
         runner = runner_for(problem, task, algorithm, start, rule)

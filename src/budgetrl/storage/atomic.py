@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import re
 import sqlite3
 import stat
 import sys
@@ -11,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from budgetrl.base.errors import InputError
+from budgetrl.base.errors import DATABASE_URL, InputError
 
 PathLike = str | os.PathLike[str]
 # SQLite keeps one of these in a file's header, as the application's id.
@@ -39,6 +40,8 @@ def is_journal(path: PathLike) -> bool:
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A file that takes the place of `path`, with its permissions, once it is whole and on disk."""
+    if re.match(DATABASE_URL, os.fspath(path)):
+        raise InputError("a file's path is needed here, and this is a database's URL")
     path = Path(path)
     if is_journal(path):
         raise InputError(

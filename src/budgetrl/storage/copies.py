@@ -15,6 +15,7 @@ from typing import NamedTuple, Self
 import platformdirs
 
 from budgetrl.base.errors import InputError
+from budgetrl.storage.addresses import Address, is_database
 from budgetrl.storage.archive import Document
 from budgetrl.storage.atomic import OWNER_ONLY, PathLike, write_bytes
 
@@ -71,6 +72,8 @@ class Origin(NamedTuple):
         holder = self.holder(file)
         is_behind = (holder.generation, holder.event) > (self.generation, self.event)
         if is_behind or self.event < 0 or (self.has_counter and not self.counted(file)):
+            if is_behind and is_database(holder.home):
+                raise JournalError(f"the agent of {file} has been moved to {Address.of(holder.home).name}")
             left = Path(f"{self.home}-wal")
             if left.exists() and not self.home.exists() and is_behind:
                 raise JournalError(

@@ -1,27 +1,29 @@
-"""Reading an agent's journal, from any process, while the agent runs. A reader never holds up the agent."""
+"""Reading a journal in SQLite, from any process, while its agent runs."""
 
 import contextlib
 import errno
-import json
 import os
 import sqlite3
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
 
 from budgetrl.base.errors import InputError
-from budgetrl.storage.archive import Document, Json, check_version, reading
+from budgetrl.storage.archive import Json, check_version, reading
 from budgetrl.storage.atomic import BACKUP_MARK, JOURNAL_MARK, PathLike, mark_of, replacing
 from budgetrl.storage.copies import JournalError, Origin
+from budgetrl.storage.journal_tables import Reader, Writer
 
-_BATCH = 2000  # rows
 PATIENCE = 60.0  # seconds for which to wait while SQLite recovers after a crash
 
 
-class JournalReader:
-    def __init__(self, path: PathLike) -> None:
-        self.path, self.file, self._process = Path(path), Path(os.path.realpath(path)), os.getpid()
+class JournalReader(Reader):
+    _BYTES, _KIND = "BLOB", "json_extract(body, '$.kind')"
+
+    def __init__(self, path: PathLike, may_drop: bool = False) -> None:
+        """One that `may_drop` old events opens the file for writing."""
+        self.name, self.file, self._process = str(path), Path(os.path.realpath(path)), os.getpid()
+        self.place, self._may_write = self.file, may_drop
         if not self.file.is_file():
             raise InputError(f"there is no journal at {path}")
         self.is_backup = mark_of(self.file) == BACKUP_MARK
@@ -33,38 +35,40 @@ class JournalReader:
             )
         try:
             self._check()
+            if may_drop and not isinstance(self, Writer) and (self.is_backup or not self._has("archived")):
+                raise InputError(f"{path} is a backup, or has not been used since budgetrl was upgraded")
+            self._rows("PRAGMA secure_delete = ON")
         except BaseException:
             self._db.close()
             raise
 
     def _access(self) -> str:
         """The write-ahead log is left to its agent. With none there, a reader makes and removes one."""
+        if self._may_write:
+            return "mode=rw"
         if os.path.exists(f"{self.file}-wal"):
             return "mode=ro"
         return "mode=rw" if os.access(self.file.parent, os.W_OK) else "immutable=1"
 
     def _check(self) -> None:
         if self._one("PRAGMA application_id") not in (JOURNAL_MARK, BACKUP_MARK):
-            raise InputError(f"{self.path} is not a budgetrl journal")
+            raise InputError(f"{self.name} is not a budgetrl journal")
         try:
             check_version("journal", self._one("PRAGMA user_version"))
         except InputError as error:
-            raise InputError(f"{self.path}: {error}") from None
+            raise InputError(f"{self.name}: {error}") from None
         # SQLite reads a page that was cut short as zeros, which could hide spending.
         size = self._one("PRAGMA page_count") * self._one("PRAGMA page_size")
         if not size_of(f"{self.file}-wal") and size > size_of(self.file):
-            raise InputError(f"{self.path} is damaged or cut short")
+            raise InputError(f"{self.name} is damaged or cut short")
 
     def _rows(self, query: str, *values: object) -> list[tuple[Json, ...]]:
         if os.getpid() != self._process:
-            raise JournalError(f"the journal {self.path} belongs to process {self._process}")
+            raise JournalError(f"the journal {self.name} belongs to process {self._process}")
         try:
-            return self._db.execute(query, values).fetchall()
+            return self._db.execute(query.replace("@", ""), values).fetchall()
         except sqlite3.Error as error:
             raise self._explained(error) from None
-
-    def _one(self, query: str) -> Json:
-        return self._rows(query)[0][0]
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -76,30 +80,19 @@ class JournalReader:
     def _explained(self, error: sqlite3.Error) -> Exception:
         name = getattr(error, "sqlite_errorname", "")
         if isinstance(error, sqlite3.ProgrammingError):
-            return JournalError(f"the journal {self.path} is closed: continue with Agent.resume")
+            return JournalError(f"the journal {self.name} is closed: continue with Agent.resume")
         if name.startswith(("SQLITE_BUSY", "SQLITE_CONSTRAINT")):
-            return JournalError(f"the journal {self.path} is in use by another agent or process")
+            return JournalError(f"the journal {self.name} is in use by another agent or process")
         if name.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY")):
             code = errno.ENOSPC if name == "SQLITE_FULL" else errno.EIO
-            return OSError(code, f"cannot write the journal {self.path}: {error}")
-        return JournalError(f"{self.path} is damaged, or is not a budgetrl journal ({error})")
-
-    def snapshot(self) -> tuple[int, bytes]:
-        """Its event, and the archive, which is stored in pieces."""
-        rows = self._rows("SELECT after_event, CAST(archive AS BLOB) FROM snapshot ORDER BY rowid")
-        match list({after_event for after_event, _ in rows}):
-            case [int(after_event)] if after_event <= self.last_event():
-                return after_event, b"".join(piece for _, piece in rows)
-        raise JournalError(f"{self.path} is damaged: it has no snapshot that fits its events")
-
-    def last_event(self) -> int:
-        return self._one("SELECT coalesce(max(id), 0) FROM events")
+            return OSError(code, f"cannot write the journal {self.name}: {error}")
+        return JournalError(f"{self.name} is damaged, or is not a budgetrl journal ({error})")
 
     def origin(self) -> Origin:
         """A journal of format version 1 has none, and is given one."""
         event, has_counter = -1 if self.is_backup else self.last_event(), self._one("PRAGMA user_version") > 2
         rows = self._rows("SELECT identity, path FROM home") if self._has("home") else []
-        with reading(self.path, "journal"):
+        with reading(self.name, "journal"):
             for name, home in rows:
                 identity, _, generation = name.partition(" ")
                 return Origin(
@@ -121,30 +114,6 @@ class JournalReader:
             with contextlib.suppress(sqlite3.Error):
                 self._db.rollback()
 
-    def events(self, after: int, last: int) -> Iterator[Document]:
-        for rows in self._batches("events", after, last):
-            if rows[-1][0] != (after := after + len(rows)):
-                raise JournalError("it is damaged: some events are missing")
-            yield from (json.loads(body) for _, body in rows)
-
-    def events_of_kinds(self, kinds: Sequence[str], last: int) -> list[Document]:
-        """For kinds that are rare."""
-        wanted = f"json_extract(body, '$.kind') IN ({', '.join('?' * len(kinds))})"
-        rows = self._rows(f"SELECT body FROM events WHERE id <= ? AND {wanted} ORDER BY id", last, *kinds)
-        return [json.loads(body) for (body,) in rows]
-
-    def readings(self, last_event: int) -> Iterator[Document]:
-        """Those that were taken before the event after this one."""
-        for rows in self._batches("readings", 0, last_event + 1) if self._has("readings") else ():
-            yield from (json.loads(body) for _, body in rows)
-
-    def _batches(self, table: str, after: int, last: int) -> Iterator[list[tuple[Json, ...]]]:
-        """These tables lose no rows, so no transaction need last while the caller works."""
-        query = f"SELECT id, body FROM {table} WHERE id > ? AND id <= ? ORDER BY id LIMIT {_BATCH}"
-        while rows := self._rows(query, after, last):
-            yield rows
-            after = rows[-1][0]
-
     def _has(self, table: str) -> bool:
         return bool(self._rows("SELECT 1 FROM sqlite_master WHERE name = ?", table))
 
@@ -153,24 +122,10 @@ class JournalReader:
         self.snapshot()
         self._db.backup(db)
         if db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
-            raise JournalError(f"{self.path} is damaged")
-
-    def back_up(self, path: PathLike) -> int:
-        """Returns the number of events."""
-        with new_database(path) as db:
-            self.copy_into(db)
-            db.execute("PRAGMA journal_mode = OFF")
-            db.execute(f"PRAGMA application_id = {BACKUP_MARK}")
-            return db.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()[0]
+            raise JournalError(f"{self.name} is damaged")
 
     def close(self) -> None:
         self._db.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
 
 @contextlib.contextmanager
