@@ -51,11 +51,11 @@ def play_campaign(campaign, agent, states=None, delay=0):
     return np.array(taken)
 
 
-def play_fortnight(world, seed):
+def play_fortnight(world, seed, create=brl.Agent):
     """All that the user's code does: it has no pacing, forecasting or accounting."""
     campaign, now, sales, taken = world.campaign, START, [], []
     bids = campaign.actions
-    agent = brl.Agent(
+    agent = create(
         brl.Spec(features_of(campaign.columns), bids, 1, (0, 1), max(bids), action_max_costs=bids),
         budget=campaign.budget,
         until=START + timedelta(DAYS),

@@ -95,20 +95,21 @@ def serve_an_empty_route():
 
 @contextlib.contextmanager
 def running(*command):
+    """Gives the server's address, and its process's number."""
     env = {**os.environ, "BUDGETRL_TOKEN": TOKEN}
     with subprocess.Popen(
         [sys.executable, *command], stdout=subprocess.PIPE, text=True, env=env, cwd=ROOT
     ) as server:
         try:
-            yield server.stdout.readline().split()[-1].removesuffix("/docs")
+            yield server.stdout.readline().split()[-1].removesuffix("/docs"), server.pid
         finally:
             server.terminate()
 
 
 def wrk(url, folder, state, route="route", batch=1):
     """Requests per second, and the median and the 99th percentile of their milliseconds."""
-    script = Path(folder, "requests.lua")
-    tag = f"{time.time_ns() // 10**6:x}"
+    tag = f"{time.time_ns() // 10**3:x}"
+    script = Path(folder, f"{tag}.lua")
     script.write_text(SCRIPT % {"tag": tag, "state": state, "route": route, "batch": batch, "token": TOKEN})
     load = f"-c{CONNECTIONS if batch == 1 else 4}", f"-d{sized(SECONDS, 1)}s"
     options = "-t1", *load, "--timeout", "10s", "-s", script
@@ -123,8 +124,8 @@ def under_load(name):
     with tempfile.TemporaryDirectory(dir=SCRATCH) as folder:  # The system's own may be in memory.
         new_agent(*AGENTS[name], journal := Path(folder, "agent.sqlite")).close()
         with (
-            running("-m", "budgetrl", "serve", journal, "--port", "0") as url,
-            running("-c", f"from {__name__} import serve_an_empty_route as serve; serve()") as empty,
+            running("-m", "budgetrl", "serve", journal, "--port", "0") as (url, _),
+            running("-c", f"from {__name__} import serve_an_empty_route as serve; serve()") as (empty, _),
         ):
             wrk(url, folder, state := STATES[name])  # Plans are frequent at first.
             rounds = [(wrk(url, folder, state), wrk(empty, folder, state, '"empty"')) for _ in range(ROUNDS)]
