@@ -20,8 +20,6 @@ from benchmarks.problems.fortnights import RATES, figures, fortnight
 from benchmarks.problems.playing import play_fortnight
 from benchmarks.runner import measurement, sized, table
 from benchmarks.studies.serving import AGENTS, ROUNDS, SECONDS, STATES, new_agent, running, wrk
-from budgetrl.agent import replicas
-from budgetrl.agent.agent import agent_of
 
 COUNTS, CALLS_IN_A_TURN, SEED = (1, 2, 4), 32, 1000
 
@@ -106,16 +104,15 @@ class Balancer:
 
     def __init__(self, url, count, stack, *given, clock, **terms):
         brl.Agent(*given, **terms, clock=clock, journal=url, background=True).close()
-        self._stores = [replicas.resumed(url) for _ in range(count)]
-        self._agents = [stack.enter_context(agent_of(store, clock)) for store in self._stores]
+        self._agents = [stack.enter_context(brl.Agent.resume(url, clock=clock)) for _ in range(count)]
         self._turn, self._rng = stack.enter_context(contextlib.ExitStack()), np.random.default_rng(0)
         self._calls = self._chosen = 0
 
     def __getattr__(self, call):
         if self._calls % CALLS_IN_A_TURN == 0:
             self._turn.close()
-            self._chosen = self._rng.integers(len(self._stores))
-            self._turn.enter_context(self._stores[self._chosen].one_flush())
+            self._chosen = self._rng.integers(len(self._agents))
+            self._turn.enter_context(self._agents[self._chosen]._store.one_flush())
         self._calls += 1
         return getattr(self._agents[self._chosen], call)
 
