@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from databases import PASSWORD
 from helpers import ROOT
 from servers import CAMPAIGN, SPEC, fetch, free_port, send, serving
 
@@ -67,3 +68,18 @@ def test_the_manuals_commands_run_as_written(tmp_path):
     printed = run_in_bash([*commands[:-1], "python client.py", commands[-1]], tmp_path)
     assert '"error"' not in printed
     assert re.search(r"4 episodes, which earned 15\.5\..*this day .* 3,000", printed, re.S)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_the_manual_leads_from_one_server_to_two_replicas(database, tmp_path, monkeypatch):
+    pages = "".join((ROOT / "docs" / name).read_text() for name in ("server.md", "replicas.md"))
+    ports = {"8000": free_port(), "8001": free_port(), "8002": free_port(), "5432": database.port}
+    pages = re.sub("|".join(ports), lambda found: str(ports[found[0]]), pages)
+    config, commands = (re.findall(f"```{kind}\n(.*?)```", pages, re.S) for kind in ("toml", "bash"))
+    (tmp_path / "agent.toml").write_text(config[0])
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)
+    printed = run_in_bash(commands, tmp_path)
+    assert '"error"' not in printed
+    assert "4 episodes, which earned 22.5." in printed
+    assert (tmp_path / "coupons-backup.sqlite").exists()
