@@ -1,13 +1,12 @@
+# For Zensical, which reads this format.
 site_name: budgetrl
 site_description: Reinforcement learning under a budget
 strict: true
 use_directory_urls: false # so that the built pages open from a folder, with no server
 exclude_docs: "/*.py\n__pycache__"
 validation:
-  omitted_files: warn
   anchors: warn
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.footer, navigation.sections]
   palette:
@@ -19,9 +18,9 @@ markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
   - toc: { permalink: true, toc_depth: 3 }
-hooks: [docs/site_hooks.py]
 plugins:
   - search
+  - macros: { module_name: docs/site_hooks, render_by_default: false, on_error_fail: true }
   - mkdocstrings:
       handlers:
         python:
@@ -45,9 +44,21 @@ plugins:
 nav:
   - index.md
   - getting-started.md
-  - Your situation: [live.md, launch.md, logs.md, simulators.md, control.md, models.md, comparing.md]
-  - Going further: [features.md, ranges.md, candidates.md, production.md, changes.md, server.md, accounts.md, routing.md, bidding.md, floors.md, episode-caps.md, never-ending.md, reports.md, guarantee.md, options.md]
-  - Measurements: [results.md, performance.md, thesis.md]
+  - Your situation: [live.md, logs.md, tables.md, fleets.md, simulators.md, control.md, models.md, comparing.md]
+  - States and actions: [features.md, ranges.md, candidates.md, routing.md, bidding.md]
+  - Limits: [accounts.md, floors.md, episode-caps.md, never-ending.md, options.md]
+  - In production: [launch.md, guarantee.md, production.md, reports.md, changes.md, server.md, replicas.md, backups.md]
+  - Measurements:
+      - results.md
+      - results/listed.md
+      - results/baselines.md
+      - results/features.md
+      - results/decisions.md
+      - results/control.md
+      - results/limits.md
+      - results/logs.md
+      - performance.md
+      - thesis.md
   - Learners:
       - learners.md
       - Ours: [learners/paced-model.md, learners/paced-features.md, learners/paced-control.md, learners/paced-q.md]

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_a_page_runs_and_its_links_and_tables_are_there(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
@@ -30,6 +30,7 @@ def test_a_page_runs_and_its_links_and_tables_are_there(page, tmp_path, monkeypa
         link for link in re.findall(r"\]\(([\w./-]+)[#)]", text) if not (page.parent / link).exists()
     ] == []
     assert "-->\n<!-- /" not in text
+    assert all((ROOT / each).exists() for each in re.findall(r"`(examples/[\w.]+)`", text))
 
 
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
