@@ -204,3 +204,49 @@ def test_a_slip_in_the_url_is_named_without_the_password(slip, message, replicas
     with pytest.raises((brl.InputError, ConnectionError), match=message) as caught:
         brl.Agent.resume(slip(replicas(0, budget=9)[0]))
     assert PASSWORD not in str(caught.value)
+
+
+def after_a_loss(database, replicas):
+    """Two replicas that have seen three calls, of which the database has lost two."""
+    url, *agents = replicas(2, budget=9)
+    for key in range(3):
+        agents[0].act("good", BUY, key)
+    assert agents[1].reserved[0] == 3
+    database.execute(url, "DELETE FROM events WHERE id > 1")
+    return url, *agents
+
+
+@pytest.mark.parametrize("notice", ["reading", "closing", "after an erasure"])
+def test_a_replica_that_outlives_a_loss_halts_the_agent_and_leaves_it_whole(notice, database, replicas):
+    url, agent, _ = after_a_loss(database, replicas)
+    with brl.Agent.resume(url) as fresh:
+        if notice == "after an erasure":
+            for key in "abc":
+                fresh.act("good", [True, False], key)
+            fresh.erase("a")
+        if notice == "closing":
+            agent._store._to_replay = 1.0
+        else:
+            assert agent.reserved[0] == 1
+        agent.close()
+        with pytest.raises(brl.InputError, match="has lost calls"):
+            fresh.act("good")
+    assert main(["restore", url, url, "--spent", "2"]) == 0
+
+
+def test_one_restore_settles_a_loss_for_every_replica(database, replicas):
+    url, first, second = after_a_loss(database, replicas)
+    assert first.reserved[0] == 1
+    assert main(["restore", url, url, "--spent", "2"]) == 0
+    second.act("good", BUY)
+    assert (first.spent[0], first.reserved[0]) == (2, 2)
+
+
+def test_an_action_with_no_key_can_be_reported_after_a_copy(database, tmp_path):
+    with brl.Agent(SPEC, 9, budget=9, journal=tmp_path / "file") as agent:
+        agent.act("good", BUY)
+    url = database.new_url()
+    assert main(["copy", str(tmp_path / "file"), url]) == 0
+    with brl.Agent.resume(url) as agent:
+        agent.observe(1, 0.5, None)
+        assert (agent.spent[0], agent.reserved[0]) == (0.5, 0)

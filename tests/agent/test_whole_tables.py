@@ -350,3 +350,47 @@ def test_a_weekly_job_is_two_commands(tmp_path, capsys, monkeypatch):
     assert main(["observe", "j", "results.csv", "--episode", "Customer"]) == 0
     assert "await their outcome: 10." in capsys.readouterr().out
     assert len(brl.read_log("results.csv")) == 390
+
+
+def test_the_ledgers_refuse_a_list_that_would_pass_a_cap(monkeypatch):
+    find = tables.chosen_together
+
+    def dearest(*given):
+        choice = find(*given)
+        return choice._replace(actions=np.full_like(choice.actions, np.argmax(COSTS)))
+
+    monkeypatch.setattr(tables, "chosen_together", dearest)
+    agent = brl.Agent(LISTED, 200, budget=30)
+    with pytest.raises(brl.BudgetExhausted, match="would pass a cap"):
+        agent.act_all({"id": range(200), "state": ["keen"] * 200})
+    assert agent.reserved[0] == 0
+
+
+def fleet_agent(**options):
+    spec = brl.Spec(["unit"], ["wait", "call"], 3, (0, 1), 1, action_max_costs=[0, 1])
+    return brl.Agent(spec, 100, step_budget=10, **options)
+
+
+def fleet_step(agent, ids, reported=slice(None)):
+    calls = np.array(agent.act_all({"id": ids, "state": ["unit"] * len(ids)})) == "call"
+    outcomes = pl.DataFrame({"id": ids, "reward": calls * 1.0, "cost": calls * 1.0, "next_state": "unit"})
+    agent.observe_all(outcomes[reported])
+    return calls.sum()
+
+
+def test_a_restored_fleet_gets_no_later_steps_capacity_twice(tmp_path):
+    with fleet_agent(journal=tmp_path / "journal") as agent:
+        fleet_step(agent, [*range(50)])
+        agent.save(tmp_path / "saved")
+    with brl.Agent.restore(tmp_path / "saved", tmp_path / "journal", spent=7) as agent:
+        assert [fleet_step(agent, [*range(50)]) for _ in range(2)] == [3, 3]
+
+
+def test_a_new_fleet_is_refused_while_a_unit_of_the_last_is_open():
+    agent = fleet_agent()
+    for reported in (slice(None), slice(None), slice(1, None)):
+        fleet_step(agent, [*range(50)], reported)
+    with pytest.raises(brl.InputError, match="episode 0: it is still at step 2"):
+        fleet_step(agent, [*range(50, 100)])
+    agent.abandon(0)
+    assert fleet_step(agent, [*range(50, 100)]) == 10

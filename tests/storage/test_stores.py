@@ -174,3 +174,22 @@ def test_old_events_are_archived_while_the_agent_runs_and_it_forgets_nothing(pla
     assert main(["report", place, "--out", "page.html"]) == 0
     with brl.Agent.resume(place, clock=clock) as agent:
         assert (agent.status()["reward"], buys_left(agent)) == (32, 10)
+
+
+def test_an_archive_leaves_an_open_episode_whole_and_erasing_says_what_it_cannot_reach(
+    place, monkeypatch, caplog
+):
+    monkeypatch.setattr(stores, "_REPLAY", 0)
+    monkeypatch.setattr(stores, "_REPLAY_PER_SNAPSHOT", 0)
+    clock = Clock(START)
+    with brl.Agent(SPEC, 100, budget=20, journal=place, clock=clock) as agent:
+        for day in range(5):
+            agent.act("new", BUY, day) if day == 1 else buy(agent, day)
+            clock.advance(days=1)
+        assert main(["archive", place, "old.sqlite", "--keep-days", "0"]) == 0
+        agent.observe(2, 1, None, episode=1)
+        assert sorted(keys_in(place)) == [*"1234"]
+        with pytest.raises(brl.InputError, match="archived are not erased"):
+            agent.erase(0)
+        agent.erase(2)
+    assert "archived are not erased" in caplog.text

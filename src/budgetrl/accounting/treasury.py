@@ -306,7 +306,7 @@ class Treasury:
 
     def catch_up(self, spent: Array, in_period: Array, since: float) -> None:
         """Charge what was spent after this was saved. Any open episode may have had all of it, and so
-        may any period since then, to which a clock that is now wrong could return."""
+        may any of a fleet's later steps, or any period since then, to which a wrong clock could return."""
         table, cap = self.episodes, self.limits.episode_cap.hard
         charge(self.books.ledger, spent)
         if self.calendar and Scope.PERIOD in self.scopes:
@@ -318,9 +318,10 @@ class Treasury:
                 charge(ledger_at(self.register.ledgers, row), amount)
             if first[1] < last[0]:
                 self.older_periods = [*self.older_periods, Span(first[1], last[0], spent.tolist())]
-        for step in np.unique(table.step[table.is_under_way()]).tolist() if self.has_fleet else ():
-            row = self.row_of(Name(Scope.STEP, step))
-            charge(ledger_at(self.register.ledgers, row), spent)
+        if self.has_fleet and len(steps := table.step[table.is_under_way()]):
+            for step in range(steps.min(), self.books.pace.horizon):
+                row = self.row_of(Name(Scope.STEP, step))
+                charge(ledger_at(self.register.ledgers, row), spent)
         room = cap - table.totals[:, 1:] - table.reserved * (table.status >= WAITING)[:, None]
         table.totals[:, 1:] += np.where(np.isfinite(cap), np.clip(room, 0, spent), 0)
 

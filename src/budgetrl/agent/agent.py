@@ -208,7 +208,13 @@ class Agent:
         return self
 
     def _key(self, episode: Hashable) -> Hashable:
-        return self._no_key if episode is None else as_key(episode)
+        """Of a call about an earlier action. One with no key may be from before the journal was shared."""
+        if episode is not None:
+            return as_key(episode)
+        if self._no_key is None:
+            return None
+        slots = self._store.current().treasury.slots
+        return None if None in slots and self._no_key not in slots else self._no_key
 
     def _follow_spec(self, state: AgentState) -> None:
         """A call checks its arguments before it has the lock, so it reads `spec` first and this sets it last.
@@ -324,7 +330,7 @@ class Agent:
             next_mask: which actions are available in the next state, if you know.
             episode: the key that `act` was given.
         """
-        spec, key = self.spec, self._no_key if episode is None else as_key(episode)
+        spec, key = self.spec, self._key(episode)
         low, high = spec.reward_range
         if reward is not None:
             is_plain = isinstance(reward, _PLAIN) and low <= reward <= high
@@ -614,6 +620,7 @@ class Agent:
             return
         with self._lock:
             self._store.refresh()
+            self._follow_spec(self._store.current())
             yield
 
     @property

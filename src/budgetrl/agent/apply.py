@@ -72,6 +72,10 @@ def _act(agent: AgentState, event: events.Acted) -> None:
     taken = NO_ACTION if event.action is None else range(len(offered)).index(event.action)
     if treasury.scopes:
         treasury.name_ledgers(slot)
+    if event.in_table == "together" and (
+        treasury.allow(slot, offered, max_costs) or not treasury.books.allowed[taken]
+    ):
+        raise BudgetExhausted("the list that was found for them would pass a cap")
     if (
         event.expected is not None
         and must_give_way(agent)

@@ -23,6 +23,9 @@ from budgetrl.models.delayed import ACTION, REWARD, STEP
 from budgetrl.storage.archive import Document
 from budgetrl.storage.journal_tables import Writer
 
+_ARCHIVED = (
+    "Steps that were archived are not erased, and the learner may still hold their features with no key"
+)
 _REQUESTS = events.Acted | events.Refused
 _FROM_FEATURES = "max_costs", "expected", "actions", "action_features", "baseline", "assignment", "counted"
 _OF_STEP = *OfStep.__struct_fields__[2:], "next_state", "terminated"
@@ -105,6 +108,7 @@ def erase(store: JournalStore, now: float, key: Hashable) -> None:
     if not (is_open or (agent.window and key in agent.window.newest) or any(_documents_of(journal, key))):
         raise InputError(
             f"{naming(key)}the journal holds nothing of this episode: check the key and its type"
+            + f". {_ARCHIVED}" * bool(journal.archived())
         )
     with store.one_flush():
         if is_open:
@@ -130,6 +134,8 @@ def erase(store: JournalStore, now: float, key: Hashable) -> None:
         journal.forget(naming(key).removeprefix("episode ").removesuffix(": "))
         acted = [each for each in requests if isinstance(each, events.Acted)]
         store.commit(events.Erased(now, key, states or [each.state for each in steps], steps, acted))
+    if journal.archived():
+        warn(_ARCHIVED)
     if journal.holds_erased_bytes:
         warn(
             "another program is reading the journal, so the erased bytes stay in its files until a later call"

@@ -69,7 +69,7 @@ class SharedStore(JournalStore):
         self._plans, self._is_planning = -1, False  # the shared ones that it knows; whether it makes the next
         self._time = 0.0  # of the last event in memory
         self._acknowledged = 0, 0.0  # the number and the time of the last one that is known to be committed
-        self._has_seen_a_loss = self._has_waited = False
+        self._has_waited = False
 
     def current(self) -> AgentState:
         if self._agent is None and self.journal.is_in_transaction:
@@ -90,20 +90,35 @@ class SharedStore(JournalStore):
         journal, number = self.journal, self._acknowledged[0]
         journal.latest = number
         with transaction():
-            news = journal.news
-            first = [(each, json.loads(body).get("time", 0.0)) for each, body in news.events[:1]]
-            if 0 < number >= news.rewritten and first != [self._acknowledged]:
-                self._has_seen_a_loss, self._agent = True, None
+            news, has_loss = journal.news, self._is_a_call_lost()
             is_near = self._agent is not None and news.is_whole and number >= news.rewritten
-            if is_near or transaction == journal.one_view or self._has_waited:
+            if not has_loss and (is_near or transaction == journal.one_view or self._has_waited):
                 self._catch_up()
                 self._acknowledged, self._has_waited = (self._events, self._time), False
                 yield
                 return
+        if has_loss:
+            self._halt_unless_restored()
         self.refresh()
         self._has_waited = True
         with self._begun(transaction):
             yield
+
+    def _is_a_call_lost(self) -> bool:
+        """Erasing keeps an event's number and time. Archiving leaves a later event."""
+        number, time = self._acknowledged
+        if not self.journal.news.events:
+            return number > 0
+        first, body = self.journal.news.events[0]
+        return first == number and json.loads(body).get("time", 0.0) != time
+
+    def _halt_unless_restored(self) -> None:
+        journal, self._agent = self.journal, None
+        with journal.one_flush():
+            restores = journal.events_of_kinds(["restore"], journal.last_event())
+            if not any(each["time"] > self._acknowledged[1] for each in restores):
+                journal.halt_for_a_loss()
+        self._acknowledged = 0, 0.0
 
     @contextlib.contextmanager
     def one_flush(self) -> Iterator[None]:
@@ -115,10 +130,6 @@ class SharedStore(JournalStore):
             return
         with contextlib.ExitStack() as turn:
             turn.enter_context(self._begun(journal.one_flush))
-            if self._has_seen_a_loss:
-                journal.halt_for_a_loss()
-                turn.close()
-                self._has_seen_a_loss = False
             journal.claim()
             try:
                 if (agent := self.current()).learning and agent.learning.planning:
@@ -163,8 +174,18 @@ class SharedStore(JournalStore):
         return agent
 
     def commit(self, event: Event) -> str | None:
+        assert self.journal.is_in_transaction, "a call that changes the agent must take a turn"
         complaint, self._time = super().commit(event), event.time
         return complaint
+
+    def _last_snapshot(self) -> None:
+        """In a turn, so that it holds no call that the database has lost."""
+        agent = self._agent
+        try:
+            with self.one_flush():
+                super()._last_snapshot()
+        finally:
+            self._agent = self._agent or agent
 
     def _take_up(self, learning: Learning, archive: bytes) -> None:
         document, arrays = unpack(io.BytesIO(archive), "agent")

@@ -171,9 +171,12 @@ class JournalStore(Store):
     def close(self) -> None:
         """Memory stays readable."""
         with self.journal, contextlib.suppress(InputError, OSError):
-            agent = self.current()
+            self.current()
             if self.journal.is_claimed and (self._packing or self._to_replay > _REPLAY / 10):
-                self.journal.replace_snapshot(self._events, snapshots.packed(*snapshots.take(agent)))
+                self._last_snapshot()
+
+    def _last_snapshot(self) -> None:
+        self.journal.replace_snapshot(self._events, snapshots.packed(*snapshots.take(self.current())))
 
 
 def _work_so_far() -> float:

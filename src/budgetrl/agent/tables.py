@@ -164,6 +164,13 @@ def _checked(agent: AgentState, rows: Rows, now: float) -> _Checked:
                 column.append(part)
             steps.append(step)
             table.append(event)
+    if treasury.has_fleet and steps[:1] == [0]:
+        for key, slot in treasury.open_slots():
+            if treasury.episodes.step[slot] > 0:
+                raise InputError(
+                    f"{naming(key)}it is still at step {treasury.episodes.step[slot]}, so a new fleet cannot "
+                    "begin. Report or abandon each of the open episodes first"
+                )
     return _Checked(table, np.array(steps), options)
 
 

@@ -1,6 +1,7 @@
 """The commands for an agent in production. Their docstrings are their help."""
 
 import importlib.util
+import math
 import os
 import sys
 from pathlib import Path
@@ -183,9 +184,13 @@ def archive(journal: str, copy: Path, /, *, keep_days: float = 90) -> None:
     from budgetrl.agent.stores import replayed
 
     with reader_of(journal) as reader:
-        window = replayed(reader, learns=False)[0].setup.feedback_window or 0
-    seconds = max(86400 * real("--keep-days", keep_days, 0), 2 * window)
-    say(f"Dropped {transfers.archive(journal, copy, seconds):,} events, which {copy} has with all the rest.")
+        agent = replayed(reader, learns=False)[0]
+    seconds = max(86400 * real("--keep-days", keep_days, 0), 2 * (agent.setup.feedback_window or 0))
+    waits = [agent.treasury.episodes.heard_at.item(slot) for _, slot in agent.treasury.open_slots()]
+    dropped = transfers.archive(journal, copy, seconds, min(waits, default=math.inf))
+    say(f"Dropped {dropped:,} events, which {copy} has with all the rest.")
+    if waits and min(waits) < agent.treasury.now - seconds:
+        say("Some older ones stay, since their episodes are open. Report or abandon those to drop more.")
 
 
 def copy(source: str, target: str, /) -> None:

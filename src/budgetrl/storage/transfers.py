@@ -27,8 +27,9 @@ def back_up(source: Reader, path: PathLike) -> int:
         return db.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()[0]
 
 
-def archive(place: PathLike, path: PathLike, seconds: float) -> int:
-    """Back the journal up, and drop the events that came so long before its last. Returns their number."""
+def archive(place: PathLike, path: PathLike, seconds: float, needed_from: float) -> int:
+    """Back the journal up, and drop the events that came so long before its last, and before the time
+    `needed_from`. Returns their number."""
     with in_database(place) if is_database(place) else JournalReader(place, may_drop=True) as source:
         back_up(source, path)
         with JournalReader(path) as copy:
@@ -38,7 +39,8 @@ def archive(place: PathLike, path: PathLike, seconds: float) -> int:
 
             first, last = copy.archived(), copy.last_event()
             droppable = range(first + 1, min(copy.snapshot_event() + 1, last))
-            count = bisect.bisect_left(droppable, time_of(last) - seconds, key=time_of) if droppable else 0
+            cut = min(time_of(last) - seconds, needed_from) if droppable else 0.0
+            count = bisect.bisect_left(droppable, cut, key=time_of)
         if count:
             source.drop_until(first + count)
     return count
