@@ -250,3 +250,8 @@ def test_an_action_with_no_key_can_be_reported_after_a_copy(database, tmp_path):
     with brl.Agent.resume(url) as agent:
         agent.observe(1, 0.5, None)
         assert (agent.spent[0], agent.reserved[0]) == (0.5, 0)
+
+
+def test_a_password_among_keywords_is_not_shown(capsys):
+    assert main(["status", f"host=127.0.0.1 password={PASSWORD}"]) == 2
+    assert "password=***" in capsys.readouterr().err

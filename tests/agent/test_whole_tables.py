@@ -394,3 +394,45 @@ def test_a_new_fleet_is_refused_while_a_unit_of_the_last_is_open():
         fleet_step(agent, [*range(50, 100)])
     agent.abandon(0)
     assert fleet_step(agent, [*range(50, 100)]) == 10
+
+
+@pytest.mark.parametrize(
+    ("slip", "message"),
+    [
+        (pl.col("gift") * 100, "other units"),
+        (pl.col("region").str.to_uppercase(), "written 'north'"),
+        (pl.col("gift").replace_strict({}, default=None, return_dtype=pl.Float64), "is empty in"),
+    ],
+)
+def test_an_agent_refuses_a_table_with_a_slip(slip, message):
+    features = brl.Features({"gift": float, "region": str})
+    agent = brl.Agent(brl.Spec(features, 2, 1, (0, 1), 1, action_max_costs=[0, 1]), 900, budget=90)
+    table = pl.DataFrame(
+        {"id": range(300), "gift": np.linspace(5, 50, 300), "region": ["north", "south"] * 150}
+    )
+    total = pl.DataFrame({"id": 300, "gift": table["gift"].sum(), "region": "north"})
+    with pytest.raises(brl.InputError, match="looks like a total"):
+        agent.act_all(pl.concat([table, total]))
+    agent.observe_all({"id": table["id"], "reward": [0] * 300, "cost": agent.act_all(table)})
+    with pytest.raises(brl.InputError, match=message):
+        agent.act_all(table.with_columns(slip))
+    assert agent.status()["pending"] == 0
+    assert len(agent.act_all(table.with_columns(slip), check=False)) == 300
+
+
+def test_masks_may_be_lists_and_a_table_with_no_money_says_so(caplog):
+    agent = brl.Agent(LISTED, 400, budget=300)
+    dearest = [cost == max(COSTS) for cost in COSTS]
+    table = {"id": range(100), "state": ["keen"] * 100, "mask": [dearest] * 100}
+    assert cost_of(agent.act_all(table, budget=999)) == pytest.approx(300)
+    assert "but only 300 is left" in caplog.text
+    agent.act_all({"id": range(100, 200), "state": ["keen"] * 100})
+    assert "too little of 'cost' is left" in caplog.text
+
+
+def test_a_list_is_not_written_over_its_policy(tmp_path, capsys):
+    weekly()[0].policy.save(policy := tmp_path / "policy.zip")
+    pl.DataFrame({"state": ["keen"]}).write_csv(table := tmp_path / "table.csv")
+    assert main(["assign", str(policy), str(table), "--out", str(policy)]) == 2
+    assert "holds a policy" in capsys.readouterr().err
+    assert brl.Policy.load(policy).horizon == 1

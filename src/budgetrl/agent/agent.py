@@ -361,6 +361,7 @@ class Agent:
         account: str | None = None,
         baseline: str | None = None,
         details: bool = False,
+        check: bool = True,
     ) -> "list[Label] | pl.DataFrame":
         """Return an action for each row of a table, and reserve their worst-case costs, all or none.
 
@@ -373,6 +374,8 @@ class Agent:
                 money that is left.
             account, baseline: the columns with those arguments of `act`, if they have other titles.
             details: return a table, as `Policy.assign` does.
+            check: with features and one step, refuse a row of totals, and a column that has become empty,
+                or has other units or another spelling.
 
         Examples:
             >>> import budgetrl as brl
@@ -388,12 +391,20 @@ class Agent:
         with self._reading_lock():
             state = self._store.current()
             spec, needed = state.spec, {"account": state.accounts.rows, "baseline": state.launch}
-        rows = read_rows(table, spec, episode, account, baseline, [name for name in needed if needed[name]])
+            learned = tables.latest_features(state) if check else None
+        usual = [name for name in needed if needed[name]]
+        rows = read_rows(table, spec, episode, account, baseline, usual, learned)
         with self._own_lock():
             now = self._now()
             if self.spec is not spec:
                 return self.act_all(
-                    table, episode, budget=budget, account=account, baseline=baseline, details=details
+                    table,
+                    episode,
+                    budget=budget,
+                    account=account,
+                    baseline=baseline,
+                    details=details,
+                    check=check,
                 )
             found = tables.act_all(self._store, rows, now, cap_array("budget", budget, spec.cost_names))
         return found.as_asked(table, details)

@@ -42,6 +42,7 @@ from budgetrl.storage.copies import JournalError
 
 # A table is priced by itself if it has so many rows, or this part of those that its money is spread over.
 _MANY_ROWS, _LARGE_PART = 1000, 0.01
+_USUAL_ROWS = 5000
 _WHOLE = re.compile(WHOLE_NUMBER)
 
 
@@ -87,6 +88,13 @@ def _shuffled(agent: AgentState, count: int) -> list[int]:
     return np.random.default_rng([agent.setup.seed, agent.treasury.ticket, count]).permutation(count).tolist()
 
 
+def latest_features(agent: AgentState) -> Array | None:
+    """(N, d), if a table should be like them. Over several steps, states move on."""
+    if agent.spec.horizon != 1 or not isinstance(learner := agent.learner, FromRows):
+        return None
+    return learner.samples.since(learner.first_relevant_row())[0].features[-_USUAL_ROWS:].copy()
+
+
 def act_all(store: Store, rows: Rows, now: float, budget: Array) -> Assignment:
     """`budget` is (M,), and infinite where the agent is to set the table's own."""
     agent, count = store.current(), len(rows.keys)
@@ -103,8 +111,8 @@ def act_all(store: Store, rows: Rows, now: float, budget: Array) -> Assignment:
     if agent.treasury.calendar and not has_budget:
         _require_share_known(agent)
     bounds = np.array(checked.options[1]).T if requests else np.zeros(0)
-    if requests and _is_beyond_the_caps(agent, requests, bounds, budget):
-        raise refusals.table_exhausted(agent.treasury, agent.spec, count, int(checked.steps[0]), budget)
+    if requests:
+        _require_room(agent, requests, bounds, budget)
 
     choice, refusal = None, None
     with store.one_flush():
@@ -218,11 +226,18 @@ def _require_share_known(agent: AgentState) -> None:
         )
 
 
-def _is_beyond_the_caps(agent: AgentState, requests: Requests, bounds: Array, budget: Array) -> bool:
-    least = bounds.min(axis=1, where=requests.offered.T, initial=math.inf).sum(axis=1)
+def _require_room(agent: AgentState, requests: Requests, bounds: Array, budget: Array) -> None:
+    step, offered = int(requests.steps[0]), requests.offered.T
+    least = bounds.min(axis=1, where=offered, initial=math.inf).sum(axis=1)
     is_new_fleet = agent.treasury.has_fleet and not agent.situations
-    room = room_of_run(agent, None if is_new_fleet else int(requests.steps[0]), bounds)
-    return bool((least > np.minimum(room, budget) * (1 + 1e-13)).any())
+    room = room_of_run(agent, None if is_new_fleet else step, bounds)
+    if (least > np.minimum(room, budget) * (1 + 1e-13)).any():
+        raise refusals.table_exhausted(agent.treasury, agent.spec, len(requests.steps), step, budget)
+    for name, left, asked, own in zip(agent.spec.cost_names, room, budget, bounds, strict=True):
+        if 1.001 * left < asked < math.inf:
+            warn(f"the table's budget for {name!r} is {asked:,.8g}, but only {left:,.6g} is left")
+        elif not agent.treasury.has_fleet and left < own.min(where=own > 0, initial=math.inf) < math.inf:
+            warn(f"too little of {name!r} is left for any row, so the table gets only actions without it")
 
 
 def _is_large(agent: AgentState, rows: int) -> bool:

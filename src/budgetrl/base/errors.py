@@ -15,7 +15,7 @@ DATABASE_URL = r"(?i:postgres(?:ql)?(?:\+\w+)?):/+"  # how one begins, even once
 def without_password(text: str) -> str:
     """Of any database's URL in it."""
     text = re.sub(rf"({DATABASE_URL}[^:\n]*):.*@", r"\1:***@", text)
-    return re.sub(r"([?&](?:ssl)?password=)[^&\s]*", r"\1***", text)
+    return re.sub(r"(\b(?:ssl)?password ?= ?)('[^']*'|[^&\s]*)", r"\1***", text)
 
 
 class InputError(ValueError):

@@ -16,11 +16,13 @@ from budgetrl.cli.live_commands import Token, agent_at, is_agent
 from budgetrl.cli.options import Amounts, Flag
 from budgetrl.cli.output import say, say_table
 from budgetrl.core.labels import Label, Labels
-from budgetrl.report.status_words import spending_table
+from budgetrl.report.words import number
 from budgetrl.storage.archive import reading
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from budgetrl.agent.status import Status
 
 Keys = Annotated[
     list[str] | None,
@@ -36,7 +38,7 @@ def assign(
     /,
     *,
     out: Path,
-    budget: Amounts = None,
+    budget: Annotated[Amounts, Parameter(consume_multiple=True)] = None,
     details: Flag = False,
     column: str = "action",
     episode: Keys = None,
@@ -68,11 +70,15 @@ def assign(
         again: For an agent, decide nothing, and write the actions that these rows already await outcomes for.
         accounts: For a policy, a JSON file with budgets within the table's, as {"north": {"budget": 500}}.
         seed: For a policy, the seed for rows that it must tell apart at random. By default, 0.
-        check: For a policy, refuse a feature that is often empty or out of range, and a row of totals.
+        check: Refuse a feature that is often empty or in other units, and a row of totals.
     """
     of_agents = {"episode": episode, "baseline": baseline, "again": again}
-    of_policies = {"accounts": accounts, "seed": seed is not None, "no-check": not check}
+    of_policies = {"accounts": accounts, "seed": seed is not None}
     has_agent = is_agent(policy_or_agent)
+    if is_agent(str(out)) or (
+        out.exists() and os.path.exists(policy_or_agent) and out.samefile(policy_or_agent)
+    ):
+        raise InputError(f"{out} holds a policy or an agent: give --out the name of a table")
     for name, value in (of_policies if has_agent else of_agents).items():
         if value:
             raise InputError(
@@ -80,7 +86,7 @@ def assign(
             )
     if has_agent:
         with agent_at(policy_or_agent, token) as agent:
-            _by_an_agent(agent, table, out, column, details, again, episode, budget, account, baseline)
+            _by_an_agent(agent, table, out, column, details, again, episode, budget, account, baseline, check)
         return
     from budgetrl.io.assignment import assigned, write_beside
 
@@ -111,6 +117,7 @@ def _by_an_agent(
     budget: Amounts,
     account: str | None,
     baseline: str | None,
+    check: bool,
 ) -> None:
     """All that could keep the list from being written is checked before money is reserved."""
     from budgetrl.io.agent_tables import read_rows, request_header
@@ -119,7 +126,7 @@ def _by_an_agent(
     from budgetrl.io.writing import table_format
 
     table_format(out)
-    if not os.access(out.absolute().parent, os.W_OK) or out.is_dir() or is_agent(str(out)):
+    if not os.access(out.absolute().parent, os.W_OK) or out.is_dir():
         raise InputError(f"cannot write {out}: name a file in a folder that you may write to")
     with open_table(table, request_header(agent.spec, episode)) as rows:
         require_new_columns(rows, [column, *["probability", "expected_reward"] * details])
@@ -134,7 +141,9 @@ def _by_an_agent(
             )
         new = {"action": label_series([by_text[str(key)] for key in keys])}
     else:
-        found = agent.act_all(table, episode, budget=budget, account=account, baseline=baseline, details=True)
+        found = agent.act_all(
+            table, episode, budget=budget, account=account, baseline=baseline, details=True, check=check
+        )
         new = cast("pl.DataFrame", found).to_dict()
     try:
         write_beside(rows, _new_columns(new, column, details), out)
@@ -144,7 +153,19 @@ def _by_an_agent(
         ) from None
     _say_counts(agent.spec.actions, new["action"].to_list())
     say("")
-    say_table(spending_table(agent.status()))
+    _say_money(agent.status())
+
+
+def _say_money(status: "Status") -> None:
+    """In one figure, since an agent that has been resumed counts its pending actions as spent."""
+    rows = [["", "over", "spent or reserved", "budget"]]
+    for name, cost in status["costs"].items():
+        period = status["period"] and f"this {status['period']['name']}"
+        for stretch, each in (("the run", cost), (period, cost["period"])):
+            if stretch and each:
+                cap = "none" if each["budget"] is None else number(each["budget"])
+                rows.append([name, stretch, number(each["spent"] + each["reserved"]), cap])
+    say_table(rows)
 
 
 def _new_columns(found: "dict[str, pl.Series]", title: str, details: bool) -> "dict[str, pl.Series]":
@@ -175,4 +196,4 @@ def observe(journal_or_url: str, table: Path, /, *, episode: Keys = None, token:
         say(
             f"Recorded. Actions that still await their outcome: {(present := agent.status())['pending']:,}.\n"
         )
-        say_table(spending_table(present))
+        _say_money(present)

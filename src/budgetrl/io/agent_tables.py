@@ -14,6 +14,7 @@ from budgetrl.core.keys import as_key
 from budgetrl.core.labels import Label, Labels
 from budgetrl.core.limits import snapped
 from budgetrl.core.spec import Spec
+from budgetrl.io.slips import refuse_slips_for_agent
 from budgetrl.io.table_source import TableSource
 from budgetrl.io.tables.column import Column
 from budgetrl.io.tables.offers import ARGUMENTS, argument_texts, parsed
@@ -129,8 +130,10 @@ def read_rows(
     account: str | None,
     baseline: str | None,
     usual: Sequence[str],
+    learned: Array | None = None,
 ) -> Rows:
-    """The columns named `usual` are needed even if the user does not name them."""
+    """The columns named `usual` are needed even if the user does not name them. Slips are looked for if the
+    features of the rows that were `learned` from are given."""
     with open_table(source, request_header(spec, episode)) as table:
         keys, titles = _key_columns(table, episode), _state_titles(spec)
         is_sole = isinstance(spec.states, Labels) and len(spec.states) == 1
@@ -149,6 +152,8 @@ def read_rows(
             else _states(spec, columns, table)
         )
         rows = Rows(_keys(keys), states, codes, table.places())
+        if learned is not None and columns and isinstance(spec.states, Features):
+            refuse_slips_for_agent(columns, spec.states, codes, learned)
         if any(name in table for name in ARGUMENTS):
 
             def offer(texts: Array) -> Offer:

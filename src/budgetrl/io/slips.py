@@ -1,4 +1,4 @@
-"""Slips in a table for `assign`, which show against the features that the policy learned from."""
+"""Slips in a table for `assign` or `act_all`, which show against the features that were learned from."""
 
 import numpy as np
 import polars as pl
@@ -6,10 +6,11 @@ import scipy
 
 from budgetrl.base.checks import Array
 from budgetrl.base.errors import InputError, shown, warn
-from budgetrl.core.features import Features, column_codes
+from budgetrl.core.features import Features, Vector, column_codes
 from budgetrl.io.tables.column import Column
 from budgetrl.io.tables.table import Table
-from budgetrl.regression.predictor import Predictor
+from budgetrl.regression.basis import Basis
+from budgetrl.regression.predictor import Output, Predictor
 
 _ANYWAY = "If the table is right as it is, give check=False, or --no-check"
 _TOTAL = r"(?i)^\s*((grand|sub)[ -]?)?(totals?|sum|summe|gesamt(ergebnis)?|totale|totaal|average)\s*:?\s*$"
@@ -18,11 +19,26 @@ _MAY_BE_EMPTY = 0.3  # this share of the values that used to be known is missing
 _MAY_BE_OUTSIDE, _MAY_BE_FAR = 0.5, 0.1  # and these shares lie outside the learned range, and far outside it.
 _GROWTH = 0.3  # A value that is this much larger than any before is not yet far outside.
 _SEVERAL = 5  # values, with which a column or a sum is no accident
+_ENOUGH_ROWS = 100  # for an agent to know what is usual
 _MANY_KNOTS = 10
 _MANY_NEW = 0.25  # the share of the rows, beyond that of the rare values, whose category may be new
 
 
-def refuse_slips(columns: list[Column], features: Features, rows: Array, seen: Predictor) -> None:
+def refuse_slips_for_agent(columns: list[Column], features: Features, rows: Array, learned: Array) -> None:
+    """`learned` are the codes of its latest rows. An agent may meet new ranges, and learns about them."""
+    kinds = features.kinds.values()
+    is_number = np.array([kind is float or isinstance(kind, Vector) for kind in kinds])
+    if len(learned) >= _ENOUGH_ROWS:
+        seen = Predictor.of(Basis.of(learned[:, : len(kinds)], ~is_number), 1, [Output(None, np.zeros(1))])
+        refuse_slips(columns, features, rows, seen, knows_ranges=False)
+    else:
+        sizes = np.nan_to_num(abs(rows := rows[:, : len(kinds)]))
+        _refuse_totals(columns[0].table, rows, is_number, is_number & (sizes == sizes.max(axis=0)))
+
+
+def refuse_slips(
+    columns: list[Column], features: Features, rows: Array, seen: Predictor, knows_ranges: bool = True
+) -> None:
     """`rows` are the (N, d) codes of the features' columns."""
     rows = rows[:, : len(features.kinds)]  # A vector is checked only for being missing.
     table, is_beyond = columns[0].table, np.zeros(rows.shape, bool)
@@ -39,13 +55,10 @@ def refuse_slips(columns: list[Column], features: Features, rows: Array, seen: P
             _refuse_other_spellings(columns[j], features, j, seen)
         elif kind is float and len(known):
             _refuse_other_units(table, name, values, known)
-            _refuse_other_range(table, name, values, known)
+            if knows_ranges:
+                _refuse_other_range(table, name, values, known)
             is_beyond[:, j] = abs(rows[:, j]) > abs(known).max()
-    is_number = ~seen.basis.is_category[: rows.shape[1]]
-    table.refuse(
-        _totals(table, rows, is_number, is_beyond),
-        f"this row looks like a total or a footnote: remove it. {_ANYWAY}",
-    )
+    _refuse_totals(table, rows, ~seen.basis.is_category[: rows.shape[1]], is_beyond)
 
 
 def _too_many(count: int, rows: int, share: float) -> bool:
@@ -107,8 +120,8 @@ def _refuse_other_range(table: Table, name: str, values: Array, known: Array) ->
             )
 
 
-def _totals(table: Table, rows: Array, is_number: Array, is_beyond: Array) -> Array:
-    """(N,) rows that hold the sum of the others, or are called a total and look odd; or a footnote."""
+def _refuse_totals(table: Table, rows: Array, is_number: Array, is_beyond: Array) -> None:
+    """Rows that hold the sum of the others, or are called a total and look odd; or a footnote."""
     numbers = np.nan_to_num(rows[:, is_number])
     is_sum = (numbers != 0) & np.isclose(2 * numbers, numbers.sum(axis=0), rtol=1e-4, atol=0)
     is_outer = np.isin(np.arange(len(rows)), [0, len(rows) - 1])
@@ -122,4 +135,4 @@ def _totals(table: Table, rows: Array, is_number: Array, is_beyond: Array) -> Ar
         if cells.dtype in (pl.String, pl.Categorical):
             is_called = cells.cast(pl.String).str.contains(_TOTAL).fill_null(False).to_numpy()
             found |= is_called & is_odd[is_called].all()  # Otherwise the word is a name or a category.
-    return found
+    table.refuse(found, f"this row looks like a total or a footnote: remove it. {_ANYWAY}")

@@ -187,6 +187,7 @@ FIELDS = {
     "table": _TABLE,
     "outcomes": _TABLE,
     "details": _FLAG,
+    "check": _FLAG,
     "assigned": Field(object, "", _assigned),
     "episodes": _COUNT,
     "steps": _COUNT,

@@ -320,7 +320,8 @@ class PostgresJournal(Writer):
         """The name must be free, and no agent in the database may have this identity."""
         if self._rows("SELECT 1 FROM pg_namespace WHERE nspname = ?", self._schema.strip('"')):
             raise InputError(
-                f"{self.name} already exists: continue it with Agent.resume, or choose a new name"
+                f"{self.name} already exists: continue it with Agent.resume or budgetrl serve, or choose a "
+                f"new name. If it is damaged or was moved, DROP SCHEMA {self._schema} CASCADE frees this one"
             )
         query = "SELECT table_schema FROM information_schema.tables WHERE table_name = 'home'"
         for (schema,) in (
@@ -333,7 +334,7 @@ class PostgresJournal(Writer):
             ):
                 raise InputError(
                     f"this agent is already in the database as {schema.removeprefix('budgetrl_')!r}, and "
-                    "both would spend the same budget. Go on with that one, or drop its schema first"
+                    f'both would spend the same budget. Go on with that one, or DROP SCHEMA "{schema}" first'
                 )
 
     def create(

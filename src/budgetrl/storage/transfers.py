@@ -19,7 +19,7 @@ from budgetrl.storage.journals import in_database, require_new
 def back_up(source: Reader, path: PathLike) -> int:
     """Returns the number of its last event."""
     if is_database(path) or os.path.exists(path):
-        raise InputError(f"{path} must be a new file: choose another path")
+        raise InputError(f"{path} must be a new file: choose another path. To move an agent, use copy")
     with new_database(path) as db:
         journal.copy_into(db, source)
         db.execute("PRAGMA journal_mode = OFF")

@@ -1,6 +1,7 @@
 """The candidates in a table's rows: columns of JSON, named like the arguments of `act`."""
 
 import json
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,16 @@ def argument_texts(table: Table) -> Array:
 
 def json_texts(column: Column) -> pl.Series:
     """A frame's own structs would not do: every row has all their keys, on offer or not."""
-    if (kind := column.table.source.cells(column.position).dtype).is_nested() or kind.is_object():
+    kind = (cells := column.table.source.cells(column.position)).dtype
+    if kind.is_object() or isinstance(kind, pl.List | pl.Array):
+        lists = [None if each is None else np.asarray(each, object).tolist() for each in cells.to_list()]
+        if all(
+            isinstance(each, list | None) and all(isinstance(one, Real | np.bool_) for one in each or ())
+            for each in lists
+        ):
+            texts = ["" if each is None else json.dumps(np.array(each).tolist()) for each in lists]
+            return pl.Series(texts, dtype=pl.String)
+    if kind.is_nested() or kind.is_object():
         raise InputError(
             f"{column.table.name}: column {column.title!r} must hold JSON as text. "
             "Apply json.dumps to its cells"
