@@ -196,6 +196,7 @@ def test_an_export_with_features_after_erasures_expiries_and_unknown_rewards(tmp
     rule = brl.evaluate(log, lambda step, state: "mail" if state["age"] > 40 else "skip")
     assert rule.reward == pytest.approx(2 * rule.costs[0], abs=0.1)
     assert f"erased, which are left out with their costs: {erased}." in " ".join(rule.notes)
+    assert "action was masked" in " ".join(rule.notes)
     for policy in (brl.fit(log).policy, brl.Agent(spec, 900, budget=900, warm_start=path).policy):
         assert [policy.act(0, {"age": age}) for age in (20, 60)] == ["skip", "mail"]
     assert f"leaves out {erased + expired} rows" in caplog.text

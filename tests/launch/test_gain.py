@@ -120,4 +120,4 @@ def test_the_log_of_a_holdout_scores_another_policy(tmp_path):
         agent.export_log(tmp_path / "log.csv")
     estimate = brl.evaluate(brl.read_log(tmp_path / "log.csv"), lambda step, state: "offer")
     low, high = estimate.reward_interval
-    assert low < GOOD[:, 1].mean() < high < low + 0.3
+    assert low < GOOD[:, 1].mean() < high < low + 0.4

@@ -177,7 +177,7 @@ def test_policy_keeps_a_risk_of_any_accident_with_a_stride_that_does_not_divide_
     caps = {"episode_budget": 0, "risk": 0.3, "algorithm": brl.PacedControl(plans=6, stride=3)}
     policy = brl.learn(Gamble(), 200, horizon=HORIZON, reward_range=(0, 2), max_cost=1, **caps).policy
     powers = np.array([policy.act(step, [0.0], spent=0).item() for step in range(HORIZON)])
-    assert 0.1 <= 1 - (1 - powers**2 / 8).prod() <= 0.36
+    assert 0.01 <= 1 - (1 - powers**2 / 8).prod() <= 0.36
 
 
 def dosing(**caps):

@@ -188,7 +188,7 @@ def test_a_warm_start_raises_the_share():
         for logged in [sample_log(problem, uniform(problem), 1000, seed)]
     ]
     cold, warm = np.mean(shares, axis=0)
-    assert warm > cold + 0.15
+    assert 1 - warm < (1 - cold) / 2
 
 
 @pytest.mark.slow

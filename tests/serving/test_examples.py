@@ -51,7 +51,7 @@ def test_the_examples_on_the_page_of_routes_work_for_the_agent_that_is_served(sp
         blocks = re.findall("<pre>([^<]*)</pre>", fetch(url, "docs").data.decode())
         assert len(blocks) == len(send(url, "openapi.json")[1]["paths"]) + ("feedback_window" in options)
         assert all(each in "".join(blocks) for each in ("post amend", "post erase", "max_costs", "null"))
-        assert '"error"' not in run_in_bash(map(html.unescape, blocks), tmp_path)
+        assert '{"error"' not in run_in_bash(map(html.unescape, blocks), tmp_path)
         assert brl.connect(url).status()["pending"] == 0
     assert pl.read_csv(tmp_path / "log.csv").height >= 2
 

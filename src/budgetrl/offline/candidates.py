@@ -169,14 +169,23 @@ class CandidateFolds:
             *([candidates_by_row(log)] if log.action_features else []),
             strict=True,
         )
+        masked = set[int]()  # A function is not shown the mask.
         for row, arguments in enumerate(asked):
             answer = function(0, *arguments)
             for action, chance in checked_answer(answer, 0, arguments[0]):
-                if not (is_it := (keys[row] == position(action)) & offered[row]).any():
+                is_it = (keys[row] == position(action)) & offered[row]
+                if not is_it.any() and (keys[row] == position(action)).any() and not log.action_features:
+                    is_it = offered[row] / offered[row].sum()
+                    masked.add(row)
+                elif not is_it.any():
                     raise InputError(
                         f"{log._place(row)}the policy takes {shown(action)}, which is not on offer"
                     )
                 chances[row] += chance * is_it
+        if masked:
+            self._evidence.notes.append(
+                f"Rows where the policy's action was masked, so it takes a random one: {len(masked):,}."
+            )
         return chances
 
     def mixing_effect(self, policies: Sequence[Chosen]) -> float:

@@ -111,6 +111,9 @@ def _within(
     if policy.episode_budget is not None:  # A dearer action than its own might pass that more often.
         own = policy._strategy.choose(requests).table(len(is_open)).T > 0
         is_open &= (means[1:] <= (means[1:] * own).max(axis=1, keepdims=True)).all(axis=0)
+    if np.isinf(budget).all() and payers is None and not floors.are_given:
+        own = policy._strategy.choose(requests).table(len(is_open)).T  # It may not trust a small gain.
+        is_open &= own >= own.max(axis=0, where=is_open, initial=0) / 2
     uses, limits, signed = means[1:], limit.usable * budget, len(floors.bounds)
     if floors.are_given:
         uses, limits = (

@@ -6,6 +6,8 @@ import numpy as np
 
 from budgetrl.base.checks import Array
 
+_SURELY_FREE = 200  # rows that would have had a cost at the usual rate, and had none
+
 
 class CostFacts(NamedTuple):
     """Each is (M, A)."""
@@ -28,6 +30,8 @@ class CostFacts(NamedTuple):
         means, squares = (
             np.array([np.bincount(action, each, count) for each in costs.T**p]) / rows for p in (1, 2)
         )
+        would_have_paid = rows * (costs > 0).mean(axis=0)[:, None]
+        fixed = np.where((means == 0) & (would_have_paid >= _SURELY_FREE), 0.0, fixed)
         noise = np.where(squares > (1 + 1e-9) * means**2, squares - means**2, 0)
         return cls(fixed, np.where(np.isnan(fixed), noise / means.clip(1e-300), 0))
 
