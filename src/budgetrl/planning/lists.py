@@ -18,6 +18,7 @@ from budgetrl.policies.fleet import Fleet
 from budgetrl.policies.policy import Policy, TableLimit
 from budgetrl.policies.strategy import ExpectedPayoffs, Requests
 
+_FAVOURED = 0.75  # of the chance that a policy gives its likeliest action
 _FREE = 1e-5  # of a row's dearest action: what a regression leaves of no cost at all
 
 
@@ -113,7 +114,7 @@ def _within(
         is_open &= (means[1:] <= (means[1:] * own).max(axis=1, keepdims=True)).all(axis=0)
     if np.isinf(budget).all() and payers is None and not floors.are_given:
         own = policy._strategy.choose(requests).table(len(is_open)).T  # It may not trust a small gain.
-        is_open &= own >= own.max(axis=0, where=is_open, initial=0) / 2
+        is_open &= own >= _FAVOURED * own.max(axis=0, where=is_open, initial=0)
     uses, limits, signed = means[1:], limit.usable * budget, len(floors.bounds)
     if floors.are_given:
         uses, limits = (
