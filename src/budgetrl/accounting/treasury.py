@@ -97,10 +97,8 @@ class Treasury:
         has_periods = bool(calendar and calendar.period)
         hard |= {Scope.PERIOD} if has_periods else set()
         self.scopes = sorted(hard - {Scope.RUN, Scope.EPISODE})  # Those two are in the books.
-        self.has_fleet, self.fleet = (
-            Scope.STEP in hard,
-            (0, 1),
-        )  # the number of its first episode, and its size
+        self.has_fleet = limits.has_fleet
+        self.fleet = 0, 1  # the number of its first episode, and its size
         books = Books.opening(limits, episodes, horizon, actions)
         register = Register.opening(books, len(self.scopes), 1 + _ACCOUNT_PERIODS * has_periods)
         costs, max_costs = np.zeros(limits.costs), np.zeros((actions, limits.costs))

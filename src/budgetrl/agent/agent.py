@@ -201,11 +201,14 @@ class Agent:
                 f"process-{uuid.uuid4().hex}"  # so that replicas do not report on each other's actions
             )
             for name in _CHANGING_CALLS:
-                call = store.in_turn(
-                    getattr(self, name), self._own_lock, lambda: self._follow_spec(store.current())
-                )
-                setattr(self, name, call)
+                setattr(self, name, store.in_turn(getattr(self, name), self._own_lock, self._current))
         return self
+
+    def _current(self) -> AgentState:
+        """Another replica may have changed the spec, or memory may have been read anew."""
+        if (state := self._store.current()).spec is not self.spec:
+            self._follow_spec(state)
+        return state
 
     def _key(self, episode: Hashable) -> Hashable:
         """Of a call about an earlier action. One with no key may be from before the journal was shared."""
@@ -580,9 +583,7 @@ class Agent:
 
     def _now(self) -> float:
         """The time of a call, once the work that it brings is done."""
-        store, now = self._store, self._time()
-        if (state := store.current()).spec is not self.spec:
-            self._follow_spec(state)
+        store, now, state = self._store, self._time(), self._current()
         if now < state.treasury.now or (state.follows_time and state.is_due(now)):
             with store.one_flush():
                 for event in state.time_passing(now):
@@ -631,7 +632,7 @@ class Agent:
             return
         with self._lock:
             self._store.refresh()
-            self._follow_spec(self._store.current())
+            self._current()
             yield
 
     @property

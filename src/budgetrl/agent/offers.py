@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from budgetrl.accounting.reservations import ACTIONS
 from budgetrl.agent import baselines
 from budgetrl.agent.events import Acted, Mask
 from budgetrl.agent.starting import require_able
@@ -27,7 +26,7 @@ def options_of(agent: AgentState, event: Acted, step: int, kept: Mask) -> tuple[
     if agent.is_listed and (mask is not None or kept or states.has_dead_ends):
         offered = available(agent, step, state, kept if mask is None else mask)
     if not agent.is_listed or event.max_costs is not None or event.expected is not None:
-        turn = agent.treasury.register.tally.item(ACTIONS)
+        turn = agent.treasury.ticket
         offered, max_costs, features = agent.actions.options(event, step, offered, turn)
         require_able(agent, event)
     if agent.launch and event.action is None:

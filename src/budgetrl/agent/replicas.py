@@ -207,7 +207,7 @@ class SharedStore(JournalStore):
         self,
         call: Callable[Arguments, Result],
         lock: Callable[[], contextlib.AbstractContextManager[object]],
-        first: Callable[[], None],
+        first: Callable[[], object],
     ) -> Callable[Arguments, Result]:
         """One of an agent's calls. What a refused one has written, such as its refusal, is kept."""
 

@@ -112,9 +112,7 @@ class Setup(msgspec.Struct, frozen=True):
         """
         task = self.task(spec, self.limits, self.episodes)
         budget = np.where(task.budget < math.inf, task.budget, self.limits.cap("period_budget"))
-        if (
-            self.accounts is not None or self.limits.capacity(distinct_steps(spec.horizon)) is not None
-        ) and np.isinf(budget).all():
+        if (self.accounts is not None or self.limits.has_fleet) and np.isinf(budget).all():
             budget = spec.max_cost * float(self.episodes * distinct_steps(spec.horizon))
         return replace(task, budget=budget)
 

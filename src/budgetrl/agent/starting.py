@@ -18,7 +18,7 @@ from budgetrl.base.errors import InputError
 from budgetrl.base.jit import kernel_binder
 from budgetrl.base.streams import Role, stream
 from budgetrl.core.request import Outcome
-from budgetrl.core.spec import Spec, distinct_steps
+from budgetrl.core.spec import Spec
 from budgetrl.core.spec_change import RETIRED
 from budgetrl.learners import registry
 from budgetrl.learners.carrying import Succession
@@ -54,7 +54,7 @@ def new_agent(
     learner = started(setup.first_task(spec), algorithm, warm_start)
     if setup.accounts is not None:
         require_pacing_of_accounts(algorithm, learner)
-    if setup.limits.capacity(distinct_steps(spec.horizon)) is not None and not values_tables(learner):
+    if setup.limits.has_fleet and not values_tables(learner):
         raise InputError(
             f"{registry.name_of(algorithm)} cannot plan for a step_budget: use {registry.default_for(spec)}"
         )

@@ -12,7 +12,7 @@ from budgetrl.accounting.calendar_pacing import Pacing, episode_steps
 from budgetrl.accounting.calendars import Period, as_text
 from budgetrl.accounting.ledger import Ledger, Name
 from budgetrl.accounting.pace import EXHAUSTED, OPEN, OVER, STARTED, progress, set_pace
-from budgetrl.accounting.reservations import ACTIONS, CLOSED, IN_DOUBT, REFUSED, WAITING
+from budgetrl.accounting.reservations import CLOSED, IN_DOUBT, REFUSED, WAITING
 from budgetrl.agent.floors import FloorStatus
 from budgetrl.agent.state import AgentState
 from budgetrl.base.checks import Array
@@ -171,7 +171,7 @@ def _status(agent: AgentState, pacing: Pacing | None, now: float) -> Status:
     is_open, is_pending = _still_open(agent, now)
     to_come: float = max(treasury.planned_episodes - int(clock[STARTED]), 0)
     if pacing:
-        steps, under_way = episode_steps(treasury.books.pace, register.tally.item(ACTIONS))
+        steps, under_way = episode_steps(treasury.books.pace, treasury.ticket)
         to_come = max(pacing.run.requests - under_way, 0) / steps
     zone, period = calendar.zone if calendar else None, period_status(agent, pacing)
     overdue = int(np.count_nonzero((treasury.episodes.status >= WAITING) & ~is_pending))
@@ -248,7 +248,7 @@ def _costs(
         paces = [0.0] * len(paces)
     so_far = treasury.requests.asked if pacing else float(progress(pace))
     in_all = so_far + pacing.run.requests if pacing else max(treasury.planned_episodes, so_far)
-    steps = episode_steps(pace, treasury.register.tally.item(ACTIONS))[0]
+    steps = episode_steps(pace, treasury.ticket)[0]
     run = money(agent, now)
     in_period = money(agent, now, Name(Scope.PERIOD, pacing.period) if pacing and period else None)
 

@@ -16,6 +16,7 @@ from budgetrl.cli.live_commands import Token, agent_at, is_agent
 from budgetrl.cli.options import Amounts, Flag
 from budgetrl.cli.output import say, say_table
 from budgetrl.core.labels import Label, Labels
+from budgetrl.report.status_words import spendings
 from budgetrl.report.words import number
 from budgetrl.storage.archive import reading
 
@@ -159,12 +160,9 @@ def _by_an_agent(
 def _say_money(status: "Status") -> None:
     """In one figure, since an agent that has been resumed counts its pending actions as spent."""
     rows = [["", "over", "spent or reserved", "budget"]]
-    for name, cost in status["costs"].items():
-        period = status["period"] and f"this {status['period']['name']}"
-        for stretch, each in (("the run", cost), (period, cost["period"])):
-            if stretch and each:
-                cap = "none" if each["budget"] is None else number(each["budget"])
-                rows.append([name, stretch, number(each["spent"] + each["reserved"]), cap])
+    for name, stretch, each in spendings(status):
+        cap = "none" if each["budget"] is None else number(each["budget"])
+        rows.append([name, stretch, number(each["spent"] + each["reserved"]), cap])
     say_table(rows)
 
 

@@ -147,6 +147,10 @@ class Limits(msgspec.Struct, frozen=True):
         found = {each.subject: each.bound for each in self.constraints}
         return np.array([found.get((each, scope, kind, step), math.inf) for each in _each_cost(self.costs)])
 
+    @property
+    def has_fleet(self) -> bool:
+        return any(each.scope == Scope.STEP for each in self.constraints)
+
     def capacity(self, horizon: int) -> Array | None:
         """(H, M) if there is a `step_budget`."""
         if not (found := [each for each in self.constraints if each.scope == Scope.STEP]):

@@ -204,10 +204,10 @@ def read_outcomes(source: TableSource, spec: Spec, episode: Titles | None) -> Ou
         )
         if "action" in table and isinstance(spec.actions, Labels):
             found = found._replace(actions=positions_among(table["action"], spec.actions).tolist())
-        return found._replace(next_states=_next_states(spec, following, table)) if following else found
+        return found._replace(next_states=_next_states(spec, table)) if following else found
 
 
-def _next_states(spec: Spec, columns: list[Column], table: Table) -> list[Label]:
+def _next_states(spec: Spec, table: Table) -> list[Label]:
     """A row that has nothing in those columns has none."""
     columns = list(table.named(_state_titles(spec, "next_")).values())
     is_given, rows, found = (

@@ -173,8 +173,9 @@ class CandidateFolds:
         for row, arguments in enumerate(asked):
             answer = function(0, *arguments)
             for action, chance in checked_answer(answer, 0, arguments[0]):
-                is_it = (keys[row] == position(action)) & offered[row]
-                if not is_it.any() and (keys[row] == position(action)).any() and not log.action_features:
+                is_listed = keys[row] == position(action)
+                is_it = is_listed & offered[row]
+                if not is_it.any() and is_listed.any() and not log.action_features:
                     is_it = offered[row] / offered[row].sum()
                     masked.add(row)
                 elif not is_it.any():

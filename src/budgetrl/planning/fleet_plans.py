@@ -41,7 +41,7 @@ def solved_fleet(problem: Problem, units: Units, capacity: Array, discount: floa
     flows = best_flows(
         model, worst, capacity, group := Group(0, np.arange(len(counts)), model.available[0], counts)
     )
-    if (flows.excess > 1e-7 * capacity + 1e-9).any():
+    if flows.passes(capacity):
         step, i = np.unravel_index(flows.excess.argmax(), capacity.shape)
         raise Infeasible(
             f"no policy keeps the step_budget: step {step} allows {capacity[step, i]:.6g} of "

@@ -43,6 +43,10 @@ class Flows(NamedTuple):
     values: Array  # (T, S, A) an action's reward and all that follows it, less what later steps charge
     excess: Array  # (T, M) over the capacity, where no policy keeps it
 
+    def passes(self, capacity: Array) -> bool:
+        """By more than the solver's rounding."""
+        return bool((self.excess > 1e-7 * capacity + 1e-9).any())
+
 
 def best_flows(
     model: Dynamics, worst: Array, capacity: Array, group: Group, money: Array | None = None

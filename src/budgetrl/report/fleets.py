@@ -43,7 +43,7 @@ def _bound(asked: FleetQuestion, factor: float) -> float | None:
     capacity = asked.fleet.capacity
     scaled = np.multiply(capacity, factor, out=capacity.copy(), where=capacity < np.inf)
     flows = asked.flows if factor == 1 else best_flows(_model(asked), asked.fleet.worst, scaled, asked.group)
-    return None if (flows.excess > 1e-7 * scaled + 1e-9).any() else flows.reward
+    return None if flows.passes(scaled) else flows.reward
 
 
 def for_the_fleets_page(asked: FleetQuestion) -> dict[str, object]:

@@ -203,14 +203,17 @@ def details(status: "Status") -> list[str]:
     return lines
 
 
-def spending_table(status: "Status | AccountStatus") -> list[list[str]]:
-    def row(name: str, stretch: str, each: "Spending") -> list[str]:
-        figures = each["spent"], each["reserved"], each["planned"], each["budget"]
-        return [name, stretch, *("none" if figure is None else number(figure) for figure in figures)]
-
-    rows = [["", "over", "spent", "reserved", "planned by now", "budget"]]
+def spendings(status: "Status | AccountStatus") -> Iterator[tuple[str, str, "Spending"]]:
+    """Each cost's name, with a stretch of time and its figures."""
     for name, cost in status["costs"].items():
-        rows.append(row(name, "the run", cost))
+        yield name, "the run", cost
         if cost["period"] and status["period"]:
-            rows.append(row(name, f"this {status['period']['name']}", cost["period"]))
+            yield name, f"this {status['period']['name']}", cost["period"]
+
+
+def spending_table(status: "Status | AccountStatus") -> list[list[str]]:
+    rows = [["", "over", "spent", "reserved", "planned by now", "budget"]]
+    for name, stretch, each in spendings(status):
+        figures = each["spent"], each["reserved"], each["planned"], each["budget"]
+        rows.append([name, stretch, *("none" if figure is None else number(figure) for figure in figures)])
     return rows

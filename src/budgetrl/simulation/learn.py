@@ -151,7 +151,6 @@ def learn(
         prices = runner.evaluator.prices if runner.evaluator else None
         return made_from(RunSettings(problem, *settings, prices=prices), drive(runner, progress))
     agent = agent_for(task, algorithm, start, rule and rule.terms)
-    runner = SimulatorRunner(simulator, agent, None, rule)
     if hasattr(getattr(problem, "unwrapped", problem), "num_envs"):
         from budgetrl.io.gym.vector import VectorSimulator
         from budgetrl.simulation.vector_runner import VectorRunner
@@ -159,6 +158,8 @@ def learn(
         runner = VectorRunner(
             VectorSimulator(cast("gymnasium.vector.VectorEnv", problem), simulator), agent, rule
         )
+    else:
+        runner = SimulatorRunner(simulator, agent, None, rule)
     run, sample = drive(runner, progress), step_sample(runner.learner)
     sample = sample and sample._replace(spellings=runner.spellings)
     unnamed = type(getattr(problem, "unwrapped", problem)).__name__
